@@ -1,0 +1,50 @@
+"""Text for people: sizes, durations, and other processes' words made safe to show."""
+
+import hashlib
+
+MAX_LABEL_LENGTH = 120
+_UNITS = ("B", "KiB", "MiB", "GiB", "TiB", "PiB")
+
+
+def printable(text: str) -> str:
+    """Spell out whatever a terminal would act on or could not encode, such as `\\x1b`."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else _escape(char) for char in text)
+
+
+def _escape(char: str) -> str:
+    code = ord(char)
+    if 0xDC80 <= code <= 0xDCFF:  # surrogateescape's stand-in for a byte that is not UTF-8
+        return f"\\x{code - 0xDC00:02x}"
+    return f"\\x{code:02x}" if code < 0x80 else f"\\u{code:04x}"
+
+
+def label(raw: str | bytes) -> str:
+    """A short, printable label value. Different inputs give different labels."""
+    text = raw.decode("utf-8", "surrogateescape") if isinstance(raw, bytes) else raw
+    shown = printable(text)
+    if shown == text and len(shown) <= MAX_LABEL_LENGTH:
+        return shown
+    digest = hashlib.blake2s(text.encode("utf-8", "surrogatepass"), digest_size=4).hexdigest()
+    return f"{shown[: MAX_LABEL_LENGTH - 9]}~{digest}"
+
+
+def size(count: float) -> str:
+    """Bytes with three significant digits: `212 GiB`, `1.50 MiB`."""
+    value, unit = float(count), 0
+    while abs(value) >= 1023.5 and unit < len(_UNITS) - 1:
+        value, unit = value / 1024, unit + 1
+    decimals = 0 if unit == 0 or abs(value) >= 99.95 else 1 if abs(value) >= 9.995 else 2
+    return f"{value:.{decimals}f} {_UNITS[unit]}"
+
+
+def duration(seconds: float) -> str:
+    """A rough length of time: `40 s`, `12 min`, `5.2 h`, `3.0 days`."""
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    if seconds < 90 * 60:
+        return f"{seconds / 60:.0f} min"
+    if seconds < 48 * 3600:
+        return f"{seconds / 3600:.1f} h"
+    return f"{seconds / 86400:.1f} days"
