@@ -1,0 +1,92 @@
+"""A stand-in for a Slack incoming webhook, listening on a sandbox's loopback."""
+
+import json
+import re
+import threading
+from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+from tests.support.sandbox import wait_for
+
+
+@dataclass(frozen=True)
+class Message:
+    """What Alertmanager posted: one attachment."""
+
+    payload: dict
+
+    @property
+    def attachment(self):
+        (attachment,) = self.payload["attachments"]
+        return attachment
+
+    @property
+    def title(self):
+        return self.attachment["title"]
+
+    @property
+    def text(self):
+        return self.attachment["text"]
+
+    @property
+    def markup(self):
+        """What stands between `<` and `>` in any field. Slack makes links and mentions of it."""
+        values = [*self.payload.values(), *self.attachment.values()]
+        texts = [value for value in values if isinstance(value, str)]
+        return [found for text in texts for found in re.findall(r"<(.*?)>", text, re.DOTALL)]
+
+    @property
+    def pings(self):
+        """The mentions that would notify someone, by Slack's documented rules."""
+        found = [item for item in self.markup if item.startswith(("!", "@"))]
+        if self.payload.get("link_names"):
+            found += re.findall(r"@\w+", json.dumps(self.payload))
+        return found
+
+
+class Slack:
+    """Use as a context manager. `url` is the webhook as seen from inside the sandbox."""
+
+    def __init__(self, sandbox):
+        self.messages = messages = []
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_POST(self):
+                body = self.rfile.read(int(self.headers["Content-Length"]))
+                messages.append(Message(json.loads(body)))
+                self.send_response(200)
+                self.send_header("Content-Length", "2")
+                self.end_headers()
+                self.wfile.write(b"ok")  # Alertmanager takes any other answer for a failure.
+
+            def log_message(self, *_):
+                pass
+
+        listener = sandbox.socket()
+        listener.bind(("127.0.0.1", 0))
+        listener.listen(64)
+        self._server = HTTPServer(listener.getsockname(), Handler, bind_and_activate=False)
+        self._server.socket.close()
+        self._server.socket = listener
+        self.url = f"http://127.0.0.1:{listener.getsockname()[1]}/services/webhook"
+
+    def __enter__(self):
+        threading.Thread(target=self._server.serve_forever, args=[0.05], daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self._server.shutdown()
+        self._server.server_close()
+
+    def containing(self, *words):
+        """The messages so far that have all of these words in their title or text."""
+        return [
+            message
+            for message in self.messages
+            if all(word in f"{message.title}\n{message.text}" for word in words)
+        ]
+
+    def wait_for(self, *words, timeout=60):
+        """The first message that has all of these words."""
+        what = f"a Slack message with {words}"
+        return wait_for(lambda: self.containing(*words), what, timeout, 0.05)[0]
