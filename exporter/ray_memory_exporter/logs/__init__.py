@@ -1,0 +1,1 @@
+"""Log messages: the one catalogue of them, and finding them in files as they grow."""

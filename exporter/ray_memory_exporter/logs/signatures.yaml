@@ -1,0 +1,556 @@
+# The one catalogue of log messages, for the live counters and for `explain`.
+#
+# A message is literal text, with these in braces:
+#   {name} or {}    a number              {name:size}     a number with a unit, read as bytes
+#   {name:gib}      GiB, read as bytes    {name:kib}      KiB, read as bytes
+#   {name:percent}  read as a ratio       {name:word}     a short run without spaces
+#   {name:text}     a name or a path      {...}           up to 300 characters of anything
+#   {a|b}, {a|}     alternative wordings  {:end}          no digit follows
+#
+# A signature has:
+#   level     kill: something was ended. error: an exception or a rejection. warning: the run
+#             went on. fact: figures for the live counters, ignored by `explain`.
+#   event     the live counter that it feeds; without one, only `explain` uses it
+#   source    the one kind of file that the event is counted from (default: worker)
+#   counts    false if the line only adds figures or pids to an event counted on another line
+#   messages  its wordings. {victims} is the number of events, {pid} a process that was ended.
+#   each      repeats after the message, once for each victim
+#   unless    text on the same line that makes it something else
+#   details   further figures near the message, for `explain`
+#
+# The first signature that fits a line counts it, so the narrower one comes first.
+
+# The prefilter looks only for these, and every message must contain one. It slows as they
+# grow in number, and as their first four bytes grow common.
+anchors:
+  - "too long"
+  - "longer than"
+  - "maximum context length"
+  - "exceeds max"
+  - ") exceeds the m"
+  - "exceed max model"
+  - "max_tokens must be at least"
+  - "context_length_exceeded"
+  - "larger than"
+  - "greater than"
+  - "Token overflow detected"
+  - "`inputs` "
+  - "`max_length` is set to"
+  - "out of memory"
+  - "startup is less than"
+  - "No available memory for"
+  - "KV cache is needed"
+  - "--mem-fraction-static"
+  - "CUresult error"
+  - "CUDA calloc"
+  - "because it is full"
+  - "Local disk is full"
+  - "No space left on device"
+  - "Bus error"
+  - "/dev/shm size"
+  - "rror 1455"
+  - "GetLastError() = 1455"
+  - "_length/clip_ratio"
+  - "usage above threshold"
+  - "Killing worker with task"
+  - "kill details"
+  - "killing policy"
+  - "memory used="
+  - "Memory on the node"
+  - "exceeded threshold of"
+  - "% full, available space"
+  - "Worker exit type"
+  - "low on memory"
+  - "System memory low"
+  - "of the memory on node"
+  - "memory users"
+  - "memory consumers"
+  - "killed due to memory pressure"
+  - "failed due to oom"
+  - "Out of memory: Kill"
+  - "oom-kill"
+  - "oom_kill"
+  - "OOMKilled"
+  - "OUT_OF_MEMORY"
+  - "OUT_OF_ME+"
+  - "MemoryError"
+  - "allocate memory"
+  - "bad_alloc"
+  - "low on resource"
+  - "ephemeral local storage"
+  - "ephemeral storage limit"
+  - "EmptyDir volume"
+  - "CUBLAS_STATUS_ALLOC_FAILED"
+  - "RESOURCE_EXHAUSTED"
+  - "KV cache pool is full"
+  - "enough KV cache space"
+  - "object store is full"
+  - "write throughput"
+  - "Shared memory store full"
+  - "Out of disk space"
+  - "Disk quota exceeded"
+  - "PytorchStreamWriter"
+  - "instead of /dev/shm"
+  - "shared memory segment"
+  - "A worker died"
+  - "died unexpectedly"
+  - "has died"
+  - "killed by signal"
+  - "exited unexpectedly"
+  - "marked dead"
+  - "Raylet is terminated"
+  - "NodeDiedError"
+
+host_memory:
+  - name: ray_kill_one
+    level: kill
+    event: ray_oom_kill
+    source: raylet.out
+    messages:
+      - "Killing worker with task"
+  - name: ray_kill_many
+    level: kill
+    event: ray_oom_kill
+    source: raylet.out
+    messages:
+      - "Killing {victims} worker(s), kill details"
+  - name: ray_kill_early
+    level: kill
+    event: ray_oom_kill
+    source: raylet.out
+    messages:
+      - "System memory low at node with IP {node:word}. Used memory ({used_bytes:gib}GB) / total capacity ({total_bytes:gib}GB)"
+    details:
+      - "exceeds threshold {threshold_ratio},"
+      - "killing latest task with name {name:word} {and actor ID|and task ID|to avoid}"
+  - name: ray_victim
+    level: kill
+    event: ray_oom_kill
+    source: raylet.out
+    counts: false
+    messages:
+      - "name={name:text}, pid={pid}, memory used={bytes:gib}GB)"
+      - "Selected to kill: ({...}pid={pid}, actual memory used={bytes:gib}GB"
+  - name: ray_victim_list  # 2.55 lists the victims alone; later versions list bystanders too
+    level: kill
+    event: ray_oom_kill
+    source: raylet.out
+    counts: false
+    messages:
+      - "based on the killing policy: [("
+    each: "pid={pid}, actual memory used={bytes:gib}GB"
+    unless:
+      - "Considered workers"
+  - name: ray_exact_usage
+    level: kill
+    event: ray_oom_kill
+    source: raylet.out
+    counts: false
+    messages:
+      - "Memory usage {used_bytes}B exceeded threshold of {}B ({threshold_ratio:percent}% of {total_bytes}B limit)"
+  - name: ray_usage
+    level: kill
+    event: ray_oom_kill
+    source: raylet.out
+    counts: false
+    messages:
+      - "Memory on the node (IP: {node:word}, ID: {...}was {used_bytes:gib}GB {used |}/ {total_bytes:gib}GB"
+    details:
+      - "memory usage threshold of {threshold_ratio}"
+  - name: ray_over_threshold  # also logged when there is nothing to kill
+    level: warning
+    event: ray_oom_kill
+    source: raylet.out
+    counts: false
+    messages:
+      - "Node memory usage above threshold, used: {used_bytes}, threshold_bytes: {}, total bytes: {total_bytes}"
+  - name: ray_kill_error
+    level: kill
+    messages:
+      - "{victims} worker(s) were killed due to the node running low on memory"
+      - "Task was killed due to the node running low on memory"
+      - "failed due to oom. There are"
+      - "Worker exit type: NODE_OUT_OF_MEMORY"
+      - "how to address the out of memory issue: https"
+  - name: ray_kill_summary
+    level: kill
+    messages:
+      - "{victims} Workers (tasks / actors) killed due to memory pressure (OOM)"
+  - name: ray_top_users
+    level: kill
+    messages:
+      - "Top {} memory users:"
+      - "The top {} memory consumers are:"
+  - name: ray_legacy_monitor
+    level: kill
+    messages:
+      - "More than {threshold_ratio:percent}% of the memory on node {node:word} is used ({used_bytes:gib} / {total_bytes:gib} GB)"
+    details:
+      - "{store_bytes:size} of shared memory is currently being used by the Ray object store"
+  - name: kernel_kill
+    level: kill
+    messages:
+      - "Out of memory: Killed process {pid} ({name:text}) total-vm"
+      - "out of memory: Killed process {pid} ({name:text}) total-vm"
+      - "Out of memory: Kill process {pid} ({name:text}) score"
+      - "out of memory: Kill process {pid} ({name:text}) score"
+      - "oom-kill:constraint={...}task={name:text},pid={pid},uid"
+      - "invoked oom-killer: gfp_mask"
+  - name: kubernetes_oom
+    level: kill
+    messages:
+      - "{reason|Reason|status|Status}{\"|}:{ |}{\"|}OOMKilled"
+      - "{}/{} OOMKilled {}"
+      - "OOMKilled{\"|}: true"
+      - "OOMKilled {(|- |}{exit|Exit}{ code|Code| Code}"
+  - name: kubernetes_memory_eviction
+    level: kill
+    messages:
+      - "The node was low on resource: memory"
+    details:
+      - "Container {container:word} was using {used_bytes:size},"
+  - name: slurm_oom
+    level: kill
+    messages:
+      - "Detected {victims} oom_kill event"
+      - "Detected {victims} oom-kill event"
+      - "{State: |State=}OUT_OF_MEMORY"
+      - "OUT_OF_ME+ 0:125"
+  - name: allocation_failed
+    level: error
+    messages:
+      - "MemoryError: Unable to allocate {asked_bytes:size}"
+      - "DefaultCPUAllocator: can't allocate memory: you tried to allocate {asked_bytes} bytes"
+      - "[Errno 12] Cannot allocate memory"
+      - "{instance of '|what(): |Error: }std::bad_alloc"
+
+gpu_memory:
+  - name: sampler_warm_up
+    level: error
+    event: gpu_oom
+    messages:
+      - "CUDA out of memory occurred when warming up {sampler|pooler}"
+  - name: torch_allocation
+    level: error
+    event: gpu_oom
+    messages:
+      - "{CUDA|HIP|XPU|NPU} out of memory. Tried to allocate {asked_bytes:size}"
+    details:
+      - "GPU {gpu} has a total {capacity|capacty} of {total_bytes:size} of which {free_bytes:size} is free"
+      - "(GPU {gpu}; {total_bytes:size} total capacity; {allocated_bytes:size} already allocated; {free_bytes:size} free"
+      - "this process has {own_bytes:size} memory in use"
+      - "{unallocated_bytes:size} is reserved by PyTorch but unallocated"
+      - "{reserved_bytes:size} reserved in total by PyTorch"
+    each: "Process {holder} has {bytes:size} memory in use"
+  - name: engine_start
+    level: error
+    event: gpu_oom
+    messages:
+      - "({free_bytes:gib}/{total_bytes:gib} GiB) on startup is less than {desired GPU memory utilization|the engine's budget}"
+    details:
+      - "GPU memory utilization ({utilization}, {asked_bytes:size})"
+  - name: kv_cache
+    level: error
+    event: gpu_oom
+    messages:
+      - "No available memory for the cache blocks."
+      - "max seq len ({tokens}) is larger than the maximum number of tokens that can be stored in KV cache ({limit})"
+      - "max seq len ({tokens}), ({asked_bytes:size} KV cache is needed"
+      - "Not enough memory. Please try to increase --mem-fraction-static"
+    details:
+      - "the available KV cache memory ({free_bytes:size})"
+  - name: engine_wake
+    level: error
+    event: gpu_oom
+    messages:
+      - "CUDA Error: out of memory at {...}cumem_allocator.cpp"
+      - "{CUresult|cudaError} error: 2 (out of memory)"
+      - "CUresult error{  | }result=2{:end}"
+  - name: engine_batch
+    level: error
+    event: gpu_oom
+    messages:
+      - "{Prefill|Decode} out of memory. Try to lower your batch size"
+  - name: nccl_allocation
+    level: error
+    event: gpu_oom
+    messages:
+      - "Cuda failure {2 |}'out of memory'"
+      - "Failed to CUDA calloc {async |}{asked_bytes} bytes"
+  - name: cuda_error
+    level: error
+    event: gpu_oom
+    messages:
+      - "{CUDA|HIP|cuda} {error|Error}: out of memory"
+      - "Error{:|):} {CUDA|HIP} out of memory"
+      - "Error [CUDA]: out of memory"
+      - "cuda runtime error (2) : out of memory"
+    unless:
+      - "more than 1EB"
+  - name: other_gpu_library
+    level: error
+    messages:
+      - "CUDA error: CUBLAS_STATUS_ALLOC_FAILED"
+      - "RESOURCE_EXHAUSTED: Out of memory"
+  - name: allocator_retry
+    level: warning
+    messages:
+      - "CUDA_ERROR_OUT_OF_MEMORY (may not be an issue"
+  - name: kv_cache_pressure
+    level: warning
+    messages:
+      - "Decode out of memory happened. #retracted_reqs"
+      - "KV cache pool is full. Retract requests"
+      - "mode because there is not enough KV cache space"
+
+token_overflow:
+  - name: input_truncated
+    level: warning
+    event: token_overflow
+    messages:
+      # SGLang
+      - "The input ({tokens} tokens) is longer than the maximum allowed length ({limit} tokens on this server). Truncating"
+      - "Requested token count ({} input + {} new) exceeds the model's context length ({limit} tokens"
+      # OpenRLHF
+      - "Initial observation length ({tokens}) exceeds max_initial_length ({limit}). Truncating"
+      - "Prompt length ({tokens}) exceeds max_prompt_length ({limit}). Truncating"
+      # AgentEvolver
+      - "response_ids length {tokens} exceeds max_response_len {limit}, truncating"
+      - "prompt_ids length {tokens} exceeds max_prompt_len {limit}, truncating"
+  - name: input_too_long
+    level: warning
+    event: token_overflow
+    messages:
+      # vLLM
+      - "Input prompt ({tokens} tokens) is too long and exceeds limit of {limit}"
+      - "Input prompt ({tokens} tokens) + lookahead slots ({}) is too long and exceeds the capacity"
+      - "Input prompt ({tokens} tokens) is too long and exceeds the capacity"
+      # verl
+      - "has length {tokens} which is greater than max_prompt_len {limit}"
+      # AgentEvolver
+      - "Token overflow detected at step {}"
+      - "exceed max model, current_token_len={tokens}, max_response_length={}, max_model_len={limit}"
+      # transformers
+      - "Token indices sequence length is longer than the specified maximum sequence length for this model ({tokens} > {limit})"
+  - name: request_too_long
+    level: error
+    event: token_overflow
+    messages:
+      # vLLM and OpenAI
+      - "maximum context length is {limit} tokens{. However,| and} {you requested|your request has|your prompt contains|your messages resulted in}"
+      # SGLang
+      - "Requested token count exceeds the model's maximum context length of {limit} tokens"
+      - "Requested token count exceeds the model's maximum context length. This model's maximum context length is {limit} tokens"
+      # TGI
+      - "`inputs` tokens + `max_new_tokens` must be <= {limit}. Given: {prompt_tokens}"
+    details:
+      - "you requested {tokens} tokens"
+      - "You requested a total of {tokens} tokens"
+      - "{your request has|your prompt contains|your prompt contains at least} {prompt_tokens} input tokens"
+      - "your messages resulted in {prompt_tokens} tokens"
+      - "({prompt_tokens} in the messages,"
+      - "{prompt_tokens} tokens from the input messages"
+      - "`inputs` tokens and {new_tokens} `max_new_tokens`"
+  - name: prompt_too_long
+    level: error
+    event: token_overflow
+    messages:
+      # vLLM
+      - "The prompt (total length {tokens}) is too long to fit into the model (context length {limit})"
+      - "Prompt length of {tokens} is longer than the maximum model length of {limit}"
+      - "prompt (length {tokens}) {plus the number of requested output tokens (at least 1) |}is longer than the maximum model length of {limit}"
+      - "Input length ({tokens}) exceeds model's maximum context length ({limit})"
+      # SGLang
+      - "The input ({tokens} tokens) is longer than the {model's context|maximum allowed} length ({limit} tokens"
+      - "Input length ({tokens} tokens) exceeds the maximum allowed length ({limit} tokens"
+      - "Multimodal prompt is too long after expanding multimodal tokens"
+      # OpenAI
+      - "{'code': '|\"code\": \"|\"code\":\"|code=|code: }context_length_exceeded"
+      # verl
+      - "sequence_length={tokens} is larger than {self.|}max_length={limit}"
+      - "Prompt length {tokens} is longer than {limit}"
+      - "Prompt length ({tokens}) exceeds the model's maximum context length ({limit})"
+      # OpenRLHF
+      - "VLM prompt length ({tokens}) exceeds max_{initial|prompt}_length ({limit})"
+      # AgentEvolver
+      - "Prompt length exceeds maximum allowed length"
+      # TGI
+      - "`inputs` must have less than {limit} tokens. Given: {tokens}"
+      # transformers
+      - "Input length of {:word} is {tokens}, but `max_length` is set to {limit}"
+  - name: no_tokens_left
+    level: error
+    event: token_overflow
+    messages:
+      - "max_tokens must be at least 1, got {-|}{}"
+  - name: token_budget
+    level: error
+    event: token_overflow
+    messages:
+      - "max_token_len must be greater than the sequence length. Got max_token_len={limit} and max_seq_len={tokens}"
+  - name: clip_ratio  # the matcher reads the figures, which verl prints in several forms
+    level: fact
+    event: clip_ratio
+    counts: false
+    messages:
+      - "{prompt|response}_length/clip_ratio"
+
+object_store:
+  - name: store_full
+    level: error
+    event: object_store_full
+    messages:
+      - "Failed to put object {:word} in object store because it is full"
+    details:
+      - "Object size is {asked_bytes} bytes"
+  - name: store_full_of_live_objects
+    level: error
+    messages:
+      - "The local object store is full of objects that are still in scope"
+  - name: store_full_on_full_disk
+    level: warning
+    messages:
+      - "because the local object store is full and the local disk's utilization is over capacity"
+  - name: spilling
+    level: warning
+    messages:
+      - "Spilled {spilled_bytes:size}, {} objects, write throughput"
+  - name: store_fallback
+    level: warning
+    messages:
+      - "Shared memory store full, falling back to allocating from filesystem"
+
+shared_memory:
+  - name: nccl_segment
+    level: error
+    event: shared_memory_full
+    messages:
+      - "Error while creating shared memory segment {path:word} (size {asked_bytes}){...}No space left on device"
+      - "Call to posix_fallocate failed{ |}: No space left on device"
+  - name: nccl_segment_no_reason  # older NCCL leaves the reason out
+    level: error
+    messages:
+      - "Error while creating shared memory segment {path:word} (size {asked_bytes})"
+      - "failed to extend /dev/shm/{...}No space left on device"
+    unless:
+      - "), error:"
+  - name: data_loader
+    level: error
+    event: shared_memory_full
+    messages:
+      - "DataLoader worker (pid {pid}) is killed by signal: Bus error"
+      - "unable to {write to file <|allocate shared memory(shm) for file <}{...}No space left on device"
+      - "No space left on device: '/dev/shm"
+  - name: store_larger_than_shm
+    level: error
+    event: shared_memory_full
+    messages:
+      - "The configured object store size ({asked_bytes:size}) exceeds /dev/shm size ({total_bytes:size})"
+  - name: store_not_in_shm
+    level: warning
+    messages:
+      - "instead of /dev/shm because /dev/shm has only {free_bytes} bytes available"
+
+disk:
+  - name: disk_warning
+    level: warning
+    event: disk_full_warning
+    source: raylet.err
+    messages:
+      - "is over {threshold_ratio:percent}% full, available space: {free_bytes:size}; capacity: {total_bytes:size}. Object creation"
+  - name: out_of_disk
+    level: error
+    event: disk_full
+    messages:
+      - "{Error: |Error: (|Error: ('|Error: (b'|Error: b'}Local disk is full"
+  - name: no_space
+    level: error
+    event: disk_full
+    messages:
+      - "[Errno 28] No space left on device"
+      - "No space left on device (os error 28)"
+    unless:
+      - "/dev/shm"
+      - "inotify"
+  - name: no_space_elsewhere
+    level: error
+    messages:
+      - ": No space left on device"
+      - "[Errno 122] Disk quota exceeded"
+      - "Out of disk space with fallocate error"
+    unless:
+      - "/dev/shm"
+      - "inotify"
+      - "NCCL"
+      - "shared memory"
+      - "/torch_"
+  - name: kubernetes_disk_eviction
+    level: kill
+    messages:
+      - "The node was low on resource: ephemeral-storage"
+      - "Pod ephemeral local storage usage exceeds the total limit of containers"
+      - "exceeded its local ephemeral storage limit"
+      - "Usage of EmptyDir volume {:word} exceeds the limit"
+    details:
+      - "Container {container:word} was using {used_bytes:size},"
+
+commit_limit:
+  - name: raylet_commit_limit
+    level: kill
+    event: commit_limit
+    source: raylet.err
+    messages:
+      - "GetLastError() = 1455{:end}"
+  - name: worker_commit_limit  # the text beside the number is localised
+    level: error
+    event: commit_limit
+    messages:
+      - "[WinError 1455]"
+      - "os error 1455{:end}"
+
+worker_died:
+  - name: worker_terminated
+    level: kill
+    event: worker_terminated
+    source: raylet.events
+    messages:
+      - "Worker PID: {pid} Worker exit type: {...}The process receives a SIGTERM"
+  - name: worker_crashed
+    level: kill
+    event: worker_crash
+    source: raylet.events
+    messages:
+      - "Worker PID: {pid} Worker exit type: "
+    unless:
+      - "NODE_OUT_OF_MEMORY"
+  - name: worker_lost
+    level: kill
+    messages:
+      - "A worker died or was killed while executing"
+      - "The actor is dead because its worker process has died"
+      - "The worker died unexpectedly while executing this task"
+    details:
+      - "Worker PID: {pid}"
+  - name: actor_died
+    level: kill
+    messages:
+      - "The actor died unexpectedly before finishing this task"
+    details:
+      - "class_name: {name:word} actor_id: {:word} pid: {pid}"
+  - name: child_died
+    level: kill
+    messages:
+      - "DataLoader worker (pid {pid}) is killed by signal"
+      - "DataLoader worker (pid(s) {pid}{...}exited unexpectedly"
+
+node_died:
+  - name: missed_heartbeats
+    level: kill
+    messages:
+      - "has been marked dead because the detector has missed too many heartbeats"
+  - name: node_lost
+    level: kill
+    messages:
+      - "The actor {is dead|died} because its node has died"
+      - "Raylet is terminated{:|.} "
+      - "ray.exceptions.NodeDiedError: "
