@@ -1,0 +1,197 @@
+"""Is it a leak or a peak?"""
+
+from grafana_foundation_sdk.builders import dashboard, stat, timeseries
+
+from dashboards.generator import common, links, style
+from dashboards.generator import queries as q
+from dashboards.generator.page import mark_events, page, scope_variable, variable
+from dashboards.generator.panels import Line, chart, figure, unstacked
+from dashboards.generator.style import Style
+
+NO_PROCESS = "No such process now"
+NO_SERIES = "This group has no process series in this time range"
+FLOOR_WINDOW = "10m"
+MOST_LINES = 20
+
+
+def _metric(name: str) -> str:
+    return q.metric(f"process_{name}", q.PROCESS)
+
+
+MEMORY = _metric("memory_bytes")
+PEERS = q.metric("process_memory_bytes", q.GROUP)
+GROUP_MEMORY = q.metric("group_memory_bytes", q.GROUP)
+
+
+def build() -> dashboard.Dashboard:
+    board = page("actor", "Is it a leak or a peak? One actor against others of its class.", "6h")
+    board.with_variable(scope_variable())
+    board.with_variable(
+        # No All: peers are of one class, and every process of a fleet would be costly to chart.
+        variable(
+            "group", "Group", q.metric("group_memory_bytes", q.SCOPE), all_value=None
+        ).description("An actor's class, or the name of a program.")
+    )
+    board.with_variable(variable("pid", "Pid", PEERS))
+    board.link(links.header("fleet")).link(links.header("node", "instance", "scope"))
+    mark_events(board, q.SCOPE)
+    members = common.processes(
+        "The group's processes", "Choose a pid to chart that process.", q.GROUP, height=8
+    )
+    for panel in (*_figures(), *_host_memory(), *_other_signals(), members):
+        board.with_panel(panel)
+    return board
+
+
+def _figures() -> list[stat.Panel]:
+    window = q.WINDOW
+    floor_rise = (
+        f"min_over_time({MEMORY}[{window}]) - min_over_time({MEMORY}[{window}] offset {window})"
+        f" and {MEMORY} and {MEMORY} offset 1h"
+    )
+    return [
+        figure(
+            "Host memory",
+            "What the process and its children hold. Of several, the largest.",
+            f"topk(1, {MEMORY})",
+            style.BYTES,
+            name="{{group}} ({{pid}})",
+            empty=NO_PROCESS,
+        ),
+        figure(
+            "Growth / h",
+            "The slope of a line fitted to the last 30 minutes. Of several, the steepest.",
+            f"max({q.growth_per_hour(MEMORY)})",
+            style.BYTES,
+            empty=NO_PROCESS,
+        ),
+        figure(
+            "Floor rise / h",
+            "The lowest point of the last 30 minutes against that of the 30 before. It is near 0"
+            " for peaks that come and go, and near the growth for a leak.",
+            f"2 * max({floor_rise})",
+            style.BYTES,
+            empty="Needs an hour of history",
+        ),
+        figure(
+            "Times its group's median",
+            "Well above 1, this process is an outlier. Near 1, its peers hold as much.",
+            f"max({MEMORY}) / quantile(0.5, {PEERS})",
+            Style("none"),
+            empty=NO_PROCESS,
+        ),
+        common.time_left("Time left on its node", q.SCOPE),
+        common.kills(q.SCOPE),
+    ]
+
+
+def _host_memory() -> list[timeseries.Panel]:
+    children = _metric("children_memory_bytes")
+    peak = f"max_over_time({_metric('memory_peak_bytes')}[$__rate_interval])"
+    background = unstacked("gray") | {
+        "custom.hideFrom": {"legend": True, "tooltip": False, "viz": False}
+    }
+    return [
+        chart(
+            "Against its peers",
+            f"The {MOST_LINES} largest processes of the group on the selected instances are grey."
+            " Select more instances to compare across nodes.",
+            "bytes",
+            Line("peer {{pid}}", f"topk({MOST_LINES}, {PEERS})", background),
+            Line("median", f"quantile(0.5, {PEERS})", unstacked("text", dashed=True)),
+            Line("pid {{pid}}", f"topk({MOST_LINES}, {MEMORY})", {"custom.lineWidth": 3}),
+            width=12,
+            height=10,
+            empty=NO_SERIES,
+        ),
+        chart(
+            "Floor and peak",
+            "A floor that keeps rising is a leak. Peaks over a level floor are steps or"
+            " checkpoints. The floor is the lowest point of the last 10 minutes, and the peak is"
+            " the highest that the exporter saw between scrapes. Of several, the largest.",
+            "bytes",
+            Line("peak", f"max({peak})", unstacked("orange")),
+            Line("memory", f"max({MEMORY})", unstacked("blue")),
+            Line(
+                "floor",
+                f"max(min_over_time({MEMORY}[{FLOOR_WINDOW}]) and {MEMORY})",
+                unstacked("green", width=3),
+            ),
+            width=12,
+            height=10,
+            empty=NO_SERIES,
+        ),
+        chart(
+            "Itself and its children",
+            "Children are processes that it started, such as an inference engine or data loaders.",
+            "bytes",
+            Line("itself", f"sum({MEMORY} - {children} or {MEMORY})"),
+            Line("children", f"sum({children})"),
+            width=8,
+            stacked=True,
+            empty=NO_SERIES,
+        ),
+        chart(
+            "The whole group",
+            "All of the group's processes, those too small for a series of their own included.",
+            "bytes",
+            Line("memory", f"sum({GROUP_MEMORY})", unstacked("blue")),
+            Line(
+                "floor",
+                f"sum(min_over_time({GROUP_MEMORY}[{FLOOR_WINDOW}]) and {GROUP_MEMORY})",
+                unstacked("green", width=3),
+            ),
+            width=8,
+            empty="No such group in this time range",
+        ),
+        chart(
+            "Processes in the group",
+            "If this rises with the group's memory, workers are piling up.",
+            "short",
+            Line("processes", f"sum({q.metric('group_processes', q.GROUP)})"),
+            width=8,
+            empty="No such group in this time range",
+        ).decimals(0),
+    ]
+
+
+def _other_signals() -> list[timeseries.Panel]:
+    rate = f"rate({_metric('token_overflows_total')}[$__rate_interval])"
+    group_rate = f"rate({q.metric('group_token_overflows_total', q.GROUP)}[$__rate_interval])"
+    clip_ratio = q.metric("group_token_clip_ratio", q.GROUP)
+    return [
+        chart(
+            "GPU memory",
+            "As the driver counts it, so PyTorch's cache is included.",
+            "bytes",
+            Line("GPU {{gpu}}", f"sum by (gpu) ({_metric('gpu_memory_bytes')})"),
+            width=6,
+            empty="None, or the driver does not say",
+        ),
+        chart(
+            "Owned objects",
+            "Objects that it put, or that its tasks returned, on whichever node they lie.",
+            "bytes",
+            Line("{{location}}", f"sum by (location) ({_metric('object_store_bytes')})"),
+            width=6,
+            stacked=True,
+            empty="None, or Ray does not say",
+        ),
+        chart(
+            "Token overflows a minute",
+            "Log lines which say that a prompt or a conversation did not fit the model's context.",
+            "short",
+            Line("selected", f"60 * sum({rate})"),
+            Line("whole group", f"60 * sum({group_rate})", unstacked("text", dashed=True)),
+            width=6,
+            empty="No log of this group is being read",
+        ),
+        chart(
+            "Clip ratio",
+            "The share of a step's prompts and responses that verl cut at the length limit.",
+            "percentunit",
+            Line("{{sequence}}", f"max by (sequence) ({clip_ratio})"),
+            width=6,
+            empty="This group logs no verl step line",
+        ),
+    ]

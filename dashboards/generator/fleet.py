@@ -1,0 +1,141 @@
+"""Which nodes are in danger?"""
+
+from grafana_foundation_sdk.builders import dashboard, stat
+from grafana_foundation_sdk.builders import table as builder
+
+from dashboards.generator import common, links, style
+from dashboards.generator import queries as q
+from dashboards.generator.page import mark_events, page
+from dashboards.generator.panels import LIMIT, Line, chart, figure
+from dashboards.generator.tables import Label, Value, table
+
+TOP = 10
+
+
+def _metric(name: str) -> str:
+    return q.metric(name, q.TARGET)
+
+
+def build() -> dashboard.Dashboard:
+    board = page("fleet", "Which nodes are in danger, and who is filling them.", "3h")
+    board.link(links.header("node", "instance"))
+    mark_events(board, q.TARGET)
+    peaks = f"max_over_time({_metric('memory_peak_bytes')}[$__rate_interval])"
+    threshold = _metric("memory_kill_threshold_bytes")
+    for panel in (
+        *_figures(),
+        _nodes(),
+        _growers("processes", "process", common.GROUP, common.PID),
+        _growers("groups", "group", common.GROUP, Label("Role", "role", width=100)),
+        common.alerts(width=12, height=9),
+        _holders(),
+        chart(
+            "The fullest nodes",
+            f"Peak memory as a share of the kill threshold, for the {TOP} fullest at each moment.",
+            "percentunit",
+            Line("{{instance}} {{scope}}", f"topk({TOP}, {peaks} / {threshold})"),
+            Line("kill threshold", f"group({threshold})", LIMIT),
+            width=24,
+            legend_beside=True,
+        ),
+        common.failures(q.TARGET),
+        common.blind_spots(),
+    ):
+        board.with_panel(panel)
+    return board
+
+
+def _figures() -> list[stat.Panel]:
+    failing = f"{_metric('collector_success')} == 0"
+    return [
+        common.time_left("Least time left", q.TARGET),
+        common.fullness("Fullest node", q.TARGET),
+        figure(
+            "Alerts firing",
+            "This project's alerts. It is also 0 where Prometheus has not loaded the rules.",
+            q.or_zero(f"count({q.firing()})"),
+            style.TROUBLE,
+        ),
+        common.kills(q.TARGET),
+        figure(
+            "Blind or down",
+            "Exporters that cannot be scraped, or of which a collector fails.",
+            q.or_zero(f"count(group without (collector) ({failing}) or {q.exporters_down()})"),
+            style.TROUBLE,
+        ),
+        figure(
+            "Nodes watched",
+            "Exporters that answered their last scrape.",
+            f"count({_metric('build_info')})",
+            style.COUNT,
+        ),
+    ]
+
+
+def _nodes() -> builder.Panel:
+    def each_scope(of_machine: str) -> str:
+        """GPUs and disks have no scope, so each of a machine's rows gets the same figure."""
+        return f"{of_machine} + ignoring (scope) group_right () 0 * {_metric('memory_limit_bytes')}"
+
+    # The pod's name where there is one, else the host's.
+    names = f'label_replace({_metric("scope_info")}, "hostname", "$1", "ray_pod", "(.+)")'
+    gpu_room = f"{_metric('gpu_memory_capacity_bytes')} - {_metric('gpu_memory_used_bytes')}"
+    return table(
+        "Nodes by time left",
+        f"{common.FORECAST} GPU and disk figures are those of the machine's tightest device.",
+        Label("Node", "hostname", links.SCOPE),
+        Value("Time left", q.memory_time_left(q.TARGET), style.TIME_LEFT),
+        Value("Peak / kill threshold", q.memory_fullness(q.TARGET), style.FULLNESS),
+        Value("Memory headroom", q.memory_room(q.TARGET), style.ROOM),
+        Value("Growth / h", q.growth_per_hour(_metric("memory_used_bytes")), style.BYTES),
+        Value("GPU headroom", each_scope(f"min without (gpu, uuid) ({gpu_room})"), style.ROOM),
+        Value("Disk headroom", each_scope(f"min without (device) ({q.disk_room()})"), style.ROOM),
+        Value(
+            "Disk time left",
+            each_scope(f"min without (device) ({q.disk_time_left()})"),
+            style.TIME_LEFT,
+        ),
+        Label("Ray cluster", "ray_io_cluster"),
+        common.INSTANCE,
+        common.SCOPE,
+        info=f"max without (ray_pod, ray_namespace) ({names})"
+        f" and ignoring (hostname) {_metric('memory_kill_threshold_bytes')}",
+        sort=["Time left", "-Peak / kill threshold"],
+        width=24,
+    )
+
+
+def _growers(what: str, level: str, *names: Label) -> builder.Panel:
+    memory = _metric(f"{level}_memory_bytes")
+    top = q.top_gains(TOP, memory)
+    return table(
+        f"Fastest-growing {what}",
+        f"The {TOP} {what} that gained the most host memory in the last 30 minutes, by a fitted"
+        " line. A leak that is spread over many workers shows best among the groups.",
+        *names,
+        Value("Gained", top, style.BYTES),
+        Value("Growth / h", f"3600 * deriv({memory}[{q.WINDOW}]) and {top}", style.BYTES),
+        common.INSTANCE,
+        common.SCOPE,
+        sort=["-Gained"],
+        width=12,
+        empty="Nothing has grown in the last 30 minutes",
+    )
+
+
+def _holders() -> builder.Panel:
+    top = f"topk({TOP}, {q.nameless(_metric('process_memory_bytes'))})"
+    of_scope = f"ignoring ({q.GROUP_LABELS}, {q.PROCESS_LABELS}) group_left ()"
+    return table(
+        "Largest processes",
+        f"The {TOP} processes that hold the most host memory, their children's included.",
+        common.GROUP,
+        common.PID,
+        Value("Host memory", top, style.BYTES),
+        Value("Of its limit", f"{top} / {of_scope} {_metric('memory_limit_bytes')}", style.SHARE),
+        common.INSTANCE,
+        common.SCOPE,
+        sort=["-Host memory"],
+        width=12,
+        empty="No actor, driver or large process",
+    )

@@ -1,0 +1,99 @@
+"""What surrounds the panels on every dashboard: variables, annotations, and the JSON itself."""
+
+from grafana_foundation_sdk.builders import dashboard
+from grafana_foundation_sdk.cog.encoder import JSONEncoder
+from grafana_foundation_sdk.models import dashboard as model
+
+from dashboards.generator import queries as q
+from dashboards.generator.panels import DATASOURCE, query
+
+
+def variable(
+    label: str, title: str, series: str, *, all_value: str | None = ".+"
+) -> dashboard.QueryVariable:
+    """A choice of any number of a label's values. With no `all_value`, there is no All."""
+    text = f"label_values({series}, {label})"
+    choice = (
+        dashboard.QueryVariable(label)
+        .label(title)
+        .datasource(DATASOURCE)
+        .query(text)
+        .definition(text)
+        .refresh(model.VariableRefresh.ON_TIME_RANGE_CHANGED)
+        .sort(
+            model.VariableSort.NUMERICAL_ASC
+            if label == "pid"
+            else model.VariableSort.ALPHABETICAL_ASC
+        )
+        .multi(True)
+    )
+    if all_value:
+        everything = model.VariableOption(selected=True, text=["All"], value=["$__all"])
+        choice.include_all(True).all_value(all_value).current(everything)
+    return choice
+
+
+def scope_variable() -> dashboard.QueryVariable:
+    return variable("scope", "Scope", q.metric("scope_info", q.TARGET)).description(
+        "A pool of memory with one limit: the host, a container or a Slurm job."
+    )
+
+
+def page(name: str, description: str, time_range: str) -> dashboard.Dashboard:
+    of_job = 'job=~"$job"'
+    of_cluster = f'{of_job}, ray_io_cluster=~"$ray_io_cluster"'
+    return (
+        dashboard.Dashboard(f"Ray memory / {name.capitalize()}")
+        .uid(f"raymem-{name}")
+        .description(description)
+        .tags(["ray", "ray-memory"])
+        .readonly()
+        .timezone("browser")
+        .time(f"now-{time_range}", "now")
+        .refresh("1m")
+        .tooltip(model.DashboardCursorSync.CROSSHAIR)
+        .with_variable(
+            dashboard.DatasourceVariable("datasource").label("Data source").type("prometheus")
+        )
+        .with_variable(variable("job", "Job", "raymem_build_info"))
+        .with_variable(
+            # `.*` also matches where the label does not exist.
+            variable(
+                "ray_io_cluster", "Ray cluster", q.metric("build_info", of_job), all_value=".*"
+            ).description("KubeRay's target label. Without it, leave this at All.")
+        )
+        .with_variable(variable("instance", "Instance", q.metric("build_info", of_cluster)))
+    )
+
+
+def mark_events(board: dashboard.Dashboard, matchers: str) -> None:
+    """Lines across the charts, at the events' own times and not those of the scrapes."""
+    for name, events, color in (
+        ("Kills", q.KILLS, "red"),
+        ("Other failures", q.FAILURES, "orange"),
+    ):
+        expression = f"1000 * {q.last_event(matchers, events)} > 0"
+        board.annotation(
+            dashboard.AnnotationQuery()
+            .name(name)
+            .datasource(DATASOURCE)
+            .enable(True)
+            .icon_color(color)
+            .expr(expression)  # Grafana reads this or `target`, depending on its version.
+            .target(query("Anno", expression))
+            .use_value_for_time(True)
+            .title_format("{{event}}")
+            .tag_keys("instance,scope")
+        )
+
+
+def to_json(board: dashboard.Dashboard) -> str:
+    built = board.build()
+    for number, panel in enumerate(built.panels or [], start=1):
+        panel.id_val = number
+    # The SDK's default would tuck these away in a menu.
+    for link in built.links or []:
+        link.placement = None
+    for annotation in built.annotations.list_val or []:
+        annotation.placement = None
+    return JSONEncoder(sort_keys=True, indent=2).encode(built) + "\n"
