@@ -29,19 +29,23 @@ class Message:
         return self.attachment["text"]
 
     @property
+    def _strings(self):
+        values = [*self.payload.values(), *self.attachment.values()]
+        return [value for value in values if isinstance(value, str)]
+
+    @property
     def markup(self):
         """What stands between `<` and `>` in any field. Slack makes links and mentions of it."""
-        values = [*self.payload.values(), *self.attachment.values()]
-        texts = [value for value in values if isinstance(value, str)]
-        return [found for text in texts for found in re.findall(r"<(.*?)>", text, re.DOTALL)]
+        return [found for text in self._strings for found in re.findall(r"(?s)<(.*?)>", text)]
 
     @property
     def pings(self):
-        """The mentions that would notify someone, by Slack's documented rules."""
-        found = [item for item in self.markup if item.startswith(("!", "@"))]
-        if self.payload.get("link_names"):
-            found += re.findall(r"@\w+", json.dumps(self.payload))
-        return found
+        """What could notify someone: mentions, and the bare words that Slack may turn into them."""
+        bare = r"@\w+" if self.payload.get("link_names") else r"(?i)@(?:channel|here|everyone)"
+        return [
+            *(found for found in self.markup if found.startswith(("!", "@"))),
+            *(found for text in self._strings for found in re.findall(bare, text)),
+        ]
 
 
 class Slack:

@@ -1,0 +1,51 @@
+"""Everything that Prometheus, Alertmanager and Grafana need, written into one folder."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ray_memory_exporter import rules, shipped
+from ray_memory_exporter.bundle import alertmanager, folder, grafana, slack
+from ray_memory_exporter.rules.thresholds import DEMO, Thresholds
+
+RULES_FILE = "ray-memory.rules.yml"
+ALERTMANAGER_FILE = "alertmanager.yml"
+WEBHOOK_FILE = "slack-webhook-url"
+
+
+@dataclass(frozen=True)
+class Settings:
+    thresholds: Thresholds = field(default_factory=Thresholds)
+    timings: alertmanager.Timings = field(default_factory=alertmanager.Timings)
+    grafana_url: str = "http://localhost:3000"
+    prometheus_url: str = "http://localhost:9090"
+    runbook_url: str | None = None  # None: on the exporter that the alert is about
+    webhook_file: Path | None = None  # None: WEBHOOK_FILE in the bundle's folder
+
+    def webhook_path(self, directory: Path) -> Path:
+        """Absolute, because Alertmanager would look for a relative one where it was started."""
+        return (self.webhook_file or directory / WEBHOOK_FILE).absolute()
+
+
+DEMO_SETTINGS = Settings(DEMO, alertmanager.DEMO_TIMINGS)
+
+
+def alertmanager_files(webhook_file: str, timings: alertmanager.Timings) -> dict[str, str]:
+    return {
+        ALERTMANAGER_FILE: alertmanager.config(webhook_file, timings),
+        alertmanager.TEMPLATE_FILE: slack.template_file(),
+    }
+
+
+def write(directory: Path, settings: Settings) -> folder.Outcome:
+    """Write the bundle. The webhook's file is the caller's to write, and is never touched."""
+    directory = directory.absolute()
+    files = {
+        RULES_FILE: rules.render(settings.thresholds, settings.grafana_url, settings.runbook_url),
+        **alertmanager_files(str(settings.webhook_path(directory)), settings.timings),
+        **grafana.provisioning(str(directory / "dashboards"), settings.prometheus_url),
+    }
+    for path in sorted(shipped.folder("runbooks").glob("*.md")):
+        files[f"runbooks/{path.name}"] = path.read_text(encoding="utf-8")
+    for path in sorted(shipped.folder("dashboards").glob("*.json")):
+        files[f"dashboards/{path.name}"] = path.read_text(encoding="utf-8")
+    return folder.update(directory, files)

@@ -1,0 +1,155 @@
+"""`bundle DIR`: write the alert rules, Alertmanager's files, the runbooks and the dashboards."""
+
+import argparse
+import dataclasses
+import difflib
+import json
+import shlex
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from ray_memory_exporter import bundle
+from ray_memory_exporter.errors import UserError
+from ray_memory_exporter.rules.thresholds import Thresholds
+from ray_memory_exporter.text import printable
+
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+_TEST_ALERT = [{"labels": {"alertname": "RayMemoryTest"}, "annotations": {"summary": "It works."}}]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    defaults = bundle.Settings()
+    parser.add_argument("directory", metavar="DIR", help="the folder to write; made if missing")
+    parser.add_argument(
+        "--threshold",
+        metavar="NAME=VALUE",
+        action="append",
+        default=[],
+        help="change a threshold, such as memory_critical_ratio=0.9 or leak_horizon_seconds=12h;"
+        " may be repeated",
+    )
+    parser.add_argument(
+        "--grafana-url",
+        metavar="URL",
+        default=defaults.grafana_url,
+        help="Grafana as your browser reaches it, for the alerts' links (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--runbook-url",
+        metavar="URL",
+        help="where you publish DIR/runbooks (default: each node's exporter serves them)",
+    )
+    parser.add_argument(
+        "--prometheus-url",
+        metavar="URL",
+        default=defaults.prometheus_url,
+        help="Prometheus as Grafana reaches it, for the data source (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--slack-webhook-file",
+        metavar="FILE",
+        help=f"where Alertmanager reads the webhook's URL (default: DIR/{bundle.WEBHOOK_FILE})",
+    )
+    parser.formatter_class = argparse.RawDescriptionHelpFormatter
+    parser.epilog = "thresholds and their defaults:\n" + "\n".join(
+        f"  {name}={value:.10g}" for name, value in dataclasses.asdict(defaults.thresholds).items()
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    directory = _path("DIR", args.directory)
+    webhook = args.slack_webhook_file
+    settings = bundle.Settings(
+        thresholds=_thresholds(args.threshold),
+        grafana_url=args.grafana_url,
+        runbook_url=args.runbook_url,
+        prometheus_url=_prometheus_url(args.prometheus_url),
+        webhook_file=None if webhook is None else _path("--slack-webhook-file", webhook),
+    )
+    outcome = bundle.write(directory, settings)
+    for name in outcome.edited:
+        print(f"Kept your changes to {name}.")
+    if outcome.conflicts:
+        raise UserError(
+            f"kept your own {', '.join(outcome.conflicts)} in {directory} and wrote the new"
+            " version beside it as NAME.new: merge that into yours and delete it, or move it over"
+            " yours. The other files are up to date"
+        )
+    print(_next_steps(directory, settings))
+    return 0
+
+
+def _path(what: str, text: str) -> Path:
+    if "://" in text:  # Not echoed: a webhook's URL is a secret.
+        raise UserError(f"{what} takes a path, not a URL")
+    if not text:
+        raise UserError(f"{what} must not be empty")
+    path = Path(text).absolute()
+    if not str(path).isprintable():
+        raise UserError(f"{what} cannot be named in a YAML file: {printable(str(path))}")
+    return path
+
+
+def _prometheus_url(url: str) -> str:
+    try:
+        parts = urlsplit(url)
+        if parts.scheme in ("http", "https") and parts.hostname and url.isprintable():
+            return url
+    except ValueError:
+        pass
+    raise UserError(f"the Prometheus URL must start with http://HOST or https://HOST, not {url!r}")
+
+
+def _thresholds(assignments: list[str]) -> Thresholds:
+    known = [field.name for field in dataclasses.fields(Thresholds)]
+    values = {}
+    for assignment in assignments:
+        name, equals, text = (part.strip() for part in assignment.partition("="))
+        if not equals:
+            raise UserError(f"--threshold takes NAME=VALUE, not {assignment!r}")
+        if name not in known:
+            close = difflib.get_close_matches(name, known, n=1)
+            hint = f"did you mean {close[0]}?" if close else "`bundle --help` lists them"
+            raise UserError(f"unknown threshold {name!r}; {hint}")
+        values[name] = _number(name, text)
+    return Thresholds(**values)
+
+
+def _number(name: str, text: str) -> float:
+    is_time = name.endswith("_seconds")
+    try:
+        if is_time and text[-1:] in _SECONDS:
+            return float(text[:-1]) * _SECONDS[text[-1]]
+        return float(text)
+    except ValueError:
+        wanted = "seconds, or a time such as 30m or 12h" if is_time else "a number such as 0.9"
+        raise UserError(f"threshold {name} must be {wanted}, not {text!r}") from None
+
+
+def _next_steps(directory: Path, settings: bundle.Settings) -> str:
+    changed = [
+        f"{name}={value:.10g}"
+        for name, value in dataclasses.asdict(settings.thresholds).items()
+        if value != getattr(Thresholds(), name)
+    ]
+    webhook = shlex.quote(str(settings.webhook_path(directory)))
+    return f"""\
+Wrote the rules, Alertmanager's files, the runbooks and the dashboards to {directory}
+Thresholds: {", ".join(changed) or "the defaults"}. Dashboard links: {settings.grafana_url}
+
+1. Save the URL of a Slack incoming webhook in this file, readable by Alertmanager alone:
+     {webhook}
+2. Start Alertmanager (Debian calls it prometheus-alertmanager):
+     alertmanager --config.file={shlex.quote(str(directory / bundle.ALERTMANAGER_FILE))}
+3. Send a test alert. It reaches Slack in {settings.timings.group_wait}:
+     curl -fsS http://localhost:9093/api/v2/alerts -H 'Content-Type: application/json' \\
+       -d {shlex.quote(json.dumps(_TEST_ALERT))}
+4. Add this to prometheus.yml, with your own nodes, and reload Prometheus:
+     global: {{scrape_interval: 15s, evaluation_interval: 30s}}
+     rule_files: [{json.dumps(str(directory / bundle.RULES_FILE), ensure_ascii=False)}]
+     alerting: {{alertmanagers: [{{static_configs: [{{targets: ["localhost:9093"]}}]}}]}}
+     scrape_configs:
+       - job_name: ray-memory-exporter
+         static_configs: [{{targets: ["localhost:20265"]}}]
+5. Import the three files in dashboards/ into Grafana, or copy the contents of provisioning/
+   into Grafana's own provisioning folder."""
