@@ -1,5 +1,7 @@
 """Who holds this node?"""
 
+from collections.abc import Sequence
+
 from grafana_foundation_sdk.builders import dashboard, stat, timeseries
 from grafana_foundation_sdk.builders import table as builder
 from grafana_foundation_sdk.cog.builder import Builder
@@ -31,7 +33,7 @@ def build() -> dashboard.Dashboard:
         q.SCOPE,
         height=10,
     )
-    rows: dict[str, list[Builder[Panel]]] = {
+    rows: dict[str, Sequence[Builder[Panel]]] = {
         "": [*_figures(), _memory(), actors],
         "GPUs": [_gpu()],
         "Object store and disks": [*_storage(), _disks()],

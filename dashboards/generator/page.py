@@ -1,5 +1,7 @@
 """What surrounds the panels on every dashboard: variables, annotations, and the JSON itself."""
 
+import json
+
 from grafana_foundation_sdk.builders import dashboard
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
 from grafana_foundation_sdk.models import dashboard as model
@@ -88,12 +90,9 @@ def mark_events(board: dashboard.Dashboard, matchers: str) -> None:
 
 
 def to_json(board: dashboard.Dashboard) -> str:
-    built = board.build()
-    for number, panel in enumerate(built.panels or [], start=1):
-        panel.id_val = number
-    # The SDK's default would tuck these away in a menu.
-    for link in built.links or []:
-        link.placement = None
-    for annotation in built.annotations.list_val or []:
-        annotation.placement = None
-    return JSONEncoder(sort_keys=True, indent=2).encode(built) + "\n"
+    built = json.loads(JSONEncoder().encode(board.build()))
+    for number, panel in enumerate(built["panels"], start=1):
+        panel["id"] = number
+    for control in (*built["links"], *built["annotations"]["list"]):
+        del control["placement"]  # The SDK's default would tuck these away in a menu.
+    return json.dumps(built, sort_keys=True, indent=2) + "\n"

@@ -28,7 +28,7 @@ def figure(
     name: str = "",
 ) -> stat.Panel:
     """One number as of the end of the time range, under a `name` made of its labels if given."""
-    return (
+    panel = (
         stat.Panel()
         .title(title)
         .description(description)
@@ -49,6 +49,7 @@ def figure(
             common.BigValueTextMode.VALUE_AND_NAME if name else common.BigValueTextMode.VALUE
         )
     )
+    return panel if style.decimals is None else panel.decimals(style.decimals)
 
 
 @dataclass(frozen=True)

@@ -25,12 +25,17 @@ class Style:
         )
 
     def mappings(self) -> list[model.ValueMapping]:
-        return [
-            model.RangeMap(
-                model.DashboardRangeMapOptions(low, high, model.ValueMappingResult(text))
-            )
+        result = model.ValueMappingResult
+        mappings: list[model.ValueMapping] = [
+            model.RangeMap(model.DashboardRangeMapOptions(low, high, result(text)))
             for low, high, text in self.words
         ]
+        if self.colors_from:  # A missing value would take the lowest colour, green or red.
+            missing = model.DashboardSpecialValueMapOptions(
+                model.SpecialValueMatch.NULL, result(color="text")
+            )
+            mappings.append(model.SpecialValueMap(missing))
+        return mappings
 
 
 BYTES = Style("bytes")

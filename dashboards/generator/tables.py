@@ -43,8 +43,8 @@ class Value:
         look: dict[str, object] = {"unit": style.unit}
         if style.decimals is not None:
             look["decimals"] = style.decimals
-        if style.words:
-            look["mappings"] = style.mappings()
+        if mappings := style.mappings():
+            look["mappings"] = mappings
         if style.colors_from:
             look["thresholds"] = style.thresholds().build()
             look["color"] = {"mode": "thresholds"}

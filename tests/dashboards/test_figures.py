@@ -1,0 +1,162 @@
+"""The panels' figures, on a made-up history whose right answers are known."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.dashboards.grafana import BOARDS, View, panels
+from tests.dashboards.history import END, GIB, ODD, STEP, small_fleet
+from tests.support.sandbox import Sandbox
+
+HOUR, FAR = 3600, 48 * 3600
+LEAKER = {"ray_io_cluster": ["train"], "group": ["RemoteEnv"], "pid": ["70473"]}
+
+
+@pytest.fixture(scope="module")
+def view():
+    with Sandbox() as box:
+        prometheus = small_fleet().serve(box)
+        yield lambda name, **chosen: View(prometheus, name, chosen, END, HOUR, STEP)
+
+
+def test_time_left_is_the_room_over_the_growth(view):
+    fleet = view("fleet")
+    left = {
+        (labels["instance"], labels.get("cluster")): seconds
+        for labels, seconds in fleet.values("Nodes by time left", "Time left")
+    }
+    # 950 - 750 GiB at 40 GiB an hour. The fuller node does not grow, and the dead one has no row.
+    assert left["10.0.0.1:20265", "east"] == pytest.approx(5 * HOUR)
+    assert left["10.0.0.1:20265", "west"] == FAR
+    assert len(left) == 4
+    assert fleet.value("Least time left") == pytest.approx(5 * HOUR)
+    assert fleet.value("Fullest node") == pytest.approx(810 / 950)
+
+
+def test_headroom_is_that_of_the_tightest_device(view):
+    fleet = view("fleet", ray_io_cluster=["train"])
+    for column, expected in (
+        ("GPU headroom", 50 * GIB),
+        ("Disk headroom", 200 * GIB),
+        ("Disk time left", 20 * HOUR),
+    ):
+        found = [value for _, value in fleet.values("Nodes by time left", column)]
+        assert found == pytest.approx([expected] * 2)
+
+
+def test_the_leaker_outranks_a_sawtooth_and_a_process_that_has_just_started(view):
+    fleet = view("fleet")
+    (labels, gained), *others = fleet.values("Fastest-growing processes", "Gained")
+    assert (labels["pid"], gained) == ("70473", pytest.approx(20 * GIB, rel=0.02))
+    assert {labels["group"] for labels, _ in others} == {"Offloader", "Newborn"}
+    rates = fleet.values("Fastest-growing processes", "Growth / h")
+    assert {labels["pid"]: rate for labels, rate in rates}["70473"] == pytest.approx(40 * GIB)
+    assert fleet.values("Fastest-growing groups", "Gained")[0][0]["group"] == "RemoteEnv"
+
+
+def test_the_floor_tells_a_leak_from_a_peak(view):
+    leaker = view("actor", **LEAKER)
+    assert leaker.value("Floor rise / h") == pytest.approx(40 * GIB)
+    assert leaker.value("Times its group's median") == 20
+    assert view("actor", group=["Offloader"]).value("Floor rise / h") == 0
+    assert view("actor", group=["Newborn"]).values("Floor rise / h") == []
+
+
+def test_kills_count_only_within_the_time_range(view):
+    assert view("fleet").value("Memory kills") == 3
+    assert view("node", ray_io_cluster=["train"]).value("Memory kills") == 2
+    assert view("node", instance=["[::1]:20265"]).value("Memory kills") == 0
+    assert view("node", instance=["unknown"]).values("Memory kills") == []
+
+
+def test_kills_are_marked_at_their_own_time(view):
+    node = view("node", ray_io_cluster=["serve"])
+    (series,) = node.ask(dict(node.targets())["annotation Kills"])["result"]
+    assert {float(value) for _, value in series["values"]} == {1000 * (END - 130)}
+
+
+def test_blind_spots_are_ranked_and_other_jobs_are_left_out(view):
+    fleet = view("fleet")
+    found = fleet.values("What the exporters cannot see")
+    assert {labels.get("collector", labels["instance"]): rank for labels, rank in found} == {
+        "dead:20265": 2,
+        "gpu": 1,
+        "disk": 1,
+        "logs": 0,
+    }
+    assert len(found) == 4
+    assert fleet.value("Blind or down") == 2
+    assert fleet.value("Nodes watched") == 4
+    assert fleet.value("Alerts firing") == 3
+
+
+def test_a_name_full_of_quotes_and_regex_characters_selects_only_itself(view):
+    (scope,) = view("actor", instance=["[::1]:20265"]).options("scope")
+    chosen = {"instance": ["[::1]:20265"], "scope": [scope]}
+    assert ODD in view("actor", **chosen).options("group")
+    assert view("actor", **chosen, group=[ODD]).options("pid") == ["1"]
+    assert view("actor", **chosen, group=[ODD, "c"]).options("pid") == ["1", "2"]
+    assert "Floor and peak: A" not in view("actor", **chosen, group=[ODD]).empty()
+
+
+@pytest.mark.parametrize("name", BOARDS)
+def test_no_query_fails_where_clusters_share_an_address(view, name):
+    missing = view(name, group=["Trainer"]).empty()
+    assert {query.split(":")[0] for query in missing} <= {"Clip ratio", "Itself and its children"}
+
+
+@pytest.mark.skipif(
+    "GRAFANA_NODE_MODULES" not in os.environ,
+    reason="needs @grafana/data in GRAFANA_NODE_MODULES: see docs/dashboards.md",
+)
+def test_grafanas_own_code_builds_the_tables(view):
+    def draw(shown):
+        answered = [
+            panel | {"answers": [shown.ask(target)["result"] for target in panel["targets"]]}
+            for panel in panels(shown.board)
+        ]
+        return json.loads(
+            subprocess.check_output(
+                ["node", Path(__file__).with_name("tables.cjs")],
+                input=json.dumps(answered).encode(),
+                env=os.environ | {"NODE_PATH": os.environ["GRAFANA_NODE_MODULES"]},
+            )
+        )
+
+    fleet = draw(view("fleet"))
+    nodes = fleet["Nodes by time left"]
+    assert [row["Node"] for row in nodes] == ["gpu-7", "gpu-8", "serve-worker-0", "box"]
+    assert list(nodes[0].items())[:8] == [
+        ("Node", "gpu-7"),
+        ("Time left", "5.0 hours"),
+        ("Peak / kill threshold", "79%"),
+        ("Memory headroom", "200 GiB"),
+        ("Growth / h", "40 GiB"),
+        ("GPU headroom", "50 GiB"),
+        ("Disk headroom", "200 GiB"),
+        ("Disk time left", "20.0 hours"),
+    ]
+    assert (nodes[3]["Time left"], nodes[3]["GPU headroom"]) == ("over 2 days", "-")
+    assert fleet["Fastest-growing processes"][0]["Pid"] == "70473"
+    assert [row["Severity"] for row in fleet["Firing alerts"]] == ["critical", "warning", "info"]
+    assert fleet["What the exporters cannot see"][0]["State"] == "exporter down"
+    assert [row["Count"] for row in fleet["Kills and failures"]] == ["1", "2", "2"]
+
+    # This node has no GPU, so one of the table's queries finds nothing.
+    node = draw(view("node", instance=["[::1]:20265"]))
+    actors = node["Actors and other processes"]
+    assert [(row["Group"], row["Name"], row["Actor id"]) for row in actors] == [
+        ("a.b", "name-3", "3e10"),
+        ("c", "name-2", "2e10"),
+        (ODD, "name-1", "1e10"),
+    ]
+    assert (actors[0]["Owned objects"], actors[0]["GPU memory"]) == ("1 GiB", "-")
+    assert [(row["Purpose"], row["Used"]) for row in node["Disks"]] == [
+        ("log", "75%"),
+        ("spill", "75%"),
+    ]
+    assert node["Firing alerts"] == []
+    assert len(draw(view("actor", **LEAKER))["The group's processes"]) == 3
