@@ -3,150 +3,442 @@
 groups:
   - name: ray-memory-leaks
     rules:
+      # What is left between the recent peak and the kill threshold.
       - record: scope:raymem_memory_room:bytes
         expr: |-
-          clamp_min(raymem_memory_kill_threshold_bytes - max_over_time(raymem_memory_used_bytes[5m]), 0)
+          clamp_min(last_over_time(raymem_memory_kill_threshold_bytes[5m])
+            - max_over_time(raymem_memory_peak_bytes[30m]), 0)
 
-      - record: group:raymem_memory_floor:10m
+      - record: scope:raymem_memory_room_now:bytes
         expr: |-
-          min_over_time(raymem_group_memory_bytes[10m])
+          clamp_min(raymem_memory_kill_threshold_bytes - raymem_memory_used_bytes, 0)
 
-      - record: group:raymem_growth:bytes_per_second
-        labels: {"raymem_window": "10m"}
+      - record: scope:raymem_job_age:seconds
         expr: |-
-          (
-            (
-              (group:raymem_memory_floor:10m - group:raymem_memory_floor:10m offset 30m) / 3
-              < (group:raymem_memory_floor:10m - group:raymem_memory_floor:10m offset 10m) / 0.65
-              < (group:raymem_memory_floor:10m offset 10m - group:raymem_memory_floor:10m offset 20m) / 0.65
-              < (group:raymem_memory_floor:10m offset 20m - group:raymem_memory_floor:10m offset 30m) / 0.65
-            )
-            > ignoring (ray_session, role, group) group_left () 0.01 * raymem_memory_limit_bytes
-          ) / 600 > ignoring (ray_session, role, group) group_left () scope:raymem_memory_room:bytes / 21600
+          time() - (
+            min without (ray_session, role, group, node_id, pid, actor_id) (raymem_process_start_timestamp_seconds{role=~"actor|driver|task"})
+            or min without (ray_session, role, group) (raymem_group_start_timestamp_seconds)
+          )
 
-      - record: process:raymem_growth:bytes_per_second
-        labels: {"raymem_window": "10m"}
-        expr: |-
-          (min_over_time(raymem_process_memory_bytes[10m]) - min_over_time(raymem_process_memory_bytes[40m])) / 1800
-          > ignoring (node_id, pid, actor_id, raymem_window) group_left ()
-          0.35 * group:raymem_growth:bytes_per_second{raymem_window="10m"}
-          and raymem_process_memory_bytes
-
-      - record: group:raymem_memory_floor:20m
-        expr: |-
-          min_over_time(raymem_group_memory_bytes[20m])
-
-      - record: group:raymem_growth:bytes_per_second
-        labels: {"raymem_window": "20m"}
+      # An earlier peak excuses nothing if another job made it, or if it ended in a kill.
+      - record: scope:raymem_forget_peaks:bool
         expr: |-
           (
-            (
-              (group:raymem_memory_floor:20m - group:raymem_memory_floor:20m offset 1h) / 3
-              < (group:raymem_memory_floor:20m - group:raymem_memory_floor:20m offset 20m) / 0.65
-              < (group:raymem_memory_floor:20m offset 20m - group:raymem_memory_floor:20m offset 40m) / 0.65
-              < (group:raymem_memory_floor:20m offset 40m - group:raymem_memory_floor:20m offset 1h) / 0.65
-            )
-            > ignoring (ray_session, role, group) group_left () 0.01 * raymem_memory_limit_bytes
-          ) / 1200 > ignoring (ray_session, role, group) group_left () scope:raymem_memory_room:bytes / 43200
+            scope:raymem_job_age:seconds < bool 300
+            and ignoring (ray_session, role, group, node_id, pid, actor_id) raymem_process_start_timestamp_seconds{role=~"actor|driver"}
+          ) == 1
+          or (max_over_time(raymem_memory_peak_bytes[5m]) >= bool raymem_memory_kill_threshold_bytes) == 1
 
-      - record: process:raymem_growth:bytes_per_second
-        labels: {"raymem_window": "20m"}
-        expr: |-
-          (min_over_time(raymem_process_memory_bytes[20m]) - min_over_time(raymem_process_memory_bytes[80m])) / 3600
-          > ignoring (node_id, pid, actor_id, raymem_window) group_left ()
-          0.35 * group:raymem_growth:bytes_per_second{raymem_window="20m"}
-          and raymem_process_memory_bytes
-
-      - record: group:raymem_memory_floor:40m
-        expr: |-
-          min_over_time(raymem_group_memory_bytes[40m])
-
-      - record: group:raymem_growth:bytes_per_second
-        labels: {"raymem_window": "40m"}
+      # The earlier peak. The rule reads its own last value, which only rises until it expires.
+      - record: group:raymem_memory_earlier_peak:bytes
         expr: |-
           (
-            (
-              (group:raymem_memory_floor:40m - group:raymem_memory_floor:40m offset 2h) / 3
-              < (group:raymem_memory_floor:40m - group:raymem_memory_floor:40m offset 40m) / 0.65
-              < (group:raymem_memory_floor:40m offset 40m - group:raymem_memory_floor:40m offset 80m) / 0.65
-              < (group:raymem_memory_floor:40m offset 80m - group:raymem_memory_floor:40m offset 2h) / 0.65
-            )
-            > ignoring (ray_session, role, group) group_left () 0.01 * raymem_memory_limit_bytes
-          ) / 2400 > ignoring (ray_session, role, group) group_left () scope:raymem_memory_room:bytes / 86400
+            max_over_time(raymem_group_memory_bytes[9h]) <= group:raymem_memory_earlier_peak:bytes
+            or max_over_time(raymem_group_memory_bytes[1m]) > group:raymem_memory_earlier_peak:bytes
+            or group:raymem_memory_earlier_peak:bytes and last_over_time(raymem_group_memory_bytes[5m])
+          ) unless ignoring (ray_session, role, group) scope:raymem_forget_peaks:bool
+          or max_over_time(raymem_group_memory_bytes[1m])
 
-      - record: process:raymem_growth:bytes_per_second
-        labels: {"raymem_window": "40m"}
+      # The floor of processes large enough to be named. Long windows read this, and so never meet
+      # the thousands of small actors that come and go.
+      - record: process:raymem_memory_large:bytes
         expr: |-
-          (min_over_time(raymem_process_memory_bytes[40m]) - min_over_time(raymem_process_memory_bytes[160m])) / 7200
-          > ignoring (node_id, pid, actor_id, raymem_window) group_left ()
-          0.35 * group:raymem_growth:bytes_per_second{raymem_window="40m"}
+          min_over_time(raymem_process_memory_bytes[1m])
+          > ignoring (ray_session, role, group, node_id, pid, actor_id) group_left () 0.005 * raymem_memory_limit_bytes
           and raymem_process_memory_bytes
 
-      - record: group:raymem_memory_floor:90m
+      # Leaks, in windows of 8m.
+      - record: group:raymem_memory_floor:min8m
         expr: |-
-          min_over_time(raymem_group_memory_bytes[90m])
+          min_over_time(raymem_group_memory_bytes[8m])
 
       - record: group:raymem_growth:bytes_per_second
-        labels: {"raymem_window": "90m"}
+        labels: {"raymem_window": "8m"}
         expr: |-
-          (
+          (group:raymem_memory_floor:min8m - group:raymem_memory_floor:min8m offset 24m) / 1440
+          and (
             (
-              (group:raymem_memory_floor:90m - group:raymem_memory_floor:90m offset 270m) / 3
-              < (group:raymem_memory_floor:90m - group:raymem_memory_floor:90m offset 90m) / 0.65
-              < (group:raymem_memory_floor:90m offset 90m - group:raymem_memory_floor:90m offset 3h) / 0.65
-              < (group:raymem_memory_floor:90m offset 3h - group:raymem_memory_floor:90m offset 270m) / 0.65
+              0.7 * (group:raymem_memory_floor:min8m - group:raymem_memory_floor:min8m offset 24m) / 3
+              > 0.01 * group:raymem_memory_floor:min8m + ignoring (ray_session, role, group) group_left ()
+                raymem_memory_limit_bytes * clamp_min(scope:raymem_memory_room:bytes / raymem_memory_limit_bytes / 42, 0.005)
+              or 0.01 * group:raymem_memory_floor:min8m + ignoring (ray_session, role, group) group_left ()
+                raymem_memory_limit_bytes * clamp_min(scope:raymem_memory_room:bytes / raymem_memory_limit_bytes / 42, 0.005)
             )
-            > ignoring (ray_session, role, group) group_left () 0.01 * raymem_memory_limit_bytes
-          ) / 5400 > ignoring (ray_session, role, group) group_left () scope:raymem_memory_room:bytes / 172800
+            < group:raymem_memory_floor:min8m - group:raymem_memory_floor:min8m offset 8m
+            < group:raymem_memory_floor:min8m offset 8m - group:raymem_memory_floor:min8m offset 16m
+            < group:raymem_memory_floor:min8m offset 16m - group:raymem_memory_floor:min8m offset 24m
+            < max_over_time(raymem_group_memory_bytes[8m]) - max_over_time(raymem_group_memory_bytes[8m] offset 8m)
+          )
+          and max_over_time(raymem_group_memory_bytes[8m]) - group:raymem_memory_earlier_peak:bytes offset 24m
+            > 1.5 * (group:raymem_memory_floor:min8m - group:raymem_memory_floor:min8m offset 24m) / 3
+          and (group:raymem_memory_floor:min8m - group:raymem_memory_floor:min8m offset 24m) / 1440
+            > ignoring (ray_session, role, group) group_left () 0.5 * max without (ray_session, role, group) (
+              (group:raymem_memory_floor:min8m - group:raymem_memory_floor:min8m offset 24m) / 1440)
+          and group:raymem_memory_floor:min8m offset 24m > 0
+          and group:raymem_memory_floor:min8m offset 36m
 
-      - record: process:raymem_growth:bytes_per_second
-        labels: {"raymem_window": "90m"}
+      - record: process:raymem_growth_suspect:bytes_per_second
+        labels: {"raymem_window": "8m"}
         expr: |-
-          (min_over_time(raymem_process_memory_bytes[90m]) - min_over_time(raymem_process_memory_bytes[6h])) / 16200
-          > ignoring (node_id, pid, actor_id, raymem_window) group_left ()
-          0.35 * group:raymem_growth:bytes_per_second{raymem_window="90m"}
-          and raymem_process_memory_bytes
+          (min_over_time(process:raymem_memory_large:bytes[7m]) - min_over_time(process:raymem_memory_large:bytes[7m] offset 16m)) / 960
+          > ignoring (node_id, pid, actor_id) group_left () (
+            0.3 * (group:raymem_memory_floor:min8m - group:raymem_memory_floor:min8m offset 16m) / 960
+            and ignoring (raymem_window) group:raymem_growth:bytes_per_second{raymem_window="8m"}
+          )
+          and process:raymem_memory_large:bytes
 
-      - record: group:raymem_memory_floor:3h
+      # Leaks, in windows of 16m.
+      - record: group:raymem_memory_floor:min16m
         expr: |-
-          min_over_time(raymem_group_memory_bytes[3h])
+          min_over_time(raymem_group_memory_bytes[16m])
 
       - record: group:raymem_growth:bytes_per_second
-        labels: {"raymem_window": "3h"}
+        labels: {"raymem_window": "16m"}
+        expr: |-
+          (group:raymem_memory_floor:min16m - group:raymem_memory_floor:min16m offset 48m) / 2880
+          and (
+            (
+              0.35 * (group:raymem_memory_floor:min16m - group:raymem_memory_floor:min16m offset 48m) / 3
+              > 0.01 * group:raymem_memory_floor:min16m + ignoring (ray_session, role, group) group_left ()
+                raymem_memory_limit_bytes * clamp_min(scope:raymem_memory_room:bytes / raymem_memory_limit_bytes / 42, 0.005)
+              or 0.01 * group:raymem_memory_floor:min16m + ignoring (ray_session, role, group) group_left ()
+                raymem_memory_limit_bytes * clamp_min(scope:raymem_memory_room:bytes / raymem_memory_limit_bytes / 42, 0.005)
+            )
+            < group:raymem_memory_floor:min16m - group:raymem_memory_floor:min16m offset 16m
+            < group:raymem_memory_floor:min16m offset 16m - group:raymem_memory_floor:min16m offset 32m
+            < group:raymem_memory_floor:min16m offset 32m - group:raymem_memory_floor:min16m offset 48m
+            < max_over_time(raymem_group_memory_bytes[16m]) - max_over_time(raymem_group_memory_bytes[16m] offset 16m)
+          )
+          and max_over_time(raymem_group_memory_bytes[16m]) - group:raymem_memory_earlier_peak:bytes offset 48m
+            > 1.5 * (group:raymem_memory_floor:min16m - group:raymem_memory_floor:min16m offset 48m) / 3
+          and (group:raymem_memory_floor:min16m - group:raymem_memory_floor:min16m offset 48m) / 2880
+            > ignoring (ray_session, role, group) group_left () 0.5 * max without (ray_session, role, group) (
+              (group:raymem_memory_floor:min16m - group:raymem_memory_floor:min16m offset 48m) / 2880)
+          and group:raymem_memory_floor:min16m offset 48m > 0
+          and group:raymem_memory_floor:min16m offset 72m
+
+      - record: process:raymem_growth_suspect:bytes_per_second
+        labels: {"raymem_window": "16m"}
+        expr: |-
+          (min_over_time(process:raymem_memory_large:bytes[15m]) - min_over_time(process:raymem_memory_large:bytes[15m] offset 32m)) / 1920
+          > ignoring (node_id, pid, actor_id) group_left () (
+            0.3 * (group:raymem_memory_floor:min16m - group:raymem_memory_floor:min16m offset 32m) / 1920
+            and ignoring (raymem_window) group:raymem_growth:bytes_per_second{raymem_window="16m"}
+          )
+          and process:raymem_memory_large:bytes
+
+      # Leaks, in windows of 30m.
+      - record: group:raymem_memory_floor:min30m
+        expr: |-
+          min_over_time(raymem_group_memory_bytes[30m])
+
+      - record: group:raymem_growth:bytes_per_second
+        labels: {"raymem_window": "30m"}
+        expr: |-
+          (group:raymem_memory_floor:min30m - group:raymem_memory_floor:min30m offset 90m) / 5400
+          and (
+            (
+              0.35 * (group:raymem_memory_floor:min30m - group:raymem_memory_floor:min30m offset 90m) / 3
+              > 0.01 * group:raymem_memory_floor:min30m + ignoring (ray_session, role, group) group_left ()
+                raymem_memory_limit_bytes * clamp_min(scope:raymem_memory_room:bytes / raymem_memory_limit_bytes / 42, 0.005)
+              or 0.01 * group:raymem_memory_floor:min30m + ignoring (ray_session, role, group) group_left ()
+                raymem_memory_limit_bytes * clamp_min(scope:raymem_memory_room:bytes / raymem_memory_limit_bytes / 42, 0.005)
+            )
+            < group:raymem_memory_floor:min30m - group:raymem_memory_floor:min30m offset 30m
+            < group:raymem_memory_floor:min30m offset 30m - group:raymem_memory_floor:min30m offset 1h
+            < group:raymem_memory_floor:min30m offset 1h - group:raymem_memory_floor:min30m offset 90m
+            < max_over_time(raymem_group_memory_bytes[30m]) - max_over_time(raymem_group_memory_bytes[30m] offset 30m)
+          )
+          and max_over_time(raymem_group_memory_bytes[30m]) - group:raymem_memory_earlier_peak:bytes offset 90m
+            > 1.5 * (group:raymem_memory_floor:min30m - group:raymem_memory_floor:min30m offset 90m) / 3
+          and (group:raymem_memory_floor:min30m - group:raymem_memory_floor:min30m offset 90m) / 5400
+            > ignoring (ray_session, role, group) group_left () 0.5 * max without (ray_session, role, group) (
+              (group:raymem_memory_floor:min30m - group:raymem_memory_floor:min30m offset 90m) / 5400)
+          and group:raymem_memory_floor:min30m offset 90m > 0
+          and group:raymem_memory_floor:min30m offset 135m
+
+      - record: process:raymem_growth_suspect:bytes_per_second
+        labels: {"raymem_window": "30m"}
+        expr: |-
+          (min_over_time(process:raymem_memory_large:bytes[29m]) - min_over_time(process:raymem_memory_large:bytes[29m] offset 1h)) / 3600
+          > ignoring (node_id, pid, actor_id) group_left () (
+            0.3 * (group:raymem_memory_floor:min30m - group:raymem_memory_floor:min30m offset 1h) / 3600
+            and ignoring (raymem_window) group:raymem_growth:bytes_per_second{raymem_window="30m"}
+          )
+          and process:raymem_memory_large:bytes
+
+      # Leaks, in windows of 1h.
+      - record: group:raymem_memory_floor:min1h
+        expr: |-
+          min_over_time(raymem_group_memory_bytes[1h])
+
+      - record: group:raymem_growth:bytes_per_second
+        labels: {"raymem_window": "1h"}
+        expr: |-
+          (group:raymem_memory_floor:min1h - group:raymem_memory_floor:min1h offset 3h) / 10800
+          and (
+            (
+              0.35 * (group:raymem_memory_floor:min1h - group:raymem_memory_floor:min1h offset 3h) / 3
+              > 0.01 * group:raymem_memory_floor:min1h + ignoring (ray_session, role, group) group_left ()
+                raymem_memory_limit_bytes * clamp_min(scope:raymem_memory_room:bytes / raymem_memory_limit_bytes / 42, 0.005)
+              or 0.01 * group:raymem_memory_floor:min1h + ignoring (ray_session, role, group) group_left ()
+                raymem_memory_limit_bytes * clamp_min(scope:raymem_memory_room:bytes / raymem_memory_limit_bytes / 42, 0.005)
+            )
+            < group:raymem_memory_floor:min1h - group:raymem_memory_floor:min1h offset 1h
+            < group:raymem_memory_floor:min1h offset 1h - group:raymem_memory_floor:min1h offset 2h
+            < group:raymem_memory_floor:min1h offset 2h - group:raymem_memory_floor:min1h offset 3h
+            < max_over_time(raymem_group_memory_bytes[1h]) - max_over_time(raymem_group_memory_bytes[1h] offset 1h)
+          )
+          and max_over_time(raymem_group_memory_bytes[1h]) - group:raymem_memory_earlier_peak:bytes offset 3h
+            > 1.5 * (group:raymem_memory_floor:min1h - group:raymem_memory_floor:min1h offset 3h) / 3
+          and (group:raymem_memory_floor:min1h - group:raymem_memory_floor:min1h offset 3h) / 10800
+            > ignoring (ray_session, role, group) group_left () 0.5 * max without (ray_session, role, group) (
+              (group:raymem_memory_floor:min1h - group:raymem_memory_floor:min1h offset 3h) / 10800)
+          and group:raymem_memory_floor:min1h offset 3h > 0
+          and group:raymem_memory_floor:min1h offset 260m
+
+      - record: process:raymem_growth_suspect:bytes_per_second
+        labels: {"raymem_window": "1h"}
+        expr: |-
+          (min_over_time(process:raymem_memory_large:bytes[59m]) - min_over_time(process:raymem_memory_large:bytes[59m] offset 2h)) / 7200
+          > ignoring (node_id, pid, actor_id) group_left () (
+            0.3 * (group:raymem_memory_floor:min1h - group:raymem_memory_floor:min1h offset 2h) / 7200
+            and ignoring (raymem_window) group:raymem_growth:bytes_per_second{raymem_window="1h"}
+          )
+          and process:raymem_memory_large:bytes
+
+      # Leaks, in windows of 2h.
+      - record: group:raymem_memory_floor:min2h
+        expr: |-
+          min_over_time(raymem_group_memory_bytes[2h])
+
+      - record: group:raymem_growth:bytes_per_second
+        labels: {"raymem_window": "2h"}
+        expr: |-
+          (group:raymem_memory_floor:min2h - group:raymem_memory_floor:min2h offset 6h) / 21600
+          and (
+            (
+              0.35 * (group:raymem_memory_floor:min2h - group:raymem_memory_floor:min2h offset 6h) / 3
+              > 0.01 * group:raymem_memory_floor:min2h + ignoring (ray_session, role, group) group_left ()
+                raymem_memory_limit_bytes * clamp_min(scope:raymem_memory_room:bytes / raymem_memory_limit_bytes / 24, 0.005)
+              or 0.01 * group:raymem_memory_floor:min2h + ignoring (ray_session, role, group) group_left ()
+                raymem_memory_limit_bytes * clamp_min(scope:raymem_memory_room:bytes / raymem_memory_limit_bytes / 24, 0.005)
+            )
+            < group:raymem_memory_floor:min2h - group:raymem_memory_floor:min2h offset 2h
+            < group:raymem_memory_floor:min2h offset 2h - group:raymem_memory_floor:min2h offset 4h
+            < group:raymem_memory_floor:min2h offset 4h - group:raymem_memory_floor:min2h offset 6h
+            < max_over_time(raymem_group_memory_bytes[2h]) - max_over_time(raymem_group_memory_bytes[2h] offset 2h)
+          )
+          and (group:raymem_memory_floor:min2h - group:raymem_memory_floor:min2h offset 6h) / 21600
+            > ignoring (ray_session, role, group) group_left () 0.5 * max without (ray_session, role, group) (
+              (group:raymem_memory_floor:min2h - group:raymem_memory_floor:min2h offset 6h) / 21600)
+          and group:raymem_memory_floor:min2h offset 6h > 0
+          and group:raymem_memory_floor:min2h offset 500m
+
+      - record: process:raymem_growth_suspect:bytes_per_second
+        labels: {"raymem_window": "2h"}
+        expr: |-
+          (min_over_time(process:raymem_memory_large:bytes[119m]) - min_over_time(process:raymem_memory_large:bytes[119m] offset 4h)) / 14400
+          > ignoring (node_id, pid, actor_id) group_left () (
+            0.3 * (group:raymem_memory_floor:min2h - group:raymem_memory_floor:min2h offset 4h) / 14400
+            and ignoring (raymem_window) group:raymem_growth:bytes_per_second{raymem_window="2h"}
+          )
+          and process:raymem_memory_large:bytes
+
+      # Leaks, in windows of 4h.
+      - record: group:raymem_memory_floor:min4h
+        expr: |-
+          min_over_time(raymem_group_memory_bytes[4h])
+
+      - record: group:raymem_growth:bytes_per_second
+        labels: {"raymem_window": "4h"}
+        expr: |-
+          (group:raymem_memory_floor:min4h - group:raymem_memory_floor:min4h offset 12h) / 43200
+          and (
+            (
+              0.35 * (group:raymem_memory_floor:min4h - group:raymem_memory_floor:min4h offset 12h) / 3
+              > 0.01 * group:raymem_memory_floor:min4h + ignoring (ray_session, role, group) group_left ()
+                raymem_memory_limit_bytes * clamp_min(scope:raymem_memory_room:bytes / raymem_memory_limit_bytes / 12, 0.005)
+              or 0.01 * group:raymem_memory_floor:min4h + ignoring (ray_session, role, group) group_left ()
+                raymem_memory_limit_bytes * clamp_min(scope:raymem_memory_room:bytes / raymem_memory_limit_bytes / 12, 0.005)
+            )
+            < group:raymem_memory_floor:min4h - group:raymem_memory_floor:min4h offset 4h
+            < group:raymem_memory_floor:min4h offset 4h - group:raymem_memory_floor:min4h offset 8h
+            < group:raymem_memory_floor:min4h offset 8h - group:raymem_memory_floor:min4h offset 12h
+            < max_over_time(raymem_group_memory_bytes[4h]) - max_over_time(raymem_group_memory_bytes[4h] offset 4h)
+          )
+          and (group:raymem_memory_floor:min4h - group:raymem_memory_floor:min4h offset 12h) / 43200
+            > ignoring (ray_session, role, group) group_left () 0.5 * max without (ray_session, role, group) (
+              (group:raymem_memory_floor:min4h - group:raymem_memory_floor:min4h offset 12h) / 43200)
+          and group:raymem_memory_floor:min4h offset 12h > 0
+          and group:raymem_memory_floor:min4h offset 980m
+
+      - record: process:raymem_growth_suspect:bytes_per_second
+        labels: {"raymem_window": "4h"}
+        expr: |-
+          (min_over_time(process:raymem_memory_large:bytes[239m]) - min_over_time(process:raymem_memory_large:bytes[239m] offset 8h)) / 28800
+          > ignoring (node_id, pid, actor_id) group_left () (
+            0.3 * (group:raymem_memory_floor:min4h - group:raymem_memory_floor:min4h offset 8h) / 28800
+            and ignoring (raymem_window) group:raymem_growth:bytes_per_second{raymem_window="4h"}
+          )
+          and process:raymem_memory_large:bytes
+
+      # The suspects, less those that grow far slower than another of their group.
+      - record: process:raymem_growth:bytes_per_second
+        expr: |-
+          process:raymem_growth_suspect:bytes_per_second
+          > ignoring (node_id, pid, actor_id) group_left () 0.5
+            * max without (node_id, pid, actor_id) (process:raymem_growth_suspect:bytes_per_second)
+
+      # Runaways, in windows of 30s.
+      - record: group:raymem_runaway:bytes_per_second
+        labels: {"raymem_window": "30s"}
+        expr: |-
+          (min_over_time(raymem_group_memory_bytes[30s]) - min_over_time(raymem_group_memory_bytes[30s] offset 90s)) / 90
+          and (
+            (
+              0.35 * (min_over_time(raymem_group_memory_bytes[30s]) - min_over_time(raymem_group_memory_bytes[30s] offset 90s)) / 3
+              > 0.01 * min_over_time(raymem_group_memory_bytes[30s]) + ignoring (ray_session, role, group) group_left ()
+                raymem_memory_limit_bytes * clamp_min(scope:raymem_memory_room_now:bytes / raymem_memory_limit_bytes / 3, 0.02)
+              or 0.01 * min_over_time(raymem_group_memory_bytes[30s]) + ignoring (ray_session, role, group) group_left ()
+                raymem_memory_limit_bytes * clamp_min(scope:raymem_memory_room_now:bytes / raymem_memory_limit_bytes / 3, 0.02)
+            )
+            < min_over_time(raymem_group_memory_bytes[30s]) - min_over_time(raymem_group_memory_bytes[30s] offset 30s)
+            < min_over_time(raymem_group_memory_bytes[30s] offset 30s) - min_over_time(raymem_group_memory_bytes[30s] offset 1m)
+            < min_over_time(raymem_group_memory_bytes[30s] offset 1m) - min_over_time(raymem_group_memory_bytes[30s] offset 90s)
+            < max_over_time(raymem_group_memory_bytes[30s]) - max_over_time(raymem_group_memory_bytes[30s] offset 30s)
+          )
+          and max_over_time(raymem_group_memory_bytes[30s]) - group:raymem_memory_earlier_peak:bytes offset 90s
+            > 1.5 * (min_over_time(raymem_group_memory_bytes[30s]) - min_over_time(raymem_group_memory_bytes[30s] offset 90s)) / 3
+          and (min_over_time(raymem_group_memory_bytes[30s]) - min_over_time(raymem_group_memory_bytes[30s] offset 90s)) / 90
+            > ignoring (ray_session, role, group) group_left () 0.85
+              * (min_over_time(raymem_memory_used_bytes[30s]) - min_over_time(raymem_memory_used_bytes[30s] offset 90s)) / 90
+          and ignoring (ray_session, role, group) scope:raymem_job_age:seconds > 420
+
+      - record: process:raymem_runaway_suspect:bytes_per_second
+        labels: {"raymem_window": "30s"}
+        expr: |-
+          (min_over_time(raymem_process_memory_bytes[30s]) - min_over_time(raymem_process_memory_bytes[30s] offset 1m)) / 60
+          > ignoring (node_id, pid, actor_id) group_left () (
+            0.3 * (min_over_time(raymem_group_memory_bytes[30s]) - min_over_time(raymem_group_memory_bytes[30s] offset 1m)) / 60
+            and ignoring (raymem_window) group:raymem_runaway:bytes_per_second{raymem_window="30s"}
+          )
+          and process:raymem_memory_large:bytes
+
+      # Runaways, in windows of 1m.
+      - record: group:raymem_runaway:bytes_per_second
+        labels: {"raymem_window": "1m"}
+        expr: |-
+          (min_over_time(raymem_group_memory_bytes[1m]) - min_over_time(raymem_group_memory_bytes[1m] offset 3m)) / 180
+          and (
+            (
+              0.35 * (min_over_time(raymem_group_memory_bytes[1m]) - min_over_time(raymem_group_memory_bytes[1m] offset 3m)) / 3
+              > 0.01 * min_over_time(raymem_group_memory_bytes[1m]) + ignoring (ray_session, role, group) group_left ()
+                raymem_memory_limit_bytes * clamp_min(scope:raymem_memory_room_now:bytes / raymem_memory_limit_bytes / 6, 0.02)
+              or 0.01 * min_over_time(raymem_group_memory_bytes[1m]) + ignoring (ray_session, role, group) group_left ()
+                raymem_memory_limit_bytes * clamp_min(scope:raymem_memory_room_now:bytes / raymem_memory_limit_bytes / 6, 0.02)
+            )
+            < min_over_time(raymem_group_memory_bytes[1m]) - min_over_time(raymem_group_memory_bytes[1m] offset 1m)
+            < min_over_time(raymem_group_memory_bytes[1m] offset 1m) - min_over_time(raymem_group_memory_bytes[1m] offset 2m)
+            < min_over_time(raymem_group_memory_bytes[1m] offset 2m) - min_over_time(raymem_group_memory_bytes[1m] offset 3m)
+            < max_over_time(raymem_group_memory_bytes[1m]) - max_over_time(raymem_group_memory_bytes[1m] offset 1m)
+          )
+          and max_over_time(raymem_group_memory_bytes[1m]) - group:raymem_memory_earlier_peak:bytes offset 3m
+            > 1.5 * (min_over_time(raymem_group_memory_bytes[1m]) - min_over_time(raymem_group_memory_bytes[1m] offset 3m)) / 3
+          and (min_over_time(raymem_group_memory_bytes[1m]) - min_over_time(raymem_group_memory_bytes[1m] offset 3m)) / 180
+            > ignoring (ray_session, role, group) group_left () 0.85
+              * (min_over_time(raymem_memory_used_bytes[1m]) - min_over_time(raymem_memory_used_bytes[1m] offset 3m)) / 180
+          and ignoring (ray_session, role, group) scope:raymem_job_age:seconds > 540
+
+      - record: process:raymem_runaway_suspect:bytes_per_second
+        labels: {"raymem_window": "1m"}
+        expr: |-
+          (min_over_time(raymem_process_memory_bytes[1m]) - min_over_time(raymem_process_memory_bytes[1m] offset 2m)) / 120
+          > ignoring (node_id, pid, actor_id) group_left () (
+            0.3 * (min_over_time(raymem_group_memory_bytes[1m]) - min_over_time(raymem_group_memory_bytes[1m] offset 2m)) / 120
+            and ignoring (raymem_window) group:raymem_runaway:bytes_per_second{raymem_window="1m"}
+          )
+          and process:raymem_memory_large:bytes
+
+      # Runaways, in windows of 3m.
+      - record: group:raymem_runaway:bytes_per_second
+        labels: {"raymem_window": "3m"}
+        expr: |-
+          (min_over_time(raymem_group_memory_bytes[3m]) - min_over_time(raymem_group_memory_bytes[3m] offset 9m)) / 540
+          and (
+            (
+              0.35 * (min_over_time(raymem_group_memory_bytes[3m]) - min_over_time(raymem_group_memory_bytes[3m] offset 9m)) / 3
+              > 0.01 * min_over_time(raymem_group_memory_bytes[3m]) + ignoring (ray_session, role, group) group_left ()
+                raymem_memory_limit_bytes * clamp_min(scope:raymem_memory_room_now:bytes / raymem_memory_limit_bytes / 6, 0.02)
+              or 0.01 * min_over_time(raymem_group_memory_bytes[3m]) + ignoring (ray_session, role, group) group_left ()
+                raymem_memory_limit_bytes * clamp_min(scope:raymem_memory_room_now:bytes / raymem_memory_limit_bytes / 6, 0.02)
+            )
+            < min_over_time(raymem_group_memory_bytes[3m]) - min_over_time(raymem_group_memory_bytes[3m] offset 3m)
+            < min_over_time(raymem_group_memory_bytes[3m] offset 3m) - min_over_time(raymem_group_memory_bytes[3m] offset 6m)
+            < min_over_time(raymem_group_memory_bytes[3m] offset 6m) - min_over_time(raymem_group_memory_bytes[3m] offset 9m)
+            < max_over_time(raymem_group_memory_bytes[3m]) - max_over_time(raymem_group_memory_bytes[3m] offset 3m)
+          )
+          and max_over_time(raymem_group_memory_bytes[3m]) - group:raymem_memory_earlier_peak:bytes offset 9m
+            > 1.5 * (min_over_time(raymem_group_memory_bytes[3m]) - min_over_time(raymem_group_memory_bytes[3m] offset 9m)) / 3
+          and (min_over_time(raymem_group_memory_bytes[3m]) - min_over_time(raymem_group_memory_bytes[3m] offset 9m)) / 540
+            > ignoring (ray_session, role, group) group_left () 0.85
+              * (min_over_time(raymem_memory_used_bytes[3m]) - min_over_time(raymem_memory_used_bytes[3m] offset 9m)) / 540
+          and ignoring (ray_session, role, group) scope:raymem_job_age:seconds > 1020
+
+      - record: process:raymem_runaway_suspect:bytes_per_second
+        labels: {"raymem_window": "3m"}
+        expr: |-
+          (min_over_time(raymem_process_memory_bytes[3m]) - min_over_time(raymem_process_memory_bytes[3m] offset 6m)) / 360
+          > ignoring (node_id, pid, actor_id) group_left () (
+            0.3 * (min_over_time(raymem_group_memory_bytes[3m]) - min_over_time(raymem_group_memory_bytes[3m] offset 6m)) / 360
+            and ignoring (raymem_window) group:raymem_runaway:bytes_per_second{raymem_window="3m"}
+          )
+          and process:raymem_memory_large:bytes
+
+      # The suspects, less those that grow far slower than another of their group.
+      - record: process:raymem_runaway:bytes_per_second
+        expr: |-
+          process:raymem_runaway_suspect:bytes_per_second
+          > ignoring (node_id, pid, actor_id) group_left () 0.5
+            * max without (node_id, pid, actor_id) (process:raymem_runaway_suspect:bytes_per_second)
+
+      # The size when the alert began. It stays until the memory is freed, its holder is gone, or
+      # the growth has stopped, so that one leak is one notification.
+      - record: process:raymem_leak_start:bytes
         expr: |-
           (
-            (
-              (group:raymem_memory_floor:3h - group:raymem_memory_floor:3h offset 9h) / 3
-              < (group:raymem_memory_floor:3h - group:raymem_memory_floor:3h offset 3h) / 0.65
-              < (group:raymem_memory_floor:3h offset 3h - group:raymem_memory_floor:3h offset 6h) / 0.65
-              < (group:raymem_memory_floor:3h offset 6h - group:raymem_memory_floor:3h offset 9h) / 0.65
+            process:raymem_leak_start:bytes <= max_over_time(process:raymem_memory_large:bytes[30m]) / 0.9
+            and max_over_time(process:raymem_memory_large:bytes[5m]) > 0
+            and ignoring (raymem_window) (
+              last_over_time(process:raymem_growth:bytes_per_second[6h])
+              or last_over_time(process:raymem_runaway:bytes_per_second[30m])
             )
-            > ignoring (ray_session, role, group) group_left () 0.01 * raymem_memory_limit_bytes
-          ) / 10800 > ignoring (ray_session, role, group) group_left () scope:raymem_memory_room:bytes / 172800
-
-      - record: process:raymem_growth:bytes_per_second
-        labels: {"raymem_window": "3h"}
-        expr: |-
-          (min_over_time(raymem_process_memory_bytes[3h]) - min_over_time(raymem_process_memory_bytes[12h])) / 32400
-          > ignoring (node_id, pid, actor_id, raymem_window) group_left ()
-          0.35 * group:raymem_growth:bytes_per_second{raymem_window="3h"}
-          and raymem_process_memory_bytes
+          )
+          or (
+            min_over_time(process:raymem_memory_large:bytes[5m]) and process:raymem_memory_large:bytes
+            and ignoring (raymem_window) (
+              process:raymem_growth:bytes_per_second
+              or process:raymem_runaway:bytes_per_second
+                and ignoring (ray_session, role, group, node_id, pid, actor_id, raymem_window) scope:raymem_job_age:seconds > 1920
+            )
+          )
 
       - record: process:raymem_leak:bytes_per_second
         expr: |-
-          max without (raymem_window) (last_over_time(process:raymem_growth:bytes_per_second[6h])) and raymem_process_memory_bytes
+          (
+            max without (raymem_window) (process:raymem_growth:bytes_per_second or process:raymem_runaway:bytes_per_second)
+            or process:raymem_leak:bytes_per_second
+          )
+          and process:raymem_leak_start:bytes
 
-      - record: group:raymem_leak:bytes_per_second
-        expr: |-
-          max without (raymem_window) (last_over_time(group:raymem_growth:bytes_per_second[6h])) and raymem_group_memory_bytes > 0
-
+      # The value is the seconds left.
       - alert: RayProcessMemoryLeak
         expr: |-
-          scope:raymem_memory_room:bytes / ignoring (ray_session, role, group, node_id, pid, actor_id) group_right () process:raymem_leak:bytes_per_second
-        keep_firing_for: 5m
+          scope:raymem_memory_room:bytes / sum without (ray_session, role, group, node_id, pid, actor_id) (process:raymem_leak:bytes_per_second)
+          + ignoring (ray_session, role, group, node_id, pid, actor_id) group_right () 0 * process:raymem_leak:bytes_per_second
         labels: {severity: warning, component: ray-memory}
         annotations:
-          summary: "A process's memory grows steadily and will get workers killed."
+          summary: "One process's memory grows steadily and will get workers killed."
           description: >-
             {{- define "size" }}{{ $gib := printf "%f / 2^30" . | query | first | value -}}
             {{- if ge $gib 10.0 }}{{ printf "%.0f" $gib }} GiB
@@ -161,21 +453,65 @@ groups:
             {{- with .actor_id }}, actor {{ printf "%.8s" . }}...{{ end }}){{ end -}}
             {{- $scope := printf "job=%q,instance=%q,scope=%q" $labels.job $labels.instance $labels.scope -}}
             {{- $process := printf "job=%q,instance=%q,scope=%q,ray_session=%q,role=%q,group=%q,pid=%q,actor_id=%q" $labels.job $labels.instance $labels.scope $labels.ray_session $labels.role $labels.group $labels.pid $labels.actor_id -}}
-            {{ template "process" $labels }} on {{ with printf `last_over_time(raymem_scope_info{%s}[5m])` $scope | query }}{{ with (. | first).Labels }}{{ if .ray_pod }}pod {{ with .ray_namespace }}{{ . }}/{{ end }}{{ .ray_pod }}{{ else }}{{ or .hostname .instance }}{{ if not (match "^(host|container)$" .scope) }} ({{ .scope }}){{ end }}{{ end }}{{ end }}{{ else }}{{ $labels.instance }}{{ end }} holds
-            {{ with printf `raymem_process_memory_bytes{%s}` $process | query }}{{ template "size" (. | first | value) }}{{ end }}
+            {{ template "process" $labels }}
+            on {{ with printf `last_over_time(raymem_scope_info{%s}[5m])` $scope | query }}{{ with (. | first).Labels }}{{ if .ray_pod }}pod {{ with .ray_namespace }}{{ . }}/{{ end }}{{ .ray_pod }}{{ else }}{{ or .hostname .instance }}{{ if not (match "^(host|container)$" .scope) }} ({{ .scope }}){{ end }}{{ end }}{{ end }}{{ else }}{{ $labels.instance }}{{ end }} holds
+            {{ with printf `last_over_time(raymem_process_memory_bytes{%s}[5m])` $process | query }}{{ template "size" (. | first | value) }}{{ end }}
             and grows
             {{ with printf `3600 * process:raymem_leak:bytes_per_second{%s}` $process | query }}{{ template "size" (. | first | value) }}{{ end }}
             an hour. Ray will start killing in {{ template "time" $value }}.
+            {{- with printf `max_over_time(raymem_process_memory_bytes{%s}[2h]) <= 1.002 * max_over_time(raymem_process_memory_bytes{%s}[2h] offset 2h)` $process $process | query }} That is if the growth resumes: it has set no new high for 2 h.{{ end }}
+            {{- with printf `raymem_process_children_memory_bytes{%s} > 0.1 * raymem_process_memory_bytes{%s}` $process $process | query }} Its child processes hold {{ template "size" (. | first | value) }} of that.{{ end }}
+            {{- with printf `raymem_process_info{%s}` $process | query }}{{ with . | first | label "actor_name" }} Its name is {{ . }}.{{ end }}{{ end }}
           runbook_url: "http://{{ $labels.instance }}/runbooks/RayProcessMemoryLeak.md"
           dashboard_url: "http://localhost:3000/d/raymem-actor?var-instance={{ urlquery $labels.instance }}{{ with $labels.job }}&var-job={{ urlquery . }}{{ end }}{{ with $labels.scope }}&var-scope={{ urlquery . }}{{ end }}{{ with $labels.group }}&var-group={{ urlquery . }}{{ end }}{{ with $labels.pid }}&var-pid={{ urlquery . }}{{ end }}"
 
+      # The size when the alert began. It stays until the memory is freed, its holder is gone, or
+      # the growth has stopped, so that one leak is one notification.
+      - record: group:raymem_leak_start:bytes
+        expr: |-
+          (
+            group:raymem_leak_start:bytes <= max_over_time(raymem_group_memory_bytes[30m]) / 0.9
+            and max_over_time(raymem_group_memory_bytes[5m]) > 0
+            and ignoring (raymem_window) (
+              last_over_time(group:raymem_growth:bytes_per_second[6h])
+              or last_over_time(group:raymem_runaway:bytes_per_second[30m])
+            )
+          )
+          or (
+            min_over_time(raymem_group_memory_bytes[5m]) and raymem_group_memory_bytes
+            and ignoring (raymem_window) (
+              group:raymem_growth:bytes_per_second
+              or group:raymem_runaway:bytes_per_second
+                and ignoring (ray_session, role, group, node_id, pid, actor_id, raymem_window) scope:raymem_job_age:seconds > 1920
+            )
+            and ignoring (raymem_window) (
+              last_over_time(group:raymem_growth:bytes_per_second[5m] offset 1m)
+              or last_over_time(group:raymem_runaway:bytes_per_second[5m] offset 1m)
+            )
+            unless ignoring (node_id, pid, actor_id) process:raymem_leak:bytes_per_second
+            unless (
+              sum without (node_id) (raymem_object_store_capacity_bytes)
+              - ignoring (role, group) group_right () raymem_group_memory_bytes{role="object_store"}
+              < ignoring (ray_session, role, group) group_left () scope:raymem_memory_room:bytes
+            )
+          )
+
+      - record: group:raymem_leak:bytes_per_second
+        expr: |-
+          (
+            max without (raymem_window) (group:raymem_growth:bytes_per_second or group:raymem_runaway:bytes_per_second)
+            or group:raymem_leak:bytes_per_second
+          )
+          and group:raymem_leak_start:bytes
+
+      # The value is the seconds left.
       - alert: RayGroupMemoryLeak
         expr: |-
-          scope:raymem_memory_room:bytes / ignoring (ray_session, role, group) group_right () group:raymem_leak:bytes_per_second unless ignoring (node_id, pid, actor_id) max without (raymem_window) (last_over_time(process:raymem_growth:bytes_per_second[6h]))
-        keep_firing_for: 5m
+          scope:raymem_memory_room:bytes / sum without (ray_session, role, group) (group:raymem_leak:bytes_per_second)
+          + ignoring (ray_session, role, group) group_right () 0 * group:raymem_leak:bytes_per_second
         labels: {severity: warning, component: ray-memory}
         annotations:
-          summary: "A group's memory grows steadily and will get workers killed."
+          summary: "A whole group's memory grows steadily and will get workers killed."
           description: >-
             {{- define "size" }}{{ $gib := printf "%f / 2^30" . | query | first | value -}}
             {{- if ge $gib 10.0 }}{{ printf "%.0f" $gib }} GiB
@@ -188,18 +524,158 @@ groups:
             {{- end }}{{ end -}}
             {{- $scope := printf "job=%q,instance=%q,scope=%q" $labels.job $labels.instance $labels.scope -}}
             {{- $group := printf "job=%q,instance=%q,scope=%q,ray_session=%q,role=%q,group=%q" $labels.job $labels.instance $labels.scope $labels.ray_session $labels.role $labels.group -}}
-            {{ $labels.group }} on {{ with printf `last_over_time(raymem_scope_info{%s}[5m])` $scope | query }}{{ with (. | first).Labels }}{{ if .ray_pod }}pod {{ with .ray_namespace }}{{ . }}/{{ end }}{{ .ray_pod }}{{ else }}{{ or .hostname .instance }}{{ if not (match "^(host|container)$" .scope) }} ({{ .scope }}){{ end }}{{ end }}{{ end }}{{ else }}{{ $labels.instance }}{{ end }} holds
-            {{ with printf `raymem_group_memory_bytes{%s}` $group | query }}{{ template "size" (. | first | value) }}{{ end }}
+            {{ if eq $labels.role "unattributed" }}Something outside every visible process
+            (the kernel, tmpfs or another tenant){{ else }}{{ $labels.group }}{{ end }}
+            on {{ with printf `last_over_time(raymem_scope_info{%s}[5m])` $scope | query }}{{ with (. | first).Labels }}{{ if .ray_pod }}pod {{ with .ray_namespace }}{{ . }}/{{ end }}{{ .ray_pod }}{{ else }}{{ or .hostname .instance }}{{ if not (match "^(host|container)$" .scope) }} ({{ .scope }}){{ end }}{{ end }}{{ end }}{{ else }}{{ $labels.instance }}{{ end }} holds
+            {{ with printf `last_over_time(raymem_group_memory_bytes{%s}[5m])` $group | query }}{{ template "size" (. | first | value) }}{{ end }}
             and grows
             {{ with printf `3600 * group:raymem_leak:bytes_per_second{%s}` $group | query }}{{ template "size" (. | first | value) }}{{ end }}
             an hour. Ray will start killing in {{ template "time" $value }}.
+            {{- with printf `max_over_time(raymem_group_memory_bytes{%s}[2h]) <= 1.002 * max_over_time(raymem_group_memory_bytes{%s}[2h] offset 2h)` $group $group | query }} That is if the growth resumes: it has set no new high for 2 h.{{ end }}
+            {{- with printf `raymem_group_processes{%s} > 1` $group | query }} No single one of its {{ . | first | value | printf "%.0f" }} processes stands out.{{ end }}
+            {{- with printf `min_over_time(raymem_group_processes{%s}[1h]) - min_over_time(raymem_group_processes{%s}[1h] offset 1h) > 0` $group $group | query }} It has {{ . | first | value | printf "%.0f" }} more of them than 1 h ago: are they ever released?{{ end }}
           runbook_url: "http://{{ $labels.instance }}/runbooks/RayGroupMemoryLeak.md"
           dashboard_url: "http://localhost:3000/d/raymem-actor?var-instance={{ urlquery $labels.instance }}{{ with $labels.job }}&var-job={{ urlquery . }}{{ end }}{{ with $labels.scope }}&var-scope={{ urlquery . }}{{ end }}{{ with $labels.group }}&var-group={{ urlquery . }}{{ end }}{{ with $labels.pid }}&var-pid={{ urlquery . }}{{ end }}"
 
+      # The earlier peak. The rule reads its own last value, which only rises until it expires.
+      - record: scope:raymem_memory_earlier_peak:bytes
+        expr: |-
+          (
+            max_over_time(raymem_memory_peak_bytes[9h]) <= scope:raymem_memory_earlier_peak:bytes
+            or max_over_time(raymem_memory_peak_bytes[1m]) > scope:raymem_memory_earlier_peak:bytes
+            or scope:raymem_memory_earlier_peak:bytes and last_over_time(raymem_memory_peak_bytes[5m])
+          ) unless scope:raymem_forget_peaks:bool
+          or max_over_time(raymem_memory_peak_bytes[1m])
+
+      # Growing peaks, in windows of 16m.
+      - record: scope:raymem_memory_ceiling:max16m
+        expr: |-
+          max_over_time(raymem_memory_peak_bytes[16m])
+
+      - record: scope:raymem_growth:bytes_per_second
+        labels: {"raymem_window": "16m"}
+        expr: |-
+          (scope:raymem_memory_ceiling:max16m - scope:raymem_memory_ceiling:max16m offset 48m) / 2880
+          and (
+            (
+              0.65 * (scope:raymem_memory_ceiling:max16m - scope:raymem_memory_ceiling:max16m offset 48m) / 3
+              > 0.01 * scope:raymem_memory_ceiling:max16m
+                + raymem_memory_limit_bytes * clamp_min(scope:raymem_memory_room:bytes / raymem_memory_limit_bytes / 6, 0.01)
+              or 0.01 * scope:raymem_memory_ceiling:max16m
+                + raymem_memory_limit_bytes * clamp_min(scope:raymem_memory_room:bytes / raymem_memory_limit_bytes / 6, 0.01)
+            )
+            < scope:raymem_memory_ceiling:max16m - scope:raymem_memory_ceiling:max16m offset 16m
+            < scope:raymem_memory_ceiling:max16m offset 16m - scope:raymem_memory_ceiling:max16m offset 32m
+            < scope:raymem_memory_ceiling:max16m offset 32m - scope:raymem_memory_ceiling:max16m offset 48m
+          )
+          and scope:raymem_memory_ceiling:max16m - scope:raymem_memory_earlier_peak:bytes offset 48m
+            > 1.5 * (scope:raymem_memory_ceiling:max16m - scope:raymem_memory_ceiling:max16m offset 48m) / 3
+          and scope:raymem_memory_ceiling:max16m offset 72m
+
+      # Growing peaks, in windows of 1h.
+      - record: scope:raymem_memory_ceiling:max1h
+        expr: |-
+          max_over_time(raymem_memory_peak_bytes[1h])
+
+      - record: scope:raymem_growth:bytes_per_second
+        labels: {"raymem_window": "1h"}
+        expr: |-
+          (scope:raymem_memory_ceiling:max1h - scope:raymem_memory_ceiling:max1h offset 3h) / 10800
+          and (
+            (
+              0.65 * (scope:raymem_memory_ceiling:max1h - scope:raymem_memory_ceiling:max1h offset 3h) / 3
+              > 0.01 * scope:raymem_memory_ceiling:max1h
+                + raymem_memory_limit_bytes * clamp_min(scope:raymem_memory_room:bytes / raymem_memory_limit_bytes / 6, 0.01)
+              or 0.01 * scope:raymem_memory_ceiling:max1h
+                + raymem_memory_limit_bytes * clamp_min(scope:raymem_memory_room:bytes / raymem_memory_limit_bytes / 6, 0.01)
+            )
+            < scope:raymem_memory_ceiling:max1h - scope:raymem_memory_ceiling:max1h offset 1h
+            < scope:raymem_memory_ceiling:max1h offset 1h - scope:raymem_memory_ceiling:max1h offset 2h
+            < scope:raymem_memory_ceiling:max1h offset 2h - scope:raymem_memory_ceiling:max1h offset 3h
+          )
+          and scope:raymem_memory_ceiling:max1h - scope:raymem_memory_earlier_peak:bytes offset 3h
+            > 1.5 * (scope:raymem_memory_ceiling:max1h - scope:raymem_memory_ceiling:max1h offset 3h) / 3
+          and scope:raymem_memory_ceiling:max1h offset 260m
+
+      # Growing peaks, in windows of 4h.
+      - record: scope:raymem_memory_ceiling:max4h
+        expr: |-
+          max_over_time(raymem_memory_peak_bytes[4h])
+
+      - record: scope:raymem_growth:bytes_per_second
+        labels: {"raymem_window": "4h"}
+        expr: |-
+          (scope:raymem_memory_ceiling:max4h - scope:raymem_memory_ceiling:max4h offset 12h) / 43200
+          and (
+            (
+              0.35 * (scope:raymem_memory_ceiling:max4h - scope:raymem_memory_ceiling:max4h offset 12h) / 3
+              > 0.01 * scope:raymem_memory_ceiling:max4h
+                + raymem_memory_limit_bytes * clamp_min(scope:raymem_memory_room:bytes / raymem_memory_limit_bytes / 4, 0.01)
+              or 0.01 * scope:raymem_memory_ceiling:max4h
+                + raymem_memory_limit_bytes * clamp_min(scope:raymem_memory_room:bytes / raymem_memory_limit_bytes / 4, 0.01)
+            )
+            < scope:raymem_memory_ceiling:max4h - scope:raymem_memory_ceiling:max4h offset 4h
+            < scope:raymem_memory_ceiling:max4h offset 4h - scope:raymem_memory_ceiling:max4h offset 8h
+            < scope:raymem_memory_ceiling:max4h offset 8h - scope:raymem_memory_ceiling:max4h offset 12h
+          )
+          and scope:raymem_memory_ceiling:max4h offset 980m
+
+      # One process runs away while the job may still be loading.
+      - record: scope:raymem_runaway:bytes_per_second
+        labels: {"raymem_window": "early"}
+        expr: |-
+          max without (ray_session, role, group, node_id, pid, actor_id, raymem_window) (
+            process:raymem_runaway:bytes_per_second
+            > ignoring (node_id, pid, actor_id) group_left ()
+              0.75 * group:raymem_runaway:bytes_per_second
+          )
+          > scope:raymem_memory_room_now:bytes / 300
+          and scope:raymem_job_age:seconds <= 1920
+
+      # A surge: a climb that is too fast for three windows and too large for a normal step.
+      - record: scope:raymem_runaway:bytes_per_second
+        labels: {"raymem_window": "surge"}
+        expr: |-
+          (raymem_memory_used_bytes - raymem_memory_used_bytes offset 30s) / 30
+          and 0.1 * scope:raymem_memory_room_now:bytes
+            < raymem_memory_used_bytes - raymem_memory_used_bytes offset 15s
+            < raymem_memory_used_bytes offset 15s - raymem_memory_used_bytes offset 30s
+          and 2 * raymem_memory_used_bytes - min_over_time(raymem_memory_used_bytes[5m]) - raymem_memory_used_bytes offset 30s
+            > 0.35 * raymem_memory_kill_threshold_bytes + 0.5 * scope:raymem_memory_room_now:bytes
+          and raymem_memory_used_bytes - scope:raymem_memory_earlier_peak:bytes offset 5m
+            > 0.1 * raymem_memory_kill_threshold_bytes
+          and scope:raymem_job_age:seconds > 600
+
+      # The size when the alert began. It stays until the memory is freed, its holder is gone, or
+      # the growth has stopped, so that one leak is one notification.
+      - record: scope:raymem_running_out_start:bytes
+        expr: |-
+          (
+            scope:raymem_running_out_start:bytes <= max_over_time(raymem_memory_peak_bytes[30m]) / 0.9
+            and max_over_time(raymem_memory_peak_bytes[5m]) > 0
+            and ignoring (raymem_window) (
+              last_over_time(scope:raymem_growth:bytes_per_second[6h])
+              or last_over_time(scope:raymem_runaway:bytes_per_second[30m])
+            )
+          )
+          or (
+            min_over_time(raymem_memory_peak_bytes[5m]) and raymem_memory_peak_bytes
+            and ignoring (raymem_window) (scope:raymem_growth:bytes_per_second or scope:raymem_runaway:bytes_per_second)
+            unless ignoring (ray_session, role, group, node_id, pid, actor_id) process:raymem_leak:bytes_per_second
+            unless ignoring (ray_session, role, group, node_id, pid, actor_id) group:raymem_leak:bytes_per_second
+          )
+
+      - record: scope:raymem_running_out:bytes_per_second
+        expr: |-
+          (
+            max without (raymem_window) (scope:raymem_growth:bytes_per_second or scope:raymem_runaway:bytes_per_second)
+            or scope:raymem_running_out:bytes_per_second
+          )
+          and scope:raymem_running_out_start:bytes
+
       - alert: RayMemoryRunningOut
         expr: |-
-          scope:raymem_memory_room:bytes / (deriv(raymem_memory_used_bytes[5m]) > 0) < 30.0 unless ignoring (ray_session, role, group) group:raymem_leak:bytes_per_second
-        keep_firing_for: 15m
+          scope:raymem_memory_room:bytes / scope:raymem_running_out:bytes_per_second
         labels: {severity: warning, component: ray-memory}
         annotations:
           summary: "Memory will reach the level at which Ray kills workers."
@@ -216,7 +692,12 @@ groups:
             {{- define "process" }}{{ .group }} (pid {{ .pid }}
             {{- with .actor_id }}, actor {{ printf "%.8s" . }}...{{ end }}){{ end -}}
             {{- $scope := printf "job=%q,instance=%q,scope=%q" $labels.job $labels.instance $labels.scope -}}
-            Memory on {{ with printf `last_over_time(raymem_scope_info{%s}[5m])` $scope | query }}{{ with (. | first).Labels }}{{ if .ray_pod }}pod {{ with .ray_namespace }}{{ . }}/{{ end }}{{ .ray_pod }}{{ else }}{{ or .hostname .instance }}{{ if not (match "^(host|container)$" .scope) }} ({{ .scope }}){{ end }}{{ end }}{{ end }}{{ else }}{{ $labels.instance }}{{ end }} is running out. Ray will start killing in {{ template "time" $value }}.
+            Memory on {{ with printf `last_over_time(raymem_scope_info{%s}[5m])` $scope | query }}{{ with (. | first).Labels }}{{ if .ray_pod }}pod {{ with .ray_namespace }}{{ . }}/{{ end }}{{ .ray_pod }}{{ else }}{{ or .hostname .instance }}{{ if not (match "^(host|container)$" .scope) }} ({{ .scope }}){{ end }}{{ end }}{{ end }}{{ else }}{{ $labels.instance }}{{ end }}
+            {{- with printf `60 * scope:raymem_running_out:bytes_per_second{%s} and on () last_over_time(scope:raymem_runaway:bytes_per_second{%s}[30m])` $scope $scope | query }} climbs {{ template "size" (. | first | value) }} a minute.{{ end }}
+            {{- with printf `3600 * scope:raymem_running_out:bytes_per_second{%s} unless on () last_over_time(scope:raymem_runaway:bytes_per_second{%s}[30m])` $scope $scope | query }} peaks {{ template "size" (. | first | value) }} higher each hour.{{ end }}
+            Ray will start killing in {{ template "time" $value }}.
+            {{- with printf `topk(1, raymem_process_memory_bytes{%s} - min_over_time(raymem_process_memory_bytes{%s}[5m]) > 0) and on () last_over_time(scope:raymem_runaway:bytes_per_second{%s}[30m])` $scope $scope $scope | query }} {{ template "process" (. | first).Labels }} grew most, by {{ template "size" (. | first | value) }} in 5 min.{{ end }}
+            {{- with printf `topk(1, max_over_time(raymem_process_memory_bytes{%s}[1h]) - max_over_time(raymem_process_memory_bytes{%s}[1h] offset 1h) > 0) unless on () last_over_time(scope:raymem_runaway:bytes_per_second{%s}[30m])` $scope $scope $scope | query }} The peak of {{ template "process" (. | first).Labels }} grew most, by {{ template "size" (. | first | value) }} in 1 h.{{ end }}
             {{- with printf `topk(1, max_over_time(raymem_process_memory_bytes{%s}[5m]))` $scope | query }} The largest process is {{ template "process" (. | first).Labels }} with {{ template "size" (. | first | value) }}.{{ end }}
             {{- with printf `topk(1, max_over_time(raymem_group_memory_bytes{%s}[5m])) > 1.2 * scalar(max(max_over_time(raymem_process_memory_bytes{%s}[5m])) or vector(0))` $scope $scope | query }} The largest group is {{ . | first | label "group" }} with {{ template "size" (. | first | value) }}.{{ end }}
           runbook_url: "http://{{ $labels.instance }}/runbooks/RayMemoryRunningOut.md"
@@ -252,9 +733,9 @@ groups:
             {{- define "process" }}{{ .group }} (pid {{ .pid }}
             {{- with .actor_id }}, actor {{ printf "%.8s" . }}...{{ end }}){{ end -}}
             {{- $scope := printf "job=%q,instance=%q,scope=%q" $labels.job $labels.instance $labels.scope -}}
-            Memory on {{ with printf `last_over_time(raymem_scope_info{%s}[5m])` $scope | query }}{{ with (. | first).Labels }}{{ if .ray_pod }}pod {{ with .ray_namespace }}{{ . }}/{{ end }}{{ .ray_pod }}{{ else }}{{ or .hostname .instance }}{{ if not (match "^(host|container)$" .scope) }} ({{ .scope }}){{ end }}{{ end }}{{ end }}{{ else }}{{ $labels.instance }}{{ end }} reached {{ $value | humanizePercentage | reReplaceAll `(\.\d)\d+` `$1` }}
-            {{ with printf `last_over_time(raymem_memory_limit_bytes{%s}[5m])` $scope | query }}of {{ template "size" (. | first | value) }}{{ end }}.
-            {{- with printf `100 * raymem_memory_kill_threshold_bytes{%s} / raymem_memory_limit_bytes{%s}` $scope $scope | query }} Killing starts at {{ . | first | value | printf "%.3g" }}%.{{ end }}
+            Memory on {{ with printf `last_over_time(raymem_scope_info{%s}[5m])` $scope | query }}{{ with (. | first).Labels }}{{ if .ray_pod }}pod {{ with .ray_namespace }}{{ . }}/{{ end }}{{ .ray_pod }}{{ else }}{{ or .hostname .instance }}{{ if not (match "^(host|container)$" .scope) }} ({{ .scope }}){{ end }}{{ end }}{{ end }}{{ else }}{{ $labels.instance }}{{ end }} reached {{ printf "100 * %f" $value | query | first | value | printf "%.1f" }}%
+            {{- with printf `last_over_time(raymem_memory_limit_bytes{%s}[5m])` $scope | query }} of {{ template "size" (. | first | value) }}{{ end }}.
+            {{- with printf `100 * last_over_time(raymem_memory_kill_threshold_bytes{%s}[5m]) / last_over_time(raymem_memory_limit_bytes{%s}[5m])` $scope $scope | query }} Killing starts at {{ . | first | value | printf "%.3g" }}%.{{ end }}
             {{- with printf `topk(1, max_over_time(raymem_process_memory_bytes{%s}[5m]))` $scope | query }} The largest process is {{ template "process" (. | first).Labels }} with {{ template "size" (. | first | value) }}.{{ end }}
             {{- with printf `topk(1, max_over_time(raymem_group_memory_bytes{%s}[5m])) > 1.2 * scalar(max(max_over_time(raymem_process_memory_bytes{%s}[5m])) or vector(0))` $scope $scope | query }} The largest group is {{ . | first | label "group" }} with {{ template "size" (. | first | value) }}.{{ end }}
           runbook_url: "http://{{ $labels.instance }}/runbooks/RayMemoryCritical.md"
@@ -276,9 +757,9 @@ groups:
             {{- define "process" }}{{ .group }} (pid {{ .pid }}
             {{- with .actor_id }}, actor {{ printf "%.8s" . }}...{{ end }}){{ end -}}
             {{- $scope := printf "job=%q,instance=%q,scope=%q" $labels.job $labels.instance $labels.scope -}}
-            Memory on {{ with printf `last_over_time(raymem_scope_info{%s}[5m])` $scope | query }}{{ with (. | first).Labels }}{{ if .ray_pod }}pod {{ with .ray_namespace }}{{ . }}/{{ end }}{{ .ray_pod }}{{ else }}{{ or .hostname .instance }}{{ if not (match "^(host|container)$" .scope) }} ({{ .scope }}){{ end }}{{ end }}{{ end }}{{ else }}{{ $labels.instance }}{{ end }} reached {{ $value | humanizePercentage | reReplaceAll `(\.\d)\d+` `$1` }}
-            {{ with printf `last_over_time(raymem_memory_limit_bytes{%s}[5m])` $scope | query }}of {{ template "size" (. | first | value) }}{{ end }}.
-            {{- with printf `100 * raymem_memory_kill_threshold_bytes{%s} / raymem_memory_limit_bytes{%s}` $scope $scope | query }} Killing starts at {{ . | first | value | printf "%.3g" }}%.{{ end }}
+            Memory on {{ with printf `last_over_time(raymem_scope_info{%s}[5m])` $scope | query }}{{ with (. | first).Labels }}{{ if .ray_pod }}pod {{ with .ray_namespace }}{{ . }}/{{ end }}{{ .ray_pod }}{{ else }}{{ or .hostname .instance }}{{ if not (match "^(host|container)$" .scope) }} ({{ .scope }}){{ end }}{{ end }}{{ end }}{{ else }}{{ $labels.instance }}{{ end }} reached {{ printf "100 * %f" $value | query | first | value | printf "%.1f" }}%
+            {{- with printf `last_over_time(raymem_memory_limit_bytes{%s}[5m])` $scope | query }} of {{ template "size" (. | first | value) }}{{ end }}.
+            {{- with printf `100 * last_over_time(raymem_memory_kill_threshold_bytes{%s}[5m]) / last_over_time(raymem_memory_limit_bytes{%s}[5m])` $scope $scope | query }} Killing starts at {{ . | first | value | printf "%.3g" }}%.{{ end }}
             {{- with printf `topk(1, max_over_time(raymem_process_memory_bytes{%s}[5m]))` $scope | query }} The largest process is {{ template "process" (. | first).Labels }} with {{ template "size" (. | first | value) }}.{{ end }}
             {{- with printf `topk(1, max_over_time(raymem_group_memory_bytes{%s}[5m])) > 1.2 * scalar(max(max_over_time(raymem_process_memory_bytes{%s}[5m])) or vector(0))` $scope $scope | query }} The largest group is {{ . | first | label "group" }} with {{ template "size" (. | first | value) }}.{{ end }}
           runbook_url: "http://{{ $labels.instance }}/runbooks/RayMemoryHigh.md"
@@ -288,64 +769,122 @@ groups:
     rules:
       - record: gpu:raymem_gpu_memory_room:bytes
         expr: |-
-          clamp_min(raymem_gpu_memory_capacity_bytes - max_over_time(raymem_gpu_memory_used_bytes[30m]), 0)
+          clamp_min(last_over_time(raymem_gpu_memory_capacity_bytes[5m])
+            - max_over_time(raymem_gpu_memory_used_bytes[30m]), 0)
 
-      - record: process:raymem_gpu_memory_floor:10m
-        expr: |-
-          min_over_time(raymem_process_gpu_memory_bytes[10m]) and last_over_time(raymem_process_gpu_memory_bytes[5m])
-
-      - record: process:raymem_gpu_memory_floor:40m
-        expr: |-
-          min_over_time(raymem_process_gpu_memory_bytes[40m]) and last_over_time(raymem_process_gpu_memory_bytes[5m])
-
-      - record: process:raymem_gpu_memory_floor:2h
-        expr: |-
-          min_over_time(raymem_process_gpu_memory_bytes[2h]) and last_over_time(raymem_process_gpu_memory_bytes[5m])
-
-      - record: process:raymem_gpu_growth:bytes_per_second
+      # The earlier peak. The rule reads its own last value, which only rises until it expires.
+      - record: process:raymem_gpu_memory_earlier_peak:bytes
         expr: |-
           (
+            max_over_time(raymem_process_gpu_memory_bytes[9h]) <= process:raymem_gpu_memory_earlier_peak:bytes
+            or max_over_time(raymem_process_gpu_memory_bytes[1m]) > process:raymem_gpu_memory_earlier_peak:bytes
+            or process:raymem_gpu_memory_earlier_peak:bytes and last_over_time(raymem_process_gpu_memory_bytes[5m])
+          )
+          or max_over_time(raymem_process_gpu_memory_bytes[1m])
+
+      - record: process:raymem_gpu_memory_floor:min10m
+        expr: |-
+          min_over_time(raymem_process_gpu_memory_bytes[10m])
+          and last_over_time(raymem_process_gpu_memory_bytes[5m])
+
+      - record: process:raymem_gpu_growth:bytes_per_second
+        labels: {"raymem_window": "10m"}
+        expr: |-
+          (process:raymem_gpu_memory_floor:min10m - process:raymem_gpu_memory_floor:min10m offset 30m) / 1800
+          and (
             (
-              (
-                (process:raymem_gpu_memory_floor:10m - process:raymem_gpu_memory_floor:10m offset 30m) / 3
-                < (process:raymem_gpu_memory_floor:10m - process:raymem_gpu_memory_floor:10m offset 10m) / 0.65
-                < (process:raymem_gpu_memory_floor:10m offset 10m - process:raymem_gpu_memory_floor:10m offset 20m) / 0.65
-                < (process:raymem_gpu_memory_floor:10m offset 20m - process:raymem_gpu_memory_floor:10m offset 30m) / 0.65
-              )
-              > ignoring (scope, ray_session, role, group, node_id, pid, actor_id) group_left () 0.005 * raymem_gpu_memory_capacity_bytes
-            ) / 600
-            > ignoring (scope, ray_session, role, group, node_id, pid, actor_id) group_left () gpu:raymem_gpu_memory_room:bytes / 21600
+              0.65 * (process:raymem_gpu_memory_floor:min10m - process:raymem_gpu_memory_floor:min10m offset 30m) / 3
+              > 0 * process:raymem_gpu_memory_floor:min10m + ignoring (scope, ray_session, role, group, node_id, pid, actor_id) group_left ()
+                raymem_gpu_memory_capacity_bytes * clamp_min(gpu:raymem_gpu_memory_room:bytes / raymem_gpu_memory_capacity_bytes / 36, 0.005)
+              or 0 * process:raymem_gpu_memory_floor:min10m + ignoring (scope, ray_session, role, group, node_id, pid, actor_id) group_left ()
+                raymem_gpu_memory_capacity_bytes * clamp_min(gpu:raymem_gpu_memory_room:bytes / raymem_gpu_memory_capacity_bytes / 36, 0.005)
+            )
+            < process:raymem_gpu_memory_floor:min10m - process:raymem_gpu_memory_floor:min10m offset 10m
+            < process:raymem_gpu_memory_floor:min10m offset 10m - process:raymem_gpu_memory_floor:min10m offset 20m
+            < process:raymem_gpu_memory_floor:min10m offset 20m - process:raymem_gpu_memory_floor:min10m offset 30m
+            < max_over_time(raymem_process_gpu_memory_bytes[10m]) - max_over_time(raymem_process_gpu_memory_bytes[10m] offset 10m)
+          )
+          and max_over_time(raymem_process_gpu_memory_bytes[10m]) - process:raymem_gpu_memory_earlier_peak:bytes offset 30m
+            > 1.5 * (process:raymem_gpu_memory_floor:min10m - process:raymem_gpu_memory_floor:min10m offset 30m) / 3
+          and process:raymem_gpu_memory_floor:min10m offset 45m
+
+      - record: process:raymem_gpu_memory_floor:min40m
+        expr: |-
+          min_over_time(raymem_process_gpu_memory_bytes[40m])
+          and last_over_time(raymem_process_gpu_memory_bytes[5m])
+
+      - record: process:raymem_gpu_growth:bytes_per_second
+        labels: {"raymem_window": "40m"}
+        expr: |-
+          (process:raymem_gpu_memory_floor:min40m - process:raymem_gpu_memory_floor:min40m offset 2h) / 7200
+          and (
+            (
+              0.5 * (process:raymem_gpu_memory_floor:min40m - process:raymem_gpu_memory_floor:min40m offset 2h) / 3
+              > 0 * process:raymem_gpu_memory_floor:min40m + ignoring (scope, ray_session, role, group, node_id, pid, actor_id) group_left ()
+                raymem_gpu_memory_capacity_bytes * clamp_min(gpu:raymem_gpu_memory_room:bytes / raymem_gpu_memory_capacity_bytes / 36, 0.005)
+              or 0 * process:raymem_gpu_memory_floor:min40m + ignoring (scope, ray_session, role, group, node_id, pid, actor_id) group_left ()
+                raymem_gpu_memory_capacity_bytes * clamp_min(gpu:raymem_gpu_memory_room:bytes / raymem_gpu_memory_capacity_bytes / 36, 0.005)
+            )
+            < process:raymem_gpu_memory_floor:min40m - process:raymem_gpu_memory_floor:min40m offset 40m
+            < process:raymem_gpu_memory_floor:min40m offset 40m - process:raymem_gpu_memory_floor:min40m offset 80m
+            < process:raymem_gpu_memory_floor:min40m offset 80m - process:raymem_gpu_memory_floor:min40m offset 2h
+            < max_over_time(raymem_process_gpu_memory_bytes[40m]) - max_over_time(raymem_process_gpu_memory_bytes[40m] offset 40m)
+          )
+          and process:raymem_gpu_memory_floor:min40m offset 3h
+
+      - record: process:raymem_gpu_memory_floor:min2h
+        expr: |-
+          min_over_time(raymem_process_gpu_memory_bytes[2h])
+          and last_over_time(raymem_process_gpu_memory_bytes[5m])
+
+      - record: process:raymem_gpu_growth:bytes_per_second
+        labels: {"raymem_window": "2h"}
+        expr: |-
+          (process:raymem_gpu_memory_floor:min2h - process:raymem_gpu_memory_floor:min2h offset 6h) / 21600
+          and (
+            (
+              0.5 * (process:raymem_gpu_memory_floor:min2h - process:raymem_gpu_memory_floor:min2h offset 6h) / 3
+              > 0 * process:raymem_gpu_memory_floor:min2h + ignoring (scope, ray_session, role, group, node_id, pid, actor_id) group_left ()
+                raymem_gpu_memory_capacity_bytes * clamp_min(gpu:raymem_gpu_memory_room:bytes / raymem_gpu_memory_capacity_bytes / 12, 0.005)
+              or 0 * process:raymem_gpu_memory_floor:min2h + ignoring (scope, ray_session, role, group, node_id, pid, actor_id) group_left ()
+                raymem_gpu_memory_capacity_bytes * clamp_min(gpu:raymem_gpu_memory_room:bytes / raymem_gpu_memory_capacity_bytes / 12, 0.005)
+            )
+            < process:raymem_gpu_memory_floor:min2h - process:raymem_gpu_memory_floor:min2h offset 2h
+            < process:raymem_gpu_memory_floor:min2h offset 2h - process:raymem_gpu_memory_floor:min2h offset 4h
+            < process:raymem_gpu_memory_floor:min2h offset 4h - process:raymem_gpu_memory_floor:min2h offset 6h
+            < max_over_time(raymem_process_gpu_memory_bytes[2h]) - max_over_time(raymem_process_gpu_memory_bytes[2h] offset 2h)
+          )
+          and process:raymem_gpu_memory_floor:min2h offset 500m
+
+      # The size when the alert began. It stays until the memory is freed, its holder is gone, or
+      # the growth has stopped, so that one leak is one notification.
+      - record: process:raymem_gpu_leak_start:bytes
+        expr: |-
+          (
+            process:raymem_gpu_leak_start:bytes <= max_over_time(raymem_process_gpu_memory_bytes[30m]) / 0.9
+            and max_over_time(raymem_process_gpu_memory_bytes[5m]) > 0
+            and ignoring (raymem_window) (
+              last_over_time(process:raymem_gpu_growth:bytes_per_second[3h])
+            )
           )
           or (
-            (
-              (
-                (process:raymem_gpu_memory_floor:40m - process:raymem_gpu_memory_floor:40m offset 2h) / 3
-                < (process:raymem_gpu_memory_floor:40m - process:raymem_gpu_memory_floor:40m offset 40m) / 0.65
-                < (process:raymem_gpu_memory_floor:40m offset 40m - process:raymem_gpu_memory_floor:40m offset 80m) / 0.65
-                < (process:raymem_gpu_memory_floor:40m offset 80m - process:raymem_gpu_memory_floor:40m offset 2h) / 0.65
-              )
-              > ignoring (scope, ray_session, role, group, node_id, pid, actor_id) group_left () 0.005 * raymem_gpu_memory_capacity_bytes
-            ) / 2400
-            > ignoring (scope, ray_session, role, group, node_id, pid, actor_id) group_left () gpu:raymem_gpu_memory_room:bytes / 86400
-          )
-          or (
-            (
-              (
-                (process:raymem_gpu_memory_floor:2h - process:raymem_gpu_memory_floor:2h offset 6h) / 3
-                < (process:raymem_gpu_memory_floor:2h - process:raymem_gpu_memory_floor:2h offset 2h) / 0.65
-                < (process:raymem_gpu_memory_floor:2h offset 2h - process:raymem_gpu_memory_floor:2h offset 4h) / 0.65
-                < (process:raymem_gpu_memory_floor:2h offset 4h - process:raymem_gpu_memory_floor:2h offset 6h) / 0.65
-              )
-              > ignoring (scope, ray_session, role, group, node_id, pid, actor_id) group_left () 0.005 * raymem_gpu_memory_capacity_bytes
-            ) / 7200
-            > ignoring (scope, ray_session, role, group, node_id, pid, actor_id) group_left () gpu:raymem_gpu_memory_room:bytes / 86400
+            min_over_time(raymem_process_gpu_memory_bytes[5m]) and raymem_process_gpu_memory_bytes
+            and ignoring (raymem_window) process:raymem_gpu_growth:bytes_per_second
           )
 
+      - record: process:raymem_gpu_leak:bytes_per_second
+        expr: |-
+          (
+            max without (raymem_window) (process:raymem_gpu_growth:bytes_per_second)
+            or process:raymem_gpu_leak:bytes_per_second
+          )
+          and process:raymem_gpu_leak_start:bytes
+
+      # The value is the seconds left.
       - alert: RayGpuMemoryLeak
         expr: |-
-          gpu:raymem_gpu_memory_room:bytes / ignoring (scope, ray_session, role, group, node_id, pid, actor_id) group_right ()
-          last_over_time(process:raymem_gpu_growth:bytes_per_second[2h]) and raymem_process_gpu_memory_bytes
-        keep_firing_for: 5m
+          gpu:raymem_gpu_memory_room:bytes
+          / ignoring (scope, ray_session, role, group, node_id, pid, actor_id) group_right () process:raymem_gpu_leak:bytes_per_second
         labels: {severity: warning, component: ray-memory}
         annotations:
           summary: "A process's GPU memory grows steadily and will fill the device."
@@ -362,19 +901,22 @@ groups:
             {{- define "process" }}{{ .group }} (pid {{ .pid }}
             {{- with .actor_id }}, actor {{ printf "%.8s" . }}...{{ end }}){{ end -}}
             {{- $scope := printf "job=%q,instance=%q,scope=%q" $labels.job $labels.instance $labels.scope -}}
-            {{- $process := printf "job=%q,instance=%q,scope=%q,ray_session=%q,role=%q,group=%q,pid=%q,actor_id=%q" $labels.job $labels.instance $labels.scope $labels.ray_session $labels.role $labels.group $labels.pid $labels.actor_id -}}
+            {{- $process_on_gpu := printf "job=%q,instance=%q,scope=%q,ray_session=%q,role=%q,group=%q,pid=%q,actor_id=%q,uuid=%q" $labels.job $labels.instance $labels.scope $labels.ray_session $labels.role $labels.group $labels.pid $labels.actor_id $labels.uuid -}}
             {{ template "process" $labels }} on {{ with printf `last_over_time(raymem_scope_info{%s}[5m])` $scope | query }}{{ with (. | first).Labels }}{{ if .ray_pod }}pod {{ with .ray_namespace }}{{ . }}/{{ end }}{{ .ray_pod }}{{ else }}{{ or .hostname .instance }}{{ if not (match "^(host|container)$" .scope) }} ({{ .scope }}){{ end }}{{ end }}{{ end }}{{ else }}{{ $labels.instance }}{{ end }} holds
-            {{ with printf `raymem_process_gpu_memory_bytes{%s}` $process | query }}{{ template "size" (. | first | value) }}{{ end }}
+            {{ with printf `last_over_time(raymem_process_gpu_memory_bytes{%s}[5m])` $process_on_gpu | query }}{{ template "size" (. | first | value) }}{{ end }}
             of GPU {{ $labels.gpu }} and grows
-            {{ with printf `3600 * last_over_time(process:raymem_gpu_growth:bytes_per_second{%s}[2h])` $process | query }}{{ template "size" (. | first | value) }}{{ end }}
+            {{ with printf `3600 * process:raymem_gpu_leak:bytes_per_second{%s}` $process_on_gpu | query }}{{ template "size" (. | first | value) }}{{ end }}
             an hour. The GPU will be full in {{ template "time" $value }}.
           runbook_url: "http://{{ $labels.instance }}/runbooks/RayGpuMemoryLeak.md"
           dashboard_url: "http://localhost:3000/d/raymem-actor?var-instance={{ urlquery $labels.instance }}{{ with $labels.job }}&var-job={{ urlquery . }}{{ end }}{{ with $labels.scope }}&var-scope={{ urlquery . }}{{ end }}{{ with $labels.group }}&var-group={{ urlquery . }}{{ end }}{{ with $labels.pid }}&var-pid={{ urlquery . }}{{ end }}"
 
       - alert: RayGpuMemoryHigh
         expr: |-
-          raymem_gpu_memory_used_bytes / (raymem_gpu_memory_capacity_bytes > 0) >= 0.97
-        for: 5m
+          (
+            min_over_time(raymem_gpu_memory_used_bytes[5m])
+            and raymem_gpu_memory_used_bytes
+            and last_over_time(raymem_gpu_memory_used_bytes[5m] offset 5m)
+          ) / (raymem_gpu_memory_capacity_bytes > 0) >= 0.97
         keep_firing_for: 15m
         labels: {severity: warning, component: ray-memory}
         annotations:
@@ -389,16 +931,22 @@ groups:
             {{- with .actor_id }}, actor {{ printf "%.8s" . }}...{{ end }}){{ end -}}
             {{- $target := printf "job=%q,instance=%q" $labels.job $labels.instance -}}
             {{- $gpu := printf "job=%q,instance=%q,gpu=%q,uuid=%q" $labels.job $labels.instance $labels.gpu $labels.uuid -}}
-            GPU {{ $labels.gpu }} on {{ with printf `last_over_time(raymem_scope_info{%s}[5m])` $target | query }}{{ with (. | first).Labels }}{{ or .hostname .instance }}{{ end }}{{ else }}{{ $labels.instance }}{{ end }} is {{ $value | humanizePercentage | reReplaceAll `(\.\d)\d+` `$1` }} full.
-            {{ with printf `topk(1, raymem_process_gpu_memory_bytes{%s})` $gpu | query }}The largest holder is {{ template "process" (. | first).Labels }} with {{ template "size" (. | first | value) }}.{{ else }}No process in the exporter's sight holds it.{{ end }}
+            GPU {{ $labels.gpu }} on {{ with printf `last_over_time(raymem_scope_info{%s}[5m])` $target | query }}{{ with (. | first).Labels }}{{ or .hostname .instance }}{{ end }}{{ else }}{{ $labels.instance }}{{ end }}
+            has been {{ printf "100 * %f" $value | query | first | value | printf "%.1f" }}% full for 5 min.
+            {{- with printf `topk(1, raymem_process_gpu_memory_bytes{%s})` $gpu | query }} The largest process is {{ template "process" (. | first).Labels }} with {{ template "size" (. | first | value) }}.{{ end }}
+            {{- with printf `sum(raymem_gpu_memory_used_bytes{%s}) - (sum(raymem_process_gpu_memory_bytes{%s}) or vector(0)) > sum(raymem_gpu_memory_used_bytes{%s}) / 4` $gpu $gpu $gpu | query }} Processes out of the exporter's sight hold {{ template "size" (. | first | value) }}.{{ end }}
           runbook_url: "http://{{ $labels.instance }}/runbooks/RayGpuMemoryHigh.md"
           dashboard_url: "http://localhost:3000/d/raymem-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.job }}&var-job={{ urlquery . }}{{ end }}{{ with $labels.scope }}&var-scope={{ urlquery . }}{{ end }}"
 
   - name: ray-memory-storage
     rules:
+      - record: device:raymem_disk_used:bytes
+        expr: |-
+          last_over_time(raymem_disk_capacity_bytes[5m]) - last_over_time(raymem_disk_available_bytes[5m])
+
       - record: device:raymem_disk_used:ratio
         expr: |-
-          1 - last_over_time(raymem_disk_available_bytes[5m]) / (last_over_time(raymem_disk_capacity_bytes[5m]) > 0)
+          device:raymem_disk_used:bytes / (last_over_time(raymem_disk_capacity_bytes[5m]) > 0)
 
       - alert: RayDiskCritical
         expr: |-
@@ -410,81 +958,173 @@ groups:
         annotations:
           summary: "A disk is too full for Ray to spill objects to it."
           description: >-
-            {{- $target := printf "job=%q,instance=%q" $labels.job $labels.instance -}}
-            Disk {{ $labels.device }} on {{ with printf `last_over_time(raymem_scope_info{%s}[5m])` $target | query }}{{ with (. | first).Labels }}{{ or .hostname .instance }}{{ end }}{{ else }}{{ $labels.instance }}{{ end }} is {{ $value | humanizePercentage | reReplaceAll `(\.\d)\d+` `$1` }} full.
-          runbook_url: "http://{{ $labels.instance }}/runbooks/RayDiskCritical.md"
-          dashboard_url: "http://localhost:3000/d/raymem-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.job }}&var-job={{ urlquery . }}{{ end }}{{ with $labels.scope }}&var-scope={{ urlquery . }}{{ end }}"
-
-      - record: device:raymem_disk_room:bytes
-        expr: |-
-          raymem_disk_available_bytes - (1 - raymem_disk_threshold_ratio) * raymem_disk_capacity_bytes
-
-      - record: device:raymem_disk_floor:5m
-        expr: |-
-          raymem_disk_capacity_bytes - max_over_time(raymem_disk_available_bytes[5m])
-
-      - record: device:raymem_disk_floor:20m
-        expr: |-
-          raymem_disk_capacity_bytes - max_over_time(raymem_disk_available_bytes[20m])
-
-      - record: device:raymem_disk_floor:2h
-        expr: |-
-          raymem_disk_capacity_bytes - max_over_time(raymem_disk_available_bytes[2h])
-
-      - record: device:raymem_disk_growth:bytes_per_second
-        expr: |-
-          (
-            (
-              (device:raymem_disk_floor:5m - device:raymem_disk_floor:5m offset 15m) / 3
-              < (device:raymem_disk_floor:5m - device:raymem_disk_floor:5m offset 5m) / 0.5
-              < (device:raymem_disk_floor:5m offset 5m - device:raymem_disk_floor:5m offset 10m) / 0.5
-              < (device:raymem_disk_floor:5m offset 10m - device:raymem_disk_floor:5m offset 15m) / 0.5
-            ) / 300
-            > (device:raymem_disk_room:bytes > 0) / 7200
-          )
-          or (
-            (
-              (device:raymem_disk_floor:20m - device:raymem_disk_floor:20m offset 1h) / 3
-              < (device:raymem_disk_floor:20m - device:raymem_disk_floor:20m offset 20m) / 0.5
-              < (device:raymem_disk_floor:20m offset 20m - device:raymem_disk_floor:20m offset 40m) / 0.5
-              < (device:raymem_disk_floor:20m offset 40m - device:raymem_disk_floor:20m offset 1h) / 0.5
-            ) / 1200
-            > (device:raymem_disk_room:bytes > 0) / 28800
-          )
-          or (
-            (
-              (device:raymem_disk_floor:2h - device:raymem_disk_floor:2h offset 6h) / 3
-              < (device:raymem_disk_floor:2h - device:raymem_disk_floor:2h offset 2h) / 0.5
-              < (device:raymem_disk_floor:2h offset 2h - device:raymem_disk_floor:2h offset 4h) / 0.5
-              < (device:raymem_disk_floor:2h offset 4h - device:raymem_disk_floor:2h offset 6h) / 0.5
-            ) / 7200
-            > (device:raymem_disk_room:bytes > 0) / 86400
-          )
-
-      - alert: RayDiskRunningOut
-        expr: |-
-          device:raymem_disk_room:bytes / device:raymem_disk_growth:bytes_per_second
-        keep_firing_for: 1h
-        labels: {severity: warning, component: ray-memory}
-        annotations:
-          summary: "A disk fills steadily and will reach Ray's threshold."
-          description: >-
+            {{- define "size" }}{{ $gib := printf "%f / 2^30" . | query | first | value -}}
+            {{- if ge $gib 10.0 }}{{ printf "%.0f" $gib }} GiB
+            {{- else if ge $gib 1.0 }}{{ printf "%.1f" $gib }} GiB
+            {{- else }}{{ printf "%f / 2^20" . | query | first | value | printf "%.0f" }} MiB
+            {{- end }}{{ end -}}
             {{- define "time" }}{{ if lt . 60.0 }}under a minute
             {{- else if lt . 5400.0 }}about {{ printf "%f / 60" . | query | first | value | printf "%.0f" }} min
             {{- else }}about {{ printf "%f / 3600" . | query | first | value | printf "%.0f" }} h
             {{- end }}{{ end -}}
             {{- $target := printf "job=%q,instance=%q" $labels.job $labels.instance -}}
-            Disk {{ $labels.device }} on {{ with printf `last_over_time(raymem_scope_info{%s}[5m])` $target | query }}{{ with (. | first).Labels }}{{ or .hostname .instance }}{{ end }}{{ else }}{{ $labels.instance }}{{ end }} will reach Ray's threshold in {{ template "time" $value }}.
+            {{- $disk := printf "job=%q,instance=%q,device=%q" $labels.job $labels.instance $labels.device -}}
+            Disk {{ $labels.device }}
+            {{- with printf `topk(1, raymem_disk_info{%s})` $disk | query }} ({{ . | first | label "path" }}){{ end }}
+            on {{ with printf `last_over_time(raymem_scope_info{%s}[5m])` $target | query }}{{ with (. | first).Labels }}{{ or .hostname .instance }}{{ end }}{{ else }}{{ $labels.instance }}{{ end }}
+            is {{ printf "100 * %f" $value | query | first | value | printf "%.1f" }}% full
+            {{- with printf `last_over_time(raymem_disk_available_bytes{%s}[5m])` $disk | query }} with {{ template "size" (. | first | value) }} free{{ end }}.
+            {{- with printf `abs(-deriv(raymem_disk_available_bytes{%s}[15m])) <= 0.0001 * raymem_disk_capacity_bytes{%s} / 900` $disk $disk | query }} It is not moving.{{ end }}
+            {{- with printf `3600 * (-deriv(raymem_disk_available_bytes{%s}[15m]) > 0.0001 * raymem_disk_capacity_bytes{%s} / 900)` $disk $disk | query }} It fills by {{ template "size" (. | first | value) }} an hour{{ end }}
+            {{- with printf `raymem_disk_available_bytes{%s} / (-deriv(raymem_disk_available_bytes{%s}[15m]) > 0.0001 * raymem_disk_capacity_bytes{%s} / 900)` $disk $disk $disk | query }} and will be full in {{ template "time" (. | first | value) }}.{{ end }}
+            {{- with printf `-deriv(raymem_disk_available_bytes{%s}[15m]) < -0.0001 * raymem_disk_capacity_bytes{%s} / 900` $disk $disk | query }} Space is being freed.{{ end }}
+            {{- with printf `100 * raymem_disk_threshold_ratio{%s}` $disk | query }} Above {{ . | first | value | printf "%.3g" }}%, tasks fail if Ray must spill.{{ end }}
+            {{- with printf `sum(raymem_spill_bytes{%s})` $disk | query }} Ray's spill files hold {{ template "size" (. | first | value) }}.{{ end }}
+          runbook_url: "http://{{ $labels.instance }}/runbooks/RayDiskCritical.md"
+          dashboard_url: "http://localhost:3000/d/raymem-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.job }}&var-job={{ urlquery . }}{{ end }}{{ with $labels.scope }}&var-scope={{ urlquery . }}{{ end }}"
+
+      - record: device:raymem_disk_room:bytes
+        expr: |-
+          clamp_min(last_over_time(raymem_disk_threshold_ratio[5m]) * last_over_time(raymem_disk_capacity_bytes[5m])
+            - max_over_time(device:raymem_disk_used:bytes[30m]), 0)
+
+      # The earlier peak. The rule reads its own last value, which only rises until it expires.
+      - record: device:raymem_disk_earlier_peak:bytes
+        expr: |-
+          (
+            max_over_time(device:raymem_disk_used:bytes[9h]) <= device:raymem_disk_earlier_peak:bytes
+            or max_over_time(device:raymem_disk_used:bytes[1m]) > device:raymem_disk_earlier_peak:bytes
+            or device:raymem_disk_earlier_peak:bytes and last_over_time(device:raymem_disk_used:bytes[5m])
+          )
+          or max_over_time(device:raymem_disk_used:bytes[1m])
+
+      - record: device:raymem_disk_floor:min5m
+        expr: |-
+          min_over_time(device:raymem_disk_used:bytes[5m])
+
+      - record: device:raymem_disk_growth:bytes_per_second
+        labels: {"raymem_window": "5m"}
+        expr: |-
+          (device:raymem_disk_floor:min5m - device:raymem_disk_floor:min5m offset 15m) / 900
+          and (
+            (
+              0.5 * (device:raymem_disk_floor:min5m - device:raymem_disk_floor:min5m offset 15m) / 3
+              > raymem_disk_capacity_bytes * clamp_min(device:raymem_disk_room:bytes / raymem_disk_capacity_bytes / 18, 0.001)
+              or raymem_disk_capacity_bytes * clamp_min(device:raymem_disk_room:bytes / raymem_disk_capacity_bytes / 18, 0.001)
+            )
+            < device:raymem_disk_floor:min5m - device:raymem_disk_floor:min5m offset 5m
+            < device:raymem_disk_floor:min5m offset 5m - device:raymem_disk_floor:min5m offset 10m
+            < device:raymem_disk_floor:min5m offset 10m - device:raymem_disk_floor:min5m offset 15m
+            < max_over_time(device:raymem_disk_used:bytes[5m]) - max_over_time(device:raymem_disk_used:bytes[5m] offset 5m)
+          )
+          and max_over_time(device:raymem_disk_used:bytes[5m]) - device:raymem_disk_earlier_peak:bytes offset 15m
+            > 1.5 * (device:raymem_disk_floor:min5m - device:raymem_disk_floor:min5m offset 15m) / 3
+
+      - record: device:raymem_disk_floor:min20m
+        expr: |-
+          min_over_time(device:raymem_disk_used:bytes[20m])
+
+      - record: device:raymem_disk_growth:bytes_per_second
+        labels: {"raymem_window": "20m"}
+        expr: |-
+          (device:raymem_disk_floor:min20m - device:raymem_disk_floor:min20m offset 1h) / 3600
+          and (
+            (
+              0.5 * (device:raymem_disk_floor:min20m - device:raymem_disk_floor:min20m offset 1h) / 3
+              > raymem_disk_capacity_bytes * clamp_min(device:raymem_disk_room:bytes / raymem_disk_capacity_bytes / 24, 0.001)
+              or raymem_disk_capacity_bytes * clamp_min(device:raymem_disk_room:bytes / raymem_disk_capacity_bytes / 24, 0.001)
+            )
+            < device:raymem_disk_floor:min20m - device:raymem_disk_floor:min20m offset 20m
+            < device:raymem_disk_floor:min20m offset 20m - device:raymem_disk_floor:min20m offset 40m
+            < device:raymem_disk_floor:min20m offset 40m - device:raymem_disk_floor:min20m offset 1h
+            < max_over_time(device:raymem_disk_used:bytes[20m]) - max_over_time(device:raymem_disk_used:bytes[20m] offset 20m)
+          )
+          and max_over_time(device:raymem_disk_used:bytes[20m]) - device:raymem_disk_earlier_peak:bytes offset 1h
+            > 1.5 * (device:raymem_disk_floor:min20m - device:raymem_disk_floor:min20m offset 1h) / 3
+
+      - record: device:raymem_disk_floor:min2h
+        expr: |-
+          min_over_time(device:raymem_disk_used:bytes[2h])
+
+      - record: device:raymem_disk_growth:bytes_per_second
+        labels: {"raymem_window": "2h"}
+        expr: |-
+          (device:raymem_disk_floor:min2h - device:raymem_disk_floor:min2h offset 6h) / 21600
+          and (
+            (
+              0.5 * (device:raymem_disk_floor:min2h - device:raymem_disk_floor:min2h offset 6h) / 3
+              > raymem_disk_capacity_bytes * clamp_min(device:raymem_disk_room:bytes / raymem_disk_capacity_bytes / 12, 0.001)
+              or raymem_disk_capacity_bytes * clamp_min(device:raymem_disk_room:bytes / raymem_disk_capacity_bytes / 12, 0.001)
+            )
+            < device:raymem_disk_floor:min2h - device:raymem_disk_floor:min2h offset 2h
+            < device:raymem_disk_floor:min2h offset 2h - device:raymem_disk_floor:min2h offset 4h
+            < device:raymem_disk_floor:min2h offset 4h - device:raymem_disk_floor:min2h offset 6h
+            < max_over_time(device:raymem_disk_used:bytes[2h]) - max_over_time(device:raymem_disk_used:bytes[2h] offset 2h)
+          )
+          and max_over_time(device:raymem_disk_used:bytes[2h]) - device:raymem_disk_earlier_peak:bytes offset 6h
+            > 1.5 * (device:raymem_disk_floor:min2h - device:raymem_disk_floor:min2h offset 6h) / 3
+
+      # The size when the alert began. It stays until the memory is freed, its holder is gone, or
+      # the growth has stopped, so that one leak is one notification.
+      - record: device:raymem_disk_filling_start:bytes
+        expr: |-
+          (
+            device:raymem_disk_filling_start:bytes <= max_over_time(device:raymem_disk_used:bytes[30m]) / 0.9
+            and max_over_time(device:raymem_disk_used:bytes[5m]) > 0
+            and ignoring (raymem_window) (
+              last_over_time(device:raymem_disk_growth:bytes_per_second[3h])
+            )
+          )
+          or (
+            min_over_time(device:raymem_disk_used:bytes[5m]) and device:raymem_disk_used:bytes
+            and ignoring (raymem_window) device:raymem_disk_growth:bytes_per_second
+            and device:raymem_disk_room:bytes > 0
+          )
+
+      - record: device:raymem_disk_filling:bytes_per_second
+        expr: |-
+          (
+            max without (raymem_window) (device:raymem_disk_growth:bytes_per_second)
+            or device:raymem_disk_filling:bytes_per_second
+          )
+          and device:raymem_disk_filling_start:bytes
+
+      # The value is the seconds left.
+      - alert: RayDiskRunningOut
+        expr: |-
+          device:raymem_disk_room:bytes / device:raymem_disk_filling:bytes_per_second
+        labels: {severity: warning, component: ray-memory}
+        annotations:
+          summary: "A disk fills steadily and will reach Ray's threshold."
+          description: >-
+            {{- define "size" }}{{ $gib := printf "%f / 2^30" . | query | first | value -}}
+            {{- if ge $gib 10.0 }}{{ printf "%.0f" $gib }} GiB
+            {{- else if ge $gib 1.0 }}{{ printf "%.1f" $gib }} GiB
+            {{- else }}{{ printf "%f / 2^20" . | query | first | value | printf "%.0f" }} MiB
+            {{- end }}{{ end -}}
+            {{- define "time" }}{{ if lt . 60.0 }}under a minute
+            {{- else if lt . 5400.0 }}about {{ printf "%f / 60" . | query | first | value | printf "%.0f" }} min
+            {{- else }}about {{ printf "%f / 3600" . | query | first | value | printf "%.0f" }} h
+            {{- end }}{{ end -}}
+            {{- $target := printf "job=%q,instance=%q" $labels.job $labels.instance -}}
+            {{- $disk := printf "job=%q,instance=%q,device=%q" $labels.job $labels.instance $labels.device -}}
+            Disk {{ $labels.device }}
+            {{- with printf `topk(1, raymem_disk_info{%s})` $disk | query }} ({{ . | first | label "path" }}){{ end }}
+            on {{ with printf `last_over_time(raymem_scope_info{%s}[5m])` $target | query }}{{ with (. | first).Labels }}{{ or .hostname .instance }}{{ end }}{{ else }}{{ $labels.instance }}{{ end }}
+            fills by
+            {{ with printf `3600 * device:raymem_disk_filling:bytes_per_second{%s}` $disk | query }}{{ template "size" (. | first | value) }}{{ end }}
+            an hour. In {{ template "time" $value }} Ray can no longer spill to it.
+            {{- with printf `sum(raymem_spill_bytes{%s})` $disk | query }} Ray's spill files hold {{ template "size" (. | first | value) }}.{{ end }}
           runbook_url: "http://{{ $labels.instance }}/runbooks/RayDiskRunningOut.md"
           dashboard_url: "http://localhost:3000/d/raymem-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.job }}&var-job={{ urlquery . }}{{ end }}{{ with $labels.scope }}&var-scope={{ urlquery . }}{{ end }}"
 
       - alert: RayObjectStoreFull
         expr: |-
           (
-            last_over_time(raymem_object_store_used_bytes[5m])
-            / (last_over_time(raymem_object_store_capacity_bytes[5m]) > 0)
-          ) >= 0.95
-        for: 10m
+            min_over_time(raymem_object_store_used_bytes[10m])
+            and raymem_object_store_used_bytes
+            and last_over_time(raymem_object_store_used_bytes[5m] offset 10m)
+          ) / (raymem_object_store_capacity_bytes > 0) >= 0.95
         keep_firing_for: 15m
         labels: {severity: warning, component: ray-memory}
         annotations:
@@ -498,7 +1138,7 @@ groups:
             {{- define "process" }}{{ .group }} (pid {{ .pid }}
             {{- with .actor_id }}, actor {{ printf "%.8s" . }}...{{ end }}){{ end -}}
             {{- $scope := printf "job=%q,instance=%q,scope=%q" $labels.job $labels.instance $labels.scope -}}
-            The object store on {{ with printf `last_over_time(raymem_scope_info{%s}[5m])` $scope | query }}{{ with (. | first).Labels }}{{ if .ray_pod }}pod {{ with .ray_namespace }}{{ . }}/{{ end }}{{ .ray_pod }}{{ else }}{{ or .hostname .instance }}{{ if not (match "^(host|container)$" .scope) }} ({{ .scope }}){{ end }}{{ end }}{{ end }}{{ else }}{{ $labels.instance }}{{ end }} is {{ $value | humanizePercentage | reReplaceAll `(\.\d)\d+` `$1` }} full.
+            The object store on {{ with printf `last_over_time(raymem_scope_info{%s}[5m])` $scope | query }}{{ with (. | first).Labels }}{{ if .ray_pod }}pod {{ with .ray_namespace }}{{ . }}/{{ end }}{{ .ray_pod }}{{ else }}{{ or .hostname .instance }}{{ if not (match "^(host|container)$" .scope) }} ({{ .scope }}){{ end }}{{ end }}{{ end }}{{ else }}{{ $labels.instance }}{{ end }} has been {{ printf "100 * %f" $value | query | first | value | printf "%.1f" }}% full for 10 min.
             {{ with printf `topk(1, sum without (location) (raymem_process_object_store_bytes{%s}) > 0)` $scope | query }}The largest owner on this node is {{ template "process" (. | first).Labels }} with {{ template "size" (. | first | value) }} of objects.{{ else }}No owner of the objects is known on this node.{{ end }}
           runbook_url: "http://{{ $labels.instance }}/runbooks/RayObjectStoreFull.md"
           dashboard_url: "http://localhost:3000/d/raymem-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.job }}&var-job={{ urlquery . }}{{ end }}{{ with $labels.scope }}&var-scope={{ urlquery . }}{{ end }}"
@@ -506,6 +1146,7 @@ groups:
       - alert: RayObjectStoreSpilling
         expr: |-
           deriv(raymem_spill_bytes[5m]) >= 20971520
+          and last_over_time(raymem_spill_bytes[5m]) > 0
         for: 10m
         keep_firing_for: 15m
         labels: {severity: warning, component: ray-memory}
@@ -546,8 +1187,8 @@ groups:
             {{- $scope := printf "job=%q,instance=%q,scope=%q" $labels.job $labels.instance $labels.scope -}}
             Ray killed a worker on {{ with printf `last_over_time(raymem_scope_info{%s}[15m])` $scope | query }}{{ with (. | first).Labels }}{{ if .ray_pod }}pod {{ with .ray_namespace }}{{ . }}/{{ end }}{{ .ray_pod }}{{ else }}{{ or .hostname .instance }}{{ if not (match "^(host|container)$" .scope) }} ({{ .scope }}){{ end }}{{ end }}{{ end }}{{ else }}{{ $labels.instance }}{{ end }} because memory ran out.
             The victim is often a bystander.
-            {{- with printf `topk(1, max_over_time(raymem_process_memory_bytes{%s}[5m]))` $scope | query }} The largest process is {{ template "process" (. | first).Labels }} with {{ template "size" (. | first | value) }}.{{ end }}
-            {{- with printf `topk(1, max_over_time(raymem_group_memory_bytes{%s}[5m])) > 1.2 * scalar(max(max_over_time(raymem_process_memory_bytes{%s}[5m])) or vector(0))` $scope $scope | query }} The largest group is {{ . | first | label "group" }} with {{ template "size" (. | first | value) }}.{{ end }}
+            {{- with printf `topk(1, max_over_time(raymem_process_memory_bytes{%s}[20m]))` $scope | query }} The largest process is {{ template "process" (. | first).Labels }} with {{ template "size" (. | first | value) }}.{{ end }}
+            {{- with printf `topk(1, max_over_time(raymem_group_memory_bytes{%s}[20m])) > 1.2 * scalar(max(max_over_time(raymem_process_memory_bytes{%s}[20m])) or vector(0))` $scope $scope | query }} The largest group is {{ . | first | label "group" }} with {{ template "size" (. | first | value) }}.{{ end }}
           runbook_url: "http://{{ $labels.instance }}/runbooks/RayOomKill.md"
           dashboard_url: "http://localhost:3000/d/raymem-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.job }}&var-job={{ urlquery . }}{{ end }}{{ with $labels.scope }}&var-scope={{ urlquery . }}{{ end }}"
 
@@ -569,8 +1210,8 @@ groups:
             {{- $scope := printf "job=%q,instance=%q,scope=%q" $labels.job $labels.instance $labels.scope -}}
             The kernel killed a process on {{ with printf `last_over_time(raymem_scope_info{%s}[15m])` $scope | query }}{{ with (. | first).Labels }}{{ if .ray_pod }}pod {{ with .ray_namespace }}{{ . }}/{{ end }}{{ .ray_pod }}{{ else }}{{ or .hostname .instance }}{{ if not (match "^(host|container)$" .scope) }} ({{ .scope }}){{ end }}{{ end }}{{ end }}{{ else }}{{ $labels.instance }}{{ end }} because memory ran out.
             Ray reports this only as a worker that died.
-            {{- with printf `topk(1, max_over_time(raymem_process_memory_bytes{%s}[5m]))` $scope | query }} The largest process is {{ template "process" (. | first).Labels }} with {{ template "size" (. | first | value) }}.{{ end }}
-            {{- with printf `topk(1, max_over_time(raymem_group_memory_bytes{%s}[5m])) > 1.2 * scalar(max(max_over_time(raymem_process_memory_bytes{%s}[5m])) or vector(0))` $scope $scope | query }} The largest group is {{ . | first | label "group" }} with {{ template "size" (. | first | value) }}.{{ end }}
+            {{- with printf `topk(1, max_over_time(raymem_process_memory_bytes{%s}[20m]))` $scope | query }} The largest process is {{ template "process" (. | first).Labels }} with {{ template "size" (. | first | value) }}.{{ end }}
+            {{- with printf `topk(1, max_over_time(raymem_group_memory_bytes{%s}[20m])) > 1.2 * scalar(max(max_over_time(raymem_process_memory_bytes{%s}[20m])) or vector(0))` $scope $scope | query }} The largest group is {{ . | first | label "group" }} with {{ template "size" (. | first | value) }}.{{ end }}
           runbook_url: "http://{{ $labels.instance }}/runbooks/RayKernelOomKill.md"
           dashboard_url: "http://localhost:3000/d/raymem-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.job }}&var-job={{ urlquery . }}{{ end }}{{ with $labels.scope }}&var-scope={{ urlquery . }}{{ end }}"
 
@@ -622,6 +1263,7 @@ groups:
         expr: |-
           60 * rate(raymem_group_token_overflows_total[15m]) >= 1
           and increase(raymem_group_token_overflows_total[15m]) >= 3
+          unless raymem_group_processes{role!="other"} == 0
         for: 5m
         keep_firing_for: 15m
         labels: {severity: warning, component: ray-memory}
@@ -637,16 +1279,20 @@ groups:
 
       - alert: RayTokenClipRatioHigh
         expr: |-
-          last_over_time(raymem_group_token_clip_ratio[5m]) >= 0.2
-        for: 15m
+          (
+            min_over_time(raymem_group_token_clip_ratio[15m])
+            and raymem_group_token_clip_ratio
+            and last_over_time(raymem_group_token_clip_ratio[5m] offset 15m)
+          ) >= 0.2
+          unless ignoring (sequence) raymem_group_processes{role!="other"} == 0
         keep_firing_for: 15m
         labels: {severity: info, component: ray-memory}
         annotations:
           summary: "Many sequences are cut at the length limit."
           description: >-
             {{- $scope := printf "job=%q,instance=%q,scope=%q" $labels.job $labels.instance $labels.scope -}}
-            {{ $labels.group }} on {{ with printf `last_over_time(raymem_scope_info{%s}[5m])` $scope | query }}{{ with (. | first).Labels }}{{ if .ray_pod }}pod {{ with .ray_namespace }}{{ . }}/{{ end }}{{ .ray_pod }}{{ else }}{{ or .hostname .instance }}{{ if not (match "^(host|container)$" .scope) }} ({{ .scope }}){{ end }}{{ end }}{{ end }}{{ else }}{{ $labels.instance }}{{ end }} cut {{ $value | humanizePercentage | reReplaceAll `(\.\d)\d+` `$1` }} of the last step's
-            {{ $labels.sequence }}s at the length limit.
+            {{ $labels.group }} on {{ with printf `last_over_time(raymem_scope_info{%s}[5m])` $scope | query }}{{ with (. | first).Labels }}{{ if .ray_pod }}pod {{ with .ray_namespace }}{{ . }}/{{ end }}{{ .ray_pod }}{{ else }}{{ or .hostname .instance }}{{ if not (match "^(host|container)$" .scope) }} ({{ .scope }}){{ end }}{{ end }}{{ end }}{{ else }}{{ $labels.instance }}{{ end }} cuts at least {{ printf "100 * %f" $value | query | first | value | printf "%.1f" }}% of its
+            {{ $labels.sequence }}s at the length limit, step after step.
           runbook_url: "http://{{ $labels.instance }}/runbooks/RayTokenClipRatioHigh.md"
           dashboard_url: "http://localhost:3000/d/raymem-actor?var-instance={{ urlquery $labels.instance }}{{ with $labels.job }}&var-job={{ urlquery . }}{{ end }}{{ with $labels.scope }}&var-scope={{ urlquery . }}{{ end }}{{ with $labels.group }}&var-group={{ urlquery . }}{{ end }}{{ with $labels.pid }}&var-pid={{ urlquery . }}{{ end }}"
 
@@ -664,7 +1310,7 @@ groups:
           )
           or (up == 1 and ignoring (version, scope, ray_session, node_id) raymem_build_info)
           or (last_over_time(instance:raymem_exporter_expected:bool[1h]) and up == 0)
-          or (1 + up{job=~".*ray-memory-exporter.*"} == 1)
+          or (1 + up{job=~".*ray-memory.*"} == 1)
 
       - alert: RayMemoryExporterDown
         expr: |-
@@ -683,8 +1329,11 @@ groups:
 
       - alert: RayMemoryExporterBlind
         expr: |-
-          last_over_time(raymem_collector_success[5m]) == 0
-        for: 10m
+          (
+            max_over_time(raymem_collector_success[10m])
+            and raymem_collector_success
+            and last_over_time(raymem_collector_success[5m] offset 10m)
+          ) == 0
         keep_firing_for: 5m
         labels: {severity: warning, component: ray-memory}
         annotations:

@@ -10,6 +10,7 @@ from ray_memory_exporter.rules.promql import (
     lines,
     number,
     over,
+    throughout,
 )
 from ray_memory_exporter.rules.rule import Alert, Group
 from ray_memory_exporter.rules.thresholds import Thresholds
@@ -30,7 +31,8 @@ def _recent(event: str, t: Thresholds) -> str:
 
 def _deaths(t: Thresholds) -> list[Alert]:
     gap = t.scrape_gap_seconds
-    where, holders = place(t.event_seconds), largest_holders(gap)
+    # For as long as the alert fires, the holders are those from before the kill.
+    where, holders = place(t.event_seconds), largest_holders(t.event_seconds + gap)
     job = '{role=~"actor|driver"}'
     return [
         Alert(
@@ -101,6 +103,7 @@ def _deaths(t: Thresholds) -> list[Alert]:
 def _tokens(t: Thresholds) -> list[Alert]:
     where, window = place(t.scrape_gap_seconds), t.token_window_seconds
     overflows = f"raymem_group_token_overflows_total[{duration(window)}]"
+    ended = 'raymem_group_processes{role!="other"} == 0'  # an extra log file has no processes
     return [
         Alert(
             "RayTokenOverflowRateHigh",
@@ -108,6 +111,7 @@ def _tokens(t: Thresholds) -> list[Alert]:
             lines(
                 f"60 * rate({overflows}) >= {number(t.token_overflows_per_minute)}",
                 f"and increase({overflows}) >= 3",
+                f"unless {ended}",
             ),
             "Sequences keep overflowing the model's context.",
             describe(
@@ -123,15 +127,17 @@ def _tokens(t: Thresholds) -> list[Alert]:
         Alert(
             "RayTokenClipRatioHigh",
             "info",
-            f"{over('last', 'raymem_group_token_clip_ratio', t.scrape_gap_seconds)}"
-            f" >= {number(t.token_clip_ratio)}",
+            lines(
+                throughout("min", "raymem_group_token_clip_ratio", window, t.scrape_gap_seconds)
+                + f" >= {number(t.token_clip_ratio)}",
+                f"unless ignoring (sequence) {ended}",
+            ),
             "Many sequences are cut at the length limit.",
             describe(
-                f"{{{{ $labels.group }}}} on {where} cut {PERCENT} of the last step's",
-                "{{ $labels.sequence }}s at the length limit.",
+                f"{{{{ $labels.group }}}} on {where} cuts at least {PERCENT} of its",
+                "{{ $labels.sequence }}s at the length limit, step after step.",
             ),
             dashboard="actor",
-            wait=window,
             keep=t.resolve_seconds,
         ),
     ]

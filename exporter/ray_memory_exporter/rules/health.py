@@ -1,7 +1,7 @@
 """Alerts on the exporter itself: while they fire, the other alerts' silence means nothing."""
 
 from ray_memory_exporter.rules.messages import describe, lookup, machine
-from ray_memory_exporter.rules.promql import block, lines, over
+from ray_memory_exporter.rules.promql import block, lines, over, throughout
 from ray_memory_exporter.rules.rule import Alert, Group, Record
 from ray_memory_exporter.rules.thresholds import Thresholds
 
@@ -24,7 +24,7 @@ def group(t: Thresholds) -> Group:
                     ),
                     f"or (up == 1 and {_OF_TARGET} raymem_build_info)",
                     f"or ({over('last', _EXPECTED, 6 * wait)} and up == 0)",
-                    'or (1 + up{job=~".*ray-memory-exporter.*"} == 1)',
+                    'or (1 + up{job=~".*ray-memory.*"} == 1)',
                 ),
                 "1 for a target that is this exporter, and 0 just after its Ray stopped cleanly, "
                 "when the exporter may end with the job. It keeps its value while the target is "
@@ -46,7 +46,7 @@ def group(t: Thresholds) -> Group:
             Alert(
                 "RayMemoryExporterBlind",
                 "warning",
-                f"{over('last', 'raymem_collector_success', t.scrape_gap_seconds)} == 0",
+                throughout("max", "raymem_collector_success", wait, t.scrape_gap_seconds) + " == 0",
                 "The exporter cannot read one of its sources.",
                 describe(
                     "The {{ $labels.collector }} collector on",
@@ -59,7 +59,6 @@ def group(t: Thresholds) -> Group:
                     "so the alerts that need it cannot fire.",
                     "`ray-memory-exporter status` on that node says how to mend it.",
                 ),
-                wait=wait,
                 keep=t.scrape_gap_seconds,
             ),
         ],

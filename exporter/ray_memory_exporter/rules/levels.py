@@ -5,8 +5,8 @@ from ray_memory_exporter.rules.messages import (
     PERCENT,
     SIZE,
     describe,
-    lookup,
     place,
+    sentence,
 )
 from ray_memory_exporter.rules.promql import ROUNDING, lines, number, over
 from ray_memory_exporter.rules.rule import Alert, Group, Record
@@ -14,6 +14,7 @@ from ray_memory_exporter.rules.thresholds import Thresholds
 
 _PEAK = "scope:raymem_memory_peak:ratio"
 _LINE = "scope:raymem_memory_critical:ratio"
+_ANY_AND_OWN = ("", "{$scope}")
 
 
 def largest_holders(window: float) -> list[str]:
@@ -21,27 +22,27 @@ def largest_holders(window: float) -> list[str]:
     process = over("max", "raymem_process_memory_bytes{$scope}", window)
     group = over("max", "raymem_group_memory_bytes{$scope}", window)
     return [
-        lookup(
-            f"topk(1, {process})", f" The largest process is {FOUND_PROCESS} with {SIZE}."
-        ).replace("{{ with", "{{- with", 1),
-        lookup(
+        sentence(f"topk(1, {process})", f"The largest process is {FOUND_PROCESS} with {SIZE}."),
+        sentence(
             f"topk(1, {group}) > 1.2 * scalar(max({process}) or vector(0))",
-            f' The largest group is {{{{ . | first | label "group" }}}} with {SIZE}.',
-        ).replace("{{ with", "{{- with", 1),
+            f'The largest group is {{{{ . | first | label "group" }}}} with {SIZE}.',
+        ),
     ]
 
 
 def group(t: Thresholds) -> Group:
     gap = t.scrape_gap_seconds
-    limit = over("last", "raymem_memory_limit_bytes", gap)
-    threshold = over("last", "raymem_memory_kill_threshold_bytes", gap)
+    limit, own_limit = (over("last", f"raymem_memory_limit_bytes{of}", gap) for of in _ANY_AND_OWN)
+    threshold, own_threshold = (
+        over("last", f"raymem_memory_kill_threshold_bytes{of}", gap) for of in _ANY_AND_OWN
+    )
     description = describe(
         f"Memory on {place(gap)} reached {PERCENT}",
-        lookup(over("last", "raymem_memory_limit_bytes{$scope}", gap), f"of {SIZE}") + ".",
-        lookup(
-            "100 * raymem_memory_kill_threshold_bytes{$scope} / raymem_memory_limit_bytes{$scope}",
-            ' Killing starts at {{ . | first | value | printf "%.3g" }}%.',
-        ).replace("{{ with", "{{- with", 1),
+        sentence(own_limit, f"of {SIZE}") + ".",
+        sentence(
+            f"100 * {own_threshold} / {own_limit}",
+            'Killing starts at {{ . | first | value | printf "%.3g" }}%.',
+        ),
         *largest_holders(gap),
     )
     return Group(

@@ -5,7 +5,9 @@ Whatever can change while an alert fires (the largest holder, a pod's name) is l
 Label values reach a query only through `%q`, so a class name with quotes in it stays a string.
 """
 
-from ray_memory_exporter.rules.promql import over
+import re
+
+from ray_memory_exporter.rules.promql import duration, over
 
 # Templates have no arithmetic, so these two have Prometheus divide.
 _DEFINITIONS = {
@@ -30,20 +32,22 @@ _DEFINITIONS = {
 }
 
 # Variables that hold the label matchers for the alert's target, scope, group and so on.
+_TARGET = ("job", "instance")
+_GROUP = (*_TARGET, "scope", "ray_session", "role", "group")
 _MATCHERS = {
-    "$target": ("job", "instance"),
-    "$scope": ("job", "instance", "scope"),
-    "$group": ("job", "instance", "scope", "ray_session", "role", "group"),
-    "$process": ("job", "instance", "scope", "ray_session", "role", "group", "pid", "actor_id"),
-    "$raylet": ("job", "instance", "scope", "ray_session", "node_id"),
-    "$disk": ("job", "instance", "device"),
-    "$gpu": ("job", "instance", "gpu", "uuid"),
-    "$collector": ("job", "instance", "collector"),
+    "$target": _TARGET,
+    "$scope": (*_TARGET, "scope"),
+    "$group": _GROUP,
+    "$process": (*_GROUP, "pid", "actor_id"),
+    "$process_on_gpu": (*_GROUP, "pid", "actor_id", "uuid"),
+    "$disk": (*_TARGET, "device"),
+    "$gpu": (*_TARGET, "gpu", "uuid"),
+    "$collector": (*_TARGET, "collector"),
 }
 
 SIZE = '{{ template "size" (. | first | value) }}'
 TIME_LEFT = '{{ template "time" $value }}'
-PERCENT = "{{ $value | humanizePercentage | reReplaceAll `(\\.\\d)\\d+` `$1` }}"
+PERCENT = '{{ printf "100 * %f" $value | query | first | value | printf "%.1f" }}%'
 THIS_PROCESS = '{{ template "process" $labels }}'
 FOUND_PROCESS = '{{ template "process" (. | first).Labels }}'
 
@@ -56,6 +60,21 @@ def lookup(query: str, found: str, otherwise: str = "") -> str:
     arguments = " ".join(f"${name}" for name in names)
     alternative = f"{{{{ else }}}}{otherwise}" if otherwise else ""
     return f"{{{{ with printf `{query}` {arguments} | query }}}}{found}{alternative}{{{{ end }}}}"
+
+
+def addition(query: str, found: str) -> str:
+    """A lookup that leaves no space behind when it finds nothing."""
+    return "{{-" + lookup(query, found).removeprefix("{{")
+
+
+def sentence(query: str, found: str) -> str:
+    """More text after a space, only if the query finds something."""
+    return addition(query, f" {found}")
+
+
+def words(seconds: float) -> str:
+    """A window's length, for a sentence: `5 min`, `2 h`."""
+    return re.sub(r"(\d)([hms])", r"\1 \2", duration(seconds)).replace("m", "min")
 
 
 def describe(*text: str) -> list[str]:

@@ -37,6 +37,18 @@ def earlier(series: str, ago: float) -> str:
     return f"{series} offset {duration(ago)}" if ago else series
 
 
+def throughout(function: str, series: str, seconds: float, gap: float) -> str:
+    """The `min` or `max` of a series that has existed for that long, and still does.
+
+    Unlike `for`, it does not start again after a missed scrape.
+    """
+    return block(
+        over(function, series, seconds),
+        f"and {series}",
+        f"and {over('last', series, gap, seconds)}",
+    )
+
+
 def lines(*parts: str) -> str:
     return "\n".join(parts)
 

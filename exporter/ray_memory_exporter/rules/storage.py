@@ -1,5 +1,6 @@
 """Alerts on the object store, and on the disks that it spills to."""
 
+from ray_memory_exporter.rules import thresholds as shape
 from ray_memory_exporter.rules.messages import (
     FOUND_PROCESS,
     PERCENT,
@@ -9,66 +10,127 @@ from ray_memory_exporter.rules.messages import (
     lookup,
     machine,
     place,
+    sentence,
+    words,
 )
-from ray_memory_exporter.rules.promql import ROUNDING, block, duration, lines, number, over
+from ray_memory_exporter.rules.promql import ROUNDING, duration, lines, number, over, throughout
 from ray_memory_exporter.rules.rule import Alert, Group, Record
-from ray_memory_exporter.rules.thresholds import Thresholds
-from ray_memory_exporter.rules.trend import first_of, steady_rise
+from ray_memory_exporter.rules.thresholds import Thresholds, climbs
+from ray_memory_exporter.rules.trend import (
+    WINDOW,
+    by_length,
+    earlier_peak,
+    latch,
+    least_rise,
+    recorded,
+    scanned,
+    steady_growth,
+    window_label,
+)
 
 _AVAILABLE = "raymem_disk_available_bytes"
 _CAPACITY = "raymem_disk_capacity_bytes"
 _THRESHOLD = "raymem_disk_threshold_ratio"
-_USED = "device:raymem_disk_used:ratio"
+_USED = "device:raymem_disk_used:bytes"
+_FULLNESS = "device:raymem_disk_used:ratio"
 _ROOM = "device:raymem_disk_room:bytes"
+_MARK = "device:raymem_disk_earlier_peak:bytes"
 _GROWTH = "device:raymem_disk_growth:bytes_per_second"
-
-
-def _floor(window: float) -> str:
-    return f"device:raymem_disk_floor:{duration(window)}"
+_RATE = "device:raymem_disk_filling:bytes_per_second"
 
 
 def group(t: Thresholds) -> Group:
-    return Group("ray-memory-storage", [*_disk(t), *_object_store(t)])
+    return Group("ray-memory-storage", [*_disk_critical(t), *_disk_filling(t), *_object_store(t)])
 
 
-def _disk(t: Thresholds) -> list[Record | Alert]:
-    gap, climb = t.scrape_gap_seconds, t.leak_normal_climb_seconds
-    windows = [round(k * climb) for k in (0.25, 1, 6)]
-    disk = f"Disk {{{{ $labels.device }}}} on {machine(gap)}"
-
-    def growth(window: float) -> str:
-        ahead = min(24 * window, t.disk_horizon_seconds)
-        return lines(
-            f"{steady_rise(_floor(window), window, 0.5)} / {number(window)}",
-            f"> ({_ROOM} > 0) / {number(ahead)}",
-        )
-
+def _disk(gap: float) -> list[str]:
     return [
-        Record(
-            _USED, f"1 - {over('last', _AVAILABLE, gap)} / ({over('last', _CAPACITY, gap)} > 0)"
-        ),
+        "Disk {{ $labels.device }}",
+        sentence("topk(1, raymem_disk_info{$disk})", '({{ . | first | label "path" }})'),
+        f"on {machine(gap)}",
+    ]
+
+
+_SPILL_FILES = sentence("sum(raymem_spill_bytes{$disk})", f"Ray's spill files hold {SIZE}.")
+
+
+def _disk_critical(t: Thresholds) -> list[Record | Alert]:
+    gap, window = t.scrape_gap_seconds, t.resolve_seconds
+    capacity = over("last", _CAPACITY, gap)
+    available = f"{_AVAILABLE}{{$disk}}"
+    filling = f"-deriv({available}[{duration(window)}])"
+    still = f"{number(shape.DISK_STILL)} * {_CAPACITY}{{$disk}} / {number(window)}"
+    return [
+        Record(_USED, f"{capacity} - {over('last', _AVAILABLE, gap)}"),
+        Record(_FULLNESS, f"{_USED} / ({capacity} > 0)"),
         Alert(
             "RayDiskCritical",
             "critical",
             lines(
-                f"{_USED} >= {ROUNDING} * {over('last', _THRESHOLD, gap)}",
-                f"or {_USED} >= {ROUNDING} * {number(t.disk_critical_ratio)}",
+                f"{_FULLNESS} >= {ROUNDING} * {over('last', _THRESHOLD, gap)}",
+                f"or {_FULLNESS} >= {ROUNDING} * {number(t.disk_critical_ratio)}",
             ),
             "A disk is too full for Ray to spill objects to it.",
-            describe(f"{disk} is {PERCENT} full."),
+            describe(
+                *_disk(gap),
+                f"is {PERCENT} full",
+                sentence(over("last", available, gap), f"with {SIZE} free") + ".",
+                sentence(f"abs({filling}) <= {still}", "It is not moving."),
+                sentence(f"3600 * ({filling} > {still})", f"It fills by {SIZE} an hour"),
+                sentence(
+                    f"{available} / ({filling} > {still})",
+                    'and will be full in {{ template "time" (. | first | value) }}.',
+                ),
+                sentence(f"{filling} < -{still}", "Space is being freed."),
+                sentence(
+                    f"100 * {_THRESHOLD}{{$disk}}",
+                    'Above {{ . | first | value | printf "%.3g" }}%, tasks fail if Ray must spill.',
+                ),
+                _SPILL_FILES,
+            ),
             wait=t.disk_critical_for_seconds,
             keep=t.resolve_seconds,
         ),
-        Record(_ROOM, f"{_AVAILABLE} - (1 - {_THRESHOLD}) * {_CAPACITY}"),
-        *(Record(_floor(w), f"{_CAPACITY} - {over('max', _AVAILABLE, w)}") for w in windows),
-        Record(_GROWTH, first_of(windows, growth)),
+    ]
+
+
+def _disk_filling(t: Thresholds) -> list[Record | Alert]:
+    gap = t.scrape_gap_seconds
+    rules: list[Record | Alert] = [
+        Record(
+            _ROOM,
+            lines(
+                f"clamp_min({over('last', _THRESHOLD, gap)} * {over('last', _CAPACITY, gap)}",
+                f"  - {over('max', _USED, climbs(t, shape.RECENT))}, 0)",
+            ),
+        ),
+        earlier_peak(_MARK, _USED, t),
+    ]
+    for w, window in by_length(shape.DISK_WINDOWS, t).items():
+        floor = f"device:raymem_disk_floor:min{duration(w)}"
+        least = least_rise(window, t, _ROOM, _CAPACITY, t.disk_horizon_seconds)
+        growth = steady_growth(window, t, recorded(floor), scanned("max", _USED, w), least, _MARK)
+        rules += [
+            Record(floor, over("min", _USED, w)),
+            Record(_GROWTH, growth, labels=window_label(w)),
+        ]
+    start = f"ignoring ({WINDOW}) {_GROWTH}\nand {_ROOM} > 0"
+    return [
+        *rules,
+        *latch("device:raymem_disk_filling", _USED, start, {_GROWTH: t.leak_hold_seconds / 2}, t),
         Alert(
             "RayDiskRunningOut",
             "warning",
-            f"{_ROOM} / {_GROWTH}",
+            f"{_ROOM} / {_RATE}",
             "A disk fills steadily and will reach Ray's threshold.",
-            describe(f"{disk} will reach Ray's threshold in {TIME_LEFT}."),
-            keep=4 * t.resolve_seconds,
+            describe(
+                *_disk(gap),
+                "fills by",
+                lookup(f"3600 * {_RATE}{{$disk}}", SIZE),
+                f"an hour. In {TIME_LEFT} Ray can no longer spill to it.",
+                _SPILL_FILES,
+            ),
+            "The value is the seconds left.",
         ),
     ]
 
@@ -84,21 +146,23 @@ def _object_store(t: Thresholds) -> list[Record | Alert]:
         Alert(
             "RayObjectStoreFull",
             "warning",
-            block(
-                over("last", "raymem_object_store_used_bytes", gap),
-                f"/ ({over('last', 'raymem_object_store_capacity_bytes', gap)} > 0)",
-            )
-            + f" >= {number(t.object_store_full_ratio)}",
+            throughout("min", "raymem_object_store_used_bytes", wait, gap)
+            + f" / (raymem_object_store_capacity_bytes > 0) >= {number(t.object_store_full_ratio)}",
             "Ray's object store stays full.",
-            describe(f"The object store on {place(gap)} is {PERCENT} full.", owner),
-            wait=wait,
+            describe(
+                f"The object store on {place(gap)} has been {PERCENT} full for {words(wait)}.",
+                owner,
+            ),
             keep=t.resolve_seconds,
         ),
         Alert(
             "RayObjectStoreSpilling",
             "warning",
-            f"deriv(raymem_spill_bytes[{duration(wait / 2)}])"
-            f" >= {number(t.spill_bytes_per_second)}",
+            lines(
+                f"deriv(raymem_spill_bytes[{duration(wait / 2)}])"
+                f" >= {number(t.spill_bytes_per_second)}",
+                f"and {over('last', 'raymem_spill_bytes', gap)} > 0",
+            ),
             "Ray keeps spilling objects to disk.",
             describe(
                 f"Ray on {place(gap)} spills",

@@ -1,0 +1,1 @@
+"""The leak benchmark. docs/leak-benchmark.md has the method and the figures."""

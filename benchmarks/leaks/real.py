@@ -1,0 +1,25 @@
+"""Public whole-node memory series as scenarios. The data is not part of this repository."""
+
+import csv
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.leaks.node import GRACE, Process, Scenario, Truth
+from benchmarks.leaks.series import STEP
+
+LIMIT = 2.0**38
+
+
+def real(folder: Path, peak: float = 0) -> Iterator[Scenario]:
+    """Each series as one process, interpolated to 15 s. `peak` shrinks healthy nodes to fit."""
+    for row in csv.DictReader((folder / "index.csv").read_text().splitlines()):
+        t, v = np.loadtxt(folder / f"{row['name']}.csv", delimiter=",", skiprows=1).T
+        x, limit = np.interp(np.arange(t[0], t[-1] + STEP, STEP), t, v), float(row["limit"])
+        leak = row["label"] == "leak"
+        truth = Truth(0, (len(x) - 1) * STEP, "job", frozenset([1])) if leak else Truth()
+        if row["label"] == "fill":
+            truth = Truth(ambiguous=((0, np.argmax(x > 0.98 * x.max()) * STEP + GRACE),))
+        x = np.rint(x / (x.max() / peak if peak and not leak else limit) * LIMIT)
+        yield Scenario(row["name"], 0, LIMIT, [Process(1, "job", 0, x)], np.zeros_like(x), truth)
