@@ -18,7 +18,7 @@ else:
     import sre_parse as regex_parser
 
 Source = Literal["worker", "raylet.out", "raylet.err", "raylet.events"]
-Level = Literal["kill", "error", "warning", "fact"]
+Level = Literal["kill", "error", "warning", "clue", "fact"]
 
 BUILTIN_EVENTS: tuple[str, ...] = (
     "token_overflow",
@@ -34,17 +34,19 @@ BUILTIN_EVENTS: tuple[str, ...] = (
     "commit_limit",
 )
 
-# What comes before a message when the line is the code that would print it, as in a traceback.
-SOURCE_CODE = re.compile(
-    r"""\braise [\w.]+\(|(?:^|\s\s)assert\s"""
-    r"""|\b(?:print|warn|log\w*\.\w+)\(\s*f?["']"""
-    r"""|(?:^|\s\s)(?:(?:el)?if |f?["'][^"']*$|\w+ ?\+?= ?\(?f?["'])"""
+_CALL = re.compile(
+    r"""\braise [\w.]+\(|(?:^|\s\s)assert\s|\b(?:print|warn|log\w{0,9}\.\w+)\(\s*f?["']"""
 )
-
+_STRING_OR_COMMENT = re.compile(
+    r"""(?:^|\s\s)(?:(?:el)?if |# |(?:[\w.]+ ?\+?= ?\(?)?f?["'])"""
+    r"""(?!.*(?:Error|Exception)\)?: )"""
+)
+_FIGURE_OR_KEY = re.compile(r"\d|^\w+[\"']?: ?[\"']?\w+$")
 _FIELD = re.compile(r"\{([^{}]*)\}")
 # Every repeat is bounded, so that no line can make a message expensive.
 _NUMBER = r"\d{1,20}(?:\.\d{1,20})?(?:e[-+]\d\d)?"
 _UNIT = r"(?: ?(?:[KMGTP]i?B?|kB|bytes|B))?"
+_GAPS = {"...": ".{0,300}?", "....": ".{0,2000}?"}
 _SCALES = {"": 1, "gib": 1 << 30, "kib": 1 << 10, "percent": 0.01}
 _SHORTEST_ANCHOR = 3
 
@@ -93,8 +95,8 @@ class Signature:
 
 
 def _field_regex(field: str, literal: Callable[[str], str], number: str) -> str:
-    if field == "...":
-        return ".{0,300}?"
+    if field in _GAPS:
+        return _GAPS[field]
     if "|" in field:
         return f"(?:{'|'.join(literal(choice) for choice in field.split('|'))})"
     name, _, kind = field.partition(":")
@@ -105,6 +107,14 @@ def _field_regex(field: str, literal: Callable[[str], str], number: str) -> str:
         "end": r"(?!\d)",
     }.get(kind, number)
     return f"(?P<{name}>{body})" if name else f"(?:{body})"
+
+
+def is_source_code(before: str, message: str) -> bool:
+    """Whether a message stands in the code that would print it, as a traceback shows it."""
+    if _CALL.search(before):
+        return True
+    # Programs print quoted text too, but only code has a message without its figures.
+    return bool(_STRING_OR_COMMENT.search(before)) and not _FIGURE_OR_KEY.search(message)
 
 
 def parse_size(text: str) -> float:

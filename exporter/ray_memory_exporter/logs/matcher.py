@@ -6,11 +6,14 @@ from dataclasses import dataclass, field
 
 from ahocorasick_rs import BytesAhoCorasick, Implementation, MatchKind
 
-from ray_memory_exporter.logs.catalogue import SOURCE_CODE, Message, Signature, Source
+from ray_memory_exporter.logs.catalogue import Message, Signature, Source, is_source_code
 
 _REPORTED_VALUES = ("used_bytes", "threshold_ratio")
 # What Ray puts before a line that it copies to a driver. The original is counted in its own file.
-_COPY_PREFIX = re.compile(r"\((?:[^()]{1,200} )?pid=\d+(?:, ip=[^()]{1,80})?\)|\(raylet\b")
+_COPY_PREFIX = re.compile(
+    r"\((?:(?:[^()]|\([^()]{0,80}\)){1,200} )?pid=\d+(?:, ip=[^()]{1,80})?\)|\(raylet\b"
+)
+_PREFIX_REACH = 4096  # a progress bar may come first
 # vLLM's subprocesses write the same shape of prefix, but theirs are originals.
 _VLLM_PREFIX = re.compile(
     r"\((?:EngineCore|APIServer|ApiServer|VllmWorker|Worker_[A-Z]{2,3}\d)[^()]{0,60} pid=\d+\)"
@@ -76,14 +79,11 @@ class Matcher:
         found = self._find_anchors.find_matches_as_indexes(line, overlapping=True)
         indexes = sorted({i for anchor, _, _ in found for i in self._wordings_of_anchor[anchor]})
         wordings = [self._wordings[index] for index in indexes]
-        if not self._from_worker:
-            return self._raylet_hits(line, text, wordings)
-        hits = self._worker_hits(line, text, wordings)
-        return [] if hits and _is_copy(text) else hits
+        return (self._worker_hits if self._from_worker else self._raylet_hits)(line, text, wordings)
 
     def _regex(self, message: Message) -> re.Pattern[str]:
         if message.template not in self._regexes:
-            self._regexes[message.template] = re.compile(message.regex(), re.ASCII)
+            self._regexes[message.template] = re.compile(message.regex(_literal), re.ASCII)
         return self._regexes[message.template]
 
     def _search(self, signature: Signature, message: Message, text: str) -> re.Match[str] | None:
@@ -94,17 +94,25 @@ class Matcher:
         self, line: bytes, text: str, wordings: list[tuple[Signature, Message]]
     ) -> list[Hit]:
         hits = []
-        if "/clip_ratio" in text and (ratios := _clip_ratios(text)):
+        ratios = _clip_ratios(text) if "/clip_ratio" in text else {}
+        if ratios and not _is_copy(text, text.index("/clip_ratio")):
             hits.append(Hit("clip_ratio", 0, line, ratios))
+        event, end = self._first_event(text, wordings)
+        if event and not _is_copy(text, end):
+            hits.append(Hit(event, 1, line))
+        return hits
+
+    def _first_event(self, text: str, wordings: list[tuple[Signature, Message]]) -> tuple[str, int]:
+        """The event that a line counts as, if any, and where its match ends."""
         for signature, message in wordings:
             if signature.counts and (match := self._search(signature, message, text)):
-                if SOURCE_CODE.search(text[max(0, match.start() - 200) : match.start()]):
+                if is_source_code(text[max(0, match.start() - 200) : match.start()], match[0]):
                     break
-                return [*hits, Hit(signature.event, 1, line)]
+                return signature.event, match.end()
         for signature, pattern in self._user_patterns:
-            if pattern.search(text):
-                return [*hits, Hit(signature.event, 1, line)]
-        return hits
+            if match := pattern.search(text):
+                return signature.event, match.end()
+        return "", 0
 
     def _raylet_hits(
         self, line: bytes, text: str, wordings: list[tuple[Signature, Message]]
@@ -128,12 +136,17 @@ class Matcher:
         return [Hit(event, count, line, values, tuple(dict.fromkeys(pids)))] if event else []
 
 
-def _is_copy(text: str) -> bool:
+def _literal(text: str) -> str:
+    """A message inside a `repr` or JSON has its quotes escaped."""
+    return re.sub("['\"]", r"\\\\{0,3}\g<0>", re.escape(text))
+
+
+def _is_copy(text: str, message_end: int) -> bool:
     if "x across cluster]" in text:
         return True
     if "pid=" not in text and "(raylet" not in text:
         return False
-    prefix = _COPY_PREFIX.search(text)
+    prefix = _COPY_PREFIX.search(text, 0, min(message_end, _PREFIX_REACH))
     return prefix is not None and not _VLLM_PREFIX.match(text, prefix.start())
 
 

@@ -5,16 +5,18 @@
 #   {name:gib}      GiB, read as bytes    {name:kib}      KiB, read as bytes
 #   {name:percent}  read as a ratio       {name:word}     a short run without spaces
 #   {name:text}     a name or a path      {...}           up to 300 characters of anything
-#   {a|b}, {a|}     alternative wordings  {:end}          no digit follows
+#   {a|b}, {a|}     alternative wordings  {....}          up to 2,000
+#   {:end}          no digit follows
 #
 # A signature has:
 #   level     kill: something was ended. error: an exception or a rejection. warning: the run
-#             went on. fact: figures for the live counters, ignored by `explain`.
+#             went on. clue: no resource problem, but `explain` may point it out. fact: figures
+#             for the live counters alone.
 #   event     the live counter that it feeds; without one, only `explain` uses it
 #   source    the one kind of file that the event is counted from (default: worker)
 #   counts    false if the line only adds figures or pids to an event counted on another line
 #   messages  its wordings. {victims} is the number of events, {pid} a process that was ended.
-#   each      repeats after the message, once for each victim
+#   each      repeats after the message, once for each process
 #   unless    text on the same line that makes it something else
 #   details   further figures near the message, for `explain`
 #
@@ -44,7 +46,7 @@ anchors:
   - "CUresult error"
   - "CUDA calloc"
   - "because it is full"
-  - "Local disk is full"
+  - "OutOfDiskError"
   - "No space left on device"
   - "Bus error"
   - "/dev/shm size"
@@ -63,11 +65,15 @@ anchors:
   - "low on memory"
   - "System memory low"
   - "of the memory on node"
-  - "memory users"
+  - "MEM(GB) COMMAND"
   - "memory consumers"
+  - "PID MEM COMMAND"
   - "killed due to memory pressure"
   - "failed due to oom"
-  - "Out of memory: Kill"
+  - "emory: Kill"
+  - "total-vm:"
+  - "tgid total_vm"
+  - "memory limit"
   - "oom-kill"
   - "oom_kill"
   - "OOMKilled"
@@ -85,9 +91,12 @@ anchors:
   - "KV cache pool is full"
   - "enough KV cache space"
   - "object store is full"
+  - "ObjectStoreFullError"
+  - "utilization is over capacity"
   - "write throughput"
   - "Shared memory store full"
   - "Out of disk space"
+  - "Out-of-disk"
   - "Disk quota exceeded"
   - "PytorchStreamWriter"
   - "instead of /dev/shm"
@@ -100,6 +109,15 @@ anchors:
   - "marked dead"
   - "Raylet is terminated"
   - "NodeDiedError"
+  - "in its creation task"
+  - "Workers crashed due to"
+  - "ode: 137"
+  - "code 137"
+  - "Segmentation fault"
+  - "SIGSEGV received"
+  - "collective operation timeout"
+  - "Final validation metrics"
+  - "receives a SIGTERM"
 
 host_memory:
   - name: ray_kill_one
@@ -129,8 +147,8 @@ host_memory:
     source: raylet.out
     counts: false
     messages:
-      - "name={name:text}, pid={pid}, memory used={bytes:gib}GB)"
-      - "Selected to kill: ({...}pid={pid}, actual memory used={bytes:gib}GB"
+      - "pid={pid}, memory used={bytes:gib}GB"
+      - "Selected to kill: ({....}pid={pid}, actual memory used={bytes:gib}GB"
   - name: ray_victim_list  # 2.55 lists the victims alone; later versions list bystanders too
     level: kill
     event: ray_oom_kill
@@ -141,6 +159,10 @@ host_memory:
     each: "pid={pid}, actual memory used={bytes:gib}GB"
     unless:
       - "Considered workers"
+  - name: ray_considered
+    level: clue
+    messages:
+      - "based on the killing policy{;|} Considered workers: ["
   - name: ray_exact_usage
     level: kill
     event: ray_oom_kill
@@ -154,8 +176,9 @@ host_memory:
     source: raylet.out
     counts: false
     messages:
-      - "Memory on the node (IP: {node:word}, ID: {...}was {used_bytes:gib}GB {used |}/ {total_bytes:gib}GB"
+      - "Memory on the node {....}was {used_bytes:gib}GB {used |}/ {total_bytes:gib}GB"
     details:
+      - "(IP: {node:word}, ID:"
       - "memory usage threshold of {threshold_ratio}"
   - name: ray_over_threshold  # also logged when there is nothing to kill
     level: warning
@@ -164,6 +187,15 @@ host_memory:
     counts: false
     messages:
       - "Node memory usage above threshold, used: {used_bytes}, threshold_bytes: {}, total bytes: {total_bytes}"
+  - name: ray_kill_retried
+    level: kill
+    messages:
+      - "failed due to oom. There are {:word} oom retries remaining, so the task will be retried"
+  - name: ray_kill_raised
+    level: kill
+    messages:
+      - "OutOfMemoryError: Task was killed due to the node"
+      - "OutOfMemoryError: {victims} worker(s) were killed"
   - name: ray_kill_error
     level: kill
     messages:
@@ -171,7 +203,7 @@ host_memory:
       - "Task was killed due to the node running low on memory"
       - "failed due to oom. There are"
       - "Worker exit type: NODE_OUT_OF_MEMORY"
-      - "how to address the out of memory issue: https"
+      - "RayTaskError(RayOutOfMemoryError)"
   - name: ray_kill_summary
     level: kill
     messages:
@@ -179,8 +211,12 @@ host_memory:
   - name: ray_top_users
     level: kill
     messages:
-      - "Top {} memory users:"
-      - "The top {} memory consumers are:"
+      - "PID MEM(GB) COMMAND"
+      - "memory consumers are: {...}PID MEM COMMAND"
+  - name: ray_kill_advice  # follows the table, and is what remains when the head is cut off
+    level: kill
+    messages:
+      - "Refer to the documentation on how to address the out of memory issue"
   - name: ray_legacy_monitor
     level: kill
     messages:
@@ -190,19 +226,25 @@ host_memory:
   - name: kernel_kill
     level: kill
     messages:
-      - "Out of memory: Killed process {pid} ({name:text}) total-vm"
-      - "out of memory: Killed process {pid} ({name:text}) total-vm"
-      - "Out of memory: Kill process {pid} ({name:text}) score"
-      - "out of memory: Kill process {pid} ({name:text}) score"
-      - "oom-kill:constraint={...}task={name:text},pid={pid},uid"
+      - "Killed process {pid} ({name:text}){...}total-vm:{}kB, anon-rss:{bytes:kib}kB"
+    details:
+      - "shmem-rss:{shared_bytes:kib}kB"
+  - name: kernel_killer
+    level: kill
+    messages:
+      - "ut of memory: Kill{ed|} process {pid} ({name:text})"
+      - "oom-kill:constraint={....}task={name:text},pid={pid},uid"
       - "invoked oom-killer: gfp_mask"
+  - name: kernel_task_dump
+    level: clue
+    messages:
+      - "uid tgid total_vm rss"
   - name: kubernetes_oom
     level: kill
     messages:
       - "{reason|Reason|status|Status}{\"|}:{ |}{\"|}OOMKilled"
       - "{}/{} OOMKilled {}"
       - "OOMKilled{\"|}: true"
-      - "OOMKilled {(|- |}{exit|Exit}{ code|Code| Code}"
   - name: kubernetes_memory_eviction
     level: kill
     messages:
@@ -216,6 +258,8 @@ host_memory:
       - "Detected {victims} oom-kill event"
       - "{State: |State=}OUT_OF_MEMORY"
       - "OUT_OF_ME+ 0:125"
+      - "error: Exceeded {job|step} memory limit"
+      - "exceeded memory limit ({} > {}), being killed"
   - name: allocation_failed
     level: error
     messages:
@@ -241,7 +285,7 @@ gpu_memory:
       - "this process has {own_bytes:size} memory in use"
       - "{unallocated_bytes:size} is reserved by PyTorch but unallocated"
       - "{reserved_bytes:size} reserved in total by PyTorch"
-    each: "Process {holder} has {bytes:size} memory in use"
+    each: "Process {pid} has {bytes:size} memory in use"
   - name: engine_start
     level: error
     event: gpu_oom
@@ -407,10 +451,11 @@ object_store:
     level: error
     messages:
       - "The local object store is full of objects that are still in scope"
+      - "ObjectStoreFullError{: |): ray::}"
   - name: store_full_on_full_disk
     level: warning
     messages:
-      - "because the local object store is full and the local disk's utilization is over capacity"
+      - "cannot be created because the local object store is full"
   - name: spilling
     level: warning
     messages:
@@ -462,7 +507,17 @@ disk:
     level: error
     event: disk_full
     messages:
-      - "{Error: |Error: (|Error: ('|Error: (b'|Error: b'}Local disk is full"
+      - "OutOfDiskError: {Local disk is full|(}"
+  - name: out_of_disk_reason
+    level: error
+    messages:
+      - "the local disk's utilization is over capacity"
+      - "RayTaskError(OutOfDiskError)"
+      - "Out-of-disk: Failed to create object"
+  - name: fallback_failed
+    level: error
+    messages:
+      - "Out of disk space with fallocate error"
   - name: no_space
     level: error
     event: disk_full
@@ -477,7 +532,6 @@ disk:
     messages:
       - ": No space left on device"
       - "[Errno 122] Disk quota exceeded"
-      - "Out of disk space with fallocate error"
     unless:
       - "/dev/shm"
       - "inotify"
@@ -536,12 +590,62 @@ worker_died:
     messages:
       - "The actor died unexpectedly before finishing this task"
     details:
-      - "class_name: {name:word} actor_id: {:word} pid: {pid}"
+      - "class_name: {name:word} actor_id:"
+      - "actor_id: {...}pid: {pid}"
+  - name: actor_failed_to_start
+    level: kill
+    messages:
+      - "The actor died because of an error raised in its creation task"
+  - name: crash_summary
+    level: kill
+    messages:
+      - ", {victims} Workers crashed due to other reasons"
+  - name: sigkill
+    level: kill
+    messages:
+      - "{exit|Exit} code 137{:end}"
+      - "{exitC|ExitC|Exit C|exit c|Exit c}ode: 137{:end}"
+    unless:
+      - "OOMKilled"
+  - name: segfault
+    level: kill
+    messages:
+      - "Fatal Python error: Segmentation fault"
+      - "*** SIGSEGV received at"
+      - "Segmentation fault (core dumped)"
   - name: child_died
     level: kill
     messages:
       - "DataLoader worker (pid {pid}) is killed by signal"
       - "DataLoader worker (pid(s) {pid}{...}exited unexpectedly"
+  - name: sigterm
+    level: clue
+    messages:
+      - "The process receives a SIGTERM"
+  - name: run_finished
+    level: clue
+    messages:
+      - "Final validation metrics"
+  - name: collective_timeout
+    level: clue
+    messages:
+      - "Watchdog caught collective operation timeout"
+  - name: three_guesses
+    level: clue
+    messages:
+      - "Worker exit type: SYSTEM_ERROR {...}OOM killer due to high memory usage"
+  - name: kubernetes_guess
+    level: clue
+    messages:
+      - "The worker may have exceeded K8s pod memory limits"
+  - name: impossible_allocation
+    level: clue
+    messages:
+      - "out of memory. Tried to allocate more than 1EB memory"
+  - name: failed_write
+    level: clue
+    messages:
+      - "PytorchStreamWriter failed writing file"
 
 node_died:
   - name: missed_heartbeats

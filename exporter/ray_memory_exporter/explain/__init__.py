@@ -1,0 +1,1 @@
+"""A crash log in, a verdict out: inputs -> passages -> sightings -> evidence -> verdict."""

@@ -1,0 +1,115 @@
+"""Explains a log that shows no resource running out: what it does show, and where to look next."""
+
+from ray_memory_exporter.explain.evidence import Evidence
+from ray_memory_exporter.explain.story import Story, first, several
+from ray_memory_exporter.explain.tables import Process
+from ray_memory_exporter.explain.verdict import Verdict
+
+_KERNEL = (
+    "On its node, `dmesg -T | ray-memory-exporter explain` shows whether the kernel killed it."
+    " Under Kubernetes see `kubectl describe pod`; under Slurm, `sacct -j JOB`."
+)
+_WATCH = "Run ray-memory-exporter beside the next run: it keeps each worker's size and growth."
+_CLUES = {
+    "collective_timeout": "A collective operation timed out ({}): another rank hung or died first.",
+    "segfault": "A process crashed with a segmentation fault ({}).",
+    "sigkill": "Exit code 137 ({}) only means SIGKILL, whoever sent it.",
+    "impossible_allocation": (
+        "The request for over 1 EB of GPU memory ({}) is a garbled size, probably from a failed"
+        " collective operation."
+    ),
+    "failed_write": "PyTorch failed to write a file ({}): check whether that disk is full.",
+    "three_guesses": 'Ray\'s mention of the "OOM killer" is a guess, printed for any sudden death.',
+    "kubernetes_guess": "Ray adds its hint about pod memory limits to any such exit in Kubernetes.",
+}
+
+
+def worker(verdict: Verdict, evidence: Evidence) -> Story:
+    findings = evidence.findings()
+    deaths = verdict.shown_by
+    shown_by = first(deaths, "worker_terminated", "worker_crashed", "child_died") or deaths[0]
+    dead = verdict.ended or ((verdict.raiser,) if verdict.raiser else ())
+    subject = f"{len(dead)} workers" if len(dead) > 1 else "A worker"
+    story = Story(f"{subject} died, and the log does not show why.", shown_by)
+    if dead:
+        story.facts.append(("Died", several(dead) + "."))
+    story.facts += _clues(evidence)
+    story.advice = [_own_log(dead[0] if dead else None), _KERNEL, _WATCH]
+
+    finished = first(findings, "run_finished")
+    if first(findings, "sigterm") and not first(findings, "three_guesses"):
+        story.headline = f"{subject} died of a SIGTERM, and the log does not show why it was sent."
+        story.advice = [
+            "Out-of-memory killers send SIGKILL, not SIGTERM. Look for a time limit, a preemption,"
+            " a scale-down, a deleted pod or `ray stop`."
+        ]
+        if finished:
+            story.headline = f"{subject} ended on SIGTERM, and no resource is shown to be at fault."
+            story.advice = [
+                f"Probably nothing: the run had printed its final metrics ({finished.place}), and"
+                " successful runs often end this way."
+            ]
+    elif failed := first(deaths, "actor_failed_to_start"):
+        story.headline = "An actor died of an exception in its constructor, not of a resource."
+        story.shown_by = failed
+        story.facts += _last_exception(evidence)
+        story.advice = ["Read that exception's traceback."]
+    elif first(findings, "collective_timeout"):
+        story.advice[:1] = [
+            "Find the rank that stopped first: read the other workers' logs from before the"
+            " timeout, and set NCCL_DEBUG=INFO."
+        ]
+    elif first(findings, "segfault"):
+        story.headline = f"{subject} died, and the log shows no resource running out."
+        story.advice = [
+            "Read the stack below the fault: it names the native library. Check that its build"
+            " matches your PyTorch and CUDA."
+        ]
+    return story
+
+
+def node(verdict: Verdict, evidence: Evidence) -> Story:
+    shown_by = first(verdict.shown_by, "missed_heartbeats") or verdict.shown_by[0]
+    story = Story("A node died, and the log does not show why.", shown_by, _clues(evidence))
+    if verdict.ended:
+        story.facts.insert(0, ("Died", f"{several(verdict.ended)}, with the node."))
+    if shown_by.name == "missed_heartbeats":
+        story.facts.append(("Note", 'Ray\'s "OOM, preempted node, etc." is a list of guesses.'))
+    story.advice = [
+        "On that node, run `ray-memory-exporter explain /tmp/ray/session_latest` and"
+        " `dmesg -T | ray-memory-exporter explain`.",
+        "If it is gone, ask its manager: `kubectl describe pod`, `sacct -j JOB`, or your cloud's"
+        " record of preemptions.",
+    ]
+    return story
+
+
+def nothing(verdict: Verdict, evidence: Evidence) -> Story:
+    story = Story("The log shows no death, and no failure for lack of a resource.")
+    story.facts = _last_exception(evidence) + _clues(evidence)
+    if evidence.last_exception:
+        story.advice = ["Read that exception's traceback."]
+    else:
+        story.advice = [
+            "If the run did die, give `explain` the end of the driver's output, the node's"
+            " /tmp/ray/session_latest folder, or the output of `dmesg -T`."
+        ]
+    return story
+
+
+def _own_log(process: Process | None) -> str:
+    pid = process.pid if process else "PID"
+    return f"Read the end of its own log, /tmp/ray/session_latest/logs/worker-*-{pid}.err."
+
+
+def _clues(evidence: Evidence) -> list[tuple[str, str]]:
+    findings = evidence.findings()
+    seen = ((text, first(findings, name)) for name, text in _CLUES.items())
+    return [("Note", text.format(finding.place)) for text, finding in seen if finding]
+
+
+def _last_exception(evidence: Evidence) -> list[tuple[str, str]]:
+    if not evidence.last_exception:
+        return []
+    place, text = evidence.last_exception
+    return [("Exception", f"{text} ({place})")]

@@ -1,0 +1,182 @@
+"""Streams logs and keeps, in bounded memory, the sightings that a verdict can rest on."""
+
+import re
+from bisect import bisect_right
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import accumulate
+
+from ray_memory_exporter.explain import sightings
+from ray_memory_exporter.explain.inputs import Log
+from ray_memory_exporter.explain.paste import Line, tidy
+from ray_memory_exporter.explain.sightings import Sighting
+from ray_memory_exporter.explain.squeezed import skim
+from ray_memory_exporter.explain.tables import Process
+from ray_memory_exporter.logs.catalogue import Signature
+
+_BLOCK = 1 << 16
+_TAIL_BLOCKS = 16  # the end of a log is always read closely, and so all of any paste
+_READ_CLOSELY = 20  # sightings of an error or a warning, after which skimming only counts them
+_KEPT = 500  # sightings of a signature, at each end
+_STEP = re.compile(r"(?<!at )\b(?:global_step|[Ss]tep|[Ii]teration)['\"]?[:= ] ?(\d{1,9})\b")
+_ACTOR_CLASS = re.compile(rb"^:actor_name:(\S{1,200})", re.MULTILINE)
+_EXCEPTION = re.compile(r"\s*(?:\w+\.){0,8}[A-Z]\w{0,60}(?:Error|Exception): \S")
+
+
+@dataclass(frozen=True)
+class Place:
+    file: str
+    line: int
+    part: int  # each file of a folder is a part, and so is each code block of a bug report
+    step: int  # training steps logged before it
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}" if self.file else f"line {self.line}"
+
+
+@dataclass(frozen=True)
+class Finding:
+    sighting: Sighting
+    place: Place
+    order: int
+    writer: Process | None
+
+    @property
+    def name(self) -> str:
+        return self.sighting.signature.name
+
+    @property
+    def cause(self) -> str:
+        return self.sighting.signature.cause
+
+
+@dataclass(frozen=True)
+class _Block:
+    data: bytes
+    first_line: int
+
+
+class Evidence:
+    def __init__(self) -> None:
+        self.counts: Counter[str] = Counter()  # by signature
+        self.actor_classes: dict[int, str] = {}  # by pid, from the heads of workers' own logs
+        self.last_exception: tuple[Place, str] | None = None
+        self._first: dict[str, list[Finding]] = {}
+        self._last: dict[str, deque[Finding]] = {}
+        self._order = self._part = self._steps = 0
+        self._step_number = ""
+        self._steps_at_end: dict[int, int] = {}
+
+    def findings(self) -> list[Finding]:
+        kept = [*self._first.values(), *self._last.values()]
+        return sorted((finding for some in kept for finding in some), key=lambda f: f.order)
+
+    def outlived(self, finding: Finding) -> bool:
+        """Whether training went on. One later step may only be output that Ray held back."""
+        return self._steps_at_end.get(finding.place.part, 0) - finding.place.step >= 2
+
+    def read(self, log: Log, on_block: Callable[[], None] = lambda: None) -> None:
+        self._part += 1
+        tail_blocks = 1 if log.name else _TAIL_BLOCKS
+        waiting: deque[_Block] = deque()
+        previous, previous_was_read = _Block(b"", 1), False
+        order_at_start = self._order
+        for block in _blocks(log.chunks):
+            if log.pid and not waiting and (actor := _ACTOR_CLASS.search(block.data, 0, 1000)):
+                self.actor_classes[log.pid] = actor[1].decode("utf-8", "replace")
+            waiting.append(block)
+            if len(waiting) > tail_blocks:
+                current = waiting.popleft()
+                seen = skim(previous.data, current.data, waiting[0].data)
+                wanted = not all(self._has_enough(signature) for signature in seen)
+                if wanted:
+                    self._read_closely(log, previous, [current], waiting[0], previous_was_read)
+                else:
+                    self.counts.update({signature.name: n for signature, n in seen.items()})
+                previous, previous_was_read = current, wanted
+            on_block()
+        # A folder can hold thousands of workers' logs, most of them with nothing to say.
+        if waiting and (
+            not log.name
+            or self._order > order_at_start
+            or skim(previous.data, waiting[0].data, b"")
+        ):
+            self._read_closely(log, previous, list(waiting), _Block(b"", 0), previous_was_read)
+
+    def _has_enough(self, signature: Signature) -> bool:
+        enough = _KEPT if signature.level == "kill" else _READ_CLOSELY
+        return len(self._first.get(signature.name, ())) >= enough
+
+    def _read_closely(
+        self, log: Log, before: _Block, own: list[_Block], after: _Block, before_was_read: bool
+    ) -> None:
+        """Reads `own`; the blocks around it complete its tracebacks and tables."""
+        blocks = [block for block in (before, *own, after) if block.data]
+        texts = [block.data.decode("utf-8", "replace").removesuffix("\n") for block in blocks]
+        first_rows = [0, *accumulate(text.count("\n") + 1 for text in texts)]
+        start = first_rows[1] if before.data else 0
+        end = first_rows[-2] if after.data else float("inf")
+        lines = tidy("\n".join(texts))
+        on_line: dict[int, list[Sighting]] = {}
+        for sighting in sightings.find(lines):
+            on_line.setdefault(sighting.index, []).append(sighting)
+
+        def place(line: Line) -> Place:
+            index = min(bisect_right(first_rows, line.row), len(blocks)) - 1
+            number = blocks[index].first_line + line.row - first_rows[index]
+            return Place(log.name, number, self._part, self._steps)
+
+        for index, line in enumerate(lines):
+            found = on_line.get(index, [])
+            if line.row >= end:
+                break
+            if line.row >= start:
+                self._follow(line, place)
+            else:  # a wrapped line can start before the block in which skimming saw its message
+                found = [s for s in found if not (before_was_read or self._has_enough(s.signature))]
+            for sighting in found:
+                self._add(sighting, place(line), log)
+
+    def _follow(self, line: Line, place: Callable[[Line], Place]) -> None:
+        text = line.text[:300]
+        if text.lstrip().startswith(("```", "~~~")):
+            self._part += 1
+        elif (step := _STEP.search(text)) and step[1] != self._step_number:
+            self._step_number = step[1]
+            self._steps += 1
+            self._steps_at_end[self._part] = self._steps
+            self.last_exception = None
+            if len(self._steps_at_end) > 100_000:
+                del self._steps_at_end[next(iter(self._steps_at_end))]
+        elif _EXCEPTION.match(text):
+            self.last_exception = (place(line), " ".join(text[:200].split()))
+
+    def _add(self, sighting: Sighting, place: Place, log: Log) -> None:
+        self._order += 1
+        name = sighting.signature.name
+        writer = sighting.writer
+        if not (writer and log.name.startswith("job-driver")):  # else a copy of a worker's line
+            self.counts[name] += sighting.repeats
+        if log.pid is not None and not writer:
+            writer = Process(log.pid, self.actor_classes.get(log.pid, ""))
+        finding = Finding(sighting, place, self._order, writer)
+        first = self._first.setdefault(name, [])
+        if len(first) < _KEPT:
+            first.append(finding)
+        else:
+            self._last.setdefault(name, deque(maxlen=_KEPT)).append(finding)
+
+
+def _blocks(chunks: Iterable[bytes]) -> Iterator[_Block]:
+    """Blocks of whole lines, except that a line longer than a block is cut."""
+    pending, line = b"", 1
+    for chunk in chunks:
+        pending += chunk
+        while len(pending) >= 2 * _BLOCK:
+            cut = pending.find(b"\n", _BLOCK, 2 * _BLOCK) + 1 or pending.rfind(b" ", _BLOCK) + 1
+            data, pending = pending[: cut or _BLOCK], pending[cut or _BLOCK :]
+            yield _Block(data, line)
+            line += data.count(b"\n")
+    if pending:
+        yield _Block(pending, line)

@@ -1,0 +1,104 @@
+"""Puts a verdict into a few plain lines, the most important first."""
+
+import textwrap
+from collections.abc import Callable
+
+from ray_memory_exporter.explain import death_stories, host_story, resource_stories
+from ray_memory_exporter.explain.evidence import Evidence, Finding
+from ray_memory_exporter.explain.story import Story, first
+from ray_memory_exporter.explain.verdict import Verdict
+from ray_memory_exporter.text import printable, size
+
+Paragraph = tuple[str, str]  # label and text; the headline has no label
+
+_LABEL_WIDTH = 11
+_STORIES: dict[str, Callable[[Verdict, Evidence], Story]] = {
+    "host_memory": host_story.tell,
+    "gpu_memory": resource_stories.gpu,
+    "token_overflow": resource_stories.tokens,
+    "object_store": resource_stories.object_store,
+    "disk": resource_stories.disk,
+    "shared_memory": resource_stories.shared_memory,
+    "commit_limit": resource_stories.commit_limit,
+    "worker_died": death_stories.worker,
+    "node_died": death_stories.node,
+    "none": death_stories.nothing,
+}
+_FAILURES = {
+    "host_memory": "Host memory ran out",
+    "gpu_memory": "A GPU allocation failed",
+    "object_store": "The object store was full",
+    "disk": "A write failed on a full disk",
+    "shared_memory": "/dev/shm was full",
+    "commit_limit": "Windows reached its commit limit",
+}
+_WARNINGS = {
+    "ray_over_threshold": "Host memory went over Ray's threshold, with no kill logged",
+    "allocator_retry": "A GPU allocation failed, and the allocator tried again",
+    "kv_cache_pressure": "The engine's KV cache filled up, which slows generation",
+    "store_not_in_shm": "/dev/shm is too small, so the object store is on disk, which is slow",
+    "store_fallback": "The object store was full and overflowed to disk",
+    "store_full_on_full_disk": "The object store was full",
+}
+
+
+def paragraphs(verdict: Verdict, evidence: Evidence) -> list[Paragraph]:
+    story = _STORIES[verdict.cause](verdict, evidence)
+    result = [("", story.headline)]
+    if story.shown_by:
+        result.append(("Shown by", f"{story.shown_by.place}: {story.shown_by.sighting.excerpt}"))
+    result += story.facts
+    if verdict.outlived:
+        result.append(("Note", "Training went on after this: later steps are in the log."))
+    findings = evidence.findings()
+    for cause in verdict.also:
+        of_cause = [f for f in findings if f.cause == cause and f.sighting.level != "clue"]
+        if {f.name for f in of_cause} != {"store_full_on_full_disk"}:  # which the headline says
+            result.append(_also(of_cause, verdict, evidence))
+    return result + [("Try", text) for text in story.advice]
+
+
+def _also(findings: list[Finding], verdict: Verdict, evidence: Evidence) -> Paragraph:
+    failures = [f for f in findings if f.sighting.level != "warning"]
+    finding = (failures or findings)[0]
+    if finding.cause == "token_overflow":
+        count = sum(evidence.counts[name] for name in {f.name for f in findings}) or len(findings)
+        writers = sorted({f.writer.name for f in findings if f.writer and f.writer.name})
+        text = f"{count:,} token overflow{'s' if count > 1 else ''}"
+        text += f" in {', '.join(writers[:3])}{', ...' if writers[3:] else ''}" if writers else ""
+    elif not failures and first(findings, "disk_warning"):
+        state = resource_stories.disk_state([f for f in findings if f.name == "disk_warning"])
+        text = f"{state} Spilling to it would fail"
+    elif not failures and (spills := [f for f in findings if f.name == "spilling"]):
+        spilled = max(f.sighting.numbers["spilled_bytes"] for f in spills)
+        text = f"The object store filled up and spilled at least {size(spilled)} to disk"
+    else:
+        text = _WARNINGS.get(finding.name) or _FAILURES[finding.cause]
+    since = "first at " if len(findings) > 1 else ""
+    # A second failure that training did not outlive may have had its part in the end.
+    harmless = all(evidence.outlived(f) for f in failures)
+    if verdict.cause == "disk" and finding.cause == "object_store":
+        harmless = False
+    return ("Not fatal" if harmless else "Also", f"{text} ({since}{finding.place}).")
+
+
+def render(paragraphs: list[Paragraph], width: int | None) -> str:
+    """Wrapped to `width`, if there is one. Nothing from the log can act on the terminal."""
+    lines, previous = [], ""
+    for label, text in paragraphs:
+        indent = " " * _LABEL_WIDTH if label else ""
+        shown_label = (label if label != previous else "").ljust(len(indent))
+        lines.append(
+            textwrap.fill(
+                printable(text),
+                max(width, 40) if width else 1 << 20,
+                initial_indent=shown_label,
+                subsequent_indent=indent + "  " if label else "",
+                break_long_words=False,
+                break_on_hyphens=False,
+            )
+        )
+        if not label:
+            lines.append("")
+        previous = label
+    return "\n".join(lines)

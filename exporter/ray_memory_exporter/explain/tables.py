@@ -1,0 +1,87 @@
+"""Reads who held the memory: Ray's table of top users and the kernel's dump of tasks."""
+
+import re
+from dataclasses import dataclass
+
+from ray_memory_exporter.explain.paste import Line
+
+_GIB = 1 << 30
+_PAGE = 4096  # the dump does not say; arm64 kernels may use larger pages
+_REACH = 40  # lines, since other processes' output can come between the rows
+_ROW = re.compile(
+    r"(?<![\w.=:/-])(\d{1,7})[\s|]{1,40}(\d{1,6}\.\d{1,3}(?:Gi?B)?|\d{1,6}Gi?B)(?=[\s,;|]|$)",
+    re.ASCII,
+)
+_END = re.compile(r"Refer\s*to\s*the|In addition, |suggestions:")
+_KERNEL_ROW = re.compile(r"\[ *(\d{1,7})\]((?: +-?\d{1,15}){5,12}) +(\S.*)", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Process:
+    pid: int
+    name: str = ""
+    bytes: float | None = None
+
+
+@dataclass(frozen=True)
+class Table:
+    rows: tuple[Process, ...]  # largest first
+    complete: bool = True  # false if larger users may be missing
+
+
+def largest_first(rows: list[Process], complete: bool = True) -> Table | None:
+    ordered = sorted(rows, key=lambda row: -(row.bytes or 0))
+    return Table(tuple(ordered[:10]), complete) if rows else None
+
+
+def below_header(lines: list[Line], index: int, column: int) -> Table | None:
+    text = "\n".join(line.text[:3000] for line in lines[index + 1 : index + _REACH])
+    text = lines[index].text[column : column + 3000] + "\n" + text
+    end = _END.search(text)
+    # Without the closing text, whatever comes after the table may look like a row.
+    return largest_first(_rows(text[: end.start()] if end else text, reach=3000 if end else 300))
+
+
+def above_advice(lines: list[Line], index: int, column: int) -> Table | None:
+    """The rows that are left when the start of a message has been cut off."""
+    above = [line.text[-1500:] for line in lines[max(0, index - _REACH) : index]]
+    above.append(lines[index].text[max(0, column - 1500) : column])
+    kept = [above.pop()]
+    while any(_ROW.search(text) for text in above[-3:]):  # a row can take several lines
+        kept.insert(0, above.pop())
+    return largest_first(_rows("\n".join(kept), reach=3000), complete=False)
+
+
+def _rows(text: str, reach: int) -> list[Process]:
+    found = list(_ROW.finditer(text))
+    first_on_line = [
+        match
+        for index, match in enumerate(found)
+        if index == 0 or "\n" in text[found[index - 1].end() : match.start()]
+    ]
+    one_row_a_line = 2 * len(first_on_line) > len(found)
+    if one_row_a_line:
+        found = first_on_line  # the rest are arguments of commands
+    rows: list[Process] = []
+    end = 0
+    for match, following in zip(found, [*found[1:], None], strict=False):
+        if match.start() - end > reach or len(rows) == 10:
+            break
+        end = match.end()
+        size = float(match[2].rstrip("GiB")) * _GIB
+        if rows and not one_row_a_line and size > (rows[0].bytes or 0):
+            continue
+        command = text[end : following.start() if following else None].split("\n")[0]
+        rows.append(Process(int(match[1]), command.strip(" \t,;|\"'")[:200], size))
+    return rows
+
+
+def kernel_dump(lines: list[Line], index: int) -> Table | None:
+    rows = []
+    for position in range(index + 1, min(len(lines), index + 5000)):
+        row = _KERNEL_ROW.search(lines[position].text[:300])
+        if not row:
+            break
+        _uid, _tgid, _total_vm, resident, *_ = row[2].split()
+        rows.append(Process(int(row[1]), row[3], int(resident) * _PAGE))
+    return largest_first(rows)

@@ -1,0 +1,37 @@
+"""Runs `explain` in this process."""
+
+import tempfile
+from pathlib import Path
+
+import yaml
+
+from ray_memory_exporter.explain import report
+from ray_memory_exporter.explain.evidence import Evidence
+from ray_memory_exporter.explain.inputs import Input
+from ray_memory_exporter.explain.verdict import decide
+
+HERE = Path(__file__).parent
+CASES = sorted((HERE / "cases").glob("*.log"))
+MESSAGES = yaml.safe_load((HERE / "messages.yaml").read_text("utf-8"))
+
+
+def case(name):
+    return (HERE / "cases" / f"{name}.log").read_text("utf-8")
+
+
+def explain(log):
+    """The JSON verdict and the text for a path, or for the content of a file."""
+    if not isinstance(log, Path):
+        with tempfile.NamedTemporaryFile() as file:
+            file.write(log.encode() if isinstance(log, str) else log)
+            file.flush()
+            return explain(Path(file.name))
+    evidence = Evidence()
+    for each in Input(str(log), warn=print).logs():
+        evidence.read(each)
+    verdict = decide(evidence)
+    return verdict.as_json(), report.render(report.paragraphs(verdict, evidence), None)
+
+
+def verdict_of(log):
+    return explain(log)[0]

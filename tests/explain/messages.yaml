@@ -1,0 +1,224 @@
+# A line for each wording in the catalogue, and lines that only look like one. The wordings are
+# their projects'; the figures and the text around them are made up, and the answers model-labelled.
+#
+# `cause` and `also` are explain's verdict on the line alone. `event` is what the line counts as in
+# a worker's log; without one it counts as nothing.
+
+- {cause: none, also: [token_overflow], event: token_overflow, lines: [
+  "WARNING 03-08 10:44:02 scheduler.py:949] Input prompt (5120 tokens) is too long and exceeds limit of 4096",
+  "Input prompt (5120 tokens) + lookahead slots (0) is too long and exceeds the capacity of block_manager",
+  "Input prompt (5120 tokens) is too long and exceeds the capacity of block_manager",
+  "The input (9000 tokens) is longer than the maximum allowed length (8192 tokens on this server). Truncating the input.",
+  "Requested token count (8000 input + 512 new) exceeds the model's context length (8192 tokens on this server). Truncating max_new_tokens.",
+  "Prompt 17 has length 4200 which is greater than max_prompt_len 4096 after applied chat template with tools.",
+  "Initial observation length (7420) exceeds max_initial_length (6144). Truncating to fit within max_length (8192).",
+  "Prompt length (6501) exceeds max_prompt_length (6144). Truncating to fit within max_length (8192).",
+  "2026-02-09 14:20:03.118 | WARNING | flow:execute:106 - Token overflow detected at step 17. Current token count exceeds the limit.",
+  "exceed max model, current_token_len=20000, max_response_length=2048, max_model_len=20480",
+  "Warning: prompt_ids length 4200 exceeds max_prompt_len 4096, truncating.",
+  "Warning: response_ids length 2100 exceeds max_response_len 2048, truncating.",
+  "Token indices sequence length is longer than the specified maximum sequence length for this model (5120 > 4096). Running this sequence through the model will result in indexing errors",
+  "WARNING 03-08 10:44:02 agent.py:12] skipping episode: max_tokens must be at least 1, got 0.",
+]}
+- {cause: token_overflow, event: token_overflow, lines: [
+  "ValueError: The prompt (total length 9000) is too long to fit into the model (context length 8192).",
+  "ValueError: Prompt length of 9000 is longer than the maximum model length of 8192.",
+  "ValueError: The decoder prompt (length 9000) is longer than the maximum model length of 8192.",
+  "ValueError: The encoder prompt (length 8192) plus the number of requested output tokens (at least 1) is longer than the maximum model length of 8192.",
+  "This model's maximum context length is 8192 tokens. However, you requested 9000 tokens (8000 in the messages, 1000 in the completion).",
+  "This model's maximum context length is 8192 tokens. However, you requested 9000 tokens in the messages, Please reduce the length of the messages.",
+  "This model's maximum context length is 8192 tokens. However, your request has 9000 input tokens.",
+  "'max_tokens' or 'max_completion_tokens' is too large: 4096. This model's maximum context length is 8192 tokens and your request has 5000 input tokens (4096 > 8192 - 5000).",
+  "This model's maximum context length is 8192 tokens. However, your prompt contains 9000 input tokens, which is too many.",
+  "This model's maximum context length is 8192 tokens. However, your prompt contains 900000 characters",
+  "Input length (9000) exceeds model's maximum context length (8192).",
+  "ValueError: max_tokens must be at least 1, got -412.",
+  "ValueError: max_tokens must be at least 1, got 0.",
+  "ValueError: The input (9000 tokens) is longer than the model's context length (8192 tokens).",
+  "ValueError: Requested token count exceeds the model's maximum context length of 8192 tokens.",
+  "Requested token count exceeds the model's maximum context length. This model's maximum context length is 8192 tokens on this server. However, you requested 9000 tokens.",
+  "Input length (9000 tokens) exceeds the maximum allowed length (8186 tokens).",
+  "Multimodal prompt is too long after expanding multimodal tokens.",
+  "openai.BadRequestError: Error code: 400 - {'error': {'message': \"This model's maximum context length is 8192 tokens. However, your messages resulted in 9000 tokens.\", 'code': 'context_length_exceeded'}}",
+  "openai.BadRequestError: Error code: 400 - {'error': {'message': 'Your input exceeds the context window.', 'code': 'context_length_exceeded'}}",
+  "BadRequestError('This model\\'s maximum context length is 8192 tokens. However, you requested 9000 tokens')",
+  "BadRequestError('Requested token count exceeds the model\\'s maximum context length of 8192 tokens.')",
+  "NotImplementedError: sequence_length=2290 is larger than max_length=2048",
+  "NotImplementedError: sequence_length=2290 is larger than self.max_length=2048",
+  "RuntimeError: Prompt length 2290 is longer than 2048.",
+  "AssertionError: max_token_len must be greater than the sequence length. Got max_token_len=8192 and max_seq_len=9216",
+  "ValueError: Prompt length (9000) exceeds the model's maximum context length (8192).",
+  "ValueError: VLM prompt length (9000) exceeds max_initial_length (8192).",
+  "ValueError: VLM prompt length (9000) exceeds max_prompt_length (8192).",
+  "RuntimeError: Prompt length exceeds maximum allowed length.",
+  "Input validation error: `inputs` tokens + `max_new_tokens` must be <= 4096. Given: 3811 `inputs` tokens and 512 `max_new_tokens`",
+  "Input validation error: `inputs` must have less than 1024 tokens. Given: 1500",
+  "ValueError: Input length of input_ids is 37, but `max_length` is set to 20.",
+]}
+
+- {cause: gpu_memory, event: gpu_oom, lines: [
+  "RuntimeError: CUDA out of memory. Tried to allocate 20.00 MiB (GPU 0; 7.93 GiB total capacity; 6.90 GiB already allocated; 0 bytes free; 31.20 MiB cached)",
+  "torch.cuda.OutOfMemoryError: CUDA out of memory. Tried to allocate 224.00 MiB. GPU ",
+  "torch.OutOfMemoryError: HIP out of memory. Tried to allocate 2.00 GiB. GPU 1 has a total capacity of 63.98 GiB of which 0 bytes is free.",
+  "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB. GPU 0 has a total capacity of 79.10 GiB of which 1.10 GiB is free. Process 811 has 48.00 GiB memory in use. Including non-PyTorch memory, this process has 30.00 GiB memory in use.",
+  "ValueError: Free memory on device (12.47/79.19 GiB) on startup is less than desired GPU memory utilization (0.8, 63.35 GiB).",
+  "ValueError: Free memory on device cuda:0 (12.47/79.19 GiB) on startup is less than the engine's budget (63.35 GiB).",
+  "ValueError: No available memory for the cache blocks. Try increasing `gpu_memory_utilization` when initializing the engine.",
+  "ValueError: The model's max seq len (16384) is larger than the maximum number of tokens that can be stored in KV cache (11392).",
+  "ValueError: To serve at least one request with the models's max seq len (32768), (4.50 GiB KV cache is needed, which is larger than the available KV cache memory (1.20 GiB).",
+  "ValueError: To serve at least one request with the model's max seq len (32768), (4.5 GiB KV cache is needed",
+  "RuntimeError: CUDA out of memory occurred when warming up sampler with 1024 dummy requests.",
+  "CUDA Error: out of memory at /workspace/csrc/cumem_allocator.cpp:62",
+  "RuntimeError: Not enough memory. Please try to increase --mem-fraction-static.",
+  "RuntimeError: Prefill out of memory. Try to lower your batch size.",
+  "RuntimeError: Decode out of memory. Try to lower your batch size.",
+  "[torch_memory_saver.cpp] CUresult error: 2 (out of memory) file=csrc/core.cpp func=resume line=121",
+  "[torch_memory_saver.cpp] cudaError error: 2 (out of memory) file=csrc/core.cpp func=resume line=121",
+  "[torch_memory_saver.cpp] CUresult error  result=2 file=csrc/torch_memory_saver.cpp func=cu_mem_create line=103",
+  "gpu-03:2291:2466 [0] include/alloc.h:123 NCCL WARN Cuda failure 'out of memory'",
+  "Cuda failure 2 'out of memory'",
+  "Failed to CUDA calloc 10485760 bytes",
+  "RuntimeError: CUDA error: out of memory",
+  "RuntimeError: CUDA out of memory.",
+  "RuntimeError: Triton Error [CUDA]: out of memory",
+  "RuntimeError: cuda runtime error (2) : out of memory at THCGeneral.cpp:50",
+]}
+- {cause: gpu_memory, lines: [
+  "RuntimeError: CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`",
+  "jaxlib.xla_extension.XlaRuntimeError: RESOURCE_EXHAUSTED: Out of memory while trying to allocate 1073741824 bytes.",
+]}
+- {cause: none, also: [gpu_memory], lines: [
+  "[torch_memory_saver.cpp] cuMemCreate CUDA_ERROR_OUT_OF_MEMORY (may not be an issue e.g. torch allocator will free cache and retry)",
+  "Decode out of memory happened. #retracted_reqs: 3, #new_token_ratio: 0.0980 -> 0.4201",
+  "KV cache pool is full. Retract requests. #retracted_reqs: 1",
+  "Sequence group 12 is preempted by PreemptionMode.RECOMPUTE mode because there is not enough KV cache space.",
+]}
+
+# A worker that quotes one of Ray's kills counts nothing: the raylet's own line does.
+- {cause: host_memory, lines: [
+  "ray.exceptions.OutOfMemoryError: Task was killed due to the node running low on memory.",
+  "Memory on the node (IP: 192.0.2.1, ID: 3a4b) where the task was running was 32.53GB / 33.28GB (0.977449), which exceeds the memory usage threshold of 0.95.",
+  "Memory on the node (IP: 192.0.2.1, ID: 3a4b) where the lease (lease ID: 02ff, name=f, pid=77, memory used=1.00GB) was running was 32.53GB / 33.28GB (0.977449)",
+  "Task f failed due to oom. There are 0 oom retries remaining, so the task is not retriable.",
+  "2 Workers (tasks / actors) killed due to memory pressure (OOM), 0 Workers crashed due to other reasons at node (ID: 3a4b, IP: 192.0.2.1)",
+  "The actor is dead because its worker process has died. Worker exit type: NODE_OUT_OF_MEMORY",
+  "ray.exceptions.RayTaskError(RayOutOfMemoryError): ray::Sampler.sample() (pid=9, ip=192.0.2.1)",
+  "[812.118730] Memory cgroup out of memory: Killed process 277 (python3) total-vm:8812034kB, anon-rss:5241098kB, file-rss:0kB, shmem-rss:128kB",
+  "[812.118730] Out of memory: Kill process 277 (python3) score 912 or sacrifice child",
+  "      Reason:       OOMKilled",
+  "{\"exitCode\":137,\"reason\":\"OOMKilled\",\"message\":\"\"}",
+  "trainer-worker-b4n9q   0/1     OOMKilled   0          5h",
+  "            \"OOMKilled\": true,",
+  "  Warning  Evicted  2m  kubelet  The node was low on resource: memory. Container ray-worker was using 81220412Ki, request is 0.",
+  "slurmstepd: error: Detected 2 oom_kill events in StepId=44.0. Some of the step tasks have been OOM Killed.",
+  "slurmstepd: error: Detected 1 oom-kill event(s) in step 44.batch cgroup.",
+  "State: OUT_OF_MEMORY (exit code 0)",
+  "44.batch  batch  lab  8 OUT_OF_ME+    0:125",
+  "slurmstepd: error: Exceeded job memory limit",
+  "slurmstepd: error: Job 44 exceeded memory limit (9000000 > 8388608), being killed",
+  "numpy._core._exceptions._ArrayMemoryError: Unable to allocate 74.5 GiB for an array with shape (100000, 100000)",
+  "RuntimeError: DefaultCPUAllocator: can't allocate memory: you tried to allocate 80000000000 bytes. Error code 12",
+  "OSError: [Errno 12] Cannot allocate memory",
+  "terminate called after throwing an instance of 'std::bad_alloc'",
+]}
+- {cause: none, also: [host_memory], lines: [
+  "memory_monitor.cc:89: Node memory usage above threshold, used: 2185707520, threshold_bytes: 2148250624, total bytes: 25273536512, threshold fraction: 0.085",
+]}
+
+- {cause: object_store, event: object_store_full, lines: [
+  "ray.exceptions.ObjectStoreFullError: Failed to put object 00ff01 in object store because it is full. Object size is 14220871904 bytes.",
+]}
+- {cause: object_store, lines: [
+  "The local object store is full of objects that are still in scope and cannot be evicted.",
+  "ray.exceptions.RayTaskError(ObjectStoreFullError): ray::load() (pid=9, ip=192.0.2.1)",
+]}
+- {cause: none, also: [object_store], lines: [
+  "Spilled 2048 MiB, 16 objects, write throughput 663 MiB/s.",
+  "Shared memory store full, falling back to allocating from filesystem: 31457283",
+]}
+
+- {cause: disk, event: disk_full, lines: [
+  "ray.exceptions.OutOfDiskError: Local disk is full",
+  "ray.exceptions.OutOfDiskError: ('00ff01', b'\\x1c\\xf9', '')",
+  "OSError: [Errno 28] No space left on device: '/ckpt/step_40/model.pt'",
+  "SafetensorError: Error while serializing: I/O error: No space left on device (os error 28)",
+]}
+- {cause: disk, lines: [
+  "cp: error writing '/ckpt/model.pt': No space left on device",
+  "OSError: [Errno 122] Disk quota exceeded",
+  "Out of disk space with fallocate error: No space left on device",
+  "ray.exceptions.RayTaskError(OutOfDiskError): ray::load() (pid=9, ip=192.0.2.1)",
+  "Message: Pod ephemeral local storage usage exceeds the total limit of containers 10Gi.",
+  "Message: Container ray-worker exceeded its local ephemeral storage limit \"10Gi\".",
+  "Message: Usage of EmptyDir volume \"ray-logs\" exceeds the limit \"10Gi\".",
+]}
+- {cause: none, also: [disk], lines: [
+  "/tmp/ray/session_1 is over 95% full, available space: 9.53674e-05 GB; capacity: 460 GB. Object creation will fail if spilling is required.",
+]}
+
+- {cause: shared_memory, event: shared_memory_full, lines: [
+  "NCCL WARN Error while creating shared memory segment /dev/shm/nccl-Qa71Zk (size 7340384), error: No space left on device (28)",
+  "include/shm.h:28 NCCL WARN Call to posix_fallocate failed : No space left on device",
+  "RuntimeError: DataLoader worker (pid 4410) is killed by signal: Bus error. It is possible that dataloader's workers are out of shared memory.",
+  "RuntimeError: unable to write to file </torch_4410_1>: No space left on device (28)",
+  "OSError: [Errno 28] No space left on device: '/dev/shm/batch'",
+  "ValueError: The configured object store size (200.0 GB) exceeds /dev/shm size (0.067 GB).",
+]}
+- {cause: shared_memory, lines: [
+  "Error while creating shared memory segment /dev/shm/nccl-Qa71Zk (size 9637888)",
+]}
+- {cause: none, also: [shared_memory], lines: [
+  "WARNING: The object store is using /tmp instead of /dev/shm because /dev/shm has only 67108864 bytes available.",
+]}
+
+- {cause: commit_limit, event: commit_limit, lines: [
+  "OSError: [WinError 1455] Die Auslagerungsdatei ist zu klein, um diesen Vorgang durchzuführen.",
+  "OSError: 页面文件太小，无法完成操作。 (os error 1455)",
+]}
+- {cause: commit_limit, lines: [
+  "Check failed: *handle != nullptr CreateFileMapping() failed. GetLastError() = 1455",
+]}
+
+- {cause: worker_died, lines: [
+  "ray.exceptions.WorkerCrashedError: The worker died unexpectedly while executing this task.",
+  "ray.exceptions.ActorDiedError: The actor died because of an error raised in its creation task, ray::Env.__init__() (pid=9, ip=192.0.2.1)",
+  "0 Workers (tasks / actors) killed due to memory pressure (OOM), 2 Workers crashed due to other reasons at node (ID: 3a4b, IP: 192.0.2.1)",
+  "RuntimeError: DataLoader worker (pid 4410) is killed by signal: Killed.",
+  "RuntimeError: DataLoader worker (pid(s) 4410, 4411) exited unexpectedly",
+  "Job entrypoint command failed with exit code 137",
+  "      Exit Code:    137",
+  "Fatal Python error: Segmentation fault",
+  "*** SIGSEGV received at time=1760000000 on cpu 3 ***",
+  "train.sh: line 9: 4410 Segmentation fault (core dumped) python3 train.py",
+]}
+- {cause: node_died, lines: [
+  "The actor died because its node has died. Node Id: 3a4b",
+  "(raylet) Raylet is terminated. Termination is unexpected.",
+  "ray.exceptions.NodeDiedError: Task failed due to the node (where this task was running) was dead or unavailable.",
+]}
+
+# Look-alikes, source code in tracebacks, and people talking.
+- {cause: none, lines: [
+  "ray.exceptions.RayTaskError(OutOfMemoryError): ray::Trainer.fit() (pid=9, ip=192.0.2.1)",
+  "(1) raylet crashes unexpectedly (OOM, preempted node, etc.)",
+  "(1) The process is killed by SIGKILL by OOM killer due to high memory usage.",
+  "The worker may have exceeded K8s pod memory limits.",
+  "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate more than 1EB memory.",
+  "RuntimeError: [enforce fail at inline_container.cc:778] . PytorchStreamWriter failed writing file data/12: file write failed",
+  "Filtering prompts longer than 4096 tokens: 100%|██████████| 9000/9000",
+  "NCCL WARN Error while creating shared memory segment /dev/shm/nccl-a (size 4), error: Permission denied (13)",
+  "OSError: [Errno 28] No space left on device: inotify_add_watch failed",
+  "OSError: unknown (os error 14550)",
+  "CUresult error  result=201 file=csrc/torch_memory_saver.cpp",
+  "            \"OOMKilled\": false,",
+  "Top 10 memory users:",
+  "    raise ValueError(f\"The {prompt_type} prompt (length {len(ids)}) is longer than the maximum model length of {limit}.\")",
+  "    raise RuntimeError(\"Prompt length exceeds maximum allowed length.\")",
+  "    raise RuntimeError(\"CUDA out of memory. Tried to allocate 2.00 GiB\")",
+  "ERROR 04-02 11:08:19 [core.py:935]     raise ValueError(\"No available memory for the cache blocks. \"",
+  "ERROR 04-02 11:08:19 [core.py:935]     \"No available memory for the cache blocks. \"",
+  "    logger.warning(\"Multimodal prompt is too long after expanding multimodal tokens.\")",
+  "    assert max_token_len >= max_seq_len, f\"max_token_len must be greater than the sequence length. Got {max_token_len=} and {max_seq_len=}\"",
+  "    if \"CUDA error: out of memory\" in str(error):",
+  "    message = \"Not enough memory. Please try to increase --mem-fraction-static.\"",
+]}
