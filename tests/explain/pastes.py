@@ -62,6 +62,10 @@ def word_wrap(text, rng):
     return each_line(text, lambda line: textwrap.fill(line, width, break_on_hyphens=False))
 
 
+def automatic_links(text, rng):
+    return re.sub(r"\b\d+\.\d+\.\d+\.\d+\b", r"[\g<0>](http://\g<0>/)", text)
+
+
 def line_numbers(text, rng):
     form = rng.choice(["{:>3}. {}", "{:>6}\t{}", "{}: {}", "{} {}", "{:>4} | {}", "{}:{}"])
     numbered = enumerate(text.splitlines(), rng.choice([1, 95, 4410]))
@@ -94,6 +98,7 @@ def crlf(text, rng):
 CHANGES = (
     ray_prefix,
     colours,
+    automatic_links,
     container_timestamps,
     container_json,
     one_json_string,

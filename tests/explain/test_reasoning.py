@@ -68,6 +68,15 @@ def test_a_message_pasted_into_a_sentence_is(lead):
     assert verdict_of(lead + GPU.split("[rank3]: ")[-1])["cause"] == "gpu_memory"
 
 
+@pytest.mark.parametrize("log", CASES, ids=lambda log: log.stem)
+def test_a_paste_that_lost_its_line_breaks_keeps_its_cause(log):
+    text = "WARNING slow start\nTraceback:\n    raise ValueError(\n" + log.read_text()
+    if log.stem.startswith(("token-", "gpu-torch")):
+        assert verdict_of(" ".join(text.split()))["cause"] == verdict_of(log)["cause"]
+    flat = verdict_of(" ".join(log.read_text().split()))
+    assert all(flat[name] == verdict_of(log)[name] for name in ("cause", "culprit_pid"))
+
+
 def test_every_victim_of_a_kill_of_several():
     log = case("host-ray255-one-line")
     entry = log[log.index("(Task: job") : log.index(")]; To see") + 1]

@@ -109,6 +109,23 @@ def test_clip_ratios(line, values):
     assert [(hit.event, hit.count, hit.values) for hit in scan(line)] == expected
 
 
+def test_only_the_latest_clip_ratios_of_a_block_are_reported():
+    step = "step:1 - response_length/clip_ratio:{} - prompt_length/clip_ratio:0.5\n".format
+    block = step(0.1) * 50 + step(0.2) + OVERFLOW + "\n(Copy pid=5) " + step(0.3)
+    assert [(hit.event, hit.values) for hit in scan(block)] == [
+        ("token_overflow", {}),
+        ("clip_ratio", {"response": 0.2, "prompt": 0.5}),
+    ]
+
+
+@pytest.mark.parametrize("pattern", [r"clip_ratio:0\.9", r"response_length/clip_ratio:0"])
+def test_a_users_pattern_sees_every_step_line(pattern):
+    signatures = [*builtin_signatures(), user_signature("clipped", pattern)]
+    block = b"response_length/clip_ratio:0.9\n" * 50
+    hits = Matcher(signatures, "worker").scan(block)
+    assert (counts(hits), hits[-1].values) == ({"clipped": 50}, {"response": 0.9})
+
+
 @pytest.mark.parametrize(
     "folder", sorted((HERE / "recordings").iterdir()), ids=lambda folder: folder.name
 )

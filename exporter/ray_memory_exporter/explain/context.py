@@ -54,6 +54,7 @@ def is_remark(before: str, after: str, prefixed: bool, has_figures: bool) -> boo
 
 def was_handled(before: str, after: str, next_line: str) -> bool:
     """Whether an error was only reported, by a program that then tried again or went on."""
+    before = re.split(r'Traceback|File "', before)[-1]  # in case the line breaks are lost
     # NCCL logs its fatal errors as WARN.
     if (_WARNED.search(before) and "NCCL" not in before) or _COPED.search(f"{before} {after}"):
         return True

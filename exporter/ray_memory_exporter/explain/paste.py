@@ -25,6 +25,7 @@ _COLOUR = re.compile(
 _ESCAPE = re.compile(r"""\\{1,8}(?:u([0-9a-fA-F]{4})|([nrt"'/_*\[\]()#<>]))""")
 _WINDOWS_PATH = re.compile(r"\b[A-Z]:\\[A-Za-z]{2}")
 _ENTITY = re.compile(r"&(?:amp;)*(?:[a-z]{2,6}|#\d{1,5}|#x[0-9a-fA-F]{1,4});")
+_AUTOMATIC_LINK = re.compile(r"\[([^][]{1,300})\]\(https?://[^()\s]{1,300}\)")
 _PID = r"pid=(\d{1,7})(?:, ip=[^()]{1,80})?\)"
 _PREFIX = re.compile(
     rf"\s*(?:\((?:((?:[^()]|\([^()]{{0,80}}\)){{1,200}}?) )?{_PID}"
@@ -145,6 +146,8 @@ def _plain(text: str) -> list[str]:
         text = text.translate(_LOOKALIKES)
     if "\\" in text and not _WINDOWS_PATH.search(text):
         text = _ESCAPE.sub(_unescape, text)
+    if "](http" in text:
+        text = _AUTOMATIC_LINK.sub(r"\1", text)
     if "[" in text or "\x1b" in text:
         text = _COLOUR.sub("", text)
     return text.replace("\r\n", "\n").replace("\r", "\n").split("\n")

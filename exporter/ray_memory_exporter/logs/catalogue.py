@@ -37,10 +37,8 @@ BUILTIN_EVENTS: tuple[str, ...] = (
 _CALL = re.compile(
     r"""\braise [\w.]+\(|(?:^|\s\s)assert\s|\b(?:print|warn|log\w{0,9}\.\w+)\(\s*f?["']"""
 )
-_STRING_OR_COMMENT = re.compile(
-    r"""(?:^|\s\s)(?:(?:el)?if |# |(?:[\w.]+ ?\+?= ?\(?)?f?["'])"""
-    r"""(?!.*(?:Error|Exception)\)?: )"""
-)
+_STRING_OR_COMMENT = re.compile(r"""(?:^|\s\s)(?:(?:el)?if |# |(?:[\w.]+ ?\+?= ?\(?)?f?["'])""")
+_RAISED = re.compile(r"\w(?:Error|Exception)\)?: ")
 _FIGURE_OR_KEY = re.compile(r"\d|^\w+[\"']?: ?[\"']?\w+$")
 _FIELD = re.compile(r"\{([^{}]*)\}")
 # Every repeat is bounded, so that no line can make a message expensive.
@@ -111,6 +109,8 @@ def _field_regex(field: str, literal: Callable[[str], str], number: str) -> str:
 
 def is_source_code(before: str, message: str) -> bool:
     """Whether a message stands in the code that would print it, as a traceback shows it."""
+    if _RAISED.search(before):  # after the code, even if the paste has lost its line breaks
+        return False
     if _CALL.search(before):
         return True
     # Programs print quoted text too, but only code has a message without its figures.

@@ -13,6 +13,7 @@ _REPORTED_VALUES = ("used_bytes", "threshold_ratio")
 _COPY_PREFIX = re.compile(
     r"\((?:(?:[^()]|\([^()]{0,80}\)){1,200} )?pid=\d+(?:, ip=[^()]{1,80})?\)|\(raylet\b"
 )
+_STEP_LINES_TRIED = 16
 _PREFIX_REACH = 4096  # a progress bar may come first
 # vLLM's subprocesses write the same shape of prefix, but theirs are originals.
 _VLLM_PREFIX = re.compile(
@@ -21,9 +22,11 @@ _VLLM_PREFIX = re.compile(
 )
 # `name:0.5`, `name:np.float64(0.5)`, `'name': 0.5` and a table's `name 0.5`.
 _CLIP_RATIO = re.compile(
-    r"(prompt|response)_length/clip_ratio[\"']?[:= ] {0,40}(?:[\w.]{1,20}\()?"
+    r"_length/clip_ratio[\"']?[:= ] {0,40}(?:[\w.]{1,20}\()?"
     r"(\d(?:\.\d{1,30})?(?:e-\d{1,3})?)(?![\d.])"
 )
+# Not `filtered_response_length/...` or `val/response_length/...`: those are other figures.
+_SEQUENCE = re.compile(r"(?<![_/])(?:prompt|response)$")
 
 
 @dataclass(frozen=True)
@@ -43,43 +46,53 @@ class Matcher:
         self._from_worker = source == "worker"
         self._wordings = [(each, message) for each in live for message in each.messages]
         self._user_patterns = [(each, each.pattern) for each in live if each.pattern]
-        self._every_line = any(not each.pattern_anchor for each, _ in self._user_patterns)
         self._regexes: dict[str, re.Pattern[str]] = {}
 
-        wordings_of: dict[str, list[int]] = {
-            each.pattern_anchor: [] for each, _ in self._user_patterns if each.pattern_anchor
-        }
+        wordings_of: dict[str, list[int]] = {}
         for index, (_, message) in enumerate(self._wordings):
             wordings_of.setdefault(message.anchor, []).append(index)
         self._wordings_of_anchor = list(wordings_of.values())
-        anchors = [anchor.encode() for anchor in wordings_of]
+        gauges = {message.anchor for each, message in self._wordings if each.level == "fact"}
+        self._gauge_anchors = {i for i, anchor in enumerate(wordings_of) if anchor in gauges}
         # Only leftmost matching gets the library's SIMD search, but it hides overlapping anchors.
-        self._find_lines = BytesAhoCorasick(anchors, MatchKind.LeftmostFirst, Implementation.DFA)
-        self._find_anchors = BytesAhoCorasick(anchors, MatchKind.Standard, Implementation.DFA)
+        self._find_lines = _finder(wordings_of, MatchKind.LeftmostFirst)
+        self._find_anchors = _finder(wordings_of, MatchKind.Standard)
+
+        user_anchors = {each.pattern_anchor for each, _ in self._user_patterns}
+        self._every_line = "" in user_anchors
+        self._find_user_lines = (
+            _finder(user_anchors, MatchKind.LeftmostFirst)
+            if user_anchors and not self._every_line
+            else None
+        )
 
     def scan(self, block: bytes) -> list[Hit]:
-        """The hits in a block of whole lines, in order. At most one hit of a line has a count."""
-        hits: list[Hit] = []
-        for line in block.split(b"\n") if self._every_line else self._candidates(block):
-            if line:
-                hits += self._confirm(line.rstrip(b"\r"))
-        return hits
+        """The hits in a block of whole lines, in order, and then its latest clip ratios.
 
-    def _candidates(self, block: bytes) -> Iterator[bytes]:
-        end = -1
-        for _, start, _ in self._find_lines.find_matches_as_indexes(block):
-            if start > end:
-                end = block.find(b"\n", start)
-                if end < 0:
-                    end = len(block)
-                yield block[block.rfind(b"\n", 0, start) + 1 : end]
+        At most one hit of a line has a count.
+        """
+        found = self._find_lines.find_matches_as_indexes(block)
+        starts = [start for anchor, start, _ in found if anchor not in self._gauge_anchors]
+        # A trainer's log is mostly step lines, and a gauge needs only the last of them.
+        steps = [start for anchor, start, _ in found if anchor in self._gauge_anchors]
+        if self._find_user_lines:
+            starts += [
+                start for _, start, _ in self._find_user_lines.find_matches_as_indexes(block)
+            ]
+            starts.sort()
+        lines = block.split(b"\n") if self._every_line else _lines_at(block, starts)
+        hits = [hit for line in lines if line and (hit := self._confirm(line.rstrip(b"\r")))]
+        return hits + _latest_clip_ratios(list(_lines_at(block, steps[-_STEP_LINES_TRIED:])))
 
-    def _confirm(self, line: bytes) -> list[Hit]:
+    def _confirm(self, line: bytes) -> Hit | None:
         text = line.decode("utf-8", "replace")
         found = self._find_anchors.find_matches_as_indexes(line, overlapping=True)
         indexes = sorted({i for anchor, _, _ in found for i in self._wordings_of_anchor[anchor]})
         wordings = [self._wordings[index] for index in indexes]
-        return (self._worker_hits if self._from_worker else self._raylet_hits)(line, text, wordings)
+        if not self._from_worker:
+            return self._raylet_hit(line, text, wordings)
+        event, end = self._first_event(text, wordings)
+        return Hit(event, 1, line) if event and not _is_copy(text, end) else None
 
     def _regex(self, message: Message) -> re.Pattern[str]:
         if message.template not in self._regexes:
@@ -89,18 +102,6 @@ class Matcher:
     def _search(self, signature: Signature, message: Message, text: str) -> re.Match[str] | None:
         match = self._regex(message).search(text)
         return None if match and any(word in text for word in signature.unless) else match
-
-    def _worker_hits(
-        self, line: bytes, text: str, wordings: list[tuple[Signature, Message]]
-    ) -> list[Hit]:
-        hits = []
-        ratios = _clip_ratios(text) if "/clip_ratio" in text else {}
-        if ratios and not _is_copy(text, text.index("/clip_ratio")):
-            hits.append(Hit("clip_ratio", 0, line, ratios))
-        event, end = self._first_event(text, wordings)
-        if event and not _is_copy(text, end):
-            hits.append(Hit(event, 1, line))
-        return hits
 
     def _first_event(self, text: str, wordings: list[tuple[Signature, Message]]) -> tuple[str, int]:
         """The event that a line counts as, if any, and where its match ends."""
@@ -114,9 +115,9 @@ class Matcher:
                 return signature.event, match.end()
         return "", 0
 
-    def _raylet_hits(
+    def _raylet_hit(
         self, line: bytes, text: str, wordings: list[tuple[Signature, Message]]
-    ) -> list[Hit]:
+    ) -> Hit | None:
         """One hit, with what every fitting wording adds: some versions say it all on one line."""
         event, count = "", 0
         values: dict[str, float] = {}
@@ -133,7 +134,21 @@ class Matcher:
             if "pid" in numbers or signature.each:
                 victims = self._regex(signature.each or message).finditer(text, match.start())
                 pids += (int(float(victim["pid"])) for victim in victims)
-        return [Hit(event, count, line, values, tuple(dict.fromkeys(pids)))] if event else []
+        return Hit(event, count, line, values, tuple(dict.fromkeys(pids))) if event else None
+
+
+def _lines_at(block: bytes, positions: list[int]) -> Iterator[bytes]:
+    end = -1
+    for position in positions:
+        if position > end:
+            end = block.find(b"\n", position)
+            if end < 0:
+                end = len(block)
+            yield block[block.rfind(b"\n", 0, position) + 1 : end]
+
+
+def _finder(anchors: Iterable[str], kind: MatchKind) -> BytesAhoCorasick:
+    return BytesAhoCorasick([anchor.encode() for anchor in anchors], kind, Implementation.DFA)
 
 
 def _literal(text: str) -> str:
@@ -150,11 +165,16 @@ def _is_copy(text: str, message_end: int) -> bool:
     return prefix is not None and not _VLLM_PREFIX.match(text, prefix.start())
 
 
-def _clip_ratios(text: str) -> dict[str, float]:
-    ratios = {}
-    for match in _CLIP_RATIO.finditer(text):
-        before = text[max(0, match.start() - 1) : match.start()]
-        # Not `filtered_response_length/...` or `val/response_length/...`: those are other figures.
-        if before not in ("_", "/") and float(match[2]) <= 1:
-            ratios[match[1]] = float(match[2])
-    return ratios
+def _latest_clip_ratios(lines: list[bytes]) -> list[Hit]:
+    ratios: dict[str, float] = {}
+    latest = b""
+    for line in reversed(lines):
+        text = line.decode("utf-8", "replace")
+        for match in _CLIP_RATIO.finditer(text):
+            sequence = _SEQUENCE.search(text, max(0, match.start() - 8), match.start())
+            if sequence and float(match[1]) <= 1 and not _is_copy(text, match.start()):
+                ratios.setdefault(sequence[0], float(match[1]))
+                latest = latest or line
+        if len(ratios) == 2:
+            break
+    return [Hit("clip_ratio", 0, latest.rstrip(b"\r"), ratios)] if ratios else []

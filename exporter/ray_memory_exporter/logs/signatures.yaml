@@ -583,6 +583,7 @@ worker_died:
       - "A worker died or was killed while executing"
       - "The actor is dead because its worker process has died"
       - "The worker died unexpectedly while executing this task"
+      - "Worker exit type: {SYSTEM_ERROR|UNEXPECTED_SYSTEM_EXIT} Worker exit detail"
     details:
       - "Worker PID: {pid}"
   - name: actor_died
