@@ -1,0 +1,178 @@
+"""Turns each sweep's readings into a Snapshot, and carries over what must outlive a sweep."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+
+from ray_memory_exporter.attribution.events import AFTER_END_SECONDS, EventCounters, WorkerOverflows
+from ray_memory_exporter.attribution.group_sums import main_scope, sum_groups
+from ray_memory_exporter.attribution.groups import Groups
+from ray_memory_exporter.attribution.holders import Holder, find_holders
+from ray_memory_exporter.attribution.memory import Inherited, blame
+from ray_memory_exporter.attribution.owners import TASK_GROUP, Owners, find_owners
+from ray_memory_exporter.attribution.series import Series, SeriesChooser
+from ray_memory_exporter.readings import COMMIT, EventReading, Readings, ScopeReading
+from ray_memory_exporter.snapshot import (
+    Event,
+    Gpu,
+    GpuLabels,
+    GroupLabels,
+    ProcessInfo,
+    ProcessUsage,
+    Raylet,
+    Scope,
+    Snapshot,
+)
+
+_THRESHOLD_WITHOUT_RAY = 0.95
+_NAME_WAIT_SECONDS = 120.0
+_NO_OBJECTS: Mapping[str, int] = {}
+
+
+class Assembler:
+    def __init__(self, max_processes: int, event_names: Iterable[str]) -> None:
+        self._owners: Owners = {}
+        self._inherited: Inherited = {}
+        self._chooser = SeriesChooser(max_processes)
+        self._groups = Groups()
+        self._counters = EventCounters(event_names)
+        self._overflows = WorkerOverflows()
+        self._scopes: dict[str, tuple[Scope, float]] = {}
+
+    def assemble(self, readings: Readings) -> Snapshot:
+        now, owners_before = readings.uptime, self._owners
+        owners = find_owners(readings, owners_before)
+        sizes, inherited = blame(readings.processes, readings.segments, self._inherited)
+        if readings.processes:  # A sweep that failed is no reason to forget.
+            self._owners, self._inherited = owners, inherited
+        holders = find_holders(readings, owners, sizes)
+        limits = {scope.name: scope.limit for scope in readings.scopes}
+        chosen, omitted = self._chooser.choose(holders, limits, now)
+        omitted_groups = self._groups.admit(readings, sum_groups(readings, holders))
+
+        for name in limits:
+            self._counters.see(name, now)
+        for group in readings.log_file_groups:
+            self._groups.note(GroupLabels(main_scope(readings), "", "other", group))
+        events = [self._count(event, readings, owners_before) for event in readings.events]
+        self._overflows.forget_ended(readings)
+
+        scopes = [_scope(each, readings, omitted, omitted_groups) for each in readings.scopes]
+        remembered = self._scopes | {scope.name: (scope, now) for scope in scopes}
+        self._scopes = {n: s for n, s in remembered.items() if now - s[1] <= AFTER_END_SECONDS}
+        groups = self._groups.publish(readings)
+        return Snapshot(
+            time=readings.time,
+            hostname=readings.hostname,
+            scopes=scopes,
+            ended_scopes=[scope for name, (scope, _) in self._scopes.items() if name not in limits],
+            groups=groups if readings.processes else [g._replace(memory=None) for g in groups],
+            processes=[self._usage(series, holder, readings) for series, holder in chosen],
+            gpus=[
+                Gpu(GpuLabels(g.gpu, g.uuid), g.model, g.driver_version, g.used, g.capacity)
+                for g in readings.gpus
+            ],
+            raylets=[
+                Raylet(
+                    r.scope,
+                    r.ray_session,
+                    r.node_id,
+                    r.up,
+                    r.store_used,
+                    r.store_capacity,
+                    r.spill_bytes,
+                )
+                for r in readings.raylets
+            ],
+            disks=readings.disks,
+            event_counts=self._counters.publish(now),
+            new_events=[event for event in events if event.count or event.pids],
+            log_lag_bytes=readings.log_lag_bytes,
+            log_read_bytes=readings.log_read_bytes,
+            collectors=readings.collectors,
+            blind_spots=readings.blind_spots,
+        )
+
+    def _count(self, reading: EventReading, readings: Readings, owners_before: Owners) -> Event:
+        scope, worker = reading.scope or main_scope(readings), reading.worker
+        group = self._group_of(reading, scope, owners_before)
+        if reading.count:
+            self._counters.add(scope, reading.event, reading.count, readings)
+        if group and reading.event == "clip_ratio":
+            self._groups.note(group, clip_ratios=reading.values)
+        elif group and reading.event == "token_overflow":
+            self._groups.note(group, overflows=reading.count)
+            if worker:
+                self._overflows.add(worker, reading.count, readings.uptime)
+        writer = (worker.ray_pid,) if worker and worker.ray_pid and reading.count else ()
+        return Event(
+            readings.time,
+            scope,
+            reading.event,
+            reading.count,
+            reading.ray_session,
+            reading.node_id,
+            group.group if group else "",
+            reading.pids or writer,
+        )
+
+    def _group_of(self, reading: EventReading, scope: str, before: Owners) -> GroupLabels | None:
+        worker = reading.worker
+        if worker is None:
+            return (
+                GroupLabels(scope, "", "other", reading.file_group) if reading.file_group else None
+            )
+        name = worker.actor_class or TASK_GROUP
+        if worker.role == "driver":
+            owners = (*self._owners.values(), *before.values()) if worker.worker_id else ()
+            name = next((o.group for o in owners if o.worker_id == worker.worker_id), "driver")
+        return GroupLabels(scope, reading.ray_session, worker.role, name)
+
+    def _usage(self, series: Series, holder: Holder, readings: Readings) -> ProcessUsage:
+        owner, raylet = holder.owner, holder.raylet
+        is_worker = bool(owner.worker_id) and owner.role != "system" and holder.scope != COMMIT
+        series.info = series.info or _info(series, holder, readings)
+        return ProcessUsage(
+            series.labels,
+            holder.memory,
+            holder.children,
+            series.peak.add(readings.uptime, holder.memory),
+            readings.boot_time + owner.key[1],
+            series.info,
+            holder.gpu,
+            raylet.owned_objects.get(owner.worker_id, _NO_OBJECTS)
+            if raylet and is_worker
+            else _NO_OBJECTS,
+            self._overflows.get(owner.worker_id, owner.role) if is_worker else None,
+        )
+
+
+def _info(series: Series, holder: Holder, readings: Readings) -> ProcessInfo | None:
+    """None until it is complete, since a label that changed would break a join."""
+    owner, details = holder.owner, readings.details.get(holder.owner.key)
+    names = holder.raylet.actor_names if holder.raylet and owner.actor_id else None
+    is_pending = details is None or (names is not None and owner.actor_id not in names)
+    if is_pending and readings.uptime - series.chosen_at < _NAME_WAIT_SECONDS:
+        return None
+    job = owner.job or (details.job if details and owner.ray_session else "")
+    return ProcessInfo((names or {}).get(owner.actor_id, ""), job, details.rank if details else "")
+
+
+def _scope(
+    reading: ScopeReading, readings: Readings, omitted: Counter[str], omitted_groups: Counter[str]
+) -> Scope:
+    name, limit = reading.name, reading.limit
+    thresholds = [r.kill_thresholds[name] for r in readings.raylets if name in r.kill_thresholds]
+    return Scope(
+        name=name,
+        hostname=readings.hostname,
+        ray_pod=reading.ray_pod,
+        ray_namespace=reading.ray_namespace,
+        used=reading.used,
+        peak=reading.peak,
+        limit=limit,
+        kill_threshold=min(*thresholds, limit)
+        if thresholds
+        else int(_THRESHOLD_WITHOUT_RAY * limit),
+        omitted_processes=omitted[name],
+        omitted_groups=omitted_groups[name],
+    )

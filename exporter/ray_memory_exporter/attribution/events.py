@@ -1,0 +1,55 @@
+"""The event counters of each scope, and the token overflows of each worker."""
+
+from collections.abc import Iterable, Sequence
+
+from ray_memory_exporter.readings import Readings, Worker
+from ray_memory_exporter.snapshot import EventCount
+
+AFTER_END_SECONDS = 3600.0
+_WORKER_GRACE_SECONDS = 60.0  # Its lines can be read before any sweep has seen its process.
+
+
+class EventCounters:
+    def __init__(self, names: Iterable[str]) -> None:
+        self._names = tuple(dict.fromkeys(names))
+        self._counts: dict[str, dict[str, EventCount]] = {}
+        self._seen_at: dict[str, float] = {}
+
+    def see(self, scope: str, now: float) -> None:
+        self._seen_at[scope] = now
+        if scope not in self._counts:
+            self._counts[scope] = {name: EventCount(scope, name, 0, None) for name in self._names}
+
+    def add(self, scope: str, event: str, count: int, readings: Readings) -> None:
+        self.see(scope, readings.uptime)
+        before = self._counts[scope].get(event)
+        total = count + (before.total if before else 0)
+        self._counts[scope][event] = EventCount(scope, event, total, readings.time)
+
+    def publish(self, now: float) -> Sequence[EventCount]:
+        for scope in [s for s, at in self._seen_at.items() if now - at > AFTER_END_SECONDS]:
+            del self._seen_at[scope], self._counts[scope]
+        return [count for counts in self._counts.values() for count in counts.values()]
+
+
+class WorkerOverflows:
+    """What a worker logged as a task worker is not passed on to the actor that it becomes."""
+
+    def __init__(self) -> None:
+        self._counts: dict[tuple[str, str], tuple[int, float]] = {}
+
+    def add(self, worker: Worker, count: int, now: float) -> None:
+        key = worker.worker_id, worker.role
+        self._counts[key] = self.get(*key) + count, now
+
+    def get(self, worker_id: str, role: str) -> int:
+        return self._counts.get((worker_id, role), (0,))[0]
+
+    def forget_ended(self, readings: Readings) -> None:
+        if self._counts and readings.workers:
+            alive = {worker.worker_id for worker in readings.workers.values()}
+            self._counts = {
+                key: (count, at)
+                for key, (count, at) in self._counts.items()
+                if key[0] in alive or readings.uptime - at < _WORKER_GRACE_SECONDS
+            }

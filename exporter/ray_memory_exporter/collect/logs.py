@@ -1,0 +1,100 @@
+"""The log folders of all raylets, and the config's own files."""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+from ray_memory_exporter.blind_spots import Blind
+from ray_memory_exporter.collect.raylet import RayletWatch
+from ray_memory_exporter.config import Settings
+from ray_memory_exporter.logs.extra_files import ExtraFiles
+from ray_memory_exporter.logs.scanner import Scanner
+from ray_memory_exporter.probe import Probe
+from ray_memory_exporter.ray.log_folder import FolderReading, LogFolder
+from ray_memory_exporter.ray.worker_index import Census, Writer
+from ray_memory_exporter.readings import EventReading, ProcessKey, Worker
+
+_DEADLINE = 10.0  # The first look at a folder of a hundred thousand files takes seconds.
+
+
+class _Watched:
+    def __init__(self, folder: LogFolder) -> None:
+        self.folder = folder
+        self.probe: Probe[FolderReading] = Probe(folder.folder.path, _DEADLINE)
+        self.writers: list[Writer] = []
+        self.last = FolderReading()
+
+    def poll(self, census: Census | None) -> FolderReading:
+        self.last = self.folder.poll(self.writers, census)
+        return self.last
+
+
+class Logs:
+    def __init__(self, settings: Settings, started: float, events: deque[EventReading]) -> None:
+        self._started, self._events = started, events
+        self._scanner = Scanner(settings.file.patterns) if "logs" in settings.collectors else None
+        self._folders: dict[tuple[int, int], _Watched] = {}
+        self._extra_probe: Probe[list[Blind]] = Probe("the config's log_files", _DEADLINE)
+        self._extra: ExtraFiles | None = None
+        if self._scanner and settings.file.log_files:
+            self._extra = ExtraFiles(settings.file.log_files, self._scanner, events)
+
+    def start_between_sweeps(self) -> None:
+        for watched in self._folders.values():
+            if watched.probe.value and not watched.probe.busy and watched.folder.has_news:
+                watched.probe.start(partial(watched.poll, None))
+        if self._extra:
+            self._extra_probe.start(self._extra.poll, 0 if self._extra.lag else 1.5)
+
+    @property
+    def probes(self) -> list[Probe[Any]]:
+        return [self._extra_probe, *(watched.probe for watched in self._folders.values())]
+
+    def start(self, raylets: Sequence[RayletWatch], census: Census) -> None:
+        writers: dict[tuple[int, int], list[Writer]] = {}
+        for watch in raylets:
+            if watch.notes is None or watch.placement is None:
+                continue
+            folder, flags = watch.notes.folder, watch.flags
+            is_old = watch.process.started < self._started
+            writer = Writer(
+                watch.process, watch.node_id, watch.scope, flags.out_name, flags.err_name, is_old
+            )
+            writers.setdefault(folder.identity, []).append(writer)
+            if folder.identity not in self._folders:
+                logs = LogFolder(folder, flags.ray_session, self._scanner, self._events)
+                self._folders[folder.identity] = _Watched(logs)
+        self._folders = {identity: self._folders[identity] for identity in writers}
+        for identity, watched in self._folders.items():
+            watched.writers = writers[identity]
+            watched.probe.start(partial(watched.poll, census))
+        if self._extra:
+            self._extra_probe.start(self._extra.poll)
+
+    def workers(self) -> dict[ProcessKey, Worker]:
+        """Who a process is does not go stale, so this holds even while its folder hangs."""
+        workers: dict[ProcessKey, Worker] = {}
+        for watched in self._folders.values():
+            workers.update(watched.last.workers)
+        return workers
+
+    def has_read(self, watch: RayletWatch) -> bool:
+        watched = self._folders.get(watch.notes.folder.identity) if watch.notes else None
+        return watched is not None and watched.probe.value is not None and not watched.probe.busy
+
+    @property
+    def lag(self) -> int:
+        lag = sum(watched.last.lag for watched in self._folders.values())
+        return lag + (self._extra.lag if self._extra else 0)
+
+    @property
+    def bytes_read(self) -> int:
+        return self._scanner.bytes_read if self._scanner else 0
+
+    def problems(self) -> Iterator[Blind | None]:
+        yield from (probe.problem for probe in self.probes)
+        yield from self._extra_probe.value or ()
+        yield from self._scanner.problems if self._scanner else ()
+        for watched in self._folders.values():
+            yield from watched.last.problems

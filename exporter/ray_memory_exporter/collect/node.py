@@ -1,0 +1,269 @@
+"""One sweep of the node: every source in turn, none waited for beyond its share of a scrape."""
+
+import os
+import socket
+import sys
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+from ray_memory_exporter.blind_spots import COLLECTORS, Blind
+from ray_memory_exporter.collect.inspector import Inspector
+from ray_memory_exporter.collect.logs import Logs
+from ray_memory_exporter.collect.raylet import RayletWatch
+from ray_memory_exporter.collect.raylets import Raylets
+from ray_memory_exporter.collect.scopes import Scopes
+from ray_memory_exporter.config import Settings
+from ray_memory_exporter.probe import Probe
+from ray_memory_exporter.ray.api import Question
+from ray_memory_exporter.ray.worker_index import Census
+from ray_memory_exporter.readings import (
+    Collector,
+    EventReading,
+    Process,
+    ProcessKey,
+    Readings,
+    Worker,
+)
+from ray_memory_exporter.sources.nvml import Gpus, Nvml
+from ray_memory_exporter.sources.system import System
+from ray_memory_exporter.text import label
+
+
+class Pace(NamedTuple):
+    patience: float  # with one call
+    total: float  # with all of a sweep's calls
+    reuse_local: float  # GPU and disk readings up to this old will do
+    reuse_http: float  # likewise Ray's answers, which cost Ray's agent too
+
+
+SCRAPE = Pace(patience=0.5, total=1.0, reuse_local=0.0, reuse_http=0.0)
+BACKGROUND = Pace(patience=0.3, total=0.5, reuse_local=10.0, reuse_http=60.0)
+ONCE = Pace(patience=6.0, total=12.0, reuse_local=0.0, reuse_http=0.0)
+
+_URGENT = {"ray_oom_kill", "kernel_oom_kill", "worker_crash", "gpu_oom", "disk_full"}
+_MAX_PENDING_EVENTS = 1000
+
+
+def local_system(settings: Settings) -> System:
+    if sys.platform == "linux":
+        from ray_memory_exporter.sources.procfs import Procfs
+
+        return Procfs(settings.procfs)
+    from ray_memory_exporter.sources.portable import Portable
+
+    return Portable()
+
+
+class Node:
+    """Used from one thread."""
+
+    def __init__(self, settings: Settings, system: System) -> None:
+        self._settings, self._system = settings, system
+        self._hostname = label(os.environ.get("NODE_NAME") or socket.gethostname())
+        self._events: deque[EventReading] = deque()
+        self._inspector = Inspector(system)
+        self._raylets = Raylets(system, settings)
+        self._scopes = Scopes(system, self._events)
+        self._logs = Logs(settings, system.uptime(), self._events)
+        self._nvml = Nvml(system.sees_host_pids())
+        self._inspecting: Probe[bool] = Probe("a process's command line or mappings")
+        self._gpus: Probe[Gpus] = Probe("NVML")
+        self._no_raylet: Probe[Blind] = Probe("the list of sockets")
+        self._workers: Mapping[ProcessKey, Worker] = {}
+        self._has_seen_raylet = False
+        self._last_success: dict[str, float] = {}
+        self._scopes.sample()
+
+    def tick(self) -> None:
+        """The work of each second."""
+        self._scopes.sample()
+        self._logs.start_between_sweeps()
+
+    @property
+    def is_eventful(self) -> bool:
+        """Whether a sweep now would see something that the next scrape could miss."""
+        events = self._events.copy()
+        urgent = any(each.count and each.event in _URGENT for each in events)
+        return urgent or len(events) > _MAX_PENDING_EVENTS or self._scopes.moved_fast()
+
+    def sweep(self, pace: Pace) -> Readings:
+        started, enabled = time.monotonic(), self._settings.collectors
+        wait = partial(_wait, started + pace.total, pace.patience)
+        slow: list[Probe[Any]] = []
+        if "gpu" in enabled:
+            self._gpus.start(self._nvml.read, pace.reuse_local)
+            slow.append(self._gpus)
+
+        table_problem = None
+        try:
+            processes = self._system.processes()
+        except OSError as error:
+            processes, table_problem = {}, Blind.reading("the process table", error)
+        boot_time = self._system.boot_time()
+        table_seconds = time.monotonic() - started
+        if not table_problem:
+            self._inspecting.start(partial(self._inspector.inspect, processes, self._workers))
+            wait([self._inspecting])
+            self._raylets.discover(processes, self._inspector.raylet_flags)
+            self._locate_raylets(processes, wait)
+        sampled = time.monotonic()
+        self._scopes.sample()
+        durations = {"processes": table_seconds, "memory": time.monotonic() - sampled}
+
+        if not table_problem:
+            wait(self._logs.probes)  # a poll from between sweeps, which knows of no new process
+            census = Census(self._system, processes, self._inspector.details, boot_time)
+            self._logs.start(self._raylets.all, census)
+            if "disk" in enabled:
+                for watch in self._raylets.live:
+                    slow += watch.start_measuring_disks(pace.reuse_local)
+            wait(self._logs.probes)
+            self._workers = self._logs.workers()
+            if "owned_objects" in enabled:
+                for watch in self._raylets.live:
+                    slow.append(
+                        watch.start_asking(self._question(watch, processes), pace.reuse_http)
+                    )
+            self._has_seen_raylet = self._has_seen_raylet or bool(self._raylets.all)
+            if not self._has_seen_raylet:
+                self._no_raylet.start(self._system.why_no_raylet, 10)
+                slow.append(self._no_raylet)
+        wait(slow)
+        return self._readings(processes, boot_time, table_problem, durations)
+
+    def _of_cluster(
+        self, processes: Iterable[Process], program: str, watch: RayletWatch
+    ) -> list[Process]:
+        details, raylet = self._inspector.details.get, watch.process
+        return [
+            process
+            for process in processes
+            if (found := details(process.key))
+            and found.ray_program == program
+            and found.ray_session == watch.flags.ray_session
+            and process.user.uid == raylet.user.uid
+            and process.pid_namespace == raylet.pid_namespace
+        ]
+
+    def _locate_raylets(self, processes: Mapping[int, Process], wait: Any) -> None:
+        servers = [each for each in processes.values() if each.name.startswith("gcs_server")]
+        probes = []
+        for watch in self._raylets.all:
+            gcs = next(iter(self._of_cluster(servers, "gcs_server", watch)), None)
+            probes += watch.start_locating(gcs, self._scopes.host_limit or sys.maxsize)
+        wait(probes)
+        self._scopes.assign(*self._raylets.settle())
+
+    def _question(self, watch: RayletWatch, processes: Mapping[int, Process]) -> Question:
+        raylet, workers = watch.process, self._workers
+        mine = [worker for worker in workers.values() if worker.raylet == raylet.key]
+        rest = [p for p in processes.values() if p.key not in workers]
+        rest += [
+            processes[key[0]]
+            for key, worker in workers.items()
+            if worker.role == "driver" and key[0] in processes
+        ]
+        agents = [p.pid for p in rest if p.parent == raylet.pid][:16]
+        dashboards = [p.pid for p in self._of_cluster(rest, "dashboard", watch)][:16]
+        root = (watch.placement and watch.placement.root) or "/"
+        return Question(raylet, watch.node_id, root, agents, dashboards, mine)
+
+    def _take_events(self) -> list[EventReading]:
+        events = [self._events.popleft() for _ in range(len(self._events))]
+        for event in events:
+            for watch in self._raylets.all if event.values and not event.worker else ():
+                origin = watch.flags.ray_session, watch.node_id
+                if watch.placement and origin == (event.ray_session, event.node_id):
+                    if used := event.values.get("used_bytes"):
+                        self._scopes.note_peak(watch.watched_scope(), int(used))
+                    if 0 < (ratio := event.values.get("threshold_ratio", 0)) <= 1:
+                        watch.logged_disk_threshold = round(ratio, 8)
+        return events
+
+    def _readings(
+        self,
+        processes: Mapping[int, Process],
+        boot_time: float,
+        table_problem: Blind | None,
+        durations: dict[str, float],
+    ) -> Readings:
+        events = self._take_events()
+        scopes = self._scopes.read()
+        limits = {scope.name: scope.limit for scope in scopes}
+        disks, spilled = self._raylets.disks()
+        raylets = []
+        for watch in self._raylets.to_publish:
+            reading = watch.reading(limits, spilled.get(watch.process.key, {}))
+            if reading.logs_readable and not self._logs.has_read(watch):
+                reading = replace(reading, logs_readable=None)
+            raylets.append(reading)
+        gpus = self._gpus.value or Gpus([], [])
+        found = (("processes", table_problem), *self._problems(limits, gpus))
+        enabled, now = self._settings.collectors, time.time()
+        spots = list(dict.fromkeys(p.spot(name) for name, p in found if p and name in enabled))
+        durations |= self._durations()
+        collectors = []
+        for name in (each for each in COLLECTORS if each in enabled):
+            success = not any(spot.failure and spot.collector == name for spot in spots)
+            if success:
+                self._last_success[name] = now
+            collectors.append(
+                Collector(name, success, durations[name], self._last_success.get(name))
+            )
+        return Readings(
+            time=now,
+            uptime=self._system.uptime(),
+            boot_time=boot_time,
+            hostname=self._hostname,
+            processes=processes,
+            details=self._inspector.details,
+            segments=self._inspector.segments,
+            workers=self._workers,
+            raylets=raylets,
+            scopes=scopes,
+            gpus=gpus.devices,
+            disks=disks,
+            events=events,
+            log_file_groups=[each.group for each in self._settings.file.log_files],
+            log_lag_bytes=self._logs.lag,
+            log_read_bytes=self._logs.bytes_read,
+            collectors=collectors,
+            blind_spots=spots,
+        )
+
+    def _problems(
+        self, limits: Mapping[str, int], gpus: Gpus
+    ) -> Iterator[tuple[str, Blind | None]]:
+        yield from (("memory", problem) for problem in self._scopes.problems)
+        yield "processes", self._inspecting.problem
+        yield "processes", self._raylets.problem
+        running = [watch for watch in self._raylets.all if watch.ended_at is None]
+        if not running:
+            yield (
+                "processes",
+                Blind("no_raylet") if self._has_seen_raylet else self._no_raylet.value,
+            )
+        yield from (("gpu", problem) for problem in (self._gpus.problem, *gpus.problems))
+        yield from (("logs", problem) for problem in self._logs.problems())
+        for watch in running:
+            yield from watch.problems(limits)
+
+    def _durations(self) -> dict[str, float]:
+        live = self._raylets.live
+        probes: dict[str, list[Probe[Any]]] = {
+            "gpu": [self._gpus],
+            "logs": self._logs.probes,
+            "object_store": [watch.noting for watch in live],
+            "owned_objects": [watch.asking for watch in live],
+            "disk": [probe for watch in live for _, probe in watch.filesystems.values()],
+        }
+        return {name: sum(each.duration for each in own) for name, own in probes.items()}
+
+
+def _wait(until: float, patience: float, probes: Iterable[Probe[Any]]) -> None:
+    for probe in probes:
+        probe.wait(until, patience)

@@ -1,0 +1,225 @@
+"""Everything that is read for one raylet, each part behind its own deadline."""
+
+import contextlib
+import os
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+from ray_memory_exporter.blind_spots import Blind
+from ray_memory_exporter.config import Settings
+from ray_memory_exporter.probe import Probe
+from ray_memory_exporter.ray import http
+from ray_memory_exporter.ray.api import Answer, Question, RayApi
+from ray_memory_exporter.ray.flags import RayletFlags
+from ray_memory_exporter.ray.placement import Placement, locate
+from ray_memory_exporter.ray.raylet_log import RayletLog, Startup
+from ray_memory_exporter.readings import HOST, Process, RayletReading
+from ray_memory_exporter.sources.disk import Filesystem, read_filesystem
+from ray_memory_exporter.sources.files import Folder
+from ray_memory_exporter.sources.system import System
+from ray_memory_exporter.text import size
+
+_RELOCATE_AFTER_SECONDS = 1.0
+_ASK_RAY_AFTER_SECONDS = 2.0
+
+
+class Notes(NamedTuple):
+    """What the raylet's own files say."""
+
+    folder: Folder
+    startup: Startup
+    store_used: int | None
+    stopped_cleanly: bool | None  # None while it runs
+
+
+class RayletWatch:
+    def __init__(
+        self, system: System, settings: Settings, process: Process, flags: RayletFlags
+    ) -> None:
+        self._system, self._settings = system, settings
+        self.process, self.flags = process, flags
+        self.ended_at: float | None = None
+        self.vanished = False
+        self.scope, self.node_id = HOST, flags.node_id
+        self.placement: Placement | None = None  # the last good one
+        self.notes: Notes | None = None
+        self.logged_disk_threshold: float | None = None
+        self.locating: Probe[tuple[Placement, int | None]] = Probe(f"raylet {process.pid}'s limit")
+        self.noting: Probe[Notes] = Probe(flags.log_dir)
+        self.asking: Probe[Answer] = Probe("Ray's HTTP ports", deadline=5.0, rest=20)
+        self.filesystems: dict[str, tuple[tuple[str, ...], Probe[Filesystem]]] = {}  # by path
+        self._log: RayletLog | None = None
+        self._folder: Folder | None = None
+        address = http.parse_address(settings.ray_address) if settings.ray_address else None
+        self._api = RayApi(system, flags, address, settings.token_file)
+
+    def start_locating(self, gcs: Process | None, host_limit: int) -> list[Probe[Any]]:
+        if self.ended_at is None:
+            self.locating.start(partial(self._locate, gcs, host_limit), _RELOCATE_AFTER_SECONDS)
+        if self.ended_at is None or self._folder:
+            self.noting.start(self._take_notes)
+        return [self.locating, self.noting]
+
+    def settle(self) -> None:
+        """Take in what `start_locating` has found."""
+        if self.locating.value and self.ended_at is None:
+            self.placement = self.locating.value[0]
+        self.notes = self.noting.value or self.notes
+        if self.notes and not self.node_id:
+            self.node_id = self.notes.startup.node_id
+        if self.ended_at is None:
+            self.vanished = False
+        elif self.placement and self.notes:
+            # Without its log, a crash cannot be told from a clean stop, and none is claimed.
+            self.vanished = self.notes.stopped_cleanly is False
+
+    def release(self) -> None:
+        """Hold nothing of an ended raylet open, or its pod's volumes could not be removed."""
+        self.placement = self.notes = self._log = self._folder = None
+        self.locating, self.noting = Probe(""), Probe("")
+        self.asking, self.filesystems = Probe(""), {}
+
+    def _locate(self, gcs: Process | None, host_limit: int) -> tuple[Placement, int | None]:
+        placement = locate(self._system, self._settings.sysfs, self.process, gcs, host_limit)
+        resident = None
+        with contextlib.suppress(OSError):
+            resident = self._system.store_resident(self.process.pid)
+        # A raylet that ends in mid-read looks as if it had no limit.
+        with contextlib.suppress(PermissionError):
+            self._system.root(self.process.pid)
+        return placement, resident
+
+    def _open(self, path: str) -> Folder:
+        try:
+            root = self._system.root(self.process.pid)
+        except PermissionError:
+            root = "/"  # The same volume may be mounted at the same path here.
+        return Folder.open(path, root, self.process.user)
+
+    def _take_notes(self) -> Notes:
+        ended = self.ended_at is not None
+        if self._folder is None or self._log is None:
+            try:
+                self._folder = self._open(self.flags.log_dir)
+            except OSError as error:
+                raise Blind("logs_unreadable", self.flags.log_dir, error.strerror) from None
+            self._log = RayletLog(self._folder, self.flags.out_name)
+        folder, log = self._folder, self._log
+        store_used, stopped_cleanly = None, False if ended else None
+        with contextlib.suppress(OSError):  # The tailer reports a log that cannot be read.
+            log.read_startup()
+            if ended:
+                stopped_cleanly = log.stopped_cleanly()
+            else:
+                store_used = log.store_used(self.flags.node_id or log.startup.node_id)
+        return Notes(folder, log.startup, store_used, stopped_cleanly)
+
+    def start_asking(self, question: Question, unless_newer_than: float) -> Probe[Answer]:
+        pause = max(unless_newer_than, _ASK_RAY_AFTER_SECONDS)
+        self.asking.start(partial(self._api.ask, question), pause)
+        return self.asking
+
+    def start_measuring_disks(self, unless_newer_than: float) -> Iterator[Probe[Filesystem]]:
+        assert self.placement
+        flags, configured = self.flags, self._settings.file.spill_directories
+        default = flags.fallback_dir if flags.node_id else flags.session_dir
+        spill_dirs = (*(self.placement.settings.spill_dirs or [default]), *configured)
+        purposes: dict[str, dict[str, None]] = {}
+        wanted = [(path, "spill") for path in spill_dirs]
+        for path, purpose in (*wanted, (flags.fallback_dir, "fallback"), (flags.log_dir, "log")):
+            purposes.setdefault(os.path.normpath(path), {})[purpose] = None
+        known = self.filesystems
+        self.filesystems = {
+            path: (tuple(uses), known[path][1] if path in known else Probe(path, rest=50))
+            for path, uses in purposes.items()
+        }
+        spill_folder = "ray_spilled_objects" + (f"_{flags.node_id}" if flags.node_id else "")
+        for path, (uses, probe) in self.filesystems.items():
+            measure = partial(self._measure, path, spill_folder if "spill" in uses else None)
+            probe.start(measure, unless_newer_than)
+            yield probe
+
+    def _measure(self, path: str, spill_folder: str | None) -> Filesystem:
+        mounts = self.placement.mounts if self.placement else []
+        return read_filesystem(self._open(path), mounts, spill_folder)
+
+    @property
+    def disk_threshold(self) -> float:
+        """A worker node cannot see the head's `_system_config` until a warning prints it."""
+        assert self.placement
+        known = self.logged_disk_threshold, self._settings.file.disk_threshold
+        return next((each for each in known if each), self.placement.settings.disk_threshold)
+
+    def _hidden_limit(self, limits: Mapping[str, int]) -> int | None:
+        """The limit that Ray logged, if it is that of a cgroup which the exporter cannot read."""
+        logged = self.notes.startup.total if self.notes else None
+        unseen = self.placement and self.placement.root is None and self.scope == HOST
+        return logged if unseen and logged and logged < 0.99 * limits.get(HOST, 0) else None
+
+    def watched_scope(self) -> str:
+        """The scope that Ray's own monitor measures: it cannot see Slurm's or systemd's limit."""
+        assert self.placement
+        if self.placement.root is None and self.notes and self.placement.cgroup:
+            return self.scope if self.placement.cgroup.is_top else HOST
+        return self.scope if self.placement.watched_limit else HOST
+
+    def _kill_thresholds(self, limits: Mapping[str, int]) -> dict[str, int]:
+        assert self.placement
+        startup, watched = self.notes.startup if self.notes else Startup(), self.watched_scope()
+        if self._hidden_limit(limits):
+            return {}
+        total = self.placement.watched_limit or limits.get(watched, 0)
+        threshold = startup.threshold or self.placement.settings.kill_threshold(total)
+        if startup.monitor_disabled or not total:
+            threshold = total or limits.get(self.scope, 0)
+        return {self.scope: threshold, watched: threshold}
+
+    def problems(self, limits: Mapping[str, int]) -> Iterator[tuple[str, Blind | None]]:
+        """By collector."""
+        yield "memory", self.locating.problem
+        if hidden := self._hidden_limit(limits):
+            yield "memory", Blind("limit_unreadable", size(hidden))
+        yield "processes", self.placement.access_problem if self.placement else None
+        yield "logs", self.noting.problem
+        yield "owned_objects", self.asking.problem
+        for problem in self.asking.value.problems if self.asking.value else ():
+            yield "owned_objects", problem
+        for _, probe in self.filesystems.values():
+            yield "disk", probe.problem
+        if self.placement and self._store_used() is None:
+            yield (
+                "object_store",
+                self.noting.problem or Blind("store_usage_unknown", self.node_id[:8]),
+            )
+
+    def _store_used(self) -> int | None:
+        if self.asking.value and self.asking.value.store_used is not None:
+            return self.asking.value.store_used
+        return self.noting.value.store_used if self.noting.value else None
+
+    def reading(self, limits: Mapping[str, int], spill_bytes: Mapping[str, int]) -> RayletReading:
+        process = self.process
+        known = process.key, process.ray_pid, process.pid_namespace, self.scope
+        if self.ended_at is not None:
+            return RayletReading(*known, self.flags.ray_session, self.node_id, up=False)
+        resident = self.locating.value[1] if self.locating.value else None
+        if resident is None:
+            resident = min(self._store_used() or 0, self.flags.store_capacity or 0)
+        answer = self.asking.value or Answer()
+        first_answer_pending = (
+            self.asking.busy and not self.asking.value and not self.asking.problem
+        )
+        return RayletReading(
+            *known,
+            ray_session=self.flags.ray_session,
+            node_id=self.node_id,
+            kill_thresholds=self._kill_thresholds(limits),
+            logs_readable=bool(self.notes) if self.notes or self.noting.problem else None,
+            store_capacity=self.flags.store_capacity,
+            store_used=self._store_used(),
+            store_resident=resident,
+            spill_bytes=spill_bytes,
+            owned_objects=answer.owned,
+            actor_names={} if first_answer_pending else answer.actor_names,
+        )

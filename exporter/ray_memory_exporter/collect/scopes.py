@@ -1,0 +1,180 @@
+"""Samples each scope once a second, for its peak and for the kernel's kills."""
+
+from collections import deque
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from ray_memory_exporter.blind_spots import Blind
+from ray_memory_exporter.peak import Peak
+from ray_memory_exporter.ray.placement import Placement
+from ray_memory_exporter.readings import CONTAINER, HOST, EventReading, ScopeReading
+from ray_memory_exporter.sources.cgroup import Cgroup
+from ray_memory_exporter.sources.system import System, Usage
+
+_LINGER_SECONDS = 30.0  # after its last raylet, for the kill that ended it
+_SIDECAR_MEMORY_SECONDS = 3600.0
+_FAST_MOVE = 0.005  # of the limit
+_FAST_MOVE_FLOOR = 32 << 20
+
+
+class Tenant(NamedTuple):
+    """A live raylet's claim on a scope."""
+
+    scope: str
+    placement: Placement
+    pid_namespace: str
+    counts_active_cache: bool
+
+
+class _Pool:
+    def __init__(self) -> None:
+        self.tenant: Tenant | None = None
+        self.tenant_seen = 0.0
+        self.usage: Usage | None = None
+        self.peak = Peak()
+        self.held_at_sweep = 0
+        self.kills: int | None = None
+        self.parent_kills: int | None = None
+
+
+class Scopes:
+    def __init__(self, system: System, events: deque[EventReading]) -> None:
+        self._system, self._events = system, events
+        self._machine: dict[str, _Pool] = {}
+        self._cgroups: dict[str, _Pool] = {}
+        self._host_tenants: list[Tenant] = []
+        self._host_pod = ("", "")
+        self._container_seen = float("-inf")
+        self._machine_kills: int | None = None
+        self._unclaimed_kills = 0
+        self.problems: list[Blind] = []
+
+    @property
+    def host_limit(self) -> int | None:
+        usage = self._machine[HOST].usage if HOST in self._machine else None
+        return usage.limit if usage else None
+
+    def _publishes_host(self) -> bool:
+        """A sidecar must not speak for the whole node, even while Ray's container restarts."""
+        is_sidecar = self._system.uptime() - self._container_seen < _SIDECAR_MEMORY_SECONDS
+        return bool(self._host_tenants) or not is_sidecar
+
+    def assign(self, tenants: Sequence[Tenant], vacated: Iterable[str]) -> None:
+        """`vacated` are scopes that a live raylet has left, because a limit changed."""
+        now = self._system.uptime()
+        self._host_tenants = [tenant for tenant in tenants if tenant.scope == HOST]
+        for tenant in self._host_tenants:
+            if not tenant.pid_namespace:  # a sidecar of a pod that has no limit
+                self._host_pod = tenant.placement.ray_pod, tenant.placement.ray_namespace
+        for name in vacated:
+            self._cgroups.pop(name, None)
+        for tenant in tenants:
+            if tenant.scope != HOST:
+                pool = self._cgroups.setdefault(tenant.scope, _Pool())
+                pool.tenant, pool.tenant_seen = tenant, now
+        for name, pool in list(self._cgroups.items()):
+            if name == CONTAINER:
+                self._container_seen = now
+            elif now - pool.tenant_seen > _LINGER_SECONDS:
+                del self._cgroups[name]
+
+    def sample(self) -> None:
+        now, self.problems = self._system.uptime(), []
+        try:
+            machine = self._system.memory()
+        except (OSError, KeyError) as error:
+            machine, self.problems = {}, [Blind.reading("the machine's memory", error)]
+        for name in machine.keys() | self._machine.keys():
+            _record(self._machine.setdefault(name, _Pool()), machine.get(name), now)
+        kills = self._system.kernel_kills()
+        if kills is not None:
+            if self._machine_kills is not None:
+                self._unclaimed_kills += kills - self._machine_kills
+            self._machine_kills = kills
+        for name, pool in list(self._cgroups.items()):
+            self._sample_cgroup(name, pool, now)
+        if self._unclaimed_kills > 0:
+            if self._publishes_host():
+                self._events.append(EventReading("kernel_oom_kill", self._unclaimed_kills, HOST))
+            self._unclaimed_kills = 0
+
+    def _sample_cgroup(self, name: str, pool: _Pool, now: float) -> None:
+        assert pool.tenant and pool.tenant.placement.cgroup
+        placement, cgroup = pool.tenant.placement, pool.tenant.placement.cgroup
+        parent_kills = _kills([placement.parent_cgroup]) if placement.parent_cgroup else None
+        new_kills = 0
+        try:
+            _record(pool, cgroup.usage(pool.tenant.counts_active_cache), now)
+            kills = _kills(placement.kill_counters)
+            if kills is not None:
+                new_kills = 0 if pool.kills is None else max(0, kills - pool.kills)
+                pool.kills = kills
+        except ValueError:
+            pass  # A file caught in mid-write, as only a stand-in's can be.
+        except OSError as error:
+            pool.usage = None
+            if not _has_vanished(cgroup):
+                self.problems.append(Blind.reading(cgroup.folder.path, error))
+                return
+            # Its counter went with it. A kill in its last second shows further up.
+            del self._cgroups[name]
+            new_kills = max(0, self._unclaimed_kills)
+            if parent_kills is not None and pool.parent_kills is not None:
+                new_kills = parent_kills - pool.parent_kills
+        pool.parent_kills = parent_kills
+        if new_kills > 0:
+            self._events.append(EventReading("kernel_oom_kill", new_kills, name))
+            # Can go below 0 for a moment, when the kill falls between the two readings.
+            self._unclaimed_kills -= new_kills
+
+    def note_peak(self, scope: str, used: int) -> None:
+        if pool := self._cgroups.get(scope) or self._machine.get(scope):
+            pool.peak.add(self._system.uptime(), used)
+
+    def _published(self) -> dict[str, _Pool]:
+        return (self._machine if self._publishes_host() else {}) | self._cgroups
+
+    def moved_fast(self) -> bool:
+        """Whether any scope has moved enough since `read` to be worth a sweep."""
+        return any(
+            abs(pool.usage.held - pool.held_at_sweep)
+            > max(_FAST_MOVE * pool.usage.limit, _FAST_MOVE_FLOOR)
+            for pool in self._published().values()
+            if pool.usage
+        )
+
+    def read(self) -> list[ScopeReading]:
+        readings = []
+        for name, pool in self._published().items():
+            if pool.usage is None:
+                continue
+            pool.held_at_sweep = pool.usage.held
+            figures = name, pool.usage.used, pool.peak.value, pool.usage.limit
+            if pool.tenant and (cgroup := pool.tenant.placement.cgroup):
+                pod = pool.tenant.placement.ray_pod, pool.tenant.placement.ray_namespace
+                namespace = pool.tenant.pid_namespace if cgroup.is_top else ""
+                readings.append(ScopeReading(*figures, cgroup.path, namespace, *pod))
+            else:
+                readings.append(ScopeReading(*figures, None, "", *self._host_pod))
+        return readings
+
+
+def _record(pool: _Pool, usage: Usage | None, now: float) -> None:
+    pool.usage = usage
+    if usage:
+        pool.peak.add(now, usage.used)
+
+
+def _kills(cgroups: Iterable[Cgroup]) -> int | None:
+    try:
+        return sum(cgroup.kernel_kills() for cgroup in cgroups)
+    except OSError:
+        return None
+
+
+def _has_vanished(cgroup: Cgroup) -> bool:
+    try:
+        cgroup.folder.stat("memory.stat")
+    except OSError:
+        return True
+    return False

@@ -1,0 +1,76 @@
+"""A child Python process that answers requests, for work that could hang the whole interpreter."""
+
+import contextlib
+import faulthandler
+import marshal
+import os
+import queue
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any
+
+
+class HelperEnded(Exception):
+    pass
+
+
+class HelperProcess:
+    """Starts on the first request. A request blocks until the child answers or has truly ended,
+    so a second child is never started beside one that is stuck in the kernel."""
+
+    def __init__(self, module: str) -> None:
+        self._module = module
+        self._child: subprocess.Popen[bytes] | None = None
+
+    def ask(self, request: Any) -> Any:
+        child = self._child = self._child or subprocess.Popen(
+            [sys.executable, "-m", self._module],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            # `-m` imports from the working directory first: make that the package's own.
+            cwd=os.path.dirname(os.path.dirname(os.path.abspath(__file__))),
+        )
+        assert child.stdin and child.stdout
+        try:
+            marshal.dump(request, child.stdin)
+            child.stdin.flush()
+            return marshal.load(child.stdout)
+        except (OSError, EOFError, ValueError):
+            self.stop()
+            raise HelperEnded(f"its process ended with status {child.returncode}") from None
+
+    def stop(self) -> None:
+        child, self._child = self._child, None
+        if child and child.stdin and child.stdout:
+            with contextlib.suppress(OSError):
+                child.stdin.close()
+            child.wait()
+            child.stdout.close()
+
+
+def serve(answer: Callable[[Any], Any], deadline: float) -> None:
+    """The child's side. It exits when its input closes, however the exporter ended, and when one
+    request outlasts the deadline, even in code that holds the interpreter's lock."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # A library's stray print must not corrupt the replies.
+    requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
+
+    def receive() -> None:
+        with contextlib.suppress(OSError, EOFError, ValueError):
+            while True:
+                requests.put(marshal.load(sys.stdin.buffer))
+        os._exit(0)
+
+    threading.Thread(target=receive, daemon=True).start()
+    while True:
+        request = requests.get()
+        faulthandler.dump_traceback_later(deadline, exit=True)
+        reply = answer(request)
+        faulthandler.cancel_dump_traceback_later()
+        marshal.dump(reply, replies)
+        replies.flush()

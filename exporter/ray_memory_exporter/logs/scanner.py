@@ -1,0 +1,100 @@
+"""What all the followed logs share: the matchers, a CPU budget and a count of bytes."""
+
+import logging
+import threading
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple, TypeVar
+
+from ray_memory_exporter.blind_spots import Blind
+from ray_memory_exporter.helper_process import HelperEnded, HelperProcess
+from ray_memory_exporter.logs.catalogue import Source, builtin_signatures
+from ray_memory_exporter.logs.matcher import Hit, Matcher
+from ray_memory_exporter.logs.tailer import Scan, Tail
+from ray_memory_exporter.sources.files import Folder
+
+K = TypeVar("K")
+log = logging.getLogger(__name__)
+
+_CPU_SHARE = 0.1  # of one core
+_MAX_BURST = 0.25  # CPU-seconds
+_TURN_BYTES = 256 << 10  # so that one flooded file cannot starve the others
+
+
+class Job(NamedTuple):
+    folder: Folder
+    tail: Tail
+    source: Source
+    final: bool = False
+
+
+class Scanner:
+    def __init__(self, patterns: Sequence[tuple[str, str]] = ()) -> None:
+        self._patterns = tuple(patterns)
+        self._matchers: dict[Source, Matcher] = {}
+        self._helper = HelperProcess("ray_memory_exporter.logs.pattern_helper")
+        self._helper_lock = threading.Lock()
+        self._helper_seconds = 0.0
+        self._credit, self._credited_at = _MAX_BURST, time.monotonic()
+        self.bytes_read = 0
+        self.problems: list[Blind] = []
+
+    def read(self, jobs: dict[K, Job]) -> Iterator[tuple[K, list[Hit] | OSError]]:
+        """Read files in turn while the budget lasts. What stays in `jobs` is still to be read."""
+        now = time.monotonic()
+        self._credit = min(_MAX_BURST, self._credit + (now - self._credited_at) * _CPU_SHARE)
+        self._credited_at = now
+        spent = self._spent()
+        while jobs and self._credit > 0:
+            key = next(iter(jobs))
+            folder, tail, source, final = job = jobs.pop(key)
+            try:
+                hits, size = tail.read(folder, self._scan_for(source), _TURN_BYTES, final)
+            except OSError as error:
+                yield key, error
+                continue
+            if tail.lag:
+                jobs[key] = job
+            self.bytes_read += size
+            yield key, hits
+            spent, before = self._spent(), spent
+            self._credit -= spent - before
+
+    def _spent(self) -> float:
+        return time.thread_time() + self._helper_seconds
+
+    def _scan_for(self, source: Source) -> Scan:
+        if source == "worker" and self._patterns:
+            return self._scan_in_helper
+        return self._matcher(source).scan
+
+    def _matcher(self, source: Source) -> Matcher:
+        if source not in self._matchers:
+            self._matchers[source] = Matcher(builtin_signatures(), source)
+        return self._matchers[source]
+
+    def _scan_in_helper(self, block: bytes) -> list[Hit]:
+        with self._helper_lock:
+            started = time.monotonic()
+            if (hits := self._ask(self._patterns, block)) is not None:
+                self._helper_seconds += min(time.monotonic() - started, _MAX_BURST)
+                return hits
+            for pattern in self._patterns:
+                if self._ask((pattern,), block) is None:
+                    self._switch_off(pattern)
+            hits = self._ask(self._patterns, block)
+            if hits is None:  # Slow only together.
+                for pattern in self._patterns:
+                    self._switch_off(pattern)
+            return self._matcher("worker").scan(block) if hits is None else hits
+
+    def _ask(self, patterns: Sequence[tuple[str, str]], block: bytes) -> list[Hit] | None:
+        try:
+            found: list[tuple[str, int, Mapping[str, float]]] = self._helper.ask((patterns, block))
+        except HelperEnded:
+            return None
+        return [Hit(event, count, b"", values) for event, count, values in found]
+
+    def _switch_off(self, pattern: tuple[str, str]) -> None:
+        self._patterns = tuple(each for each in self._patterns if each != pattern)
+        self.problems.append(Blind("pattern_too_slow", repr(pattern[1])))

@@ -1,0 +1,193 @@
+"""Snapshot -> Prometheus. Every family is built anew, so nothing that has ended lingers."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from prometheus_client.metrics_core import Metric
+from prometheus_client.samples import Sample
+
+from ray_memory_exporter import __version__
+from ray_memory_exporter.snapshot import (
+    EventCount,
+    GpuLabels,
+    GroupLabels,
+    ProcessInfo,
+    ProcessLabels,
+    Snapshot,
+)
+
+Row = tuple[Sequence[str], float | None]
+
+_G, _P, _GPU = GroupLabels._fields, ProcessLabels._fields, GpuLabels._fields
+_SCOPE = ("scope",)
+_RAYLET = ("scope", "ray_session", "node_id")
+_DEVICE = ("device",)
+_COLLECTOR = ("collector",)
+
+
+class Family(NamedTuple):
+    name: str
+    collector: str | None  # the one whose flag switches it off
+    labels: tuple[str, ...]
+    help: str
+    rows: Callable[[Snapshot], Iterable[Row]]
+
+    @property
+    def kind(self) -> str:
+        return "counter" if self.name.endswith("_total") else "gauge"
+
+
+def _events(snapshot: Snapshot) -> list[EventCount]:
+    """Without its collector an event would read 0 for ever."""
+    kernel, logs = snapshot.collects("memory"), snapshot.collects("logs")
+    return [e for e in snapshot.event_counts if (kernel if e.event == "kernel_oom_kill" else logs)]
+
+
+FAMILIES = (
+    Family("raymem_scope_info", None, (*_SCOPE, "hostname", "ray_pod", "ray_namespace"),
+           "Always 1. Names the node and the Ray pod of a scope.",
+           lambda s: (((x.name, x.hostname, x.ray_pod, x.ray_namespace), 1)
+                      for x in (*s.scopes, *s.ended_scopes))),
+    Family("raymem_memory_used_bytes", "memory", _SCOPE,
+           "Memory in use, as Ray's killer counts it.",
+           lambda s: (((x.name,), x.used) for x in s.scopes)),
+    Family("raymem_memory_peak_bytes", "memory", _SCOPE,
+           "Highest usage in the last minute, sampled each second and read from kill messages.",
+           lambda s: (((x.name,), x.peak) for x in s.scopes)),
+    Family("raymem_memory_limit_bytes", "memory", _SCOPE,
+           "Size of the scope.",
+           lambda s: (((x.name,), x.limit) for x in s.scopes)),
+    Family("raymem_memory_kill_threshold_bytes", "memory", _SCOPE,
+           "Usage at which something gets killed; 95% of the limit where there is no raylet.",
+           lambda s: (((x.name,), x.kill_threshold) for x in s.scopes)),
+
+    Family("raymem_group_memory_bytes", "processes", _G,
+           "Host memory of all of a group's processes. A scope's groups add up to its usage.",
+           lambda s: ((g.labels, g.memory) for g in s.groups)),
+    Family("raymem_group_processes", "processes", _G,
+           "Processes in a group, not counting the children that roll up into them.",
+           lambda s: ((g.labels, g.processes) for g in s.groups if g.memory is not None)),
+    Family("raymem_group_start_timestamp_seconds", "processes", _G,
+           "Start of the oldest process seen in a group since it first appeared.",
+           lambda s: ((g.labels, g.started) for g in s.groups if g.memory is not None)),
+    Family("raymem_group_gpu_memory_bytes", "gpu", (*_G, *_GPU),
+           "GPU memory of a group. A device's groups add up to its usage.",
+           lambda s: ((g.labels + gpu, n) for g in s.groups for gpu, n in g.gpu_memory.items())),
+    Family("raymem_group_token_overflows_total", "logs", _G,
+           "Token overflows in the logs of a group's processes, ended ones included.",
+           lambda s: ((g.labels, g.token_overflows) for g in s.groups)),
+    Family("raymem_group_token_clip_ratio", "logs", (*_G, "sequence"),
+           "Share of prompts or responses cut at the length limit, from verl's last step line.",
+           lambda s: (((*g.labels, of), n) for g in s.groups for of, n in g.clip_ratios.items())),
+    Family("raymem_omitted_groups", "processes", _SCOPE,
+           "Groups beyond the cap, which are summed into the overflow group.",
+           lambda s: (((x.name,), x.omitted_groups) for x in s.scopes)),
+
+    Family("raymem_process_memory_bytes", "processes", _P,
+           "Estimate of the host memory that a process and its children are to blame for.",
+           lambda s: ((p.labels, p.memory) for p in s.processes)),
+    Family("raymem_process_children_memory_bytes", "processes", _P,
+           "The children's part of a process's memory. Absent without children.",
+           lambda s: ((p.labels, p.children_memory) for p in s.processes)),
+    Family("raymem_process_memory_peak_bytes", "processes", _P,
+           "Highest memory of a process seen in the last minute.",
+           lambda s: ((p.labels, p.peak) for p in s.processes)),
+    Family("raymem_process_start_timestamp_seconds", "processes", _P,
+           "When a process started.",
+           lambda s: ((p.labels, p.started) for p in s.processes)),
+    Family("raymem_process_info", "processes", (*_P, *ProcessInfo._fields),
+           "Always 1. The actor's name, job and rank, where Ray or the environment gives them.",
+           lambda s: ((p.labels + p.info, 1) for p in s.processes if p.info)),
+    Family("raymem_process_gpu_memory_bytes", "gpu", (*_P, *_GPU),
+           "GPU memory of a process and its children.",
+           lambda s: ((p.labels + gpu, n) for p in s.processes for gpu, n in p.gpu_memory.items())),
+    Family("raymem_process_object_store_bytes", "owned_objects", (*_P, "location"),
+           "Objects that a process owns, on whichever node they lie.",
+           lambda s: (((*p.labels, at), n)
+                      for p in s.processes for at, n in p.owned_objects.items())),
+    Family("raymem_process_token_overflows_total", "logs", _P,
+           "Token overflows in a process's own log files.",
+           lambda s: ((p.labels, p.token_overflows) for p in s.processes)),
+    Family("raymem_omitted_processes", "processes", _SCOPE,
+           "Processes that would have a series but for --max-processes. Their groups count them.",
+           lambda s: (((x.name,), x.omitted_processes) for x in s.scopes)),
+
+    Family("raymem_gpu_info", "gpu", (*_GPU, "model", "driver_version"),
+           "Always 1. A GPU's model and driver.",
+           lambda s: (((*g.labels, g.model, g.driver_version), 1) for g in s.gpus)),
+    Family("raymem_gpu_memory_used_bytes", "gpu", _GPU,
+           "Memory of a GPU that is not free, the driver's reserve included.",
+           lambda s: ((g.labels, g.used) for g in s.gpus)),
+    Family("raymem_gpu_memory_capacity_bytes", "gpu", _GPU,
+           "Total memory of a GPU.",
+           lambda s: ((g.labels, g.capacity) for g in s.gpus)),
+
+    Family("raymem_raylet_up", None, _RAYLET,
+           "1 while a raylet runs, 0 for an hour after it vanishes, absent after a clean stop.",
+           lambda s: ((r.labels, r.up) for r in s.raylets)),
+    Family("raymem_object_store_used_bytes", "object_store", _RAYLET,
+           "Objects in a raylet's store. Fallback allocations can take it above the capacity.",
+           lambda s: ((r.labels, r.store_used) for r in s.raylets)),
+    Family("raymem_object_store_capacity_bytes", "object_store", _RAYLET,
+           "Size of a raylet's object store.",
+           lambda s: ((r.labels, r.store_capacity) for r in s.raylets)),
+    Family("raymem_spill_bytes", "disk", (*_RAYLET, *_DEVICE),
+           "A raylet's spill files on disk now.",
+           lambda s: (((*r.labels, d), n) for r in s.raylets for d, n in r.spill_bytes.items())),
+
+    Family("raymem_disk_info", "disk", (*_DEVICE, "path", "purpose"),
+           "Always 1. A spill, fallback or log directory on a filesystem.",
+           lambda s: (((d.device, *use), 1) for d in s.disks for use in d.paths)),
+    Family("raymem_disk_available_bytes", "disk", _DEVICE,
+           "Space that an ordinary user can still write.",
+           lambda s: (((d.device,), d.available) for d in s.disks)),
+    Family("raymem_disk_capacity_bytes", "disk", _DEVICE,
+           "Size of a filesystem, reserved blocks included.",
+           lambda s: (((d.device,), d.capacity) for d in s.disks)),
+    Family("raymem_disk_threshold_ratio", "disk", _DEVICE,
+           "Value of 1 - available / capacity at which Ray stops spilling.",
+           lambda s: (((d.device,), d.threshold) for d in s.disks)),
+
+    Family("raymem_events_total", None, (*_SCOPE, "event"),
+           "Events since the exporter started.",
+           lambda s: (((e.scope, e.event), e.total) for e in _events(s))),
+    Family("raymem_last_event_timestamp_seconds", None, (*_SCOPE, "event"),
+           "When an event was last seen. Absent until the first.",
+           lambda s: (((e.scope, e.event), e.last) for e in _events(s))),
+    Family("raymem_log_read_bytes_total", "logs", (),
+           "Log text scanned for events.",
+           lambda s: [((), s.log_read_bytes)]),
+    Family("raymem_log_lag_bytes", "logs", (),
+           "Log text that is waiting, because it comes faster than the CPU budget allows.",
+           lambda s: [((), s.log_lag_bytes)]),
+
+    Family("raymem_collector_success", None, _COLLECTOR,
+           "0 if one of a collector's reads failed, hung or was refused.",
+           lambda s: (((c.name,), c.success) for c in s.collectors)),
+    Family("raymem_collector_duration_seconds", None, _COLLECTOR,
+           "How long a collector's last reads took.",
+           lambda s: (((c.name,), c.duration) for c in s.collectors)),
+    Family("raymem_collector_last_success_timestamp_seconds", None, _COLLECTOR,
+           "When a collector last succeeded. Absent until it first does.",
+           lambda s: (((c.name,), c.last_success) for c in s.collectors)),
+    Family("raymem_blind_spot_info", None, (*_COLLECTOR, "reason"),
+           "Always 1. Something that the exporter cannot see; its status page says how to mend it.",
+           lambda s: {(b.collector, b.reason): 1 for b in s.blind_spots}.items()),
+    Family("raymem_build_info", None, ("version",),
+           "Always 1. The exporter's version.",
+           lambda s: [((__version__,), 1)]),
+)  # fmt: skip
+
+
+def families(snapshot: Snapshot) -> Iterator[Metric]:
+    for family in FAMILIES:
+        if family.collector and not snapshot.collects(family.collector):
+            continue
+        metric = Metric(family.name.removesuffix("_total"), family.help, family.kind)
+        metric.samples = [
+            Sample(family.name, dict(zip(family.labels, labels, strict=True)), float(value))
+            for labels, value in family.rows(snapshot)
+            if value is not None
+        ]
+        if metric.samples:
+            yield metric

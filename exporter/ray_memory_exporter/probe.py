@@ -1,0 +1,85 @@
+"""Runs a call that can hang, so that it costs its own readings and no others."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from typing import Generic, NamedTuple, TypeVar
+
+from ray_memory_exporter.blind_spots import Blind
+
+T = TypeVar("T")
+log = logging.getLogger(__name__)
+
+
+class _Outcome(NamedTuple):
+    value: object = None
+    problem: Blind | None = None
+    duration: float = 0.0
+    finished: float = float("-inf")
+
+
+class Probe(Generic[T]):
+    """At most one call in flight, on a thread of its own.
+
+    The last answer stands while the next call is within its deadline, and is dropped after that.
+    `rest` is how many times its own duration a call waits before it runs again.
+    """
+
+    def __init__(self, what: str, deadline: float = 3.0, rest: float = 0.0) -> None:
+        self._what, self._deadline, self._rest = what, deadline, rest
+        self._outcome = _Outcome()
+        self._started = float("-inf")
+        self._idle = threading.Event()
+        self._idle.set()
+
+    def start(self, call: Callable[[], T], unless_newer_than: float = 0.0) -> None:
+        now, last = time.monotonic(), self._outcome
+        pause = max(unless_newer_than, min(self._rest * last.duration, 60.0))
+        if not self._idle.is_set() or now - last.finished < pause:
+            return
+        self._started = now
+        self._idle.clear()
+        try:
+            threading.Thread(target=self._run, args=(call,), daemon=True).start()
+        except RuntimeError as error:  # the node is out of threads or memory
+            self._finish(None, Blind.reading(self._what, error))
+
+    def _run(self, call: Callable[[], T]) -> None:
+        try:
+            self._finish(call(), None)
+        except Blind as problem:
+            self._finish(None, problem.with_traceback(None))
+        except Exception as error:
+            if not isinstance(error, OSError) and self._outcome.problem is None:
+                log.exception("Reading %s failed", self._what)
+            self._finish(None, Blind.reading(self._what, error))
+
+    def _finish(self, value: T | None, problem: Blind | None) -> None:
+        now = time.monotonic()
+        self._outcome = _Outcome(value, problem, now - self._started, now)
+        self._idle.set()
+
+    def wait(self, until: float, patience: float) -> None:
+        """Patience runs from the call's start, so a hung call delays one sweep, not each."""
+        self._idle.wait(max(0.0, min(until, self._started + patience) - time.monotonic()))
+
+    @property
+    def busy(self) -> bool:
+        return not self._idle.is_set()
+
+    @property
+    def _overdue(self) -> bool:
+        return self.busy and time.monotonic() - self._started > self._deadline
+
+    @property
+    def value(self) -> T | None:
+        return None if self._overdue else self._outcome.value  # type: ignore[return-value]
+
+    @property
+    def problem(self) -> Blind | None:
+        return Blind("timeout", self._what) if self._overdue else self._outcome.problem
+
+    @property
+    def duration(self) -> float:
+        return time.monotonic() - self._started if self._overdue else self._outcome.duration

@@ -1,0 +1,105 @@
+"""Facts that a raylet writes down: its kill threshold, its store's usage, and how it ended."""
+
+import contextlib
+import re
+import time
+from typing import NamedTuple
+
+from ray_memory_exporter.sources.files import Folder
+
+_WINDOW = 256 << 10
+_THRESHOLD = re.compile(
+    rb"MemoryMonitor initialized with usage threshold at (\d{1,18}) bytes"
+    rb"(?:[^\n]{0,80}?total system memory bytes: (\d{1,18}))?"
+)
+_NODE_ID = re.compile(rb"Raylet of id, ([0-9a-f]{8,64}) started")
+_STORE_DUMP = re.compile(rb"Current usage: ([\d.]{1,20}(?:e-\d\d)?) / \S+ GB\n((?:.*\n){0,20})")
+_DUMP_BYTES = re.compile(rb"- bytes (evictable|restored|received): (\d{1,18})\n")
+_STATE_BYTES = re.compile(rb"- (?:pinned objects size|num bytes pending spill): (\d{1,18})\n")
+_CLEAN_STOP = re.compile(
+    rb"received SIGTERM|graceful shutdown triggered[^\n]{0,40}(?<!UN)EXPECTED_TERMINATION"
+    rb"|graceful shutdown triggered[^\n]{0,40}AUTOSCALER_DRAIN|Raylet is (?:being )?drained"
+)
+# A raylet writes debug_state.txt every 10 s and a dump of its store every 60 s.
+_STATE_LASTS, _DUMP_LASTS = 35.0, 150.0
+_MAX_BACKUPS = 10
+
+
+class Startup(NamedTuple):
+    node_id: str = ""
+    threshold: int | None = None
+    total: int | None = None  # the size of the pool that Ray watches
+    monitor_disabled: bool = False
+
+
+class _Dump(NamedTuple):
+    used: int
+    copies: int  # what is not pinned here: other nodes' objects, restored ones, evictable ones
+
+
+class RayletLog:
+    def __init__(self, folder: Folder, name: str) -> None:
+        self._folder, self.name = folder, name
+        self.startup = Startup()
+        self._startup_read = False
+        self._dump: _Dump | None = None
+        self._dump_version: tuple[int, float] = (0, 0.0)
+        self._pinned, self._pinned_at = 0, float("-inf")
+        self._state_written = 0.0
+
+    def read_startup(self) -> None:
+        if self._startup_read:
+            return
+        head = self._folder.read(self.name, _WINDOW)
+        rotated = (f"{self.name}.{number}" for number in range(1, _MAX_BACKUPS))
+        for name in rotated if not _NODE_ID.search(head) else ():
+            with contextlib.suppress(FileNotFoundError):
+                head = self._folder.read(name, _WINDOW)
+        node, threshold = _NODE_ID.search(head), _THRESHOLD.search(head)
+        self.startup = Startup(
+            node_id=node[1].decode() if node else "",
+            threshold=int(threshold[1]) if threshold else None,
+            total=int(threshold[2]) if threshold and threshold[2] else None,
+            monitor_disabled=b"MemoryMonitor disabled" in head,
+        )
+        self._startup_read = bool(node and threshold) or len(head) == _WINDOW
+
+    def store_used(self, node_id: str) -> int | None:
+        """Objects pinned now plus the copies of the last dump; else that dump's own figure."""
+        with contextlib.suppress(OSError):
+            self._read_state(node_id)
+        self._read_dump()
+        dump = self._dump if time.time() - self._dump_version[1] < _DUMP_LASTS else None
+        if time.time() - self._pinned_at < _STATE_LASTS:
+            return self._pinned + (dump.copies if dump else 0)
+        return dump.used if dump else None
+
+    def _read_state(self, node_id: str) -> None:
+        written = self._folder.stat("debug_state.txt").st_mtime
+        if written == self._state_written:
+            return
+        state = self._folder.read("debug_state.txt", 1 << 20)
+        sizes = _STATE_BYTES.findall(state)
+        # It is rewritten in place, and by every raylet that shares the folder.
+        if len(sizes) == 2 and f"Node ID: {node_id}\n".encode() in state:
+            self._pinned, self._pinned_at = sum(map(int, sizes)), written
+            self._state_written = written
+
+    def _read_dump(self) -> None:
+        status = self._folder.stat(self.name)
+        if self._dump_version == (status.st_size, status.st_mtime):
+            return
+        self._dump_version = status.st_size, status.st_mtime
+        end = self._end()
+        if dump := _STORE_DUMP.match(end, max(0, end.rfind(b"Current usage: "))):
+            size = {name: int(number) for name, number in _DUMP_BYTES.findall(dump[2])}.get
+            copies = max(size(b"evictable", 0), size(b"restored", 0) + size(b"received", 0))
+            with contextlib.suppress(ValueError):
+                self._dump = _Dump(round(float(dump[1]) * 1e9), copies)
+
+    def _end(self) -> bytes:
+        with self._folder.file(self.name) as file:
+            return file.read(max(0, file.status.st_size - _WINDOW), _WINDOW)
+
+    def stopped_cleanly(self) -> bool:
+        return _CLEAN_STOP.search(self._end()) is not None

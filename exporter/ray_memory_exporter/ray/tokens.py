@@ -1,0 +1,66 @@
+"""Ray's auth tokens, and where each may be sent. A token can run any code on its cluster."""
+
+import contextlib
+import os
+import re
+from collections.abc import Iterator, Mapping
+
+from ray_memory_exporter.errors import UserError
+from ray_memory_exporter.readings import Process
+from ray_memory_exporter.sources.files import SELF, Folder
+from ray_memory_exporter.sources.system import Listener, System
+
+_TOKEN = re.compile(r"[!-~]{1,8192}")
+
+
+def _clean(content: bytes) -> str | None:
+    token = content.decode("utf-8-sig", "replace").strip()
+    return token if _TOKEN.fullmatch(token) else None
+
+
+def check_token_file(path: str) -> None:
+    try:
+        with open(path, "rb") as file:
+            content = file.read(16384)
+    except OSError as error:
+        raise UserError(f"cannot read --ray.token-file {path}: {error.strerror}") from None
+    if _clean(content) is None:
+        raise UserError(f"--ray.token-file {path} must hold a token: one line of plain ASCII")
+
+
+def _default_path(environment: Mapping[str, str], home: str) -> str:
+    return environment.get("RAY_AUTH_TOKEN_PATH") or os.path.join(home, ".ray", "auth_token")
+
+
+def exporters_token(token_file: str | None, listener: Listener | None) -> Iterator[str]:
+    """The token that the exporter was given. `listener` is None for the user's own `--ray.address`.
+
+    Anyone can run a `raylet`, so a port that was merely discovered gets this token only if its
+    owner is the exporter's user or the token file's, and it is not in another container's network.
+    """
+    if listener and not listener.nearby:
+        return
+    token, owner = None, SELF.uid
+    if not token_file and "RAY_AUTH_TOKEN" in os.environ:
+        token = _clean(os.fsencode(os.environ["RAY_AUTH_TOKEN"]))
+    else:
+        path = token_file or _default_path(os.environ, os.path.expanduser("~"))
+        with contextlib.suppress(OSError), open(path, "rb") as file:  # each time: it can rotate
+            token, owner = _clean(file.read(16384)), os.fstat(file.fileno()).st_uid
+    if token and (listener is None or listener.uid in (SELF.uid, owner)):
+        yield token
+
+
+def raylets_token(system: System, raylet: Process) -> Iterator[str]:
+    """The token that the raylet itself uses, read with no more than its own rights."""
+    token = None
+    with contextlib.suppress(OSError):
+        environment = system.environment(raylet.pid, ("RAY_AUTH_TOKEN", "HOME=", "USERPROFILE="))
+        if "RAY_AUTH_TOKEN" in environment:
+            token = _clean(os.fsencode(environment["RAY_AUTH_TOKEN"]))
+        else:
+            home = environment.get("HOME") or environment.get("USERPROFILE", "/")
+            path = _default_path(environment, home)
+            token = _clean(Folder.read_path(path, system.root(raylet.pid), raylet.user, 16384))
+    if token:
+        yield token

@@ -1,0 +1,71 @@
+"""GPU memory, from the NVML helper process, with only the per-process figures that can be true."""
+
+import re
+import time
+from typing import NamedTuple
+
+from ray_memory_exporter.blind_spots import Blind
+from ray_memory_exporter.helper_process import HelperEnded, HelperProcess
+from ray_memory_exporter.readings import GpuReading
+from ray_memory_exporter.text import label
+
+_RETRY_WITHOUT_DRIVER = 600.0
+_RETRY_AFTER_FAILURE = 5.0
+
+
+class Gpus(NamedTuple):
+    devices: list[GpuReading]
+    problems: list[Blind]
+
+
+def works_in_containers(driver: str) -> bool:
+    """Before 535.113 NVML gives host pids, which can equal an unrelated local pid. From then until
+    565 it gives local pids, but 0 bytes for each."""
+    major = re.match(r"\d+", driver)
+    return major is not None and int(major[0]) >= 565
+
+
+class Nvml:
+    def __init__(self, sees_host_pids: bool) -> None:
+        self._sees_host_pids = sees_host_pids
+        self._helper = HelperProcess("ray_memory_exporter.sources.nvml_helper")
+        self._has_worked = False
+        self._retry_at = 0.0
+        self._last_failure = Gpus([], [])
+
+    def read(self) -> Gpus:
+        if time.monotonic() < self._retry_at:
+            return self._last_failure
+        try:
+            reply = self._helper.ask(None)
+        except HelperEnded as ended:
+            reply = {"error": str(ended), "absent": False}
+        if "error" in reply:
+            return self._fail(reply["error"], reply["absent"] and not self._has_worked)
+        self._has_worked = True
+        driver, gpus = label(reply["driver"]), Gpus([], [])
+        trusted = self._sees_host_pids or works_in_containers(driver)
+        if not trusted and reply["devices"]:
+            gpus.problems.append(Blind("old_driver", driver))
+        for device in reply["devices"]:
+            gpu = device["gpu"]
+            if "error" in device:
+                reason = "gpu_lost" if device["lost"] else "gpu_unsupported"
+                gpus.problems.append(Blind(reason, gpu, device["error"]))
+                continue
+            if trusted and not device["complete"]:
+                gpus.problems.append(Blind("gpu_processes_hidden", gpu))
+            names = label(device["uuid"]), label(device["model"])
+            by_pid = device["by_pid"] if trusted else {}
+            gpus.devices.append(
+                GpuReading(gpu, *names, driver, device["used"], device["capacity"], by_pid)
+            )
+        return gpus
+
+    def _fail(self, error: str, absent: bool) -> Gpus:
+        self._helper.stop()  # A node without GPUs keeps no second process.
+        self._retry_at = time.monotonic() + (
+            _RETRY_WITHOUT_DRIVER if absent else _RETRY_AFTER_FAILURE
+        )
+        self._last_failure = Gpus([], [Blind("no_gpu") if absent else Blind("nvml_failed", error)])
+        return self._last_failure

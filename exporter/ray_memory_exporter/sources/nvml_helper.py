@@ -1,0 +1,122 @@
+"""The only code that calls NVML. It runs in its own process, since a call can hang for ever."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import pynvml
+
+from ray_memory_exporter.helper_process import serve
+
+_DEADLINE = 60.0  # Starting NVML on eight cards takes seconds.
+_ABSENT = (pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_LOADED)
+_UNSUPPORTED = (pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_FUNCTION_NOT_FOUND)
+_PROCESS_LISTS = ("Compute", "Graphics", "MPSCompute")
+
+
+def _text(value: str | bytes) -> str:
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
+def _optional(call: Callable[..., Any], *arguments: object) -> Any:
+    try:
+        return call(*arguments)
+    except pynvml.NVMLError as error:
+        if error.value not in _UNSUPPORTED:
+            raise
+        return None
+
+
+def _process_list(handle: object, kind: str, driver: str) -> list[Any] | None:
+    # v3 is missing from old drivers, and early R535 gave it a layout that scrambles the pids.
+    versions = ("_v2", "_v3") if driver.startswith("535.") else ("_v3", "_v2")
+    for version in versions:
+        call = getattr(pynvml, f"nvmlDeviceGet{kind}RunningProcesses{version}", None)
+        if call is None:
+            continue
+        try:
+            found = _optional(call, handle)
+        except pynvml.NVMLError_InsufficientSize:  # it grew between being measured and fetched
+            found = _optional(call, handle)
+        if found is not None:
+            return list(found)
+    return None
+
+
+def _processes(handle: object, driver: str) -> tuple[dict[int, int], bool]:
+    """Bytes by pid, and whether that is all of them."""
+    by_pid: dict[int, int] = {}
+    complete = True
+    for kind in _PROCESS_LISTS:
+        try:
+            found = _process_list(handle, kind, driver)
+        except pynvml.NVMLError:
+            found = None
+        if found is None and kind == "Compute":
+            complete = False
+        for process in found or ():
+            # A process that is in two lists has the same figure in both.
+            by_pid[process.pid] = max(by_pid.get(process.pid, 0), process.usedGpuMemory or 0)
+    return {pid: size for pid, size in by_pid.items() if size}, complete and all(by_pid.values())
+
+
+def _instances(index: int) -> Iterator[tuple[str, object]]:
+    """The card, or its MIG instances: each has its own memory, and the card's needs privileges."""
+    handle = pynvml.nvmlDeviceGetHandleByIndex(index)
+    mode = _optional(pynvml.nvmlDeviceGetMigMode, handle)
+    found = False
+    if mode and mode[0] == pynvml.NVML_DEVICE_MIG_ENABLE:
+        for slot in range(_optional(pynvml.nvmlDeviceGetMaxMigDeviceCount, handle) or 0):
+            try:
+                instance = pynvml.nvmlDeviceGetMigDeviceHandleByIndex(handle, slot)
+            except (pynvml.NVMLError_NotFound, pynvml.NVMLError_NoPermission):
+                continue
+            found = True
+            yield f"{index}:{slot}", instance
+    if not found:
+        yield str(index), handle
+
+
+def _devices(index: int, driver: str) -> Iterator[dict[str, Any]]:
+    try:
+        for gpu, handle in _instances(index):
+            memory = pynvml.nvmlDeviceGetMemoryInfo(handle)
+            by_pid, complete = _processes(handle, driver)
+            yield {
+                "gpu": gpu,
+                "uuid": _text(pynvml.nvmlDeviceGetUUID(handle)),
+                "model": _text(_optional(pynvml.nvmlDeviceGetName, handle) or ""),
+                # `used` means different things in different versions; these two do not.
+                "used": memory.total - memory.free,
+                "capacity": memory.total,
+                "by_pid": by_pid,
+                "complete": complete,
+            }
+    except pynvml.NVMLError as error:
+        yield {
+            "gpu": str(index),
+            "error": _describe(error),
+            "lost": error.value not in _UNSUPPORTED,
+        }
+
+
+def _describe(error: Any) -> str:
+    return type(error).__name__.removeprefix("NVMLError_")
+
+
+class _Reader:
+    started = False
+
+    def __call__(self, _request: None) -> dict[str, Any]:
+        try:
+            if not self.started:
+                pynvml.nvmlInit()
+                self.started = True
+            driver = _text(_optional(pynvml.nvmlSystemGetDriverVersion) or "")
+            cards = range(pynvml.nvmlDeviceGetCount())
+        except pynvml.NVMLError as error:
+            return {"error": _describe(error), "absent": error.value in _ABSENT}
+        return {"driver": driver, "devices": [each for i in cards for each in _devices(i, driver)]}
+
+
+if __name__ == "__main__":
+    serve(_Reader(), _DEADLINE)

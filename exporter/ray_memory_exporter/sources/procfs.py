@@ -1,0 +1,152 @@
+"""Linux: the machine and its processes, from `/proc`. Page tables are never walked."""
+
+import os
+import re
+import time
+from collections.abc import Mapping
+
+from ray_memory_exporter.blind_spots import Blind
+from ray_memory_exporter.readings import HOST, Process, Segments
+from ray_memory_exporter.sources import sockets
+from ray_memory_exporter.sources.files import SELF
+from ray_memory_exporter.sources.process_table import ProcessTable, read_small
+from ray_memory_exporter.sources.system import Listener, Mount, Usage, mount_of
+
+_HOST_PID_NAMESPACE = "pid:[4026531836]"  # a constant of the kernel
+_MEMINFO = re.compile(rb"^(MemTotal|MemAvailable|AnonPages|Shmem): +(\d+)", re.MULTILINE)
+_STORE_FILE = re.compile(r"/plasma\w{6}( \(deleted\))?$")
+_SHARED_MAPPING = re.compile(
+    rb"^([0-9a-f]+)-([0-9a-f]+) ...s ([0-9a-f]+) (\S+) (\d+) +"
+    rb"((?:/dev/zero|/dev/shm/|/memfd:|/SYSV|\[anon_shmem:).*)",
+    re.MULTILINE,
+)
+_OCTAL_ESCAPE = re.compile(r"\\([0-7]{3})")
+_MAX_FILE = 8 << 20
+_MAX_DESCRIPTORS = 4096
+
+
+class Procfs:
+    def __init__(self, path: str = "/proc") -> None:
+        self._path = path
+        self._table = ProcessTable(path)
+        self._boot_time = 0.0
+        self._clock_offset = float("inf")
+
+    def _read(self, name: str, limit: int = _MAX_FILE) -> bytes:
+        with open(f"{self._path}/{name}", "rb") as file:
+            return file.read(limit)
+
+    def uptime(self) -> float:
+        return time.clock_gettime(time.CLOCK_BOOTTIME)
+
+    def boot_time(self) -> float:
+        # /proc/stat is slow on large machines, and btime moves only when the clock is set.
+        offset = time.time() - self.uptime()
+        if abs(offset - self._clock_offset) > 2:
+            try:
+                self._boot_time = float(self._read("stat").split(b"\nbtime ")[1].split()[0])
+            except (OSError, IndexError):
+                self._boot_time = float(int(offset))
+            self._clock_offset = offset
+        return self._boot_time
+
+    def processes(self) -> Mapping[int, Process]:
+        return self._table.read()
+
+    def memory(self) -> Mapping[str, Usage]:
+        found = _MEMINFO.findall(read_small(f"{self._path}/meminfo"))
+        sizes = {name: int(kibibytes) << 10 for name, kibibytes in found}
+        total = sizes[b"MemTotal"]
+        held = sizes.get(b"AnonPages", 0) + sizes.get(b"Shmem", 0)
+        return {HOST: Usage(total - sizes[b"MemAvailable"], total, held)}
+
+    def kernel_kills(self) -> int | None:
+        try:
+            return int(self._read("vmstat", 16384).split(b"\noom_kill ")[1].split(b"\n")[0])
+        except (OSError, IndexError):
+            return None
+
+    def sees_host_pids(self) -> bool:
+        try:
+            return os.readlink(f"{self._path}/self/ns/pid") == _HOST_PID_NAMESPACE
+        except FileNotFoundError:
+            return True  # no namespaces, or a copy of /proc
+
+    def why_no_raylet(self) -> Blind:
+        try:
+            mounts = [mount for mount in self.mounts(None) if mount.point == self._path]
+            if SELF.uid and mounts and re.search("hidepid=(?!0|off)", mounts[-1].options):
+                return Blind("hidepid")
+            # The containers of a pod share their sockets even when they do not share their pids.
+            if re.search(rb" 00010000 .*/sockets/raylet", self._read("net/unix")):
+                return Blind("no_shared_pid_namespace")
+        except OSError:
+            pass
+        return Blind("no_raylet")
+
+    def command(self, pid: int) -> list[str]:
+        return os.fsdecode(self._read(f"{pid}/cmdline", 1 << 18).rstrip(b"\0 ")).split("\0")
+
+    def environment(self, pid: int, prefixes: tuple[str, ...]) -> dict[str, str]:
+        entries = os.fsdecode(self._read(f"{pid}/environ", 1 << 20)).split("\0")
+        return dict(entry.partition("=")[::2] for entry in entries if entry.startswith(prefixes))
+
+    def segments(self, pid: int) -> Segments:
+        found = _SHARED_MAPPING.findall(self._read(f"{pid}/maps"))
+        return {
+            (device.decode(), int(inode), int(offset, 16)): int(end, 16) - int(start, 16)
+            for start, end, offset, device, inode, path in found
+            if not _STORE_FILE.search(os.fsdecode(path))
+        }
+
+    def open_files(self, pid: int) -> dict[int, str]:
+        folder, paths = f"{self._path}/{pid}/fd", {}
+        # The files of interest are opened early; a raylet has thousands of sockets after them.
+        for fd in sorted(map(int, os.listdir(folder)))[:_MAX_DESCRIPTORS]:
+            try:
+                paths[fd] = os.readlink(f"{folder}/{fd}")
+            except FileNotFoundError:
+                continue
+        return paths
+
+    def root(self, pid: int) -> str:
+        path = f"{self._path}/{pid}/root"
+        os.stat(path)
+        return path
+
+    def mounts(self, pid: int | None) -> list[Mount]:
+        mounts = []
+        for line in os.fsdecode(self._read(f"{pid or 'self'}/mountinfo")).split("\n"):
+            before, _, after = line.partition(" - ")
+            fields, about = before.split(" "), after.split(" ")
+            if len(fields) >= 5 and len(about) >= 3:
+                point, source, root = map(_unescape, (fields[4], about[1], fields[3]))
+                mounts.append(Mount(point, source, about[0], root, about[2]))
+        return mounts
+
+    def store_resident(self, pid: int) -> int | None:
+        # The store is one deleted file, opened before any worker's socket. Later files of that
+        # name are fallback allocations on disk.
+        for fd in range(256):
+            link = f"{self._path}/{pid}/fd/{fd}"
+            try:
+                if _STORE_FILE.search(os.readlink(link)):
+                    status = os.stat(link)
+                    in_memory = self._is_tmpfs(pid, os.readlink(link))
+                    return status.st_blocks * 512 if in_memory else 0
+            except FileNotFoundError:
+                continue
+        return None
+
+    def _is_tmpfs(self, pid: int, path: str) -> bool:
+        if path.startswith("/dev/shm/"):
+            return True
+        mount = mount_of(path, self.mounts(pid))
+        return mount is not None and mount.filesystem in ("tmpfs", "hugetlbfs")
+
+    def listener(self, port: int, owners: list[int], address: str) -> Listener | None:
+        return sockets.find_listener(self._path, port, owners, address, self.open_files)
+
+
+def _unescape(text: str) -> str:
+    return _OCTAL_ESCAPE.sub(lambda match: chr(int(match[1], 8)), text) if "\\" in text else text

@@ -1,0 +1,1 @@
+"""The `status` command, and the JSON that it shares with the status page."""

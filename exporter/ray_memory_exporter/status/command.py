@@ -1,0 +1,16 @@
+"""`status`: one reading, as a table or as JSON."""
+
+import json
+import sys
+
+from ray_memory_exporter.config import Settings
+from ray_memory_exporter.monitor import Monitor
+from ray_memory_exporter.status.report import report
+from ray_memory_exporter.status.table import render
+
+
+def show_status(settings: Settings, as_json: bool) -> int:
+    monitor = Monitor(settings)
+    reading = report(monitor.read_once(), monitor.history.past())
+    sys.stdout.write(json.dumps(reading, indent=2) + "\n" if as_json else render(reading))
+    return 0
