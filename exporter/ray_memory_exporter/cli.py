@@ -57,6 +57,12 @@ def _add_reading_flags(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="most processes with a series of their own; 0 for all (default: 250)",
     )
+    add(
+        "--incidents.directory",
+        metavar="DIR",
+        help="where incident files are kept "
+        "(default: ~/.local/state/ray-memory-exporter/incidents)",
+    )
     add("--path.procfs", metavar="DIR", help="where procfs is mounted (default: /proc)")
     add("--path.sysfs", metavar="DIR", help="where sysfs is mounted (default: /sys)")
     group = parser.add_argument_group("collectors, all on by default")
