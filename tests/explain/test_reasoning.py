@@ -68,6 +68,16 @@ def test_a_message_pasted_into_a_sentence_is(lead):
     assert verdict_of(lead + GPU.split("[rank3]: ")[-1])["cause"] == "gpu_memory"
 
 
+@pytest.mark.parametrize("lead", ["If I start it, I get ``` ", "It ends with this error: **"])
+def test_so_is_one_without_figures_that_is_set_apart(lead):
+    assert verdict_of(f"{lead}RuntimeError: CUDA error: out of memory")["cause"] == "gpu_memory"
+
+
+def test_a_remark_that_was_left_out_is_pointed_out():
+    _, text = explain(f"{DEATH}\nI think it is CUDA error: out of memory\n")
+    assert '"I think it is CUDA error: out of memory" (line 12) reads as a remark' in text
+
+
 @pytest.mark.parametrize("log", CASES, ids=lambda log: log.stem)
 def test_a_paste_that_lost_its_line_breaks_keeps_its_cause(log):
     text = "WARNING slow start\nTraceback:\n    raise ValueError(\n" + log.read_text()

@@ -22,7 +22,9 @@ _TALKING = re.compile(
 _GOES_ON_TALKING = re.compile(
     r"\b(?:I|we|my|means|maybe|probably|usually)\b|[?\uff1f][\s`\"')]*$|^[^`]{0,100}` [a-z]"
 )
-_INTRODUCES_A_PASTE = re.compile(r"(?<!Error)[:\uff1a]\s*[`\"']*(?:[\w.]+:\s*)*(?:[\w']+ ){0,4}$")
+_INTRODUCES_A_PASTE = re.compile(
+    r"(?<!Error)[:\uff1a][\s`\"'*>]*(?:[\w.]+:\s*){0,4}(?:[\w']+ ){0,4}[\w.]*$"
+)
 _QUOTED_IN_A_SENTENCE = re.compile(r"[^\W\d] ?[ (][`\"][^`\"]{0,60}$")
 _SAMPLE = re.compile(r"\s*\[(?:prompt|response|ground_truth)\]")
 _WARNED = re.compile(r"\b(?:WARN(?:ING)?|Warning|warning)\b")
@@ -37,7 +39,8 @@ def is_remark(before: str, after: str, prefixed: bool, has_figures: bool) -> boo
     if _SAMPLE.match(before):
         return True
     before = _SPEAKER.sub("", before)
-    if prefixed or _PROGRAM.search(before):
+    opens_a_code_block = before.count("```") % 2 == 1
+    if prefixed or opens_a_code_block or _PROGRAM.search(before):
         return False
     this_sentence = re.split(r"[.!?] (?=[A-Z])", before)[-1]
     if _SUPPOSING.search(this_sentence):

@@ -1,5 +1,7 @@
 """Explains a log that shows no resource running out: what it does show, and where to look next."""
 
+import textwrap
+
 from ray_memory_exporter.explain.evidence import Evidence
 from ray_memory_exporter.explain.story import Story, first, several
 from ray_memory_exporter.explain.tables import Process
@@ -105,7 +107,12 @@ def _own_log(process: Process | None) -> str:
 def _clues(evidence: Evidence) -> list[tuple[str, str]]:
     findings = evidence.findings()
     seen = ((text, first(findings, name)) for name, text in _CLUES.items())
-    return [("Note", text.format(finding.place)) for text, finding in seen if finding]
+    notes = [text.format(finding.place) for text, finding in seen if finding]
+    if evidence.remark:
+        place, text = evidence.remark
+        quoted = textwrap.shorten(text.removeprefix("... "), 70, placeholder=" ...")
+        notes.append(f'"{quoted}" ({place}) reads as a remark, not a log line, so it is not used.')
+    return [("Note", note) for note in notes]
 
 
 def _last_exception(evidence: Evidence) -> list[tuple[str, str]]:

@@ -15,6 +15,8 @@ from ray_memory_exporter.explain.squeezed import skim
 from ray_memory_exporter.explain.tables import Process
 from ray_memory_exporter.logs.catalogue import Signature
 
+DEATHS = ("node_died", "worker_died")
+
 _BLOCK = 1 << 16
 _TAIL_BLOCKS = 16  # the end of a log is always read closely, and so all of any paste
 _READ_CLOSELY = 20  # sightings of an error or a warning, after which skimming only counts them
@@ -62,6 +64,7 @@ class Evidence:
         self.counts: Counter[str] = Counter()  # by signature
         self.actor_classes: dict[int, str] = {}  # by pid, from the heads of workers' own logs
         self.last_exception: tuple[Place, str] | None = None
+        self.remark: tuple[Place, str] | None = None  # the first that names a resource
         self._first: dict[str, list[Finding]] = {}
         self._last: dict[str, deque[Finding]] = {}
         self._order = self._part = self._steps = 0
@@ -153,6 +156,10 @@ class Evidence:
             self.last_exception = (place(line), " ".join(text[:200].split()))
 
     def _add(self, sighting: Sighting, place: Place, log: Log) -> None:
+        if sighting.is_remark:
+            if not self.remark and sighting.signature.cause not in DEATHS:
+                self.remark = (place, sighting.excerpt)
+            return
         self._order += 1
         name = sighting.signature.name
         writer = sighting.writer

@@ -33,6 +33,7 @@ class Sighting:
     index: int  # of its line in the passage
     excerpt: str
     before: str
+    is_remark: bool = False  # somebody talks of the message, which is no evidence
     repeats: int = 1
     numbers: dict[str, float] = field(default_factory=dict)
     words: dict[str, str] = field(default_factory=dict)
@@ -96,7 +97,6 @@ class _Passage:
             numbers.get("victims") == 0
             or self._is_ruled_out(signature, match)
             or is_source_code(before, match[0])
-            or index in self._remarks
         ):
             return None
         for detail in signature.details:
@@ -112,6 +112,7 @@ class _Passage:
             index=index,
             excerpt=_excerpt(line.text, column),
             before=before,
+            is_remark=index in self._remarks,
             repeats=line.repeats,
             numbers=numbers,
             words=words,

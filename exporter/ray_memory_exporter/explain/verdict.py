@@ -3,10 +3,9 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from ray_memory_exporter.explain.evidence import Evidence, Finding
+from ray_memory_exporter.explain.evidence import DEATHS, Evidence, Finding
 from ray_memory_exporter.explain.tables import Process, Table, largest_first
 
-DEATHS = ("node_died", "worker_died")
 # Wordings that another failure brings about, or that say little: any other is the better cause.
 _WEAK = ("no_space_elsewhere", "fallback_failed", "allocation_failed")
 

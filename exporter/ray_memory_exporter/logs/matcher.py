@@ -76,10 +76,8 @@ class Matcher:
         # A trainer's log is mostly step lines, and a gauge needs only the last of them.
         steps = [start for anchor, start, _ in found if anchor in self._gauge_anchors]
         if self._find_user_lines:
-            starts += [
-                start for _, start, _ in self._find_user_lines.find_matches_as_indexes(block)
-            ]
-            starts.sort()
+            found = self._find_user_lines.find_matches_as_indexes(block)
+            starts = sorted(starts + [start for _, start, _ in found])
         lines = block.split(b"\n") if self._every_line else _lines_at(block, starts)
         hits = [hit for line in lines if line and (hit := self._confirm(line.rstrip(b"\r")))]
         return hits + _latest_clip_ratios(list(_lines_at(block, steps[-_STEP_LINES_TRIED:])))

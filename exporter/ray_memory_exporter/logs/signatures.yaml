@@ -299,7 +299,7 @@ gpu_memory:
     messages:
       - "No available memory for the cache blocks."
       - "max seq len ({tokens}) is larger than the maximum number of tokens that can be stored in KV cache ({limit})"
-      - "max seq len ({tokens}), ({asked_bytes:size} KV cache is needed"
+      - "max seq len ({tokens}), {(|}{asked_bytes:size} KV cache is needed"
       - "Not enough memory. Please try to increase --mem-fraction-static"
     details:
       - "the available KV cache memory ({free_bytes:size})"
