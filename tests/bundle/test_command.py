@@ -7,7 +7,7 @@ import textwrap
 import pytest
 import yaml
 
-from ray_memory_exporter import bundle
+from ray_memory_exporter import bundle, rules
 from ray_memory_exporter.bundle import command
 from ray_memory_exporter.bundle.__main__ import committed_files
 from ray_memory_exporter.errors import UserError
@@ -47,7 +47,8 @@ def test_the_committed_files_are_current(name):
 def test_the_default_bundle_holds_what_the_repository_holds(tmp_path):
     assert run(tmp_path) == 0
     written = contents(tmp_path)
-    for name in (bundle.RULES_FILE, "slack.tmpl", "runbooks/RayOomKill.md"):
+    assert written[bundle.RULES_FILE].decode() == rules.render()
+    for name in ("slack.tmpl", "runbooks/RayOomKill.md"):
         assert written[name] == (ROOT / "alerts" / name).read_bytes()
     for name in ("fleet", "node", "actor"):
         assert written[f"dashboards/{name}.json"] == (ROOT / f"dashboards/{name}.json").read_bytes()
@@ -181,3 +182,10 @@ def test_the_printed_test_alert_reaches_slack(sandbox, capsys):
         sandbox.run("sh", "-c", curl)
         message = slack.wait_for("RayMemoryTest", timeout=20)
     assert message.text == "• It works."
+
+
+def test_an_installation_without_its_data_files_says_so(tmp_path, monkeypatch):
+    monkeypatch.setattr(bundle.shipped, "folder", lambda name: tmp_path / name)
+    with pytest.raises(UserError, match="no runbooks"):
+        run(tmp_path / "out")
+    assert not (tmp_path / "out").exists()

@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 from ray_memory_exporter import rules, shipped
 from ray_memory_exporter.bundle import alertmanager, folder, grafana, slack
+from ray_memory_exporter.errors import UserError
 from ray_memory_exporter.rules.thresholds import DEMO, Thresholds
 
 RULES_FILE = "ray-memory.rules.yml"
@@ -44,8 +46,12 @@ def write(directory: Path, settings: Settings) -> folder.Outcome:
         **alertmanager_files(str(settings.webhook_path(directory)), settings.timings),
         **grafana.provisioning(str(directory / "dashboards"), settings.prometheus_url),
     }
-    for path in sorted(shipped.folder("runbooks").glob("*.md")):
-        files[f"runbooks/{path.name}"] = path.read_text(encoding="utf-8")
-    for path in sorted(shipped.folder("dashboards").glob("*.json")):
-        files[f"dashboards/{path.name}"] = path.read_text(encoding="utf-8")
+    files |= _shipped("runbooks", "*.md") | _shipped("dashboards", "*.json")
     return folder.update(directory, files)
+
+
+def _shipped(name: Literal["runbooks", "dashboards"], pattern: str) -> dict[str, str]:
+    paths = sorted(shipped.folder(name).glob(pattern))
+    if not paths:
+        raise UserError(f"this installation has no {name}; install ray-memory-exporter again")
+    return {f"{name}/{path.name}": path.read_text(encoding="utf-8") for path in paths}
