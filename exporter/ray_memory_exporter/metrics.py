@@ -1,10 +1,7 @@
 """Snapshot -> Prometheus. Every family is built anew, so nothing that has ended lingers."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
-
-from prometheus_client.metrics_core import Metric
-from prometheus_client.samples import Sample
 
 from ray_memory_exporter import __version__
 from ray_memory_exporter.snapshot import (
@@ -16,9 +13,10 @@ from ray_memory_exporter.snapshot import (
     Snapshot,
 )
 
-Row = tuple[Sequence[str], float | None]
+Row = tuple[tuple[str, ...], float | None]
 
 _G, _P, _GPU = GroupLabels._fields, ProcessLabels._fields, GpuLabels._fields
+_ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n"})
 _SCOPE = ("scope",)
 _RAYLET = ("scope", "ray_session", "node_id")
 _DEVICE = ("device",)
@@ -179,15 +177,28 @@ FAMILIES = (
 )  # fmt: skip
 
 
-def families(snapshot: Snapshot) -> Iterator[Metric]:
+def render(snapshot: Snapshot) -> str:
+    """Prometheus's text format. Written here because prometheus-client's encoder, which checks
+    every label name of every sample, cost as much as all the rest of a scrape."""
+    lines = []
     for family in FAMILIES:
         if family.collector and not snapshot.collects(family.collector):
             continue
-        metric = Metric(family.name.removesuffix("_total"), family.help, family.kind)
-        metric.samples = [
-            Sample(family.name, dict(zip(family.labels, labels, strict=True)), float(value))
+        pairs = ",".join(f'{name}="%s"' for name in family.labels)
+        series = f"{family.name}{{{pairs}}}" if pairs else family.name
+        samples = [
+            f"{series % _escaped(labels)} {value + 0}"  # + 0 turns True into 1
             for labels, value in family.rows(snapshot)
             if value is not None
         ]
-        if metric.samples:
-            yield metric
+        if samples:
+            lines += f"# HELP {family.name} {family.help}", f"# TYPE {family.name} {family.kind}"
+            lines += samples
+    return "\n".join(lines) + "\n"
+
+
+def _escaped(values: tuple[str, ...]) -> tuple[str, ...]:
+    joined = "".join(values)
+    if "\\" in joined or '"' in joined or "\n" in joined:
+        return tuple(value.translate(_ESCAPES) for value in values)
+    return values
