@@ -137,12 +137,19 @@ def _run(args: argparse.Namespace) -> int:
     flags = vars(args)
     if args.command in _MODULE_COMMANDS:
         return int(_module(args.command).run(args))
+    from ray_memory_exporter.incidents.store import Store, default_directory
+
     settings = _settings(flags)
+    if flags.get("incidents.directory") == "":
+        raise UserError("--incidents.directory must not be empty")
+    incidents = Store(os.path.expanduser(flags.get("incidents.directory") or default_directory()))
     if args.command == "status":
         from ray_memory_exporter.status.command import show_status
 
         logging.basicConfig(level=logging.ERROR)  # The table has the blind spots.
-        return show_status(settings, args.json)
+        return show_status(settings, incidents, args.json)
+    from ray_memory_exporter.collect.node import local_system
+    from ray_memory_exporter.incidents.recorder import Recorder
     from ray_memory_exporter.monitor import Monitor
     from ray_memory_exporter.status.report import report
     from ray_memory_exporter.web.server import serve
@@ -151,9 +158,12 @@ def _run(args: argparse.Namespace) -> int:
         level=flags["log.level"].upper(), format="%(asctime)s %(levelname)s %(message)s"
     )
     monitor = Monitor(settings)
+    has_kernel_counter = local_system(settings).kernel_kills() is not None
+    monitor.subscribe(Recorder(monitor.history.past, incidents.save, has_kernel_counter).observe)
+    incidents.start()
     return serve(
         monitor,
-        lambda snapshot: report(snapshot, monitor.history.past()),
+        lambda snapshot: report(snapshot, monitor.history.past(), incidents.listing()),
         flags["web.listen_address"],
         flags["web.config.file"],
     )

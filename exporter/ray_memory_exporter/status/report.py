@@ -1,7 +1,7 @@
 """The JSON of `status --json` and of the status page. Sizes are bytes; null is "not measured"."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ray_memory_exporter import __version__
@@ -19,7 +19,7 @@ from ray_memory_exporter.snapshot import (
 Json = dict[str, Any]
 
 
-def report(snapshot: Snapshot, past: Past) -> Json:
+def report(snapshot: Snapshot, past: Past, incidents: Sequence[Json] = ()) -> Json:
     groups = sorted(snapshot.groups, key=lambda group: -(group.memory or 0))
     processes = sorted(snapshot.processes, key=lambda process: -process.memory)
     counts_logs = snapshot.collects("logs")
@@ -55,6 +55,7 @@ def report(snapshot: Snapshot, past: Past) -> Json:
             for disk in snapshot.disks
         ],
         "events": [vars(event) | {"pids": list(event.pids)} for event in reversed(past.events)],
+        "incidents": list(incidents),
         "collectors": {collector.name: collector.success for collector in snapshot.collectors},
         "blind_spots": [dict(vars(spot)) for spot in snapshot.blind_spots],
     }

@@ -1,9 +1,10 @@
 """The status report as text for a terminal, largest first."""
 
+import shlex
 from collections.abc import Iterator, Sequence
 
 from ray_memory_exporter.status.report import Json
-from ray_memory_exporter.text import size
+from ray_memory_exporter.text import duration, size
 
 _NAME_WIDTH = 32
 _SMALLEST_ROW = 1 << 20
@@ -12,7 +13,7 @@ _SMALLEST_ROW = 1 << 20
 def render(report: Json, max_rows: int = 25) -> str:
     sections = [[f"Node {report['hostname']}"]]
     sections += [list(_scope(scope, report, max_rows)) for scope in report["scopes"]]
-    sections += [list(_resources(report)), list(_blind_spots(report))]
+    sections += [list(_resources(report)), list(_incidents(report)), list(_blind_spots(report))]
     return "\n\n".join("\n".join(lines) for lines in sections if lines) + "\n"
 
 
@@ -127,6 +128,14 @@ def _resources(report: Json) -> Iterator[str]:
             f"Disk {disk['device']} ({purposes}): {_percent(capacity - available, capacity)} full, "
             f"{size(available)} free; Ray stops spilling at {100 * disk['threshold_ratio']:g}%"
         )
+
+
+def _incidents(report: Json) -> Iterator[str]:
+    for latest in report["incidents"][:1]:
+        age = duration(max(0, report["time"] - latest["time"]))
+        yield f"Latest incident, {age} ago: {latest['verdict']}"
+        if latest["file"]:
+            yield f"  ray-memory-exporter explain {shlex.quote(latest['file'])}"
 
 
 def _blind_spots(report: Json) -> Iterator[str]:

@@ -1,0 +1,1 @@
+"""The flight recorder: keeps the evidence that a death would take with it."""
