@@ -6,7 +6,7 @@ groups:
       # What is left between the recent peak and the kill threshold.
       - record: scope:raymem_memory_room:bytes
         expr: |-
-          clamp_min(last_over_time(raymem_memory_kill_threshold_bytes[5m])
+          clamp_min(last_over_time(raymem_memory_kill_threshold_bytes[15m])
             - max_over_time(raymem_memory_peak_bytes[30m]), 0)
 
       - record: scope:raymem_memory_room_now:bytes
@@ -39,13 +39,126 @@ groups:
           ) unless ignoring (ray_session, role, group) scope:raymem_forget_peaks:bool
           or max_over_time(raymem_group_memory_bytes[1m])
 
-      # The floor of processes large enough to be named. Long windows read this, and so never meet
-      # the thousands of small actors that come and go.
+      # Runaways, in windows of 30s.
+      - record: group:raymem_runaway:bytes_per_second
+        labels: {"raymem_window": "30s"}
+        expr: |-
+          (min_over_time(raymem_group_memory_bytes[30s]) - min_over_time(raymem_group_memory_bytes[30s] offset 90s)) / 90
+          and (
+            (
+              0.35 * (min_over_time(raymem_group_memory_bytes[30s]) - min_over_time(raymem_group_memory_bytes[30s] offset 90s)) / 3
+              > 0.01 * min_over_time(raymem_group_memory_bytes[30s]) + ignoring (ray_session, role, group) group_left ()
+                raymem_memory_limit_bytes * clamp_min(scope:raymem_memory_room_now:bytes / raymem_memory_limit_bytes / 3, 0.02)
+              or 0.01 * min_over_time(raymem_group_memory_bytes[30s]) + ignoring (ray_session, role, group) group_left ()
+                raymem_memory_limit_bytes * clamp_min(scope:raymem_memory_room_now:bytes / raymem_memory_limit_bytes / 3, 0.02)
+            )
+            < min_over_time(raymem_group_memory_bytes[30s]) - min_over_time(raymem_group_memory_bytes[30s] offset 30s)
+            < min_over_time(raymem_group_memory_bytes[30s] offset 30s) - min_over_time(raymem_group_memory_bytes[30s] offset 1m)
+            < min_over_time(raymem_group_memory_bytes[30s] offset 1m) - min_over_time(raymem_group_memory_bytes[30s] offset 90s)
+            < max_over_time(raymem_group_memory_bytes[30s]) - max_over_time(raymem_group_memory_bytes[30s] offset 30s)
+          )
+          and max_over_time(raymem_group_memory_bytes[30s]) - group:raymem_memory_earlier_peak:bytes offset 90s
+            > 1.5 * (min_over_time(raymem_group_memory_bytes[30s]) - min_over_time(raymem_group_memory_bytes[30s] offset 90s)) / 3
+          and (min_over_time(raymem_group_memory_bytes[30s]) - min_over_time(raymem_group_memory_bytes[30s] offset 90s)) / 90
+            > ignoring (ray_session, role, group) group_left () 0.85
+              * (min_over_time(raymem_memory_used_bytes[30s]) - min_over_time(raymem_memory_used_bytes[30s] offset 90s)) / 90
+          and ignoring (ray_session, role, group) scope:raymem_job_age:seconds > 420
+
+      - record: process:raymem_runaway_suspect:bytes_per_second
+        labels: {"raymem_window": "30s"}
+        expr: |-
+          (min_over_time(raymem_process_memory_bytes[30s]) - min_over_time(raymem_process_memory_bytes[30s] offset 1m)) / 60
+          > ignoring (node_id, pid, actor_id) group_left () (
+            0.3 * (min_over_time(raymem_group_memory_bytes[30s]) - min_over_time(raymem_group_memory_bytes[30s] offset 1m)) / 60
+            and ignoring (raymem_window) group:raymem_runaway:bytes_per_second{raymem_window="30s"}
+          )
+
+      # Runaways, in windows of 1m.
+      - record: group:raymem_runaway:bytes_per_second
+        labels: {"raymem_window": "1m"}
+        expr: |-
+          (min_over_time(raymem_group_memory_bytes[1m]) - min_over_time(raymem_group_memory_bytes[1m] offset 3m)) / 180
+          and (
+            (
+              0.35 * (min_over_time(raymem_group_memory_bytes[1m]) - min_over_time(raymem_group_memory_bytes[1m] offset 3m)) / 3
+              > 0.01 * min_over_time(raymem_group_memory_bytes[1m]) + ignoring (ray_session, role, group) group_left ()
+                raymem_memory_limit_bytes * clamp_min(scope:raymem_memory_room_now:bytes / raymem_memory_limit_bytes / 6, 0.02)
+              or 0.01 * min_over_time(raymem_group_memory_bytes[1m]) + ignoring (ray_session, role, group) group_left ()
+                raymem_memory_limit_bytes * clamp_min(scope:raymem_memory_room_now:bytes / raymem_memory_limit_bytes / 6, 0.02)
+            )
+            < min_over_time(raymem_group_memory_bytes[1m]) - min_over_time(raymem_group_memory_bytes[1m] offset 1m)
+            < min_over_time(raymem_group_memory_bytes[1m] offset 1m) - min_over_time(raymem_group_memory_bytes[1m] offset 2m)
+            < min_over_time(raymem_group_memory_bytes[1m] offset 2m) - min_over_time(raymem_group_memory_bytes[1m] offset 3m)
+            < max_over_time(raymem_group_memory_bytes[1m]) - max_over_time(raymem_group_memory_bytes[1m] offset 1m)
+          )
+          and max_over_time(raymem_group_memory_bytes[1m]) - group:raymem_memory_earlier_peak:bytes offset 3m
+            > 1.5 * (min_over_time(raymem_group_memory_bytes[1m]) - min_over_time(raymem_group_memory_bytes[1m] offset 3m)) / 3
+          and (min_over_time(raymem_group_memory_bytes[1m]) - min_over_time(raymem_group_memory_bytes[1m] offset 3m)) / 180
+            > ignoring (ray_session, role, group) group_left () 0.85
+              * (min_over_time(raymem_memory_used_bytes[1m]) - min_over_time(raymem_memory_used_bytes[1m] offset 3m)) / 180
+          and ignoring (ray_session, role, group) scope:raymem_job_age:seconds > 540
+
+      - record: process:raymem_runaway_suspect:bytes_per_second
+        labels: {"raymem_window": "1m"}
+        expr: |-
+          (min_over_time(raymem_process_memory_bytes[1m]) - min_over_time(raymem_process_memory_bytes[1m] offset 2m)) / 120
+          > ignoring (node_id, pid, actor_id) group_left () (
+            0.3 * (min_over_time(raymem_group_memory_bytes[1m]) - min_over_time(raymem_group_memory_bytes[1m] offset 2m)) / 120
+            and ignoring (raymem_window) group:raymem_runaway:bytes_per_second{raymem_window="1m"}
+          )
+
+      # Runaways, in windows of 3m.
+      - record: group:raymem_runaway:bytes_per_second
+        labels: {"raymem_window": "3m"}
+        expr: |-
+          (min_over_time(raymem_group_memory_bytes[3m]) - min_over_time(raymem_group_memory_bytes[3m] offset 9m)) / 540
+          and (
+            (
+              0.35 * (min_over_time(raymem_group_memory_bytes[3m]) - min_over_time(raymem_group_memory_bytes[3m] offset 9m)) / 3
+              > 0.01 * min_over_time(raymem_group_memory_bytes[3m]) + ignoring (ray_session, role, group) group_left ()
+                raymem_memory_limit_bytes * clamp_min(scope:raymem_memory_room_now:bytes / raymem_memory_limit_bytes / 6, 0.02)
+              or 0.01 * min_over_time(raymem_group_memory_bytes[3m]) + ignoring (ray_session, role, group) group_left ()
+                raymem_memory_limit_bytes * clamp_min(scope:raymem_memory_room_now:bytes / raymem_memory_limit_bytes / 6, 0.02)
+            )
+            < min_over_time(raymem_group_memory_bytes[3m]) - min_over_time(raymem_group_memory_bytes[3m] offset 3m)
+            < min_over_time(raymem_group_memory_bytes[3m] offset 3m) - min_over_time(raymem_group_memory_bytes[3m] offset 6m)
+            < min_over_time(raymem_group_memory_bytes[3m] offset 6m) - min_over_time(raymem_group_memory_bytes[3m] offset 9m)
+            < max_over_time(raymem_group_memory_bytes[3m]) - max_over_time(raymem_group_memory_bytes[3m] offset 3m)
+          )
+          and max_over_time(raymem_group_memory_bytes[3m]) - group:raymem_memory_earlier_peak:bytes offset 9m
+            > 1.5 * (min_over_time(raymem_group_memory_bytes[3m]) - min_over_time(raymem_group_memory_bytes[3m] offset 9m)) / 3
+          and (min_over_time(raymem_group_memory_bytes[3m]) - min_over_time(raymem_group_memory_bytes[3m] offset 9m)) / 540
+            > ignoring (ray_session, role, group) group_left () 0.85
+              * (min_over_time(raymem_memory_used_bytes[3m]) - min_over_time(raymem_memory_used_bytes[3m] offset 9m)) / 540
+          and ignoring (ray_session, role, group) scope:raymem_job_age:seconds > 1020
+
+      - record: process:raymem_runaway_suspect:bytes_per_second
+        labels: {"raymem_window": "3m"}
+        expr: |-
+          (min_over_time(raymem_process_memory_bytes[3m]) - min_over_time(raymem_process_memory_bytes[3m] offset 6m)) / 360
+          > ignoring (node_id, pid, actor_id) group_left () (
+            0.3 * (min_over_time(raymem_group_memory_bytes[3m]) - min_over_time(raymem_group_memory_bytes[3m] offset 6m)) / 360
+            and ignoring (raymem_window) group:raymem_runaway:bytes_per_second{raymem_window="3m"}
+          )
+
+      # The suspects, less those that grow far slower than another of their group.
+      - record: process:raymem_runaway:bytes_per_second
+        expr: |-
+          process:raymem_runaway_suspect:bytes_per_second
+          > ignoring (node_id, pid, actor_id) group_left () 0.5
+            * max without (node_id, pid, actor_id) (process:raymem_runaway_suspect:bytes_per_second)
+
+      # The floor of each process that is large and old enough to be named, or is running away. Long
+      # windows read this, and so never meet the thousands of actors that come and go.
       - record: process:raymem_memory_large:bytes
         expr: |-
           min_over_time(raymem_process_memory_bytes[1m])
           > ignoring (ray_session, role, group, node_id, pid, actor_id) group_left () 0.005 * raymem_memory_limit_bytes
           and raymem_process_memory_bytes
+          and ignoring (raymem_window) (
+            last_over_time(raymem_process_memory_bytes[5m] offset 8m)
+            or last_over_time(process:raymem_runaway:bytes_per_second[8m])
+          )
 
       # Leaks, in windows of 8m.
       - record: group:raymem_memory_floor:min8m
@@ -85,7 +198,6 @@ groups:
             0.3 * (group:raymem_memory_floor:min8m - group:raymem_memory_floor:min8m offset 16m) / 960
             and ignoring (raymem_window) group:raymem_growth:bytes_per_second{raymem_window="8m"}
           )
-          and process:raymem_memory_large:bytes
 
       # Leaks, in windows of 16m.
       - record: group:raymem_memory_floor:min16m
@@ -125,7 +237,6 @@ groups:
             0.3 * (group:raymem_memory_floor:min16m - group:raymem_memory_floor:min16m offset 32m) / 1920
             and ignoring (raymem_window) group:raymem_growth:bytes_per_second{raymem_window="16m"}
           )
-          and process:raymem_memory_large:bytes
 
       # Leaks, in windows of 30m.
       - record: group:raymem_memory_floor:min30m
@@ -165,7 +276,6 @@ groups:
             0.3 * (group:raymem_memory_floor:min30m - group:raymem_memory_floor:min30m offset 1h) / 3600
             and ignoring (raymem_window) group:raymem_growth:bytes_per_second{raymem_window="30m"}
           )
-          and process:raymem_memory_large:bytes
 
       # Leaks, in windows of 1h.
       - record: group:raymem_memory_floor:min1h
@@ -205,7 +315,6 @@ groups:
             0.3 * (group:raymem_memory_floor:min1h - group:raymem_memory_floor:min1h offset 2h) / 7200
             and ignoring (raymem_window) group:raymem_growth:bytes_per_second{raymem_window="1h"}
           )
-          and process:raymem_memory_large:bytes
 
       # Leaks, in windows of 2h.
       - record: group:raymem_memory_floor:min2h
@@ -243,7 +352,6 @@ groups:
             0.3 * (group:raymem_memory_floor:min2h - group:raymem_memory_floor:min2h offset 4h) / 14400
             and ignoring (raymem_window) group:raymem_growth:bytes_per_second{raymem_window="2h"}
           )
-          and process:raymem_memory_large:bytes
 
       # Leaks, in windows of 4h.
       - record: group:raymem_memory_floor:min4h
@@ -281,7 +389,6 @@ groups:
             0.3 * (group:raymem_memory_floor:min4h - group:raymem_memory_floor:min4h offset 8h) / 28800
             and ignoring (raymem_window) group:raymem_growth:bytes_per_second{raymem_window="4h"}
           )
-          and process:raymem_memory_large:bytes
 
       # The suspects, less those that grow far slower than another of their group.
       - record: process:raymem_growth:bytes_per_second
@@ -290,125 +397,13 @@ groups:
           > ignoring (node_id, pid, actor_id) group_left () 0.5
             * max without (node_id, pid, actor_id) (process:raymem_growth_suspect:bytes_per_second)
 
-      # Runaways, in windows of 30s.
-      - record: group:raymem_runaway:bytes_per_second
-        labels: {"raymem_window": "30s"}
-        expr: |-
-          (min_over_time(raymem_group_memory_bytes[30s]) - min_over_time(raymem_group_memory_bytes[30s] offset 90s)) / 90
-          and (
-            (
-              0.35 * (min_over_time(raymem_group_memory_bytes[30s]) - min_over_time(raymem_group_memory_bytes[30s] offset 90s)) / 3
-              > 0.01 * min_over_time(raymem_group_memory_bytes[30s]) + ignoring (ray_session, role, group) group_left ()
-                raymem_memory_limit_bytes * clamp_min(scope:raymem_memory_room_now:bytes / raymem_memory_limit_bytes / 3, 0.02)
-              or 0.01 * min_over_time(raymem_group_memory_bytes[30s]) + ignoring (ray_session, role, group) group_left ()
-                raymem_memory_limit_bytes * clamp_min(scope:raymem_memory_room_now:bytes / raymem_memory_limit_bytes / 3, 0.02)
-            )
-            < min_over_time(raymem_group_memory_bytes[30s]) - min_over_time(raymem_group_memory_bytes[30s] offset 30s)
-            < min_over_time(raymem_group_memory_bytes[30s] offset 30s) - min_over_time(raymem_group_memory_bytes[30s] offset 1m)
-            < min_over_time(raymem_group_memory_bytes[30s] offset 1m) - min_over_time(raymem_group_memory_bytes[30s] offset 90s)
-            < max_over_time(raymem_group_memory_bytes[30s]) - max_over_time(raymem_group_memory_bytes[30s] offset 30s)
-          )
-          and max_over_time(raymem_group_memory_bytes[30s]) - group:raymem_memory_earlier_peak:bytes offset 90s
-            > 1.5 * (min_over_time(raymem_group_memory_bytes[30s]) - min_over_time(raymem_group_memory_bytes[30s] offset 90s)) / 3
-          and (min_over_time(raymem_group_memory_bytes[30s]) - min_over_time(raymem_group_memory_bytes[30s] offset 90s)) / 90
-            > ignoring (ray_session, role, group) group_left () 0.85
-              * (min_over_time(raymem_memory_used_bytes[30s]) - min_over_time(raymem_memory_used_bytes[30s] offset 90s)) / 90
-          and ignoring (ray_session, role, group) scope:raymem_job_age:seconds > 420
-
-      - record: process:raymem_runaway_suspect:bytes_per_second
-        labels: {"raymem_window": "30s"}
-        expr: |-
-          (min_over_time(raymem_process_memory_bytes[30s]) - min_over_time(raymem_process_memory_bytes[30s] offset 1m)) / 60
-          > ignoring (node_id, pid, actor_id) group_left () (
-            0.3 * (min_over_time(raymem_group_memory_bytes[30s]) - min_over_time(raymem_group_memory_bytes[30s] offset 1m)) / 60
-            and ignoring (raymem_window) group:raymem_runaway:bytes_per_second{raymem_window="30s"}
-          )
-          and process:raymem_memory_large:bytes
-
-      # Runaways, in windows of 1m.
-      - record: group:raymem_runaway:bytes_per_second
-        labels: {"raymem_window": "1m"}
-        expr: |-
-          (min_over_time(raymem_group_memory_bytes[1m]) - min_over_time(raymem_group_memory_bytes[1m] offset 3m)) / 180
-          and (
-            (
-              0.35 * (min_over_time(raymem_group_memory_bytes[1m]) - min_over_time(raymem_group_memory_bytes[1m] offset 3m)) / 3
-              > 0.01 * min_over_time(raymem_group_memory_bytes[1m]) + ignoring (ray_session, role, group) group_left ()
-                raymem_memory_limit_bytes * clamp_min(scope:raymem_memory_room_now:bytes / raymem_memory_limit_bytes / 6, 0.02)
-              or 0.01 * min_over_time(raymem_group_memory_bytes[1m]) + ignoring (ray_session, role, group) group_left ()
-                raymem_memory_limit_bytes * clamp_min(scope:raymem_memory_room_now:bytes / raymem_memory_limit_bytes / 6, 0.02)
-            )
-            < min_over_time(raymem_group_memory_bytes[1m]) - min_over_time(raymem_group_memory_bytes[1m] offset 1m)
-            < min_over_time(raymem_group_memory_bytes[1m] offset 1m) - min_over_time(raymem_group_memory_bytes[1m] offset 2m)
-            < min_over_time(raymem_group_memory_bytes[1m] offset 2m) - min_over_time(raymem_group_memory_bytes[1m] offset 3m)
-            < max_over_time(raymem_group_memory_bytes[1m]) - max_over_time(raymem_group_memory_bytes[1m] offset 1m)
-          )
-          and max_over_time(raymem_group_memory_bytes[1m]) - group:raymem_memory_earlier_peak:bytes offset 3m
-            > 1.5 * (min_over_time(raymem_group_memory_bytes[1m]) - min_over_time(raymem_group_memory_bytes[1m] offset 3m)) / 3
-          and (min_over_time(raymem_group_memory_bytes[1m]) - min_over_time(raymem_group_memory_bytes[1m] offset 3m)) / 180
-            > ignoring (ray_session, role, group) group_left () 0.85
-              * (min_over_time(raymem_memory_used_bytes[1m]) - min_over_time(raymem_memory_used_bytes[1m] offset 3m)) / 180
-          and ignoring (ray_session, role, group) scope:raymem_job_age:seconds > 540
-
-      - record: process:raymem_runaway_suspect:bytes_per_second
-        labels: {"raymem_window": "1m"}
-        expr: |-
-          (min_over_time(raymem_process_memory_bytes[1m]) - min_over_time(raymem_process_memory_bytes[1m] offset 2m)) / 120
-          > ignoring (node_id, pid, actor_id) group_left () (
-            0.3 * (min_over_time(raymem_group_memory_bytes[1m]) - min_over_time(raymem_group_memory_bytes[1m] offset 2m)) / 120
-            and ignoring (raymem_window) group:raymem_runaway:bytes_per_second{raymem_window="1m"}
-          )
-          and process:raymem_memory_large:bytes
-
-      # Runaways, in windows of 3m.
-      - record: group:raymem_runaway:bytes_per_second
-        labels: {"raymem_window": "3m"}
-        expr: |-
-          (min_over_time(raymem_group_memory_bytes[3m]) - min_over_time(raymem_group_memory_bytes[3m] offset 9m)) / 540
-          and (
-            (
-              0.35 * (min_over_time(raymem_group_memory_bytes[3m]) - min_over_time(raymem_group_memory_bytes[3m] offset 9m)) / 3
-              > 0.01 * min_over_time(raymem_group_memory_bytes[3m]) + ignoring (ray_session, role, group) group_left ()
-                raymem_memory_limit_bytes * clamp_min(scope:raymem_memory_room_now:bytes / raymem_memory_limit_bytes / 6, 0.02)
-              or 0.01 * min_over_time(raymem_group_memory_bytes[3m]) + ignoring (ray_session, role, group) group_left ()
-                raymem_memory_limit_bytes * clamp_min(scope:raymem_memory_room_now:bytes / raymem_memory_limit_bytes / 6, 0.02)
-            )
-            < min_over_time(raymem_group_memory_bytes[3m]) - min_over_time(raymem_group_memory_bytes[3m] offset 3m)
-            < min_over_time(raymem_group_memory_bytes[3m] offset 3m) - min_over_time(raymem_group_memory_bytes[3m] offset 6m)
-            < min_over_time(raymem_group_memory_bytes[3m] offset 6m) - min_over_time(raymem_group_memory_bytes[3m] offset 9m)
-            < max_over_time(raymem_group_memory_bytes[3m]) - max_over_time(raymem_group_memory_bytes[3m] offset 3m)
-          )
-          and max_over_time(raymem_group_memory_bytes[3m]) - group:raymem_memory_earlier_peak:bytes offset 9m
-            > 1.5 * (min_over_time(raymem_group_memory_bytes[3m]) - min_over_time(raymem_group_memory_bytes[3m] offset 9m)) / 3
-          and (min_over_time(raymem_group_memory_bytes[3m]) - min_over_time(raymem_group_memory_bytes[3m] offset 9m)) / 540
-            > ignoring (ray_session, role, group) group_left () 0.85
-              * (min_over_time(raymem_memory_used_bytes[3m]) - min_over_time(raymem_memory_used_bytes[3m] offset 9m)) / 540
-          and ignoring (ray_session, role, group) scope:raymem_job_age:seconds > 1020
-
-      - record: process:raymem_runaway_suspect:bytes_per_second
-        labels: {"raymem_window": "3m"}
-        expr: |-
-          (min_over_time(raymem_process_memory_bytes[3m]) - min_over_time(raymem_process_memory_bytes[3m] offset 6m)) / 360
-          > ignoring (node_id, pid, actor_id) group_left () (
-            0.3 * (min_over_time(raymem_group_memory_bytes[3m]) - min_over_time(raymem_group_memory_bytes[3m] offset 6m)) / 360
-            and ignoring (raymem_window) group:raymem_runaway:bytes_per_second{raymem_window="3m"}
-          )
-          and process:raymem_memory_large:bytes
-
-      # The suspects, less those that grow far slower than another of their group.
-      - record: process:raymem_runaway:bytes_per_second
-        expr: |-
-          process:raymem_runaway_suspect:bytes_per_second
-          > ignoring (node_id, pid, actor_id) group_left () 0.5
-            * max without (node_id, pid, actor_id) (process:raymem_runaway_suspect:bytes_per_second)
-
       # The size when the alert began. It stays until the memory is freed, its holder is gone, or
       # the growth has stopped, so that one leak is one notification.
       - record: process:raymem_leak_start:bytes
         expr: |-
           (
             process:raymem_leak_start:bytes <= max_over_time(process:raymem_memory_large:bytes[30m]) / 0.9
-            and max_over_time(process:raymem_memory_large:bytes[5m]) > 0
+            and max_over_time(process:raymem_memory_large:bytes[15m]) > 0
             and ignoring (raymem_window) (
               last_over_time(process:raymem_growth:bytes_per_second[6h])
               or last_over_time(process:raymem_runaway:bytes_per_second[30m])
@@ -454,8 +449,8 @@ groups:
             {{- $scope := printf "job=%q,instance=%q,scope=%q" $labels.job $labels.instance $labels.scope -}}
             {{- $process := printf "job=%q,instance=%q,scope=%q,ray_session=%q,role=%q,group=%q,pid=%q,actor_id=%q" $labels.job $labels.instance $labels.scope $labels.ray_session $labels.role $labels.group $labels.pid $labels.actor_id -}}
             {{ template "process" $labels }}
-            on {{ with printf `last_over_time(raymem_scope_info{%s}[5m])` $scope | query }}{{ with (. | first).Labels }}{{ if .ray_pod }}pod {{ with .ray_namespace }}{{ . }}/{{ end }}{{ .ray_pod }}{{ else }}{{ or .hostname .instance }}{{ if not (match "^(host|container)$" .scope) }} ({{ .scope }}){{ end }}{{ end }}{{ end }}{{ else }}{{ $labels.instance }}{{ end }} holds
-            {{ with printf `last_over_time(raymem_process_memory_bytes{%s}[5m])` $process | query }}{{ template "size" (. | first | value) }}{{ end }}
+            on {{ with printf `last_over_time(raymem_scope_info{%s}[15m])` $scope | query }}{{ with (. | first).Labels }}{{ if .ray_pod }}pod {{ with .ray_namespace }}{{ . }}/{{ end }}{{ .ray_pod }}{{ else }}{{ or .hostname .instance }}{{ if not (match "^(host|container)$" .scope) }} ({{ .scope }}){{ end }}{{ end }}{{ end }}{{ else }}{{ $labels.instance }}{{ end }} holds
+            {{ with printf `last_over_time(raymem_process_memory_bytes{%s}[15m])` $process | query }}{{ template "size" (. | first | value) }}{{ end }}
             and grows
             {{ with printf `3600 * process:raymem_leak:bytes_per_second{%s}` $process | query }}{{ template "size" (. | first | value) }}{{ end }}
             an hour. Ray will start killing in {{ template "time" $value }}.
@@ -471,7 +466,7 @@ groups:
         expr: |-
           (
             group:raymem_leak_start:bytes <= max_over_time(raymem_group_memory_bytes[30m]) / 0.9
-            and max_over_time(raymem_group_memory_bytes[5m]) > 0
+            and max_over_time(raymem_group_memory_bytes[15m]) > 0
             and ignoring (raymem_window) (
               last_over_time(group:raymem_growth:bytes_per_second[6h])
               or last_over_time(group:raymem_runaway:bytes_per_second[30m])
@@ -493,6 +488,11 @@ groups:
               sum without (node_id) (raymem_object_store_capacity_bytes)
               - ignoring (role, group) group_right () raymem_group_memory_bytes{role="object_store"}
               < ignoring (ray_session, role, group) group_left () scope:raymem_memory_room:bytes
+            )
+            unless ignoring (ray_session, role) (
+              label_replace(label_replace(scope:raymem_memory_room:bytes{scope!="host"},
+                "group", "$1", "scope", "(.+)"), "scope", "host", "", "")
+              < ignoring (group) group_left () scope:raymem_memory_room:bytes{scope="host"}
             )
           )
 
@@ -526,8 +526,8 @@ groups:
             {{- $group := printf "job=%q,instance=%q,scope=%q,ray_session=%q,role=%q,group=%q" $labels.job $labels.instance $labels.scope $labels.ray_session $labels.role $labels.group -}}
             {{ if eq $labels.role "unattributed" }}Something outside every visible process
             (the kernel, tmpfs or another tenant){{ else }}{{ $labels.group }}{{ end }}
-            on {{ with printf `last_over_time(raymem_scope_info{%s}[5m])` $scope | query }}{{ with (. | first).Labels }}{{ if .ray_pod }}pod {{ with .ray_namespace }}{{ . }}/{{ end }}{{ .ray_pod }}{{ else }}{{ or .hostname .instance }}{{ if not (match "^(host|container)$" .scope) }} ({{ .scope }}){{ end }}{{ end }}{{ end }}{{ else }}{{ $labels.instance }}{{ end }} holds
-            {{ with printf `last_over_time(raymem_group_memory_bytes{%s}[5m])` $group | query }}{{ template "size" (. | first | value) }}{{ end }}
+            on {{ with printf `last_over_time(raymem_scope_info{%s}[15m])` $scope | query }}{{ with (. | first).Labels }}{{ if .ray_pod }}pod {{ with .ray_namespace }}{{ . }}/{{ end }}{{ .ray_pod }}{{ else }}{{ or .hostname .instance }}{{ if not (match "^(host|container)$" .scope) }} ({{ .scope }}){{ end }}{{ end }}{{ end }}{{ else }}{{ $labels.instance }}{{ end }} holds
+            {{ with printf `last_over_time(raymem_group_memory_bytes{%s}[15m])` $group | query }}{{ template "size" (. | first | value) }}{{ end }}
             and grows
             {{ with printf `3600 * group:raymem_leak:bytes_per_second{%s}` $group | query }}{{ template "size" (. | first | value) }}{{ end }}
             an hour. Ray will start killing in {{ template "time" $value }}.
@@ -652,7 +652,7 @@ groups:
         expr: |-
           (
             scope:raymem_running_out_start:bytes <= max_over_time(raymem_memory_peak_bytes[30m]) / 0.9
-            and max_over_time(raymem_memory_peak_bytes[5m]) > 0
+            and max_over_time(raymem_memory_peak_bytes[15m]) > 0
             and ignoring (raymem_window) (
               last_over_time(scope:raymem_growth:bytes_per_second[6h])
               or last_over_time(scope:raymem_runaway:bytes_per_second[30m])
@@ -697,7 +697,7 @@ groups:
             {{- with printf `3600 * scope:raymem_running_out:bytes_per_second{%s} unless on () last_over_time(scope:raymem_runaway:bytes_per_second{%s}[30m])` $scope $scope | query }} peaks {{ template "size" (. | first | value) }} higher each hour.{{ end }}
             Ray will start killing in {{ template "time" $value }}.
             {{- with printf `topk(1, raymem_process_memory_bytes{%s} - min_over_time(raymem_process_memory_bytes{%s}[5m]) > 0) and on () last_over_time(scope:raymem_runaway:bytes_per_second{%s}[30m])` $scope $scope $scope | query }} {{ template "process" (. | first).Labels }} grew most, by {{ template "size" (. | first | value) }} in 5 min.{{ end }}
-            {{- with printf `topk(1, max_over_time(raymem_process_memory_bytes{%s}[1h]) - max_over_time(raymem_process_memory_bytes{%s}[1h] offset 1h) > 0) unless on () last_over_time(scope:raymem_runaway:bytes_per_second{%s}[30m])` $scope $scope $scope | query }} The peak of {{ template "process" (. | first).Labels }} grew most, by {{ template "size" (. | first | value) }} in 1 h.{{ end }}
+            {{- with printf `topk(1, max_over_time(process:raymem_memory_large:bytes{%s}[1h]) - max_over_time(process:raymem_memory_large:bytes{%s}[1h] offset 1h) > 0) unless on () last_over_time(scope:raymem_runaway:bytes_per_second{%s}[30m])` $scope $scope $scope | query }} The peak of {{ template "process" (. | first).Labels }} grew most, by {{ template "size" (. | first | value) }} in 1 h.{{ end }}
             {{- with printf `topk(1, max_over_time(raymem_process_memory_bytes{%s}[5m]))` $scope | query }} The largest process is {{ template "process" (. | first).Labels }} with {{ template "size" (. | first | value) }}.{{ end }}
             {{- with printf `topk(1, max_over_time(raymem_group_memory_bytes{%s}[5m])) > 1.2 * scalar(max(max_over_time(raymem_process_memory_bytes{%s}[5m])) or vector(0))` $scope $scope | query }} The largest group is {{ . | first | label "group" }} with {{ template "size" (. | first | value) }}.{{ end }}
           runbook_url: "http://{{ $labels.instance }}/runbooks/RayMemoryRunningOut.md"
@@ -769,7 +769,7 @@ groups:
     rules:
       - record: gpu:raymem_gpu_memory_room:bytes
         expr: |-
-          clamp_min(last_over_time(raymem_gpu_memory_capacity_bytes[5m])
+          clamp_min(last_over_time(raymem_gpu_memory_capacity_bytes[15m])
             - max_over_time(raymem_gpu_memory_used_bytes[30m]), 0)
 
       # The earlier peak. The rule reads its own last value, which only rises until it expires.
@@ -862,7 +862,7 @@ groups:
         expr: |-
           (
             process:raymem_gpu_leak_start:bytes <= max_over_time(raymem_process_gpu_memory_bytes[30m]) / 0.9
-            and max_over_time(raymem_process_gpu_memory_bytes[5m]) > 0
+            and max_over_time(raymem_process_gpu_memory_bytes[15m]) > 0
             and ignoring (raymem_window) (
               last_over_time(process:raymem_gpu_growth:bytes_per_second[3h])
             )
@@ -902,8 +902,8 @@ groups:
             {{- with .actor_id }}, actor {{ printf "%.8s" . }}...{{ end }}){{ end -}}
             {{- $scope := printf "job=%q,instance=%q,scope=%q" $labels.job $labels.instance $labels.scope -}}
             {{- $process_on_gpu := printf "job=%q,instance=%q,scope=%q,ray_session=%q,role=%q,group=%q,pid=%q,actor_id=%q,uuid=%q" $labels.job $labels.instance $labels.scope $labels.ray_session $labels.role $labels.group $labels.pid $labels.actor_id $labels.uuid -}}
-            {{ template "process" $labels }} on {{ with printf `last_over_time(raymem_scope_info{%s}[5m])` $scope | query }}{{ with (. | first).Labels }}{{ if .ray_pod }}pod {{ with .ray_namespace }}{{ . }}/{{ end }}{{ .ray_pod }}{{ else }}{{ or .hostname .instance }}{{ if not (match "^(host|container)$" .scope) }} ({{ .scope }}){{ end }}{{ end }}{{ end }}{{ else }}{{ $labels.instance }}{{ end }} holds
-            {{ with printf `last_over_time(raymem_process_gpu_memory_bytes{%s}[5m])` $process_on_gpu | query }}{{ template "size" (. | first | value) }}{{ end }}
+            {{ template "process" $labels }} on {{ with printf `last_over_time(raymem_scope_info{%s}[15m])` $scope | query }}{{ with (. | first).Labels }}{{ if .ray_pod }}pod {{ with .ray_namespace }}{{ . }}/{{ end }}{{ .ray_pod }}{{ else }}{{ or .hostname .instance }}{{ if not (match "^(host|container)$" .scope) }} ({{ .scope }}){{ end }}{{ end }}{{ end }}{{ else }}{{ $labels.instance }}{{ end }} holds
+            {{ with printf `last_over_time(raymem_process_gpu_memory_bytes{%s}[15m])` $process_on_gpu | query }}{{ template "size" (. | first | value) }}{{ end }}
             of GPU {{ $labels.gpu }} and grows
             {{ with printf `3600 * process:raymem_gpu_leak:bytes_per_second{%s}` $process_on_gpu | query }}{{ template "size" (. | first | value) }}{{ end }}
             an hour. The GPU will be full in {{ template "time" $value }}.
@@ -1070,7 +1070,7 @@ groups:
         expr: |-
           (
             device:raymem_disk_filling_start:bytes <= max_over_time(device:raymem_disk_used:bytes[30m]) / 0.9
-            and max_over_time(device:raymem_disk_used:bytes[5m]) > 0
+            and max_over_time(device:raymem_disk_used:bytes[15m]) > 0
             and ignoring (raymem_window) (
               last_over_time(device:raymem_disk_growth:bytes_per_second[3h])
             )

@@ -41,7 +41,7 @@ class Trend:
     """A holder's growth in bytes a second, by window, where the window's test holds."""
 
     growth: dict[int, Series] = field(default_factory=dict)
-    climb: dict[int, Series] = field(default_factory=dict)
+    runaway: dict[int, Series] = field(default_factory=dict)
 
 
 @dataclass
@@ -110,40 +110,51 @@ class Model:
                     ok = rate > shape.RIVAL_SHARE * np.fmax.reduce(rivals)
                     ok &= (ago(floor, 3 * w) > 0) & present(ago(floor, window.history(T)))
                 if ok.any():
-                    rates = trends[cls].climb if runaway else trends[cls].growth
+                    rates = trends[cls].runaway if runaway else trends[cls].growth
                     rates[w] = np.where(ok, rate, np.nan)
-        return {cls: trend for cls, trend in trends.items() if trend.growth or trend.climb}
+        return {cls: trend for cls, trend in trends.items() if trend.growth or trend.runaway}
 
     def floor(self, cls: str, w: int) -> Series:
         if (cls, w) not in self.floors:
             self.floors[cls, w] = ticks(lowest(self.s.groups[cls], w))
         return self.floors[cls, w]
 
-    def culprits(self, cls: str, group: Trend) -> Iterator[tuple[Process, Series, Trend]]:
-        """Each process that is ever to blame, its size while large enough to name, its trend."""
-        members = []
-        for p in self.s.processes:
-            if p.cls == cls and len(p.bytes) and p.bytes.max() > self.least:
-                x = np.full_like(self.s.used, np.nan)
-                x[p.span] = p.bytes
-                floor = ticks(lowest(x, GRAIN))
-                large = np.where((floor > self.least) & present(ticks(x)), floor, np.nan)
-                members.append((p, x, large, Trend()))
-        for w, of in (group.growth | group.climb).items() if members else ():
-            runaway = w in group.climb
-            rates = [
-                slope(ticks(lowest(x, w)) if runaway else lowest(large, w - GRAIN, EVAL), 2 * w)
-                + 0 * large
-                for _, x, large, _ in members
-            ]
+    def blame(
+        self, cls: str, of: dict[int, Series], floors: list[Callable[[int], Series]]
+    ) -> list[dict[int, Series]]:
+        """For each process, its growth by window, where that is a large part of the group's."""
+        blamed: list[dict[int, Series]] = [{} for _ in floors]
+        for w, growth in of.items() if floors else ():
+            rates = [slope(floor(w), 2 * w) for floor in floors]
             bar = np.maximum(
                 shape.CULPRIT_SHARE * slope(self.floor(cls, w), 2 * w),
                 shape.RIVAL_SHARE * np.fmax.reduce(rates),
             )
-            for rate, (*_, trend) in zip(rates, members, strict=True):
-                if (ok := (rate > bar) & present(of)).any():
-                    (trend.climb if runaway else trend.growth)[w] = np.where(ok, rate, np.nan)
-        return ((p, large, trend) for p, _, large, trend in members if trend.growth or trend.climb)
+            for rate, own in zip(rates, blamed, strict=True):
+                if (ok := (rate > bar) & present(growth)).any():
+                    own[w] = np.where(ok, rate, np.nan)
+        return blamed
+
+    def large(self, x: Series, climb: dict[int, Series]) -> Series:
+        floor, shortest = ticks(lowest(x, GRAIN)), shape.LEAK_WINDOWS[0].seconds(T)
+        ok = present(ago(ticks(lowest(x, GAP)), shortest))
+        ok |= present(highest(self.fastest(climb), shortest, EVAL))
+        return np.where(ok & (floor > self.least) & present(ticks(x)), floor, np.nan)
+
+    def culprits(self, cls: str, group: Trend) -> Iterator[tuple[Process, Series, Trend]]:
+        """Each process that is ever to blame, its recorded floor, and its trend."""
+        members = [p for p in self.s.processes if p.cls == cls and (p.bytes > self.least).any()]
+        samples = [np.full_like(self.s.used, np.nan) for _ in members]
+        for p, x in zip(members, samples, strict=True):
+            x[p.span] = p.bytes
+        raw = [lambda w, x=x: ticks(lowest(x, w)) for x in samples]
+        climb = self.blame(cls, group.runaway, raw)
+        large = [self.large(x, own) for x, own in zip(samples, climb, strict=True)]
+        recorded = [lambda w, x=x: lowest(x, w - GRAIN, EVAL) for x in large]
+        growth = self.blame(cls, group.growth, recorded)
+        for p, size, trend in zip(members, large, map(Trend, growth, climb), strict=True):
+            if trend.growth or trend.runaway:
+                yield p, size, trend
 
     def scope_trend(self, lone: Series) -> Trend:
         used, trend = self.s.used, Trend()
@@ -163,19 +174,19 @@ class Model:
         )
         ok &= now - ago(mark, length) > shape.SURGE_NEW_HIGH * self.threshold
         ok &= self.age > climbs(T, shape.SURGE_JOB_AGE)
-        trend.climb = {step: np.where(ok, (now - first) / (2 * step), np.nan), 0: lone}
+        trend.runaway = {step: np.where(ok, (now - first) / (2 * step), np.nan), 0: lone}
         return trend
 
     def latch(self, size: Series, seen: Series, trend: Trend, start: Mask) -> Series:
         """The rate that the alert reports, while it fires. `seen` is `size` at every sample."""
-        growth, climb = self.fastest(trend.growth), self.fastest(trend.climb)
+        growth, climb = self.fastest(trend.growth), self.fastest(trend.runaway)
         rate, firing = np.fmax(growth, climb), np.zeros(len(size), bool)
         starts = np.flatnonzero(start & present(size))
         if not len(starts):
             return np.full_like(size, np.nan)
         step, every = (STEP, EVERY) if len(seen) > len(size) else (EVAL, 1)
         recent, held = highest(seen, RECENT, step)[::every], lowest(seen, GAP, step)[::every]
-        goes_on = (highest(seen, GAP, step)[::every] > 0) & (
+        goes_on = (highest(seen, round(T.resolve_seconds), step)[::every] > 0) & (
             present(highest(growth, round(T.leak_hold_seconds), EVAL))
             | present(highest(climb, RECENT, EVAL))
         )
@@ -188,7 +199,7 @@ class Model:
         return np.where(firing, rate[last], np.nan)
 
     def starts(self, trend: Trend) -> Mask:
-        climbing = present(self.fastest(trend.climb)) & self.loaded
+        climbing = present(self.fastest(trend.runaway)) & self.loaded
         return present(self.fastest(trend.growth)) | climbing
 
     def rates(self) -> dict[Identity, Series]:
@@ -201,16 +212,16 @@ class Model:
                     large, large, trend, self.starts(trend)
                 )
                 named = named | present(rate)
-                for w, climb in trend.climb.items():
-                    ok = (climb > shape.LONE_SHARE * group.climb[w]) & ~self.loaded
+                for w, climb in trend.runaway.items():
+                    ok = (climb > shape.LONE_SHARE * group.runaway[w]) & ~self.loaded
                     ok &= climb > self.room_now / climbs(T, shape.LONE_AHEAD)
                     lone = np.fmax(lone, np.where(ok, climb, np.nan))
-            seen = highest(self.fastest(group.growth | group.climb), GAP, EVAL)
+            seen = highest(self.fastest(group.growth | group.runaway), GAP, EVAL)
             start = self.starts(group) & present(ago(seen, GRAIN)) & ~named
             found[Identity(GROUP_LEAK, cls)] = self.latch(ticks(x), x, group, start)
         leaking = np.any([nothing, *map(present, found.values())], axis=0)
         scope = self.scope_trend(lone)
-        start = present(np.fmax(self.fastest(scope.growth), self.fastest(scope.climb))) & ~leaking
+        start = present(np.fmax(self.fastest(scope.growth), self.fastest(scope.runaway))) & ~leaking
         found[Identity(RUNNING_OUT)] = self.latch(ticks(self.s.used), self.s.used, scope, start)
         return {who: rate for who, rate in found.items() if present(rate).any()}
 

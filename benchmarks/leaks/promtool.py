@@ -4,6 +4,7 @@ promtool reports only failed expectations, so every question is asked as "expect
 """
 
 import json
+import os
 import re
 import subprocess
 import tempfile
@@ -21,6 +22,8 @@ RULES = Path(__file__).resolve().parents[2] / "alerts" / "ray-memory.rules.yml"
 
 _QUOTED = r'"(?:[^"\\]|\\.)*"'
 _LABELS = rf"\{{(?:\w+={_QUOTED}(?:, )?)*\}}"
+# Collecting garbage less often saves much of promtool's time.
+_GO = {"GOGC": "400", "GOMAXPROCS": "1"}
 _FIRING = 'ALERTS{alertstate="firing"}'
 
 
@@ -46,7 +49,7 @@ def _labels(text: str) -> dict[str, str]:
     return {key: json.loads(value) for key, value in re.findall(rf"(\w+)=({_QUOTED})", text)}
 
 
-def _seconds(text: str) -> int:
+def seconds(text: str) -> int:
     units = {"d": 86400, "h": 3600, "m": 60, "s": 1}
     return sum(int(count) * units[unit] for count, unit in re.findall(r"(\d+)([dhms])", text))
 
@@ -73,7 +76,11 @@ def run(
         whole = {"rule_files": [str(rules)], "evaluation_interval": f"{every}s", "tests": [test]}
         path.write_text(json.dumps(whole, indent=1))
         done = subprocess.run(
-            [promtool, "test", "rules", path], capture_output=True, text=True, check=False
+            [promtool, "test", "rules", path],
+            capture_output=True,
+            text=True,
+            check=False,
+            env=os.environ | _GO,
         )
     return _parse(done.stdout + done.stderr, done.returncode)
 
@@ -83,11 +90,11 @@ def _parse(output: str, status: int) -> Report:
     for time, got in re.findall(
         r"^ +expr: .*, time: (\w+),\n +exp: nil\n +got: (.*)$", output, re.M
     ):
-        report.firing[_seconds(time)] = [_labels(one) for one in re.findall(_LABELS, got)]
+        report.firing[seconds(time)] = [_labels(one) for one in re.findall(_LABELS, got)]
     for part in re.split(r"^ +alertname: ", output, flags=re.M)[1:]:
         name, time = re.findall(r"^(\w+), time: (\w+),", part)[0]
-        found = re.findall(rf"^ +Annotations:({_LABELS})$", part, re.M)
-        report.annotations[name, _seconds(time)] = [_labels(one) for one in found]
+        found = re.findall(rf"^ +Annotations:({_LABELS})", part, re.M)
+        report.annotations[name, seconds(time)] = [_labels(one) for one in found]
     # A rule that fails to evaluate must not pass for silence.
     if re.search(r"^ +(rule|expr): .*, err: ", output, re.M) or (status and not report.firing):
         raise RuntimeError(f"promtool failed: {output[:2000]}")

@@ -54,7 +54,9 @@ def _leak(t: Thresholds) -> list[Record | Alert]:
     gap = t.scrape_gap_seconds
     recent_peak = over("max", _USED, climbs(t, shape.RECENT))
     rules: list[Record | Alert] = [
-        Record(_ROOM, f"clamp_min({over('last', _CAPACITY, gap)}\n  - {recent_peak}, 0)"),
+        Record(
+            _ROOM, f"clamp_min({over('last', _CAPACITY, t.resolve_seconds)}\n  - {recent_peak}, 0)"
+        ),
         earlier_peak(_MARK, _HELD, t),
     ]
     for w, window in by_length(shape.GPU_WINDOWS, t).items():
@@ -77,8 +79,8 @@ def _leak(t: Thresholds) -> list[Record | Alert]:
             f"{_ROOM}\n/ {_OF_DEVICE} group_right () {_RATE}",
             "A process's GPU memory grows steadily and will fill the device.",
             describe(
-                f"{THIS_PROCESS} on {place(gap)} holds",
-                lookup(over("last", f"{_HELD}{{$process_on_gpu}}", gap), SIZE),
+                f"{THIS_PROCESS} on {place(t.resolve_seconds)} holds",
+                lookup(over("last", f"{_HELD}{{$process_on_gpu}}", t.resolve_seconds), SIZE),
                 "of GPU {{ $labels.gpu }} and grows",
                 lookup(f"3600 * {_RATE}{{$process_on_gpu}}", SIZE),
                 f"an hour. The GPU will be full in {TIME_LEFT}.",

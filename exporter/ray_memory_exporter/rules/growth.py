@@ -56,22 +56,32 @@ def records(t: Thresholds) -> list[Record]:
     return [
         *_scope(t),
         earlier_peak(_MARK, GROUP_BYTES, t, f"unless ignoring ({GROUP}) {FORGET}"),
-        Record(
-            LARGE,
-            lines(
-                over("min", PROCESS_BYTES, climbs(t, shape.GRAIN)),
-                f"> ignoring ({GROUP_AND_PROCESS}) group_left ()"
-                f" {number(t.leak_least_rise_ratio)} * {LIMIT}",
-                f"and {PROCESS_BYTES}",
-            ),
-            "The floor of processes large enough to be named. Long windows read this, and so "
-            "never meet the thousands of small actors that come and go.",
-        ),
-        *(rule for w in by_length(shape.LEAK_WINDOWS, t).values() for rule in _leak(w, t)),
-        _without_rivals(PROCESS_GROWTH, _GROWTH_SUSPECT),
         *(rule for w in by_length(shape.RUNAWAY_WINDOWS, t).values() for rule in _runaway(w, t)),
         _without_rivals(PROCESS_RUNAWAY, _RUNAWAY_SUSPECT),
+        _large(t),
+        *(rule for w in by_length(shape.LEAK_WINDOWS, t).values() for rule in _leak(w, t)),
+        _without_rivals(PROCESS_GROWTH, _GROWTH_SUSPECT),
     ]
+
+
+def _large(t: Thresholds) -> Record:
+    shortest = shape.LEAK_WINDOWS[0].seconds(t)
+    return Record(
+        LARGE,
+        lines(
+            over("min", PROCESS_BYTES, climbs(t, shape.GRAIN)),
+            f"> ignoring ({GROUP_AND_PROCESS}) group_left ()"
+            f" {number(t.leak_least_rise_ratio)} * {LIMIT}",
+            f"and {PROCESS_BYTES}",
+            f"and ignoring ({WINDOW}) "
+            + block(
+                over("last", PROCESS_BYTES, t.scrape_gap_seconds, shortest),
+                f"or {over('last', PROCESS_RUNAWAY, shortest)}",
+            ),
+        ),
+        "The floor of each process that is large and old enough to be named, or is running away. "
+        "Long windows read this, and so never meet the thousands of actors that come and go.",
+    )
 
 
 def _scope(t: Thresholds) -> list[Record]:
@@ -80,7 +90,7 @@ def _scope(t: Thresholds) -> list[Record]:
     return [
         Record(
             ROOM,
-            f"clamp_min({over('last', THRESHOLD, gap)}\n  - {recent_peak}, 0)",
+            f"clamp_min({over('last', THRESHOLD, t.resolve_seconds)}\n  - {recent_peak}, 0)",
             "What is left between the recent peak and the kill threshold.",
         ),
         Record(ROOM_NOW, f"clamp_min({THRESHOLD} - {USED}, 0)"),
@@ -160,7 +170,6 @@ def _suspects(name: str, own: Past, of_group: Past, growth: str, w: int) -> Reco
                 f"{number(shape.CULPRIT_SHARE)} * {slope(of_group, 2 * w)}",
                 f'and ignoring ({WINDOW}) {growth}{{{WINDOW}="{duration(w)}"}}',
             ),
-            f"and {LARGE}",
         ),
         labels=window_label(w),
     )

@@ -64,8 +64,8 @@ def _seconds_left(rate: str, labels: str) -> str:
 def _forecast(size: str, rate: str, t: Thresholds) -> list[str]:
     pause = climbs(t, 6)
     return [
-        f"on {place(t.scrape_gap_seconds)} holds",
-        lookup(over("last", size, t.scrape_gap_seconds), SIZE),
+        f"on {place(t.resolve_seconds)} holds",
+        lookup(over("last", size, t.resolve_seconds), SIZE),
         "and grows",
         lookup(f"3600 * {rate}", SIZE),
         f"an hour. Ray will start killing in {TIME_LEFT}.",
@@ -121,6 +121,12 @@ def _group_leak(t: Thresholds) -> list[Record | Alert]:
         f'- ignoring (role, group) group_right () {GROUP_BYTES}{{role="object_store"}}',
         f"< ignoring ({GROUP}) group_left () {ROOM}",
     )
+    # In `host`, a nested scope is one group. If its own limit comes first, so do its own alerts.
+    bounded_scope = "unless ignoring (ray_session, role) " + block(
+        f'label_replace(label_replace({ROOM}{{scope!="host"}},',
+        '  "group", "$1", "scope", "(.+)"), "scope", "host", "", "")',
+        f'< ignoring (group) group_left () {ROOM}{{scope="host"}}',
+    )
     count, hour = "raymem_group_processes{$group}", climbs(t, 3)
     number_found = '{{ . | first | value | printf "%.0f" }}'
     return [
@@ -132,6 +138,7 @@ def _group_leak(t: Thresholds) -> list[Record | Alert]:
             t,
             named,
             bounded_store,
+            bounded_scope,
         ),
         Alert(
             "RayGroupMemoryLeak",

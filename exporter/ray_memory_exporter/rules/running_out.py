@@ -5,6 +5,7 @@ from ray_memory_exporter.rules.growth import (
     FORGET,
     GROUP_RUNAWAY,
     JOB_AGE,
+    LARGE,
     LIMIT,
     PEAK,
     PROCESS_RUNAWAY,
@@ -133,6 +134,7 @@ def _surge(t: Thresholds) -> Record:
 def _description(t: Thresholds) -> list[str]:
     gap, recent, hour = t.scrape_gap_seconds, climbs(t, shape.RECENT), climbs(t, 3)
     process = "raymem_process_memory_bytes{$scope}"
+    large = f"{LARGE}{{$scope}}"
     surging = over("last", f"{_RUNAWAY}{{$scope}}", recent)
     return describe(
         f"Memory on {place(gap)}",
@@ -146,7 +148,7 @@ def _description(t: Thresholds) -> list[str]:
             f"{FOUND_PROCESS} grew most, by {SIZE} in {words(gap)}.",
         ),
         sentence(
-            f"topk(1, {over('max', process, hour)} - {over('max', process, hour, hour)} > 0)"
+            f"topk(1, {over('max', large, hour)} - {over('max', large, hour, hour)} > 0)"
             f" unless on () {surging}",
             f"The peak of {FOUND_PROCESS} grew most, by {SIZE} in {words(hour)}.",
         ),

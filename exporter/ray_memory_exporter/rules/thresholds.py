@@ -60,7 +60,7 @@ class Thresholds:
 
     # Missed scrapes and exporter restarts of up to this length change no alert.
     scrape_gap_seconds: float = 5 * MINUTE
-    # An alert on a level resolves once the level has been normal for this long.
+    # An alert resolves once its level has been normal, or its leaker gone, for this long.
     resolve_seconds: float = 15 * MINUTE
 
     def __post_init__(self) -> None:

@@ -106,7 +106,7 @@ def latch(
                 block(
                     f"{first} <= {over('max', size, climbs(t, shape.RECENT))}"
                     f" / {number(shape.FREED)}",
-                    f"and {over('max', size, gap)} > 0",
+                    f"and {over('max', size, t.resolve_seconds)} > 0",
                     f"and ignoring ({WINDOW}) " + block(*either(lately)),
                 ),
                 "or " + block(f"{over('min', size, gap)} and {size}", f"and {start}"),
