@@ -1,128 +1,109 @@
 """The HTTP server. It runs on one event loop, so a stalled client holds no thread."""
 
 import asyncio
-import gzip
-import json
+import contextlib
 import logging
 import os
 import re
 import signal
 import socket
-from collections.abc import Callable
+from collections.abc import Iterator
 
-import tornado.httpserver
-import tornado.netutil
-import tornado.web
+from tornado.netutil import bind_sockets
 
-from ray_memory_exporter import __version__, shipped
+from ray_memory_exporter import __version__
 from ray_memory_exporter.errors import UserError
 from ray_memory_exporter.monitor import Monitor
-from ray_memory_exporter.snapshot import Snapshot
-from ray_memory_exporter.status.report import Json
-from ray_memory_exporter.web.exposition import expose
+from ray_memory_exporter.web.complaints import complain
+from ray_memory_exporter.web.config import WatchedConfig
+from ray_memory_exporter.web.connection import Service
+from ray_memory_exporter.web.pool import Pool
+from ray_memory_exporter.web.routes import Routes, StatusView
 
 log = logging.getLogger(__name__)
 
-StatusView = Callable[[Snapshot], Json]
-
-_SNAPSHOT_TIMEOUT = 9.0
-_LANDING_PAGE = """<!doctype html><title>ray-memory-exporter</title>
-<h1>ray-memory-exporter</h1><p><a href="metrics">Metrics</a> <a href="status.json">Status</a>
-"""
-
-
-def listen(address: str) -> list[socket.socket]:
-    match = re.fullmatch(r"(?:\[([0-9A-Fa-f:.%\w]+)\]|([^:\[\]/\s]*)):([0-9]{1,5})", address)
-    if not match or int(match[3]) > 65535:
-        raise UserError(f"--web.listen-address must be HOST:PORT or :PORT, not {address!r}")
-    try:
-        return tornado.netutil.bind_sockets(int(match[3]), match[1] or match[2] or None)
-    except (OSError, UnicodeError) as error:
-        cause = getattr(error, "strerror", None) or error
-        raise UserError(f"cannot listen on {address}: {cause}") from None
-
-
-class _Handler(tornado.web.RequestHandler):
-    def initialize(self, monitor: Monitor, status: StatusView) -> None:
-        self.monitor, self.status = monitor, status
-
-    def set_default_headers(self) -> None:
-        self.clear_header("Server")
-        self.set_header("Content-Type", "text/plain; charset=utf-8")
-        self.set_header("X-Content-Type-Options", "nosniff")
-
-    def compute_etag(self) -> None:
-        return None
-
-    async def send_view(self, view: Callable[[Snapshot], tuple[bytes, str]]) -> None:
-        snapshot = await asyncio.wait_for(
-            asyncio.wrap_future(self.monitor.request()), _SNAPSHOT_TIMEOUT
-        )
-        body, content_type = view(snapshot)
-        if "gzip" in self.request.headers.get("Accept-Encoding", ""):
-            body = gzip.compress(body, 1)
-            self.set_header("Content-Encoding", "gzip")
-        self.set_header("Content-Type", content_type)
-        self.write(body)
-
-
-class _Metrics(_Handler):
-    async def get(self) -> None:
-        await self.send_view(
-            lambda snapshot: expose(snapshot, self.request.headers.get("Accept", ""))
-        )
-
-
-class _Status(_Handler):
-    async def get(self) -> None:
-        await self.send_view(lambda s: (json.dumps(self.status(s)).encode(), "application/json"))
-
-
-class _Healthy(_Handler):
-    def get(self) -> None:
-        self.set_status(200 if self.monitor.is_healthy else 503)
-        self.write("Healthy\n" if self.monitor.is_healthy else "The monitor has stopped\n")
-
-
-class _Page(_Handler):
-    def get(self) -> None:
-        self.set_header("Content-Type", "text/html; charset=utf-8")
-        self.write(_LANDING_PAGE)
-
-
-class _Runbook(_Handler):
-    def get(self, name: str) -> None:
-        try:
-            self.write((shipped.folder("runbooks") / name).read_bytes())
-        except OSError:
-            raise tornado.web.HTTPError(404) from None
-
-
-async def _serve(sockets: list[socket.socket], monitor: Monitor, status: StatusView) -> None:
-    routes = {
-        "/": _Page,
-        "/metrics": _Metrics,
-        "/status.json": _Status,
-        "/-/healthy": _Healthy,
-        r"/runbooks/(\w+\.md)": _Runbook,
-    }
-    application = tornado.web.Application(
-        [
-            (path, handler, {"monitor": monitor, "status": status})
-            for path, handler in routes.items()
-        ],
-        log_function=lambda _: None,
-    )
-    tornado.httpserver.HTTPServer(application).add_sockets(sockets)
-    await asyncio.Event().wait()
+_BACKLOG = 1024
+_RETRY_SECONDS = 0.05
 
 
 def serve(monitor: Monitor, status: StatusView, address: str, web_config_file: str | None) -> int:
-    sockets = listen(address)
+    """Serves until SIGTERM or Ctrl-C ends the process."""
+    config = WatchedConfig(web_config_file)
+    listeners = listen(address)
+    # Tornado logs each bad request in the client's own words. `complain` takes its place.
+    logging.getLogger("tornado.general").disabled = True
+    pool = Pool()
+    service = Service(pool, config, Routes(monitor, status))
+    # Windows' default loop cannot watch a socket without an extra thread.
+    with contextlib.closing(asyncio.SelectorEventLoop()) as loop, _exit_on_signal(loop):
+        monitor.start()
+        config.start()
+        log.info("ray-memory-exporter %s is listening on %s", __version__, _name(listeners[0]))
+        tasks = [loop.create_task(_accept(listener, pool, service)) for listener in listeners]
+        loop.run_until_complete(asyncio.gather(*tasks))
+    return 0
+
+
+def listen(address: str) -> list[socket.socket]:
+    match = re.fullmatch(r"(?:\[([-:.%\w]+)\]|([^:\[\]/\s]*)):([0-9]{1,5})", address)
+    if not match or int(match[3]) > 65535:
+        raise UserError(
+            f"--web.listen-address must be HOST:PORT, [IPV6]:PORT or :PORT, not {address!r}"
+        )
+    try:
+        listeners = bind_sockets(int(match[3]), match[1] or match[2] or None, backlog=_BACKLOG)
+    except (OSError, UnicodeError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise UserError(f"cannot listen on {address}: {cause}") from None
+    if not listeners:  # Tornado skips IPv6 addresses that it cannot bind.
+        raise UserError(f"cannot listen on {address}: this machine has no such address")
+    return listeners
+
+
+def _name(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+@contextlib.contextmanager
+def _exit_on_signal(loop: asyncio.AbstractEventLoop) -> Iterator[None]:
+    """Exits at once: an orderly exit could wait for ever for a thread stuck in a driver."""
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: os._exit(0))
-    monitor.start()
-    host, port = sockets[0].getsockname()[:2]
-    log.info("ray-memory-exporter %s is listening on %s:%d", __version__, host, port)
-    asyncio.run(_serve(sockets, monitor, status))
-    return 0
+    # Handlers run on this thread only, so a signal that lands on another must wake the loop.
+    reader, writer = socket.socketpair()
+    with reader, writer:
+        writer.setblocking(False)
+        signal.set_wakeup_fd(writer.fileno())
+        loop.add_reader(reader, reader.recv, 64)
+        try:
+            yield
+        finally:
+            signal.set_wakeup_fd(-1)
+
+
+async def _accept(listener: socket.socket, pool: Pool, service: Service) -> None:
+    """Unlike Tornado's own loop, this one keeps to a cap, and rests when descriptors run out."""
+    while True:
+        await _readable(listener)
+        while pool.is_full and not pool.drop_longest_idle():
+            await asyncio.sleep(_RETRY_SECONDS)
+        try:
+            client, peer = listener.accept()
+        except (BlockingIOError, ConnectionError):
+            continue
+        except OSError as error:
+            complain("Cannot accept a connection: %s", error.strerror)
+            if not pool.drop_longest_idle():
+                await asyncio.sleep(_RETRY_SECONDS)
+        else:
+            service.take(client, peer[0])
+
+
+async def _readable(listener: socket.socket) -> None:
+    loop, ready = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_reader(listener, ready.set)
+    try:
+        await ready.wait()
+    finally:
+        loop.remove_reader(listener)

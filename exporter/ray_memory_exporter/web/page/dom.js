@@ -1,0 +1,43 @@
+// Builds nodes. A string always becomes a text node, so no name can turn into markup.
+
+function fill(node, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) {
+    if (value != null) node.setAttribute(name, value);
+  }
+  node.append(...children.flat(Infinity).filter(Boolean));
+  return node;
+}
+
+export const html = (tag, attributes = {}, ...children) =>
+  fill(document.createElement(tag), attributes, children);
+
+export const svg = (tag, attributes = {}, ...children) =>
+  fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+
+export const muted = (...children) => html("span", { class: "muted" }, children);
+
+/** Like replaceChildren, but what has not changed stays, with its focus, selection and scroll. */
+export function update(parent, ...children) {
+  patch(parent, html("div", {}, children));
+}
+
+function patch(parent, model) {
+  const [olds, news] = [[...parent.childNodes], [...model.childNodes]];
+  olds.slice(news.length).forEach((node) => node.remove());
+  news.forEach((node, index) => {
+    const old = olds[index];
+    if (!old) parent.append(node);
+    else if (old.nodeName !== node.nodeName) old.replaceWith(node);
+    else if (old.nodeType === Node.TEXT_NODE) {
+      if (old.data !== node.data) old.data = node.data;
+    } else {
+      for (const name of old.getAttributeNames()) {
+        if (!node.hasAttribute(name)) old.removeAttribute(name);
+      }
+      for (const { name, value } of node.attributes) {
+        if (old.getAttribute(name) !== value) old.setAttribute(name, value);
+      }
+      patch(old, node);
+    }
+  });
+}

@@ -1,0 +1,62 @@
+// Figures and names as people read them.
+
+const UNITS = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"];
+
+export function size(bytes) {
+  let [value, unit] = [Math.abs(bytes), 0];
+  for (; value >= 1023.5 && unit < UNITS.length - 1; unit++) value /= 1024;
+  const decimals = unit === 0 || value >= 99.95 ? 0 : value >= 9.995 ? 1 : 2;
+  return `${bytes < 0 ? "−" : ""}${value.toFixed(decimals)}\u00a0${UNITS[unit]}`;
+}
+
+export const perMinute = (rate) => `${rate > 0 ? "+" : ""}${size(rate * 60)}/min`;
+
+export function duration(seconds) {
+  if (seconds < 90) return `${Math.max(0, Math.round(seconds))}\u00a0s`;
+  if (seconds < 90 * 60) return `${Math.round(seconds / 60)}\u00a0min`;
+  if (seconds < 48 * 3600) return `${(seconds / 3600).toFixed(1)}\u00a0h`;
+  return `${(seconds / 86400).toFixed(1)}\u00a0days`;
+}
+
+export const percent = (part, whole) => (whole ? `${Math.round((100 * part) / whole)}%` : "?");
+
+export const clock = (time, withSeconds = true) =>
+  new Date(time * 1000).toLocaleTimeString("en-GB", { timeStyle: withSeconds ? "medium" : "short" });
+
+export const count = (number) => number.toLocaleString("en");
+
+export const sum = (numbers) => numbers.reduce((total, number) => total + number, 0);
+
+export const groupKey = (row) => JSON.stringify([row.scope, row.ray_session, row.role, row.group]);
+
+export const groupName = (row) => (row.role === "object_store" ? "object store" : row.group);
+
+export const processName = (process) =>
+  `${process.group}${process.actor_name && ` “${process.actor_name}”`} (pid\u00a0${process.pid})`;
+
+export const scopeName = (scope) =>
+  scope.ray_pod ? `pod ${scope.ray_namespace}/${scope.ray_pod}` : scope.scope;
+
+/** Returns a function that tells a row's cluster, where the node has more than one. */
+export function clusterNames(report) {
+  const sessions = new Set([...report.groups, ...report.raylets].map((row) => row.ray_session));
+  const sorted = [...sessions].filter(Boolean).sort();
+  return (row) =>
+    sorted.length > 1 && row.ray_session ? `cluster ${sorted.indexOf(row.ray_session) + 1}` : "";
+}
+
+const EVENTS = {
+  token_overflow: "Token overflow",
+  ray_oom_kill: "Killed by Ray for memory",
+  kernel_oom_kill: "Killed by the kernel for memory",
+  worker_crash: "Worker crashed",
+  worker_terminated: "Worker ended by SIGTERM",
+  gpu_oom: "GPU out of memory",
+  disk_full_warning: "Disk nearly full",
+  disk_full: "Disk full",
+  object_store_full: "Object store full",
+  shared_memory_full: "Shared memory full",
+  commit_limit: "Commit limit reached",
+};
+
+export const eventName = (event) => (Object.hasOwn(EVENTS, event) ? EVENTS[event] : event);

@@ -1,0 +1,118 @@
+// The table of actors and other processes.
+
+import { sparkline } from "./chart.js";
+import { html, muted } from "./dom.js";
+import { growth } from "./forecast.js";
+import * as format from "./format.js";
+
+export const FIRST_ROWS = 12;
+export const MORE_ROWS = 100;
+
+const sizeOrBlank = (bytes) => (bytes ? format.size(bytes) : "");
+const withNote = (text, note) => [text, note && html("small", {}, note)];
+
+function nameCell(process, report, clusterOf) {
+  const scope = report.scopes.length > 1 && report.scopes.find((s) => s.scope === process.scope);
+  const facts = [
+    process.actor_id ? `actor ${process.actor_id.slice(0, 8)}` : process.role,
+    process.rank && `rank ${process.rank}`,
+    clusterOf(process),
+    scope && format.scopeName(scope),
+  ];
+  const title = [process.group, process.actor_name, process.actor_id, process.ray_session];
+  return html("div", { title: title.filter(Boolean).join("\n") },
+    html("div", { class: "cut" }, html("b", {}, process.group), " ", process.actor_name),
+    html("small", { class: "cut" }, [`pid ${process.pid}`, ...facts].filter(Boolean).join(" · ")),
+  );
+}
+
+// An optional column is left out while no row has a value for it.
+const COLUMNS = {
+  name: { title: "Name", value: (p) => `${p.group} ${p.actor_name}`, cell: nameCell },
+  memory: {
+    title: "Memory",
+    value: (p) => p.memory_bytes,
+    cell: (p) =>
+      withNote(format.size(p.memory_bytes),
+        p.children_memory_bytes && `children ${format.size(p.children_memory_bytes)}`),
+  },
+  growth: {
+    title: "Growth",
+    value: growth,
+    cell: (p) =>
+      growth(p) > 0
+        ? html("span", { class: "rising" }, format.perMinute(growth(p)))
+        : muted(growth(p) ? format.perMinute(growth(p)) : p.growth_bytes_per_second != null && "flat"),
+  },
+  trend: { title: "Last 10 min", cell: (p, report) => sparkline(report, p) },
+  peak: { title: "1-min peak", value: (p) => p.peak_bytes, cell: (p) => format.size(p.peak_bytes) },
+  gpu: {
+    title: "GPU",
+    optional: true,
+    value: (p) => format.sum(p.gpu_memory.map((each) => each.bytes)),
+    cell: (p) =>
+      withNote(sizeOrBlank(COLUMNS.gpu.value(p)),
+        p.gpu_memory.length && `GPU ${p.gpu_memory.map((each) => each.gpu).join(", ")}`),
+  },
+  objects: {
+    title: "Objects",
+    optional: true,
+    value: (p) => format.sum(Object.values(p.owned_object_bytes)),
+    cell: (p) =>
+      withNote(sizeOrBlank(COLUMNS.objects.value(p)),
+        p.owned_object_bytes.spilled && `${format.size(p.owned_object_bytes.spilled)} spilled`),
+  },
+  overflows: {
+    title: "Overflows",
+    optional: true,
+    value: (p) => p.token_overflows ?? 0,
+    cell: (p) => p.token_overflows && format.count(p.token_overflows),
+  },
+};
+
+const collator = new Intl.Collator("en", { numeric: true });
+
+function select(processes, { filter, sort, descending }) {
+  const words = filter.toLowerCase().split(/\s+/);
+  const text = (p) => [p.group, p.actor_name, p.pid, p.actor_id, p.role, p.scope].join(" ").toLowerCase();
+  const { value } = COLUMNS[sort];
+  const compare = sort === "name" ? collator.compare : (a, b) => a - b;
+  return processes
+    .filter((process) => words.every((word) => text(process).includes(word)))
+    .sort((a, b) =>
+      (descending ? -1 : 1) * compare(value(a), value(b)) || b.memory_bytes - a.memory_bytes);
+}
+
+function heading(key, column, { sort, descending }) {
+  const order = key === sort ? (descending ? "descending" : "ascending") : null;
+  return html("th", { class: key, scope: "col", "aria-sort": order },
+    column.value ? html("button", { "data-sort": key }, column.title) : column.title);
+}
+
+export function table(report, view) {
+  const clusterOf = format.clusterNames(report);
+  const columns = Object.entries(COLUMNS).filter(
+    ([, column]) => !column.optional || report.processes.some(column.value),
+  );
+  const matching = select(report.processes, view);
+  const shown = matching.slice(0, view.rows);
+  const rows = shown.map((process) =>
+    html("tr", { "data-pid": process.pid },
+      columns.map(([key, { cell }]) => html("td", { class: key }, cell(process, report, clusterOf)))),
+  );
+  const omitted = format.sum(report.scopes.map((scope) => scope.omitted_processes));
+  const none = view.filter ? "Nothing matches the filter." : "No Ray process or large process is here.";
+  return [
+    html("div", { class: "scroll" },
+      html("table", {},
+        html("thead", {}, html("tr", {}, columns.map(([key, column]) => heading(key, column, view)))),
+        html("tbody", {}, rows))),
+    html("p", { class: "foot" },
+      muted(shown.length ? `${shown.length} of ${format.count(matching.length)}.` : none),
+      shown.length < matching.length && html("button", { "data-more": "" }, "Show more"),
+      omitted > 0 &&
+        muted(`${format.count(omitted)} more count only in their groups; `,
+          html("code", {}, "--max-processes"), " sets the cap."),
+    ),
+  ];
+}

@@ -1,0 +1,148 @@
+"""What each path answers."""
+
+import asyncio
+import json
+import re
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import unquote
+
+from tornado.httputil import HTTPHeaders
+
+from ray_memory_exporter import shipped
+from ray_memory_exporter.monitor import Monitor
+from ray_memory_exporter.snapshot import Snapshot
+from ray_memory_exporter.status.report import Json
+from ray_memory_exporter.web.exposition import expose
+
+StatusView = Callable[[Snapshot], Json]
+
+SWEEP_SECONDS = 9.0  # Prometheus waits for ten.
+_MAX_RENDERINGS = 8
+_KEEP_RENDERINGS_SECONDS = 1.0
+_PAGE = Path(__file__).with_name("page")
+_TEXT = "text/plain; charset=utf-8"
+_CONTENT_TYPES = {
+    ".html": "text/html; charset=utf-8",
+    ".css": "text/css; charset=utf-8",
+    ".js": "text/javascript; charset=utf-8",
+    ".svg": "image/svg+xml",
+    ".md": _TEXT,
+}
+
+
+class Response(NamedTuple):
+    status: int
+    body: bytes
+    headers: Mapping[str, str]
+
+
+def plain(status: int, text: str, headers: Mapping[str, str] | None = None) -> Response:
+    return Response(status, f"{text}\n".encode(), {"Content-Type": _TEXT, **(headers or {})})
+
+
+_NOT_FOUND = plain(404, "Not found. There are /, /metrics, /status.json and /-/healthy")
+
+
+class _Form(NamedTuple):
+    accept: str | None  # None for the status report
+    gzip: bool
+
+
+class Routes:
+    def __init__(self, monitor: Monitor, status: StatusView) -> None:
+        self._monitor, self._status = monitor, status
+        self._snapshot: Snapshot | None = None
+        self._renderings: dict[_Form, Response] = {}
+
+    async def get(self, target: str, headers: HTTPHeaders) -> Response:
+        path = unquote(re.sub(r"^https?://[^/]*", "", target).partition("?")[0])
+        gzip = _accepts_gzip(headers.get("Accept-Encoding", ""))
+        if path == "/metrics":
+            return await self._view(_Form(headers.get("Accept", ""), gzip))
+        if path == "/status.json":
+            return await self._view(_Form(None, gzip))
+        if path == "/-/healthy":
+            healthy = self._monitor.is_healthy
+            return plain(200, "Healthy") if healthy else plain(503, "The monitor has stopped")
+        if path == "/":
+            return _file(_PAGE, "index.html")
+        if match := re.fullmatch(r"/page/([a-z]+\.(?:css|js|svg))", path):
+            return _file(_PAGE, match[1])
+        if match := re.fullmatch(r"/runbooks/(Ray[A-Za-z]{1,60}\.md)", path):
+            return _file(shipped.folder("runbooks"), match[1])
+        return _NOT_FOUND
+
+    async def _view(self, form: _Form) -> Response:
+        """Clients that share a snapshot share its rendering too."""
+        try:
+            sweep = asyncio.wrap_future(self._monitor.request())
+            snapshot = await asyncio.wait_for(sweep, SWEEP_SECONDS)
+        except asyncio.TimeoutError:
+            return plain(503, f"Reading the node took over {SWEEP_SECONDS:.0f} seconds")
+        except Exception:  # The monitor has logged it.
+            return plain(500, "Reading the node failed; see the exporter's log")
+        if snapshot is not self._snapshot:
+            self._snapshot, self._renderings = snapshot, {}
+            asyncio.get_running_loop().call_later(_KEEP_RENDERINGS_SECONDS, self._forget, snapshot)
+        if (
+            form.accept
+            and form not in self._renderings
+            and len(self._renderings) >= _MAX_RENDERINGS
+        ):
+            form = form._replace(accept="")  # Every scraper reads the plain text format.
+        if form not in self._renderings:
+            self._renderings[form] = self._render(snapshot, form)
+        return self._renderings[form]
+
+    def _forget(self, snapshot: Snapshot) -> None:
+        if snapshot is self._snapshot:
+            self._snapshot, self._renderings = None, {}
+
+    def _render(self, snapshot: Snapshot, form: _Form) -> Response:
+        if form.accept is None:
+            pieces, content_type = _json_pieces(self._status(snapshot)), "application/json"
+        else:
+            body, content_type = expose(snapshot, form.accept)
+            pieces = iter([body])
+        headers = {"Content-Type": content_type, "Vary": "Accept, Accept-Encoding"}
+        if form.gzip:
+            pieces, headers["Content-Encoding"] = _gzip(pieces), "gzip"
+        return Response(200, b"".join(pieces), headers)
+
+
+def _accepts_gzip(accept_encoding: str) -> bool:
+    codings = accept_encoding.lower().replace(" ", "").split(",")
+    return any(re.fullmatch(r"gzip(;q=(1|0\.0*[1-9])[.0-9]*)?", coding) for coding in codings)
+
+
+def _gzip(pieces: Iterator[bytes]) -> Iterator[bytes]:
+    compressor = zlib.compressobj(level=1, wbits=16 + zlib.MAX_WBITS)
+    yield from map(compressor.compress, pieces)
+    yield compressor.flush()
+
+
+def _json_pieces(report: Json) -> Iterator[bytes]:
+    """Row by row: in one call, the encoder holds a string for every number in the history."""
+    encode = json.JSONEncoder(separators=(",", ":")).encode
+    yield b"{"
+    for number, (key, value) in enumerate(report.items()):
+        yield f"{',' if number else ''}{encode(key)}:".encode()
+        if isinstance(value, list):
+            yield b"["
+            for index, row in enumerate(value):
+                yield f"{',' if index else ''}{encode(row)}".encode()
+            yield b"]"
+        else:
+            yield encode(value).encode()
+    yield b"}\n"
+
+
+def _file(folder: Path, name: str) -> Response:
+    path = folder / name
+    try:
+        return Response(200, path.read_bytes(), {"Content-Type": _CONTENT_TYPES[path.suffix]})
+    except FileNotFoundError:
+        return _NOT_FOUND

@@ -1,0 +1,234 @@
+"""What the server answers, and how it starts and ends."""
+
+import asyncio
+import gzip
+import json
+import signal
+from concurrent.futures import Future
+
+import pytest
+from tornado.httputil import HTTPHeaders
+
+from ray_memory_exporter.config import Settings
+from ray_memory_exporter.errors import UserError
+from ray_memory_exporter.monitor import Monitor
+from ray_memory_exporter.web import routes
+from ray_memory_exporter.web.server import listen
+from tests.support.exporter import COMMAND, Scrape
+from tests.support.nvml import GIB, Device, NvmlStandIn
+from tests.support.sandbox import ROOT, Sandbox, wait_for
+from tests.web.clients import SCRAPE, Server, read_response, read_to_end
+
+
+@pytest.fixture(scope="module")
+def server():
+    with Sandbox() as sandbox:
+        yield Server(sandbox)
+
+
+@pytest.mark.parametrize(
+    ("path", "content_type", "content"),
+    [
+        ("/metrics", "text/plain; version=0.0.4", b"raymem_build_info"),
+        ("/metrics?collect[]=x", "text/plain; version=0.0.4", b"raymem_build_info"),
+        ("http://node:1/metrics", "text/plain; version=0.0.4", b"raymem_build_info"),
+        ("/-/healthy", "text/plain", b"Healthy"),
+        ("/", "text/html", b'href="metrics"'),
+        ("/page/main.js", "text/javascript", b"status.json"),
+        ("/status.json", "application/json", b'"scopes"'),
+    ],
+)
+def test_head_and_get_on_one_connection(server, path, content_type, content):
+    with server.connect() as client:
+        for method in ("HEAD", "GET"):
+            client.sendall(f"{method} {path} HTTP/1.1\r\nHost: node\r\n\r\n".encode())
+            response = read_response(client, method)
+            assert response.status == 200
+            assert response.headers["Content-Type"].startswith(content_type)
+            assert int(response.headers["Content-Length"]) > 0
+            assert "default-src 'none'" in response.headers["Content-Security-Policy"]
+    assert content in response.body
+
+
+def test_every_runbook_is_served(server):
+    runbooks = list((ROOT / "alerts" / "runbooks").glob("Ray*.md"))
+    assert runbooks
+    for runbook in runbooks:
+        assert server.get(f"/runbooks/{runbook.name}").body == runbook.read_bytes()
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "/metrics/",
+        "/runbooks/",
+        "/runbooks/RayUnknown.md",
+        "/runbooks/../../README.md",
+        "/runbooks/..%2f..%2fREADME.md",
+        f"/runbooks/Ray{'x' * 300}.md",
+        "/page/../server.py",
+        "/page/%00.js",
+        "//[",
+    ],
+)
+def test_other_paths_are_not_found(server, path):
+    assert server.get(path).status == 404
+
+
+@pytest.mark.parametrize(
+    ("accepted", "compressed"),
+    [("gzip", True), ("br, GZIP;q=0.5", True), ("gzip;q=0", False), ("gzip; q=0.0, br", False)],
+)
+def test_gzip_only_for_those_who_accept_it(server, accepted, compressed):
+    for path, parse in (("/metrics", Scrape), ("/status.json", json.loads)):
+        response = server.get(path, headers={"Accept-Encoding": accepted})
+        assert (response.headers["Content-Encoding"] == "gzip") == compressed
+        assert parse((gzip.decompress(response.body) if compressed else response.body).decode())
+
+
+def test_a_client_that_closes_its_side_gets_the_whole_answer(server):
+    with server.connect() as client:
+        client.sendall(b"GET /metrics HTTP/1.0\r\n\r\n")
+        client.shutdown(1)
+        head, _, body = read_to_end(client).partition(b"\r\n\r\n")
+    assert b"Content-Length: %d\r\n" % len(body) in head + b"\r\n"
+
+
+@pytest.mark.parametrize(
+    ("start", "status"),
+    [
+        (b"POST /metrics HTTP/1.1\r\nContent-Length: 9999999999\r\n\r\n", b"405"),
+        (b"GET /metrics HTTP/1.1\r\nContent-Length: 9999999999\r\n\r\n", b"413"),
+        (b"GET /metrics HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n", b"413"),
+        (b"GET /metrics HTTP/1.1\r\nExpect: 100-continue\r\n\r\n", b"413"),
+        (b"GET /" + b"x" * 40_000, b""),
+        (b"GET / HTTP/1.1\r\n" + b"Cookie: x\r\n" * 4000, b""),
+        (b"nonsense\r\n\r\n", b"400"),
+    ],
+    ids=["post", "body", "chunks", "expect", "path", "headers", "nonsense"],
+)
+def test_bad_requests_are_refused_without_waiting_for_the_rest(server, start, status):
+    with server.connect() as client:
+        client.settimeout(8)  # Sooner than any of the server's timeouts.
+        client.sendall(start)
+        assert read_to_end(client)[9:12] == status
+    assert server.get().status == 200
+
+
+def test_clients_cannot_write_to_the_log(server):
+    requests = [
+        b"GET /\x1b[2JMARK HTTP/1.1\r\n\r\n",
+        b"MARK\r\n\r\n",
+        b"GET / HTTP/1.1\r\nMARK\x00\xff\r\n\r\n",
+        b"GET / HTTP/1.1\r\n MARK\r\n\r\n",
+        b"GET / HTTP/1.1\r\nContent-Length: MARK\r\n\r\n",
+        b"GET /metrics HTTP/1.0\r\nAccept: text/plain;version=\xffMARK\r\n\r\n",
+        b"GET /MARK HTTP/1.0\r\n\r\n",
+        b"MARK" * 10_000,
+        b"\r\n\r\n",
+    ]
+    for request in requests * 20:
+        with server.connect() as client:
+            client.sendall(request)
+            client.shutdown(1)
+            read_to_end(client)
+    assert server.get().status == 200
+    assert "MARK" not in server.process.output
+    assert len(server.warnings) <= 2
+
+
+def test_fifty_scrapers_at_once_share_their_sweeps(server):
+    clients = [server.connect() for _ in range(50)]
+    for client in clients:
+        client.sendall(SCRAPE)
+    bodies = {read_response(client).body for client in clients}
+    for client in clients:
+        client.close()
+    # Each sweep has its own timestamps. Those who just miss one share the next.
+    assert len(bodies) <= 3
+    assert all(Scrape(body.decode()).value("build_info") == 1 for body in bodies)
+
+
+class HeldMonitor:
+    """Gives every request the one future."""
+
+    is_healthy = False
+
+    def __init__(self):
+        self.future = Future()
+        self.future.set_running_or_notify_cancel()
+
+    def request(self):
+        return self.future
+
+
+def get_all(monitor, path, *headers):
+    async def gather():
+        table = routes.Routes(monitor, lambda snapshot: {"time": snapshot.time, "rows": [{}, []]})
+        return await asyncio.gather(*(table.get(path, HTTPHeaders(each)) for each in headers))
+
+    return asyncio.run(gather())
+
+
+def test_one_snapshot_is_rendered_and_compressed_once():
+    monitor = HeldMonitor()
+    monitor.future.set_result(Monitor(Settings(collectors=frozenset({"memory"}))).read_once())
+    for path in ("/metrics", "/status.json"):
+        responses = get_all(monitor, path, *[{"Accept-Encoding": "gzip"}] * 50)
+        assert len({id(response.body) for response in responses}) == 1
+    report = {"time": monitor.future.result().time, "rows": [{}, []]}
+    assert json.loads(gzip.decompress(responses[0].body)) == report
+    responses = get_all(monitor, "/metrics", *({"Accept": f"text/{n}"} for n in range(50)))
+    assert len({id(response.body) for response in responses}) < 10
+
+
+def test_a_monitor_in_trouble_gives_an_error_not_old_figures(monkeypatch):
+    monkeypatch.setattr(routes, "SWEEP_SECONDS", 0.01)
+    monitor = HeldMonitor()
+    assert get_all(monitor, "/-/healthy", {})[0].status == 503
+    assert get_all(monitor, "/metrics", {})[0].status == 503
+    monitor.future.set_exception(OSError())
+    assert get_all(monitor, "/metrics", {})[0].status == 500
+
+
+@pytest.mark.parametrize("address", ["20265", "host", "::1:80", ":99999", "http://a:1", ":-1", ""])
+def test_a_malformed_address_is_named(address):
+    with pytest.raises(UserError, match="must be HOST:PORT"):
+        listen(address)
+
+
+def test_an_address_that_cannot_be_had_gives_one_line(server):
+    for address, cause in (
+        (f"127.0.0.1:{server.port}", "Address already in use"),
+        ("192.0.2.1:80", "Cannot assign"),
+        ("[2001:db8::1]:80", ""),
+        ("a..b:80", ""),
+    ):
+        process = server.sandbox.start(*COMMAND, f"--web.listen-address={address}")
+        assert process.wait() == 1
+        [line] = process.output.splitlines()
+        assert f"cannot listen on {address}: {cause}" in line
+
+
+def test_an_ipv6_address_is_logged_in_brackets(sandbox):
+    addresses = sandbox.path("/proc/1/net/if_inet6")
+    if not addresses.exists() or not addresses.read_text():
+        pytest.skip("this kernel has no IPv6")
+    assert Server(sandbox, host="[::1]").host == "[::1]"
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_ends_it_and_its_helper_beside_a_stalled_client(sandbox, number):
+    nvml = NvmlStandIn(sandbox.dir)
+    nvml.set(Device("GPU-0", GIB))
+    sandbox.env |= nvml.env
+    server = Server(sandbox)
+    wait_for(lambda: b"GPU-0" in server.get().body, "the helper's answer")
+    pids = lambda: {path.name for path in sandbox.path("/proc").glob("[0-9]*")}  # noqa: E731
+    assert len(pids()) == 3
+    with server.connect() as client:
+        client.sendall(SCRAPE[:10])
+        server.process.kill(number)
+        assert server.process.wait(timeout=2) == 0
+    wait_for(lambda: pids() == {"1"}, "the helper's end", timeout=10, interval=0.02)
+    assert server.warnings == []
