@@ -1,0 +1,154 @@
+import copy
+import signal
+
+import pytest
+import yaml
+
+from tests.deploy.deploying import (
+    DEPLOY,
+    IMAGE,
+    add_sidecar,
+    documents,
+    example_cluster,
+    pods_of,
+    processes,
+    until_listening,
+)
+from tests.support.sandbox import wait_for
+
+
+def cluster(ray=None, pod=None, **group):
+    ray = {"name": "ray", "image": "rayproject/ray:2.47.1"} | (ray or {})
+    spec = {"headGroupSpec": {"template": {"spec": {"containers": [ray]} | (pod or {})}, **group}}
+    return {"kind": "RayCluster", "metadata": {"name": "mine"}, "spec": spec}
+
+
+def patched(manifest, *flags):
+    result = add_sidecar(manifest, *flags)
+    assert result.returncode == 0, result.stderr
+    return yaml.safe_load(result.stdout)
+
+
+def head_of(manifest, *flags):
+    pod = pods_of(patched(manifest, *flags)["spec"])[0]
+    return pod, pod["initContainers"][-1]
+
+
+def names(items):
+    return [item["name"] for item in items]
+
+
+def test_the_example_is_a_plain_cluster_with_the_patch():
+    plain = example_cluster()
+    for pod in pods_of(plain["spec"]):
+        del pod["shareProcessNamespace"], pod["initContainers"], pod["volumes"]
+        del pod["containers"][0]["volumeMounts"]
+    assert patched(plain) == example_cluster() == patched(example_cluster())
+
+
+def test_the_sidecar_takes_nothing_from_ray_and_holds_nothing_up():
+    for pod, has_gpu in zip(pods_of(example_cluster()["spec"]), (False, True), strict=True):
+        (sidecar,) = pod["initContainers"]
+        assert pod["shareProcessNamespace"] and sidecar["restartPolicy"] == "Always"
+        assert not [key for key in sidecar if key.endswith("Probe") or key == "lifecycle"]
+        assert sidecar["resources"]["requests"] == sidecar["resources"]["limits"]
+        assert set(sidecar["resources"]["limits"]) == {"cpu", "memory"}
+        assert sidecar["securityContext"]["capabilities"] == {"drop": ["ALL"]}
+        assert ("NVIDIA_VISIBLE_DEVICES" in names(sidecar["env"])) == has_gpu
+
+
+def test_a_rayjob_keeps_what_it_had():
+    mount = {"name": "scratch", "mountPath": "/tmp", "subPath": "mine"}
+    own = {"initContainers": [{"name": "fetch"}], "volumes": [{"name": "scratch", "emptyDir": {}}]}
+    spec = cluster({"volumeMounts": [mount]}, own)["spec"]
+    job = {"kind": "RayJob", "spec": {"entrypoint": "python a.py", "rayClusterSpec": spec}}
+    after = patched(job)["spec"]
+    (pod,) = pods_of(after["rayClusterSpec"])
+    assert after["entrypoint"] == "python a.py"
+    assert pod["containers"] == pods_of(spec)[0]["containers"]
+    assert names(pod["initContainers"]) == ["fetch", "ray-memory-exporter"]
+    assert names(pod["volumes"]) == ["scratch", "ray-memory-state"]
+    assert pod["initContainers"][1]["volumeMounts"][0] == mount | {"readOnly": True}
+    # KubeRay makes up the name of a job's cluster, and so of its Secret.
+    assert "RAY_AUTH_TOKEN" not in names(pod["initContainers"][1]["env"])
+
+
+def test_other_documents_and_ambiguous_strings_pass_through():
+    other = 'kind: ConfigMap\ndata: {a: "y", b: "1e3", c: "0o7", d: 2030-01-01T00:00:00Z}\n---\n'
+    text = add_sidecar(other + yaml.safe_dump(cluster())).stdout
+    assert [each["kind"] for each in documents(text)] == ["ConfigMap", "RayCluster"]
+    assert all(f'"{value}"' in text for value in ("y", "1e3", "0o7", "2030-01-01T00:00:00Z"))
+
+
+def test_rays_own_folder_and_secret_are_used():
+    reference = {"name": "tokens", "key": "ray"}
+    variable = {"name": "RAY_AUTH_TOKEN", "valueFrom": {"secretKeyRef": reference}}
+    pod, sidecar = head_of(cluster({"env": [variable]}, rayStartParams={"temp-dir": "/var/r"}))
+    assert pod["containers"][0]["volumeMounts"] == [{"name": "ray-logs", "mountPath": "/var/r"}]
+    assert sidecar["volumeMounts"][0]["mountPath"] == "/var/r"
+    assert sidecar["env"][1]["valueFrom"]["secretKeyRef"] == reference | {"optional": True}
+
+
+@pytest.mark.parametrize(
+    ("ray", "pod", "flags", "user"),
+    [
+        ({}, {}, [], (1000, 100)),
+        ({}, {"securityContext": {"runAsGroup": 1000}}, [], (1000, 1000)),
+        ({"securityContext": {"runAsUser": 7, "runAsGroup": 8}}, {}, [], (7, 8)),
+        ({"securityContext": {"runAsUser": 0}}, {"securityContext": {"runAsUser": 5}}, [], (0, 0)),
+        ({"image": "example.com/trainer"}, {}, ["--user=5:6"], (5, 6)),
+        ({"securityContext": {"runAsUser": 7}}, {}, ["--user=7:0"], (7, 0)),
+    ],
+)
+def test_the_sidecar_runs_as_ray_does(ray, pod, flags, user):
+    context = head_of(cluster(ray, pod), *flags)[1]["securityContext"]
+    assert (context["runAsUser"], context["runAsGroup"]) == user
+
+
+def test_beside_root_it_has_exactly_rays_capabilities():
+    capabilities = {"add": ["IPC_LOCK"]}
+    manifest = cluster({"securityContext": {"capabilities": capabilities}})
+    context = head_of(manifest, "--user=0:0")[1]["securityContext"]
+    assert context["capabilities"] == capabilities and "runAsNonRoot" not in context
+
+
+def test_a_second_run_changes_only_the_image():
+    edited = patched(cluster())
+    sidecar = pods_of(edited["spec"])[0]["initContainers"][0]
+    sidecar["args"].append("--max-processes=0")
+    expected = copy.deepcopy(edited)
+    sidecar["image"] = IMAGE + "-old"
+    assert patched(edited) == expected
+
+
+@pytest.mark.parametrize(
+    ("manifest", "cause"),
+    [
+        ("", "no Ray cluster"),
+        ("a: [", "not YAML"),
+        ("kind: RayJob\nspec: {clusterSelector: {a: b}}", "no Ray cluster"),
+        ("spec: {headGroupSpec: {template: {spec: {containers: []}}}}", "incomplete"),
+        (cluster({"image": "example.com/trainer"}), "--user UID:GID"),
+    ],
+)
+def test_bad_input_gets_one_line_and_no_output(manifest, cause):
+    result = add_sidecar(manifest)
+    assert (result.returncode, result.stdout, result.stderr.count("\n")) == (1, "", 1)
+    assert cause in result.stderr
+
+
+def test_the_sidecars_command_outlives_a_failed_start_and_ends_on_sigterm(sandbox):
+    (sidecar,) = pods_of(example_cluster()["spec"])[0]["initContainers"]
+    wrapper, *command = sidecar["command"]
+    port = sidecar["ports"][0]["containerPort"]
+    with sandbox.socket() as squatter:
+        squatter.bind(("127.0.0.1", port))
+        squatter.listen()
+        flags = [flag.replace("/var/lib", str(sandbox.dir)) for flag in sidecar["args"]]
+        container = sandbox.start(DEPLOY / f"{wrapper}.sh", *command, *flags)
+        wait_for(lambda: "starting it again" in container.output, "the failure")
+    assert "cannot listen" in container.output
+    until_listening(sandbox, container, port)
+    container.kill(signal.SIGTERM)
+    assert container.wait() == 0
+    assert not processes(sandbox, *flags)
