@@ -1,0 +1,1 @@
+../../../../alerts/ray-memory.rules.yml

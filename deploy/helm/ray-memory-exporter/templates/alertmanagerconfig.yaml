@@ -1,0 +1,20 @@
+{{- if .Values.slack.enabled }}
+{{- $spec := .Files.Get "files/alertmanager-config.yaml" | fromYaml }}
+{{- range $spec.receivers }}
+{{- range .slackConfigs }}
+{{- $_ := set . "apiURL" (dict "name" $.Values.slack.secretName "key" $.Values.slack.secretKey) }}
+{{- end }}
+{{- end }}
+{{- range include "raymem.slackNamespaces" . | splitList " " }}
+---
+apiVersion: monitoring.coreos.com/v1alpha1
+kind: AlertmanagerConfig
+metadata:
+  name: {{ include "raymem.name" $ }}
+  namespace: {{ quote . }}
+  labels: {{- include "raymem.labels" (list $ $.Values.monitoringLabels) | nindent 4 }}
+spec:
+  {{- /* Python's YAML reader, and so Ansible's, refuses a bare "=". */}}
+  {{- toYaml $spec | replace "matchType: =\n" "matchType: \"=\"\n" | nindent 2 }}
+{{- end }}
+{{- end }}

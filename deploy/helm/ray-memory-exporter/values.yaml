@@ -1,0 +1,82 @@
+# No image is published: build deploy/Dockerfile and push it. Only the DaemonSet needs it.
+image:
+  repository: ""
+  tag: "" # the chart's appVersion
+  pullPolicy: IfNotPresent
+  pullSecrets: [] # names of Secrets
+
+# One exporter on each node, which sees every Ray pod there. Switch it off if you use sidecars.
+daemonset:
+  enabled: true
+  # GPU Operator 25.10 and later need "nvidia", unless its NRI plugin is on.
+  runtimeClassName: ""
+  nodeSelector: {}
+  affinity: {}
+  tolerations:
+    - operator: Exists
+  priorityClassName: ""
+  podAnnotations: {}
+  resources:
+    requests: {cpu: 50m, memory: 256Mi}
+    limits: {memory: 256Mi}
+  # Patient: a node that is short of memory is slow, and that is when the exporter matters.
+  livenessProbe:
+    httpGet: {path: /-/healthy, port: ray-memory}
+    periodSeconds: 30
+    timeoutSeconds: 10
+    failureThreshold: 10
+  securityContext:
+    # Added capabilities take effect only for root. These two open /proc/PID of other users.
+    runAsUser: 0
+    runAsGroup: 0
+    capabilities:
+      drop: [ALL]
+      add: [SYS_PTRACE, DAC_READ_SEARCH]
+    allowPrivilegeEscalation: false
+    readOnlyRootFilesystem: true
+    seccompProfile: {type: RuntimeDefault}
+    # The runtime's profile would refuse it a privileged Ray pod. Set null before Kubernetes 1.30.
+    appArmorProfile: {type: Unconfined}
+  # The folder on each node that keeps incident files.
+  stateHostPath: /var/lib/ray-memory-exporter
+  # For a config file, or for the driver's libraries where the runtime does not mount them.
+  extraArgs: []
+  extraEnv: []
+  extraVolumes: []
+  extraVolumeMounts: []
+
+sidecar:
+  # Where your Ray pods with a sidecar run. Empty: the release's namespace. ["*"]: everywhere.
+  namespaces: []
+
+# Labels by which your Prometheus and Alertmanager select their resources. kube-prometheus-stack
+# wants the name of its own Helm release.
+monitoringLabels:
+  release: prometheus
+
+podMonitors:
+  enabled: true
+  interval: 15s
+  # A scrape with more samples fails as a whole. Raise this if you raise --max-processes.
+  sampleLimit: 50000
+
+rules:
+  enabled: true
+  # Grafana as your browser reaches it, for the alerts' links.
+  grafanaUrl: ""
+  # Rules with your own thresholds, from `ray-memory-exporter bundle DIR`:
+  #   --set-file rules.file=DIR/ray-memory.rules.yml
+  file: ""
+
+dashboards:
+  enabled: true
+  # What Grafana's dashboard sidecar looks for, and where. Empty: the release's namespace.
+  labels:
+    grafana_dashboard: "1"
+  namespace: ""
+
+slack:
+  enabled: true
+  # Holds the webhook's URL. Create it in the release's namespace and each of sidecar.namespaces.
+  secretName: ray-memory-slack
+  secretKey: webhook-url

@@ -1,0 +1,172 @@
+import json
+import re
+import shutil
+import sys
+
+import pytest
+import yaml
+
+from ray_memory_exporter import __version__, rules
+from tests.deploy.deploying import (
+    CHART,
+    DEPLOY,
+    IMAGE,
+    WITH_IMAGE,
+    load_script,
+    output,
+    render,
+    run,
+    tool,
+)
+from tests.support.prometheus import Alertmanager
+from tests.support.sandbox import ROOT, wait_for
+from tests.support.slack import Slack
+from tests.support.tools import program
+
+
+@pytest.fixture(scope="module")
+def chart():
+    return render(WITH_IMAGE)
+
+
+def rules_of(rendered):
+    (resource,) = rendered["PrometheusRule"]
+    return resource["spec"]
+
+
+def test_lint():
+    output(tool("helm"), "lint", "--strict", CHART, WITH_IMAGE)
+
+
+def test_the_generated_file_is_fresh():
+    generator = load_script(DEPLOY / "helm" / "generate.py")
+    assert generator.OUTPUT.read_text() == generator.render(), "run python deploy/helm/generate.py"
+
+
+def test_every_version_is_the_exporters():
+    metadata = yaml.safe_load((CHART / "Chart.yaml").read_text())
+    assert metadata["version"] == metadata["appVersion"] == __version__
+    for path in (*DEPLOY.glob("kuberay/*.yaml"), *ROOT.glob("docs/deploy/*.md")):
+        assert set(re.findall(r"exporter:(\d[\w.]*)", path.read_text())) <= {__version__}, path
+
+
+def test_the_rules_are_those_of_alerts_and_pass_promtool(chart, tmp_path):
+    assert rules_of(chart) == yaml.safe_load((ROOT / "alerts/ray-memory.rules.yml").read_text())
+    (tmp_path / "rules.yml").write_text(yaml.safe_dump(rules_of(chart)))
+    output(program("promtool"), "check", "rules", tmp_path / "rules.yml")
+
+
+def test_the_dashboards_are_those_of_dashboards(chart):
+    rendered = {name: text for each in chart["ConfigMap"] for name, text in each["data"].items()}
+    assert {name: json.loads(text) for name, text in rendered.items()} == {
+        f"raymem-{path.name}": json.loads(path.read_text())
+        for path in ROOT.glob("dashboards/*.json")
+    }
+    assert all(each["metadata"]["labels"]["grafana_dashboard"] for each in chart["ConfigMap"])
+
+
+def test_the_packaged_chart_renders_the_same(chart, tmp_path):
+    output(tool("helm"), "package", CHART, "--destination", tmp_path)
+    assert render(WITH_IMAGE, chart=next(tmp_path.glob("*.tgz"))) == chart
+
+
+def test_a_clone_without_links_is_refused(tmp_path):
+    shutil.copytree(CHART, tmp_path / "chart")
+    (tmp_path / "chart/files/dashboards/node.json").write_text("../../dashboards/node.json")
+    result = run(tool("helm"), "template", tmp_path / "chart", WITH_IMAGE)
+    assert result.returncode and "core.symlinks=true" in result.stderr
+
+
+def test_the_grafana_url_gives_what_bundle_would():
+    url = "https://example.com/grafana"
+    rendered = render(WITH_IMAGE, f"--set=rules.grafanaUrl={url}/")
+    assert rules_of(rendered) == yaml.safe_load(rules.render(grafana_url=url))
+
+
+def test_thresholds_come_from_bundle(chart, tmp_path):
+    threshold = "--threshold=memory_critical_ratio=0.8"
+    output(sys.executable, "-m", "ray_memory_exporter", "bundle", tmp_path, threshold)
+    path = tmp_path / "ray-memory.rules.yml"
+    rendered = render(WITH_IMAGE, f"--set-file=rules.file={path}")
+    assert rules_of(rendered) == yaml.safe_load(path.read_text()) != rules_of(chart)
+
+
+def test_the_daemonset_has_the_two_capabilities_and_keeps_incidents_on_the_node(chart):
+    pod = chart["DaemonSet"][0]["spec"]["template"]["spec"]
+    (container,) = pod["containers"]
+    assert pod["hostPID"] and container["image"] == IMAGE
+    assert container["securityContext"]["capabilities"] == {
+        "drop": ["ALL"],
+        "add": ["SYS_PTRACE", "DAC_READ_SEARCH"],
+    }
+    ((mount,), (volume,)) = container["volumeMounts"], pod["volumes"]
+    assert container["args"] == [f"--incidents.directory={mount['mountPath']}/incidents"]
+    assert volume["name"] == mount["name"] and "hostPath" in volume
+
+
+def test_for_sidecars_it_needs_no_image_and_each_scraped_namespace_reaches_slack():
+    rendered = render("--set=daemonset.enabled=false", "--set=sidecar.namespaces={a,monitoring,b}")
+    assert set(rendered) == {"PodMonitor", "PrometheusRule", "ConfigMap", "AlertmanagerConfig"}
+    (monitor,) = rendered["PodMonitor"]
+    scraped = monitor["spec"]["namespaceSelector"]["matchNames"]
+    routed = [each["metadata"]["namespace"] for each in rendered["AlertmanagerConfig"]]
+    assert sorted(scraped) == sorted(routed) == ["a", "b", "monitoring"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ([], "set image.repository"),
+        (["--set=image.repository=example.com:5000/exporter:1.0"], "repository"),
+        ([WITH_IMAGE, "--set=daemonSet.enabled=false"], "daemonSet"),
+        ([WITH_IMAGE, "--set=rules.grafanaUrl=grafana.example.com"], "grafanaUrl"),
+        ([WITH_IMAGE, "--set=rules.file=rules.yml"], "--set-file"),
+        ([WITH_IMAGE, "--set=podMonitors.sampleLimit=many"], "sampleLimit"),
+    ],
+)
+def test_bad_values_are_named(flags, cause):
+    result = run(tool("helm"), "template", CHART, *flags)
+    assert result.returncode and cause in result.stderr
+
+
+def as_the_operator_writes_it(value, webhook):
+    if isinstance(value, list):
+        return [as_the_operator_writes_it(item, webhook) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if "matchType" in value:
+        return f'{value["name"]}{value["matchType"]}"{value["value"]}"'
+    written = {}
+    for key, item in value.items():
+        name = re.sub("[A-Z]+", lambda upper: f"_{upper[0].lower()}", key)
+        name += "ers" if name.endswith("_match") else ""
+        written[name] = webhook if key == "apiURL" else as_the_operator_writes_it(item, webhook)
+    return written
+
+
+def test_slack_gets_the_same_message_as_from_alerts(chart, sandbox):
+    (resource,) = chart["AlertmanagerConfig"]
+    for receiver in resource["spec"]["receivers"]:
+        secret = receiver["slackConfigs"][0]["apiURL"]
+        assert secret == {"name": "ray-memory-slack", "key": "webhook-url"}
+    alert = {
+        "labels": {"alertname": "RayOomKill", "component": "ray-memory", "severity": "critical"},
+        "annotations": {"description": "<!channel> died", "dashboard_url": "http://g/d?a=1&b=2"},
+    }
+    with Slack(sandbox) as slack:
+        ours = as_the_operator_writes_it(resource["spec"], slack.url)
+        assert ours["route"].pop("matchers") == ['component="ray-memory"']
+        plain = yaml.safe_load((ROOT / "alerts/alertmanager.yml").read_text())
+        assert (ours["route"], ours["inhibit_rules"]) == (plain["route"], plain["inhibit_rules"])
+        plain["templates"] = [str(ROOT / "alerts/slack.tmpl")]
+        for receiver in plain["receivers"]:
+            del receiver["slack_configs"][0]["api_url_file"]
+            receiver["slack_configs"][0]["api_url"] = slack.url
+        for port, config in enumerate((ours, plain), 9093):
+            path = sandbox.dir / f"{port}.yml"
+            path.write_text(re.sub(r"group_wait: \w+", "group_wait: 0s", yaml.safe_dump(config)))
+            Alertmanager(sandbox, path, port).post([alert])
+        wait_for(lambda: len(slack.messages) == 2, "both messages", interval=0.05)
+    first, second = slack.messages
+    assert first.attachment == second.attachment
+    assert "died" in first.text and not first.pings
