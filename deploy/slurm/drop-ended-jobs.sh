@@ -1,0 +1,24 @@
+#!/bin/bash
+# drop-ended-jobs.sh DIR: removes from DIR/targets the jobs that were killed before they could.
+#
+# monitoring.sh runs it every minute. With a Prometheus of your own, run it from cron.
+set -euo pipefail
+shopt -s nullglob
+
+if [[ $# -ne 1 || ! -d $1/targets ]]; then
+    echo "drop-ended-jobs: usage: $0 DIR, where DIR/targets holds the target files" >&2
+    exit 1
+fi
+# Listed before Slurm is asked, so that a job which starts meanwhile is not taken for ended.
+files=("$1"/targets/slurm-[0-9]*-*.json)
+[[ ${#files[@]} -gt 0 ]] || exit 0
+# A filter from the user's environment would hide jobs that run.
+unset "${!SQUEUE_@}"
+if ! running=$(squeue --all --noheader --states=RUNNING,SUSPENDED,STOPPED --format=%A); then
+    echo "drop-ended-jobs: squeue failed, so every target is kept" >&2
+    exit 1
+fi
+for file in "${files[@]}"; do
+    job=${file##*/slurm-}
+    grep -qwF -- "${job%%-*}" <<<"$running" || rm -f -- "$file"
+done

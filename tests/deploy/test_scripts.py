@@ -1,0 +1,8 @@
+from tests.deploy.deploying import DEPLOY, output, tool
+from tests.support.sandbox import ROOT
+
+
+def test_shellcheck():
+    scripts = [*DEPLOY.rglob("*.sh"), *DEPLOY.rglob("*.sbatch")]
+    assert len(scripts) >= 5
+    output(tool("shellcheck"), *scripts, ROOT / "scripts/fetch-kubernetes-tools.sh")
