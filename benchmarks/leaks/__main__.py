@@ -4,6 +4,7 @@ import argparse
 import resource
 import shutil
 from collections.abc import Iterable, Iterator
+from heapq import nsmallest
 from itertools import islice
 from pathlib import Path
 
@@ -21,7 +22,7 @@ SHIPPED = "shipped rules"
 DETECTORS: dict[str, Detector] = {**BASELINES, SHIPPED: shipped_rules}
 SETS = {"main": LEAKING | HEALTHY, "hard": HARD_FATAL | HARD_HEALTHY}
 TOOLS = Path(__file__).resolve().parents[2] / ".tools" / "bin"
-BATCH = 6  # scenarios in one promtool run, which may hold only 10,000 samples a query
+BATCH = 14  # scenarios in one promtool run, which shares the cost of parsing each query
 
 
 def judge_all(
@@ -60,8 +61,17 @@ def run_real(args: argparse.Namespace) -> None:
         print()
 
 
+def replay_cost(s: Scenario) -> float:
+    """Roughly: promtool pays at every evaluation for each process that ever lived."""
+    return len(s.used) * (1 + len(s.processes) / 1000)
+
+
 def run_replay(args: argparse.Namespace) -> None:
-    scenarios = list(synthetic(args.family or FAMILIES, args))
+    scenarios = [
+        s
+        for family in args.family or FAMILIES
+        for s in nsmallest(args.cheapest or args.count, synthetic([family], args), key=replay_cost)
+    ]
     if args.folder:
         scenarios += [s for s in real(args.folder) if s.truth.leaking]
     queue = iter(sorted(scenarios, key=lambda s: len(s.used)))
@@ -132,6 +142,7 @@ def main() -> None:
             )
     mode = modes.choices["replay"]
     mode.add_argument("--family", action="append", choices=FAMILIES, help="default: all")
+    mode.add_argument("--cheapest", type=at_least(1), help="only this many seeds of each family")
     mode.add_argument("--batch", type=at_least(1), default=BATCH, help="scenarios in one run")
     mode.add_argument("--tasks", action="store_true", help="as task workers, not actors")
     mode.add_argument("--gaps", action="store_true", help="with missed scrapes and restarts")
