@@ -124,7 +124,7 @@ class _Kept:
         parent = tempfile.gettempdir()
         if len(os.fsencode(parent)) > _LONGEST_TEMP_PATH and os.path.isdir("/tmp"):
             parent = "/tmp"
-        self.folder = tempfile.mkdtemp(prefix="demo", dir=parent)
+        self.folder = tempfile.mkdtemp(prefix="raymem-", dir=parent)
         return self.folder
 
     def start(self, name: str, command: list[str], environment: dict[str, str]) -> int:

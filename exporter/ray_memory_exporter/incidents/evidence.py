@@ -5,7 +5,7 @@ from typing import Any
 
 from ray_memory_exporter.history import Past, Subject
 from ray_memory_exporter.incidents.growth import Points, growth
-from ray_memory_exporter.snapshot import GroupLabels, ProcessLabels, Snapshot
+from ray_memory_exporter.snapshot import GroupLabels, ProcessLabels, ProcessUsage, Snapshot
 
 Json = dict[str, Any]
 
@@ -24,7 +24,11 @@ class Evidence:
         self._now = snapshots[-1].time
         before = snapshots[-2].time if len(snapshots) > 1 else self._now
         self._since = min(before, self._now - _JUST_ENDED_SECONDS)
-        self._usages = {p.labels: p for snapshot in snapshots for p in snapshot.processes}
+        self._usages: dict[Subject, list[tuple[float, ProcessUsage]]] = {}
+        for snapshot in snapshots:
+            for process in snapshot.processes:
+                self._usages.setdefault(process.labels, []).append((snapshot.time, process))
+        self._subjects = [s for s in {**past.series, **self._usages} if not isinstance(s, str)]
 
     def state(self) -> Json:
         """The node as it was before the event freed anything."""
@@ -51,7 +55,7 @@ class Evidence:
         """None if it had no series. A pid is Ray's, and can recur in another session."""
         found = [
             (points[-1][0], labels)
-            for labels in self._past.series
+            for labels in self._subjects
             if isinstance(labels, ProcessLabels)
             and (labels.scope, labels.ray_session) == (self._scope, ray_session)
             and labels.pid == str(pid)
@@ -73,6 +77,9 @@ class Evidence:
     def _points(self, subject: Subject) -> Points:
         """Without the fall at the end, which is the death's own doing."""
         points = self._past.points(subject)
+        # The history merges readings that are close together, a victim's last among them.
+        newest = points[-1][0] if points else 0
+        points += [(at, usage.memory) for at, usage in self._usages.get(subject, ()) if at > newest]
         while points and not points[-1][1]:
             points.pop()
         recent = [i for i, point in enumerate(points) if point[0] >= self._since]
@@ -81,12 +88,12 @@ class Evidence:
         return points
 
     def _present(self, kind: type[Any]) -> Iterator[Any]:
-        # The history may have merged the reading before this one into it.
-        last = sum(time >= self._since for time in self._past.times) + 1
-        for subject, values in self._past.series.items():
-            is_here = isinstance(subject, kind) and subject[0] == self._scope
-            if is_here and any(value > 0 for value in values[-last:]):
-                yield subject
+        first = sum(time < self._since for time in self._past.times)
+        for subject in self._subjects:
+            if isinstance(subject, kind) and subject.scope == self._scope:
+                sizes = [u.memory for at, u in self._usages.get(subject, ()) if at >= self._since]
+                if any(size > 0 for size in (*sizes, *self._past.series.get(subject, ())[first:])):
+                    yield subject
 
     def _trend(self, subject: Subject) -> Json:
         points = self._points(subject)
@@ -119,16 +126,16 @@ class Evidence:
         }
 
     def _process(self, labels: ProcessLabels) -> Json:
-        usage = self._usages.get(labels)
+        last_two = [usage for _, usage in self._usages.get(labels, ())][-2:]
+        usage = max(reversed(last_two), key=lambda usage: usage.memory, default=None)
         on_gpus: dict[str, int] = {}
-        for snapshot in self._snapshots[-2:] if usage else ():
-            for each in (p for p in snapshot.processes if p.labels == labels):
-                for gpu, size in each.gpu_memory.items():
-                    on_gpus[gpu.gpu] = max(size, on_gpus.get(gpu.gpu, 0))
+        for gpu, size in (item for each in last_two for item in each.gpu_memory.items()):
+            on_gpus[gpu.gpu] = max(size, on_gpus.get(gpu.gpu, 0))
+        names = [each.info.actor_name for each in last_two if each.info]
         return {
             **_names(labels),
             "pid": int(labels.pid),
-            "actor_name": usage.info.actor_name if usage and usage.info else "",
+            "actor_name": names[-1] if names else "",
             "children_memory_bytes": usage.children_memory if usage else None,
             "gpu_memory": [{"gpu": gpu, "bytes": size} for gpu, size in on_gpus.items()][:_ON_GPUS],
             **self._trend(labels),

@@ -144,10 +144,10 @@ def _victims(incident: Json, blamed: verdict.Blame | None) -> Iterator[tuple[str
             continue
         if blamed and verdict.is_bystander(victim, blamed):
             text += ": a bystander."
-            if victim["event"] == "ray_oom_kill":
+            if victim is victims[0] and victim["event"] == "ray_oom_kill":
                 text += " Ray kills the newest work, not the largest."
         elif blamed and any(verdict.is_same(victim, each) for each in blamed.growers):
-            text += ", which had filled it."
+            text += ", which had been filling the memory."
         elif victim["memory_bytes"] is None:
             text += ", too small or too short-lived to have been watched."
         else:
@@ -183,6 +183,8 @@ def _advice(incident: Json, blamed: verdict.Blame) -> list[str]:
     advice = [_for_memory(blamed)]
     if event == "kernel_oom_kill":
         advice.append("`dmesg -T` on the node names the process that the kernel killed.")
+    elif event == "ray_oom_kill" and verdict.is_set_low(incident):
+        advice.append("Check RAY_memory_usage_threshold: it is 0.95 by default.")
     elif event == "ray_oom_kill":
         advice.append("Do not raise Ray's threshold: that only hands the kill to the kernel.")
     return advice

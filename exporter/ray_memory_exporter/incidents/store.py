@@ -7,6 +7,7 @@ import os
 import re
 import threading
 import time
+from collections.abc import Iterator
 from typing import Any
 
 from ray_memory_exporter.incidents.schema import FORMAT, MAX_BYTES, is_number
@@ -156,11 +157,20 @@ class Store:
         """Only files that bear the recorder's own names."""
         names = self._names()
         others = [name for name in names if _NAME.fullmatch(name) and name != newest]
-        for name in (*others[: 1 - MAX_FILES], *filter(_PARTIAL.fullmatch, names)):
+        for name in (*self._surplus(others), *filter(_PARTIAL.fullmatch, names)):
             path = os.path.join(self._directory, name)
             with contextlib.suppress(OSError):
                 if name[0] != "." or time.time() - os.path.getmtime(path) > _ABANDONED_SECONDS:
                     os.unlink(path)
+
+    def _surplus(self, names: list[str]) -> Iterator[str]:
+        """The oldest of the commonest event, so that a crash loop cannot push out a memory kill."""
+        by_event: dict[str, list[str]] = {}
+        for name in names if len(names) >= MAX_FILES else ():
+            summary = _read_summary(os.path.join(self._directory, name))
+            by_event.setdefault(summary["event"] if summary else "", []).append(name)
+        for _ in range(len(names) + 1 - MAX_FILES):
+            yield max(by_event.values(), key=len).pop(0)
 
 
 def _read_summary(path: str) -> Json | None:

@@ -10,14 +10,15 @@ from ray_memory_exporter.text import duration, printable, size
 _LEAST_RISE = 0.1  # of the largest process: less did not fill the node
 _ALIKE = 0.5
 _MOST_OUTLIERS = 2
+_LOW_THRESHOLD = 0.85
 KERNEL_COUNTER = {
     "moved": "The kernel's kill counter moved.",
     "did_not_move": "The kernel's kill counter did not move.",
     "unknown": "Whether the kernel killed is unknown: its counter could not be read.",
 }
 _NO_PROCESS = {
-    "unattributed": "memory outside every visible process",
-    "object_store": "the object store",
+    "unattributed": "Memory outside every visible process",
+    "object_store": "The object store",
 }
 
 
@@ -119,15 +120,15 @@ def usage(incident: Json) -> str:
     return f"{size(scope['peak_bytes'])} of {size(scope['limit_bytes'])} ({share:.0%})"
 
 
+def is_set_low(incident: Json) -> bool:
+    threshold, limit = (incident["scope"][key] for key in ("kill_threshold_bytes", "limit_bytes"))
+    return bool(threshold and limit and threshold < _LOW_THRESHOLD * limit)
+
+
 def causes(blamed: Blame) -> list[str]:
     """Sentences on who filled the memory."""
     if named := [*blamed.growers, *filter(None, [blamed.group])]:
-        return [
-            f"{who(each)} {trend(each)}."
-            if "pid" in each or each["role"] not in _NO_PROCESS
-            else f"{who(each)[0].upper()}{who(each)[1:]} {trend(each)}."
-            for each in named
-        ]
+        return [f"{who(each)} {trend(each)}." for each in named]
     if blamed.largest:
         return [f"The largest process, {who(blamed.largest)}, {trend(blamed.largest)}."]
     return ["No process was large enough to have been watched."]
@@ -177,11 +178,14 @@ def _ray_kill(incident: Json) -> list[str]:
     count = max(len(killed), incident["event_counts"].get("ray_oom_kill", 0), 1)
     innocent = sum(is_bystander(victim, blamed) for victim in killed)
     note = ""
-    if innocent:
+    if innocent == count:
+        note = ", all bystanders" if count > 1 else ", a bystander"
+    elif innocent:
         note = f", {innocent} of them {'bystanders' if innocent > 1 else 'a bystander'}"
-        note = note if count > 1 else ", a bystander"
+    threshold = incident["scope"]["kill_threshold_bytes"]
+    low = f", over a kill threshold of only {size(threshold)}" if is_set_low(incident) else ""
     return [
-        f"Host memory ran out {where(incident)}, at {usage(incident)}.",
+        f"Host memory ran out {where(incident)}, at {usage(incident)}{low}.",
         *causes(blamed),
         f"Ray killed {several(killed, count)}{note}.",
     ]

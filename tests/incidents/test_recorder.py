@@ -1,0 +1,244 @@
+import logging
+
+import pytest
+
+from ray_memory_exporter.incidents import reading
+from ray_memory_exporter.incidents.incident import MAX_VICTIMS
+from ray_memory_exporter.incidents.schema import MAX_BYTES
+from ray_memory_exporter.incidents.store import encode
+from ray_memory_exporter.readings import Collector, Disk
+from ray_memory_exporter.snapshot import Gpu, GpuLabels, Raylet
+from tests.incidents.scenes import GIB, MIB, NODE, SESSION, Scene, event, process
+
+SERVER = process(9, "Server", 0.7 * GIB)
+DISK = Disk("/dev/md0", 74 * GIB, 4921 * GIB, 0.95, (("/var/tmp/ray", "spill"),))
+
+
+def trainers(step=0):
+    """Their memory is a sawtooth, with a period of eight steps."""
+    return [process(20 + n, "Trainer", (60 + 1.5 * (step % 8)) * GIB) for n in range(8)]
+
+
+def leak(scene, hours, gib_an_hour):
+    for minute in range(60 * hours):
+        leaker = process(7, "RemoteEnv", GIB + gib_an_hour * GIB * minute / 60, name="env-3")
+        scene.step([leaker, SERVER, *trainers(minute)], seconds=60)
+    return [leaker, *trainers(minute)]
+
+
+def test_a_bystanders_death_names_the_leaker_its_rate_and_the_victim(caplog):
+    scene = Scene()
+    scene.step(leak(scene, 10, 41), event("ray_oom_kill", 9))
+    assert scene.only["verdict"].startswith("Host memory ran out on gpu-7, at 976 GiB of 1000 GiB")
+    assert scene.only["verdict"].endswith(
+        'RemoteEnv "env-3" (pid 7, 410 GiB) had been growing 41.0 GiB an hour for 9.1 h.'
+        " Ray killed Server (pid 9, 717 MiB), a bystander."
+    )
+    assert caplog.record_tuples[0][1:] == (logging.ERROR, f"Incident: {scene.only['verdict']}")
+    assert len(scene.only["scope"]["history"]) > 100
+    assert reading.as_json(scene.only) == {
+        "cause": "host_memory",
+        "culprit_pid": 7,
+        "victim_pid": 9,
+        "victims": [9],
+        "also": [],
+    }
+
+
+def test_the_leaker_need_not_be_among_the_largest():
+    scene = Scene()
+    steady = [process(100 + n, "Worker", 70 * GIB) for n in range(12)]
+    for minute in range(60):
+        scene.step([process(7, "Env", minute * GIB / 2), SERVER, *steady], seconds=60)
+    scene.step(steady, event("ray_oom_kill", 9, 7))
+    assert reading.as_json(scene.only)["culprit_pid"] == 7
+    assert scene.only["verdict"].endswith("1 of them a bystander.")
+
+
+def test_the_upstroke_of_a_training_step_is_no_leak():
+    scene = Scene()
+    for step in range(80):
+        scene.step([SERVER, *trainers(step)], seconds=30)
+    scene.step(trainers(step), event("ray_oom_kill", 9))
+    assert "growing" not in scene.only["verdict"]
+    assert "does not fit" in dict(reading.paragraphs(scene.only)[:-1])["Try"]
+
+
+def test_a_runaway_after_calm_hours_gets_its_own_rate():
+    scene = Scene()
+    for _ in range(600):
+        scene.step([process(7, "Reward", 2 * GIB), SERVER], seconds=20)
+    for second in range(1, 13):
+        scene.step([process(7, "Reward", (2 + 30 * second) * GIB), SERVER])
+    scene.step([], event("ray_oom_kill", 7))
+    assert "Reward (pid 7, 362 GiB) had been growing 30.0 GiB a second" in scene.only["verdict"]
+    assert "bystander" not in scene.only["verdict"]
+
+
+@pytest.mark.parametrize(
+    ("each", "rest", "words"),
+    [(1, 0, "Trainer (8 processes, "), (0, 8, "Memory outside every visible process (")],
+)
+def test_growth_that_is_no_single_processs(each, rest, words):
+    scene = Scene()
+    for minute in range(60):
+        workers = [process(20 + n, "Trainer", (30 + each * minute) * GIB) for n in range(8)]
+        scene.step(workers, seconds=60, unattributed=(1 + rest * minute) * GIB)
+    scene.step(workers[1:], event("ray_oom_kill", 20), unattributed=(1 + rest * minute) * GIB)
+    assert words in scene.only["verdict"]
+    assert "had been growing 480 GiB an hour" in scene.only["verdict"]
+
+
+def test_a_victim_named_later_is_matched_within_its_scope_and_session(caplog):
+    scene = Scene()
+    twins = [process(9, "Twin", GIB, session="session_b"), process(9, "Twin", GIB, scope="pod:x")]
+    scene.step([SERVER, *twins])
+    scene.step(twins, event("ray_oom_kill", count=2))
+    assert scene.only["verdict"].endswith("Ray killed 2 workers.")
+    for _ in range(5):
+        scene.step(twins, seconds=5)
+    scene.step(twins, event("ray_oom_kill", 9, 555, count=0))
+    assert "Ray killed Server (pid 9, 717 MiB) and a worker (pid 555)" in scene.only["verdict"]
+    assert scene.only["victims"][1]["memory_bytes"] is None
+    assert caplog.messages[-1] == f"Incident, updated: {scene.only['verdict']}"
+
+
+def test_a_storm_is_one_bounded_incident_and_a_later_kill_another(caplog):
+    scene = Scene()
+    name = "\U0001f600" * 120
+    for second in range(200):
+        crowd = [process(n, name[:-3] + str(n), (n + second) * GIB, name=name) for n in range(40)]
+        scene.step(crowd, seconds=20)
+    for second in range(600):
+        scene.step([], event("ray_oom_kill", second), seconds=0.5)
+    scene.step(seconds=200)
+    assert scene.only["event_counts"] == {"ray_oom_kill": 600}
+    assert len(scene.only["victims"]) == MAX_VICTIMS == 600 - scene.only["omitted_victims"]
+    assert len(encode(scene.only)) < MAX_BYTES / 2
+    assert scene.saves == len(caplog.messages) <= 16
+    scene.step([], event("ray_oom_kill", 1))
+    assert len(scene.incidents) == 2
+
+
+def grown_actor(scene):
+    for hour in range(49):
+        scene.step([process(7, "Reward", (2 + 5 * hour) * GIB), SERVER], seconds=3600)
+
+
+def test_a_silent_death_has_its_last_size_and_growth():
+    scene = Scene()
+    grown_actor(scene)
+    scene.step([process(7, "Reward", 0), SERVER])  # as the kernel takes it apart
+    scene.step([SERVER], event("worker_crash", 7))
+    assert scene.only["verdict"].startswith(
+        "A worker died on gpu-7: Reward (pid 7, 242 GiB). It had been growing 5.00 GiB an hour"
+    )
+    assert "The kernel's kill counter did not move." in scene.only["verdict"]
+    assert reading.as_json(scene.only)["cause"] == "worker_died"
+
+
+def test_a_victims_last_reading_survives_a_quick_next_sweep():
+    scene = Scene()
+    for size in (1, 2, 3):
+        scene.step([process(7, "Reward", size * GIB)], seconds=0.6)
+    scene.step([], event("worker_crash", 7), seconds=0.1)
+    assert scene.only["victims"][0]["memory_bytes"] == 3 * GIB
+
+
+@pytest.mark.parametrize(
+    ("has_counter", "collectors"),
+    [
+        (False, [Collector("memory", True, 0, 0)]),
+        (True, []),
+        (True, [Collector("memory", 0, 0, 0)]),
+    ],
+)
+def test_a_counter_that_cannot_be_read_is_unknown(has_counter, collectors):
+    scene = Scene(has_counter)
+    scene.collectors = collectors
+    scene.step([], event("worker_crash", 7))
+    assert scene.only["kernel_kill_counter"] == "unknown"
+    assert "did not move" not in scene.only["verdict"] + str(reading.paragraphs(scene.only))
+
+
+@pytest.mark.parametrize(("kernel_at", "crash_at"), [(0, 0), (0, 45), (1, 0), (0, None)])
+def test_the_kernels_kill_and_the_crash_are_one_incident_in_any_order(kernel_at, crash_at):
+    scene = Scene()
+    grown_actor(scene)
+    for second in range(50):
+        events = [event("kernel_oom_kill", session="")] * (second == kernel_at)
+        scene.step([SERVER], *events, *[event("worker_crash", 7)] * (second == crash_at))
+    assert (scene.only["event"], scene.only["kernel_kill_counter"]) == ("kernel_oom_kill", "moved")
+    (victim,) = scene.only["victims"]
+    assert (victim["pid"], victim["inferred"]) == (7, crash_at is None)
+    assert victim["memory_bytes"] == 242 * GIB
+
+
+def test_a_kernel_kill_elsewhere_on_the_host_claims_no_victim():
+    scene = Scene()
+    scene.step([SERVER, process(7, "EndedNormally", GIB)])
+    scene.step([SERVER], seconds=20)
+    scene.step([SERVER], event("kernel_oom_kill", session=""), seconds=20)
+    assert scene.only["victims"] == []
+    assert "may have been outside Ray" in scene.only["verdict"]
+
+
+def test_a_disk_that_stays_full_is_one_quiet_incident_and_hides_no_death(caplog):
+    scene = Scene()
+    for tick in range(2 * 360):
+        disk = Disk(DISK.device, DISK.available - tick * MIB, *list(vars(DISK).values())[2:])
+        warning = [event("disk_full_warning")] * (tick % 100 < 50)  # It hovers.
+        scene.step([SERVER], *warning, seconds=10, disks=[disk])
+    assert "/dev/md0 (/var/tmp/ray) was 98.5% full, with 74.0 GiB free" in scene.only["verdict"]
+    assert (len(caplog.messages), scene.saves <= 9) == (1, True)
+    answer = reading.as_json(scene.only)
+    assert (answer["cause"], answer["also"]) == ("none", ["disk"])
+    scene.step([], event("disk_full_warning"), event("worker_crash", 9), disks=[DISK])
+    answer = reading.as_json(scene.incidents[1])
+    assert (answer["cause"], answer["also"]) == ("worker_died", ["disk"])
+
+
+def test_failed_writes_are_one_incident_with_the_warnings_around_them():
+    scene = Scene()
+    scene.step([], event("disk_full_warning"), disks=[DISK])
+    for _ in range(100):
+        scene.step([], event("disk_full_warning"), event("disk_full"), seconds=5, disks=[DISK])
+    assert reading.as_json(scene.only)["cause"] == "disk"
+    assert scene.saves == 2
+
+
+def test_a_gpu_failure_names_the_device_and_its_holder_as_they_were():
+    scene, gpus = Scene(), [GpuLabels(str(n), f"GPU-{n}") for n in range(2)]
+
+    def devices(*used):
+        return [Gpu(g, "H100", "1", n * GIB, 80 * GIB) for g, n in zip(gpus, used, strict=True)]
+
+    engine = process(8, "Engine", MIB, gpus={gpus[1]: 50 * GIB})
+    trainer = process(7, "Trainer", GIB, gpus={gpus[1]: 27 * GIB})
+    scene.step([trainer, engine, *trainers(), *(process(n, "Env", GIB * 2) for n in (1, 2, 3))])
+    scene.step([trainer, engine], event("token_overflow", 7, group="Trainer"), gpus=devices(79, 77))
+    scene.step([engine], event("gpu_oom", 7), gpus=devices(79, 50))
+    scene.step([engine], event("worker_crash", 7))
+    assert scene.only["verdict"] == (
+        "GPU memory ran out on gpu-7, in Trainer (pid 7)."
+        " GPU 1 had 77.0 GiB of 80.0 GiB in use; Engine (pid 8) held 50.0 GiB."
+    )
+    answer = reading.as_json(scene.only)
+    assert list(answer.values()) == ["gpu_memory", None, 7, [7], ["token_overflow"]]
+
+
+def test_a_vanished_raylet_is_one_incident_for_as_long_as_it_is_missed():
+    scene = Scene()
+    for tick in range(200):
+        raylet = Raylet("host", SESSION, NODE, tick < 3, None, None, {})
+        scene.step(raylets=[raylet], seconds=20)
+    assert scene.only["verdict"].startswith("The raylet of node ab12cd34 on gpu-7 vanished")
+    assert reading.as_json(scene.only)["cause"] == "node_died"
+
+
+def test_an_ordinary_run_and_its_end_are_no_incident():
+    scene = Scene()
+    scene.step([SERVER], raylets=[Raylet("host", SESSION, NODE, True, None, None, {})])
+    scene.step([SERVER], event("token_overflow", 9), event("ray_oom_kill", 3, count=0))
+    scene.step([], event("worker_terminated", 9))
+    assert scene.incidents == []

@@ -1,0 +1,112 @@
+import json
+import os
+import subprocess
+import sys
+import threading
+
+import pytest
+
+from ray_memory_exporter.incidents import store
+from ray_memory_exporter.incidents.store import MAX_FILES, Store, default_directory
+from tests.incidents.scenes import Scene, event
+from tests.support.sandbox import wait_for
+
+
+def started(directory):
+    kept = Store(str(directory))
+    kept.start()
+    return kept, Scene(save=kept.save)
+
+
+def crash(kept, scene):
+    scene.step([], event("worker_crash", 7), seconds=1000)
+    return wait_for(lambda: kept.listing()[0]["file"], "the file", interval=0.005)
+
+
+def test_the_folder_is_made_when_needed_and_only_its_own_oldest_files_go(tmp_path):
+    folder = tmp_path / "a" / "b"
+    kept, scene = started(folder)
+    assert (kept.read_once(10), os.listdir(tmp_path)) == ([], [])
+    paths = [crash(kept, scene)]
+    (folder / "incident-notes.json").write_text("mine")
+    abandoned = folder / ".incident-20200101T000000Z-abcdef.json.part"
+    abandoned.touch()
+    os.utime(abandoned, (0, 0))
+    paths += [crash(kept, scene) for _ in range(MAX_FILES + 2)]
+    assert sorted(map(str, folder.iterdir())) == [*paths[3:], str(folder / "incident-notes.json")]
+    assert [entry["file"] for entry in kept.listing()] == paths[:-21:-1]
+    assert Store(str(folder)).read_once(10) == kept.listing()
+
+
+def test_a_crash_loop_does_not_push_out_a_memory_kill(tmp_path, monkeypatch):
+    monkeypatch.setattr(store, "MAX_FILES", 4)
+    kept, scene = started(tmp_path)
+    scene.step([], event("ray_oom_kill", 7))
+    kill = wait_for(lambda: kept.listing()[0]["file"], "the file")
+    crashes = [crash(kept, scene) for _ in range(6)]
+    assert sorted(map(str, tmp_path.iterdir())) == [kill, *crashes[-3:]]
+
+
+def test_a_hung_disk_holds_up_neither_the_verdict_nor_the_list(tmp_path, monkeypatch, caplog):
+    answers = threading.Event()
+    monkeypatch.setattr(os, "fsync", lambda _: answers.wait(60))
+    kept, scene = started(tmp_path)
+    for pid in (7, 8):
+        scene.step([], event("worker_crash", pid))
+    (entry,) = kept.listing()
+    assert (entry["file"], list(tmp_path.glob("incident*"))) == ("", [])
+    assert caplog.messages[-1] == f"Incident, updated: {entry['verdict']}"
+    answers.set()
+    path = wait_for(lambda: next(tmp_path.glob("incident*"), None), "the file")
+    wait_for(lambda: len(json.loads(path.read_text())["victims"]) == 2, "its newest version")
+
+
+def test_a_full_disk_costs_the_file_only_until_it_has_room(sandbox, monkeypatch, caplog):
+    monkeypatch.setattr(store, "_RETRY_SECONDS", 0.05)
+    sandbox.run("sh", "-c", "mkdir disk && mount -t tmpfs -o size=64k tmpfs disk")
+    disk = sandbox.path(sandbox.dir / "disk")
+    (disk / "spilled").write_bytes(bytes(64 << 10))
+    kept, scene = started(disk)
+    scene.step([], event("worker_crash", 7))
+    wait_for(lambda: "No space left on device" in caplog.text, "the warning")
+    assert "Incident: A worker died" in caplog.text
+    (disk / "spilled").unlink()
+    path = wait_for(lambda: kept.listing()[0]["file"], "the file")
+    assert list(map(str, disk.iterdir())) == [path]
+    assert caplog.text.count("Cannot write") == 1
+
+
+def test_an_unusable_folder_is_reported_before_any_death(tmp_path, caplog):
+    (tmp_path / "file").touch()
+    started(tmp_path / "file" / "incidents")
+    wait_for(lambda: "file is not a writable folder" in caplog.text, "the warning")
+
+
+def test_status_lists_the_newest_first_and_skips_what_it_cannot_read(tmp_path):
+    kept, scene = started(tmp_path)
+    older, newer = crash(kept, scene), crash(kept, scene)
+    for number, content in enumerate(["{", "[]", '{"event": 1}', "[" * 100_000]):
+        (tmp_path / f"incident-20990101T000000Z-00000{number}.json").write_text(content)
+    os.mkfifo(tmp_path / "incident-20990101T000000Z-ffffff.json")
+
+    def status(*flags):
+        command = sys.executable, "-m", "ray_memory_exporter", "status", *flags
+        quiet = "--no-collector.owned_objects", "--no-collector.logs"
+        return subprocess.run([*command, *quiet], capture_output=True, text=True)
+
+    listed = json.loads(status(f"--incidents.directory={tmp_path}", "--json").stdout)["incidents"]
+    assert [entry["file"] for entry in listed] == [newer, older]
+    assert list(listed[0]) == ["file", "time", "event", "verdict"]
+    table = status(f"--incidents.directory={tmp_path}").stdout
+    assert f"ago: {listed[0]['verdict']}\n  ray-memory-exporter explain {newer}\n" in table
+    assert "must not be empty" in status("--incidents.directory=").stderr
+
+
+@pytest.mark.parametrize(
+    ("state", "expected"),
+    [("/state", "/state"), ("", "/home/a/.local/state"), ("relative", "/home/a/.local/state")],
+)
+def test_the_default_folder(monkeypatch, state, expected):
+    monkeypatch.setenv("HOME", "/home/a")
+    monkeypatch.setenv("XDG_STATE_HOME", state)
+    assert default_directory() == f"{expected}/ray-memory-exporter/incidents"
