@@ -1,7 +1,7 @@
 // A scope's memory over time, stacked by group under the kill line; and sparklines.
 
 import { html, muted, svg } from "./dom.js";
-import { GROWTH_SECONDS, growth, points } from "./forecast.js";
+import { GROWTH_SECONDS, points, trend } from "./forecast.js";
 import * as format from "./format.js";
 
 const COLOURS = 7;
@@ -36,7 +36,7 @@ function layers(report, scope, outlook, first) {
   const shown = [
     ...grey.map((layer) => ({ ...layer, colour: "colour-unattributed" })),
     ...named.map((layer) => ({ ...layer, colour: colourOf(layer.key) })),
-  ].sort((a, b) => a.isBlamed - b.isBlamed);
+  ].sort((a, b) => trend(report, a.row).rate - trend(report, b.row).rate);
   // From the scope's own figure, since groups that have ended are in no list.
   const rest = values(scope).map((used, i) =>
     Math.max(0, used - format.sum(shown.map((layer) => layer.values[i]))),
@@ -74,7 +74,7 @@ function areas(stack, times, { x, y }) {
 }
 
 function marks(report, scope, outlook, { x, y, start, now, end, top }) {
-  const [used, threshold] = [scope.used_bytes, scope.kill_threshold_bytes];
+  const [{ from, rate }, threshold] = [outlook, scope.kill_threshold_bytes];
   const ahead = Math.min(end - now, outlook.left);
   const kills = report.events.filter(
     (e) => e.scope === scope.scope && e.event.endsWith("_oom_kill") && e.time >= start,
@@ -86,7 +86,7 @@ function marks(report, scope, outlook, { x, y, start, now, end, top }) {
     ahead > 0 &&
       svg("path", {
         class: "ahead",
-        d: path([[x(now), y(used)], [x(now + ahead), y(used + ahead * outlook.rate)]]),
+        d: path([[x(now), y(from)], [x(now + ahead), y(from + ahead * rate)]]),
       }),
     kills.map((kill) =>
       svg("path", { class: "death", d: path([[x(kill.time), y(0)], [x(kill.time), y(top)]]) },
@@ -95,10 +95,10 @@ function marks(report, scope, outlook, { x, y, start, now, end, top }) {
   ];
 }
 
-function legend(report, stack, outlook, index, heading) {
+function legend(report, stack, index, heading) {
   const clusterOf = format.clusterNames(report);
   const entries = stack.map(({ row, colour, values, isBlamed }) => {
-    const rate = row?.memory_bytes && outlook.isKnown ? outlook.rateOf(row) : 0;
+    const rate = row && trend(report, row).rate;
     const name = row ? format.groupName(row) : "all others";
     return html("li", { class: isBlamed ? "blamed" : null },
       html("i", { class: `swatch ${colour}` }),
@@ -119,7 +119,7 @@ export function chart(report, scope, outlook, { width, seconds, pointer }) {
   const stack = layers(report, scope, outlook, first);
   const start = Math.min(times[0] ?? now, now - 10);
   const isRunningOut = outlook.left > 0 && outlook.left < 12 * 3600;
-  const end = isRunningOut ? now + Math.min(1.1 * outlook.left, (now - start) / 3) : now;
+  const end = isRunningOut ? now + Math.min(1.1 * outlook.left, (now - start) / 2) : now;
   const top = Math.max(scope.kill_threshold_bytes, ...scope.history_bytes.slice(first), 1024);
   const height = width < 500 ? 190 : 250;
   const [across, up] = [width - MARGIN.left - MARGIN.right, height - MARGIN.top - MARGIN.bottom];
@@ -137,7 +137,7 @@ export function chart(report, scope, outlook, { width, seconds, pointer }) {
       index >= 0 &&
         svg("path", { class: "cursor", d: path([[x(times[index]), y(0)], [x(times[index]), y(top)]]) }),
     ),
-    legend(report, stack, outlook, index, index < 0 ? "Now" : `At ${format.clock(times[index])}`),
+    legend(report, stack, index, index < 0 ? "Now" : `At ${format.clock(times[index])}`),
   );
 }
 
@@ -154,7 +154,7 @@ export function sparkline(report, row) {
     1 + (118 * (time - start)) / (now - start || 1),
     12 - (21 * (bytes - (low + high) / 2)) / range,
   ]);
-  const kind = growth(row) > 0 ? "spark rising" : "spark";
+  const kind = trend(report, row).rate ? "spark rising" : "spark";
   return svg("svg", { class: kind, viewBox: "0 0 120 24", "aria-hidden": "true" },
     svg("path", { d: path(pairs) }));
 }

@@ -37,9 +37,11 @@ const shellWord = (text) => (/^[\w@%+=:,./-]+$/.test(text) ? text : `'${text.rep
 const incidentItem = (report, incident) =>
   item(html("b", {}, format.eventName(incident.event)), muted(ago(report, incident.time)),
     html("p", {}, incident.verdict),
-    html("div", { class: "command" },
-      html("code", {}, `ray-memory-exporter explain ${shellWord(incident.file)}`),
-      html("button", { "data-copy": "" }, "Copy")));
+    incident.file
+      ? html("div", { class: "command" },
+          html("code", {}, `ray-memory-exporter explain ${shellWord(incident.file)}`),
+          html("button", { "data-copy": "" }, "Copy"))
+      : note("Not written to a file; the exporter's log says why."));
 
 function blindSpotItems(report) {
   const byCause = new Map(report.blind_spots.map((spot) => [spot.cause, spot]));

@@ -15,13 +15,13 @@ export function headline({ left, isNear, isKnown, headroom }) {
 
 function subject(row) {
   if (row.pid != null) return format.processName(row);
-  if (row.role === "unattributed") return "Memory that no process accounts for";
+  if (row.role === "unattributed") return "Unattributed memory";
   if (row.role === "object_store") return "The object store";
   return row.processes > 1 ? `${row.group} (${format.count(row.processes)} processes)` : row.group;
 }
 
-function blame(report, scope, { culprit, isRising, isKnown }) {
-  if (culprit && isRising) {
+function blame(report, scope, { culprit, isKnown }) {
+  if (culprit) {
     const { row, rate } = culprit;
     const facts = `${format.size(rate * 60)} a minute, and holds ${format.size(row.memory_bytes)}`;
     return [html("strong", {}, subject(row)), ` is growing by ${facts}.`];
@@ -42,15 +42,13 @@ function blame(report, scope, { culprit, isRising, isKnown }) {
 const figure = (name, value, detail) =>
   html("div", {}, html("dt", {}, name), html("dd", {}, value, html("small", {}, detail)));
 
-function figures(scope, { headroom, rate, isKnown, isRising, seconds }) {
+function figures(scope, { headroom, rate, isKnown, seconds }) {
   const [used, limit] = [scope.used_bytes, scope.limit_bytes];
-  const hasStopped = rate > 0 && !isRising;
   return html("dl", {},
     figure("Used", format.size(used), `${format.percent(used, limit)} of ${format.size(limit)}`),
     figure("Headroom", format.size(headroom), `1-min peak ${format.size(scope.peak_bytes)}`),
     isKnown
-      ? figure("Growth", hasStopped ? "levelled off" : rate ? format.perMinute(rate) : "none",
-          `over ${format.duration(seconds)}`)
+      ? figure("Growth", rate ? format.perMinute(rate) : "no trend", `over ${format.duration(seconds)}`)
       : figure("Growth", "…", "measuring"),
   );
 }

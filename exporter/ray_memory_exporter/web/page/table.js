@@ -38,11 +38,12 @@ const COLUMNS = {
   },
   growth: {
     title: "Growth",
-    value: growth,
-    cell: (p) =>
-      growth(p) > 0
-        ? html("span", { class: "rising" }, format.perMinute(growth(p)))
-        : muted(growth(p) ? format.perMinute(growth(p)) : p.growth_bytes_per_second != null && "flat"),
+    value: (p, report) => growth(report, p).rate,
+    cell: (p, report) => {
+      const { rate, kind } = growth(report, p);
+      const text = rate ? format.perMinute(rate) : kind;
+      return html("span", { class: kind === "rising" ? "rising" : "muted" }, text);
+    },
   },
   trend: { title: "Last 10 min", cell: (p, report) => sparkline(report, p) },
   peak: { title: "1-min peak", value: (p) => p.peak_bytes, cell: (p) => format.size(p.peak_bytes) },
@@ -72,15 +73,16 @@ const COLUMNS = {
 
 const collator = new Intl.Collator("en", { numeric: true });
 
-function select(processes, { filter, sort, descending }) {
+function select(report, { filter, sort, descending }) {
   const words = filter.toLowerCase().split(/\s+/);
   const text = (p) => [p.group, p.actor_name, p.pid, p.actor_id, p.role, p.scope].join(" ").toLowerCase();
   const { value } = COLUMNS[sort];
   const compare = sort === "name" ? collator.compare : (a, b) => a - b;
-  return processes
+  return report.processes // Largest first, which the sort keeps among equals.
     .filter((process) => words.every((word) => text(process).includes(word)))
-    .sort((a, b) =>
-      (descending ? -1 : 1) * compare(value(a), value(b)) || b.memory_bytes - a.memory_bytes);
+    .map((process) => [value(process, report), process])
+    .sort(([a], [b]) => (descending ? compare(b, a) : compare(a, b)))
+    .map(([, process]) => process);
 }
 
 function heading(key, column, { sort, descending }) {
@@ -92,9 +94,9 @@ function heading(key, column, { sort, descending }) {
 export function table(report, view) {
   const clusterOf = format.clusterNames(report);
   const columns = Object.entries(COLUMNS).filter(
-    ([, column]) => !column.optional || report.processes.some(column.value),
+    ([, column]) => !column.optional || report.processes.some((p) => column.value(p)),
   );
-  const matching = select(report.processes, view);
+  const matching = select(report, view);
   const shown = matching.slice(0, view.rows);
   const rows = shown.map((process) =>
     html("tr", { "data-pid": process.pid },
