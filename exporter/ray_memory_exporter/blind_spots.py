@@ -84,7 +84,7 @@ _WORDINGS = {
     ),
     "no_owner_metrics": _Wording(
         "The metrics port of raylet {} does not say who owns objects",
-        "Pass --ray.address with the address of Ray's dashboard, or upgrade Ray.",
+        "Ray 2.61 does once a worker owns one; for older Ray, pass its dashboard as --ray.address.",
         failure=False,
     ),
     "other_cluster": _Wording(

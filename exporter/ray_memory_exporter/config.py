@@ -151,6 +151,8 @@ def _pattern(value: Any, where: str) -> Pattern:
         raise UserError(f"event in {where} must be a name like my_event, not {event!r:.60}")
     # YAML's block styles end a value with a newline, which no line contains.
     regex = _text(fields.get("regex"), f"regex in {where}").rstrip("\n")
+    if "\b" in regex or "\n" in regex:  # what YAML makes of \b and \n in double quotes
+        raise UserError(f"regex in {where} holds a backspace or newline; put it in single quotes")
     user_signature(event, regex)
     return Pattern(event, regex)
 

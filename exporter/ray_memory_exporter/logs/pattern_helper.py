@@ -2,13 +2,18 @@
 would otherwise stop every thread of the exporter."""
 
 import functools
+import signal
+import sys
+import time
 from typing import Any
 
 from ray_memory_exporter.helper_process import serve
 from ray_memory_exporter.logs.catalogue import builtin_signatures, user_signature
 from ray_memory_exporter.logs.matcher import Matcher
 
-_DEADLINE = 2.0
+# CPU time, so that a busy node cannot make a good pattern look slow. Windows has no such timer.
+_CPU_DEADLINE = 2.0
+_DEADLINE = 15.0 if sys.platform == "win32" else 300.0
 
 
 @functools.lru_cache(maxsize=2)
@@ -17,9 +22,14 @@ def _matcher(patterns: tuple[tuple[str, str], ...]) -> Matcher:
     return Matcher([*builtin_signatures(), *own], "worker")
 
 
-def _answer(request: tuple[tuple[tuple[str, str], ...], bytes]) -> list[Any]:
+def _answer(request: tuple[tuple[tuple[str, str], ...], bytes]) -> tuple[list[Any], float]:
+    """The hits in a block, and the CPU-seconds that finding them took."""
     patterns, block = request
-    return [(hit.event, hit.count, dict(hit.values)) for hit in _matcher(patterns).scan(block)]
+    matcher, started = _matcher(patterns), time.process_time()
+    if sys.platform != "win32":
+        signal.setitimer(signal.ITIMER_PROF, _CPU_DEADLINE)  # Its signal ends the process.
+    hits = [(hit.event, hit.count, dict(hit.values)) for hit in matcher.scan(block)]
+    return hits, time.process_time() - started
 
 
 if __name__ == "__main__":

@@ -1,9 +1,8 @@
 """What all the followed logs share: the matchers, a CPU budget and a count of bytes."""
 
-import logging
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 from ray_memory_exporter.blind_spots import Blind
@@ -14,7 +13,6 @@ from ray_memory_exporter.logs.tailer import Scan, Tail
 from ray_memory_exporter.sources.files import Folder
 
 K = TypeVar("K")
-log = logging.getLogger(__name__)
 
 _CPU_SHARE = 0.1  # of one core
 _MAX_BURST = 0.25  # CPU-seconds
@@ -75,9 +73,7 @@ class Scanner:
 
     def _scan_in_helper(self, block: bytes) -> list[Hit]:
         with self._helper_lock:
-            started = time.monotonic()
             if (hits := self._ask(self._patterns, block)) is not None:
-                self._helper_seconds += min(time.monotonic() - started, _MAX_BURST)
                 return hits
             for pattern in self._patterns:
                 if self._ask((pattern,), block) is None:
@@ -90,9 +86,10 @@ class Scanner:
 
     def _ask(self, patterns: Sequence[tuple[str, str]], block: bytes) -> list[Hit] | None:
         try:
-            found: list[tuple[str, int, Mapping[str, float]]] = self._helper.ask((patterns, block))
+            found, seconds = self._helper.ask((patterns, block))
         except HelperEnded:
             return None
+        self._helper_seconds += seconds
         return [Hit(event, count, b"", values) for event, count, values in found]
 
     def _switch_off(self, pattern: tuple[str, str]) -> None:

@@ -109,7 +109,7 @@ class LogFolder:
                 self._tails[_EVENTS_LOG].skip_history(folder)
 
     def _look_at_everything(self) -> None:
-        since = (self._polled_at or 0) - 2
+        since = min(self._polled_at or 0, time.time()) - 2  # The clock may have been set back.
         for entry in self.folder.entries():
             name = entry.name
             if tail := self._tails.get(name):

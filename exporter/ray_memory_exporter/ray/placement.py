@@ -56,7 +56,10 @@ def locate(
 
     chains = [list(cgroup.as_ray_sees_it(root, raylet.cgroup, mounts)) if root else []]
     if raylet.cgroup:
-        chains.append(list(cgroup.as_exporter_sees_it(sysfs, raylet.cgroup, _mounts(system, None))))
+        own_mounts = _mounts(system, None)
+        chain = list(cgroup.as_exporter_sees_it(sysfs, raylet.cgroup, own_mounts))
+        # A limit at the top of the exporter's own view is that of the exporter's container.
+        chains.append(chain if own_mounts == mounts or sysfs != "/sys" else chain[1:])
     limited = [
         (limit, chain, depth)
         for chain in chains
@@ -91,7 +94,7 @@ def locate(
 def _mounts(system: System, pid: int | None) -> list[Mount]:
     try:
         return system.mounts(pid)
-    except OSError:
+    except (FileNotFoundError, PermissionError):
         return []
 
 

@@ -27,7 +27,7 @@ class WorkerFiles:
 
     __slots__ = (
         "_actor_since", "_core_at", "_output_at", "core_name", "logged_node", "output_stem",
-        "process", "seen_at", "worker", "written",
+        "process", "seen_at", "sweeps_unbound", "worker", "written",
     )  # fmt: skip
 
     def __init__(self, worker_id: str, ray_pid: int) -> None:
@@ -36,6 +36,7 @@ class WorkerFiles:
         self.process: ProcessKey | None = None
         self.seen_at = time.monotonic()
         self.written = 0.0
+        self.sweeps_unbound = 0
         self._core_at = self._output_at = 0
         self._actor_since: float | None = None
 
@@ -71,6 +72,11 @@ class WorkerFiles:
     def _class(self, folder: Folder, title_class: Callable[[ProcessKey], str]) -> str:
         """The first marker is the class; a second one is the actor's `__repr__`."""
         marker, rotated = b":actor_name:", False
+        worker = self.worker
+        for job in (worker.actor_id[-8:], NO_JOB) if not self.output_stem else ():
+            stem = f"worker-{worker.worker_id}-{job}-{worker.ray_pid}"
+            if _while_present(folder, [f"{stem}.out"]):
+                self.output_stem = stem
         if self.output_stem:
             name = f"{self.output_stem}.out"
             line, self._output_at, done = _find(folder, name, self._output_at, marker)

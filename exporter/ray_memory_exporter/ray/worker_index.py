@@ -3,7 +3,6 @@
 Pids are reused and old files stay, and a shared folder also holds other nodes' files.
 """
 
-import contextlib
 import os
 import time
 from collections.abc import Mapping, Sequence
@@ -108,13 +107,19 @@ class WorkerIndex:
         for files in list(self._unbound):
             if files.process is None and self._bind(files, writers, census):
                 self._unbound.remove(files)
+                continue
+            files.sweeps_unbound += 1
+            if files.process is None and files.sweeps_unbound == 2:
+                ended.append(files)  # It came and went between two sweeps.
             elif now - files.seen_at > _FORGET_AFTER_SECONDS:
                 forgotten.append(files)
                 self._unbound.remove(files)
                 self._to_learn.discard(files)
                 del self._files[files.worker.worker_id]
         self.driver_of_log = {
-            name: files for name, files in self.driver_of_log.items() if files not in forgotten
+            name: files
+            for name, files in self.driver_of_log.items()
+            if files.worker.worker_id in self._files
         }
         return ended, forgotten
 
@@ -145,28 +150,29 @@ class WorkerIndex:
         return self._nested.get((namespace, ray_pid))
 
     def _wrote(self, process: Process, files: WorkerFiles, writer: Writer, census: Census) -> bool:
+        is_driver = files.worker.role == "driver"
+        if not is_driver and not _descends(process, writer.process, census.processes):
+            return False
+        name = files.core_name or f"{files.output_stem}.out"
         try:
-            files.written = self._folder.stat(
-                files.core_name or f"{files.output_stem}.out"
-            ).st_mtime
+            files.written = self._folder.stat(name).st_mtime
         except OSError:
             return False
-        if files.written < census.boot_time + process.started - 0.1:
-            return False
-        if files.worker.role == "driver":
-            return self._is_driver(process, files, census)
-        return _descends(process, writer.process, census.processes)
-
-    def _is_driver(self, process: Process, files: WorkerFiles, census: Census) -> bool:
-        """A driver in another container has a pid that means someone else here."""
-        with contextlib.suppress(OSError):
+        is_recent = files.written >= census.boot_time + process.started - 0.1
+        if is_recent and not is_driver:
+            return True
+        # A clock that was set makes a live worker's file look old, and a driver in another
+        # container has a pid that means someone else here. Open files settle both.
+        try:
             paths = census.system.open_files(process.pid)
-            if (output := os.path.basename(paths.get(1, ""))).startswith("job-driver-"):
-                self.driver_of_log[output] = files
-            if any(files.core_name in path for path in paths.values()):
-                return True
-            details = census.details.get(process.key)
-            return "python" in process.name or bool(details and details.program.endswith(".py"))
+        except OSError:
+            return is_recent
+        details = census.details.get(process.key)
+        is_python = "python" in process.name or bool(details and details.program.endswith(".py"))
+        if not any(name in path for path in paths.values()) and not (is_recent and is_python):
+            return False
+        if (output := os.path.basename(paths.get(1, ""))).startswith("job-driver-"):
+            self.driver_of_log[output] = files
         return True
 
 

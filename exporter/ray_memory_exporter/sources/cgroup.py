@@ -13,6 +13,8 @@ from ray_memory_exporter.sources.system import Mount, Usage
 _COUNTER = re.compile(rb"^(\w+) (\d+)$", re.MULTILINE)
 _OOM_KILL = re.compile(rb"^oom_kill (\d+)", re.MULTILINE)
 _LIMIT_FILES = {2: "memory.max", 1: "memory.limit_in_bytes"}
+# Any other error, such as a lack of descriptors, must not read as "no limit".
+_NOT_THERE = (FileNotFoundError, NotADirectoryError, PermissionError)
 _MOUNT = "/sys/fs/cgroup"
 
 
@@ -60,7 +62,7 @@ class Cgroup:
 def as_ray_sees_it(root: str, path: str, mounts: list[Mount]) -> Iterator[Cgroup]:
     """A process's cgroup and its ancestors through its own mounts, outermost first."""
     for version, point in ((2, _MOUNT), (1, f"{_MOUNT}/memory")):
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(*_NOT_THERE):
             top = Folder.open(point, root)
             if _has_memory_controller(top, version):
                 top_path = _top_path(point, path, mounts)
@@ -72,7 +74,7 @@ def as_ray_sees_it(root: str, path: str, mounts: list[Mount]) -> Iterator[Cgroup
 def as_exporter_sees_it(sysfs: str, path: str, mounts: list[Mount]) -> Iterator[Cgroup]:
     """The same through the exporter's mounts, which can reach further out than a container's."""
     for version, below in ((2, "fs/cgroup"), (1, "fs/cgroup/memory")):
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(*_NOT_THERE):
             top = Folder.open(posixpath.join(sysfs, below))
             top_path = next((m.root for m in reversed(mounts) if m.point == top.path), "/")
             # A sidecar's own cgroup is not above Ray's, and must never stand in for it.
