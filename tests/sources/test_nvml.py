@@ -1,0 +1,110 @@
+"""The real exporter and the real pynvml, on the stand-in library."""
+
+import signal
+
+import pytest
+
+from ray_memory_exporter.sources.nvml import Nvml
+from tests.support import nvml
+from tests.support.exporter import Exporter
+from tests.support.nvml import GIB, Device, NvmlStandIn
+from tests.support.sandbox import wait_for
+from tests.support.synthetic import SyntheticRaylet
+
+
+@pytest.fixture
+def gpus(tmp_path, monkeypatch):
+    stand_in = NvmlStandIn(tmp_path)
+    for name, value in stand_in.env.items():
+        monkeypatch.setenv(name, value)
+    return stand_in
+
+
+def read(sees_host_pids=False):
+    found = Nvml(sees_host_pids).read()
+    by_gpu = {device.gpu: (device.used, device.by_pid) for device in found.devices}
+    return by_gpu, [problem.reason for problem in found.problems]
+
+
+@pytest.mark.parametrize(
+    ("driver", "reported", "sees_host_pids", "by_pid"),
+    [
+        ("525.147.05", 5, False, {}),  # a host pid, which may equal an unrelated local one
+        ("550.90.07", 0, False, {}),
+        ("565.57.01", 5, False, {7: 5}),
+        ("525.147.05", 5, True, {7: 5}),
+        ("535.183.01", 5, True, {7: 5}),
+    ],
+)
+def test_each_generation_of_driver_gives_right_bytes_or_none(
+    gpus, driver, reported, sees_host_pids, by_pid
+):
+    gpus.set(Device("a", 9, {7: reported}), driver=driver)
+    assert read(sees_host_pids) == ({"0": (9, by_pid)}, [] if by_pid else ["old_driver"])
+
+
+def test_mps_and_graphics_processes_are_merged_by_pid(gpus):
+    gpus.set(Device("a", 99, compute={7: 5}, graphics={7: 5, 8: 6}, mps={9: 4}))
+    assert read() == ({"0": (99, {7: 5, 8: 6, 9: 4})}, [])
+
+
+def test_a_missing_figure_is_never_a_0(gpus):
+    gpus.set(Device("a", 9, {7: nvml.NOT_AVAILABLE, 8: 2}))
+    assert read() == ({"0": (9, {8: 2})}, ["gpu_processes_hidden"])
+
+
+def test_each_mig_instance_is_a_device(gpus):
+    instances = (Device(f"MIG-{n}", n, {n: 1}, mig_parent=0) for n in (3, 4))
+    gpus.set(Device("card", 0), *instances, Device("whole", 8))
+    assert read() == ({"0:0": (3, {3: 1}), "0:1": (4, {4: 1}), "1": (8, {})}, [])
+
+
+@pytest.mark.parametrize(
+    ("error", "reason"), [(nvml.GPU_IS_LOST, "gpu_lost"), (nvml.NOT_SUPPORTED, "gpu_unsupported")]
+)
+def test_one_bad_gpu_costs_only_itself(gpus, error, reason):
+    gpus.set(Device("a", 1, error=error), Device("b", 2))
+    assert read() == ({"1": (2, {})}, [reason])
+
+
+@pytest.mark.parametrize(
+    ("error", "reason"),
+    [(nvml.DRIVER_NOT_LOADED, "no_gpu"), (nvml.VERSION_MISMATCH, "nvml_failed")],
+)
+def test_a_driver_that_does_not_start(gpus, error, reason):
+    gpus.set(init_error=error)
+    assert read() == ({}, [reason])
+
+
+def helpers(sandbox):
+    commands = sandbox.path("/proc").glob("[0-9]*/cmdline")
+    return [path for path in commands if b"nvml_helper" in path.read_bytes()]
+
+
+def test_a_node_without_gpus_is_ordinary(sandbox, gpus):
+    gpus.set(init_error=nvml.DRIVER_NOT_LOADED)
+    exporter = Exporter(sandbox, env=gpus.env)
+    scrape = exporter.until(lambda s: "no_gpu" in s.blind_spots, "NVML's answer")
+    assert scrape.value("collector_success", collector="gpu") == 1
+    assert "WARNING" not in exporter.process.output and "ERROR" not in exporter.process.output
+    assert not helpers(sandbox)
+
+
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGKILL], ids=lambda each: each.name)
+def test_a_hung_call_blinds_only_the_gpus_and_leaves_no_helper_behind(sandbox, gpus, stop):
+    (worker,) = SyntheticRaylet(sandbox).add()
+    device = Device("a", 2 * GIB, {worker.pid: GIB})
+    gpus.set(device)
+    exporter = Exporter(sandbox, env=gpus.env)
+    for hangs in (False, True, False, True) if stop == signal.SIGTERM else (False, True):
+        gpus.set(device, hangs=hangs)
+        scrape = exporter.until(
+            lambda s, hangs=hangs: bool(s.all("process_gpu_memory_bytes")) != hangs, "the change"
+        )
+        assert scrape.sum("collector_success") == 7 - hangs
+        assert scrape.get("gpu_memory_used_bytes") == (None if hangs else 2 * GIB)
+        assert scrape.all("process_memory_bytes", pid=worker.pid)
+        assert len(helpers(sandbox)) == 1
+    exporter.process.kill(stop)
+    exporter.process.wait(10)
+    wait_for(lambda: not helpers(sandbox), "the helper to exit", 10)

@@ -1,0 +1,67 @@
+import pytest
+
+from ray_memory_exporter.config import ConfigFile, LogFile, Pattern, load_config
+from ray_memory_exporter.errors import UserError
+
+GOOD = """\
+patterns:
+  - regex: 'trop long: \\d+ é'
+  - {event: reward_timeout, regex: timed out}
+log_files:
+  - /var/log/train.log
+  - {path: /runs/*/out.log, group: runs}
+spill_directories: [/mnt/spill]
+disk_threshold: 0.9
+"""
+
+
+def load(tmp_path, content):
+    path = tmp_path / "config.yml"
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return load_config(str(path))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_it_reads_the_same_however_it_was_saved(tmp_path, encoding, newline):
+    assert load(tmp_path, GOOD.replace("\n", newline).encode(encoding)) == ConfigFile(
+        (Pattern("token_overflow", r"trop long: \d+ é"), Pattern("reward_timeout", "timed out")),
+        (LogFile("/var/log/train.log", "train.log"), LogFile("/runs/*/out.log", "runs")),
+        ("/mnt/spill",),
+        0.9,
+    )
+
+
+@pytest.mark.parametrize("content", ["", "# nothing yet\n", "---\n", "patterns:\n"])
+def test_an_empty_file_is_the_default(tmp_path, content):
+    assert load(tmp_path, content) == ConfigFile()
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("pattern: []", "unknown key 'pattern' in the file; did you mean 'patterns'?"),
+        ("patterns: [{regex: a, name: b}]", "unknown key 'name' in item 1 of patterns"),
+        ("patterns: [{regex: '('}]", "is not a regular expression"),
+        ("patterns: [{regex: 'a*'}]", "matches the empty string"),
+        ("patterns: [{regex: 404}]", "must be text"),
+        ("patterns: [{event: My Event, regex: a}]", "a name like my_event"),
+        ("patterns: [{event: a}]", "regex in item 1 of patterns is missing"),
+        ('patterns: [{regex: "\\d"}]', "single quotes"),
+        ('patterns: [{regex: "\\bword"}]', "single quotes"),
+        ("patterns: abc", "must be a list"),
+        ("log_files: [train.log]", "must be an absolute path"),
+        ("disk_threshold: 95", "at most 1, such as 0.95"),
+        ("disk_threshold: 0,9", "at most 1, such as 0.95"),
+        ("disk_threshold: 0.9\ndisk_threshold: 0.8", "line 2: 'disk_threshold' is given twice"),
+        ("patterns:\n\t- a", "line 2: YAML does not allow a tab"),
+        ("disk_threshold: 0.9\n---\npatterns: []", "2 YAML documents"),
+        ("- a", "must be a mapping"),
+        ("log_files: [/é]".encode("cp1252"), "save it as UTF-8"),
+    ],
+)
+def test_a_mistake_is_named_in_one_line(tmp_path, content, cause):
+    with pytest.raises(UserError) as error:
+        load(tmp_path, content)
+    assert cause in str(error.value) and "config.yml" in str(error.value)
+    assert "\n" not in str(error.value)
