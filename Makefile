@@ -1,0 +1,62 @@
+# Every target sets up what it needs in .venv and .tools. None needs root.
+
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip --disable-pip-version-check
+OLDER_RAYS := .tools/ray-2.47.1-minimal/.done .tools/ray-2.47.1-default/.done
+export PATH := $(CURDIR)/$(BIN):$(PATH):$(CURDIR)/.tools/bin
+export RAY_USAGE_STATS_ENABLED := 0
+
+.PHONY: demo test test-gpu lint bench generate setup clean
+
+demo: .venv/.product
+	-@scripts/fetch-tools.sh prometheus prometheus-alertmanager
+	@exec $(BIN)/ray-memory-exporter demo $(ARGS)
+
+# Tests that depend on the machine's total memory use run last, alone.
+test: setup
+	$(BIN)/pytest -n 3 --dist loadfile -m 'not exclusive and not gpu'
+	$(BIN)/pytest -m exclusive
+
+test-gpu: .venv/.dev
+	$(BIN)/pytest -m gpu -s
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/mypy --explicit-package-bases dashboards/generator
+
+bench: .venv/.dev
+	scripts/fetch-tools.sh prometheus-process-exporter mtail
+	$(BIN)/python -m benchmarks.cost $(ARGS)
+
+generate: .venv/.dev
+	$(BIN)/python -m ray_memory_exporter.rules > alerts/ray-memory.rules.yml
+	$(BIN)/python -m ray_memory_exporter.bundle
+	$(BIN)/python -m dashboards.generator
+
+setup: .venv/.dev $(OLDER_RAYS)
+	scripts/fetch-tools.sh prometheus prometheus-alertmanager
+
+# Debian's Python may come without ensurepip; the system's pip can then fill the environment.
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv || { $(PYTHON) -m venv --without-pip .venv \
+		&& $(PYTHON) -m pip --python $(BIN)/python install --quiet pip; }
+	$(PIP) install --quiet 'pip>=22.3'
+
+.venv/.product: pyproject.toml requirements/ray-newest.txt | $(BIN)/pip
+	$(PIP) install --quiet --editable '.[ray,auth]' --requirement requirements/ray-newest.txt
+	@touch $@
+
+.venv/.dev: requirements/dev.txt .venv/.product
+	$(PIP) install --quiet --requirement $<
+	@touch $@
+
+.tools/ray-%/.done: requirements/ray-%.txt | $(BIN)/pip
+	$(BIN)/python -m venv --clear --without-pip $(@D)
+	$(PIP) --python $(@D)/bin/python install --quiet --requirement $<
+	@touch $@
+
+clean:
+	rm -rf .venv .tools
