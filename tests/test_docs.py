@@ -1,0 +1,70 @@
+"""The reference pages stay in step with the code."""
+
+import re
+
+import pytest
+
+from ray_memory_exporter import blind_spots
+from ray_memory_exporter.cli import build_parser
+from ray_memory_exporter.config import load_config
+from ray_memory_exporter.logs.catalogue import BUILTIN_EVENTS
+from ray_memory_exporter.metrics import FAMILIES
+from ray_memory_exporter.snapshot import GroupLabels, ProcessLabels
+from tests.support.sandbox import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+
+
+def page(name):
+    return (ROOT / "docs" / name).read_text()
+
+
+def table(text, heading):
+    """The cells of the rows in the first table whose head starts with `heading`."""
+    lines = text[text.index(f"| {heading} |") :].partition("\n\n")[0].splitlines()[2:]
+    return [[cell.strip() for cell in line.strip("|").split("|")] for line in lines]
+
+
+def test_the_metrics_reference_has_each_metric_with_its_labels_and_help():
+    short = {"P": ProcessLabels._fields, "G": GroupLabels._fields, "": ()}
+    documented = [
+        (
+            name.strip("`"),
+            tuple(x for word in labels.split(", ") for x in short.get(word, [word])),
+            about,
+        )
+        for name, labels, about in table(page("metrics.md"), "Metric")
+    ]
+    assert documented == [(family.name, family.labels, family.help) for family in FAMILIES]
+
+
+def test_each_event_is_documented():
+    assert {row[0].strip("`") for row in table(page("metrics.md"), "Event")} == set(BUILTIN_EVENTS)
+
+
+def test_each_blind_spot_is_documented_with_whether_it_is_a_failure():
+    rows = table(page("troubleshooting.md"), "Reason")
+    documented = {name: bool(row[1]) for row in rows for name in re.findall(r"\w+", row[0])}
+    assert documented == {
+        reason: blind_spots.Blind(reason, "", "").spot("").failure for reason in blind_spots.REASONS
+    }
+
+
+def test_each_flag_and_collector_is_documented():
+    flags = set(re.findall(r"--[\w.-]+\w", build_parser([]).format_help())) - {
+        "--help",
+        "--version",
+    }
+    words = {re.sub(r"--(no-)?collector\.", "", flag) for flag in flags}
+    assert [word for word in words if f"`{word}`" not in page("configuration.md")] == []
+
+
+def test_the_example_config_loads(tmp_path):
+    (tmp_path / "c.yml").write_text(page("configuration.md").split("```yaml")[1].split("```")[0])
+    assert all(vars(load_config(str(tmp_path / "c.yml"))).values())
+
+
+@pytest.mark.parametrize("path", PAGES, ids=lambda path: str(path.relative_to(ROOT)))
+def test_links_lead_somewhere(path):
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", path.read_text())
+    assert [target for target in targets if not (path.parent / target).exists()] == []
