@@ -89,6 +89,15 @@ def test_growth_that_is_no_single_processs(each, rest, words):
     assert "had been growing 480 GiB an hour" in scene.only["verdict"]
 
 
+def test_a_victims_pages_are_not_blamed_on_something_outside_ray():
+    scene = Scene()
+    for minute in range(60):
+        scene.step([process(7, "Env", (300 + minute) * GIB), *trainers()], seconds=60)
+    scene.step(trainers(), event("ray_oom_kill", 7), unattributed=360 * GIB)
+    assert "outside" not in scene.only["verdict"]
+    assert reading.as_json(scene.only)["culprit_pid"] == 7
+
+
 def test_a_victim_named_later_is_matched_within_its_scope_and_session(caplog):
     scene = Scene()
     twins = [process(9, "Twin", GIB, session="session_b"), process(9, "Twin", GIB, scope="pod:x")]

@@ -48,7 +48,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     webhook = None if args.slack_webhook_file is None else read_webhook(args.slack_webhook_file)
     if importlib.util.find_spec("ray") is None:
-        raise UserError("the demo needs Ray: install this package with its extra, as in `.[ray]`")
+        raise UserError(
+            "the demo needs Ray, this package's extra `ray`: pip install 'ray[default]'"
+        )
     missing = missing_programs()
     how_to_get = (
         f"{' and '.join(missing)} {'are' if missing[1:] else 'is'} not on PATH, so no alert can"

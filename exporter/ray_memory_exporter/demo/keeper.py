@@ -38,6 +38,7 @@ class Keeper:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
+            cwd=Path(__file__).parents[2],  # so that no file of the user's is taken for a module
             start_new_session=True,
         )
         try:

@@ -14,6 +14,7 @@ _GROUPS = 5  # the largest, and as many of the fastest-growing
 _MAX_ITEMS = 32  # of each other list
 _JUST_ENDED_SECONDS = 10.0  # A log can report a death some sweeps after it happened.
 _EARLIER_SECONDS = 600.0
+_LARGE_SHARE = 0.1  # of the largest process
 
 
 class Evidence:
@@ -24,6 +25,7 @@ class Evidence:
         self._now = snapshots[-1].time
         before = snapshots[-2].time if len(snapshots) > 1 else self._now
         self._since = min(before, self._now - _JUST_ENDED_SECONDS)
+        self._all_alive_at = self._now
         self._usages: dict[Subject, list[tuple[float, ProcessUsage]]] = {}
         for snapshot in snapshots:
             for process in snapshot.processes:
@@ -44,9 +46,13 @@ class Evidence:
             ],
             "blind_spots": [{"collector": s.collector, "reason": s.reason} for s in spots],
         }
+        processes = self._processes()
+        least = _LARGE_SHARE * max((each["memory_bytes"] or 0 for each in processes), default=0)
+        ends = [each["history"][-1][0] for each in processes if (each["memory_bytes"] or 0) > least]
+        self._all_alive_at = min(ends, default=self._now) + 0.1
         return {
             "scope": self._scope_state(),
-            "processes": self._processes(),
+            "processes": processes,
             "groups": self._groups(),
             **{name: items[:_MAX_ITEMS] for name, items in lists.items()},
         }
@@ -80,6 +86,9 @@ class Evidence:
         # The history merges readings that are close together, a victim's last among them.
         newest = points[-1][0] if points else 0
         points += [(at, usage.memory) for at, usage in self._usages.get(subject, ()) if at > newest]
+        if isinstance(subject, GroupLabels) and subject.role == "unattributed":
+            # A victim's pages are nobody's until the kernel has freed them, which is no growth.
+            return [point for point in points if point[0] <= self._all_alive_at] or points
         while points and not points[-1][1]:
             points.pop()
         recent = [i for i, point in enumerate(points) if point[0] >= self._since]
