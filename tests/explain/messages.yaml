@@ -49,7 +49,7 @@
   "AssertionError: max_token_len must be greater than the sequence length. Got max_token_len=8192 and max_seq_len=9216",
   "ValueError: Prompt length (9000) exceeds the model's maximum context length (8192).",
   "ValueError: VLM prompt length (9000) exceeds max_initial_length (8192).",
-  "ValueError: VLM prompt length (9000) exceeds max_prompt_length (8192).",
+  "ValueError: VLM prompt length (9000) exceeds max_prompt_length (8192). Truncating it would cut an image.",
   "RuntimeError: Prompt length exceeds maximum allowed length.",
   "Input validation error: `inputs` tokens + `max_new_tokens` must be <= 4096. Given: 3811 `inputs` tokens and 512 `max_new_tokens`",
   "Input validation error: `inputs` must have less than 1024 tokens. Given: 1500",
@@ -185,6 +185,8 @@
   "0 Workers (tasks / actors) killed due to memory pressure (OOM), 2 Workers crashed due to other reasons at node (ID: 3a4b, IP: 192.0.2.1)",
   "RuntimeError: DataLoader worker (pid 4410) is killed by signal: Killed.",
   "RuntimeError: DataLoader worker (pid(s) 4410, 4411) exited unexpectedly",
+  "The actor died unexpectedly before finishing this task. The actor is dead because it was killed by `ray.kill`.",
+  "The object's owner has exited. This is the Python worker that first created the ObjectRef.",
   "Job entrypoint command failed with exit code 137",
   "      Exit Code:    137",
   "Fatal Python error: Segmentation fault",
@@ -193,6 +195,7 @@
 ]}
 - {cause: node_died, lines: [
   "The actor died because its node has died. Node Id: 3a4b",
+  "\tthe actor's node was terminated expectedly: received SIGTERM",
   "(raylet) Raylet is terminated. Termination is unexpected.",
   "ray.exceptions.NodeDiedError: Task failed due to the node (where this task was running) was dead or unavailable.",
 ]}

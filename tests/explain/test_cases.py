@@ -68,16 +68,13 @@ def test_each_way_of_pasting_keeps_the_verdict(log):
         assert verdict_of(encode(text)) == expected, encode.__name__
 
 
-@settings(max_examples=500)
-@given(
-    log=st.sampled_from(LOGS),
-    changes=st.lists(st.sampled_from(pastes.CHANGES), min_size=1, max_size=3, unique=True),
-    encode=st.sampled_from(pastes.ENCODINGS),
-    seed=st.integers(0, 1 << 32),
-)
-def test_ways_of_pasting_combine(log, changes, encode, seed):
-    text = log.read_text()
-    assert verdict_of(encode(pastes.apply(text, changes, seed))) == verdict_of(text)
+@pytest.mark.parametrize("seed", range(10))
+def test_ways_of_pasting_combine(seed):
+    rng = random.Random(seed)
+    for log in LOGS:
+        text, changes = log.read_text(), rng.sample(pastes.CHANGES, rng.randint(2, 3))
+        pasted = rng.choice(pastes.ENCODINGS)(pastes.apply(text, changes, seed))
+        assert verdict_of(pasted) == verdict_of(text), (log, changes)
 
 
 @settings(max_examples=500)

@@ -120,6 +120,25 @@ def test_numbers_in_a_command_are_no_row():
     assert verdict_of(one_line)["culprit_pid"] == 90412
 
 
+def test_a_line_number_before_a_size_is_no_pid():
+    lines = case("env-actor-leak").replace("90412 ", "90412\n").splitlines()
+    numbered = "".join(f"{number} {line}\n" for number, line in enumerate(lines, 1))
+    assert verdict_of(numbered)["culprit_pid"] == 90412
+
+
+def test_figures_above_a_kill_are_no_row():
+    summary = case("host-ray255-one-line").splitlines()[-1]
+    advice = KILL.splitlines()[-1]
+    assert verdict_of(f"  12 845.30 reward\n{summary}\n{advice}\n")["culprit_pid"] is None
+    table = KILL[KILL.index("PID\t") :]
+    assert verdict_of(f"  12 845.30 reward\n{table}")["culprit_pid"] == 1893
+
+
+def test_only_training_steps_show_that_a_run_went_on():
+    assert "went on" in explain(GPU + STEPS)[1]
+    assert "went on" not in explain(GPU + "Step 1: install\nStep 2: run\njob step 44.0\n")[1]
+
+
 def test_the_innermost_prefix_names_the_writer():
     line = (
         "(A pid=1) (Worker[rank=0] pid=2, ip=[2001:db8::1]) RuntimeError: CUDA error: out of memory"

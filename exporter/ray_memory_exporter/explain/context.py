@@ -28,9 +28,7 @@ _INTRODUCES_A_PASTE = re.compile(
 _QUOTED_IN_A_SENTENCE = re.compile(r"[^\W\d] ?[ (][`\"][^`\"]{0,60}$")
 _SAMPLE = re.compile(r"\s*\[(?:prompt|response|ground_truth)\]")
 _WARNED = re.compile(r"\b(?:WARN(?:ING)?|Warning|warning)\b")
-_COPED = re.compile(
-    r"\b(?:retrying|will retry|and retry|skipping|skipped|falling back|truncating)\b", re.IGNORECASE
-)
+_COPED = re.compile(r"\b(?:retrying|will retry|skipping|skipped|falling back)\b", re.IGNORECASE)
 _RETRYING = re.compile(r"\b(?:retrying|will retry)\b", re.IGNORECASE)
 
 
@@ -60,5 +58,7 @@ def was_handled(before: str, after: str, next_line: str) -> bool:
     before = re.split(r'Traceback|File "', before)[-1]  # in case the line breaks are lost
     # NCCL logs its fatal errors as WARN.
     if (_WARNED.search(before) and "NCCL" not in before) or _COPED.search(f"{before} {after}"):
+        return True
+    if "Truncating" in after and "Error" not in before:  # an exception may say why it does not
         return True
     return bool(_RETRYING.search(next_line)) and not _TALKING.search(next_line)

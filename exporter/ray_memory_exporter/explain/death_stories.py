@@ -56,6 +56,10 @@ def worker(verdict: Verdict, evidence: Evidence) -> Story:
         story.shown_by = failed
         story.facts += _last_exception(evidence)
         story.advice = ["Read that exception's traceback."]
+    elif intended := first(findings, "ended_on_purpose"):
+        story.headline = "An actor was ended by its own program, not for lack of a resource."
+        story.shown_by = intended
+        story.advice = ["Keep its handle alive, and call ray.kill only when its work is done."]
     elif first(findings, "collective_timeout"):
         story.advice[:1] = [
             "Find the rank that stopped first: read the other workers' logs from before the"

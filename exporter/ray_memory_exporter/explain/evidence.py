@@ -21,7 +21,9 @@ _BLOCK = 1 << 16
 _TAIL_BLOCKS = 16  # the end of a log is always read closely, and so all of any paste
 _READ_CLOSELY = 20  # sightings of an error or a warning, after which skimming only counts them
 _KEPT = 500  # sightings of a signature, at each end
-_STEP = re.compile(r"(?<!at )\b(?:global_step|[Ss]tep|[Ii]teration)['\"]?[:= ] ?(\d{1,9})\b")
+_STEP = re.compile(
+    r"\b(?:global_step|[Ss]tep|[Ii]teration)(?:['\"]?[:=] ?| {1,9}(?=\d+ ?/ *\d))(\d{1,9})\b"
+)
 _ACTOR_CLASS = re.compile(rb"^:actor_name:(\S{1,200})", re.MULTILINE)
 _EXCEPTION = re.compile(r"\s*(?:\w+\.){0,8}[A-Z]\w{0,60}(?:Error|Exception): \S")
 

@@ -83,20 +83,21 @@ def _without_margins(lines: Numbered, runs_only: bool = False) -> Numbered:
 
 
 def _without_line_numbers(lines: Numbered) -> Numbered:
-    """A number is a line's only if a neighbour has the next one. So may the pids of a table."""
+    """A number is a line's if a neighbour has the next one, and is no row of a table of pids."""
     found = {
         (index, int(match[1]), match[2].strip()): match.end()
         for index, (_, text) in enumerate(lines)
-        if (match := _LINE_NUMBER.match(text)) and not _TABLE_ROW.match(text)
+        if (match := _LINE_NUMBER.match(text))
     }
+    no_rows = {key for key in found if not _TABLE_ROW.match(lines[key[0]][1])}
     in_a_run = {
         (index, number, mark)
         for index, number, mark in found
-        if (index + 1, number + 1, mark) in found or (index - 1, number - 1, mark) in found
+        if {(index + 1, number + 1, mark), (index - 1, number - 1, mark)} & no_rows
     }
     # Numbered lines with others between them were wrapped afterwards: that is undone first.
-    numbers = {(number, mark) for _, number, mark in found}
-    apart = sum((number + 1, mark) in numbers for _, number, mark in found.keys() - in_a_run)
+    numbers = {(number, mark) for _, number, mark in no_rows}
+    apart = sum((number + 1, mark) in numbers for _, number, mark in no_rows - in_a_run)
     result = list(lines)
     if apart <= max(1, len(in_a_run) / 10):
         for key in in_a_run:

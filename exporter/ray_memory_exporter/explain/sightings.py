@@ -23,6 +23,7 @@ _CONSIDERED = Message("pid={pid}, actual memory used={bytes:gib}GB")
 _FIGURES = re.compile(r"\d")
 _LEAD_IN = re.compile(r"\b[\w.]+Error: .{0,50}$|\b(?:This|The) (?:model's|node|input).*$|\S*$")
 _LONG_ID = re.compile(r"\b([0-9a-f]{6})[0-9a-f]{18,}\b")
+_BREAKS_OFF = re.compile(r"(?:Error:[^.]{0,80}|\.py:\d+\])$")
 _FRAME = re.compile(r'File "[^"]{1,300}", line \d+, in (\w+)')
 
 
@@ -119,7 +120,7 @@ class _Passage:
             ended=self._ended(signature, match, numbers, words),
             table=self._table(signature, message, match, index, column),
             raiser=self._raiser(match.start(), index),
-            writer=Process(line.pid, line.writer) if line.pid is not None else None,
+            writer=self._writer(index),
             functions=self._functions(index) if level == "error" else (),
         )
 
@@ -206,6 +207,13 @@ class _Passage:
                 return self._raisers[following - 1]
         last = bisect_right(self._raiser_positions, self.squeezed.start_of(index + _ECHO_REACH))
         return self._raisers[last - 1] if last > following else None
+
+    def _writer(self, index: int) -> Process | None:
+        line = self.lines[index]
+        # A wrap that was not recognised leaves the prefix on the line above.
+        if index and not line.prefixed and _BREAKS_OFF.search(self.lines[index - 1].text[-100:]):
+            line = self.lines[index - 1]
+        return None if line.pid is None else Process(line.pid, line.writer)
 
     def _functions(self, index: int) -> tuple[str, ...]:
         above = self.lines[max(0, index - 60) : index]

@@ -2,6 +2,7 @@
 
 import functools
 import re
+from array import array
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator
@@ -15,11 +16,13 @@ from ray_memory_exporter.logs.catalogue import Message, Signature, builtin_signa
 _DROPPED = " \t\n\r\f\v'\"`\\*<>"
 _DROP = str.maketrans("", "", _DROPPED)
 _BETWEEN_NUMBERS = re.compile(r"(?<=\d)[ \t]+(?=\d)")
+_KEPT = re.compile(f"[^{re.escape(_DROPPED)}]|{_BETWEEN_NUMBERS.pattern}")
 _GAP = "\0"  # stays between two numbers on a line; a newline stays between two on different lines
 _NUMBER = r"\d{1,20}(?:\.\d{1,20})?(?:e[-+]\d\d)?"
 # A line break may split a number, but it is crossed only if the message fails to match otherwise.
 _WRAPPED_NUMBER = r"\d{1,20}(?:[\n\0]\d{1,20})??(?:\.\d{1,20}(?:[\n\0]\d{1,20})??)?(?:e[-+]\d\d)?"
 _ESCAPED_SIGNS = re.compile(r"u00(?:3[ce]|2[27])|&(?:[gl]t|quot|apos|#39|#x27);")
+_MOST_MATCHES = 500  # of one message, at each end of a passage
 _SKIM_REACH = 500
 
 
@@ -66,13 +69,16 @@ class Squeezed:
                 pieces[last] += "\n"
             last = index if piece else last
         self.text = "".join(pieces)
+        self._columns: dict[int, array[int]] = {}
         self._starts = [0, *accumulate(map(len, pieces))]
 
     def matches(self) -> Iterator[tuple[Signature, Message, re.Match[str]]]:
         for signature, message, anchor in wordings():
             if anchor in self.text:
-                for match in pattern(message).finditer(self.text):
-                    yield signature, message, match
+                found = list(pattern(message).finditer(self.text))
+                if signature.cause != "token_overflow":  # the only messages that are counted
+                    del found[_MOST_MATCHES:-_MOST_MATCHES]
+                yield from ((signature, message, match) for match in found)
 
     def line_at(self, position: int) -> int:
         return min(bisect_right(self._starts, position), len(self.lines)) - 1
@@ -83,8 +89,10 @@ class Squeezed:
     def locate(self, position: int) -> tuple[int, int]:
         index = self.line_at(position)
         text, wanted = self.lines[index].text, position - self._starts[index]
-        column = bisect_right(range(len(text)), wanted, key=lambda n: len(squeeze(text[: n + 1])))
-        return index, column
+        if index not in self._columns:
+            self._columns[index] = array("I", [kept.start() for kept in _KEPT.finditer(text)])
+        columns = self._columns[index]
+        return index, columns[wanted] if wanted < len(columns) else len(text)
 
 
 def skim(before: bytes, block: bytes, after: bytes) -> Counter[Signature]:

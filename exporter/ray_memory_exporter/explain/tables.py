@@ -2,17 +2,21 @@
 
 import re
 from dataclasses import dataclass
+from itertools import islice
 
 from ray_memory_exporter.explain.paste import Line
 
 _GIB = 1 << 30
 _PAGE = 4096  # the dump does not say; arm64 kernels may use larger pages
 _REACH = 40  # lines, since other processes' output can come between the rows
+_LONGEST = 6000  # characters
 _ROW = re.compile(
     r"(?<![\w.=:/-])(\d{1,7})[\s|]{1,40}(\d{1,6}\.\d{1,3}(?:Gi?B)?|\d{1,6}Gi?B)(?=[\s,;|]|$)",
     re.ASCII,
 )
 _END = re.compile(r"Refer\s*to\s*the|In addition, |suggestions:")
+# The same advice follows a table with its header, and Ray's summary of kills, which has no table.
+_NOT_A_TABLE = re.compile(r"MEM\(GB\)|Workers killed on this node|killed due to memory pressure")
 _KERNEL_ROW = re.compile(r"\[ *(\d{1,7})\]((?: +-?\d{1,15}){5,12}) +(\S.*)", re.ASCII)
 
 
@@ -35,11 +39,13 @@ def largest_first(rows: list[Process], complete: bool = True) -> Table | None:
 
 
 def below_header(lines: list[Line], index: int, column: int) -> Table | None:
-    text = "\n".join(line.text[:3000] for line in lines[index + 1 : index + _REACH])
-    text = lines[index].text[column : column + 3000] + "\n" + text
+    text = "\n".join(line.text[:_LONGEST] for line in lines[index + 1 : index + _REACH])
+    text = f"{lines[index].text[column:]}\n{text}"[:_LONGEST]
     end = _END.search(text)
     # Without the closing text, whatever comes after the table may look like a row.
-    return largest_first(_rows(text[: end.start()] if end else text, reach=3000 if end else 300))
+    return largest_first(
+        _rows(text[: end.start()] if end else text, reach=_LONGEST if end else 300)
+    )
 
 
 def above_advice(lines: list[Line], index: int, column: int) -> Table | None:
@@ -49,11 +55,13 @@ def above_advice(lines: list[Line], index: int, column: int) -> Table | None:
     kept = [above.pop()]
     while any(_ROW.search(text) for text in above[-3:]):  # a row can take several lines
         kept.insert(0, above.pop())
-    return largest_first(_rows("\n".join(kept), reach=3000), complete=False)
+    if any(_NOT_A_TABLE.search(text) for text in kept):
+        return None
+    return largest_first(_rows("\n".join(kept), reach=_LONGEST), complete=False)
 
 
 def _rows(text: str, reach: int) -> list[Process]:
-    found = list(_ROW.finditer(text))
+    found = list(islice(_ROW.finditer(text), 30))
     first_on_line = [
         match
         for index, match in enumerate(found)
@@ -80,7 +88,7 @@ def kernel_dump(lines: list[Line], index: int) -> Table | None:
     rows = []
     for position in range(index + 1, min(len(lines), index + 5000)):
         row = _KERNEL_ROW.search(lines[position].text[:300])
-        if not row:
+        if not row or "total_vm" in lines[position].text:
             break
         _uid, _tgid, _total_vm, resident, *_ = row[2].split()
         rows.append(Process(int(row[1]), row[3], int(resident) * _PAGE))

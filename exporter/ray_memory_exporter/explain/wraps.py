@@ -80,11 +80,13 @@ def _glue(pieces: list[str], text: str, width: int, by_words: bool) -> str | Non
     unfinished = last.endswith(" ") or _ENDS_IN_PREFIX.search("".join(pieces[-6:])[-80:])
     if not unfinished and _starts_anew(pieces[0], text):
         return None
-    return " " if room or (by_words and " " in last) else ""
+    # Between words, only a word that is longer than a line is ever cut.
+    cut_in_a_word = not by_words or len(last.rpartition(" ")[2]) + _first_word(text) > width
+    return "" if cut_in_a_word and not room else " "
 
 
 def _first_word(text: str) -> int:
-    return len(text[:200].partition(" ")[0])
+    return len(text[:500].partition(" ")[0])
 
 
 def _starts_anew(previous: str, text: str) -> bool:

@@ -104,6 +104,9 @@ anchors:
   - "A worker died"
   - "died unexpectedly"
   - "has died"
+  - "actor is dead because"
+  - "actor's node was"
+  - "owner has exited"
   - "killed by signal"
   - "exited unexpectedly"
   - "marked dead"
@@ -583,8 +586,10 @@ worker_died:
       - "A worker died or was killed while executing"
       - "The actor is dead because its worker process has died"
       - "The worker died unexpectedly while executing this task"
+      - "The object's owner has exited"
       - "Worker exit type: {SYSTEM_ERROR|UNEXPECTED_SYSTEM_EXIT} Worker exit detail"
     details:
+      - "Worker PID: {pid} Worker"  # sure of a pid that a wrap has split
       - "Worker PID: {pid}"
   - name: actor_died
     level: kill
@@ -619,6 +624,10 @@ worker_died:
     messages:
       - "DataLoader worker (pid {pid}) is killed by signal"
       - "DataLoader worker (pid(s) {pid}{...}exited unexpectedly"
+  - name: ended_on_purpose
+    level: clue
+    messages:
+      - "The actor is dead because {it was killed by `ray.kill`|all references to the actor}"
   - name: sigterm
     level: clue
     messages:
@@ -657,5 +666,6 @@ node_died:
     level: kill
     messages:
       - "The actor {is dead|died} because its node has died"
+      - "the actor's node was {terminated|preempted}"
       - "Raylet is terminated{:|.} "
       - "ray.exceptions.NodeDiedError: "
