@@ -47,7 +47,7 @@ class Settings:
 
 
 class _StrictLoader(yaml.SafeLoader):
-    """YAML's default lets the second of two equal keys silently replace the first."""
+    """Refuses two things that YAML lets pass in silence: a repeated key, and a pasted space."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
@@ -59,6 +59,12 @@ class _StrictLoader(yaml.SafeLoader):
                     )
                 seen.add(key.value)
         return super().construct_mapping(node, deep)
+
+    def construct_scalar(self, node: yaml.ScalarNode | yaml.MappingNode) -> str:
+        if "\xa0" in (text := super().construct_scalar(node)):
+            problem = "a no-break space, as web pages have; retype the spaces on this line"
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
+        return text
 
 
 def read_yaml(path: str) -> Any:
@@ -140,7 +146,7 @@ def _ratio(value: Any, what: str) -> float | None:
     if value is None:
         return None
     if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value <= 1:
-        raise UserError(f"{what} must be above 0 and at most 1, such as 0.95, not {value!r:.60}")
+        raise UserError(f"{what} must be a number up to 1, such as 0.95, not {value!r:.60}")
     return float(value)
 
 

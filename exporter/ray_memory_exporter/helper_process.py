@@ -26,6 +26,7 @@ class HelperProcess:
         self._child: subprocess.Popen[bytes] | None = None
 
     def ask(self, request: Any) -> Any:
+        message = marshal.dumps(request)
         child = self._child = self._child or subprocess.Popen(
             [sys.executable, "-m", self._module],
             stdin=subprocess.PIPE,
@@ -36,7 +37,7 @@ class HelperProcess:
         )
         assert child.stdin and child.stdout
         try:
-            marshal.dump(request, child.stdin)
+            child.stdin.write(message)
             child.stdin.flush()
             return marshal.load(child.stdout)
         except (OSError, EOFError, ValueError):

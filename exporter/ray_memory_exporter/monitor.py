@@ -1,6 +1,9 @@
 """The schedule: sample each second; sweep when asked, when memory moves fast, and now and then."""
 
+import contextlib
+import ctypes
 import logging
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -16,6 +19,7 @@ from ray_memory_exporter.snapshot import Snapshot
 
 log = logging.getLogger(__name__)
 
+_M_ARENA_MAX = -8
 _TICK_SECONDS = 1.0
 _SHARE_SECONDS = 0.5  # Scrapes this close together get one snapshot.
 # Unasked sweeps are spaced by what the last one cost, so a large node sweeps less often.
@@ -48,6 +52,10 @@ class Monitor:
         return self._sweep(ONCE)
 
     def start(self) -> None:
+        if sys.platform == "linux":
+            # glibc would give each probe's thread a heap of its own, and keep them all.
+            with contextlib.suppress(AttributeError):
+                ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
         threading.Thread(target=self._run, name="monitor", daemon=True).start()
 
     @property

@@ -43,3 +43,4 @@ def test_each_victim_of_a_real_memory_kill_counts_once(sandbox, version):
     assert scrape.value("events_total", event="kernel_oom_kill") == 0
     assert scrape.value("memory_peak_bytes") > scrape.value("memory_kill_threshold_bytes")
     assert scrape.value("memory_kill_threshold_bytes") == cluster.logged_threshold
+    assert scrape.value("disk_threshold_ratio") == 0.95  # The kill message has a ratio too.

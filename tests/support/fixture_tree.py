@@ -26,6 +26,9 @@ class FixtureTree:
         self.kernel_kills(7)
         write(self.proc / "stat", "cpu 0\nbtime 1700000000\n")
 
+    def restart_exporter(self):
+        self._monitor = None
+
     def memory(self, used):
         sizes = f"MemTotal: {TOTAL >> 10} kB\nMemAvailable: {TOTAL - used >> 10} kB\n"
         write(self.proc / "meminfo", sizes)

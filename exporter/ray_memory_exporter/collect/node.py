@@ -180,7 +180,8 @@ class Node:
                 if watch.placement and origin == (event.ray_session, event.node_id):
                     if used := event.values.get("used_bytes"):
                         self._scopes.note_peak(watch.watched_scope(), int(used))
-                    if 0 < (ratio := event.values.get("threshold_ratio", 0)) <= 1:
+                    ratio = event.values.get("threshold_ratio", 0)
+                    if event.event == "disk_full_warning" and 0 < ratio <= 1:
                         watch.logged_disk_threshold = round(ratio, 8)
         return events
 

@@ -28,7 +28,7 @@ class Job(NamedTuple):
 
 class Scanner:
     def __init__(self, patterns: Sequence[tuple[str, str]] = ()) -> None:
-        self._patterns = tuple(patterns)
+        self._patterns = tuple((event, regex) for event, regex in patterns)  # plain, for marshal
         self._matchers: dict[Source, Matcher] = {}
         self._helper = HelperProcess("ray_memory_exporter.logs.pattern_helper")
         self._helper_lock = threading.Lock()

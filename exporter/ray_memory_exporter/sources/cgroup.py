@@ -10,11 +10,12 @@ from ray_memory_exporter.readings import is_under
 from ray_memory_exporter.sources.files import Folder
 from ray_memory_exporter.sources.system import Mount, Usage
 
-_COUNTER = re.compile(rb"^(\w+) (\d+)$", re.MULTILINE)
-_OOM_KILL = re.compile(rb"^oom_kill (\d+)", re.MULTILINE)
+_COUNTER = re.compile(rb"^(\w+) (\d{1,20})$", re.MULTILINE)
+_OOM_KILL = re.compile(rb"^oom_kill (\d{1,20})", re.MULTILINE)
 _LIMIT_FILES = {2: "memory.max", 1: "memory.limit_in_bytes"}
 # Any other error, such as a lack of descriptors, must not read as "no limit".
 _NOT_THERE = (FileNotFoundError, NotADirectoryError, PermissionError)
+_NUMBER_BYTES = 21
 _MOUNT = "/sys/fs/cgroup"
 
 
@@ -31,7 +32,7 @@ class Cgroup:
         return self.folder.identity
 
     def limit(self) -> int | None:
-        text = self.folder.read(_LIMIT_FILES[self.version], 64).strip()
+        text = self.folder.read(_LIMIT_FILES[self.version], _NUMBER_BYTES).strip()
         return int(text) if text.isdigit() and int(text) else None
 
     def usage(self, counts_active_cache: bool) -> Usage | None:
@@ -41,14 +42,14 @@ class Cgroup:
         found = _COUNTER.findall(self.folder.read("memory.stat", 8192))
         stat = {name.decode(): int(number) for name, number in found}.get
         if self.version == 2:
-            charged = int(self.folder.read("memory.current", 64))
+            charged = int(self.folder.read("memory.current", _NUMBER_BYTES))
             inactive, active = stat("inactive_file", 0), stat("active_file", 0)
         else:
             inactive, active = stat("total_inactive_file", 0), stat("total_active_file", 0)
             if counts_active_cache:
                 charged = stat("total_rss", 0) + stat("total_cache", 0)
             else:
-                charged = int(self.folder.read("memory.usage_in_bytes", 64))
+                charged = int(self.folder.read("memory.usage_in_bytes", _NUMBER_BYTES))
         held = max(0, charged - inactive - active)
         return Usage(max(0, charged - inactive) if counts_active_cache else held, limit, held)
 

@@ -19,12 +19,21 @@ _UNIFIED_CGROUP = re.compile(rb"^0::(.*)", re.MULTILINE)
 # are read in full each time; the rest take turns.
 _YOUNG_SECONDS = 5.0
 _TURNS = 64
+# It ended in mid-read, or hidepid hides it.
+_UNREADABLE = (
+    FileNotFoundError,
+    ProcessLookupError,
+    PermissionError,
+    ValueError,
+    IndexError,
+    OverflowError,
+)
 
 
-def read_small(path: str, dir_fd: int | None = None) -> bytes:
+def read_small(path: str, dir_fd: int | None = None, size: int = 8192) -> bytes:
     fd = os.open(path, os.O_RDONLY, dir_fd=dir_fd)
     try:
-        return os.read(fd, 8192)
+        return os.read(fd, size)
     finally:
         os.close(fd)
 
@@ -71,14 +80,14 @@ class ProcessTable:
             if entry.statm_path is None:
                 continue
             try:
-                statm = read_small(entry.statm_path, root)
+                statm = read_small(entry.statm_path, root, 128)
                 process = entry.process
                 if process is None or process.key[1] > young or inode % _TURNS == turn or is_copy:
                     process = self._reread(root, name, entry, statm, None)
                 elif statm != entry.statm:
                     process = self._reread(root, name, entry, statm, process)
-            except (FileNotFoundError, ProcessLookupError, PermissionError, ValueError, IndexError):
-                continue  # It ended in mid-read, or hidepid hides it.
+            except _UNREADABLE:
+                continue
             if process is not None:
                 processes[process.key[0]] = process
         self._entries = entries

@@ -13,7 +13,7 @@ from ray_memory_exporter.sources.process_table import ProcessTable, read_small
 from ray_memory_exporter.sources.system import Listener, Mount, Usage, mount_of
 
 _HOST_PID_NAMESPACE = "pid:[4026531836]"  # a constant of the kernel
-_MEMINFO = re.compile(rb"^(MemTotal|MemAvailable|AnonPages|Shmem): +(\d+)", re.MULTILINE)
+_MEMINFO = re.compile(rb"^(MemTotal|MemAvailable|AnonPages|Shmem): +(\d{1,16})", re.MULTILINE)
 _STORE_FILE = re.compile(r"/plasma\w{6}( \(deleted\))?$")
 _SHARED_MAPPING = re.compile(
     rb"^([0-9a-f]+)-([0-9a-f]+) ...s ([0-9a-f]+) (\S+) (\d+) +"
