@@ -4,13 +4,12 @@ python -m benchmarks.cost [workers] [logs] [idle-logs]
 """
 
 import argparse
-import os
 import random
 import re
 import threading
 import time
-from pathlib import Path
 
+from benchmarks.meter import MB, Meter
 from ray_memory_exporter.logs.catalogue import builtin_signatures
 from tests.support.exporter import Exporter
 from tests.support.nvml import GIB, Device, NvmlStandIn
@@ -19,7 +18,6 @@ from tests.support.synthetic import OVERFLOW, SyntheticRaylet, append
 from tests.support.tools import program
 
 INTERVAL = 15
-MB = 1e6
 # What Prometheus 2.42 sends.
 HEADERS = {
     "Accept": "application/openmetrics-text;version=1.0.0,text/plain;version=0.0.4;q=0.5,*/*;q=0.1",
@@ -33,46 +31,6 @@ process_names:
 CHEAPEST_FLAGS = ("-threads=false", "-gather-smaps=false", "-children=false")
 
 
-class Meter:
-    """CPU and memory of a process and of its helpers, the ended ones included."""
-
-    def __init__(self, process):
-        self.sandbox, self.pid = process.sandbox, process.pid
-        proc = Path("/proc")
-        wanted = os.readlink(proc / str(self.sandbox.init_pid) / "ns/pid")
-        self._outer_pid = next(
-            int(status.parent.name)
-            for status in proc.glob("[0-9]*/status")
-            if re.search(rf"NSpid:.*\t{self.pid}\n", _text(status))
-            and os.readlink(status.parent / "ns/pid") == wanted
-        )
-
-    def _family(self):
-        children = Path(f"/proc/{self._outer_pid}/task").glob("*/children")
-        return [self._outer_pid, *(int(pid) for each in children for pid in _text(each).split())]
-
-    def cpu_seconds(self):
-        reaped = _text(Path(f"/proc/{self._outer_pid}/stat")).rpartition(")")[2].split()[13:15]
-        # The clock id of a whole process, as clock_getcpuclockid(3) makes it: exact, unlike ticks.
-        running = sum(time.clock_gettime((~pid << 3) | 2) for pid in self._family())
-        return running + sum(map(int, reaped)) / os.sysconf("SC_CLK_TCK")
-
-    def resident(self):
-        """Bytes of the process itself, and of its helpers."""
-        pages = [int(_text(Path(f"/proc/{pid}/statm")).split()[1]) for pid in self._family()]
-        return pages[0] * os.sysconf("SC_PAGESIZE"), sum(pages[1:]) * os.sysconf("SC_PAGESIZE")
-
-    def descriptors(self):
-        return len(os.listdir(f"/proc/{self._outer_pid}/fd"))
-
-
-def _text(path):
-    try:
-        return path.read_text(errors="replace")
-    except OSError:
-        return ""
-
-
 def start_peer(sandbox, port, *command):
     process = sandbox.start(*command)
     wait_for(lambda: sandbox.listening(port), f"{command[0]} to listen", 300)
@@ -80,7 +38,7 @@ def start_peer(sandbox, port, *command):
 
 
 def scrape_for(sandbox, targets, intervals):
-    """Scrape each (port, meter) every 15 s. Returns CPU-seconds an interval and the slowest scrape."""
+    """For each (port, meter): CPU-seconds an interval, and the slowest scrape."""
     results = {}
 
     def watch(port, meter, delay):

@@ -23,8 +23,8 @@ RAYLET = 10
 class Node:
     """A host of 100 GiB with one raylet."""
 
-    def __init__(self, max_processes=250):
-        self._assembler = Assembler(max_processes, ["token_overflow"])
+    def __init__(self, max_processes=250, events=("token_overflow",)):
+        self._assembler = Assembler(max_processes, events)
         self.now = 1000.0
         self.processes, self.details, self.workers, self.segments = {}, {}, {}, {}
         self.scopes = [ScopeReading("host", 90 * GIB, 90 * GIB, 100 * GIB)]
