@@ -7,7 +7,6 @@ which series they record, and the timed run starts from a backfill of all of the
 import json
 import re
 import socket
-import statistics
 import subprocess
 import tempfile
 import threading
@@ -27,7 +26,7 @@ from benchmarks.leaks.score import table
 from benchmarks.leaks.series import EVAL, STEP
 
 GIB = 2**30
-ROUNDS = 7
+ROUNDS = 5
 
 # One node's series: name, labels without `instance`, value.
 Node = list[tuple[str, dict[str, str], float]]
@@ -88,7 +87,9 @@ def _backfill(promtool: str, series: Node, nodes: int, folder: Path) -> None:
     text = folder / "history.txt"
     with text.open("w") as out:
         for name, selector, value in _fleet(sorted(series, key=lambda one: one[0]), nodes):
-            times = range(end - history[name], end, EVAL if ":" in name else STEP)
+            # A record that no rule scans costs the same however sparse it is.
+            step = STEP if ":" not in name else EVAL if f"{name}[" in rules else 4 * EVAL
+            times = range(end - history[name], end, step)
             # Constant values would be unfairly cheap to decode.
             noise = rng.integers(2**20, size=len(times)) * (value >= GIB)
             out.writelines(
@@ -153,17 +154,31 @@ def _recorded(port: int) -> list[dict[str, Any]]:
     return _get(port, "query", query='{__name__=~".+:raymem_.+",job="fleet"}')["result"]
 
 
-def _evaluation_seconds(port: int) -> float:
+def _cpu_and_evaluations(port: int) -> tuple[float, float]:
+    """The server's CPU seconds, and how often it has evaluated its heaviest group."""
+    with build_opener(ProxyHandler({})).open(f"http://127.0.0.1:{port}/metrics") as reply:
+        page = reply.read().decode()
+    (cpu,) = re.findall(r"^process_cpu_seconds_total (.*)", page, re.M)
+    count = r'^prometheus_rule_group_iterations(|_missed)_total{.*;ray-memory-leaks"} (.*)'
+    iterations = dict(re.findall(count, page, re.M))
+    return float(cpu), float(iterations[""]) - float(iterations["_missed"])
+
+
+def _cpu_per_evaluation(port: int, interval: int) -> float:
+    """CPU time, since wall time says little on a busy machine. It includes one scrape."""
+    before = _cpu_and_evaluations(port)
+    time.sleep(ROUNDS * interval)
+    after = _cpu_and_evaluations(port)
     groups = _get(port, "rules")["groups"]
     if bad := [rule["name"] for g in groups for rule in g["rules"] if rule["health"] != "ok"]:
         raise RuntimeError(f"these rules failed or never ran: {bad}")
-    return sum(g["evaluationTime"] for g in groups)
+    return (after[0] - before[0]) / (after[1] - before[1])
 
 
 def measure(prometheus: str, promtool: str, fleets: list[int]) -> str:
     with tempfile.TemporaryDirectory() as name:
         _backfill(promtool, node(), 1, Path(name))
-        with _server(prometheus, 1, 1, Path(name)) as port:
+        with _server(prometheus, 1, 3, Path(name)) as port:
             records: Node = [
                 (labels.pop("__name__"), labels, float(found["value"][1]))
                 for found in _recorded(port)
@@ -173,14 +188,11 @@ def measure(prometheus: str, promtool: str, fleets: list[int]) -> str:
             ]
     rows = []
     for nodes in fleets:
-        interval = 1 + nodes // 10
+        interval = 3 + nodes // 10
         with tempfile.TemporaryDirectory() as name:
             _backfill(promtool, node() + records, nodes, Path(name))
             with _server(prometheus, nodes, interval, Path(name)) as port:
-                times = []
-                for _ in range(ROUNDS):
-                    times.append(_evaluation_seconds(port))
-                    time.sleep(interval)
+                cpu = _cpu_per_evaluation(port, interval)
                 added = len(_recorded(port))
-        rows.append([str(nodes), f"{1000 * statistics.median(times):.0f} ms", str(added)])
-    return table(["nodes", "one evaluation of every rule", "series added"], rows)
+        rows.append([str(nodes), f"{1000 * cpu:.0f} ms", str(added)])
+    return table(["nodes", "CPU for one evaluation", "series added"], rows)
