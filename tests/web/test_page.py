@@ -140,6 +140,13 @@ def test_the_headline_says_who_and_how_long(page, url):
         assert headline in said[0] and re.search(blame, said[1]), (story, said)
 
 
+def test_a_leak_that_others_make_room_for_is_named_and_not_called_safe(page, url):
+    actors = [("Cache", lambda ago: 20 + ago / 120), ("Env", lambda ago: 25 - ago / 120)]
+    show(page, url, node_report(actors))
+    headline, blame = verdict(page)
+    assert headline == "50.0 GiB to spare" and "pid 101" in blame
+
+
 def test_a_slow_leak_is_blamed_in_every_phase_of_a_larger_cycle(page, url):
     for phase in (0, 140, 280, 420):
         trainer = lambda ago: 30 + 5 * math.sin((ago + phase) / 90)  # noqa: B023, E731

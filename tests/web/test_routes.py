@@ -18,6 +18,7 @@ from tests.support.exporter import COMMAND, Scrape
 from tests.support.nvml import GIB, Device, NvmlStandIn
 from tests.support.sandbox import ROOT, Sandbox, wait_for
 from tests.web.clients import SCRAPE, Server, read_response, read_to_end
+from tests.web.nodes import node_report
 
 
 @pytest.fixture(scope="module")
@@ -232,3 +233,11 @@ def test_a_signal_ends_it_and_its_helper_beside_a_stalled_client(sandbox, number
         assert server.process.wait(timeout=2) == 0
     wait_for(lambda: pids() == {"1"}, "the helper's end", timeout=10, interval=0.02)
     assert server.warnings == []
+
+
+def test_the_docs_name_every_field_of_the_json():
+    report = node_report([("Env", lambda ago: 1)], seconds=300, troubled=True)
+    rows = [value[0] for value in report.values() if isinstance(value, list)]
+    fields = {*report, *(field for row in rows if isinstance(row, dict) for field in row)}
+    page = (ROOT / "docs" / "status-page.md").read_text()
+    assert {field for field in fields if f"`{field}`" not in page} == set()

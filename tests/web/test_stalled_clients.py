@@ -1,8 +1,11 @@
 """Clients that hold a connection and do nothing with it."""
 
 import contextlib
+import itertools
 import resource
 import select
+import socket
+import struct
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -39,17 +42,38 @@ def is_closed(client):
     return bool(poller.poll(0))
 
 
-@pytest.mark.parametrize("tls", [False, True], ids=["plain", "tls"])
-def test_stalled_clients_block_no_scrape_and_hold_little(sandbox, tls):
-    flags, context = [], None
-    if tls:
-        authority = Authority(sandbox.dir)
-        authority.issue("a")
-        (sandbox.dir / "web.yml").write_text(
-            "tls_server_config: {cert_file: a.crt, key_file: a.key}"
-        )
-        flags, context = ["--web.config.file=web.yml"], authority.client()
-    server = Server(sandbox, *flags, command=after(LARGE_BODY.format(lines=50_000)))
+@pytest.fixture(params=["plain", "tls"])
+def large_server(request, sandbox):
+    """The server, and the SSL context that its clients need."""
+    command = after(LARGE_BODY.format(lines=50_000))
+    if request.param == "plain":
+        return Server(sandbox, command=command), None
+    authority = Authority(sandbox.dir)
+    authority.issue("a")
+    (sandbox.dir / "web.yml").write_text("tls_server_config: {cert_file: a.crt, key_file: a.key}")
+    return Server(sandbox, "--web.config.file=web.yml", command=command), authority.client()
+
+
+def test_clients_that_vanish_at_any_moment_leave_nothing_behind(large_server):
+    server, context = large_server
+    server.get(context=context)
+    descriptors = server.descriptors
+    for request, reads, resets in itertools.product(
+        (None, b"", SCRAPE[:20], SCRAPE, SCRAPE * 500), (False, True), (False, True)
+    ):
+        with server.connect(None if request is None else context) as client:
+            client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", resets, 0))
+            if request:
+                client.sendall(request)
+                if reads and request.endswith(b"\r\n\r\n"):
+                    assert client.recv(4) == b"HTTP"
+    assert server.get(context=context).status == 200
+    wait_for(lambda: server.descriptors <= descriptors, "the descriptors to be closed", 8)
+    assert server.warnings == []
+
+
+def test_stalled_clients_block_no_scrape_and_hold_little(large_server):
+    server, context = large_server
     server.get(context=context)
     threads, resident, descriptors = (
         server.status("Threads"),

@@ -98,8 +98,10 @@ class WatchedConfig:
 
     def start(self) -> None:
         if self._path:
-            tls, users = ("on" if each else "off" for each in self.current[:2])
-            log.info("TLS is %s, and basic auth is %s", tls, users)
+            guards = self.current.tls, self.current.users
+            level = logging.INFO if any(guards) else logging.WARNING
+            states = ("on" if guard else "off" for guard in guards)
+            log.log(level, "TLS is %s, and basic auth is %s", *states)
             threading.Thread(target=self._watch, name="web-config", daemon=True).start()
 
     def _watch(self) -> None:

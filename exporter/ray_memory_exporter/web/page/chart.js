@@ -20,9 +20,12 @@ function colours(scope, keys) {
   return (key) => `colour-${slots.indexOf(key)}`;
 }
 
-/** Bottom first. What grows lies on top, so that it does not tilt the layers that are steady. */
+const swing = (layer) => layer.peak - Math.min(...layer.values);
+
+/** Bottom first. What moves lies on top, so that it does not tilt the layers that are steady. */
 function layers(report, scope, outlook, first) {
-  const values = (row) => report.history_times.map((_, i) => row.history_bytes[i] ?? 0).slice(first);
+  const values = (row) =>
+    report.history_times.map((_, i) => row.history_bytes[i] ?? 0).slice(first);
   const blamed = outlook.culprit && format.groupKey(outlook.culprit.row);
   const all = report.groups
     .filter((row) => row.scope === scope.scope)
@@ -32,11 +35,14 @@ function layers(report, scope, outlook, first) {
     .sort((a, b) => b.isBlamed - a.isBlamed || b.peak - a.peak);
   const grey = all.filter((layer) => layer.row.role === "unattributed");
   const named = all.filter((layer) => !grey.includes(layer)).slice(0, COLOURS);
-  const colourOf = colours(scope.scope, named.map((layer) => layer.key));
+  const colourOf = colours(
+    scope.scope,
+    named.map((layer) => layer.key),
+  );
   const shown = [
     ...grey.map((layer) => ({ ...layer, colour: "colour-unattributed" })),
     ...named.map((layer) => ({ ...layer, colour: colourOf(layer.key) })),
-  ].sort((a, b) => trend(report, a.row).rate - trend(report, b.row).rate);
+  ].sort((a, b) => a.isBlamed - b.isBlamed || swing(a) - swing(b));
   // From the scope's own figure, since groups that have ended are in no list.
   const rest = values(scope).map((used, i) =>
     Math.max(0, used - format.sum(shown.map((layer) => layer.values[i]))),
@@ -53,9 +59,18 @@ function axes({ x, y, width, start, end, top }) {
   for (let time = Math.ceil(start / gap) * gap; x(time) < width - 28; time += gap) times.push(time);
   return [
     sizes.map((bytes) => [
-      svg("path", { class: "grid", d: path([[x(start), y(bytes)], [x(end), y(bytes)]]) }),
-      svg("text", { class: "end", x: x(start) - 8, y: y(bytes) + 4 },
-        format.size(bytes).replace(/\.0+\b/, "")),
+      svg("path", {
+        class: "grid",
+        d: path([
+          [x(start), y(bytes)],
+          [x(end), y(bytes)],
+        ]),
+      }),
+      svg(
+        "text",
+        { class: "end", x: x(start) - 8, y: y(bytes) + 4 },
+        format.size(bytes).replace(/\.0+\b/, ""),
+      ),
     ]),
     times.map((time) =>
       svg("text", { class: "middle", x: x(time), y: y(0) + 17 }, format.clock(time, gap < 60)),
@@ -80,17 +95,38 @@ function marks(report, scope, outlook, { x, y, start, now, end, top }) {
     (e) => e.scope === scope.scope && e.event.endsWith("_oom_kill") && e.time >= start,
   );
   return [
-    svg("path", { class: "kill", d: path([[x(start), y(threshold)], [x(end), y(threshold)]]) }),
-    svg("text", { class: "kill", x: x(start) + 2, y: y(threshold) - 6 },
-      `kill threshold ${format.size(threshold)}`),
+    svg("path", {
+      class: "kill",
+      d: path([
+        [x(start), y(threshold)],
+        [x(end), y(threshold)],
+      ]),
+    }),
+    svg(
+      "text",
+      { class: "kill", x: x(start) + 2, y: y(threshold) - 6 },
+      `kill threshold ${format.size(threshold)}`,
+    ),
     ahead > 0 &&
       svg("path", {
         class: "ahead",
-        d: path([[x(now), y(from)], [x(now + ahead), y(from + ahead * rate)]]),
+        d: path([
+          [x(now), y(from)],
+          [x(now + ahead), y(from + ahead * rate)],
+        ]),
       }),
     kills.map((kill) =>
-      svg("path", { class: "death", d: path([[x(kill.time), y(0)], [x(kill.time), y(top)]]) },
-        svg("title", {}, `${format.eventName(kill.event)} at ${format.clock(kill.time)}`)),
+      svg(
+        "path",
+        {
+          class: "death",
+          d: path([
+            [x(kill.time), y(0)],
+            [x(kill.time), y(top)],
+          ]),
+        },
+        svg("title", {}, `${format.eventName(kill.event)} at ${format.clock(kill.time)}`),
+      ),
     ),
   ];
 }
@@ -100,21 +136,36 @@ function legend(report, stack, index, heading) {
   const entries = stack.map(({ row, colour, values, isBlamed }) => {
     const rate = row && trend(report, row).rate;
     const name = row ? format.groupName(row) : "all others";
-    return html("li", { class: isBlamed ? "blamed" : null },
+    return html(
+      "li",
+      { class: isBlamed ? "blamed" : null },
       html("i", { class: `swatch ${colour}` }),
-      html("span", { class: "cut", title: name }, name, " ",
-        row && muted(row.processes > 1 && `×${format.count(row.processes)} `, clusterOf(row))),
+      html(
+        "span",
+        { class: "cut", title: name },
+        name,
+        " ",
+        row && muted(row.processes > 1 && `×${format.count(row.processes)} `, clusterOf(row)),
+      ),
       html("span", { class: "rate" }, rate && format.perMinute(rate)),
       html("span", { class: "number" }, format.size(values.at(index))),
     );
   });
-  return html("div", { class: "legend" }, html("h3", {}, heading), html("ul", {}, entries.reverse()));
+  return html(
+    "div",
+    { class: "legend" },
+    html("h3", {}, heading),
+    html("ul", {}, entries.reverse()),
+  );
 }
 
 /** `pointer` is the x of the mouse or finger in the chart, if any; the legend follows it. */
 export function chart(report, scope, outlook, { width, seconds, pointer }) {
   const now = report.history_times.at(-1) ?? report.time;
-  const first = Math.max(0, report.history_times.findIndex((time) => time >= now - seconds));
+  const first = Math.max(
+    0,
+    report.history_times.findIndex((time) => time >= now - seconds),
+  );
   const times = report.history_times.slice(first);
   const stack = layers(report, scope, outlook, first);
   const start = Math.min(times[0] ?? now, now - 10);
@@ -129,13 +180,23 @@ export function chart(report, scope, outlook, { width, seconds, pointer }) {
   const distances = times.map((time) => Math.abs(x(time) - pointer));
   const index = pointer == null ? -1 : distances.indexOf(Math.min(...distances));
   const about = `Memory of ${format.scopeName(scope)} by group, over time`;
-  return html("div", { class: "figure" },
-    svg("svg", { class: "chart", "data-scope": scope.scope, height, role: "img", "aria-label": about },
+  return html(
+    "div",
+    { class: "figure" },
+    svg(
+      "svg",
+      { class: "chart", "data-scope": scope.scope, height, role: "img", "aria-label": about },
       axes(frame),
       times.length > 1 && areas(stack, times, frame),
       marks(report, scope, outlook, frame),
       index >= 0 &&
-        svg("path", { class: "cursor", d: path([[x(times[index]), y(0)], [x(times[index]), y(top)]]) }),
+        svg("path", {
+          class: "cursor",
+          d: path([
+            [x(times[index]), y(0)],
+            [x(times[index]), y(top)],
+          ]),
+        }),
     ),
     legend(report, stack, index, index < 0 ? "Now" : `At ${format.clock(times[index])}`),
   );
@@ -155,6 +216,9 @@ export function sparkline(report, row) {
     12 - (21 * (bytes - (low + high) / 2)) / range,
   ]);
   const kind = trend(report, row).rate ? "spark rising" : "spark";
-  return svg("svg", { class: kind, viewBox: "0 0 120 24", "aria-hidden": "true" },
-    svg("path", { d: path(pairs) }));
+  return svg(
+    "svg",
+    { class: kind, viewBox: "0 0 120 24", "aria-hidden": "true" },
+    svg("path", { d: path(pairs) }),
+  );
 }

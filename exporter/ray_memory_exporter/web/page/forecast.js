@@ -39,9 +39,13 @@ function extremes(series, start, end) {
 /** Compares the four quarters of the series' last `seconds`. One jump can lift at most two. */
 function rise(series, seconds) {
   const [[now, latest], quarter] = [series.at(-1), seconds / 4];
-  const parts = [4, 3, 2, 1].map((n) => extremes(series, now - n * quarter, now - (n - 1) * quarter));
+  const parts = [4, 3, 2, 1].map((n) =>
+    extremes(series, now - n * quarter, now - (n - 1) * quarter),
+  );
   const stepOf = (edge) => {
-    const [least, median] = [1, 2, 3].map((i) => parts[i][edge] - parts[i - 1][edge]).sort((a, b) => a - b);
+    const [least, median] = [1, 2, 3]
+      .map((i) => parts[i][edge] - parts[i - 1][edge])
+      .sort((a, b) => a - b);
     return Math.min(median, 2 * least);
   };
   const [step, { high }] = [Math.max(stepOf("low"), stepOf("high")), parts[3]];

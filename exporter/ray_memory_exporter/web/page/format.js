@@ -21,7 +21,9 @@ export function duration(seconds) {
 export const percent = (part, whole) => (whole ? `${Math.round((100 * part) / whole)}%` : "?");
 
 export const clock = (time, withSeconds = true) =>
-  new Date(time * 1000).toLocaleTimeString("en-GB", { timeStyle: withSeconds ? "medium" : "short" });
+  new Date(time * 1000).toLocaleTimeString("en-GB", {
+    timeStyle: withSeconds ? "medium" : "short",
+  });
 
 export const count = (number) => number.toLocaleString("en");
 

@@ -32,7 +32,10 @@ let isAsking = false;
 
 function drawScopes() {
   const draw = () =>
-    update(byId("scopes"), outlooks.map(([scope, outlook]) => scopeCard(report, scope, outlook, view)));
+    update(
+      byId("scopes"),
+      outlooks.map(([scope, outlook]) => scopeCard(report, scope, outlook, view)),
+    );
   draw();
   const width = document.querySelector(".chart")?.clientWidth;
   if (width && width !== view.width) {
@@ -53,7 +56,7 @@ function draw() {
   document.querySelector("main").hidden = false;
   update(byId("hostname"), report.hostname);
   update(byId("version"), report.version);
-  update(byId("updated"), `Updated ${format.clock(answeredAt)}`);
+  update(byId("updated"), `Updated ${format.clock(report.time)}`);
   update(byId("warnings"), warnings(report));
   drawScopes();
   drawTable();
@@ -67,8 +70,13 @@ function showProblem(problem) {
   if (!problem) return;
   document.title = `Not answering · ${report?.hostname ?? "ray-memory-exporter"}`;
   const age = answeredAt && format.duration(Date.now() / 1000 - answeredAt);
-  update(byId("offline"), html("b", {}, "The exporter is not answering"), ` (${problem}). `,
-    age && `The figures below are from ${format.clock(answeredAt)}, ${age} ago. `, "Still trying.");
+  update(
+    byId("offline"),
+    html("b", {}, "The exporter is not answering"),
+    ` (${problem}). `,
+    age && `The figures below are from ${format.clock(report.time)}, ${age} ago. `,
+    "Still trying.",
+  );
 }
 
 /** Returns what went wrong, if anything did. */
@@ -126,7 +134,10 @@ for (const type of ["pointermove", "pointerleave"]) {
   byId("scopes").addEventListener(type, ({ target, clientX }) => {
     const chart = target.closest(".chart");
     if (!chart && !view.pointer) return;
-    view.pointer = chart && { scope: chart.dataset.scope, x: clientX - chart.getBoundingClientRect().x };
+    view.pointer = chart && {
+      scope: chart.dataset.scope,
+      x: clientX - chart.getBoundingClientRect().x,
+    };
     drawScopes();
   });
 }

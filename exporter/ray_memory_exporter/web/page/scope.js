@@ -6,11 +6,12 @@ import * as format from "./format.js";
 
 const RANGES = { "10 min": 600, "1 h": 3600, "12 h": 12 * 3600 };
 
-export function headline({ left, isNear, isKnown, headroom }) {
+export function headline({ left, isNear, isKnown, headroom, culprit }) {
   if (left === 0) return "Memory is over the kill threshold";
   if (left < Infinity) return `About ${format.duration(left)} left at this rate`;
   if (isNear) return "Memory is close to the kill threshold";
-  return isKnown ? "Memory is not running out" : `${format.size(headroom)} to spare`;
+  // While a part grows and the whole does not, something else is shrinking, and that will end.
+  return isKnown && !culprit ? "Memory is not running out" : `${format.size(headroom)} to spare`;
 }
 
 function subject(row) {
@@ -28,7 +29,8 @@ function blame(report, scope, { culprit, isKnown }) {
   }
   const inScope = (row) => row.scope === scope.scope && row.memory_bytes;
   const group = report.groups.find(inScope); // The report lists the largest first.
-  const process = group && report.processes.find((p) => format.groupKey(p) === format.groupKey(group));
+  const process =
+    group && report.processes.find((p) => format.groupKey(p) === format.groupKey(group));
   const largest = process?.memory_bytes > 0.6 * group?.memory_bytes ? process : group;
   return [
     largest && [
@@ -44,11 +46,17 @@ const figure = (name, value, detail) =>
 
 function figures(scope, { headroom, rate, isKnown, seconds }) {
   const [used, limit] = [scope.used_bytes, scope.limit_bytes];
-  return html("dl", {},
+  return html(
+    "dl",
+    {},
     figure("Used", format.size(used), `${format.percent(used, limit)} of ${format.size(limit)}`),
     figure("Headroom", format.size(headroom), `1-min peak ${format.size(scope.peak_bytes)}`),
     isKnown
-      ? figure("Growth", rate ? format.perMinute(rate) : "no trend", `over ${format.duration(seconds)}`)
+      ? figure(
+          "Growth",
+          rate ? format.perMinute(rate) : "no trend",
+          `over ${format.duration(seconds)}`,
+        )
       : figure("Growth", "…", "measuring"),
   );
 }
@@ -59,9 +67,15 @@ export function scopeCard(report, scope, outlook, view) {
     html("button", { "data-range": seconds, "aria-pressed": seconds === view.seconds }, name),
   );
   const pointer = view.pointer?.scope === scope.scope ? view.pointer.x : null;
-  return html("section", { class: `card scope ${outlook.level}` },
-    html("div", { class: "verdict" },
-      html("div", {},
+  return html(
+    "section",
+    { class: `card scope ${outlook.level}` },
+    html(
+      "div",
+      { class: "verdict" },
+      html(
+        "div",
+        {},
         html("h3", {}, `Memory of ${format.scopeName(scope)}`),
         html("h2", {}, headline(outlook)),
         html("p", {}, blame(report, scope, outlook)),

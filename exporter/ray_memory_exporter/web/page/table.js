@@ -20,7 +20,9 @@ function nameCell(process, report, clusterOf) {
     scope && format.scopeName(scope),
   ];
   const title = [process.group, process.actor_name, process.actor_id, process.ray_session];
-  return html("div", { title: title.filter(Boolean).join("\n") },
+  return html(
+    "div",
+    { title: title.filter(Boolean).join("\n") },
     html("div", { class: "cut" }, html("b", {}, process.group), " ", process.actor_name),
     html("small", { class: "cut" }, [`pid ${process.pid}`, ...facts].filter(Boolean).join(" · ")),
   );
@@ -33,8 +35,10 @@ const COLUMNS = {
     title: "Memory",
     value: (p) => p.memory_bytes,
     cell: (p) =>
-      withNote(format.size(p.memory_bytes),
-        p.children_memory_bytes && `children ${format.size(p.children_memory_bytes)}`),
+      withNote(
+        format.size(p.memory_bytes),
+        p.children_memory_bytes && `children ${format.size(p.children_memory_bytes)}`,
+      ),
   },
   growth: {
     title: "Growth",
@@ -52,16 +56,20 @@ const COLUMNS = {
     optional: true,
     value: (p) => format.sum(p.gpu_memory.map((each) => each.bytes)),
     cell: (p) =>
-      withNote(sizeOrBlank(COLUMNS.gpu.value(p)),
-        p.gpu_memory.length && `GPU ${p.gpu_memory.map((each) => each.gpu).join(", ")}`),
+      withNote(
+        sizeOrBlank(COLUMNS.gpu.value(p)),
+        p.gpu_memory.length && `GPU ${p.gpu_memory.map((each) => each.gpu).join(", ")}`,
+      ),
   },
   objects: {
     title: "Objects",
     optional: true,
     value: (p) => format.sum(Object.values(p.owned_object_bytes)),
     cell: (p) =>
-      withNote(sizeOrBlank(COLUMNS.objects.value(p)),
-        p.owned_object_bytes.spilled && `${format.size(p.owned_object_bytes.spilled)} spilled`),
+      withNote(
+        sizeOrBlank(COLUMNS.objects.value(p)),
+        p.owned_object_bytes.spilled && `${format.size(p.owned_object_bytes.spilled)} spilled`,
+      ),
   },
   overflows: {
     title: "Overflows",
@@ -75,7 +83,8 @@ const collator = new Intl.Collator("en", { numeric: true });
 
 function select(report, { filter, sort, descending }) {
   const words = filter.toLowerCase().split(/\s+/);
-  const text = (p) => [p.group, p.actor_name, p.pid, p.actor_id, p.role, p.scope].join(" ").toLowerCase();
+  const text = (p) =>
+    [p.group, p.actor_name, p.pid, p.actor_id, p.role, p.scope].join(" ").toLowerCase();
   const { value } = COLUMNS[sort];
   const compare = sort === "name" ? collator.compare : (a, b) => a - b;
   return report.processes // Largest first, which the sort keeps among equals.
@@ -87,8 +96,11 @@ function select(report, { filter, sort, descending }) {
 
 function heading(key, column, { sort, descending }) {
   const order = key === sort ? (descending ? "descending" : "ascending") : null;
-  return html("th", { class: key, scope: "col", "aria-sort": order },
-    column.value ? html("button", { "data-sort": key }, column.title) : column.title);
+  return html(
+    "th",
+    { class: key, scope: "col", "aria-sort": order },
+    column.value ? html("button", { "data-sort": key }, column.title) : column.title,
+  );
 }
 
 export function table(report, view) {
@@ -99,22 +111,48 @@ export function table(report, view) {
   const matching = select(report, view);
   const shown = matching.slice(0, view.rows);
   const rows = shown.map((process) =>
-    html("tr", { "data-pid": process.pid },
-      columns.map(([key, { cell }]) => html("td", { class: key }, cell(process, report, clusterOf)))),
+    html(
+      "tr",
+      { "data-pid": process.pid },
+      columns.map(([key, { cell }]) =>
+        html("td", { class: key }, cell(process, report, clusterOf)),
+      ),
+    ),
   );
   const omitted = format.sum(report.scopes.map((scope) => scope.omitted_processes));
-  const none = view.filter ? "Nothing matches the filter." : "No Ray process or large process is here.";
+  const none = view.filter
+    ? "Nothing matches the filter."
+    : "No Ray process or large process is here.";
   return [
-    html("div", { class: "scroll" },
-      html("table", {},
-        html("thead", {}, html("tr", {}, columns.map(([key, column]) => heading(key, column, view)))),
-        html("tbody", {}, rows))),
-    html("p", { class: "foot" },
+    html(
+      "div",
+      { class: "scroll" },
+      html(
+        "table",
+        {},
+        html(
+          "thead",
+          {},
+          html(
+            "tr",
+            {},
+            columns.map(([key, column]) => heading(key, column, view)),
+          ),
+        ),
+        html("tbody", {}, rows),
+      ),
+    ),
+    html(
+      "p",
+      { class: "foot" },
       muted(shown.length ? `${shown.length} of ${format.count(matching.length)}.` : none),
       shown.length < matching.length && html("button", { "data-more": "" }, "Show more"),
       omitted > 0 &&
-        muted(`${format.count(omitted)} more count only in their groups; `,
-          html("code", {}, "--max-processes"), " sets the cap."),
+        muted(
+          `${format.count(omitted)} more count only in their groups; `,
+          html("code", {}, "--max-processes"),
+          " sets the cap.",
+        ),
     ),
   ];
 }
