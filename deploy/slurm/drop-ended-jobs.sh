@@ -14,10 +14,12 @@ files=("$1"/targets/slurm-[0-9]*-*.json)
 [[ ${#files[@]} -gt 0 ]] || exit 0
 # A filter from the user's environment would hide jobs that run.
 unset "${!SQUEUE_@}"
-if ! running=$(squeue --all --noheader --states=RUNNING,SUSPENDED,STOPPED --format=%A); then
+if ! queue=$(squeue --all --noheader --format='%A %T'); then
     echo "drop-ended-jobs: squeue failed, so every target is kept" >&2
     exit 1
 fi
+# A job that was requeued keeps its id, and waits.
+running=$(grep -v PENDING <<<"$queue" || true)
 for file in "${files[@]}"; do
     job=${file##*/slurm-}
     grep -qwF -- "${job%%-*}" <<<"$running" || rm -f -- "$file"

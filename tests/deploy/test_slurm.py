@@ -8,6 +8,7 @@ import signal
 import pytest
 
 from tests.deploy.deploying import DEPLOY, listeners, on_loopback, processes, run, until_listening
+from tests.support.cluster import MINIMAL, ray_python
 from tests.support.sandbox import wait_for
 from tests.support.slack import Slack
 from tests.support.tools import program
@@ -38,7 +39,7 @@ def test_two_jobs_on_one_node_are_scraped_and_a_test_alert_reaches_slack(sandbox
     ports = [port_of(directory, number) for number in (7, 8)]
     assert ports[0] != ports[1]
     (killed := directory / "targets/slurm-6-gpu-1.json").write_text("[]")
-    stand_in(sandbox.dir, "squeue", r"printf '7\n8\n'")
+    stand_in(sandbox.dir, "squeue", r"printf '7 RUNNING\n8 RUNNING\n'")
     # Only the waits differ from what a user runs.
     for name in ("prometheus", "alertmanager"):
         shorten = r"""sed -i -E 's/(wait|interval): (15|30)s/\1: 1s/g' "${flag#*=}" """
@@ -81,10 +82,10 @@ def test_two_jobs_on_one_node_are_scraped_and_a_test_alert_reaches_slack(sandbox
 @pytest.mark.parametrize(
     ("squeue", "kept"),
     [
-        (r"printf '12\n345\n'", ["12"]),
+        (r"printf '1 PENDING\n12 SUSPENDED\n345 RUNNING\n'", ["12"]),
         ("true", []),
         ("exit 1", ["1", "12", "34"]),
-        ('[[ -n $SQUEUE_PARTITION ]] || echo "34  "', ["34"]),
+        ("[[ -n $SQUEUE_PARTITION ]] || echo 34 RUNNING", ["34"]),
     ],
 )
 def test_only_jobs_known_to_have_ended_are_dropped(tmp_path, squeue, kept):
@@ -126,7 +127,7 @@ def test_the_example_job_runs_ray_beside_the_exporter_and_keeps_its_exit_status(
         f'while [[ $1 == --* ]]; do shift; done\n[[ $1 != ray ]] || exec "$@" {small}\nexec "$@"',
     )
     env = job(9) | {"SLURM_JOB_NUM_NODES": 1, "SLURM_JOB_NODELIST": "gpu-1", "RAY_MEMORY_LINGER": 0}
-    env["PATH"] = f"{sandbox.dir}:{sandbox.env['PATH']}"
+    env["PATH"] = f"{sandbox.dir}:{os.path.dirname(ray_python(MINIMAL))}:{sandbox.env['PATH']}"
     work = "touch began; until [ -e finish ]; do sleep 0.1; done; exit 3"
     batch = sandbox.start("bash", SLURM / "ray.sbatch", "sh", "-c", work, env=env)
     wait_for(lambda: (sandbox.dir / "began").exists() or batch.poll() is not None, "Ray", 240)
