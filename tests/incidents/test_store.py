@@ -18,9 +18,16 @@ def started(directory):
     return kept, Scene(save=kept.save)
 
 
+def newest_file(kept, scene):
+    def found():
+        return next((e["file"] for e in kept.listing() if e["time"] == scene.now), None)
+
+    return wait_for(found, "the file", interval=0.005)
+
+
 def crash(kept, scene):
     scene.step([], event("worker_crash", 7), seconds=1000)
-    return wait_for(lambda: kept.listing()[0]["file"], "the file", interval=0.005)
+    return newest_file(kept, scene)
 
 
 def test_the_folder_is_made_when_needed_and_only_its_own_oldest_files_go(tmp_path):
@@ -42,7 +49,7 @@ def test_a_crash_loop_does_not_push_out_a_memory_kill(tmp_path, monkeypatch):
     monkeypatch.setattr(store, "MAX_FILES", 4)
     kept, scene = started(tmp_path)
     scene.step([], event("ray_oom_kill", 7))
-    kill = wait_for(lambda: kept.listing()[0]["file"], "the file")
+    kill = newest_file(kept, scene)
     crashes = [crash(kept, scene) for _ in range(6)]
     assert sorted(map(str, tmp_path.iterdir())) == [kill, *crashes[-3:]]
 
@@ -53,7 +60,7 @@ def test_a_hung_disk_holds_up_neither_the_verdict_nor_the_list(tmp_path, monkeyp
     kept, scene = started(tmp_path)
     for pid in (7, 8):
         scene.step([], event("worker_crash", pid))
-    (entry,) = kept.listing()
+    (entry,) = wait_for(kept.listing, "the list")
     assert (entry["file"], list(tmp_path.glob("incident*"))) == ("", [])
     assert caplog.messages[-1] == f"Incident, updated: {entry['verdict']}"
     answers.set()
@@ -71,7 +78,7 @@ def test_a_full_disk_costs_the_file_only_until_it_has_room(sandbox, monkeypatch,
     wait_for(lambda: "No space left on device" in caplog.text, "the warning")
     assert "Incident: A worker died" in caplog.text
     (disk / "spilled").unlink()
-    path = wait_for(lambda: kept.listing()[0]["file"], "the file")
+    path = newest_file(kept, scene)
     assert list(map(str, disk.iterdir())) == [path]
     assert caplog.text.count("Cannot write") == 1
 

@@ -5,11 +5,13 @@ import json
 import shutil
 import sys
 import time
+from dataclasses import replace
 
 from ray_memory_exporter.explain import report
 from ray_memory_exporter.explain.evidence import Evidence
 from ray_memory_exporter.explain.inputs import Input
 from ray_memory_exporter.explain.verdict import decide
+from ray_memory_exporter.incidents import reading
 from ray_memory_exporter.text import size
 
 _PROGRESS_INTERVAL = 0.25
@@ -22,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="?",
         default="-",
         metavar="FILE",
-        help="a log, a pasted bug report, a gzip file or a Ray session folder;"
+        help="a log, a pasted bug report, a gzip file, a Ray session folder or an incident file;"
         " - or nothing for standard input",
     )
     parser.add_argument("--json", action="store_true", help="print the verdict as one JSON object")
@@ -33,9 +35,12 @@ def run(args: argparse.Namespace) -> int:
         print("Paste the log, then press Ctrl-D on an empty line.", file=sys.stderr)
     warnings: list[str] = []
     source, evidence = Input(args.input, warnings.append), Evidence()
-    progress = _Progress(source)
+    progress, incident = _Progress(source), None
     try:
         for log in source.logs():
+            if not log.name:  # a single input
+                incident, chunks = reading.recognise(log.chunks, source.name)
+                log = replace(log, chunks=chunks)
             evidence.read(log, progress.show)
     finally:
         progress.clear()
@@ -43,10 +48,11 @@ def run(args: argparse.Namespace) -> int:
             print(f"warning: {warning}", file=sys.stderr)
     verdict = decide(evidence)
     if args.json:
-        print(json.dumps(verdict.as_json()))
+        print(json.dumps(reading.as_json(incident) if incident else verdict.as_json()))
         return 0
     width = min(shutil.get_terminal_size().columns, _WIDEST) if sys.stdout.isatty() else None
-    text = report.render(report.paragraphs(verdict, evidence), width)
+    paragraphs = reading.paragraphs(incident) if incident else report.paragraphs(verdict, evidence)
+    text = report.render(paragraphs, width)
     encoding = sys.stdout.encoding or "utf-8"  # a Windows console or LANG=C cannot show it all
     print(text.encode(encoding, "backslashreplace").decode(encoding))
     return 0

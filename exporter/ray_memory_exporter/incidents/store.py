@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 MAX_FILES = 50
 MAX_LISTED = 20
 _MAX_WAITING = 5
+_WRITE_SECONDS = 1.0
 _RETRY_SECONDS = 30.0  # A disk that spilling filled is free again once the job has died.
 _ABANDONED_SECONDS = 3600.0
 _NAME = re.compile(r"incident-\d{8}T\d{6}Z-[0-9a-f]{6}\.json")
@@ -49,6 +50,7 @@ class Store:
         self._wake, self._loaded = threading.Event(), threading.Event()
         self._waiting: dict[str, bytes] = {}
         self._listed: dict[str, Json] = {}
+        self._hidden_until: dict[str, float] = {}
         self._failed: set[str] = set()
 
     def start(self) -> None:
@@ -63,7 +65,9 @@ class Store:
     def listing(self) -> list[Json]:
         """Newest first, from memory. `file` is empty for an incident that is not on disk."""
         with self._lock:
-            return sorted(self._listed.values(), key=lambda entry: -entry["time"])
+            now = time.monotonic()
+            ready = [e for n, e in self._listed.items() if now >= self._hidden_until.get(n, now)]
+        return sorted(ready, key=lambda entry: -entry["time"])
 
     def save(self, name: str, incident: Json) -> None:
         """Never waits for the disk. A later version replaces one that is still waiting."""
@@ -72,6 +76,8 @@ class Store:
             self._waiting[name] = content
             for dropped in list(self._waiting)[:-_MAX_WAITING]:
                 del self._waiting[dropped]
+            if name not in self._listed:  # It is listed with its file, unless that takes long.
+                self._hidden_until[name] = time.monotonic() + _WRITE_SECONDS
             self._list(name, incident, self._listed.get(name, {}).get("file", ""))
         self._wake.set()
 
@@ -80,6 +86,7 @@ class Store:
         self._listed[name] = {"file": path, "time": incident["time"], **words}
         for oldest in sorted(self._listed)[:-MAX_LISTED]:
             del self._listed[oldest]
+            self._hidden_until.pop(oldest, None)
 
     def _run(self) -> None:
         self._load()
@@ -133,6 +140,7 @@ class Store:
         with self._lock:
             if self._waiting.get(name) is content:
                 del self._waiting[name]
+            self._hidden_until.pop(name, None)
             entry = self._listed.get(name)
             if entry:
                 self._listed[name] = entry | {"file": printable(path)}
