@@ -36,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=_seconds,
         default=180,
         metavar="SECONDS",
-        help="how long the job runs; the alert takes about 70 (default: %(default)s)",
+        help="how long the job runs; the alert takes about 60 (default: %(default)s)",
     )
     parser.add_argument(
         "--slack-webhook-file",
@@ -160,7 +160,7 @@ class _Demo:
 
     def _progress(self, messages: Sequence[Message]) -> str:
         waiting = not self._how_to_get and not _leak_message(messages)
-        note = " The leak alert takes about 70 s." if waiting else ""
+        note = " The leak alert takes about a minute." if waiting else ""
         return f"{self._ended - self._began:.0f} s of {self._seconds}.{note} Ctrl-C stops the demo."
 
     def summary(self, messages: Sequence[Message]) -> list[str]:

@@ -22,8 +22,8 @@ _PROGRAMS = {
     "Prometheus": ("prometheus",),
     "Alertmanager": ("alertmanager", "prometheus-alertmanager"),  # the second is Debian's name
 }
-# The node's own memory, GPUs and kills would drown a small leak, or alert on somebody else's job.
-_OF_THE_NODE = "raymem_(memory|gpu)_.+|raymem_events_total|raymem_last_event_timestamp_seconds"
+# The node's own figures would drown a small leak, or raise alerts about somebody else's job.
+_OF_THE_NODE = "raymem_(memory|gpu|events|last_event|collector)_.+"
 
 
 def find_program(name: str) -> str | None:
