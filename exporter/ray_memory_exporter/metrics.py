@@ -180,7 +180,7 @@ FAMILIES = (
 def render(snapshot: Snapshot) -> str:
     """Prometheus's text format. Written here because prometheus-client's encoder, which checks
     every label name of every sample, cost as much as all the rest of a scrape."""
-    lines = []
+    lines: list[str] = []
     for family in FAMILIES:
         if family.collector and not snapshot.collects(family.collector):
             continue

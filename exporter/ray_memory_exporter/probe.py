@@ -1,6 +1,7 @@
 """Runs a call that can hang, so that it costs its own readings and no others."""
 
 import logging
+import math
 import threading
 import time
 from collections.abc import Callable
@@ -10,6 +11,9 @@ from ray_memory_exporter.blind_spots import Blind
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
+
+_MAX_REST_SECONDS = 60.0
+_WAITED_SECONDS = 0.8
 
 
 class _Outcome(NamedTuple):
@@ -23,11 +27,14 @@ class Probe(Generic[T]):
     """At most one call in flight, on a thread of its own.
 
     The last answer stands while the next call is within its deadline, and is dropped after that.
-    `rest` is how many times its own duration a call waits before it runs again.
+    One older than `max_age` is dropped sooner: once a scrape has waited for the next in vain.
+    `rest` is how many times its own duration a call that worked waits before it runs again.
     """
 
-    def __init__(self, what: str, deadline: float = 3.0, rest: float = 0.0) -> None:
-        self._what, self._deadline, self._rest = what, deadline, rest
+    def __init__(
+        self, what: str, deadline: float = 3.0, rest: float = 0.0, max_age: float = math.inf
+    ) -> None:
+        self._what, self._deadline, self._rest, self._max_age = what, deadline, rest, max_age
         self._outcome = _Outcome()
         self._started = float("-inf")
         self._idle = threading.Event()
@@ -35,7 +42,8 @@ class Probe(Generic[T]):
 
     def start(self, call: Callable[[], T], unless_newer_than: float = 0.0) -> None:
         now, last = time.monotonic(), self._outcome
-        pause = max(unless_newer_than, min(self._rest * last.duration, 60.0))
+        rest = 0.0 if last.problem else min(self._rest * last.duration, _MAX_REST_SECONDS)
+        pause = max(unless_newer_than, rest)
         if not self._idle.is_set() or now - last.finished < pause:
             return
         self._started = now
@@ -69,17 +77,19 @@ class Probe(Generic[T]):
         return not self._idle.is_set()
 
     @property
-    def _overdue(self) -> bool:
-        return self.busy and time.monotonic() - self._started > self._deadline
+    def is_overdue(self) -> bool:
+        now, last = time.monotonic(), self._outcome
+        is_stale = last.value is not None and now - last.finished > self._max_age
+        return self.busy and now - self._started > (_WAITED_SECONDS if is_stale else self._deadline)
 
     @property
     def value(self) -> T | None:
-        return None if self._overdue else self._outcome.value  # type: ignore[return-value]
+        return None if self.is_overdue else self._outcome.value  # type: ignore[return-value]
 
     @property
     def problem(self) -> Blind | None:
-        return Blind("timeout", self._what) if self._overdue else self._outcome.problem
+        return Blind("timeout", self._what) if self.is_overdue else self._outcome.problem
 
     @property
     def duration(self) -> float:
-        return time.monotonic() - self._started if self._overdue else self._outcome.duration
+        return time.monotonic() - self._started if self.is_overdue else self._outcome.duration

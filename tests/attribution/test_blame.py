@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from ray_memory_exporter.readings import Details, ScopeReading
+from ray_memory_exporter.readings import Details, ScopeReading, Worker
 from tests.attribution.node import GIB, RAYLET, Node
 
 
@@ -115,3 +115,20 @@ def test_nested_scopes_are_one_group_each_in_the_scope_around_them(node):
         assert scrape.sum("group_memory_bytes", scope=scope.name) == scope.used
     assert scrape.value("group_memory_bytes", group="slurm:1", scope="host") == 30 * GIB
     assert scrape.one("group_memory_bytes", group="cgroup:/job/step").labels["scope"] == "slurm:1"
+
+
+def test_children_from_before_a_driver_connected_move_with_it(node):
+    node.worker(20, GIB, "JobSupervisor")
+    script = node.start(21, 20, 2 * GIB)
+    node.start(22, 21, 3 * GIB)
+    assert sizes(node.snapshot()) == {20: 6}
+    node.workers[script.key] = Worker("driver", "driver", 21, node.raylets[0].key)
+    assert sizes(node.snapshot()) == {20: 1, 21: 5}
+
+
+def test_an_actor_known_by_its_title_gets_its_id_when_its_logs_turn_up(node):
+    key = node.start(20, RAYLET, GIB, details=Details("worker", title_class="Env")).key
+    node.raylets = [replace(node.raylets[0], logs_readable=False)]
+    node.snapshot()
+    node.workers[key] = Worker("w", "actor", 20, node.raylets[0].key, "Env", "abc")
+    assert [process.labels.actor_id for process in node.snapshot().processes] == ["abc"]

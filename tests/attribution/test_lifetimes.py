@@ -63,6 +63,7 @@ def test_a_peak_lasts_a_minute():
     node.worker(20, 9 * GIB)
     node.snapshot()
     node.change(20, anonymous=GIB)
+    node.snapshot(after=0, processes={})  # a sweep that failed
     assert [node.snapshot(after).processes[0].peak for after in (59, 2)] == [9 * GIB, GIB]
 
 

@@ -173,3 +173,35 @@ def test_an_unreadable_file_costs_only_its_own_series(tree):
     scrape = tree.scrape()
     assert not scrape.all("memory_used_bytes")
     assert scrape.value("collector_success", collector="memory") == 0
+
+
+def test_a_sidecar_that_started_before_ray_takes_back_the_host(tree):
+    tree.scrape()
+    tree.cgroup(2, "/", 64 * GIB, GIB, mount=tree.raylet() / "sys/fs/cgroup")
+    assert 'scope="host"' not in tree.scrape().text
+
+
+def test_an_unreadable_limit_is_reported_and_the_raylet_is_still_watched(tree):
+    folder = tree.cgroup(2, "/", 64 * GIB, GIB, mount=tree.raylet() / "sys/fs/cgroup")
+    (folder / "memory.max").unlink()
+    (folder / "memory.max").mkdir()
+    scrape = tree.scrape()
+    assert scrape.value("raylet_up") == 1
+    assert scrape.value("collector_success", collector="memory") == 0
+
+
+def test_a_scope_that_two_pods_share_is_named_after_neither(tree):
+    tree.cgroup(2, "/kubepods", 1000 * GIB, GIB)
+    for pid in (100, 101):
+        tree.cgroup(2, f"/kubepods/{pid}")
+        pod = [f"HOSTNAME=pod-{pid}", "RAY_CLUSTER_NAMESPACE=research"]
+        tree.raylet(pid, cgroup=f"0::/kubepods/{pid}", inner_pid=9, env=pod)
+    assert tree.scrape().all("scope_info", scope="cgroup:/kubepods", ray_pod="", ray_namespace="")
+
+
+def test_a_second_raylet_of_an_old_release_is_read_from_its_own_log(tree):
+    root = tree.raylet(old=True, log="Raylet of id, aaaaaaaa started")
+    write(root / "tmp/ray/session_100/logs/raylet.1.out", "Raylet of id, bbbbbbbb started")
+    (root.parent / "fd").mkdir()
+    (root.parent / "fd/1").symlink_to("/tmp/ray/session_100/logs/raylet.1.out")
+    assert tree.scrape().one("raylet_up").labels["node_id"] == "bbbbbbbb"

@@ -172,6 +172,7 @@ def test_the_configs_patterns_and_files_count_once(sandbox, raylet):
 
 
 def test_a_submitted_jobs_own_lines_count_and_its_copies_do_not(sandbox, raylet):
+    append(raylet.logs / "job-driver-earlier.logreg.log", OVERFLOW)
     exporter = Exporter(sandbox)
     append(raylet.logs / "job-driver-raysubmit_1.log", b"(Env pid=12) " + OVERFLOW + OVERFLOW)
     scrape = exporter.until(overflows, "the line")

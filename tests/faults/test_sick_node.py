@@ -18,7 +18,7 @@ from ray_memory_exporter import cli
 from ray_memory_exporter.sources.procfs import Procfs
 def hanging(call):
     def replacement(*arguments):
-        while os.path.exists("hang"):
+        while os.path.exists("hang") and {1}:
             time.sleep(0.05)
         return call(*arguments)
     return replacement
@@ -43,27 +43,42 @@ def failing(scrape):
     return {s.labels["collector"] for s in scrape.all("collector_success") if not s.value}
 
 
+def hanging_exporter(sandbox, call, condition):
+    script = HANGS_WHILE_FILE_EXISTS.format(call, condition)
+    return Exporter(sandbox, command=["python", "-c", script])
+
+
 def threads(exporter):
     return len(os.listdir(exporter.sandbox.path(f"/proc/{exporter.process.pid}/task")))
 
 
-@pytest.mark.parametrize(
-    ("call", "collector", "lost"),
-    [("os.statvfs", "disk", "disk_available_bytes"), ("Procfs.command", "processes", None)],
-)
-def test_a_hung_call_is_made_once_and_the_rest_goes_on(sandbox, raylet, call, collector, lost):
-    exporter = Exporter(sandbox, command=["python", "-c", HANGS_WHILE_FILE_EXISTS.format(call)])
+def test_a_hung_statvfs_is_called_once_and_the_rest_goes_on(sandbox, raylet):
+    exporter = hanging_exporter(sandbox, "os.statvfs", "True")
     exporter.until(lambda s: s.all("disk_available_bytes"), "the disk")
     (sandbox.dir / "hang").touch()
     (worker,) = raylet.add()
     append(worker.err, OVERFLOW)
-    exporter.until(lambda s: failing(s) == {collector} and not s.all(lost), "the hang")
+    exporter.until(
+        lambda s: failing(s) == {"disk"} and not s.all("disk_available_bytes"), "the hang"
+    )
     before = threads(exporter)
     scrapes = [exporter.scrape() for _ in range(4)]
     assert scrapes[-1].value("process_token_overflows_total", pid=worker.pid, group="Env") == 1
     assert threads(exporter) <= before + 1
     (sandbox.dir / "hang").unlink()
     exporter.until(lambda s: not failing(s) and s.all("disk_available_bytes"), "recovery", 90)
+
+
+def test_a_wedged_process_does_not_stop_others_from_being_found(sandbox, raylet):
+    (wedged,) = raylet.add()
+    (sandbox.dir / "hang").touch()
+    exporter = hanging_exporter(sandbox, "Procfs.command", f"arguments[1] == {wedged.pid}")
+    (later,) = SyntheticRaylet(sandbox).add(1, "Later")
+    scrape = exporter.until(lambda s: s.all("process_info", pid=later.pid), "the later cluster")
+    assert scrape.all("process_memory_bytes", pid=wedged.pid, actor_id=wedged.actor_id)
+    assert failing(scrape) == {"processes"}
+    (sandbox.dir / "hang").unlink()
+    exporter.until(lambda s: s.all("process_info", pid=wedged.pid) and not failing(s), "recovery")
 
 
 def reply(status, body=b"", headers=""):
@@ -167,7 +182,11 @@ def test_a_full_disk_is_reported_and_stops_nothing(sandbox):
 
 def test_it_needs_few_descriptors_and_recovers_from_having_none(sandbox, raylet):
     workers = raylet.add(300)
-    exporter = Exporter(sandbox, command=["prlimit", "--nofile=48", *COMMAND])
+    log = sandbox.dir / "train.log"
+    log.write_bytes(OVERFLOW * 100)
+    (sandbox.dir / "config.yml").write_text(f"log_files: ['{log}*']")
+    command = ["prlimit", "--nofile=48", *COMMAND]
+    exporter = Exporter(sandbox, "--config.file=config.yml", command=command)
     exporter.until(lambda s: s.sum("group_processes", role="actor") == 300, "every actor")
 
     def limit(count):
@@ -185,6 +204,7 @@ def test_it_needs_few_descriptors_and_recovers_from_having_none(sandbox, raylet)
     limit(48)
     scrape = exporter.until(lambda s: s.sum("group_token_overflows_total") >= 300, "every line")
     assert scrape.value("group_token_overflows_total", group="Env") == 300
+    assert exporter.scrape().value("group_token_overflows_total", role="other") == 0
     assert [each.value for each in scrape.all("raylet_up")] == [1]
 
 

@@ -50,7 +50,8 @@ class Log:
         os.truncate(self.path, 0)
 
     def read(self, limit=1 << 30, **options):
-        return [int(hit.line) for hit in self.tail.read(self.folder, scan, limit, **options)[0]]
+        self.tail.read(self.folder, scan, hits := [], limit, **options)
+        return [int(hit.line) for hit in hits]
 
 
 @pytest.fixture

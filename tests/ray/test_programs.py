@@ -92,3 +92,9 @@ ray_object_store_used_memory{WorkerId=""} 11.0
 def test_rays_metrics_read_the_same_however_they_are_cut(size):
     pieces = [BODY[at : at + size] for at in range(0, len(BODY), size)]
     assert metrics_port.parse(pieces) == (True, 11, {"ab": {"spilled": 250_000_000, "memory": 7}})
+
+
+def test_a_release_without_a_fallback_flag_spills_to_its_session_folder():
+    flags = raylet_flags(["raylet", "--temp_dir=/t", "--session_dir=/t/s", "--node_id=ab"])
+    assert (flags.fallback_dir, flags.default_spill_dir) == ("/t", "/t/s")
+    assert flags.spill_folder == "ray_spilled_objects_ab"

@@ -66,6 +66,7 @@ def test_a_sidecar_reports_rays_container_and_says_when_its_gid_is_wrong(sandbox
         return Exporter(sandbox, command=[*container(own_limit, user=(1000, gid)), *COMMAND])
 
     exporter = sidecar(100)
+    cluster.in_actor("a", "held.append(ray.put(bytes(MIB)))")
     cluster.in_actor("a", f"print({OVERFLOW.decode()!r}, flush=True)")
     scrape = exporter.until(
         lambda s: s.all("process_object_store_bytes", **actor) and s.sum("events_total"), "all"

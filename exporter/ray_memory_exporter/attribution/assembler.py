@@ -10,7 +10,14 @@ from ray_memory_exporter.attribution.holders import Holder, find_holders
 from ray_memory_exporter.attribution.memory import Inherited, blame
 from ray_memory_exporter.attribution.owners import TASK_GROUP, Owners, find_owners
 from ray_memory_exporter.attribution.series import Series, SeriesChooser
-from ray_memory_exporter.readings import COMMIT, EventReading, Readings, ScopeReading
+from ray_memory_exporter.readings import (
+    COMMIT,
+    CONTAINER,
+    HOST,
+    EventReading,
+    Readings,
+    ScopeReading,
+)
 from ray_memory_exporter.snapshot import (
     Event,
     Gpu,
@@ -42,13 +49,18 @@ class Assembler:
         now, owners_before = readings.uptime, self._owners
         owners = find_owners(readings, owners_before)
         sizes, inherited = blame(readings.processes, readings.segments, self._inherited)
-        if readings.processes:  # A sweep that failed is no reason to forget.
-            self._owners, self._inherited = owners, inherited
         holders = find_holders(readings, owners, sizes)
         limits = {scope.name: scope.limit for scope in readings.scopes}
-        chosen, omitted = self._chooser.choose(holders, limits, now)
+        chosen: list[tuple[Series, Holder]] = []
+        omitted: Counter[str] = Counter()
+        if holders:  # A sweep that failed is no reason to forget.
+            self._owners, self._inherited = owners, inherited
+            chosen, omitted = self._chooser.choose(holders, limits, now)
         omitted_groups = self._groups.admit(readings, sum_groups(readings, holders))
 
+        if CONTAINER in limits and HOST not in limits:  # A sidecar that started before Ray did.
+            self._counters.forget(HOST)
+            self._scopes.pop(HOST, None)
         for name in limits:
             self._counters.see(name, now)
         for group in readings.log_file_groups:

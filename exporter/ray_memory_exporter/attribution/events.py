@@ -26,9 +26,13 @@ class EventCounters:
         total = count + (before.total if before else 0)
         self._counts[scope][event] = EventCount(scope, event, total, readings.time)
 
+    def forget(self, scope: str) -> None:
+        self._seen_at.pop(scope, None)
+        self._counts.pop(scope, None)
+
     def publish(self, now: float) -> Sequence[EventCount]:
         for scope in [s for s, at in self._seen_at.items() if now - at > AFTER_END_SECONDS]:
-            del self._seen_at[scope], self._counts[scope]
+            self.forget(scope)
         return [count for counts in self._counts.values() for count in counts.values()]
 
 

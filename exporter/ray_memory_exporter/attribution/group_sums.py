@@ -59,6 +59,10 @@ def sum_groups(readings: Readings, holders: Sequence[Holder]) -> dict[GroupLabel
             first_raylet.setdefault(raylet.scope, raylet.key[1])
             labels = GroupLabels(raylet.scope, raylet.ray_session, OBJECT_STORE, OBJECT_STORE)
             add(labels, raylet.store_resident, raylet.key[1])
+        if COMMIT in names and raylet.store_capacity:
+            # Windows commits the whole store when the raylet maps it, and charges no process.
+            labels = GroupLabels(COMMIT, raylet.ray_session, OBJECT_STORE, OBJECT_STORE)
+            add(labels, raylet.store_capacity, raylet.key[1])
     for scope in readings.scopes:
         if scope.cgroup is not None:
             wider = [each for each in readings.scopes if each.cgroup != scope.cgroup]

@@ -1,8 +1,9 @@
 """How much host memory each process is to blame for, with shared pages counted once.
 
 The kernel can tell exactly, but only by walking page tables, which stalls a large process for
-seconds. These are estimates from counters, and they err toward blaming too little: what they
-miss shows as `unattributed`.
+seconds. These are estimates from counters. They mostly err low, and what they miss shows as
+`unattributed`. They err high for a process that reads objects and also has a large nameless
+shared mapping that it has not touched.
 """
 
 from collections.abc import Hashable, Mapping

@@ -47,15 +47,21 @@ class _Finder:
 
     def run(self) -> Owners:
         owners, workers, raylets = self._owners, self._readings.workers, self._raylets
-        rest = []
+        rest, launched = [], []
         for process in self._readings.processes.values():
             key = process.key
             worker = workers.get(key)
             if worker and worker.role != "driver" and worker.raylet in raylets:
                 owners[key] = _worker(key, worker, raylets[worker.raylet])
+                if process.parent != worker.raylet[0]:
+                    launched.append(process)
             else:
                 rest.append((key[1], key[0], process))
+        for process in launched:
+            self._claim_launchers(process)
         for _, _, process in sorted(rest, key=itemgetter(0, 1)):  # parents first
+            if process.key in owners:
+                continue
             details = self._readings.details.get(process.key) or Details(label(process.name))
             owners[process.key] = (
                 self._as_rays_own(process, details)
@@ -67,6 +73,19 @@ class _Finder:
     def _parent(self, process: Process) -> Process | None:
         parent = self._readings.processes.get(process.parent)
         return parent if parent and parent.started <= process.started else None
+
+    def _claim_launchers(self, worker: Process) -> None:
+        """`uv run`, and on Windows a virtual environment's python.exe, stay on between a raylet
+        and its worker. They are part of that worker, not idle workers of their own."""
+        owner, launchers = self._owners[worker.key], list[ProcessKey]()
+        above = self._parent(worker)
+        while above and above.key not in self._owners and above.key not in launchers:
+            if above.key == owner.raylet:
+                self._owners.update(dict.fromkeys(launchers, owner))
+            if above.key in self._raylets:
+                return
+            launchers.append(above.key)
+            above = self._parent(above)
 
     def _as_rays_own(self, process: Process, details: Details) -> Owner | None:
         key, parent = process.key, self._parent(process)
@@ -115,10 +134,11 @@ class _Finder:
     def _as_descendant(self, process: Process, details: Details) -> Owner | None:
         parent, before = self._parent(process), self._before.get(process.key)
         above = self._owners.get(parent.key) if parent else None
-        # An orphan may have been adopted by a driver that is its container's pid 1.
         remembered = self._owners.get(before.key) if before else None
         if remembered and remembered.role in ("actor", "task"):
-            return remembered
+            # A submitted job's script is its supervisor's child until it connects as a driver.
+            is_new_driver = above and above.role == "driver" and above.key[1] > remembered.key[1]
+            return above if is_new_driver else remembered
         if before and before.role in ("actor", "task") and before.key == process.key:
             return None  # Its raylet has gone.
         origin = self._forked_from(process) if process.forked and process.image else None

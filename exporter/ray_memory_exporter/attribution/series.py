@@ -11,7 +11,7 @@ from ray_memory_exporter.snapshot import ProcessInfo, ProcessLabels
 LARGE = 0.01  # of the scope
 _DISPLACE_MARGIN = 1.1
 
-SeriesKey = tuple[ProcessKey, str, str, str, str]
+SeriesKey = tuple[ProcessKey, str, str, str, str, ProcessKey | None]
 
 
 class Series:
@@ -40,7 +40,7 @@ class SeriesChooser:
         for holder in holders:
             owner = holder.owner
             # A worker that becomes an actor is a new series, and inherits nothing.
-            key = owner.key, holder.scope, owner.role, owner.group, owner.ray_session
+            key = owner.key, holder.scope, owner.role, owner.group, owner.actor_id, owner.raylet
             if holder.gpu or holder.memory > large[holder.scope]:
                 important.add(key)
             if key in self._series:

@@ -3,22 +3,34 @@ changed: its command line, its environment and its shared mappings."""
 
 import contextlib
 import time
-from collections.abc import Container, Mapping
+from collections.abc import Mapping
+from functools import partial
 
+from ray_memory_exporter.blind_spots import Blind
+from ray_memory_exporter.probe import Probe
 from ray_memory_exporter.ray.flags import RayletFlags, raylet_flags
 from ray_memory_exporter.ray.programs import ENVIRONMENT, describe
-from ray_memory_exporter.readings import Details, Process, ProcessKey, Segments
+from ray_memory_exporter.readings import Details, Process, ProcessKey, Segments, Worker
 from ray_memory_exporter.sources.system import System
 
 RAYLET_NAMES = ("raylet", "raylet.exe")
+MAX_STUCK = 16
+_WHAT = "a process's command line or mappings"
 _SETTLED_AFTER_SECONDS = 2.0
 _SHARED_STEP = 4 << 20
 _SEGMENTS_LAST_SECONDS = 60.0
 _SEGMENTS_BUDGET_SECONDS = 0.02
 
 
+class _Pass:
+    """One run over the processes."""
+
+    reading: ProcessKey | None = None
+    abandoned = False
+
+
 class Inspector:
-    """`inspect` runs in a Probe. Others may look things up meanwhile, but not iterate."""
+    """Its tables are filled on a probe's thread: others may look things up, but not iterate."""
 
     def __init__(self, system: System) -> None:
         self._system = system
@@ -27,32 +39,63 @@ class Inspector:
         self.raylet_flags: dict[ProcessKey, RayletFlags] = {}
         self._described_as: dict[ProcessKey, tuple[str, int] | None] = {}
         self._mapped_at: dict[ProcessKey, tuple[int, float]] = {}
+        self._probe: Probe[None] = Probe(_WHAT)
+        self._pass = _Pass()
+        self._stuck: dict[ProcessKey, Probe[None]] = {}
 
-    def inspect(self, processes: Mapping[int, Process], identified: Container[ProcessKey]) -> bool:
-        """`identified` are the workers whose logs name them, so that their titles do not matter."""
-        uptime = self._system.uptime()
-        raylet_starts = [p.key[1] for p in processes.values() if p.name in RAYLET_NAMES]
-        first_raylet = min(raylet_starts, default=float("inf"))
+    @property
+    def problem(self) -> Blind | None:
+        stuck = (
+            Blind("timeout", f"process {pid}'s command line or mappings") for pid, _ in self._stuck
+        )
+        return next(stuck, self._probe.problem)
+
+    def start(
+        self, processes: Mapping[int, Process], workers: Mapping[ProcessKey, Worker]
+    ) -> Probe[None]:
+        """A process that is wedged, in a GPU driver say, is left behind with its thread."""
+        self._stuck = {key: probe for key, probe in self._stuck.items() if probe.busy}
+        key = self._pass.reading
+        if key and self._probe.is_overdue and len(self._stuck) < MAX_STUCK:
+            self._pass.abandoned = True
+            self._stuck, self._probe = {**self._stuck, key: self._probe}, Probe(_WHAT)
+        if not self._probe.busy:
+            self._pass = _Pass()
+            self._probe.start(partial(self._inspect, self._pass, processes, workers))
+        return self._probe
+
+    def _inspect(
+        self, this: _Pass, processes: Mapping[int, Process], workers: Mapping[ProcessKey, Worker]
+    ) -> None:
+        uptime, stuck = self._system.uptime(), self._stuck
+        raylets = [p for p in processes.values() if p.name in RAYLET_NAMES]
+        first_raylet = min((raylet.started for raylet in raylets), default=float("inf"))
         to_map = []
-        for process in processes.values():
+        for process in (*raylets, *processes.values()):
             key = process.key
+            if stuck and key in stuck:
+                continue
             described = self._described_as.get(key)
+            # Once its logs name an actor, its ever-changing title no longer matters.
             if described is None or (
-                described != (process.name, process.image) and key not in identified
+                described != (process.name, process.image)
+                and not (key in workers and workers[key].role == "actor")
             ):
+                this.reading = key
                 # Only what Ray may have started has its environment read.
                 self._describe(process, with_environment=key[1] >= first_raylet)
                 settled = uptime - key[1] > _SETTLED_AFTER_SECONDS
                 self._described_as[key] = (process.name, process.image) if settled else None
+                if this.abandoned:
+                    return
             if process.shared >= _SHARED_STEP:
                 shared, read_at = self._mapped_at.get(key, (0, 0.0))
                 change = abs(process.shared - shared)
                 if change >= _SHARED_STEP or uptime - read_at > _SEGMENTS_LAST_SECONDS:
                     to_map.append((change, process))
-        self._map(to_map, uptime)
-        if len(self._described_as) > len(processes):
-            self._forget(self._described_as.keys() - {p.key for p in processes.values()})
-        return True
+        self._map(this, to_map, uptime)
+        if len(self._described_as) > len(processes) and not this.abandoned:
+            self._forget(set(self._described_as) - {p.key for p in processes.values()})
 
     def _describe(self, process: Process, with_environment: bool) -> None:
         command, environment = [], {}
@@ -65,14 +108,15 @@ class Inspector:
         if process.name in RAYLET_NAMES and (flags := raylet_flags(command)):
             self.raylet_flags[process.key] = flags
 
-    def _map(self, wanted: list[tuple[int, Process]], uptime: float) -> None:
+    def _map(self, this: _Pass, wanted: list[tuple[int, Process]], uptime: float) -> None:
         """Largest change first; what does not fit the budget waits for the next sweep."""
         until = time.thread_time() + _SEGMENTS_BUDGET_SECONDS
         for _, process in sorted(wanted, key=lambda item: item[0], reverse=True):
+            this.reading = process.key
             self._mapped_at[process.key] = process.shared, uptime
             with contextlib.suppress(FileNotFoundError, ProcessLookupError, PermissionError):
                 self.segments[process.key] = self._system.segments(process.pid)
-            if time.thread_time() > until:
+            if this.abandoned or time.thread_time() > until:
                 break
 
     def _forget(self, ended: set[ProcessKey]) -> None:

@@ -23,10 +23,14 @@ class _Watched:
         self.folder = folder
         self.probe: Probe[FolderReading] = Probe(folder.folder.path, _DEADLINE)
         self.writers: list[Writer] = []
+        self.census: Census | None = None
         self.last = FolderReading()
+        self.knows_every_process = False
 
     def poll(self, census: Census | None) -> FolderReading:
         self.last = self.folder.poll(self.writers, census)
+        if census and census is self.census:
+            self.knows_every_process = True
         return self.last
 
 
@@ -58,16 +62,15 @@ class Logs:
                 continue
             folder, flags = watch.notes.folder, watch.flags
             is_old = watch.process.started < self._started
-            writer = Writer(
-                watch.process, watch.node_id, watch.scope, flags.out_name, flags.err_name, is_old
-            )
+            writer = Writer(watch.process, watch.node_id, watch.scope, watch.notes.out_name, is_old)
             writers.setdefault(folder.identity, []).append(writer)
             if folder.identity not in self._folders:
                 logs = LogFolder(folder, flags.ray_session, self._scanner, self._events)
                 self._folders[folder.identity] = _Watched(logs)
         self._folders = {identity: self._folders[identity] for identity in writers}
         for identity, watched in self._folders.items():
-            watched.writers = writers[identity]
+            watched.writers, watched.census = writers[identity], census
+            watched.knows_every_process = False
             watched.probe.start(partial(watched.poll, census))
         if self._extra:
             self._extra_probe.start(self._extra.poll)
@@ -80,8 +83,9 @@ class Logs:
         return workers
 
     def has_read(self, watch: RayletWatch) -> bool:
+        """Whether its folder was searched for this sweep's processes."""
         watched = self._folders.get(watch.notes.folder.identity) if watch.notes else None
-        return watched is not None and watched.probe.value is not None and not watched.probe.busy
+        return watched is not None and watched.knows_every_process
 
     @property
     def lag(self) -> int:

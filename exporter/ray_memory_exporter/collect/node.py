@@ -5,7 +5,7 @@ import socket
 import sys
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from ray_memory_exporter.blind_spots import COLLECTORS, Blind
 from ray_memory_exporter.collect.inspector import Inspector
 from ray_memory_exporter.collect.logs import Logs
-from ray_memory_exporter.collect.raylet import RayletWatch
+from ray_memory_exporter.collect.raylet import MAX_AGE_SECONDS, RayletWatch
 from ray_memory_exporter.collect.raylets import Raylets
 from ray_memory_exporter.collect.scopes import Scopes
 from ray_memory_exporter.config import Settings
@@ -35,14 +35,15 @@ from ray_memory_exporter.text import label
 
 class Pace(NamedTuple):
     patience: float  # with one call
+    last_patience: float  # with the calls that nothing else depends on
     total: float  # with all of a sweep's calls
     reuse_local: float  # GPU and disk readings up to this old will do
     reuse_http: float  # likewise Ray's answers, which cost Ray's agent too
 
 
-SCRAPE = Pace(patience=0.5, total=1.0, reuse_local=0.0, reuse_http=0.0)
-BACKGROUND = Pace(patience=0.3, total=0.5, reuse_local=10.0, reuse_http=60.0)
-ONCE = Pace(patience=6.0, total=12.0, reuse_local=0.0, reuse_http=0.0)
+SCRAPE = Pace(patience=0.5, last_patience=0.9, total=1.2, reuse_local=0.0, reuse_http=0.0)
+BACKGROUND = Pace(patience=0.3, last_patience=0.3, total=0.5, reuse_local=10.0, reuse_http=60.0)
+ONCE = Pace(patience=6.0, last_patience=6.0, total=12.0, reuse_local=0.0, reuse_http=0.0)
 
 _URGENT = {"ray_oom_kill", "kernel_oom_kill", "worker_crash", "gpu_oom", "disk_full"}
 _MAX_PENDING_EVENTS = 1000
@@ -53,6 +54,12 @@ def local_system(settings: Settings) -> System:
         from ray_memory_exporter.sources.procfs import Procfs
 
         return Procfs(settings.procfs)
+    if sys.platform == "win32":
+        import ctypes
+
+        from ray_memory_exporter.sources.windows import Windows
+
+        return Windows(ctypes.windll)
     from ray_memory_exporter.sources.portable import Portable
 
     return Portable()
@@ -70,8 +77,7 @@ class Node:
         self._scopes = Scopes(system, self._events)
         self._logs = Logs(settings, system.uptime(), self._events)
         self._nvml = Nvml(system.sees_host_pids())
-        self._inspecting: Probe[bool] = Probe("a process's command line or mappings")
-        self._gpus: Probe[Gpus] = Probe("NVML")
+        self._gpus: Probe[Gpus] = Probe("NVML", max_age=MAX_AGE_SECONDS)
         self._no_raylet: Probe[Blind] = Probe("the list of sockets")
         self._workers: Mapping[ProcessKey, Worker] = {}
         self._has_seen_raylet = False
@@ -82,6 +88,9 @@ class Node:
         """The work of each second."""
         self._scopes.sample()
         self._logs.start_between_sweeps()
+        # Where NVML is slower than a scrape can wait, a recent answer is kept ready.
+        if self._gpus.value and self._gpus.value.devices and self._gpus.duration > SCRAPE.patience:
+            self._gpus.start(self._nvml.read, self._gpus.duration)
 
     @property
     def is_eventful(self) -> bool:
@@ -106,8 +115,7 @@ class Node:
         boot_time = self._system.boot_time()
         table_seconds = time.monotonic() - started
         if not table_problem:
-            self._inspecting.start(partial(self._inspector.inspect, processes, self._workers))
-            wait([self._inspecting])
+            wait([self._inspector.start(processes, self._workers)])
             self._raylets.discover(processes, self._inspector.raylet_flags)
             self._locate_raylets(processes, wait)
         sampled = time.monotonic()
@@ -132,7 +140,7 @@ class Node:
             if not self._has_seen_raylet:
                 self._no_raylet.start(self._system.why_no_raylet, 10)
                 slow.append(self._no_raylet)
-        wait(slow)
+        _wait(started + pace.total, pace.last_patience, slow)
         return self._readings(processes, boot_time, table_problem, durations)
 
     def _of_cluster(
@@ -149,7 +157,9 @@ class Node:
             and process.pid_namespace == raylet.pid_namespace
         ]
 
-    def _locate_raylets(self, processes: Mapping[int, Process], wait: Any) -> None:
+    def _locate_raylets(
+        self, processes: Mapping[int, Process], wait: Callable[[Iterable[Probe[Any]]], None]
+    ) -> None:
         servers = [each for each in processes.values() if each.name.startswith("gcs_server")]
         probes = []
         for watch in self._raylets.all:
@@ -172,8 +182,8 @@ class Node:
         root = (watch.placement and watch.placement.root) or "/"
         return Question(raylet, watch.node_id, root, agents, dashboards, mine)
 
-    def _take_events(self) -> list[EventReading]:
-        events = [self._events.popleft() for _ in range(len(self._events))]
+    def _learn_from(self, events: Iterable[EventReading]) -> None:
+        """A kill message has a peak in it, and a disk warning Ray's threshold."""
         for event in events:
             for watch in self._raylets.all if event.values and not event.worker else ():
                 origin = watch.flags.ray_session, watch.node_id
@@ -183,7 +193,6 @@ class Node:
                     ratio = event.values.get("threshold_ratio", 0)
                     if event.event == "disk_full_warning" and 0 < ratio <= 1:
                         watch.logged_disk_threshold = round(ratio, 8)
-        return events
 
     def _readings(
         self,
@@ -192,7 +201,8 @@ class Node:
         table_problem: Blind | None,
         durations: dict[str, float],
     ) -> Readings:
-        events = self._take_events()
+        events = [self._events.popleft() for _ in range(len(self._events))]
+        self._learn_from(events)
         scopes = self._scopes.read()
         limits = {scope.name: scope.limit for scope in scopes}
         disks, spilled = self._raylets.disks()
@@ -240,7 +250,7 @@ class Node:
         self, limits: Mapping[str, int], gpus: Gpus
     ) -> Iterator[tuple[str, Blind | None]]:
         yield from (("memory", problem) for problem in self._scopes.problems)
-        yield "processes", self._inspecting.problem
+        yield "processes", self._inspector.problem
         yield "processes", self._raylets.problem
         running = [watch for watch in self._raylets.all if watch.ended_at is None]
         if not running:
@@ -260,7 +270,9 @@ class Node:
             "logs": self._logs.probes,
             "object_store": [watch.noting for watch in live],
             "owned_objects": [watch.asking for watch in live],
-            "disk": [probe for watch in live for _, probe in watch.filesystems.values()],
+            "disk": [
+                p for watch in live for each in watch.directories.values() for p in each.probes
+            ],
         }
         return {name: sum(each.duration for each in own) for name, own in probes.items()}
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any, NamedTuple
@@ -15,11 +16,12 @@ from ray_memory_exporter.ray.flags import RayletFlags
 from ray_memory_exporter.ray.placement import Placement, locate
 from ray_memory_exporter.ray.raylet_log import RayletLog, Startup
 from ray_memory_exporter.readings import HOST, Process, RayletReading
-from ray_memory_exporter.sources.disk import Filesystem, read_filesystem
+from ray_memory_exporter.sources.disk import Filesystem, read_filesystem, size_of_files
 from ray_memory_exporter.sources.files import Folder
-from ray_memory_exporter.sources.system import System
+from ray_memory_exporter.sources.system import Mount, System
 from ray_memory_exporter.text import size
 
+MAX_AGE_SECONDS = 5.0  # of a GPU or disk figure that a scrape shows
 _RELOCATE_AFTER_SECONDS = 1.0
 _ASK_RAY_AFTER_SECONDS = 2.0
 
@@ -28,9 +30,20 @@ class Notes(NamedTuple):
     """What the raylet's own files say."""
 
     folder: Folder
+    out_name: str
     startup: Startup
     store_used: int | None
     stopped_cleanly: bool | None  # None while it runs
+
+
+class Directory:
+    """Adding up a hundred thousand spill files must not delay the free space."""
+
+    def __init__(self, path: str) -> None:
+        self.purposes: tuple[str, ...] = ()
+        self.space: Probe[Filesystem] = Probe(path, max_age=MAX_AGE_SECONDS)
+        self.spill: Probe[int] = Probe(f"the spill files in {path}", deadline=30.0, rest=50)
+        self.probes: tuple[Probe[Any], ...] = self.space, self.spill
 
 
 class RayletWatch:
@@ -48,7 +61,7 @@ class RayletWatch:
         self.locating: Probe[tuple[Placement, int | None]] = Probe(f"raylet {process.pid}'s limit")
         self.noting: Probe[Notes] = Probe(flags.log_dir)
         self.asking: Probe[Answer] = Probe("Ray's HTTP ports", deadline=5.0, rest=20)
-        self.filesystems: dict[str, tuple[tuple[str, ...], Probe[Filesystem]]] = {}  # by path
+        self.directories: dict[str, Directory] = {}  # by path
         self._log: RayletLog | None = None
         self._folder: Folder | None = None
         address = http.parse_address(settings.ray_address) if settings.ray_address else None
@@ -64,7 +77,9 @@ class RayletWatch:
     def settle(self) -> None:
         """Take in what `start_locating` has found."""
         if self.locating.value and self.ended_at is None:
-            self.placement = self.locating.value[0]
+            found = self.locating.value[0]
+            if not (found.limit_problem and self.placement and self.placement.cgroup):
+                self.placement = found
         self.notes = self.noting.value or self.notes
         if self.notes and not self.node_id:
             self.node_id = self.notes.startup.node_id
@@ -78,7 +93,7 @@ class RayletWatch:
         """Hold nothing of an ended raylet open, or its pod's volumes could not be removed."""
         self.placement = self.notes = self._log = self._folder = None
         self.locating, self.noting = Probe(""), Probe("")
-        self.asking, self.filesystems = Probe(""), {}
+        self.asking, self.directories = Probe(""), {}
 
     def _locate(self, gcs: Process | None, host_limit: int) -> tuple[Placement, int | None]:
         placement = locate(self._system, self._settings.sysfs, self.process, gcs, host_limit)
@@ -97,6 +112,15 @@ class RayletWatch:
             root = "/"  # The same volume may be mounted at the same path here.
         return Folder.open(path, root, self.process.user)
 
+    def _log_name(self) -> str:
+        """A second raylet of a session writes to raylet.1.out; older ones have no flag for it."""
+        if not self.flags.out_name:
+            with contextlib.suppress(FileNotFoundError, PermissionError):
+                name = os.path.basename(self._system.open_files(self.process.pid).get(1, ""))
+                if re.fullmatch(r"raylet(\.\d+)?\.out", name):
+                    return name
+        return self.flags.out_name or "raylet.out"
+
     def _take_notes(self) -> Notes:
         ended = self.ended_at is not None
         if self._folder is None or self._log is None:
@@ -104,7 +128,7 @@ class RayletWatch:
                 self._folder = self._open(self.flags.log_dir)
             except OSError as error:
                 raise Blind("logs_unreadable", self.flags.log_dir, error.strerror) from None
-            self._log = RayletLog(self._folder, self.flags.out_name)
+            self._log = RayletLog(self._folder, self._log_name())
         folder, log = self._folder, self._log
         store_used, stopped_cleanly = None, False if ended else None
         with contextlib.suppress(OSError):  # The tailer reports a log that cannot be read.
@@ -113,36 +137,36 @@ class RayletWatch:
                 stopped_cleanly = log.stopped_cleanly()
             else:
                 store_used = log.store_used(self.flags.node_id or log.startup.node_id)
-        return Notes(folder, log.startup, store_used, stopped_cleanly)
+        return Notes(folder, log.name, log.startup, store_used, stopped_cleanly)
 
     def start_asking(self, question: Question, unless_newer_than: float) -> Probe[Answer]:
         pause = max(unless_newer_than, _ASK_RAY_AFTER_SECONDS)
         self.asking.start(partial(self._api.ask, question), pause)
         return self.asking
 
-    def start_measuring_disks(self, unless_newer_than: float) -> Iterator[Probe[Filesystem]]:
+    def start_measuring_disks(self, unless_newer_than: float) -> Iterator[Probe[Any]]:
         assert self.placement
-        flags, configured = self.flags, self._settings.file.spill_directories
-        default = flags.fallback_dir if flags.node_id else flags.session_dir
-        spill_dirs = (*(self.placement.settings.spill_dirs or [default]), *configured)
+        flags, mounts = self.flags, self.placement.mounts
+        spill_dirs = self.placement.settings.spill_dirs or [flags.default_spill_dir]
+        wanted = [(path, "spill") for path in (*spill_dirs, *self._settings.file.spill_directories)]
         purposes: dict[str, dict[str, None]] = {}
-        wanted = [(path, "spill") for path in spill_dirs]
         for path, purpose in (*wanted, (flags.fallback_dir, "fallback"), (flags.log_dir, "log")):
             purposes.setdefault(os.path.normpath(path), {})[purpose] = None
-        known = self.filesystems
-        self.filesystems = {
-            path: (tuple(uses), known[path][1] if path in known else Probe(path, rest=50))
-            for path, uses in purposes.items()
+        self.directories = {
+            path: self.directories.get(path) or Directory(path) for path in purposes
         }
-        spill_folder = "ray_spilled_objects" + (f"_{flags.node_id}" if flags.node_id else "")
-        for path, (uses, probe) in self.filesystems.items():
-            measure = partial(self._measure, path, spill_folder if "spill" in uses else None)
-            probe.start(measure, unless_newer_than)
-            yield probe
+        for path, directory in self.directories.items():
+            directory.purposes = tuple(purposes[path])
+            directory.space.start(partial(self._measure, path, mounts), unless_newer_than)
+            if "spill" in directory.purposes:
+                directory.spill.start(partial(self._add_up_spill, path), unless_newer_than)
+            yield from directory.probes
 
-    def _measure(self, path: str, spill_folder: str | None) -> Filesystem:
-        mounts = self.placement.mounts if self.placement else []
-        return read_filesystem(self._open(path), mounts, spill_folder)
+    def _measure(self, path: str, mounts: list[Mount]) -> Filesystem:
+        return read_filesystem(self._open(path), mounts)
+
+    def _add_up_spill(self, path: str) -> int:
+        return size_of_files(self._open(path), self.flags.spill_folder)
 
     @property
     def disk_threshold(self) -> float:
@@ -154,7 +178,10 @@ class RayletWatch:
     def _hidden_limit(self, limits: Mapping[str, int]) -> int | None:
         """The limit that Ray logged, if it is that of a cgroup which the exporter cannot read."""
         logged = self.notes.startup.total if self.notes else None
-        unseen = self.placement and self.placement.root is None and self.scope == HOST
+        placement = self.placement
+        unseen = (
+            placement and (placement.limit_problem or not placement.root) and self.scope == HOST
+        )
         return logged if unseen and logged and logged < 0.99 * limits.get(HOST, 0) else None
 
     def watched_scope(self) -> str:
@@ -178,6 +205,7 @@ class RayletWatch:
     def problems(self, limits: Mapping[str, int]) -> Iterator[tuple[str, Blind | None]]:
         """By collector."""
         yield "memory", self.locating.problem
+        yield "memory", self.locating.value[0].limit_problem if self.locating.value else None
         if hidden := self._hidden_limit(limits):
             yield "memory", Blind("limit_unreadable", size(hidden))
         yield "processes", self.placement.access_problem if self.placement else None
@@ -185,8 +213,8 @@ class RayletWatch:
         yield "owned_objects", self.asking.problem
         for problem in self.asking.value.problems if self.asking.value else ():
             yield "owned_objects", problem
-        for _, probe in self.filesystems.values():
-            yield "disk", probe.problem
+        for directory in self.directories.values():
+            yield "disk", directory.space.problem or directory.spill.problem
         if self.placement and self._store_used() is None:
             yield (
                 "object_store",
@@ -206,7 +234,7 @@ class RayletWatch:
         resident = self.locating.value[1] if self.locating.value else None
         if resident is None:
             resident = min(self._store_used() or 0, self.flags.store_capacity or 0)
-        answer = self.asking.value or Answer()
+        answer = self.asking.value or Answer(actor_names=self._api.actor_names)
         first_answer_pending = (
             self.asking.busy and not self.asking.value and not self.asking.problem
         )

@@ -100,18 +100,18 @@ class Raylets:
         for watch in self.live:
             spill_bytes = spilled[watch.process.key] = {}
             counted = set()
-            for path, (purposes, probe) in watch.filesystems.items():
-                if (found := probe.value) is None:
+            for path, directory in watch.directories.items():
+                if (found := directory.space.value) is None:
                     continue
                 name, threshold = found.name, watch.disk_threshold
                 if before := disks.get(found.number):
                     name, threshold = before.device, min(threshold, before.threshold)
                 elif any(disk.device == name for disk in disks.values()):
                     name = f"{name}#{found.number}"
-                new_paths = ((label(path), purpose) for purpose in purposes)
+                new_paths = ((label(path), purpose) for purpose in directory.purposes)
                 paths = tuple(dict.fromkeys((*(before.paths if before else ()), *new_paths)))
                 disks[found.number] = Disk(name, found.available, found.capacity, threshold, paths)
-                if found.spill_bytes is not None and found.folder not in counted:
+                if (size := directory.spill.value) is not None and found.folder not in counted:
                     counted.add(found.folder)
-                    spill_bytes[name] = spill_bytes.get(name, 0) + found.spill_bytes
+                    spill_bytes[name] = spill_bytes.get(name, 0) + size
         return list(disks.values()), spilled

@@ -30,6 +30,7 @@ class _Pool:
     def __init__(self) -> None:
         self.tenant: Tenant | None = None
         self.tenant_seen = 0.0
+        self.pod = ("", "")
         self.usage: Usage | None = None
         self.peak = Peak()
         self.held_at_sweep = 0
@@ -63,15 +64,15 @@ class Scopes:
         """`vacated` are scopes that a live raylet has left, because a limit changed."""
         now = self._system.uptime()
         self._host_tenants = [tenant for tenant in tenants if tenant.scope == HOST]
-        for tenant in self._host_tenants:
-            if not tenant.pid_namespace:  # a sidecar of a pod that has no limit
-                self._host_pod = tenant.placement.ray_pod, tenant.placement.ray_namespace
+        if beside := [tenant for tenant in self._host_tenants if not tenant.pid_namespace]:
+            self._host_pod = _common_pod(beside)  # for a sidecar in a pod that has no limit
         for name in vacated:
             self._cgroups.pop(name, None)
         for tenant in tenants:
             if tenant.scope != HOST:
                 pool = self._cgroups.setdefault(tenant.scope, _Pool())
                 pool.tenant, pool.tenant_seen = tenant, now
+                pool.pod = _common_pod(each for each in tenants if each.scope == tenant.scope)
         for name, pool in list(self._cgroups.items()):
             if name == CONTAINER:
                 self._container_seen = now
@@ -84,7 +85,7 @@ class Scopes:
             machine = self._system.memory()
         except (OSError, KeyError) as error:
             machine, self.problems = {}, [Blind.reading("the machine's memory", error)]
-        for name in machine.keys() | self._machine.keys():
+        for name in {**self._machine, **machine}:
             _record(self._machine.setdefault(name, _Pool()), machine.get(name), now)
         kills = self._system.kernel_kills()
         if kills is not None:
@@ -151,12 +152,17 @@ class Scopes:
             pool.held_at_sweep = pool.usage.held
             figures = name, pool.usage.used, pool.peak.value, pool.usage.limit
             if pool.tenant and (cgroup := pool.tenant.placement.cgroup):
-                pod = pool.tenant.placement.ray_pod, pool.tenant.placement.ray_namespace
                 namespace = pool.tenant.pid_namespace if cgroup.is_top else ""
-                readings.append(ScopeReading(*figures, cgroup.path, namespace, *pod))
+                readings.append(ScopeReading(*figures, cgroup.path, namespace, *pool.pod))
             else:
                 readings.append(ScopeReading(*figures, None, "", *self._host_pod))
         return readings
+
+
+def _common_pod(tenants: Iterable[Tenant]) -> tuple[str, str]:
+    """Pods without limits can share a scope, whose alerts must not go to one of them."""
+    pods = {(each.placement.ray_pod, each.placement.ray_namespace) for each in tenants}
+    return pods.pop() if len(pods) == 1 else ("", "")
 
 
 def _record(pool: _Pool, usage: Usage | None, now: float) -> None:

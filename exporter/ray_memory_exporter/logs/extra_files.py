@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from ray_memory_exporter.blind_spots import Blind
 from ray_memory_exporter.config import LogFile
 from ray_memory_exporter.logs.events import fold
-from ray_memory_exporter.logs.scanner import Job, Scanner
+from ray_memory_exporter.logs.scanner import Job, Scanner, lag_of
 from ray_memory_exporter.logs.tailer import Tail
 from ray_memory_exporter.readings import EventReading
 from ray_memory_exporter.sources.files import Folder
@@ -27,20 +27,21 @@ class ExtraFiles:
         self._wanted, self._scanner, self._events = wanted, scanner, events
         self._tails: dict[str, tuple[Tail, str]] = {}  # by path, with the group
         self._renamed: set[str] = set()
-        self._first_poll = True
-
-    @property
-    def lag(self) -> int:
-        return sum(tail.lag for tail, _ in list(self._tails.values()))
+        self._history: dict[str, int] | None = None  # sizes at the start, until each is opened
+        self.lag = 0
 
     def poll(self) -> list[Blind]:
         problems: list[Blind] = []
         matched = self._match(problems)
-        self._renamed &= matched.keys()
+        if self._history is None:
+            self._history = {path: _size(path) for path in matched}
+        self._renamed = {path for path in self._renamed if not _is_gone(path)}
         for path, group in matched.items():
             if path not in self._tails and path not in self._renamed:
-                self._admit(path, group, problems)
-        self._first_poll = False
+                try:
+                    self._admit(path, group, self._history)
+                except OSError as error:
+                    problems.append(Blind.reading(path, error))
 
         folders: dict[str, Folder] = {}
         jobs = {}
@@ -50,12 +51,13 @@ class ExtraFiles:
             try:
                 if directory not in folders:
                     folders[directory] = Folder.open(directory)
-            except OSError:
-                del self._tails[path]
-                continue
-            if tail.follows_rotated or not tail.unchanged(folders[directory]):
-                jobs[path] = Job(folders[directory], tail, "worker")
-            elif path not in matched:
+                if tail.follows_rotated or not tail.unchanged(folders[directory]):
+                    jobs[path] = Job(folders[directory], tail, "worker")
+            except OSError as error:
+                if not _is_gone(path):
+                    problems.append(Blind.reading(path, error))
+            # A passing error must not end a tail, or its file would be counted over again.
+            if path not in jobs and path not in matched and _is_gone(path):
                 del self._tails[path]
         for path, found in self._scanner.read(jobs):
             if isinstance(found, OSError):
@@ -63,6 +65,7 @@ class ExtraFiles:
             else:
                 origin = EventReading("", 0, file_group=self._tails[path][1])
                 self._events.extend(fold(found, origin))
+        self.lag = lag_of(jobs)
         return problems
 
     def _match(self, problems: list[Blind]) -> dict[str, str]:
@@ -81,19 +84,27 @@ class ExtraFiles:
             or (base not in matched and base not in self._tails)
         }
 
-    def _admit(self, path: str, group: str, problems: list[Blind]) -> None:
-        try:
-            if len(self._tails) >= MAX_FILES:
-                raise OSError(0, f"log_files matches more than {MAX_FILES} files")
-            folder, name = Folder.open(os.path.dirname(path)), os.path.basename(path)
-            with folder.file(name) as file:
-                if any(tail.follows(file) for tail, _ in self._tails.values()):
-                    self._renamed.add(path)
-                    return
-        except OSError as error:
-            problems.append(Blind.reading(path, error))
-            return
-        tail = Tail(name)
-        if self._first_poll:
-            tail.skip_history(folder)
-        self._tails[path] = tail, group
+    def _admit(self, path: str, group: str, history: dict[str, int]) -> None:
+        if len(self._tails) >= MAX_FILES:
+            raise OSError(0, f"log_files matches more than {MAX_FILES} files")
+        folder, name = Folder.open(os.path.dirname(path)), os.path.basename(path)
+        with folder.file(name) as file:
+            if any(tail.follows(file) for tail, _ in self._tails.values()):
+                self._renamed.add(path)
+            else:
+                self._tails[path] = Tail(name, history.pop(path, 0)), group
+
+
+def _size(path: str) -> int:
+    try:
+        return os.stat(path).st_size
+    except OSError:
+        return 0
+
+
+def _is_gone(path: str) -> bool:
+    try:
+        os.stat(path)
+    except OSError as error:
+        return isinstance(error, FileNotFoundError)
+    return False

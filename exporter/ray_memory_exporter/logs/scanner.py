@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 from ray_memory_exporter.blind_spots import Blind
@@ -26,6 +26,11 @@ class Job(NamedTuple):
     final: bool = False
 
 
+def lag_of(jobs: Mapping[K, Job]) -> int:
+    """Bytes that wait in the jobs which a read has left over."""
+    return sum(job.tail.behind(job.folder) for job in jobs.values())
+
+
 class Scanner:
     def __init__(self, patterns: Sequence[tuple[str, str]] = ()) -> None:
         self._patterns = tuple((event, regex) for event, regex in patterns)  # plain, for marshal
@@ -43,12 +48,16 @@ class Scanner:
         self._credit = min(_MAX_BURST, self._credit + (now - self._credited_at) * _CPU_SHARE)
         self._credited_at = now
         spent = self._spent()
-        while jobs and self._credit > 0:
-            key = next(iter(jobs))
+        # A raylet's logs get one turn whatever the budget, so that a kill is never kept waiting.
+        urgent = [key for key, job in jobs.items() if job.source != "worker"]
+        while urgent or (jobs and self._credit > 0):
+            key = urgent.pop() if urgent else next(iter(jobs))
             folder, tail, source, final = job = jobs.pop(key)
+            hits: list[Hit] = []
             try:
-                hits, size = tail.read(folder, self._scan_for(source), _TURN_BYTES, final)
+                size = tail.read(folder, self._scan_for(source), hits, _TURN_BYTES, final)
             except OSError as error:
+                yield key, hits  # Their lines will not be read again.
                 yield key, error
                 continue
             if tail.lag:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from itertools import count
 
 from ray_memory_exporter.logs.matcher import Hit
-from ray_memory_exporter.sources.files import File, Folder
+from ray_memory_exporter.sources.files import File, Folder, NotPlainFile
 
 Scan = Callable[[bytes], list[Hit]]
 
@@ -16,6 +16,7 @@ _OVERLAP = 2 << 10  # A longer line is read in pieces, and a message may straddl
 _MARK_BYTES = 256
 _FOLLOW_ROTATED_SECONDS = 300.0
 _MAX_BACKUPS = 64
+_NO_SUCH_LOG = (FileNotFoundError, PermissionError, NotPlainFile)  # Other errors may pass.
 _CLOCK_SLACK = 0.02  # Files are stamped by a coarser clock than time.time's.
 
 
@@ -71,21 +72,27 @@ class Tail:
             cursor.inode, cursor.offset = file.status.st_ino, file.status.st_size
             cursor.mark = _mark(file, cursor.offset)
 
+    def behind(self, folder: Folder) -> int:
+        try:
+            return max(self.lag, folder.stat(self._current.name).st_size - self._current.offset)
+        except OSError:
+            return self.lag
+
     def unchanged(self, folder: Folder) -> bool:
         """A cheap look, for where changes cannot be watched."""
         try:
             status = folder.stat(self._current.name)
-        except OSError:
+        except FileNotFoundError:
             return self._current.inode is None
         same = (status.st_ino, status.st_size) == (self._current.inode, self._current.offset)
         return same and status.st_mtime < self._looked_at - 1
 
     def read(
-        self, folder: Folder, scan: Scan, limit: int, final: bool = False
-    ) -> tuple[list[Hit], int]:
-        """Hits in about `limit` new bytes, and how many bytes were read. `final` says that the
-        writer has ended, so a last line without a newline is whole."""
-        reader = _Reader(scan, limit, final)
+        self, folder: Folder, scan: Scan, hits: list[Hit], limit: int, final: bool = False
+    ) -> int:
+        """Add the hits in about `limit` new bytes to `hits`, and say how many bytes were read.
+        `final` says that the writer has ended, so a last line without a newline is whole."""
+        reader = _Reader(scan, hits, limit, final)
         name, looked_at = self._current.name, time.time()
         with contextlib.ExitStack() as stack:
             try:
@@ -98,22 +105,21 @@ class Tail:
             if file:
                 reader.read(file, self._current)
         self._looked_at, self.lag = looked_at, reader.unread
-        return reader.hits, limit - reader.allowance
+        return limit - reader.allowance
 
     def _has_moved(self, folder: Folder, file: File | None) -> bool:
         cursor = self._current
         if not (cursor.fits(file) if file else cursor.inode is None):
             return True
         # With nothing read yet there is nothing to compare, but a backup gives a rotation away.
-        return cursor.offset == 0 and any(_backups(folder, cursor.name))
+        return cursor.offset == 0 and any(backups(folder, cursor.name))
 
     def _rotate(self, folder: Folder) -> None:
         """Find where the file went, by rename or by copy, and any that came and went unseen."""
         old = self._current
         name = old.name
-        self._current = _Cursor(name)
         unseen = []
-        for backup, file in _backups(folder, name):
+        for backup, file in backups(folder, name):
             inode = file.status.st_ino
             if any(cursor.fits(file) for cursor in self._rotated):
                 break
@@ -123,12 +129,12 @@ class Tail:
                 break
             if is_new:
                 unseen.append(_Cursor(backup, 0, inode))
-        old.read_at = time.monotonic()
+        self._current, old.read_at = _Cursor(name), time.monotonic()
         kept = [old] if old.inode is not None else []
         self._rotated = (*self._rotated, *kept, *reversed(unseen))[-_MAX_BACKUPS:]
 
 
-def _backups(folder: Folder, name: str) -> Iterator[tuple[str, File]]:
+def backups(folder: Folder, name: str) -> Iterator[tuple[str, File]]:
     """`NAME.1`, `NAME.2` and so on, newest first. A rotation in progress leaves one gap."""
     missing = 0
     for number in count(1):
@@ -137,14 +143,14 @@ def _backups(folder: Folder, name: str) -> Iterator[tuple[str, File]]:
         try:
             with folder.file(f"{name}.{number}") as file:
                 yield f"{name}.{number}", file
-        except OSError:
+        except _NO_SUCH_LOG:
             missing += 1
 
 
 def _drain(folder: Folder, live_name: str, cursor: _Cursor, reader: "_Reader") -> bool:
     """Read on in a rotated file, wherever it has moved. False once it is gone or long silent."""
     for name in _places(folder, live_name, cursor):
-        with contextlib.suppress(OSError), folder.file(name) as file:
+        with contextlib.suppress(*_NO_SUCH_LOG), folder.file(name) as file:
             if name != live_name and cursor.fits(file):
                 silent = time.monotonic() - cursor.read_at > _FOLLOW_ROTATED_SECONDS
                 cursor.name = name
@@ -155,15 +161,15 @@ def _drain(folder: Folder, live_name: str, cursor: _Cursor, reader: "_Reader") -
 
 def _places(folder: Folder, live_name: str, cursor: _Cursor) -> Iterator[str]:
     yield cursor.name
-    yield from [name for name, _ in _backups(folder, live_name)]
+    yield from [name for name, _ in backups(folder, live_name)]
     yield from [entry.name for entry in folder.entries() if entry.inode() == cursor.inode]
 
 
 class _Reader:
-    def __init__(self, scan: Scan, allowance: int, final: bool) -> None:
+    def __init__(self, scan: Scan, hits: list[Hit], allowance: int, final: bool) -> None:
         self._scan, self._final = scan, final
         self.allowance = allowance
-        self.hits: list[Hit] = []
+        self.hits = hits
         self.unread = 0
 
     def read(self, file: File, cursor: _Cursor, final: bool = False) -> None:

@@ -12,7 +12,7 @@ from ray_memory_exporter.ray.flags import RayletFlags, whole_number
 from ray_memory_exporter.ray.state_api import StateApi
 from ray_memory_exporter.ray.tokens import exporters_token, raylets_token
 from ray_memory_exporter.readings import Process, Worker
-from ray_memory_exporter.sources.files import SELF, Folder
+from ray_memory_exporter.sources.files import Folder
 from ray_memory_exporter.sources.system import Listener, System
 
 # Listing objects makes the head ask every node, so it is done less often than the rest.
@@ -48,7 +48,7 @@ class RayApi:
         self._system, self._flags = system, flags
         self._address, self._token_file = address, token_file
         self._in_cluster = False
-        self._names: dict[str, str] = {}
+        self.actor_names: Mapping[str, str] | None = None  # None until Ray has first answered
         self._listed: Mapping[str, Mapping[str, int]] = {}
         self._list_problem: Blind | None = None
         self._list_again_at = 0.0
@@ -63,20 +63,19 @@ class RayApi:
         except Blind as problem:
             problems = [problem.with_traceback(None)]
         owned: Mapping[str, Mapping[str, int]] = port.owned
-        names = None
         try:
             if api := self._state_api(question):
-                names = self._actor_names(api, question)
+                self._update_actor_names(api, question)
                 if problems and self._address:
                     owned, problems = self._list_objects(api, question), []
         except Blind as problem:
             if self._address and (problems or problem.reason != "other_cluster"):
                 problems = [problem.with_traceback(None)]
-        return Answer(port.store_used, owned, names, problems)
+        return Answer(port.store_used, owned, self.actor_names, problems)
 
     def _tokens(self, raylet: Process, listener: Listener | None) -> Iterator[str]:
         yield from exporters_token(self._token_file, listener)
-        if raylet.user.uid == (listener.uid if listener else SELF.uid):
+        if listener and listener.uid == raylet.user.uid:
             yield from raylets_token(self._system, raylet)
 
     def _read_metrics_port(self, question: Question) -> metrics_port.PortReading:
@@ -110,13 +109,12 @@ class RayApi:
             return StateApi(address, lambda: self._tokens(question.raylet, listener))
         return None
 
-    def _actor_names(self, api: StateApi, question: Question) -> dict[str, str]:
+    def _update_actor_names(self, api: StateApi, question: Question) -> None:
         wanted = {worker.actor_id for worker in question.workers if worker.actor_id}
-        names = self._names
+        names = dict(self.actor_names or {})
         if wanted - names.keys():
-            names = names | api.actor_names(question.node_id)
-        self._names = {actor_id: names[actor_id] for actor_id in wanted & names.keys()}
-        return self._names
+            names |= api.actor_names(question.node_id)
+        self.actor_names = {actor_id: names[actor_id] for actor_id in wanted & names.keys()}
 
     def _list_objects(self, api: StateApi, question: Question) -> Mapping[str, Mapping[str, int]]:
         if (started := time.monotonic()) >= self._list_again_at:

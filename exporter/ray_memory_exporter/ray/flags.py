@@ -24,8 +24,9 @@ class RayletFlags:
     session_dir: str
     log_dir: str
     fallback_dir: str
-    out_name: str
-    err_name: str
+    default_spill_dir: str
+    spill_folder: str  # its name in a spill directory
+    out_name: str  # empty on releases that do not say
     store_capacity: int | None
     metrics_port: int | None
     dashboard_port: int | None
@@ -49,16 +50,18 @@ def raylet_flags(command: Sequence[str]) -> RayletFlags | None:
     session_dir = flags.get("session_dir") or os.path.dirname(log_dir)
     if not session_dir:
         return None
+    node_id = label(flags.get("node_id", "")).replace("/", "_")
     dashboard = re.search(r"--webui=\S*:(\d+)", flags.get("python_worker_command", ""))
     return RayletFlags(
         ray_session=label(flags.get("session_name") or os.path.basename(session_dir)),
-        node_id=label(flags.get("node_id", "")),
+        node_id=node_id,
         node_address=flags.get("node_ip_address", ""),
         session_dir=session_dir,
         log_dir=log_dir or os.path.join(session_dir, "logs"),
         fallback_dir=flags.get("fallback_directory") or flags.get("temp_dir") or session_dir,
-        out_name=os.path.basename(flags.get("stdout_filepath", "")) or "raylet.out",
-        err_name=os.path.basename(flags.get("stderr_filepath", "")) or "raylet.err",
+        default_spill_dir=flags.get("fallback_directory") or session_dir,
+        spill_folder=f"ray_spilled_objects_{node_id}" if node_id else "ray_spilled_objects",
+        out_name=os.path.basename(flags.get("stdout_filepath", "")),
         store_capacity=whole_number(flags.get("object_store_memory", "")),
         metrics_port=whole_number(flags.get("metrics_export_port", "")),
         dashboard_port=whole_number(dashboard[1]) if dashboard else None,

@@ -10,7 +10,8 @@ from dataclasses import dataclass, field
 from ray_memory_exporter.blind_spots import Blind
 from ray_memory_exporter.logs.catalogue import Source
 from ray_memory_exporter.logs.events import fold
-from ray_memory_exporter.logs.scanner import Job, Scanner
+from ray_memory_exporter.logs.offsets import Offsets
+from ray_memory_exporter.logs.scanner import Job, Scanner, lag_of
 from ray_memory_exporter.logs.tailer import Tail
 from ray_memory_exporter.ray.worker_files import CORE_LOG, OUTPUT_LOG
 from ray_memory_exporter.ray.worker_index import Census, WorkerIndex, Writer
@@ -19,8 +20,7 @@ from ray_memory_exporter.sources.files import Folder
 from ray_memory_exporter.sources.inotify import Watch
 
 _EVENTS_LOG = "event_RAYLET.log"
-_JOB_LOG = re.compile(r"job-driver-.*?\.log")
-_MAX_RESTING = 20_000
+_JOB_LOG = re.compile(r"job-driver-.*\.log")
 _MAX_JOB_LOGS = 1000
 _MAX_PROBLEMS = 5
 _RECENT_SECONDS = 60.0
@@ -47,8 +47,7 @@ class LogFolder:
         self._index = WorkerIndex(folder)
         self._tails: dict[str, Tail] = {}
         self._job_logs: deque[str] = deque()
-        # Offsets in ended workers' files, by the name's hash, in case an orphan writes on.
-        self._resting: dict[int, int] = {}
+        self._resting = Offsets()
         self._jobs: dict[str, Job] = {}
         self._revisit: set[str] = set()
         self._unreadable: dict[str, Blind] = {}
@@ -80,7 +79,7 @@ class LogFolder:
         if self._scanner:
             self._read(self._scanner, writers, self._queue_raylet_logs(writers, changed))
         self._polled_at, self._lost_track = polled_at, False
-        lag = sum(job.tail.lag for job in self._jobs.values())
+        lag = lag_of(self._jobs)
         return FolderReading(self._workers, lag, list(self._unreadable.values())[:_MAX_PROBLEMS])
 
     def _take_stock(self, writers: Sequence[Writer], census: Census) -> None:
@@ -98,7 +97,7 @@ class LogFolder:
                     if not _is_history(status.st_mtime, writers, census.boot_time):
                         self._note(name)
                     elif output and int(output[3]) not in live_pids:
-                        self._rest(name, status.st_size)
+                        self._resting.put(name, status.st_size)
                     elif self._note(name):
                         self._tails[name].skip_history(self.folder)
                         self._jobs.pop(name, None)
@@ -139,7 +138,7 @@ class LogFolder:
         if not self._scanner:
             return False
         if (name := output[0]) not in self._tails:
-            self._tails[name] = Tail(name, self._resting.pop(hash(name), 0))
+            self._tails[name] = Tail(name, self._resting.get(name))
         self._queue(name)
         return True
 
@@ -164,28 +163,21 @@ class LogFolder:
         self._unreadable.pop(name, None)
         self._jobs.pop(name, None)
         if tail := self._tails.pop(name, None):
-            self._rest(name, tail.offset)
-
-    def _rest(self, name: str, offset: int) -> None:
-        if offset:
-            self._resting[hash(name)] = offset
-        if len(self._resting) > _MAX_RESTING:
-            del self._resting[next(iter(self._resting))]
+            self._resting.put(name, tail.offset)
 
     def _queue_raylet_logs(
         self, writers: Sequence[Writer], changed: set[str] | None
     ) -> dict[str, Writer]:
-        """They go first, since a kill must not wait behind a flood. Returns who writes each."""
+        """Returns who writes each."""
         if self._events_folder is None:
             with contextlib.suppress(OSError):
                 self._events_folder, changed = self.folder.child("events"), None
                 self._watch.add(self._events_folder)
         owners: dict[str, Writer] = {}
-        jobs = {}
         for writer in writers:
             logs: list[tuple[Folder | None, str, Source]] = [
                 (self.folder, writer.out_name, "raylet.out"),
-                (self.folder, writer.err_name, "raylet.err"),
+                (self.folder, f"{writer.out_name.removesuffix('.out')}.err", "raylet.err"),
                 (self._events_folder, _EVENTS_LOG, "raylet.events"),
             ]
             for folder, name, source in logs:
@@ -194,13 +186,16 @@ class LogFolder:
                 owners[name] = writer
                 if (tail := self._tails.get(name)) is None:
                     tail = self._tails[name] = Tail(name)
-                    if writer.older_than_exporter and self._polled_at is None:
+                    if writer.older_than_exporter and source != "raylet.events":
                         tail.skip_history(folder)
-                elif changed is not None and name not in changed and not tail.follows_rotated:
+                elif changed is not None and name not in changed and self._is_settled(name):
                     continue
-                jobs[name] = Job(folder, tail, source)
-        self._jobs = jobs | self._jobs | jobs
+                self._jobs[name] = Job(folder, tail, source)
         return owners
+
+    def _is_settled(self, name: str) -> bool:
+        """False for a log that needs another look even if nothing writes to it."""
+        return name not in self._unreadable and not self._tails[name].follows_rotated
 
     def _read(self, scanner: Scanner, writers: Sequence[Writer], owners: dict[str, Writer]) -> None:
         for name, found in scanner.read(self._jobs):
@@ -208,9 +203,7 @@ class LogFolder:
                 self._unreadable[name] = Blind.reading(f"{self.folder.path}/{name}", found)
             elif self._unreadable:
                 self._unreadable.pop(name, None)
-            if name not in owners and (
-                name in self._unreadable or self._tails[name].follows_rotated
-            ):
+            if name not in owners and not self._is_settled(name):
                 self._revisit.add(name)
             if not isinstance(found, OSError) and found:
                 origin = self._origin(name, writers, owners.get(name))

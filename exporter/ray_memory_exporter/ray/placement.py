@@ -2,8 +2,8 @@
 
 import contextlib
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
 from ray_memory_exporter.blind_spots import Blind
 from ray_memory_exporter.ray.flags import RaySettings, ray_settings, system_config
@@ -37,6 +37,7 @@ class Placement:
     ray_namespace: str = ""
     settings: RaySettings = field(default_factory=RaySettings)
     access_problem: Blind | None = None
+    limit_problem: Blind | None = None
 
 
 def locate(
@@ -54,41 +55,50 @@ def locate(
     with contextlib.suppress(OSError):
         config = system_config(system.command(gcs.pid)) if gcs else {}
 
-    chains = [list(cgroup.as_ray_sees_it(root, raylet.cgroup, mounts)) if root else []]
-    if raylet.cgroup:
-        own_mounts = _mounts(system, None)
-        chain = list(cgroup.as_exporter_sees_it(sysfs, raylet.cgroup, own_mounts))
-        # A limit at the top of the exporter's own view is that of the exporter's container.
-        chains.append(chain if own_mounts == mounts or sysfs != "/sys" else chain[1:])
-    limited = [
-        (limit, chain, depth)
-        for chain in chains
-        for depth, each in enumerate(chain)
-        if (limit := _limit(each)) and limit < host_limit
-    ]
     pod, namespace = _pod(environment, root, raylet)
-    settings = ray_settings(environment, config)
+    on_host = Placement(
+        root=root,
+        mounts=mounts,
+        ray_pod=pod,
+        ray_namespace=namespace,
+        settings=ray_settings(environment, config),
+        access_problem=problem,
+    )
+    try:
+        limited = [
+            (limit, chain, depth)
+            for chain in _chains(system, sysfs, raylet, root, mounts)
+            for depth, each in enumerate(chain)
+            if (limit := _limit(each)) and limit < host_limit
+        ]
+    except OSError as error:
+        return replace(on_host, limit_problem=Blind.reading(f"raylet {raylet.pid}'s cgroup", error))
     if not limited:
-        return Placement(
-            root, mounts, HOST, None, (), None, None, pod, namespace, settings, problem
-        )
+        return on_host
     # Among equal limits the first is the outermost of Ray's own view, which fills first.
     _, chain, depth = min(limited, key=lambda found: found[0])
     binding = chain[depth]
     watched = (limit for limit, chain, depth in limited if chain[depth].seen_by_ray)
-    return Placement(
-        root=root,
-        mounts=mounts,
+    return replace(
+        on_host,
         scope=_scope_name(binding, raylet, mounts),
         cgroup=binding,
         kill_counters=(binding,) if binding.version == 2 else tuple(chain[depth:]),
         parent_cgroup=chain[depth - 1] if depth and binding.version == 2 else None,
         watched_limit=next(watched, None),
-        ray_pod=pod,
-        ray_namespace=namespace,
-        settings=settings,
-        access_problem=problem,
     )
+
+
+def _chains(
+    system: System, sysfs: str, raylet: Process, root: str | None, mounts: list[Mount]
+) -> Iterator[list[Cgroup]]:
+    if root:
+        yield list(cgroup.as_ray_sees_it(root, raylet.cgroup, mounts))
+    if raylet.cgroup:
+        own_mounts = _mounts(system, None)
+        chain = list(cgroup.as_exporter_sees_it(sysfs, raylet.cgroup, own_mounts))
+        # A limit at the top of the exporter's own view is that of the exporter's container.
+        yield chain if own_mounts == mounts or sysfs != "/sys" else chain[1:]
 
 
 def _mounts(system: System, pid: int | None) -> list[Mount]:

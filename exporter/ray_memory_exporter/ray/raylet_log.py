@@ -5,6 +5,7 @@ import re
 import time
 from typing import NamedTuple
 
+from ray_memory_exporter.logs.tailer import backups
 from ray_memory_exporter.sources.files import Folder
 
 _WINDOW = 256 << 10
@@ -22,7 +23,6 @@ _CLEAN_STOP = re.compile(
 )
 # A raylet writes debug_state.txt every 10 s and a dump of its store every 60 s.
 _STATE_LASTS, _DUMP_LASTS = 35.0, 150.0
-_MAX_BACKUPS = 10
 
 
 class Startup(NamedTuple):
@@ -51,10 +51,9 @@ class RayletLog:
         if self._startup_read:
             return
         head = self._folder.read(self.name, _WINDOW)
-        rotated = (f"{self.name}.{number}" for number in range(1, _MAX_BACKUPS))
-        for name in rotated if not _NODE_ID.search(head) else ():
-            with contextlib.suppress(FileNotFoundError):
-                head = self._folder.read(name, _WINDOW)
+        if not _NODE_ID.search(head):
+            for _, backup in backups(self._folder, self.name):  # The last is the oldest.
+                head = backup.read(0, _WINDOW)
         node, threshold = _NODE_ID.search(head), _THRESHOLD.search(head)
         self.startup = Startup(
             node_id=node[1].decode() if node else "",
@@ -78,7 +77,7 @@ class RayletLog:
         written = self._folder.stat("debug_state.txt").st_mtime
         if written == self._state_written:
             return
-        state = self._folder.read("debug_state.txt", 1 << 20)
+        state = self._folder.read("debug_state.txt", 1 << 20).replace(b"\r\n", b"\n")
         sizes = _STATE_BYTES.findall(state)
         # It is rewritten in place, and by every raylet that shares the folder.
         if len(sizes) == 2 and f"Node ID: {node_id}\n".encode() in state:

@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Callable
 
+from ray_memory_exporter.logs.tailer import backups
 from ray_memory_exporter.ray.programs import NO_JOB
 from ray_memory_exporter.readings import ProcessKey, Worker
 from ray_memory_exporter.sources.files import Folder
@@ -17,7 +18,6 @@ _ACTOR_ID = re.compile(rb"(?::| actor_id=) ?([0-9a-f]{16,64})\b")
 _BLOCK = 256 << 10
 _BLOCKS_PER_LOOK = 64
 _LINE = 4096
-_MAX_BACKUPS = 10
 _TITLE_AFTER_SECONDS = 30.0
 
 
@@ -75,7 +75,8 @@ class WorkerFiles:
         worker = self.worker
         for job in (worker.actor_id[-8:], NO_JOB) if not self.output_stem else ():
             stem = f"worker-{worker.worker_id}-{job}-{worker.ray_pid}"
-            if _while_present(folder, [f"{stem}.out"]):
+            with contextlib.suppress(FileNotFoundError):
+                folder.stat(f"{stem}.out")
                 self.output_stem = stem
         if self.output_stem:
             name = f"{self.output_stem}.out"
@@ -85,8 +86,7 @@ class WorkerFiles:
             others = [f"{self.output_stem}.err"] if not line else []
             for log in (name, *others):
                 # Rotation moves the marker into the oldest backup, and then out of the last.
-                backups = [f"{log}.{n}" for n in range(1, _MAX_BACKUPS)]
-                kept = _while_present(folder, backups)
+                kept = [backup for backup, _ in backups(folder, log)]
                 rotated = rotated or bool(kept)
                 for older in [*reversed(kept), *([log] if log != name else [])]:
                     if found := _find(folder, older, 0, marker, blocks=4)[0]:
@@ -95,15 +95,6 @@ class WorkerFiles:
                 return label(line.rstrip(b"\r"))
         waited = time.monotonic() - (self._actor_since or 0) > _TITLE_AFTER_SECONDS
         return title_class(self.process) if self.process and (rotated or waited) else ""
-
-
-def _while_present(folder: Folder, names: list[str]) -> list[str]:
-    for index, name in enumerate(names):
-        try:
-            folder.stat(name)
-        except OSError:
-            return names[:index]
-    return names
 
 
 def _find(

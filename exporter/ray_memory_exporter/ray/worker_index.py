@@ -25,7 +25,6 @@ class Writer(NamedTuple):
     node_id: str
     scope: str
     out_name: str
-    err_name: str
     older_than_exporter: bool
 
 

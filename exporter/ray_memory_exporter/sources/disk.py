@@ -14,10 +14,9 @@ class Filesystem(NamedTuple):
     name: str
     available: int
     capacity: int
-    spill_bytes: int | None
 
 
-def read_filesystem(folder: Folder, mounts: list[Mount], spill_folder: str | None) -> Filesystem:
+def read_filesystem(folder: Folder, mounts: list[Mount]) -> Filesystem:
     identity = folder.identity
     number = identity[0]
     mount = mount_of(folder.path, mounts)
@@ -27,11 +26,10 @@ def read_filesystem(folder: Folder, mounts: list[Mount], spill_folder: str | Non
         name = mount.source
     else:
         name = f"{mount.source}:{mount.point}"  # Many filesystems are called tmpfs or overlay.
-    spill_bytes = _size_of_files(folder, spill_folder) if spill_folder else None
-    return Filesystem(number, identity, label(name), *folder.space(), spill_bytes)
+    return Filesystem(number, identity, label(name), *folder.space())
 
 
-def _size_of_files(parent: Folder, name: str) -> int:
+def size_of_files(parent: Folder, name: str) -> int:
     total = 0
     with contextlib.suppress(FileNotFoundError):  # Ray makes the folder when it first spills.
         for entry in parent.child(name).entries():

@@ -7,6 +7,7 @@ process's own root, nothing is opened that its user could not open, and only pla
 import errno
 import os
 import stat
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -22,6 +23,10 @@ _MAX_LINKS = 16
 _MAY_READ, _MAY_ENTER = 4, 1
 
 SELF = User(os.geteuid(), os.getegid()) if hasattr(os, "geteuid") else User()
+
+
+class NotPlainFile(OSError):
+    pass
 
 
 class File(NamedTuple):
@@ -141,7 +146,7 @@ class Folder:
     def file(self, name: str) -> Iterator[File]:
         # Looked at before it is opened too, since merely opening a device can act on it.
         _require_plain(self.stat(name))
-        fd = os.open(self._at(name), _READ, dir_fd=self._fd)
+        fd = _open_to_read(self._at(name), self._fd)
         try:
             status = os.fstat(fd)
             _require_plain(status)
@@ -155,6 +160,20 @@ class Folder:
             return os.read(file.fd, limit)
 
 
+def _open_to_read(path: str, dir_fd: int | None) -> int:
+    if sys.platform == "win32":
+        import _winapi
+        import msvcrt
+
+        # Held by `os.open`, a log could not be renamed, and its writer's rotation would fail.
+        share_read_write_delete = 7
+        handle = _winapi.CreateFile(
+            path, _winapi.GENERIC_READ, share_read_write_delete, 0, _winapi.OPEN_EXISTING, 0, 0
+        )
+        return msvcrt.open_osfhandle(handle, os.O_RDONLY)
+    return os.open(path, _READ, dir_fd=dir_fd)
+
+
 def _require_plain(status: os.stat_result) -> None:
     if not stat.S_ISREG(status.st_mode):
-        raise OSError(errno.EINVAL, "not a plain file")
+        raise NotPlainFile(errno.EINVAL, "not a plain file")

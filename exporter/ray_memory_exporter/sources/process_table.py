@@ -15,8 +15,8 @@ _KERNEL_THREAD = 0x200000
 _STATUS = re.compile(rb"\n(Uid|Gid|Groups|NSpid|VmHWM|RssShmem):([^\n]*)")
 _MEMORY_CGROUP = re.compile(rb"^\d+:(?:[^:\n]*,)?memory(?:,[^:\n]*)?:(.*)", re.MULTILINE)
 _UNIFIED_CGROUP = re.compile(rb"^0::(.*)", re.MULTILINE)
-# A process can change its name, user or cgroup without changing size. The young often do, so they
-# are read in full each time; the rest take turns.
+# A process can change its parent, name, user or cgroup without changing size. The young often do,
+# so they are read in full each time; the rest take turns.
 _YOUNG_SECONDS = 5.0
 _TURNS = 64
 # It ended in mid-read, or hidepid hides it.
@@ -125,22 +125,28 @@ class ProcessTable:
             else:
                 cgroup, namespace = before.cgroup, before.pid_namespace
         else:
-            _, _, _, _, ray_pid, shared, namespace, cgroup, user, _, _, _, peak, _ = before
+            ray_pid, user, shared, peak = (
+                before.ray_pid,
+                before.user,
+                before.shared,
+                before.peak_anonymous,
+            )
+            cgroup, namespace = before.cgroup, before.pid_namespace
         entry.statm, entry.shared_pages = statm, sizes[2]
         entry.process = Process(
-            key,
-            int(stat[1]),
-            os.fsdecode(head.partition(b"(")[2]),
-            anonymous,
-            ray_pid,
-            shared,
-            namespace,
-            cgroup,
-            user,
-            bool(flags & _FORKED_WITHOUT_EXEC),
-            int(stat[25]),  # the stack's address, drawn at random by each exec
-            (int(stat[7]) + int(stat[9])) * _PAGE,
-            max(peak, anonymous),
+            key=key,
+            parent=int(stat[1]),
+            name=os.fsdecode(head.partition(b"(")[2]),
+            anonymous=anonymous,
+            ray_pid=ray_pid,
+            shared=shared,
+            pid_namespace=namespace,
+            cgroup=cgroup,
+            user=user,
+            forked=bool(flags & _FORKED_WITHOUT_EXEC),
+            image=int(stat[25]),  # the stack's address, drawn at random by each exec
+            faulted=(int(stat[7]) + int(stat[9])) * _PAGE,
+            peak_anonymous=max(peak, anonymous),
         )
         return entry.process
 

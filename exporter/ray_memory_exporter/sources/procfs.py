@@ -1,5 +1,6 @@
 """Linux: the machine and its processes, from `/proc`. Page tables are never walked."""
 
+import contextlib
 import os
 import re
 import time
@@ -44,8 +45,8 @@ class Procfs:
         offset = time.time() - self.uptime()
         if abs(offset - self._clock_offset) > 2:
             try:
-                self._boot_time = float(self._read("stat").split(b"\nbtime ")[1].split()[0])
-            except (OSError, IndexError):
+                self._boot_time = int(self._read("stat").split(b"\nbtime ")[1][:12].split()[0])
+            except (OSError, IndexError, ValueError):
                 self._boot_time = float(int(offset))
             self._clock_offset = offset
         return self._boot_time
@@ -63,7 +64,7 @@ class Procfs:
     def kernel_kills(self) -> int | None:
         try:
             return int(self._read("vmstat", 16384).split(b"\noom_kill ")[1].split(b"\n")[0])
-        except (OSError, IndexError):
+        except (OSError, IndexError, ValueError):
             return None
 
     def sees_host_pids(self) -> bool:
@@ -92,12 +93,20 @@ class Procfs:
         return dict(entry.partition("=")[::2] for entry in entries if entry.startswith(prefixes))
 
     def segments(self, pid: int) -> Segments:
+        sizes = {}
         found = _SHARED_MAPPING.findall(self._read(f"{pid}/maps"))
-        return {
-            (device.decode(), int(inode), int(offset, 16)): int(end, 16) - int(start, 16)
-            for start, end, offset, device, inode, path in found
-            if not _STORE_FILE.search(os.fsdecode(path))
-        }
+        for start, end, offset, device, inode, raw_path in found:
+            path, size = os.fsdecode(raw_path), int(end, 16) - int(start, 16)
+            if _STORE_FILE.search(path):
+                continue
+            if path.startswith("/dev/shm/"):  # A named file tells how much of it was ever touched.
+                with contextlib.suppress(OSError):
+                    status = os.lstat(f"{self._path}/{pid}/root{path}")
+                    size = (
+                        min(size, status.st_blocks * 512) if status.st_ino == int(inode) else size
+                    )
+            sizes[device.decode(), int(inode), int(offset, 16)] = size
+        return sizes
 
     def open_files(self, pid: int) -> dict[int, str]:
         folder, paths = f"{self._path}/{pid}/fd", {}

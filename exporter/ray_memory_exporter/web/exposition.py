@@ -9,6 +9,6 @@ CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _OWN_FOOTPRINT = ProcessCollector(registry=None)
 
 
-def expose(snapshot: Snapshot, accept: str) -> tuple[bytes, str]:
+def expose(snapshot: Snapshot) -> tuple[bytes, str]:
     """Every version of Prometheus reads the text format, whatever it asks for first."""
     return render(snapshot).encode() + generate_latest(_OWN_FOOTPRINT), CONTENT_TYPE

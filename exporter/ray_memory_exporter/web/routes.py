@@ -20,7 +20,6 @@ from ray_memory_exporter.web.exposition import expose
 StatusView = Callable[[Snapshot], Json]
 
 SWEEP_SECONDS = 9.0  # Prometheus waits for ten.
-_MAX_RENDERINGS = 8
 _KEEP_RENDERINGS_SECONDS = 1.0
 _PAGE = Path(__file__).with_name("page")
 _TEXT = "text/plain; charset=utf-8"
@@ -47,7 +46,7 @@ _NOT_FOUND = plain(404, "Not found. There are /, /metrics, /status.json and /-/h
 
 
 class _Form(NamedTuple):
-    accept: str | None  # None for the status report
+    is_report: bool
     gzip: bool
 
 
@@ -61,9 +60,9 @@ class Routes:
         path = unquote(re.sub(r"^https?://[^/]*", "", target).partition("?")[0])
         gzip = _accepts_gzip(headers.get("Accept-Encoding", ""))
         if path == "/metrics":
-            return await self._view(_Form(headers.get("Accept", ""), gzip))
+            return await self._view(_Form(False, gzip))
         if path == "/status.json":
-            return await self._view(_Form(None, gzip))
+            return await self._view(_Form(True, gzip))
         if path == "/-/healthy":
             healthy = self._monitor.is_healthy
             return plain(200, "Healthy") if healthy else plain(503, "The monitor has stopped")
@@ -87,12 +86,6 @@ class Routes:
         if snapshot is not self._snapshot:
             self._snapshot, self._renderings = snapshot, {}
             asyncio.get_running_loop().call_later(_KEEP_RENDERINGS_SECONDS, self._forget, snapshot)
-        if (
-            form.accept
-            and form not in self._renderings
-            and len(self._renderings) >= _MAX_RENDERINGS
-        ):
-            form = form._replace(accept="")  # Every scraper reads the plain text format.
         if form not in self._renderings:
             self._renderings[form] = self._render(snapshot, form)
         return self._renderings[form]
@@ -102,12 +95,12 @@ class Routes:
             self._snapshot, self._renderings = None, {}
 
     def _render(self, snapshot: Snapshot, form: _Form) -> Response:
-        if form.accept is None:
+        if form.is_report:
             pieces, content_type = _json_pieces(self._status(snapshot)), "application/json"
         else:
-            body, content_type = expose(snapshot, form.accept)
+            body, content_type = expose(snapshot)
             pieces = iter([body])
-        headers = {"Content-Type": content_type, "Vary": "Accept, Accept-Encoding"}
+        headers = {"Content-Type": content_type, "Vary": "Accept-Encoding"}
         if form.gzip:
             pieces, headers["Content-Encoding"] = _gzip(pieces), "gzip"
         return Response(200, b"".join(pieces), headers)
