@@ -65,8 +65,13 @@ class Cluster:
             raise Failure(f"cannot join Ray at {address}: {_one_line(error)}") from None
         self._ray, self._pinned_to = ray, NodeAffinitySchedulingStrategy
         self._packages = ray.put(packages)
-        # max_calls ends the worker with its task.
-        self._task = ray.remote(num_cpus=0, max_calls=1, max_retries=0)(_on_node)
+        self._task = ray.remote(
+            num_cpus=0,
+            max_calls=1,  # The worker ends with its task.
+            max_retries=0,
+            # The exporter would inherit a worker's low priority, which only root can undo.
+            runtime_env={"env_vars": {"RAY_worker_niceness": "0"}},
+        )(_on_node)
 
     def nodes(self) -> dict[str, dict[str, Any]]:
         try:

@@ -115,8 +115,6 @@ class Keeper:
             Path("/proc/self/oom_score_adj").write_text(raylets)
         except OSError as error:
             print(f"The kernel may kill the exporter early: {error}", flush=True)
-        with contextlib.suppress(OSError):  # Only root may undo a worker's niceness.
-            os.setpriority(os.PRIO_PROCESS, 0, os.getpriority(os.PRIO_PROCESS, self._raylet))
 
     def _keep(self, flags: list[str]) -> None:
         exporter, port = self._run(_USUAL_PORT, flags)

@@ -103,6 +103,8 @@ def test_every_node_gets_one_exporter_that_is_no_worker_of_ray(sandbox):
     wait_for(lambda: tasks() == 0, "the end of the launcher's workers")
     scores = {sandbox.path(f"/proc/{pid}/oom_score_adj").read_text() for pid in (1, *exporters)}
     assert len(scores) == 1
+    nice = [int(sandbox.path(f"/proc/{p}/stat").read_text().split()[18]) for p in (1, *exporters)]
+    assert max(nice) == nice[0]
 
     # The exporters outlive the launcher, come back after a crash, and are not started twice.
     launcher.kill(signal.SIGKILL)
