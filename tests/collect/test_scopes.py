@@ -205,3 +205,14 @@ def test_a_second_raylet_of_an_old_release_is_read_from_its_own_log(tree):
     (root.parent / "fd").mkdir()
     (root.parent / "fd/1").symlink_to("/tmp/ray/session_100/logs/raylet.1.out")
     assert tree.scrape().one("raylet_up").labels["node_id"] == "bbbbbbbb"
+
+
+@pytest.mark.parametrize(("last_words", "up"), [("received SIGTERM", None), ("", 0)])
+def test_how_a_raylet_ended_is_not_changed_by_deleting_its_logs(tree, last_words, up):
+    root = tree.raylet(log=last_words)
+    tree.scrape()
+    root.rename(tree.folder / "volume")
+    tree.end(100)
+    assert tree.scrape().get("raylet_up") == up
+    shutil.rmtree(tree.folder / "volume")
+    assert tree.scrape().get("raylet_up") == up

@@ -130,7 +130,9 @@ class RayletWatch:
                 raise Blind("logs_unreadable", self.flags.log_dir, error.strerror) from None
             self._log = RayletLog(self._folder, self._log_name())
         folder, log = self._folder, self._log
-        store_used, stopped_cleanly = None, False if ended else None
+        store_used = None
+        # Once known it stays known, although the job may then delete its logs.
+        stopped_cleanly = self.notes.stopped_cleanly if ended and self.notes else None
         with contextlib.suppress(OSError):  # The tailer reports a log that cannot be read.
             log.read_startup()
             if ended:
