@@ -44,6 +44,7 @@ class Scene:
     def __init__(self, has_kernel_counter=True, save=None):
         self.now, self.saves, self.files = START, 0, {}
         self.collectors = [Collector("memory", True, 0, START)]
+        self.more_scopes = []
         self._history = History()
         self._recorder = Recorder(
             self._history.past, save or self._save, has_kernel_counter, lambda: self.now
@@ -75,7 +76,10 @@ class Scene:
         snapshot = Snapshot(
             time=self.now,
             hostname="gpu-7",
-            scopes=[Scope("host", "gpu-7", "", "", used, used, 1000 * GIB, 950 * GIB, 0, 0)],
+            scopes=[
+                Scope("host", "gpu-7", "", "", used, used, 1000 * GIB, 950 * GIB, 0, 0),
+                *self.more_scopes,
+            ],
             groups=groups,
             processes=processes,
             new_events=[Event(self.now, **each) for each in events],

@@ -7,7 +7,7 @@ from ray_memory_exporter.incidents.incident import MAX_VICTIMS
 from ray_memory_exporter.incidents.schema import MAX_BYTES
 from ray_memory_exporter.incidents.store import encode
 from ray_memory_exporter.readings import Collector, Disk
-from ray_memory_exporter.snapshot import Gpu, GpuLabels, Raylet
+from ray_memory_exporter.snapshot import Gpu, GpuLabels, Raylet, Scope
 from tests.incidents.scenes import GIB, MIB, NODE, SESSION, Scene, event, process
 
 SERVER = process(9, "Server", 0.7 * GIB)
@@ -251,3 +251,17 @@ def test_an_ordinary_run_and_its_end_are_no_incident():
     scene.step([SERVER], event("token_overflow", 9), event("ray_oom_kill", 3, count=0))
     scene.step([], event("worker_terminated", 9))
     assert scene.incidents == []
+
+
+def test_error_1455_is_judged_by_commit_and_takes_the_deaths_after_it():
+    scene = Scene(has_kernel_counter=False)
+    scene.more_scopes = [Scope("commit", "gpu-7", "", "", *[64 * GIB] * 3, 60 * GIB, 0, 0)]
+    processes = [SERVER, process(7, "Rollout", 50 * GIB, scope="commit")]
+    scene.step(processes, event("commit_limit"))
+    scene.step(processes, event("worker_crash", 7), seconds=5)
+    text = str(reading.paragraphs(scene.only))
+    assert scene.only["verdict"].startswith("Windows reached its commit limit on gpu-7.")
+    assert "The commit charge had peaked at 64.0 GiB of 64.0 GiB" in text
+    assert "Rollout (pid 7, 50.0 GiB)" in text
+    assert "paging file" in text
+    assert "kernel" not in text

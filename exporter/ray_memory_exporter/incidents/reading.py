@@ -159,11 +159,14 @@ def _victims(incident: Json, blamed: verdict.Blame | None) -> Iterator[tuple[str
 
 def _memory(incident: Json) -> Iterator[tuple[str, str]]:
     scope = incident["scope"]
-    if incident["event"] != "gpu_oom":
+    if incident["event"] not in ("gpu_oom", "commit_limit"):
         yield "Kernel", verdict.KERNEL_COUNTER[incident["kernel_kill_counter"]]
     line = scope["kill_threshold_bytes"]
     threshold = f"; the kill threshold was {size(line)}" if line else ""
-    yield "Memory", f"Host memory had peaked at {verdict.usage(incident)}{threshold}."
+    if scope["scope"] == "commit":
+        yield "Memory", f"The commit charge had peaked at {verdict.usage(incident)}."
+    else:
+        yield "Memory", f"Host memory had peaked at {verdict.usage(incident)}{threshold}."
     largest = sorted(incident["processes"], key=verdict.held, reverse=True)[:3]
     if largest and incident["event"] != "gpu_oom":
         yield "Largest", f"{verdict.several(largest, most=3)}."
@@ -183,6 +186,8 @@ def _advice(incident: Json, blamed: verdict.Blame) -> list[str]:
     advice = [_for_memory(blamed)]
     if event == "kernel_oom_kill":
         advice.append("`dmesg -T` on the node names the process that the kernel killed.")
+    elif event == "commit_limit":
+        advice.append("A larger paging file raises the commit limit.")
     elif event == "ray_oom_kill" and verdict.is_set_low(incident):
         advice.append("Check RAY_memory_usage_threshold: it is 0.95 by default.")
     elif event == "ray_oom_kill":

@@ -4,11 +4,12 @@ import logging
 import time
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ray_memory_exporter.history import Past
 from ray_memory_exporter.incidents.evidence import Evidence, Json
 from ray_memory_exporter.incidents.incident import EVENTS, Incident
+from ray_memory_exporter.readings import COMMIT
 from ray_memory_exporter.snapshot import Event, Snapshot
 
 log = logging.getLogger(__name__)
@@ -16,6 +17,7 @@ log = logging.getLogger(__name__)
 # The pod may be gone in seconds, so the first news goes out at once. A long storm then slows down.
 _PROMPT_REPORTS = 10
 _NEWS_SECONDS, _REPEAT_SECONDS = 60.0, 900.0
+_FROM_COMMIT = ("commit_limit", "raylet_gone", "worker_crash")
 
 
 @dataclass
@@ -67,6 +69,8 @@ class Recorder:
         if not events and not hunting:
             return
         past = self._past()
+        if self._is_out_of_commit(snapshot, events, now):
+            events = [replace(e, scope=COMMIT) if e.event in _FROM_COMMIT else e for e in events]
         for event in sorted(events, key=lambda e: (EVENTS.index(e.event), not e.count)):
             evidence = Evidence(event.scope, list(self._recent), past)
             if (each := self._find(event, evidence, now)) is None:
@@ -81,6 +85,13 @@ class Recorder:
             if guess := evidence.largest_vanished():
                 each.incident.guess, each.has_news, each.has_changed = guess, True, True
         self._report(now)
+
+    def _is_out_of_commit(self, snapshot: Snapshot, events: list[Event], now: float) -> bool:
+        """Error 1455 and its deaths come with the raylet's scope, whose RAM may be half free."""
+        return any(scope.name == COMMIT for scope in snapshot.scopes) and (
+            any(event.event == "commit_limit" for event in events)
+            or any(o.incident.scope == COMMIT and o.incident.is_fresh(now) for o in self._open)
+        )
 
     def _newly_gone(self, snapshot: Snapshot) -> list[Event]:
         before, self._gone = self._gone, {r.labels for r in snapshot.raylets if not r.up}

@@ -109,7 +109,8 @@ def where(incident: Json) -> str:
     scope, host = incident["scope"], incident["hostname"]
     if scope["ray_pod"]:
         return f"in pod {scope['ray_namespace']}/{scope['ray_pod']}".replace(" /", " ")
-    return f"on {host}" if scope["scope"] == "host" else f"in {scope['scope']} on {host}"
+    is_machine = scope["scope"] in ("host", "commit")
+    return f"on {host}" if is_machine else f"in {scope['scope']} on {host}"
 
 
 def usage(incident: Json) -> str:
