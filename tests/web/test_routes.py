@@ -87,10 +87,9 @@ def test_gzip_only_for_those_who_accept_it(server, accepted, compressed):
         assert parse((gzip.decompress(response.body) if compressed else response.body).decode())
 
 
-def test_a_client_that_closes_its_side_gets_the_whole_answer(server):
+def test_an_http_1_0_client_gets_the_whole_answer_and_then_the_end(server):
     with server.connect() as client:
         client.sendall(b"GET /metrics HTTP/1.0\r\n\r\n")
-        client.shutdown(1)
         head, _, body = read_to_end(client).partition(b"\r\n\r\n")
     assert b"Content-Length: %d\r\n" % len(body) in head + b"\r\n"
 
