@@ -126,7 +126,7 @@ class Windows(Portable):
 
     def open_files(self, pid: int) -> dict[int, str]:
         # psutil would go through every handle on the machine, and some of those can hang it.
-        raise OSError(errno.ENOSYS, "open files are not listed on Windows")
+        return {}
 
     def mounts(self, pid: int | None) -> list[Mount]:
         # psutil would ask each drive for its filesystem, and a lost network drive hangs.
