@@ -35,9 +35,11 @@ generate: .venv/.dev
 	$(BIN)/python -m ray_memory_exporter.rules > alerts/ray-memory.rules.yml
 	$(BIN)/python -m ray_memory_exporter.bundle
 	$(BIN)/python -m dashboards.generator
+	$(BIN)/python deploy/helm/generate.py
 
 setup: .venv/.dev $(OLDER_RAYS)
 	scripts/fetch-tools.sh prometheus prometheus-alertmanager
+	scripts/fetch-kubernetes-tools.sh
 
 # Debian's Python may come without ensurepip; the system's pip can then fill the environment.
 $(BIN)/pip:

@@ -13,8 +13,8 @@ _PAGE = mmap.PAGESIZE
 _FORKED_WITHOUT_EXEC = 0x40
 _KERNEL_THREAD = 0x200000
 _STATUS = re.compile(rb"\n(Uid|Gid|Groups|NSpid|VmHWM|RssShmem):([^\n]*)")
-_MEMORY_CGROUP = re.compile(rb"^\d+:(?:[^:\n]*,)?memory(?:,[^:\n]*)?:(.*)", re.MULTILINE)
-_UNIFIED_CGROUP = re.compile(rb"^0::(.*)", re.MULTILINE)
+_MEMORY_CGROUP = re.compile(rb"^\d+:(?:[^:\n]*,)?memory(?:,[^:\n]*)?:([^\0\n]*)", re.MULTILINE)
+_UNIFIED_CGROUP = re.compile(rb"^0::([^\0\n]*)", re.MULTILINE)
 # A process can change its parent, name, user or cgroup without changing size. The young often do,
 # so they are read in full each time; the rest take turns.
 _YOUNG_SECONDS = 5.0
