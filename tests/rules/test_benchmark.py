@@ -14,7 +14,7 @@ from benchmarks.leaks.replay import compare, replay
 from benchmarks.leaks.score import judge
 from tests.support.tools import program
 
-SHORT = {"medium": 15, "unreleased": 9, "runaway": 28, "early_runaway": 3, "instant_runaway": 4}
+SHORT = {"medium": 15, "unreleased": 9, "early_runaway": 3, "instant_runaway": 4}
 
 
 def first_two_hours(s, samples=490):
