@@ -87,7 +87,8 @@ class RayletWatch:
             self.vanished = False
         elif self.placement and self.notes:
             # Without its log, a crash cannot be told from a clean stop, and none is claimed.
-            self.vanished = self.notes.stopped_cleanly is False
+            can_tell = self.placement.settings.logs_its_stop
+            self.vanished = can_tell and self.notes.stopped_cleanly is False
 
     def release(self) -> None:
         """Hold nothing of an ended raylet open, or its pod's volumes could not be removed."""

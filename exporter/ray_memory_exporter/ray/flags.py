@@ -14,6 +14,7 @@ from ray_memory_exporter.text import label
 
 DEFAULT_THRESHOLD = 0.95
 _MAX_SPILL_DIRECTORIES = 16
+_QUIET_LEVELS = ("warning", "error", "fatal")
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,7 @@ class RaySettings:
     min_free_bytes: int | None = None
     disk_threshold: float = DEFAULT_THRESHOLD
     spill_dirs: tuple[str, ...] = ()
+    logs_its_stop: bool = True
 
     def kill_threshold(self, total: int) -> int:
         """Ray multiplies in single precision, which moves the result by kilobytes."""
@@ -115,6 +117,7 @@ def ray_settings(environment: Mapping[str, str], config: Mapping[str, Any]) -> R
         min_free_bytes=whole_number(str(setting("min_memory_free_bytes"))),
         disk_threshold=ratio("local_fs_capacity_threshold"),
         spill_dirs=_spill_dirs(setting("object_spilling_config")),
+        logs_its_stop=environment.get("RAY_BACKEND_LOG_LEVEL", "").lower() not in _QUIET_LEVELS,
     )
 
 

@@ -14,7 +14,13 @@ from ray_memory_exporter.sources.files import SELF, Folder
 from ray_memory_exporter.sources.system import Mount, System
 from ray_memory_exporter.text import label
 
-_SETTINGS = ("RAY_memory_", "RAY_min_memory_", "RAY_local_fs_", "RAY_object_spilling_")
+_SETTINGS = (
+    "RAY_memory_",
+    "RAY_min_memory_",
+    "RAY_local_fs_",
+    "RAY_object_spilling_",
+    "RAY_BACKEND_LOG_LEVEL=",
+)
 _POD = ("KUBERNETES_SERVICE_HOST=", "HOSTNAME=", "RAY_CLOUD_INSTANCE_ID=", "RAY_CLUSTER_NAMESPACE=")
 _NAMESPACE_FILE = "/var/run/secrets/kubernetes.io/serviceaccount/namespace"
 _KUBERNETES_NAME = re.compile(r"[a-z0-9][a-z0-9.-]{0,252}")

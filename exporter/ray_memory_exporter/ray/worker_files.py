@@ -1,6 +1,7 @@
 """Reads a worker's node, actor id, class and job out of its log files."""
 
 import contextlib
+import math
 import re
 import time
 from collections.abc import Callable
@@ -38,7 +39,7 @@ class WorkerFiles:
         self.written = 0.0
         self.sweeps_unbound = 0
         self._core_at = self._output_at = 0
-        self._actor_since: float | None = None
+        self._actor_since = math.inf
 
     def set_core(self, name: str, kind: str) -> None:
         self.core_name = name
@@ -54,20 +55,27 @@ class WorkerFiles:
                 head = folder.read(self.core_name, 16384)
                 node = _NODE_ID.search(head)
                 self.logged_node = node[1].decode() if node else ""
-        if self.worker.role != "task" or not self.core_name:
+        if self.worker.role not in ("task", "actor"):
             return True
-        if not self.worker.actor_id:
-            line, self._core_at, done = _find(
-                folder, self.core_name, self._core_at, b"Creating actor"
+        searched = bool(self.worker.actor_id) or self._find_actor_id(folder)
+        actor_id = self.worker.actor_id
+        # With RAY_BACKEND_LOG_LEVEL above info the core log is empty, and only the class is known.
+        if self.worker.role == "task" and (actor_id or not self.logged_node):
+            if name := self._class(folder, title_class):
+                self.worker = self.worker._replace(role="actor", actor_class=name)
+            elif actor_id:
+                return False
+        return searched
+
+    def _find_actor_id(self, folder: Folder) -> bool:
+        line, self._core_at, done = _find(folder, self.core_name, self._core_at, b"Creating actor")
+        if actor := _ACTOR_ID.match(line or b""):
+            actor_id = actor[1].decode()
+            self.worker = self.worker._replace(
+                actor_id=actor_id, job=actor_id[-8:].replace(NO_JOB, "")
             )
-            if not (actor := _ACTOR_ID.match(line or b"")):
-                return done and line is None
-            self.worker = self.worker._replace(actor_id=actor[1].decode())
             self._actor_since = time.monotonic()
-        if name := self._class(folder, title_class):
-            job = self.worker.actor_id[-8:].replace(NO_JOB, "")
-            self.worker = self.worker._replace(role="actor", actor_class=name, job=job)
-        return bool(name)
+        return bool(actor) or (done and line is None)
 
     def _class(self, folder: Folder, title_class: Callable[[ProcessKey], str]) -> str:
         """The first marker is the class; a second one is the actor's `__repr__`."""
@@ -81,7 +89,7 @@ class WorkerFiles:
         if self.output_stem:
             name = f"{self.output_stem}.out"
             line, self._output_at, done = _find(folder, name, self._output_at, marker)
-            if not line and not done:
+            if not line and not (done and worker.actor_id):
                 return ""
             others = [f"{self.output_stem}.err"] if not line else []
             for log in (name, *others):
@@ -93,7 +101,7 @@ class WorkerFiles:
                         return label(found.rstrip(b"\r"))
             if line:
                 return label(line.rstrip(b"\r"))
-        waited = time.monotonic() - (self._actor_since or 0) > _TITLE_AFTER_SECONDS
+        waited = time.monotonic() - self._actor_since > _TITLE_AFTER_SECONDS
         return title_class(self.process) if self.process and (rotated or waited) else ""
 
 

@@ -64,6 +64,8 @@ class WorkerIndex:
     def note_output(self, stem: str, worker_id: str, ray_pid: int) -> None:
         files = self._adopt(worker_id, ray_pid)
         files.output_stem = stem
+        if files.worker.role == "task" and not files.logged_node:
+            self._to_learn.add(files)
 
     def _adopt(self, worker_id: str, ray_pid: int) -> WorkerFiles:
         if (files := self._files.get(worker_id)) is None:
