@@ -12,7 +12,8 @@ from ray_memory_exporter.web.config import WatchedConfig, load_web_config
 from tests.support.tools import program
 from tests.web.clients import Authority
 
-HASH = bcrypt.hashpw(b"secret", bcrypt.gensalt(4)).decode()
+# A fixed salt: the hash is in test ids, which every xdist worker must collect alike.
+HASH = bcrypt.hashpw(b"secret", b"$2b$04$bdulNQLNI4xVumpXaaGNLe").decode()
 TLS = "tls_server_config:\n  cert_file: node.crt\n  key_file: node.key\n  "
 VERIFY = f"{TLS}client_auth_type: RequireAndVerifyClientCert\n  "
 
