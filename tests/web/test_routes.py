@@ -1,6 +1,7 @@
 """What the server answers, and how it starts and ends."""
 
 import asyncio
+import contextlib
 import gzip
 import json
 import signal
@@ -129,8 +130,9 @@ def test_clients_cannot_write_to_the_log(server):
     ]
     for request in requests * 20:
         with server.connect() as client:
-            client.sendall(request)
-            client.shutdown(1)
+            with contextlib.suppress(OSError):  # The server may reset a long request at once.
+                client.sendall(request)
+                client.shutdown(1)
             read_to_end(client)
     assert server.get().status == 200
     assert "MARK" not in server.process.output

@@ -35,6 +35,8 @@ _HEADERS = {
     "img-src 'self'; connect-src 'self'; base-uri 'none'; form-action 'none'",
     "X-Content-Type-Options": "nosniff",
 }
+# A client that leaves, such as a TCP probe. Which one is raised depends on Python's release.
+_HUNG_UP = (ssl.SSLEOFError, ssl.SSLZeroReturnError)
 _CHALLENGE = {"WWW-Authenticate": 'Basic realm="ray-memory-exporter", charset="UTF-8"'}
 
 _Respond = Callable[[HTTP1Connection, RequestStartLine, HTTPHeaders], Awaitable[None]]
@@ -115,7 +117,7 @@ class Service:
             pass
         if stream.closed():
             error = stream.error
-            if isinstance(error, ssl.SSLError) and not isinstance(error, ssl.SSLEOFError):
+            if isinstance(error, ssl.SSLError) and not isinstance(error, _HUNG_UP):
                 complain("The TLS handshake with %s failed: %s", peer, error)
             return False
         if not tls.allows(stream.socket.getpeercert()):
