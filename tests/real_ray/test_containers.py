@@ -100,6 +100,13 @@ def test_a_sidecar_reports_rays_container_and_says_when_its_gid_is_wrong(sandbox
     assert "hidepid" in sandbox.run(*as_stranger, "status")
 
 
+def test_a_sidecars_own_limit_is_not_rays_even_if_their_mounts_look_alike(sandbox):
+    Cluster(sandbox, MINIMAL, wrapper=container(cgroup_files(2, 4 * GIB, GIB)), num_cpus=0)
+    sidecar = Exporter(sandbox, command=[*container(cgroup_files(2, 128 << 20, 1)), *COMMAND])
+    scrape = sidecar.until(lambda s: s.all("raylet_up"), "the raylet")
+    assert scrape.value("memory_limit_bytes", scope="container") == 4 * GIB
+
+
 def test_a_daemonset_tells_apart_two_containers_whose_pids_collide(sandbox):
     exporter = Exporter(sandbox)
     pods = {}

@@ -130,7 +130,7 @@ class Procfs:
             fields, about = before.split(" "), after.split(" ")
             if len(fields) >= 5 and len(about) >= 3:
                 point, source, root = map(_unescape, (fields[4], about[1], fields[3]))
-                mounts.append(Mount(point, source, about[0], root, about[2]))
+                mounts.append(Mount(point, source, about[0], root, about[2], fields[0]))
         return mounts
 
     def store_resident(self, pid: int) -> int | None:

@@ -19,6 +19,7 @@ class Mount(NamedTuple):
     filesystem: str = ""
     root: str = "/"
     options: str = ""
+    mount_id: str = ""  # tells apart two mount namespaces whose mounts look alike
 
 
 class Listener(NamedTuple):
