@@ -20,6 +20,9 @@ from tests.support.sandbox import wait_for
 from tests.support.slack import Slack
 
 LIMIT, ROOM, RATE = 4096 * MIB, 900 * MIB, 24 * MIB
+# The shortest window here is a second. With one scrape in it, the rules find it empty each time
+# if they happen to run in step with the scrapes, while one is under way.
+JOB = {"job_name": "ray-memory", "scrape_interval": "600ms"}
 LEAK = f"""
 import threading
 def leak(began=time.monotonic()):
@@ -81,7 +84,9 @@ def test_slack_names_the_leaker_before_ray_kills_a_bystander(sandbox):
         exporter = Exporter(sandbox, f"--incidents.directory={incidents}")
         Prometheus(
             sandbox,
-            [f"127.0.0.1:{exporter.port}"],
+            scrape_configs=[
+                {**JOB, "static_configs": [{"targets": [f"127.0.0.1:{exporter.port}"]}]}
+            ],
             rule_files=[files / bundle.RULES_FILE],
             alertmanager=Alertmanager(sandbox, files / bundle.ALERTMANAGER_FILE),
         )
