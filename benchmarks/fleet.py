@@ -12,8 +12,8 @@ from dataclasses import replace
 
 from benchmarks.meter import MB, Meter
 from ray_memory_exporter.logs.catalogue import BUILTIN_EVENTS
-from ray_memory_exporter.metrics import render
 from ray_memory_exporter.readings import Disk, GpuReading
+from ray_memory_exporter.views.metrics import render
 from tests.attribution.node import GIB, Node
 from tests.dashboards.grafana import View
 from tests.support.prometheus import Prometheus

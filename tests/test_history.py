@@ -1,7 +1,7 @@
 import pytest
 
-from ray_memory_exporter.history import MAX_POINTS, History
 from ray_memory_exporter.readings import EventReading
+from ray_memory_exporter.recent import MAX_POINTS, History
 from tests.attribution.node import GIB, Node
 
 

@@ -104,7 +104,7 @@ def build_parser(arguments: Sequence[str]) -> argparse.ArgumentParser:
 
 
 def _module(command: str) -> Any:
-    return importlib.import_module(f"ray_memory_exporter.{command}.command")
+    return importlib.import_module(f"ray_memory_exporter.commands.{command}")
 
 
 def _settings(flags: dict[str, Any]) -> "Settings":
@@ -144,15 +144,15 @@ def _run(args: argparse.Namespace) -> int:
         raise UserError("--incidents.directory must not be empty")
     incidents = Store(os.path.expanduser(flags.get("incidents.directory") or default_directory()))
     if args.command == "status":
-        from ray_memory_exporter.status.command import show_status
+        from ray_memory_exporter.commands.status import show_status
 
         logging.basicConfig(level=logging.ERROR)  # The table has the blind spots.
         return show_status(settings, incidents, args.json)
     from ray_memory_exporter.collect.node import local_system
     from ray_memory_exporter.incidents.recorder import Recorder
     from ray_memory_exporter.monitor import Monitor
-    from ray_memory_exporter.status.report import report
-    from ray_memory_exporter.web.server import serve
+    from ray_memory_exporter.views.status_json import report
+    from ray_memory_exporter.views.web.server import serve
 
     logging.basicConfig(
         level=flags["log.level"].upper(), format="%(asctime)s %(levelname)s %(message)s"

@@ -13,8 +13,8 @@ from ray_memory_exporter.attribution.assembler import Assembler
 from ray_memory_exporter.blind_spots import BlindSpot
 from ray_memory_exporter.collect.node import BACKGROUND, ONCE, SCRAPE, Node, Pace, local_system
 from ray_memory_exporter.config import Settings
-from ray_memory_exporter.history import History
 from ray_memory_exporter.logs.catalogue import BUILTIN_EVENTS
+from ray_memory_exporter.recent import History
 from ray_memory_exporter.snapshot import Snapshot
 
 log = logging.getLogger(__name__)

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 from ray_memory_exporter.attribution.assembler import Assembler
 from ray_memory_exporter.blind_spots import COLLECTORS
-from ray_memory_exporter.metrics import render
 from ray_memory_exporter.readings import (
     Collector,
     Details,
@@ -14,6 +13,7 @@ from ray_memory_exporter.readings import (
     ScopeReading,
     Worker,
 )
+from ray_memory_exporter.views.metrics import render
 from tests.support.exporter import Scrape
 
 GIB = 1 << 30

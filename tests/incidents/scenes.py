@@ -2,11 +2,11 @@
 
 import json
 
-from ray_memory_exporter.history import History
 from ray_memory_exporter.incidents import reading
 from ray_memory_exporter.incidents.recorder import Recorder
 from ray_memory_exporter.incidents.store import encode
 from ray_memory_exporter.readings import Collector
+from ray_memory_exporter.recent import History
 from ray_memory_exporter.snapshot import (
     Event,
     Group,

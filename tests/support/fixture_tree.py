@@ -5,8 +5,8 @@ import os
 import shutil
 
 from ray_memory_exporter.config import Settings
-from ray_memory_exporter.metrics import render
 from ray_memory_exporter.monitor import Monitor
+from ray_memory_exporter.views.metrics import render
 from tests.support.exporter import Scrape
 
 GIB = 1 << 30

@@ -1,8 +1,8 @@
 """Status reports of made-up nodes, through the real history and report code."""
 
 from ray_memory_exporter.blind_spots import BlindSpot
-from ray_memory_exporter.history import History
 from ray_memory_exporter.readings import Collector, Disk
+from ray_memory_exporter.recent import History
 from ray_memory_exporter.snapshot import (
     Event,
     Gpu,
@@ -16,7 +16,7 @@ from ray_memory_exporter.snapshot import (
     Scope,
     Snapshot,
 )
-from ray_memory_exporter.status.report import report
+from ray_memory_exporter.views.status_json import report
 
 GIB = 1 << 30
 START = 1_900_000_000

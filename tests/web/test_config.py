@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from ray_memory_exporter.errors import UserError
-from ray_memory_exporter.web.config import WatchedConfig, load_web_config
+from ray_memory_exporter.views.web.config import WatchedConfig, load_web_config
 from tests.support.tools import program
 from tests.web.clients import Authority
 

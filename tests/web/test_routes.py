@@ -13,8 +13,8 @@ from tornado.httputil import HTTPHeaders
 from ray_memory_exporter.config import Settings
 from ray_memory_exporter.errors import UserError
 from ray_memory_exporter.monitor import Monitor
-from ray_memory_exporter.web import routes
-from ray_memory_exporter.web.server import listen
+from ray_memory_exporter.views.web import routes
+from ray_memory_exporter.views.web.server import listen
 from tests.support.exporter import COMMAND, Scrape
 from tests.support.nvml import GIB, Device, NvmlStandIn
 from tests.support.sandbox import ROOT, Sandbox, wait_for

@@ -11,14 +11,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from ray_memory_exporter.web.pool import MAX_CONNECTIONS, MAX_UNSENT_BYTES
+from ray_memory_exporter.views.web.pool import MAX_CONNECTIONS, MAX_UNSENT_BYTES
 from tests.support.exporter import COMMAND, Scrape
 from tests.support.sandbox import wait_for
 from tests.web.clients import SCRAPE, Authority, Server, after, read_response
 
 # A scrape too large for the kernel's buffers, as with thousands of series.
 LARGE_BODY = """
-from ray_memory_exporter.web import routes
+from ray_memory_exporter.views.web import routes
 expose = routes.expose
 routes.expose = lambda *given: (expose(*given)[0] + b"# padding\\n" * {lines}, "text/plain")
 """
@@ -95,7 +95,7 @@ def test_stalled_clients_block_no_scrape_and_hold_little(large_server):
 
 def test_each_kind_of_stall_times_out(sandbox):
     short_timeouts = """
-from ray_memory_exporter.web import connection as c
+from ray_memory_exporter.views.web import connection as c
 c.FIRST_REQUEST_SECONDS = c.KEEP_ALIVE_SECONDS = c.RESPONSE_SECONDS = 1
 """
     server = Server(sandbox, command=after(LARGE_BODY.format(lines=50_000) + short_timeouts))

@@ -9,8 +9,8 @@ import time
 from collections.abc import Sequence
 
 from ray_memory_exporter.demo.slack import Message
-from ray_memory_exporter.status.report import Json
-from ray_memory_exporter.status.table import render
+from ray_memory_exporter.views.status_json import Json
+from ray_memory_exporter.views.status_table import render
 
 _PLAIN_SECONDS = 30.0
 _WIDEST = 110

@@ -15,7 +15,7 @@ from ray_memory_exporter import bundle
 from ray_memory_exporter.demo.job import READY_FILE
 from ray_memory_exporter.demo.keeper import Keeper
 from ray_memory_exporter.errors import UserError
-from ray_memory_exporter.status.report import Json
+from ray_memory_exporter.views.status_json import Json
 
 _DEFAULT_PORT = 20265
 _PROGRAMS = {

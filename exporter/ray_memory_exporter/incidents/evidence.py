@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ray_memory_exporter.history import Past, Subject
 from ray_memory_exporter.incidents.growth import Points, growth
+from ray_memory_exporter.recent import Past, Subject
 from ray_memory_exporter.snapshot import GroupLabels, ProcessLabels, ProcessUsage, Snapshot
 
 Json = dict[str, Any]

@@ -6,10 +6,10 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from ray_memory_exporter.history import Past
 from ray_memory_exporter.incidents.evidence import Evidence, Json
 from ray_memory_exporter.incidents.incident import EVENTS, Incident
 from ray_memory_exporter.readings import COMMIT
+from ray_memory_exporter.recent import Past
 from ray_memory_exporter.snapshot import Event, Snapshot
 
 log = logging.getLogger(__name__)

@@ -14,11 +14,11 @@ from tornado.netutil import bind_sockets
 from ray_memory_exporter import __version__
 from ray_memory_exporter.errors import UserError
 from ray_memory_exporter.monitor import Monitor
-from ray_memory_exporter.web.complaints import complain
-from ray_memory_exporter.web.config import WatchedConfig
-from ray_memory_exporter.web.connection import Service
-from ray_memory_exporter.web.pool import Pool
-from ray_memory_exporter.web.routes import Routes, StatusView
+from ray_memory_exporter.views.web.complaints import complain
+from ray_memory_exporter.views.web.config import WatchedConfig
+from ray_memory_exporter.views.web.connection import Service
+from ray_memory_exporter.views.web.pool import Pool
+from ray_memory_exporter.views.web.routes import Routes, StatusView
 
 log = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ray_memory_exporter import __version__
-from ray_memory_exporter.history import Past, Subject
+from ray_memory_exporter.recent import Past, Subject
 from ray_memory_exporter.snapshot import (
     Gpu,
     GpuLabels,

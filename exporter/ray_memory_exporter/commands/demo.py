@@ -14,8 +14,8 @@ from ray_memory_exporter.demo.keeper import STOP_SIGNALS, Keeper
 from ray_memory_exporter.demo.slack import Inbox, Message, read_webhook
 from ray_memory_exporter.demo.stack import Stack, missing_programs
 from ray_memory_exporter.errors import UserError
-from ray_memory_exporter.status.report import Json
 from ray_memory_exporter.text import duration, size
+from ray_memory_exporter.views.status_json import Json
 
 _NEEDED_BYTES = 1536 << 20  # Ray, the servers and the whole leak
 _LEAST_ROOM_BYTES = 256 << 20

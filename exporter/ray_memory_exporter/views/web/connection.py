@@ -16,12 +16,12 @@ from tornado.httputil import (
 )
 from tornado.iostream import IOStream, SSLIOStream, StreamClosedError, UnsatisfiableReadError
 
-from ray_memory_exporter.web.auth import Passwords, TooManyGuesses
-from ray_memory_exporter.web.complaints import complain
-from ray_memory_exporter.web.config import WatchedConfig
-from ray_memory_exporter.web.pool import Pool
-from ray_memory_exporter.web.routes import Response, Routes, plain
-from ray_memory_exporter.web.tls import Tls
+from ray_memory_exporter.views.web.auth import Passwords, TooManyGuesses
+from ray_memory_exporter.views.web.complaints import complain
+from ray_memory_exporter.views.web.config import WatchedConfig
+from ray_memory_exporter.views.web.pool import Pool
+from ray_memory_exporter.views.web.routes import Response, Routes, plain
+from ray_memory_exporter.views.web.tls import Tls
 
 MAX_REQUEST_BYTES = 32 << 10
 FIRST_REQUEST_SECONDS = 10.0

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from tornado.iostream import IOStream
 
-from ray_memory_exporter.web.complaints import complain
+from ray_memory_exporter.views.web.complaints import complain
 
 MAX_CONNECTIONS = 128
 MAX_UNSENT_BYTES = 4 << 20

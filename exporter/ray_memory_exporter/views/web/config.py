@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 from ray_memory_exporter.config import mapping, read_yaml
 from ray_memory_exporter.errors import UserError
 from ray_memory_exporter.text import printable
-from ray_memory_exporter.web.auth import Users, parse_users
-from ray_memory_exporter.web.tls import FILE_KEYS, KEYS, Tls, parse_tls
+from ray_memory_exporter.views.web.auth import Users, parse_users
+from ray_memory_exporter.views.web.tls import FILE_KEYS, KEYS, Tls, parse_tls
 
 log = logging.getLogger(__name__)
 

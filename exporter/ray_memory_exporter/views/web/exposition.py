@@ -2,8 +2,8 @@
 
 from prometheus_client import ProcessCollector, generate_latest
 
-from ray_memory_exporter.metrics import render
 from ray_memory_exporter.snapshot import Snapshot
+from ray_memory_exporter.views.metrics import render
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _OWN_FOOTPRINT = ProcessCollector(registry=None)

@@ -14,8 +14,8 @@ from tornado.httputil import HTTPHeaders
 from ray_memory_exporter import shipped
 from ray_memory_exporter.monitor import Monitor
 from ray_memory_exporter.snapshot import Snapshot
-from ray_memory_exporter.status.report import Json
-from ray_memory_exporter.web.exposition import expose
+from ray_memory_exporter.views.status_json import Json
+from ray_memory_exporter.views.web.exposition import expose
 
 StatusView = Callable[[Snapshot], Json]
 

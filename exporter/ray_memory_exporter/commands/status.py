@@ -6,8 +6,8 @@ import sys
 from ray_memory_exporter.config import Settings
 from ray_memory_exporter.incidents.store import Store
 from ray_memory_exporter.monitor import Monitor
-from ray_memory_exporter.status.report import report
-from ray_memory_exporter.status.table import render
+from ray_memory_exporter.views.status_json import report
+from ray_memory_exporter.views.status_table import render
 
 _DISK_PATIENCE = 3.0
 

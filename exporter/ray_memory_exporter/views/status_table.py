@@ -3,8 +3,8 @@
 import shlex
 from collections.abc import Iterator, Sequence
 
-from ray_memory_exporter.status.report import Json
 from ray_memory_exporter.text import duration, size
+from ray_memory_exporter.views.status_json import Json
 
 _NAME_WIDTH = 32
 _SMALLEST_ROW = 1 << 20

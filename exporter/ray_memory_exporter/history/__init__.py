@@ -1,0 +1,1 @@
+"""Floors and peaks of everything that can fill, and their store on disk."""

@@ -1,0 +1,1 @@
+"""A view reads the snapshot and the outlook, and estimates nothing."""
