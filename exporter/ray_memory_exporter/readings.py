@@ -87,6 +87,7 @@ class ScopeReading:
     pid_namespace: str = ""  # set for a container seen from outside
     ray_pod: str = ""
     ray_namespace: str = ""
+    extremes: tuple[int, int] | None = None  # lowest and highest sample since the readings before
 
 
 @dataclass(frozen=True)

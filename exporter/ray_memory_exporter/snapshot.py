@@ -5,11 +5,11 @@ seconds since 1970.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ray_memory_exporter.blind_spots import BlindSpot
-from ray_memory_exporter.readings import Collector, Disk
+from ray_memory_exporter.readings import Collector, Disk, ProcessKey
 
 
 class GroupLabels(NamedTuple):
@@ -27,6 +27,17 @@ class ProcessLabels(NamedTuple):
     node_id: str
     pid: str
     actor_id: str
+
+
+class Identity(NamedTuple):
+    """One life of a process. `labels.pid` is what Ray prints; only `key` may be signalled."""
+
+    key: ProcessKey
+    labels: ProcessLabels
+
+    @property
+    def group(self) -> GroupLabels:
+        return GroupLabels(*self.labels[:4])
 
 
 class ProcessInfo(NamedTuple):
@@ -52,6 +63,8 @@ class Scope:
     kill_threshold: int
     omitted_processes: int
     omitted_groups: int
+    # The lowest and highest of the one-second samples since the snapshot before.
+    extremes: tuple[int, int] | None = None
 
 
 class Group(NamedTuple):
@@ -74,6 +87,11 @@ class ProcessUsage(NamedTuple):
     gpu_memory: Mapping[GpuLabels, int]
     owned_objects: Mapping[str, int]  # by location
     token_overflows: int | None
+    key: ProcessKey
+
+    @property
+    def identity(self) -> Identity:
+        return Identity(self.key, self.labels)
 
 
 @dataclass(frozen=True)
@@ -138,6 +156,10 @@ class Snapshot:
     log_read_bytes: int
     collectors: Sequence[Collector]
     blind_spots: Sequence[BlindSpot]
+    boot_time: float = 0.0  # A process started at this time plus `key[1]`.
+    # These two have every process, also those that have no series in `processes`.
+    memory_by_process: Mapping[Identity, int] = field(default_factory=dict)
+    gpu_memory_by_process: Mapping[Identity, Mapping[GpuLabels, int]] = field(default_factory=dict)
 
     def collects(self, collector: str) -> bool:
         return any(each.name == collector for each in self.collectors)

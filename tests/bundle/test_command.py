@@ -8,8 +8,8 @@ import pytest
 import yaml
 
 from ray_memory_exporter import bundle, rules
-from ray_memory_exporter.bundle import command
 from ray_memory_exporter.bundle.__main__ import committed_files
+from ray_memory_exporter.commands import bundle as command
 from ray_memory_exporter.errors import UserError
 from tests.support.prometheus import Alertmanager
 from tests.support.sandbox import ROOT

@@ -14,8 +14,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from ray_memory_exporter.commands import explain as command
 from ray_memory_exporter.errors import UserError
-from ray_memory_exporter.explain import command
 from ray_memory_exporter.explain.evidence import Evidence
 from ray_memory_exporter.explain.inputs import Log
 from ray_memory_exporter.explain.verdict import decide

@@ -26,7 +26,18 @@ START = 1_790_000_000.0
 def process(pid, group, memory, session=SESSION, scope="host", role="actor", name="", gpus=None):
     labels = ProcessLabels(scope, session, role, group, NODE, str(pid), f"{pid:032x}")
     info = ProcessInfo(name, "01000000", "")
-    return ProcessUsage(labels, int(memory), None, int(memory), START, info, gpus or {}, {}, 0)
+    return ProcessUsage(
+        labels,
+        int(memory),
+        None,
+        int(memory),
+        START,
+        info,
+        gpus or {},
+        {},
+        0,
+        (int(labels.pid), 0.0),
+    )
 
 
 def event(name, *pids, count=None, session=SESSION, scope="host", group=""):

@@ -44,7 +44,9 @@ def _snapshot(actors, ago, now, text, troubled):
         labels = ProcessLabels("host", text, "actor", name, "f" * 56, str(pid), f"{pid:x}" * 16)
         size, info = int(gibibytes(ago) * GIB), ProcessInfo(text, text, text)
         on_gpu, objects = {gpu: 78 * GIB} if pid == 100 else {}, {"spilled": pid % 2 * GIB}
-        processes.append(ProcessUsage(labels, size, None, size, START, info, on_gpu, objects, pid))
+        processes.append(
+            ProcessUsage(labels, size, None, size, START, info, on_gpu, objects, pid, (pid, 0.0))
+        )
         members.setdefault(GroupLabels(*labels[:4]), []).append(processes[-1])
     groups = [
         Group(labels, sum(p.memory for p in each), len(each), START, each[0].gpu_memory, 3, {})

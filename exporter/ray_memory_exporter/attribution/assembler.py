@@ -72,6 +72,7 @@ class Assembler:
         remembered = self._scopes | {scope.name: (scope, now) for scope in scopes}
         self._scopes = {n: s for n, s in remembered.items() if now - s[1] <= AFTER_END_SECONDS}
         groups = self._groups.publish(readings)
+        everyone = list(zip(self._chooser.identities, holders, strict=False))
         return Snapshot(
             time=readings.time,
             hostname=readings.hostname,
@@ -102,6 +103,9 @@ class Assembler:
             log_read_bytes=readings.log_read_bytes,
             collectors=readings.collectors,
             blind_spots=readings.blind_spots,
+            boot_time=readings.boot_time,
+            memory_by_process={identity: holder.memory for identity, holder in everyone},
+            gpu_memory_by_process={i: holder.gpu for i, holder in everyone if holder.gpu},
         )
 
     def _count(self, reading: EventReading, readings: Readings, owners_before: Owners) -> Event:
@@ -155,6 +159,7 @@ class Assembler:
             if raylet and is_worker
             else _NO_OBJECTS,
             self._overflows.get(owner.worker_id, owner.role) if is_worker else None,
+            owner.key,
         )
 
 
@@ -187,4 +192,5 @@ def _scope(
         else int(_THRESHOLD_WITHOUT_RAY * limit),
         omitted_processes=omitted[name],
         omitted_groups=omitted_groups[name],
+        extremes=reading.extremes,
     )

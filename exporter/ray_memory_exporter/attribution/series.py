@@ -1,12 +1,12 @@
 """Which holders get a process series. A series once chosen does not flicker."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from ray_memory_exporter.attribution.holders import Holder
 from ray_memory_exporter.peak import Peak
 from ray_memory_exporter.readings import ProcessKey
-from ray_memory_exporter.snapshot import ProcessInfo, ProcessLabels
+from ray_memory_exporter.snapshot import Identity, ProcessInfo, ProcessLabels
 
 LARGE = 0.01  # of the scope
 _DISPLACE_MARGIN = 1.1
@@ -28,6 +28,12 @@ class SeriesChooser:
         self._cap = cap  # 0 for no cap
         self._series: dict[SeriesKey, Series] = {}
         self._was_important: set[SeriesKey] = set()
+        self._identities: dict[SeriesKey, Identity] = {}
+
+    @property
+    def identities(self) -> Iterable[Identity]:
+        """One for each holder that `choose` was last given, in the same order."""
+        return self._identities.values()
 
     def choose(
         self, holders: Sequence[Holder], limits: Mapping[str, int], now: float
@@ -37,10 +43,12 @@ class SeriesChooser:
         chosen: dict[SeriesKey, Holder] = {}
         waiting: dict[SeriesKey, Holder] = {}
         important: set[SeriesKey] = set()
+        known, self._identities = self._identities, {}
         for holder in holders:
             owner = holder.owner
             # A worker that becomes an actor is a new series, and inherits nothing.
             key = owner.key, holder.scope, owner.role, owner.group, owner.actor_id, owner.raylet
+            self._identities[key] = known.get(key) or Identity(owner.key, _labels(holder))
             if holder.gpu or holder.memory > large[holder.scope]:
                 important.add(key)
             if key in self._series:
@@ -69,8 +77,8 @@ class SeriesChooser:
 
         self._was_important = important
         self._series = {
-            key: self._series.get(key) or Series(_labels(holder), now)
-            for key, holder in chosen.items()
+            key: self._series.get(key) or Series(self._identities[key].labels, now)
+            for key in chosen
         }
         # Two impostors can claim one node id, and equal labels would fail the whole scrape.
         unique = {self._series[key].labels: (self._series[key], h) for key, h in chosen.items()}

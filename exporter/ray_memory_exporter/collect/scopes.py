@@ -34,6 +34,7 @@ class _Pool:
         self.usage: Usage | None = None
         self.peak = Peak()
         self.held_at_sweep = 0
+        self.extremes: tuple[int, int] | None = None
         self.kills: int | None = None
         self.parent_kills: int | None = None
 
@@ -150,12 +151,13 @@ class Scopes:
             if pool.usage is None:
                 continue
             pool.held_at_sweep = pool.usage.held
+            extremes, pool.extremes = pool.extremes, None
             figures = name, pool.usage.used, pool.peak.value, pool.usage.limit
             if pool.tenant and (cgroup := pool.tenant.placement.cgroup):
                 namespace = pool.tenant.pid_namespace if cgroup.is_top else ""
-                readings.append(ScopeReading(*figures, cgroup.path, namespace, *pool.pod))
+                readings.append(ScopeReading(*figures, cgroup.path, namespace, *pool.pod, extremes))
             else:
-                readings.append(ScopeReading(*figures, None, "", *self._host_pod))
+                readings.append(ScopeReading(*figures, None, "", *self._host_pod, extremes))
         return readings
 
 
@@ -169,6 +171,8 @@ def _record(pool: _Pool, usage: Usage | None, now: float) -> None:
     pool.usage = usage
     if usage:
         pool.peak.add(now, usage.used)
+        low, high = pool.extremes or (usage.used, usage.used)
+        pool.extremes = min(low, usage.used), max(high, usage.used)
 
 
 def _kills(cgroups: Iterable[Cgroup]) -> int | None:

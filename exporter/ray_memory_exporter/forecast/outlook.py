@@ -1,0 +1,80 @@
+"""What the forecast concludes. Every view reads this, and estimates nothing itself.
+
+Sizes are bytes, and times are seconds since 1970.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from ray_memory_exporter.history.levels import Resource, Subject
+from ray_memory_exporter.snapshot import Identity
+
+Alert = Literal[
+    "RayProcessMemoryLeak",
+    "RayGroupMemoryLeak",
+    "RayMemoryRunningOut",
+    "RayGpuMemoryLeak",
+    "RayDiskRunningOut",
+]
+
+
+class Growth(NamedTuple):
+    """A steady climb. It is a plain fact, and no reason for alarm by itself."""
+
+    bytes_per_second: float
+    since: float
+    gained: float
+
+
+class Exhaustion(NamedTuple):
+    """When a resource will reach its threshold if its growth goes on, with an 80% range."""
+
+    at: float
+    earliest: float
+    latest: float
+    bytes_per_second: float
+
+
+class EarlyWarning(NamedTuple):
+    """The judgement that a climb will kill. Its time left is its resource's `Exhaustion`.
+
+    The subject's holder is a process for RayProcessMemoryLeak and a group for RayGroupMemoryLeak.
+    For RayGpuMemoryLeak it is a process, or a group where no process is in sight. The other two
+    alerts have none.
+    """
+
+    alert: Alert
+    subject: Subject
+    began: float
+    growth: Growth
+    held: int  # by the subject, now
+    suspect: Identity | None = None  # with no holder: the living process that grew most, if any
+
+
+class Rush(NamedTuple):
+    """The fast path: a scope's memory may reach its threshold within about two minutes.
+
+    It needs only seconds of evidence, so a model that is loading can cause one. It is for those
+    who act at the last moment, and is never a reason to tell anyone.
+    """
+
+    bytes_per_second: float  # of everything that climbs, together
+    swing: float  # how far the job's own recent peaks rose above its floor, growth aside
+    peak: float  # where such a peak would reach now
+    growers: Sequence[tuple[Identity, Growth]]  # living processes, fastest first; Ray's or not
+
+
+@dataclass(frozen=True)
+class Outlook:
+    time: float
+    # Only what grows is here. For anything else the growth is exactly 0.
+    growth: Mapping[Subject, Growth] = field(default_factory=dict)
+    # Only where it is in sight, which it is for every resource with a warning.
+    exhaustion: Mapping[Resource, Exhaustion] = field(default_factory=dict)
+    warnings: Sequence[EarlyWarning] = ()
+    rushes: Mapping[Resource, Rush] = field(default_factory=dict)
+
+    def rate(self, subject: Subject) -> float:
+        growth = self.growth.get(subject)
+        return growth.bytes_per_second if growth else 0.0

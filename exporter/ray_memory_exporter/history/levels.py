@@ -1,0 +1,93 @@
+"""What a snapshot says of each thing that can fill, in one shape for all of them."""
+
+from collections.abc import Iterator, Mapping
+from typing import Literal, NamedTuple
+
+from ray_memory_exporter.snapshot import GroupLabels, Identity, Snapshot
+
+Kind = Literal["memory", "gpu", "object_store", "spill", "disk", "overflows"]
+
+
+class Resource(NamedTuple):
+    """`labels` are the values of its metrics' labels.
+
+    memory, overflows: scope. gpu: gpu, uuid. disk: device.
+    object_store: scope, ray_session, node_id. spill: the same, and device.
+    """
+
+    kind: Kind
+    labels: tuple[str, ...]
+
+
+Holder = GroupLabels | Identity | None
+
+
+class Subject(NamedTuple):
+    """What a group or a process holds of a resource or, with no holder, all that is in use."""
+
+    resource: Resource
+    holder: Holder = None
+
+
+class Level(NamedTuple):
+    resource: Resource
+    used: int  # bytes; for overflows, the count so far
+    capacity: int = 0  # 0 where there is none
+    threshold: int = 0  # the usage at which the job fails
+    groups: Mapping[GroupLabels, int] = {}
+    processes: Mapping[Identity, int] = {}
+    extremes: tuple[int, int] | None = None  # lowest and highest usage since the level before
+
+
+def memory_of(scope: str) -> Resource:
+    return Resource("memory", (scope,))
+
+
+def levels(snapshot: Snapshot) -> list[Level]:
+    return [*_memory(snapshot), *_gpus(snapshot), *_storage(snapshot), *_overflows(snapshot)]
+
+
+def _memory(snapshot: Snapshot) -> Iterator[Level]:
+    for scope in snapshot.scopes:
+        name, processes = scope.name, snapshot.memory_by_process
+        groups = {
+            group.labels: group.memory
+            for group in snapshot.groups
+            if group.labels.scope == name and group.memory is not None
+        }
+        if len(snapshot.scopes) > 1:
+            processes = {who: size for who, size in processes.items() if who.labels.scope == name}
+        sizes = scope.used, scope.limit, scope.kill_threshold
+        yield Level(memory_of(name), *sizes, groups, processes, scope.extremes)
+
+
+def _gpus(snapshot: Snapshot) -> Iterator[Level]:
+    by_process = snapshot.gpu_memory_by_process.items()
+    for gpu in snapshot.gpus:
+        on = gpu.labels
+        groups = {g.labels: g.gpu_memory[on] for g in snapshot.groups if on in g.gpu_memory}
+        processes = {who: sizes[on] for who, sizes in by_process if on in sizes}
+        sizes = gpu.used, gpu.capacity, gpu.capacity
+        yield Level(Resource("gpu", tuple(on)), *sizes, groups, processes)
+
+
+def _storage(snapshot: Snapshot) -> Iterator[Level]:
+    for raylet in snapshot.raylets:
+        if raylet.store_used is not None:
+            size = raylet.store_capacity or 0
+            yield Level(Resource("object_store", raylet.labels), raylet.store_used, size, size)
+        for device, size in raylet.spill_bytes.items():
+            yield Level(Resource("spill", (*raylet.labels, device)), size)
+    for disk in snapshot.disks:
+        used, threshold = disk.capacity - disk.available, int(disk.threshold * disk.capacity)
+        yield Level(Resource("disk", (disk.device,)), used, disk.capacity, threshold)
+
+
+def _overflows(snapshot: Snapshot) -> Iterator[Level]:
+    for scope in snapshot.scopes if snapshot.collects("logs") else ():
+        counts = {
+            group.labels: group.token_overflows
+            for group in snapshot.groups
+            if group.labels.scope == scope.name and group.token_overflows
+        }
+        yield Level(Resource("overflows", (scope.name,)), sum(counts.values()), groups=counts)
