@@ -11,7 +11,7 @@ import time
 from dataclasses import replace
 
 from benchmarks.meter import MB, Meter
-from ray_memory_exporter.logs.catalogue import BUILTIN_EVENTS
+from ray_memory_exporter.notices.kinds import COUNTED_EVENTS
 from ray_memory_exporter.readings import Disk, GpuReading
 from ray_memory_exporter.views.metrics import render
 from tests.attribution.node import GIB, Node
@@ -25,7 +25,7 @@ DISK = Disk("/dev/nvme0n1", 500 * GIB, 1000 * GIB, 0.95, (("/tmp/ray", "spill"),
 
 def simulated_node(actors):
     """Gives the body of a scrape, made by the exporter's own attribution and rendering."""
-    node = Node(events=BUILTIN_EVENTS)
+    node = Node(events=COUNTED_EVENTS)
     workers = [node.worker(1000 + n, 0, f"Class{n % CLASSES}") for n in range(actors)]
     for n in range(OTHER_GROUPS):
         node.start(100 + n, 1, 50 << 20, f"program{n}")

@@ -7,7 +7,7 @@ import pytest
 from ray_memory_exporter import blind_spots
 from ray_memory_exporter.cli import build_parser
 from ray_memory_exporter.config import load_config
-from ray_memory_exporter.logs.catalogue import BUILTIN_EVENTS
+from ray_memory_exporter.notices.kinds import COUNTED_EVENTS
 from ray_memory_exporter.snapshot import GroupLabels, ProcessLabels
 from ray_memory_exporter.views.metrics import FAMILIES
 from tests.support.sandbox import ROOT
@@ -39,7 +39,7 @@ def test_the_metrics_reference_has_each_metric_with_its_labels_and_help():
 
 
 def test_each_event_is_documented():
-    assert {row[0].strip("`") for row in table(page("metrics.md"), "Event")} == set(BUILTIN_EVENTS)
+    assert {row[0].strip("`") for row in table(page("metrics.md"), "Event")} == set(COUNTED_EVENTS)
 
 
 def test_each_blind_spot_is_documented_with_whether_it_is_a_failure():

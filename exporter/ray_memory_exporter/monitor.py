@@ -13,7 +13,7 @@ from ray_memory_exporter.attribution.assembler import Assembler
 from ray_memory_exporter.blind_spots import BlindSpot
 from ray_memory_exporter.collect.node import BACKGROUND, ONCE, SCRAPE, Node, Pace, local_system
 from ray_memory_exporter.config import Settings
-from ray_memory_exporter.logs.catalogue import BUILTIN_EVENTS
+from ray_memory_exporter.notices.kinds import COUNTED_EVENTS
 from ray_memory_exporter.recent import History
 from ray_memory_exporter.snapshot import Snapshot
 
@@ -32,7 +32,7 @@ class Monitor:
 
     def __init__(self, settings: Settings) -> None:
         self._node = Node(settings, local_system(settings))
-        events = (*BUILTIN_EVENTS, *(pattern.event for pattern in settings.file.patterns))
+        events = (*COUNTED_EVENTS, *(pattern.event for pattern in settings.file.patterns))
         self._assembler = Assembler(settings.max_processes, events)
         self.history = History()
         self._listeners: list[Callable[[Snapshot], None]] = [self.history.record]

@@ -6,11 +6,11 @@ from ray_memory_exporter.errors import UserError
 from ray_memory_exporter.explain.paste import tidy
 from ray_memory_exporter.explain.squeezed import Squeezed
 from ray_memory_exporter.logs.catalogue import (
-    BUILTIN_EVENTS,
     builtin_signatures,
     parse_size,
     user_signature,
 )
+from ray_memory_exporter.notices.kinds import COUNTED_EVENTS
 from tests.explain.explaining import CASES, HERE, MESSAGES
 
 KERNEL_DUMP_HEADER = "[  pid  ]   uid  tgid total_vm      rss pgtables_bytes swapents"
@@ -29,7 +29,7 @@ def test_names_are_unique_and_events_are_the_published_ones():
     signatures = builtin_signatures()
     assert len({signature.name for signature in signatures}) == len(signatures)
     counted = {signature.event for signature in signatures if signature.event and signature.counts}
-    assert counted == set(BUILTIN_EVENTS) - {"kernel_oom_kill"}  # which a cgroup counts
+    assert counted == set(COUNTED_EVENTS) - {"kernel_oom_kill"}  # which a cgroup counts
 
 
 def test_every_repeat_in_a_wording_is_bounded():

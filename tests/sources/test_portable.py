@@ -13,7 +13,7 @@ import pytest
 from ray_memory_exporter.attribution.assembler import Assembler
 from ray_memory_exporter.collect.node import ONCE, Node
 from ray_memory_exporter.config import Settings
-from ray_memory_exporter.logs.catalogue import BUILTIN_EVENTS
+from ray_memory_exporter.notices.kinds import COUNTED_EVENTS
 from ray_memory_exporter.sources import files, portable
 from ray_memory_exporter.sources.portable import Portable
 from ray_memory_exporter.sources.system import mount_of
@@ -181,7 +181,7 @@ class RayOnWindows:
             (self.logs / name).write_text(text, newline="\r\n")
         collectors = Settings().collectors - {"gpu", "owned_objects"}
         self._node = Node(Settings(collectors=collectors), Windows(windows))
-        self._assembler = Assembler(0, BUILTIN_EVENTS)
+        self._assembler = Assembler(0, COUNTED_EVENTS)
 
     def scrape(self):
         return Scrape(metrics.render(self._assembler.assemble(self._node.sweep(ONCE))))

@@ -20,20 +20,6 @@ else:
 Source = Literal["worker", "raylet.out", "raylet.err", "raylet.events"]
 Level = Literal["kill", "error", "warning", "clue", "fact"]
 
-BUILTIN_EVENTS: tuple[str, ...] = (
-    "token_overflow",
-    "ray_oom_kill",
-    "kernel_oom_kill",
-    "worker_crash",
-    "worker_terminated",
-    "gpu_oom",
-    "disk_full_warning",
-    "disk_full",
-    "object_store_full",
-    "shared_memory_full",
-    "commit_limit",
-)
-
 _CALL = re.compile(
     r"""\braise [\w.]+\(|(?:^|\s\s)assert\s|\b(?:print|warn|log\w{0,9}\.\w+)\(\s*f?["']"""
 )
