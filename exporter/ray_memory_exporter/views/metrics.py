@@ -1,9 +1,9 @@
 """Snapshot -> Prometheus. Every family is built anew, so nothing that has ended lingers."""
 
-from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
 
 from ray_memory_exporter import __version__
+from ray_memory_exporter.forecast.outlook import Outlook
 from ray_memory_exporter.snapshot import (
     EventCount,
     GpuLabels,
@@ -12,27 +12,14 @@ from ray_memory_exporter.snapshot import (
     ProcessLabels,
     Snapshot,
 )
-
-Row = tuple[tuple[str, ...], float | None]
+from ray_memory_exporter.views.forecast_metrics import FORECAST_FAMILIES, Forecast
+from ray_memory_exporter.views.metric_family import Family, Source
 
 _G, _P, _GPU = GroupLabels._fields, ProcessLabels._fields, GpuLabels._fields
-_ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n"})
 _SCOPE = ("scope",)
 _RAYLET = ("scope", "ray_session", "node_id")
 _DEVICE = ("device",)
 _COLLECTOR = ("collector",)
-
-
-class Family(NamedTuple):
-    name: str
-    collector: str | None  # the one whose flag switches it off
-    labels: tuple[str, ...]
-    help: str
-    rows: Callable[[Snapshot], Iterable[Row]]
-
-    @property
-    def kind(self) -> str:
-        return "counter" if self.name.endswith("_total") else "gauge"
 
 
 def _events(snapshot: Snapshot) -> list[EventCount]:
@@ -41,7 +28,7 @@ def _events(snapshot: Snapshot) -> list[EventCount]:
     return [e for e in snapshot.event_counts if (kernel if e.event == "kernel_oom_kill" else logs)]
 
 
-FAMILIES = (
+FAMILIES: tuple[Family[Snapshot], ...] = (
     Family("raymem_scope_info", None, (*_SCOPE, "hostname", "ray_pod", "ray_namespace"),
            "Always 1. Names the node and the Ray pod of a scope.",
            lambda s: (((x.name, x.hostname, x.ray_pod, x.ray_namespace), 1)
@@ -177,28 +164,13 @@ FAMILIES = (
 )  # fmt: skip
 
 
-def render(snapshot: Snapshot) -> str:
-    """Prometheus's text format. Written here because prometheus-client's encoder, which checks
-    every label name of every sample, cost as much as all the rest of a scrape."""
-    lines: list[str] = []
-    for family in FAMILIES:
-        if family.collector and not snapshot.collects(family.collector):
-            continue
-        pairs = ",".join(f'{name}="%s"' for name in family.labels)
-        series = f"{family.name}{{{pairs}}}" if pairs else family.name
-        samples = [
-            f"{series % _escaped(labels)} {value + 0}"  # + 0 turns True into 1
-            for labels, value in family.rows(snapshot)
-            if value is not None
-        ]
-        if samples:
-            lines += f"# HELP {family.name} {family.help}", f"# TYPE {family.name} {family.kind}"
-            lines += samples
-    return "\n".join(lines) + "\n"
+def render(snapshot: Snapshot, outlook: Outlook | None = None) -> str:
+    """Prometheus's text format."""
 
+    def lines(families: Iterable[Family[Source]], source: Source) -> Iterator[str]:
+        for family in families:
+            if not family.collector or snapshot.collects(family.collector):
+                yield from family.lines(source)
 
-def _escaped(values: tuple[str, ...]) -> tuple[str, ...]:
-    joined = "".join(values)
-    if "\\" in joined or '"' in joined or "\n" in joined:
-        return tuple(value.translate(_ESCAPES) for value in values)
-    return values
+    forecast = lines(FORECAST_FAMILIES, Forecast(snapshot, outlook)) if outlook else ()
+    return "\n".join([*lines(FAMILIES, snapshot), *forecast, ""])

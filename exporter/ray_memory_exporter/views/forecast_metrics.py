@@ -1,0 +1,156 @@
+"""The Outlook as metrics. The alert rules and the dashboards read these and estimate nothing."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+from ray_memory_exporter.forecast.outlook import EarlyWarning, Outlook
+from ray_memory_exporter.history.levels import Kind, Subject
+from ray_memory_exporter.snapshot import GpuLabels, GroupLabels, Identity, ProcessLabels, Snapshot
+from ray_memory_exporter.views.metric_family import Family, Row
+
+_G, _P, _GPU = GroupLabels._fields, ProcessLabels._fields, GpuLabels._fields
+_RAYLET = ("scope", "ray_session", "node_id")
+# For each kind of resource: its metrics' prefix, its collector and its labels.
+_RESOURCES: dict[Kind, tuple[str, str, tuple[str, ...]]] = {
+    "memory": ("raymem_memory", "memory", ("scope",)),
+    "gpu": ("raymem_gpu_memory", "gpu", _GPU),
+    "object_store": ("raymem_object_store", "object_store", _RAYLET),
+    "disk": ("raymem_disk", "disk", ("device",)),
+}
+# Those that do not apply to a warning are empty, and Prometheus drops an empty label.
+WARNING_LABELS = ("alertname", *_P, *_GPU, "device")
+
+
+class Forecast(NamedTuple):
+    snapshot: Snapshot
+    outlook: Outlook
+
+
+def _label_values(subject: Subject) -> tuple[str, ...]:
+    """Those of the series that measures the subject."""
+    resource, holder = subject
+    if holder is None:
+        return resource.labels
+    own = holder.labels if isinstance(holder, Identity) else holder
+    return own + resource.labels if resource.kind == "gpu" else own
+
+
+def _rates(
+    kind: Kind, measured: Callable[[Snapshot], Iterable[tuple[str, ...]]]
+) -> Callable[[Forecast], Iterable[Row]]:
+    """A row for each measured series, so that "not growing" is 0 and "not seen" is absent."""
+
+    def rows(forecast: Forecast) -> Iterable[Row]:
+        growing = {
+            _label_values(subject): round(growth.bytes_per_second)
+            for subject, growth in forecast.outlook.growth.items()
+            if subject.resource.kind == kind
+        }
+        return ((labels, growing.get(labels, 0)) for labels in measured(forecast.snapshot))
+
+    return rows
+
+
+def _exhaustion(kind: Kind, event: str) -> tuple[Family[Forecast], Family[Forecast]]:
+    prefix, collector, labels = _RESOURCES[kind]
+
+    def moments(forecast: Forecast) -> Iterator[Row]:
+        for resource, end in forecast.outlook.exhaustion.items():
+            if resource.kind == kind:
+                yield resource.labels, round(end.at, 1)
+
+    def bounds(forecast: Forecast) -> Iterator[Row]:
+        for resource, end in forecast.outlook.exhaustion.items():
+            if resource.kind == kind:
+                yield (*resource.labels, "earliest"), round(end.earliest, 1)
+                yield (*resource.labels, "latest"), round(end.latest, 1)
+
+    return (
+        Family(f"{prefix}_exhaustion_timestamp_seconds", collector, labels,
+               f"When {event}. Absent unless it is in sight.", moments),
+        Family(f"{prefix}_exhaustion_range_timestamp_seconds", collector, (*labels, "bound"),
+               "The earliest and the latest such time: an 80% range.", bounds),
+    )  # fmt: skip
+
+
+def _warning_labels(warning: EarlyWarning) -> tuple[str, ...]:
+    resource, holder = warning.subject
+    known = dict(zip(_RESOURCES[resource.kind][2], resource.labels, strict=True))
+    if holder is not None:
+        known |= (holder.labels if isinstance(holder, Identity) else holder)._asdict()
+    return warning.alert, *(known.get(name, "") for name in WARNING_LABELS[1:])
+
+
+def _warning(
+    name: str, help_text: str, figure: Callable[[EarlyWarning, Outlook], float]
+) -> Family[Forecast]:
+    def rows(forecast: Forecast) -> Iterable[Row]:
+        outlook = forecast.outlook
+        # Two impostors can have equal labels, and equal series would fail the whole scrape.
+        return {_warning_labels(w): figure(w, outlook) for w in outlook.warnings}.items()
+
+    return Family(f"raymem_warning_{name}", None, WARNING_LABELS, help_text, rows)
+
+
+def _suspects(forecast: Forecast) -> Iterable[Row]:
+    return (((w.alert, *w.suspect.labels), 1) for w in forecast.outlook.warnings if w.suspect)
+
+
+FORECAST_FAMILIES: tuple[Family[Forecast], ...] = (
+    Family("raymem_forecast_timestamp_seconds", None, (),
+           "When the forecast was last made.",
+           lambda f: [((), f.outlook.time)]),
+
+    Family("raymem_memory_growth_bytes_per_second", "memory", ("scope",),
+           "Steady growth of a scope's usage now.",
+           _rates("memory", lambda s: ((x.name,) for x in s.scopes))),
+    Family("raymem_group_memory_growth_bytes_per_second", "processes", _G,
+           "Steady growth of a group's host memory now.",
+           _rates("memory", lambda s: (g.labels for g in s.groups if g.memory is not None))),
+    Family("raymem_process_memory_growth_bytes_per_second", "processes", _P,
+           "Steady growth of a process now. 0 if it is flat, cycles, or has finished loading.",
+           _rates("memory", lambda s: (p.labels for p in s.processes))),
+    *_exhaustion("memory", "the kill threshold will be reached"),
+
+    Family("raymem_gpu_memory_growth_bytes_per_second", "gpu", _GPU,
+           "Steady growth of a GPU's usage now.",
+           _rates("gpu", lambda s: (g.labels for g in s.gpus))),
+    Family("raymem_group_gpu_memory_growth_bytes_per_second", "gpu", (*_G, *_GPU),
+           "Steady growth of a group's GPU memory now.",
+           _rates("gpu", lambda s: (g.labels + gpu for g in s.groups for gpu in g.gpu_memory))),
+    Family("raymem_process_gpu_memory_growth_bytes_per_second", "gpu", (*_P, *_GPU),
+           "Steady growth of a process's GPU memory now.",
+           _rates("gpu", lambda s: (p.labels + gpu for p in s.processes for gpu in p.gpu_memory))),
+    *_exhaustion("gpu", "a GPU will be full"),
+
+    Family("raymem_object_store_growth_bytes_per_second", "object_store", _RAYLET,
+           "Steady growth of the objects in a raylet's store now.",
+           _rates("object_store",
+                  lambda s: (r.labels for r in s.raylets if r.store_used is not None))),
+    *_exhaustion("object_store", "a raylet's object store will be full"),
+    Family("raymem_spill_growth_bytes_per_second", "disk", (*_RAYLET, "device"),
+           "Steady growth of a raylet's spill files now.",
+           _rates("spill", lambda s: ((*r.labels, d) for r in s.raylets for d in r.spill_bytes))),
+    Family("raymem_disk_growth_bytes_per_second", "disk", ("device",),
+           "Steady growth of a filesystem's usage now.",
+           _rates("disk", lambda s: ((d.device,) for d in s.disks))),
+    *_exhaustion("disk", "Ray's disk threshold will be reached"),
+
+    _warning("timestamp_seconds",
+             "One for each warning that stands. The value is the time of the forecast.",
+             lambda w, o: o.time),
+    _warning("exhaustion_timestamp_seconds",
+             "When the memory, GPU or disk that a warning is about will run out.",
+             lambda w, o: round(o.exhaustion[w.subject.resource].at, 1)),
+    _warning("held_bytes", "What a warning's subject holds now.",
+             lambda w, o: w.held),
+    _warning("growth_bytes_per_second", "How fast it grows.",
+             lambda w, o: round(w.growth.bytes_per_second)),
+    _warning("growth_start_timestamp_seconds", "Since when it grows.",
+             lambda w, o: round(w.growth.since)),
+    _warning("gained_bytes", "What it has gained since then.",
+             lambda w, o: round(w.growth.gained)),
+    Family("raymem_warning_suspect_info", None, ("alertname", *_P),
+           "Always 1. The living process that grew most, where a warning blames none.",
+           _suspects),
+)  # fmt: skip
