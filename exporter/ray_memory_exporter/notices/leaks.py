@@ -1,0 +1,126 @@
+"""The forecast's warnings, in words."""
+
+from collections.abc import Iterator
+
+from ray_memory_exporter.forecast.outlook import EarlyWarning, Outlook
+from ray_memory_exporter.history.levels import Resource
+from ray_memory_exporter.notices import wording
+from ray_memory_exporter.notices.condition import Condition, Topic, notice_of
+from ray_memory_exporter.notices.notice import Notice
+from ray_memory_exporter.snapshot import GroupLabels, Identity, Snapshot
+from ray_memory_exporter.text import duration, size
+
+# A warning that names nobody waits for a name, for this share of its time left and at most this.
+_NAME_WAIT_SHARE, _NAME_WAIT_SECONDS = 0.1, 300.0
+_SETTLE_SECONDS = 30.0
+_FATE = {
+    "memory": "reaches the kill threshold",
+    "gpu": "will be full",
+    "disk": "will be too full for Ray to spill to",
+}
+
+
+def leak_conditions(snapshot: Snapshot, outlook: Outlook) -> Iterator[Condition]:
+    """Those that name a process come first, and those that name nobody last."""
+    for warning in sorted(outlook.warnings, key=lambda each: _vagueness(each, snapshot)):
+        resource, holder = warning.subject
+        notice = warning_notice(warning, snapshot, outlook)
+        whole = _whole(resource, holder, snapshot)
+        named = _named(warning, snapshot)
+        culprit = named or warning.suspect
+        covers = [
+            whole,
+            *_around(resource, snapshot),
+            *([_of(resource, culprit)] if culprit else []),
+        ]
+        wait = 0.0
+        if not named and resource.kind == "memory":
+            wait = min(_NAME_WAIT_SHARE * (notice.seconds_left or 0), _NAME_WAIT_SECONDS)
+        yield Condition(
+            _of(resource, named) if named else whole,
+            notice,
+            f"{_subject(warning, snapshot)} no longer grows toward the limit.",
+            wait,
+            _SETTLE_SECONDS,
+            covers,
+            warning.began,
+            holder if isinstance(holder, Identity) else None,
+        )
+
+
+def warning_notice(warning: EarlyWarning, snapshot: Snapshot, outlook: Outlook) -> Notice:
+    resource, holder = warning.subject
+    where = wording.resource_name(resource, snapshot)
+    text = f"{_subject(warning, snapshot)} grows {wording.rate(warning.growth.bytes_per_second)}"
+    text += f" and holds {size(warning.held)}." if holder else "."
+    details, left = [], None
+    if exhaustion := outlook.exhaustion.get(resource):
+        left = max(0.0, exhaustion.at - snapshot.time)
+        low, high = (max(0.0, at - snapshot.time) for at in exhaustion[1:3])
+        spread = f" ({duration(low)} to {duration(high)})" if left >= 60 and high < 1e9 else ""
+        text += f" {wording.capitalized(where) if holder else 'It'} {_FATE[resource.kind]}"
+        text += f" in {wording.time_left(left)}{spread}."
+    if isinstance(holder, GroupLabels):
+        members = {
+            who: growth.bytes_per_second
+            for (of, who), growth in outlook.growth.items()
+            if of == resource and isinstance(who, Identity) and who.group == holder
+        }
+        if members:
+            fastest = wording.process_name(max(members, key=members.__getitem__))
+            details.append(f"Of its processes, {len(members)} grow. The fastest is {fastest}.")
+    if warning.suspect:
+        text += f" {wording.process_name(warning.suspect)} grew most."
+    if resource.kind == "disk" and (spilled := spill_bytes(resource, snapshot)):
+        details.append(f"Ray's spill files hold {size(spilled)}.")
+    scope = resource.labels[0] if resource.kind == "memory" else ""
+    return notice_of(snapshot, warning.alert, text, details, holder, scope, left)
+
+
+def spill_bytes(disk: Resource, snapshot: Snapshot) -> int:
+    return sum(raylet.spill_bytes.get(disk.labels[0], 0) for raylet in snapshot.raylets)
+
+
+def _subject(warning: EarlyWarning, snapshot: Snapshot) -> str:
+    resource, holder = warning.subject
+    if holder is None:
+        return wording.capitalized(wording.resource_name(resource, snapshot))
+    name = wording.holder_name(holder)
+    return f"The GPU memory of {name}" if resource.kind == "gpu" else name
+
+
+def _inner_scope(holder: Identity | GroupLabels | None, snapshot: Snapshot) -> str | None:
+    """A scope shows in the one around it as a group with its name."""
+    is_other = isinstance(holder, GroupLabels) and holder.role == "other"
+    names = (scope.name for scope in snapshot.scopes)
+    return next((name for name in names if is_other and holder and name == holder.group), None)
+
+
+def _named(warning: EarlyWarning, snapshot: Snapshot) -> Identity | GroupLabels | None:
+    holder = warning.subject.holder
+    return None if _inner_scope(holder, snapshot) else holder
+
+
+def _vagueness(warning: EarlyWarning, snapshot: Snapshot) -> tuple[bool, bool, bool]:
+    named = _named(warning, snapshot)
+    return not named, not isinstance(named, Identity), not warning.suspect
+
+
+def _of(resource: Resource, culprit: Identity | GroupLabels) -> Topic:
+    """The processes of a class, and an actor's later lives, leak for one reason."""
+    group = culprit.group if isinstance(culprit, Identity) else culprit
+    return "leak", resource.kind, *group
+
+
+def _whole(resource: Resource, holder: Identity | GroupLabels | None, snapshot: Snapshot) -> Topic:
+    inner = _inner_scope(holder, snapshot)
+    return "filling", resource.kind, *((inner,) if inner else resource.labels)
+
+
+def _around(resource: Resource, snapshot: Snapshot) -> Iterator[Topic]:
+    """What fills a scope fills those around it too."""
+    for group in snapshot.groups if resource.kind == "memory" else ():
+        scope, _, role, name = group.labels
+        if role == "other" and name == resource.labels[0] != scope:
+            yield "filling", "memory", scope
+            yield from _around(Resource("memory", (scope,)), snapshot)

@@ -1,0 +1,110 @@
+"""How full things are right now, in words: the backstop behind the forecast's warnings."""
+
+from collections.abc import Iterator, Sequence
+
+from ray_memory_exporter.forecast.outlook import Outlook
+from ray_memory_exporter.history.levels import Level, Subject
+from ray_memory_exporter.notices import wording
+from ray_memory_exporter.notices.condition import Condition, notice_of
+from ray_memory_exporter.notices.leaks import spill_bytes
+from ray_memory_exporter.notices.thresholds import LevelThresholds
+from ray_memory_exporter.snapshot import Snapshot
+from ray_memory_exporter.text import size
+
+
+def level_conditions(
+    snapshot: Snapshot, levels: Sequence[Level], outlook: Outlook, t: LevelThresholds
+) -> Iterator[Condition]:
+    for level in levels:
+        kind, used, capacity = level.resource.kind, level.used, level.capacity
+        if kind == "spill":
+            yield from _spilling(level, snapshot, outlook, t)
+        elif not capacity:
+            continue
+        elif kind == "memory":
+            yield from _memory(level, snapshot, t)
+        elif kind == "gpu" and used >= t.gpu_high_ratio * capacity:
+            holders = wording.largest(level.processes, level.groups)
+            yield _full(level, snapshot, "RayGpuMemoryHigh", holders, t.gpu_high_for_seconds, t)
+        elif kind == "disk" and used >= min(t.disk_critical_ratio * capacity, level.threshold):
+            details = _disk_details(level, snapshot, outlook)
+            yield _full(level, snapshot, "RayDiskCritical", details, t.disk_critical_for_seconds, t)
+        elif kind == "object_store" and used >= t.object_store_full_ratio * capacity:
+            owner = _object_owner(level, snapshot)
+            yield _full(level, snapshot, "RayObjectStoreFull", owner, t.object_store_for_seconds, t)
+
+
+def _memory(level: Level, snapshot: Snapshot, t: LevelThresholds) -> Iterator[Condition]:
+    limit, peak = level.capacity, max(level.used, *(level.extremes or (0,)))
+    critical = min(t.memory_critical_ratio * limit, level.threshold)
+    if peak >= critical - t.memory_high_margin_ratio * limit:
+        alert = "RayMemoryCritical" if peak >= critical else "RayMemoryHigh"
+        details = [
+            f"The kill threshold is {wording.percent(level.threshold / limit)}.",
+            *wording.largest(level.processes, level.groups),
+        ]
+        yield _full(level._replace(used=peak), snapshot, alert, details, 0, t)
+
+
+def _full(
+    level: Level,
+    snapshot: Snapshot,
+    alert: str,
+    details: Sequence[str],
+    wait: float,
+    t: LevelThresholds,
+) -> Condition:
+    kind, labels = level.resource
+    name = wording.capitalized(wording.resource_name(level.resource, snapshot))
+    text = f"{name} is at {wording.percent(level.used / level.capacity)} of {size(level.capacity)}."
+    scope = labels[0] if kind in ("memory", "object_store") else ""
+    return Condition(
+        ("full", kind, *labels),
+        notice_of(snapshot, alert, text, details, scope=scope),
+        f"{name} has room again.",
+        wait,
+        t.resolve_seconds,
+        covers=[("filling", kind, *labels)] if kind == "disk" else (),
+    )
+
+
+def _disk_details(level: Level, snapshot: Snapshot, outlook: Outlook) -> list[str]:
+    details = [
+        f"Above {wording.percent(level.threshold / level.capacity)}, tasks fail if Ray must spill."
+    ]
+    if growth := outlook.rate(Subject(level.resource)):
+        details.append(f"It fills by {wording.rate(growth)}.")
+    if spilled := spill_bytes(level.resource, snapshot):
+        details.append(f"Ray's spill files hold {size(spilled)}.")
+    return details
+
+
+def _spilling(
+    level: Level, snapshot: Snapshot, outlook: Outlook, t: LevelThresholds
+) -> Iterator[Condition]:
+    growth = outlook.rate(Subject(level.resource))
+    if growth >= t.spill_bytes_per_second:
+        scope, *_, device = level.resource.labels
+        ray = f"Ray on {wording.place(scope, snapshot)}"
+        text = f"{ray} spills {wording.rate(growth)} to {device}."
+        owner = _object_owner(level, snapshot)
+        yield Condition(
+            ("spilling", *level.resource.labels),
+            notice_of(snapshot, "RayObjectStoreSpilling", text, owner, scope=scope),
+            f"{ray} no longer spills fast.",
+            t.object_store_for_seconds,
+            t.resolve_seconds,
+        )
+
+
+def _object_owner(level: Level, snapshot: Snapshot) -> list[str]:
+    owned = {
+        process.identity: sum(process.owned_objects.values())
+        for process in snapshot.processes
+        if process.labels.scope == level.resource.labels[0] and any(process.owned_objects.values())
+    }
+    if not owned:
+        return []
+    owner = max(owned, key=owned.__getitem__)
+    name = wording.process_name(owner)
+    return [f"The largest owner on this node is {name} with {size(owned[owner])} of objects."]

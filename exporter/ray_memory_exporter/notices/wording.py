@@ -1,0 +1,77 @@
+"""The phrases that notices share."""
+
+from collections.abc import Mapping
+
+from ray_memory_exporter.attribution.group_sums import OBJECT_STORE, UNATTRIBUTED
+from ray_memory_exporter.history.levels import Resource
+from ray_memory_exporter.readings import CONTAINER, HOST
+from ray_memory_exporter.snapshot import GroupLabels, Identity, Snapshot
+from ray_memory_exporter.text import duration, size
+
+_GROUPS_OF_NO_PROCESS = {
+    UNATTRIBUTED: "Memory outside every visible process (the kernel, tmpfs or another tenant)",
+    OBJECT_STORE: "Ray's object store",
+}
+
+
+def process_name(process: Identity) -> str:
+    labels = process.labels
+    actor = f", actor {labels.actor_id[:8]}" if labels.actor_id else ""
+    return f"{labels.group} (pid {labels.pid}{actor})"
+
+
+def holder_name(holder: Identity | GroupLabels) -> str:
+    if isinstance(holder, Identity):
+        return process_name(holder)
+    return _GROUPS_OF_NO_PROCESS.get(holder.role, holder.group)
+
+
+def rate(bytes_per_second: float) -> str:
+    """In the unit of time that makes the figure at least a few MiB."""
+    if bytes_per_second * 60 >= 5 * 2**20:
+        return f"{size(bytes_per_second * 60)} a minute"
+    return f"{size(bytes_per_second * 3600)} an hour"
+
+
+def time_left(seconds: float) -> str:
+    return "under a minute" if seconds < 60 else f"about {duration(seconds)}"
+
+
+def percent(ratio: float) -> str:
+    return f"{100 * ratio:.3g}%"
+
+
+def resource_name(resource: Resource, snapshot: Snapshot) -> str:
+    """`memory on gpu-7 (job)`, `GPU 0 on gpu-7`, `disk sda1 (/tmp/ray) on gpu-7`."""
+    first = resource.labels[0]
+    if resource.kind == "gpu":
+        return f"GPU {first} on {snapshot.hostname}"
+    if resource.kind == "disk":
+        paths = [path for disk in snapshot.disks if disk.device == first for path, _ in disk.paths]
+        return f"disk {first}{f' ({paths[0]})' if paths else ''} on {snapshot.hostname}"
+    what = "memory" if resource.kind == "memory" else "the object store"
+    return f"{what} on {place(first, snapshot)}"
+
+
+def place(scope: str, snapshot: Snapshot) -> str:
+    """The Ray pod, else the host name, with the scope where that says more."""
+    for each in (*snapshot.scopes, *snapshot.ended_scopes):
+        if each.name == scope and each.ray_pod:
+            return f"pod {each.ray_namespace}{'/' if each.ray_namespace else ''}{each.ray_pod}"
+    return snapshot.hostname + ("" if scope in (HOST, CONTAINER) else f" ({scope})")
+
+
+def largest(processes: Mapping[Identity, int], groups: Mapping[GroupLabels, int]) -> list[str]:
+    """Sentences on the largest process, and on the largest group where that says more."""
+    lines, most = [], 0
+    if processes:
+        process = max(processes, key=processes.__getitem__)
+        most = processes[process]
+        lines.append(f"The largest process is {process_name(process)} with {size(most)}.")
+    if groups and groups[group := max(groups, key=groups.__getitem__)] > 1.2 * most:
+        lines.append(f"The largest group is {group.group} with {size(groups[group])}.")
+    return lines
+
+
+def capitalized(text: str) -> str:
+    return text[:1].upper() + text[1:]
