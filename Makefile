@@ -7,7 +7,7 @@ OLDER_RAYS := .tools/ray-2.47.1-minimal/.done .tools/ray-2.47.1-default/.done
 export PATH := $(CURDIR)/$(BIN):$(PATH):$(CURDIR)/.tools/bin
 export RAY_USAGE_STATS_ENABLED := 0
 
-.PHONY: demo test test-gpu lint bench generate setup clean
+.PHONY: demo test test-slow test-gpu lint bench generate setup clean
 
 demo: .venv/.product
 	-@scripts/fetch-tools.sh prometheus prometheus-alertmanager
@@ -15,8 +15,11 @@ demo: .venv/.product
 
 # Tests that depend on the machine's total memory use run last, alone.
 test: setup
-	$(BIN)/pytest -n 3 --dist loadfile -m 'not exclusive and not gpu'
-	$(BIN)/pytest -m exclusive
+	$(BIN)/pytest -n 3 --dist loadfile -m 'not exclusive and not gpu and not slow'
+	$(BIN)/pytest -m 'exclusive and not slow'
+
+test-slow: setup
+	$(BIN)/pytest -m 'slow and not gpu'
 
 test-gpu: .venv/.dev
 	$(BIN)/pytest -m gpu -s

@@ -44,6 +44,9 @@ class Settings:
     sysfs: str = "/sys"
     ray_address: str | None = None
     token_file: str | None = None
+    incidents_directory: str = "incidents"
+    listen_address: str = "127.0.0.1:0"
+    web_config_file: str | None = None
 
 
 class _StrictLoader(yaml.SafeLoader):

@@ -5,16 +5,20 @@ import ctypes
 import logging
 import sys
 import threading
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from typing import NamedTuple
 
 from ray_memory_exporter.attribution.assembler import Assembler
 from ray_memory_exporter.blind_spots import BlindSpot
+from ray_memory_exporter.clock import SYSTEM_CLOCK, Clock
 from ray_memory_exporter.collect.node import BACKGROUND, ONCE, SCRAPE, Node, Pace, local_system
 from ray_memory_exporter.config import Settings
+from ray_memory_exporter.forecast.outlook import EarlyWarning, Outlook
+from ray_memory_exporter.history.levels import levels
+from ray_memory_exporter.history.series import Past
+from ray_memory_exporter.history.timeline import History
 from ray_memory_exporter.notices.kinds import COUNTED_EVENTS
-from ray_memory_exporter.recent import History
 from ray_memory_exporter.snapshot import Snapshot
 
 log = logging.getLogger(__name__)
@@ -27,27 +31,48 @@ _BUSY_CPU_SHARE, _IDLE_CPU_SHARE = 0.02, 0.0005
 _IDLE_SECONDS = (5.0, 20.0)
 
 
-class Monitor:
-    """All reading happens on one thread, started by `start`."""
+class Moment(NamedTuple):
+    """What one sweep saw, and what the forecast made of it."""
 
-    def __init__(self, settings: Settings) -> None:
-        self._node = Node(settings, local_system(settings))
+    snapshot: Snapshot
+    outlook: Outlook
+
+
+class Monitor:
+    """All reading happens on one thread, started by `start`.
+
+    `past` and `warnings` are what stood before a restart.
+    """
+
+    def __init__(
+        self,
+        settings: Settings,
+        past: Past | None = None,
+        warnings: Sequence[EarlyWarning] = (),
+        clock: Clock = SYSTEM_CLOCK,
+    ) -> None:
+        self._clock = clock
+        self.system = local_system(settings)
+        self._node = Node(settings, self.system)
         events = (*COUNTED_EVENTS, *(pattern.event for pattern in settings.file.patterns))
         self._assembler = Assembler(settings.max_processes, events)
-        self.history = History()
-        self._listeners: list[Callable[[Snapshot], None]] = [self.history.record]
+        self.history = History(past or Past())
+        self.latest: Moment | None = None
+        self._listeners: list[Callable[[Moment], None]] = []
+        self._thread = threading.Thread(target=self._run, name="monitor", daemon=True)
+        self._is_stopped = False
         self._lock, self._wake = threading.Lock(), threading.Event()
-        self._wanted: Future[Snapshot] | None = None
-        self._shared: tuple[Future[Snapshot], float] | None = None
-        self._swept_at = self._ticked_at = time.monotonic()
+        self._wanted: Future[Moment] | None = None
+        self._shared: tuple[Future[Moment], float] | None = None
+        self._swept_at = self._ticked_at = self._clock.monotonic()
         self._sweep_cost = 0.0
         self._reported: dict[tuple[str, str], BlindSpot] = {}
 
-    def subscribe(self, listener: Callable[[Snapshot], None]) -> None:
-        """`listener` gets every snapshot, on the monitor's thread, and must not block."""
+    def subscribe(self, listener: Callable[[Moment], None]) -> None:
+        """`listener` gets every moment, on the monitor's thread, and must not block."""
         self._listeners.append(listener)
 
-    def read_once(self) -> Snapshot:
+    def read_once(self) -> Moment:
         """One patient sweep, for use before `start` or instead of it."""
         return self._sweep(ONCE)
 
@@ -56,16 +81,32 @@ class Monitor:
             # glibc would give each probe's thread a heap of its own, and keep them all.
             with contextlib.suppress(AttributeError):
                 ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
-        threading.Thread(target=self._run, name="monitor", daemon=True).start()
+        self._thread.start()
+
+    def stop(self, seconds: float) -> None:
+        """Waits at most `seconds` for a sweep that is under way."""
+        self._is_stopped = True
+        self._wake.set()
+        if self._thread.is_alive():
+            self._thread.join(seconds)
+
+    def sweep_now(self, seconds: float) -> Moment | None:
+        """A sweep that began after this call, or else the latest that `seconds` allow."""
+        deadline = self._clock.monotonic() + seconds
+        with contextlib.suppress(Exception):  # It was late, or its failure has been logged.
+            if under_way := self._wanted:
+                under_way.result(seconds)
+            self.request(share_seconds=0).result(deadline - self._clock.monotonic())
+        return self.latest
 
     @property
     def is_healthy(self) -> bool:
-        return time.monotonic() - self._ticked_at < 60
+        return self._clock.monotonic() - self._ticked_at < 60
 
-    def request(self) -> Future[Snapshot]:
+    def request(self, share_seconds: float = _SHARE_SECONDS) -> Future[Moment]:
         """A fresh snapshot. Callers who ask together share one sweep."""
         with self._lock:
-            if self._shared and time.monotonic() - self._shared[1] < _SHARE_SECONDS:
+            if self._shared and self._clock.monotonic() - self._shared[1] < share_seconds:
                 return self._shared[0]
             if self._wanted is None:
                 self._wanted = Future()
@@ -75,16 +116,18 @@ class Monitor:
 
     def _run(self) -> None:
         self._step(first=True)
-        while True:
-            self._wake.wait(max(0.0, self._ticked_at + _TICK_SECONDS - time.monotonic()))
-            self._step()
+        while not self._is_stopped:
+            self._wake.wait(max(0.0, self._ticked_at + _TICK_SECONDS - self._clock.monotonic()))
+            self._wake.clear()
+            if not self._is_stopped:
+                self._step()
 
     def _step(self, first: bool = False) -> None:
-        self._wake.clear()
-        wanted, self._ticked_at = self._wanted, time.monotonic()
+        wanted, self._ticked_at = self._wanted, self._clock.monotonic()
         try:
             if wanted:
-                wanted.set_result(self._sweep(SCRAPE))
+                moment = self._sweep(SCRAPE)
+                self._share(wanted).set_result(moment)
                 return
             self._node.tick()
             if first or self._is_due():
@@ -92,29 +135,41 @@ class Monitor:
         except Exception as error:
             log.exception("A sweep failed")
             if wanted:
-                wanted.set_exception(error)
-        finally:
-            if wanted:
-                with self._lock:
-                    self._shared, self._wanted = (wanted, time.monotonic()), None
+                self._share(wanted).set_exception(error)
+
+    def _share(self, wanted: Future[Moment]) -> Future[Moment]:
+        with self._lock:
+            self._shared, self._wanted = (wanted, self._clock.monotonic()), None
+        return wanted
 
     def _is_due(self) -> bool:
-        since, (shortest, longest) = time.monotonic() - self._swept_at, _IDLE_SECONDS
+        since, (shortest, longest) = self._clock.monotonic() - self._swept_at, _IDLE_SECONDS
         if since > min(max(self._sweep_cost / _IDLE_CPU_SHARE, shortest), longest):
             return True
         return since > self._sweep_cost / _BUSY_CPU_SHARE and self._node.is_eventful
 
-    def _sweep(self, pace: Pace) -> Snapshot:
-        cpu, self._swept_at = time.thread_time(), time.monotonic()
+    def _sweep(self, pace: Pace) -> Moment:
+        cpu, self._swept_at = self._clock.thread_cpu(), self._clock.monotonic()
         snapshot = self._assembler.assemble(self._node.sweep(pace))
-        self._sweep_cost = time.thread_time() - cpu
+        moment = self.latest = Moment(snapshot, self._forecast(snapshot))
+        self._sweep_cost = self._clock.thread_cpu() - cpu
         self._report(snapshot)
         for listener in self._listeners:
             try:
-                listener(snapshot)
+                listener(moment)
             except Exception:
                 log.exception("A snapshot could not be recorded")
-        return snapshot
+        return moment
+
+    def _forecast(self, snapshot: Snapshot) -> Outlook:
+        """A fault here must not cost the measurements."""
+        try:
+            current = levels(snapshot)
+            self.history.record(snapshot.time, current, snapshot.new_events)
+            return Outlook(snapshot.time)
+        except Exception:
+            log.exception("The forecast failed")
+            return Outlook(snapshot.time)
 
     def _report(self, snapshot: Snapshot) -> None:
         """Each blind spot is logged when it appears, and a failure when it ends."""

@@ -13,7 +13,7 @@ from tests.support.tools import LOCAL
 
 DEPLOY = ROOT / "deploy"
 CHART = DEPLOY / "helm" / "ray-memory-exporter"
-IMAGE = "registry.example.com/ray-memory-exporter:0.1.0"
+IMAGE = "registry.example.com/ray-memory-exporter:0.2.0"
 WITH_IMAGE = "--set=image.repository=registry.example.com/ray-memory-exporter"
 
 

@@ -166,7 +166,9 @@ class HeldMonitor:
 
 def get_all(monitor, path, *headers):
     async def gather():
-        table = routes.Routes(monitor, lambda snapshot: {"time": snapshot.time, "rows": [{}, []]})
+        table = routes.Routes(
+            monitor, lambda moment: {"time": moment.snapshot.time, "rows": [{}, []]}
+        )
         return await asyncio.gather(*(table.get(path, HTTPHeaders(each)) for each in headers))
 
     return asyncio.run(gather())
@@ -178,7 +180,7 @@ def test_one_snapshot_is_rendered_and_compressed_once():
     for path in ("/metrics", "/status.json"):
         responses = get_all(monitor, path, *[{"Accept-Encoding": "gzip"}] * 50)
         assert len({id(response.body) for response in responses}) == 1
-    report = {"time": monitor.future.result().time, "rows": [{}, []]}
+    report = {"time": monitor.future.result().snapshot.time, "rows": [{}, []]}
     assert json.loads(gzip.decompress(responses[0].body)) == report
     responses = get_all(monitor, "/metrics", *({"Accept": f"text/{n}"} for n in range(50)))
     assert len({id(response.body) for response in responses}) < 10

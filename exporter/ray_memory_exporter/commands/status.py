@@ -1,9 +1,12 @@
 """`status`: one reading, as a table or as JSON."""
 
+import argparse
 import json
+import logging
 import sys
 
-from ray_memory_exporter.config import Settings
+from ray_memory_exporter import recent
+from ray_memory_exporter.commands.flags import add_reading_flags, read_settings
 from ray_memory_exporter.incidents.store import Store
 from ray_memory_exporter.monitor import Monitor
 from ray_memory_exporter.views.status_json import report
@@ -12,10 +15,17 @@ from ray_memory_exporter.views.status_table import render
 _DISK_PATIENCE = 3.0
 
 
-def show_status(settings: Settings, incidents: Store, as_json: bool) -> int:
-    monitor = Monitor(settings)
-    reading = report(
-        monitor.read_once(), monitor.history.past(), incidents.read_once(_DISK_PATIENCE)
-    )
-    sys.stdout.write(json.dumps(reading, indent=2) + "\n" if as_json else render(reading))
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    add_reading_flags(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    logging.basicConfig(level=logging.ERROR)  # The table has the blind spots.
+    settings, history = read_settings(args), recent.History()
+    snapshot = Monitor(settings).read_once().snapshot
+    history.record(snapshot)
+    incidents = Store(settings.incidents_directory).read_once(_DISK_PATIENCE)
+    reading = report(snapshot, history.past(), incidents)
+    sys.stdout.write(json.dumps(reading, indent=2) + "\n" if args.json else render(reading))
     return 0

@@ -12,12 +12,11 @@ from urllib.parse import unquote
 from tornado.httputil import HTTPHeaders
 
 from ray_memory_exporter import shipped
-from ray_memory_exporter.monitor import Monitor
-from ray_memory_exporter.snapshot import Snapshot
+from ray_memory_exporter.monitor import Moment, Monitor
 from ray_memory_exporter.views.status_json import Json
 from ray_memory_exporter.views.web.exposition import expose
 
-StatusView = Callable[[Snapshot], Json]
+StatusView = Callable[[Moment], Json]
 
 SWEEP_SECONDS = 9.0  # Prometheus waits for ten.
 _KEEP_RENDERINGS_SECONDS = 1.0
@@ -53,7 +52,7 @@ class _Form(NamedTuple):
 class Routes:
     def __init__(self, monitor: Monitor, status: StatusView) -> None:
         self._monitor, self._status = monitor, status
-        self._snapshot: Snapshot | None = None
+        self._moment: Moment | None = None
         self._renderings: dict[_Form, Response] = {}
 
     async def get(self, target: str, headers: HTTPHeaders) -> Response:
@@ -75,30 +74,30 @@ class Routes:
         return _NOT_FOUND
 
     async def _view(self, form: _Form) -> Response:
-        """Clients that share a snapshot share its rendering too."""
+        """Clients that share a moment share its rendering too."""
         try:
             sweep = asyncio.wrap_future(self._monitor.request())
-            snapshot = await asyncio.wait_for(sweep, SWEEP_SECONDS)
+            moment = await asyncio.wait_for(sweep, SWEEP_SECONDS)
         except asyncio.TimeoutError:
             return plain(503, f"Reading the node took over {SWEEP_SECONDS:.0f} seconds")
         except Exception:  # The monitor has logged it.
             return plain(500, "Reading the node failed; see the exporter's log")
-        if snapshot is not self._snapshot:
-            self._snapshot, self._renderings = snapshot, {}
-            asyncio.get_running_loop().call_later(_KEEP_RENDERINGS_SECONDS, self._forget, snapshot)
+        if moment is not self._moment:
+            self._moment, self._renderings = moment, {}
+            asyncio.get_running_loop().call_later(_KEEP_RENDERINGS_SECONDS, self._forget, moment)
         if form not in self._renderings:
-            self._renderings[form] = self._render(snapshot, form)
+            self._renderings[form] = self._render(moment, form)
         return self._renderings[form]
 
-    def _forget(self, snapshot: Snapshot) -> None:
-        if snapshot is self._snapshot:
-            self._snapshot, self._renderings = None, {}
+    def _forget(self, moment: Moment) -> None:
+        if moment is self._moment:
+            self._moment, self._renderings = None, {}
 
-    def _render(self, snapshot: Snapshot, form: _Form) -> Response:
+    def _render(self, moment: Moment, form: _Form) -> Response:
         if form.is_report:
-            pieces, content_type = _json_pieces(self._status(snapshot)), "application/json"
+            pieces, content_type = _json_pieces(self._status(moment)), "application/json"
         else:
-            body, content_type = expose(snapshot)
+            body, content_type = expose(moment)
             pieces = iter([body])
         headers = {"Content-Type": content_type, "Vary": "Accept-Encoding"}
         if form.gzip:

@@ -3,15 +3,13 @@
 import asyncio
 import contextlib
 import logging
-import os
 import re
-import signal
 import socket
-from collections.abc import Iterator
+import threading
 
 from tornado.netutil import bind_sockets
 
-from ray_memory_exporter import __version__
+from ray_memory_exporter.clock import Clock
 from ray_memory_exporter.errors import UserError
 from ray_memory_exporter.monitor import Monitor
 from ray_memory_exporter.views.web.complaints import complain
@@ -20,28 +18,57 @@ from ray_memory_exporter.views.web.connection import Service
 from ray_memory_exporter.views.web.pool import Pool
 from ray_memory_exporter.views.web.routes import Routes, StatusView
 
-log = logging.getLogger(__name__)
-
 _BACKLOG = 1024
 _RETRY_SECONDS = 0.05
 
 
-def serve(monitor: Monitor, status: StatusView, address: str, web_config_file: str | None) -> int:
-    """Serves until SIGTERM or Ctrl-C ends the process."""
-    config = WatchedConfig(web_config_file)
-    listeners = listen(address)
-    # Tornado logs each bad request in the client's own words. `complain` takes its place.
-    logging.getLogger("tornado.general").disabled = True
-    pool = Pool()
-    service = Service(pool, config, Routes(monitor, status))
-    # Windows' default loop cannot watch a socket without an extra thread.
-    with contextlib.closing(asyncio.SelectorEventLoop()) as loop, _exit_on_signal(loop):
-        monitor.start()
-        config.start()
-        log.info("ray-memory-exporter %s is listening on %s", __version__, _name(listeners[0]))
-        tasks = [loop.create_task(_accept(listener, pool, service)) for listener in listeners]
-        loop.run_until_complete(asyncio.gather(*tasks))
-    return 0
+class WebServer:
+    """Binds its port when it is built, and answers from `start` on."""
+
+    def __init__(
+        self,
+        monitor: Monitor,
+        status: StatusView,
+        address: str,
+        web_config_file: str | None,
+        clock: Clock,
+    ) -> None:
+        self._config = WatchedConfig(web_config_file)
+        self._listeners = listen(address)
+        host, port = self._listeners[0].getsockname()[:2]
+        self.port: int = port
+        self.address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+        self._routes = Routes(monitor, status)
+        # Windows' default loop cannot watch a socket without an extra thread.
+        self._loop = asyncio.SelectorEventLoop()
+        self._stopping = asyncio.Event()
+        self._thread = threading.Thread(target=self._run, name="web", daemon=True)
+
+    def start(self) -> None:
+        # Tornado logs each bad request in the client's own words. `complain` takes its place.
+        logging.getLogger("tornado.general").disabled = True
+        self._config.start()
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._loop.call_soon_threadsafe(self._stopping.set)
+        self._thread.join()
+
+    def _run(self) -> None:
+        with contextlib.closing(self._loop):
+            self._loop.run_until_complete(self._serve())
+
+    async def _serve(self) -> None:
+        pool = Pool()
+        service = Service(pool, self._config, self._routes)
+        tasks = {asyncio.create_task(_accept(each, pool, service)) for each in self._listeners}
+        await self._stopping.wait()
+        tasks |= asyncio.all_tasks() - {asyncio.current_task()}
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+        for listener in self._listeners:
+            listener.close()
 
 
 def listen(address: str) -> list[socket.socket]:
@@ -58,28 +85,6 @@ def listen(address: str) -> list[socket.socket]:
     if not listeners:  # Tornado skips IPv6 addresses that it cannot bind.
         raise UserError(f"cannot listen on {address}: this machine has no such address")
     return listeners
-
-
-def _name(listener: socket.socket) -> str:
-    host, port = listener.getsockname()[:2]
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-
-
-@contextlib.contextmanager
-def _exit_on_signal(loop: asyncio.AbstractEventLoop) -> Iterator[None]:
-    """Exits at once: an orderly exit could wait for ever for a thread stuck in a driver."""
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: os._exit(0))
-    # Handlers run on this thread only, so a signal that lands on another must wake the loop.
-    reader, writer = socket.socketpair()
-    with reader, writer:
-        writer.setblocking(False)
-        signal.set_wakeup_fd(writer.fileno())
-        loop.add_reader(reader, reader.recv, 64)
-        try:
-            yield
-        finally:
-            signal.set_wakeup_fd(-1)
 
 
 async def _accept(listener: socket.socket, pool: Pool, service: Service) -> None:

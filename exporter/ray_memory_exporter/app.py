@@ -1,0 +1,84 @@
+"""Builds the exporter's parts, starts them and stops them. Nothing else owns the process."""
+
+import logging
+import os
+import signal
+import socket
+import threading
+from typing import NoReturn, Protocol
+
+from ray_memory_exporter import __version__, recent
+from ray_memory_exporter.clock import SYSTEM_CLOCK, Clock
+from ray_memory_exporter.config import Settings
+from ray_memory_exporter.incidents.recorder import Recorder
+from ray_memory_exporter.incidents.store import Store
+from ray_memory_exporter.monitor import Moment, Monitor
+from ray_memory_exporter.views.status_json import Json, report
+from ray_memory_exporter.views.web.server import WebServer
+
+log = logging.getLogger(__name__)
+
+STOP_SECONDS = 5.0  # Docker waits ten before it kills.
+
+
+class Part(Protocol):
+    """Something with a thread of its own."""
+
+    def start(self) -> None: ...
+
+    def stop(self) -> None:
+        """Finishes what must not be lost. It may block: the app does not wait for ever."""
+
+
+class App:
+    """The whole exporter. Building it raises `UserError` for bad settings, and starts nothing."""
+
+    def __init__(self, settings: Settings, clock: Clock = SYSTEM_CLOCK) -> None:
+        self._clock = clock
+        self.monitor = Monitor(settings, clock=clock)
+        self._recent = recent.History()
+        self.monitor.subscribe(lambda moment: self._recent.record(moment.snapshot))
+
+        self.incidents = Store(settings.incidents_directory)
+        has_kernel_counter = self.monitor.system.kernel_kills() is not None
+        self.recorder = Recorder(self._recent.past, self.incidents.save, has_kernel_counter)
+        self.monitor.subscribe(lambda moment: self.recorder.observe(moment.snapshot))
+
+        self.web = WebServer(
+            self.monitor, self.status, settings.listen_address, settings.web_config_file, clock
+        )
+        self._parts: list[Part] = [self.web]
+
+    def status(self, moment: Moment) -> Json:
+        """What /status.json serves."""
+        return report(moment.snapshot, self._recent.past(), self.incidents.listing())
+
+    def start(self) -> None:
+        self.incidents.start()
+        for part in self._parts:
+            part.start()
+        self.monitor.start()
+        log.info("ray-memory-exporter %s is listening on %s", __version__, self.web.address)
+
+    def stop(self, seconds: float = STOP_SECONDS) -> None:
+        """Returns within `seconds`. Parts stop side by side, so a hung one holds up no other."""
+        deadline = self._clock.monotonic() + seconds
+        self.monitor.stop(seconds / 5)
+        threads = [threading.Thread(target=part.stop, daemon=True) for part in self._parts]
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join(max(0.0, deadline - self._clock.monotonic()))
+
+    def serve_until_signalled(self) -> NoReturn:
+        """Runs until SIGTERM or Ctrl-C, and then ends the process."""
+        # A signal may land on any thread. Each writes to this socket, which wakes the main one.
+        reader, writer = socket.socketpair()
+        writer.setblocking(False)
+        signal.set_wakeup_fd(writer.fileno())
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: None)
+        self.start()
+        reader.recv(1)
+        self.stop()
+        os._exit(0)  # An ordinary exit could wait for ever for a thread stuck in a driver.

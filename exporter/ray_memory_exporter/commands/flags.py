@@ -1,0 +1,107 @@
+"""The flags that several commands share, and the settings that they make.
+
+They have no defaults in the parser, so that they work on either side of a command's name.
+"""
+
+import argparse
+import os
+import sys
+from typing import TYPE_CHECKING
+
+from ray_memory_exporter.blind_spots import COLLECTORS
+from ray_memory_exporter.errors import UserError
+
+if TYPE_CHECKING:
+    from ray_memory_exporter.config import Settings
+
+LISTEN_ADDRESS = ":20265"
+_LOG_LEVELS = ("debug", "info", "warn", "error")
+
+
+def _count(text: str) -> int:
+    if not text.isascii() or not text.isdigit():
+        raise argparse.ArgumentTypeError(f"must be a whole number, 0 or more, not {text!r}")
+    return int(text)
+
+
+def add_server_flags(parser: argparse.ArgumentParser, listen_address: str = LISTEN_ADDRESS) -> None:
+    add = parser.add_argument_group("the server", argument_default=argparse.SUPPRESS).add_argument
+    add(
+        "--web.listen-address",
+        metavar="HOST:PORT",
+        help=f"where to serve; port 0 takes a free one (default: {listen_address})",
+    )
+    add("--web.config.file", metavar="FILE", help="TLS and basic auth, in exporter-toolkit's YAML")
+    add("--log.level", choices=_LOG_LEVELS, help="the least that is logged (default: info)")
+    add_reading_flags(parser)
+
+
+def add_reading_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("what to read", argument_default=argparse.SUPPRESS).add_argument
+    add("--config.file", metavar="FILE", help="YAML with your own patterns and log files")
+    add(
+        "--ray.address",
+        metavar="URL",
+        help="Ray's dashboard, for actors' names on worker nodes and objects' owners on older Ray",
+    )
+    add("--ray.token-file", metavar="FILE", help="Ray's auth token (default: where Ray keeps it)")
+    add(
+        "--max-processes",
+        type=_count,
+        metavar="N",
+        help="most processes with a series of their own; 0 for all (default: 250)",
+    )
+    add(
+        "--incidents.directory",
+        metavar="DIR",
+        help="where incident files are kept "
+        "(default: ~/.local/state/ray-memory-exporter/incidents)",
+    )
+    add("--path.procfs", metavar="DIR", help="where procfs is mounted (default: /proc)")
+    add("--path.sysfs", metavar="DIR", help="where sysfs is mounted (default: /sys)")
+    group = parser.add_argument_group("collectors, all on by default")
+    for name, about in COLLECTORS.items():
+        group.add_argument(
+            f"--collector.{name}",
+            action=argparse.BooleanOptionalAction,
+            default=argparse.SUPPRESS,
+            help=about,
+        )
+
+
+def log_level(args: argparse.Namespace, default: str = "info") -> str:
+    return str(getattr(args, "log.level", default)).upper()
+
+
+def read_settings(args: argparse.Namespace, listen_address: str = LISTEN_ADDRESS) -> "Settings":
+    from ray_memory_exporter.config import ConfigFile, Settings, load_config
+    from ray_memory_exporter.incidents.store import default_directory
+    from ray_memory_exporter.ray.http import parse_address
+    from ray_memory_exporter.ray.tokens import check_token_file
+
+    flags, defaults = vars(args), Settings()
+    settings = Settings(
+        file=load_config(flags["config.file"]) if "config.file" in flags else ConfigFile(),
+        collectors=frozenset(name for name in COLLECTORS if flags.get(f"collector.{name}", True)),
+        max_processes=flags.get("max_processes", defaults.max_processes),
+        procfs=os.path.normpath(flags.get("path.procfs", defaults.procfs)),
+        sysfs=os.path.abspath(flags.get("path.sysfs", defaults.sysfs)),
+        ray_address=flags.get("ray.address"),
+        token_file=flags.get("ray.token_file"),
+        incidents_directory=os.path.expanduser(
+            flags.get("incidents.directory", default_directory())
+        ),
+        listen_address=flags.get("web.listen_address", listen_address),
+        web_config_file=flags.get("web.config.file"),
+    )
+    if not settings.incidents_directory:
+        raise UserError("--incidents.directory must not be empty")
+    if sys.platform == "linux" and not os.path.exists(os.path.join(settings.procfs, "meminfo")):
+        raise UserError(f"--path.procfs {settings.procfs} is no procfs: it has no meminfo")
+    if "path.sysfs" in flags and not os.path.isdir(settings.sysfs):
+        raise UserError(f"--path.sysfs {settings.sysfs} is not a directory")
+    if settings.ray_address is not None:
+        parse_address(settings.ray_address)
+    if settings.token_file is not None:
+        check_token_file(settings.token_file)
+    return settings

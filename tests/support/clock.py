@@ -1,0 +1,22 @@
+from ray_memory_exporter.clock import Clock
+
+
+class FakeClock(Clock):
+    """Stands still until it is advanced."""
+
+    def __init__(self, now=1_900_000_000.0):
+        self._now, self._monotonic, self._cpu = now, 1000.0, 0.0
+
+    def advance(self, seconds, cpu=0.0):
+        self._now += seconds
+        self._monotonic += seconds
+        self._cpu += cpu
+
+    def now(self):
+        return self._now
+
+    def monotonic(self):
+        return self._monotonic
+
+    def thread_cpu(self):
+        return self._cpu
