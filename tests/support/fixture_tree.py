@@ -90,4 +90,4 @@ class FixtureTree:
         settings = {"procfs": str(self.proc), "sysfs": str(self.sys)}
         collectors = frozenset({"memory", "processes", "logs"})
         self._monitor = self._monitor or Monitor(Settings(collectors=collectors, **settings))
-        return Scrape(render(self._monitor.read_once().snapshot))
+        return Scrape(render(*self._monitor.read_once()))

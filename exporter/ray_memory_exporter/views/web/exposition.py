@@ -11,4 +11,4 @@ _OWN_FOOTPRINT = ProcessCollector(registry=None)
 
 def expose(moment: Moment) -> tuple[bytes, str]:
     """Every version of Prometheus reads the text format, whatever it asks for first."""
-    return render(moment.snapshot).encode() + generate_latest(_OWN_FOOTPRINT), CONTENT_TYPE
+    return render(*moment).encode() + generate_latest(_OWN_FOOTPRINT), CONTENT_TYPE
