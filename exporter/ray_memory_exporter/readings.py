@@ -129,6 +129,14 @@ class Disk:
     paths: tuple[tuple[str, str], ...]  # (path, purpose)
 
 
+class KilledWorker(NamedTuple):
+    """As Ray's own message has it. A worker can grow and be killed between two sweeps."""
+
+    pid: int
+    task: str
+    memory: int
+
+
 @dataclass(frozen=True)
 class EventReading:
     event: str
@@ -140,6 +148,7 @@ class EventReading:
     node_id: str = ""
     pids: tuple[int, ...] = ()  # victims, as Ray prints them
     values: Mapping[str, float] = field(default_factory=dict)
+    killed: tuple[KilledWorker, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ray_memory_exporter.blind_spots import BlindSpot
-from ray_memory_exporter.readings import Collector, Disk, ProcessKey
+from ray_memory_exporter.readings import Collector, Disk, KilledWorker, ProcessKey
 
 
 class GroupLabels(NamedTuple):
@@ -137,6 +137,7 @@ class Event:
     node_id: str = ""
     group: str = ""  # whose log it was in
     pids: tuple[int, ...] = ()  # the victims, or the worker whose log it was in
+    killed: tuple[KilledWorker, ...] = ()  # for incidents; the history's store leaves it out
 
 
 @dataclass(frozen=True)

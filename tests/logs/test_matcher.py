@@ -177,6 +177,17 @@ def test_considered_workers_and_the_summary_are_no_victims():
     assert scan(case("host-ray255-one-line").splitlines()[-1], "raylet.out") == []
 
 
+@pytest.mark.parametrize(
+    ("name", "worker"),
+    [
+        ("host-ray255-one-line", (7745, "score_batch", int(6.1 * 2**30))),
+        ("host-ray2-task-id-neighbour", (4471, "launch_stage", int(0.09 * 2**30))),
+    ],
+)
+def test_a_kill_carries_its_victims_name_and_size(name, worker):
+    assert [each for hit in scan(case(name), "raylet.out") for each in hit.killed] == [worker]
+
+
 def test_sigterm_is_not_a_crash():
     message = case("died-sigterm-after-success").splitlines()[-1]
     event = json.dumps({"label": "RAY_WORKER_FAILURE", "message": message, "pid": "74"})

@@ -129,6 +129,7 @@ class Assembler:
             reading.node_id,
             group.group if group else "",
             reading.pids or writer,
+            reading.killed,
         )
 
     def _group_of(self, reading: EventReading, scope: str, before: Owners) -> GroupLabels | None:

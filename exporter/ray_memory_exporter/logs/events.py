@@ -20,4 +20,5 @@ def fold(hits: Iterable[Hit], origin: EventReading) -> Iterator[EventReading]:
             values["used_bytes"] = max(hit.values.get("used_bytes", 0) for hit in same)
         pids = tuple(dict.fromkeys(pid for hit in same for pid in hit.pids))[:_MAX_VICTIMS]
         count = sum(hit.count for hit in same)
-        yield replace(origin, event=event, count=count, pids=pids, values=values)
+        killed = tuple(worker for hit in same for worker in hit.killed)[:_MAX_VICTIMS]
+        yield replace(origin, event=event, count=count, pids=pids, values=values, killed=killed)

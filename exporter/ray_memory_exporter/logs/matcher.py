@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from ahocorasick_rs import BytesAhoCorasick, Implementation, MatchKind
 
 from ray_memory_exporter.logs.catalogue import Message, Signature, Source, is_source_code
+from ray_memory_exporter.readings import KilledWorker
+from ray_memory_exporter.text import label
 
 _REPORTED_VALUES = ("used_bytes", "threshold_ratio")
 # What Ray puts before a line that it copies to a driver. The original is counted in its own file.
@@ -36,6 +38,7 @@ class Hit:
     line: bytes
     values: Mapping[str, float] = field(default_factory=dict)
     pids: tuple[int, ...] = ()
+    killed: tuple[KilledWorker, ...] = ()
 
 
 class Matcher:
@@ -120,6 +123,7 @@ class Matcher:
         event, count = "", 0
         values: dict[str, float] = {}
         pids: list[int] = []
+        killed: list[KilledWorker] = []
         for signature, message in wordings:
             match = self._search(signature, message, text)
             if not match or event not in ("", signature.event):
@@ -130,9 +134,21 @@ class Matcher:
                 count = int(numbers.get("victims", 1))
             values = {name: numbers[name] for name in _REPORTED_VALUES if name in numbers} | values
             if "pid" in numbers or signature.each:
-                victims = self._regex(signature.each or message).finditer(text, match.start())
-                pids += (int(float(victim["pid"])) for victim in victims)
-        return Hit(event, count, line, values, tuple(dict.fromkeys(pids))) if event else None
+                wording = signature.each or message
+                for victim in self._regex(wording).finditer(text, match.start()):
+                    figures = wording.numbers(victim.groupdict())
+                    pids.append(int(figures["pid"]))
+                    if "bytes" in figures:
+                        task = _task_before(text, victim.start("pid"))
+                        killed.append(KilledWorker(pids[-1], task, int(figures["bytes"])))
+        if not event:
+            return None
+        return Hit(event, count, line, values, tuple(dict.fromkeys(pids)), tuple(killed))
+
+
+def _task_before(text: str, pid_position: int) -> str:
+    _, found, rest = text[max(0, pid_position - 1500) : pid_position].rpartition("name=")
+    return label(rest.partition(", ")[0].removesuffix(".__init__")) if found else ""
 
 
 def _lines_at(block: bytes, positions: list[int]) -> Iterator[bytes]:
