@@ -50,6 +50,7 @@ class EarlyWarning(NamedTuple):
     growth: Growth
     held: int  # by the subject, now
     suspect: Identity | None = None  # with no holder: the living process that grew most, if any
+    of_peaks: bool = False  # Its peaks grow, over a floor that may stay put.
 
 
 class Rush(NamedTuple):

@@ -1,6 +1,6 @@
 """What a snapshot says of each thing that can fill, in one shape for all of them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Literal, NamedTuple
 
 from ray_memory_exporter.snapshot import GroupLabels, Identity, Snapshot
@@ -37,6 +37,7 @@ class Level(NamedTuple):
     groups: Mapping[GroupLabels, int] = {}
     processes: Mapping[Identity, int] = {}
     extremes: tuple[int, int] | None = None  # lowest and highest usage since the level before
+    ceilings: Mapping[GroupLabels, int] = {}  # for groups that have a limit of their own
 
 
 def memory_of(scope: str) -> Resource:
@@ -58,7 +59,22 @@ def _memory(snapshot: Snapshot) -> Iterator[Level]:
         if len(snapshot.scopes) > 1:
             processes = {who: size for who, size in processes.items() if who.labels.scope == name}
         sizes = scope.used, scope.limit, scope.kill_threshold
-        yield Level(memory_of(name), *sizes, groups, processes, scope.extremes)
+        yield Level(
+            memory_of(name), *sizes, groups, processes, scope.extremes, _ceilings(snapshot, groups)
+        )
+
+
+def _ceilings(snapshot: Snapshot, groups: Iterable[GroupLabels]) -> dict[GroupLabels, int]:
+    """The object store has a size, and a nested scope is one group of the scope around it."""
+    nested = {scope.name: scope.kill_threshold for scope in snapshot.scopes}
+    ceilings = {}
+    for group in groups:
+        if group.role == "object_store":
+            stores = (r for r in snapshot.raylets if r.ray_session == group.ray_session)
+            ceilings[group] = sum(raylet.store_capacity or 0 for raylet in stores)
+        elif group.role == "other" and group.group in nested:
+            ceilings[group] = nested[group.group]
+    return ceilings
 
 
 def _gpus(snapshot: Snapshot) -> Iterator[Level]:

@@ -1,0 +1,198 @@
+"""Whether a climb will kill.
+
+The future of a climb cannot be seen, but the longer it has gone on, the further it is likely to
+go. So a climb is dangerous once the room that is left is small beside what it has already taken.
+How small depends on what else it could be: a load, a validation pass, or one step up.
+
+The numbers were tuned together on benchmarks/leaks. Rerun it after a change.
+"""
+
+from bisect import bisect_right
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ray_memory_exporter.forecast.climb import (
+    Climb,
+    find_climb,
+    find_peak_climb,
+    has_stalled,
+    new_ground,
+)
+from ray_memory_exporter.forecast.culprits import growers
+from ray_memory_exporter.forecast.growth import sampling_error
+from ray_memory_exporter.forecast.scene import Scene
+from ray_memory_exporter.forecast.settings import ForecastSettings
+from ray_memory_exporter.forecast.time_left import room_above_peaks
+from ray_memory_exporter.forecast.trace import Trace
+from ray_memory_exporter.snapshot import GroupLabels
+
+# A "reach" is how many times its own gain a climb is expected to go on for.
+LONG_REACH = 12.0  # for the part of a climb that no normal climb can account for
+SHORT_REACH = 0.8  # for a climb that could all be normal
+_UNNAMED_REACH = 4.0  # Shorter, so that a warning with a name comes first.
+_PEAK_REACH = 2.0
+_RELAPSE_REACH = 3.0
+_WOBBLE = 0.03  # Large holders drift more, so a gain must also exceed this share of their size.
+
+
+class Danger(NamedTuple):
+    group: GroupLabels | None  # None where no group is to blame
+    climb: Climb
+
+
+def horizon(scene: Scene, settings: ForecastSettings) -> float:
+    return {"gpu": settings.gpu_horizon_seconds, "disk": settings.disk_horizon_seconds}.get(
+        scene.level.resource.kind, settings.leak_horizon_seconds
+    )
+
+
+def dangers(scene: Scene, window: float, settings: ForecastSettings) -> Iterator[Danger]:
+    """What windows of this length show, the groups first."""
+    found = _Search(scene, window, settings)
+    yield from found.of_groups()
+    yield from found.of_total()
+
+
+class _Search:
+    def __init__(self, scene: Scene, window: float, settings: ForecastSettings) -> None:
+        self._scene, self._window, self._settings = scene, window, settings
+        self._normal = settings.leak_normal_climb_seconds
+        # A death within a minute leaves time for no more than two or three readings.
+        self._least_windows = 2 if scene.trace().spacing > window / 2 and window < 25 else 4
+        self._least = 3 * settings.leak_least_rise_ratio * scene.level.capacity
+        self._climbs = {
+            group: climb
+            for group in scene.level.groups
+            if max((series := scene.series(group)).peaks) - min(series.floors) > self._least / 8
+            and (climb := find_climb(scene.trace(group), window, self._least_windows))
+        }
+
+    def of_groups(self) -> Iterator[Danger]:
+        scene = self._scene
+        climbs = {g: climb for g, climb in self._climbs.items() if not scene.stops_short(g)}
+        fastest = max((climb.rate for climb in climbs.values()), default=0.0)
+        together = sum(climb.rate for climb in climbs.values() if climb.rate > fastest / 4)
+        for group, climb in climbs.items():
+            if climb.rate < fastest / 2:
+                continue
+            # Memory that only moves from one group to another fills nothing.
+            total = _floor_rate(scene.trace(), climb)
+            if total > 0.6 * climb.rate and self._will_kill(group, climb, min(together, total)):
+                yield Danger(group, climb)
+
+    def of_total(self) -> Iterator[Danger]:
+        scene, total = self._scene, self._scene.trace()
+        bounded = sum(c.rate for group, c in self._climbs.items() if scene.stops_short(group))
+        climb = find_climb(total, self._window, self._least_windows)
+        if (
+            climb
+            and bounded < climb.rate / 2
+            and self._will_kill(None, climb, climb.rate - bounded)
+        ):
+            yield Danger(None, climb)
+        elif self._window > self._normal / 2 and (climb := find_peak_climb(total, self._window)):
+            room = room_above_peaks(scene, climb.since, climb.rate)
+            if (
+                bounded < climb.rate / 2
+                and climb.evenness > 0.55
+                and room < _PEAK_REACH * climb.gained
+                and self._is_real(total, climb, room / climb.rate)
+            ):
+                yield Danger(None, climb)
+
+    def _will_kill(self, group: GroupLabels | None, climb: Climb, rate: float) -> bool:
+        scene, trace = self._scene, self._scene.trace(group)
+        taken = climb.gained * rate / climb.rate
+        if taken < self._least:
+            return False
+        if climb.seconds > self._normal and len(climb.rates) > 3:
+            room = room_above_peaks(scene, climb.since, rate)
+            has_name = group is not None or not scene.level.groups
+            reach = LONG_REACH if has_name else _UNNAMED_REACH
+            if room < reach * taken and self._is_real(trace, climb, room / rate):
+                normal = _most_within(trace, climb.first, self._normal) / climb.gained
+                if room < reach * taken * (1 - normal):
+                    return True
+        room = scene.room
+        return (
+            room < _RELAPSE_REACH * taken
+            and (room < SHORT_REACH * taken or scene.after_last_death > 0)
+            and self._is_real(trace, climb, room / rate)
+            and room < self._short_reach(group, climb) * taken
+        )
+
+    def _is_real(self, trace: Trace, climb: Climb, seconds_left: float) -> bool:
+        scene = self._scene
+        wobble = 0.0 if scene.level.resource.kind == "disk" else _WOBBLE * trace.kept[climb.first]
+        remember_from = max(scene.after_last_death, _after_last_idle(scene.trace(), climb))
+        return (
+            seconds_left < horizon(scene, self._settings)
+            and climb.gained > self._least / 2 + wobble
+            and new_ground(trace, climb, remember_from) > 0.5
+            and (climb.of_peaks or climb.gained > sampling_error(trace, climb))
+            and not has_stalled(
+                trace, climb.since, (10.0, self._settings.leak_hold_seconds), climb.of_peaks
+            )
+        )
+
+    def _short_reach(self, group: GroupLabels | None, climb: Climb) -> float:
+        scene, seconds = self._scene, climb.seconds
+        length = seconds / self._normal
+        reach = min(0.4 + 2.4 * length, 0.7 + 0.2 * length, SHORT_REACH)
+        if not self._climbs:
+            return reach * (0.5 if scene.level.groups else 1.0)
+        main = group or max(self._climbs, key=lambda each: self._climbs[each].rate)
+        rising = growers(scene, main, self._climbs[main])
+        born = min(map(scene.started, rising), default=scene.now if scene.members(main) else 0.0)
+        if born < climb.since - max(2 * seconds, self._normal / 8):
+            return 0.85 * reach if group else 0.6 * reach
+        # These processes have grown almost since they started, as they do when they load.
+        if group and rising and self._has_died_before(group, born, climb):
+            return _RELAPSE_REACH
+        others = sum(c.rate for each, c in self._climbs.items() if each != main)
+        if others > 0.15 * self._climbs[main].rate or scene.level.resource.kind == "gpu":
+            return 0.1
+        if len(rising) == 1 and length > 0.07:
+            return reach if group else 0.6 * reach
+        return min(0.1 + max(0.0, 4 * (length - 0.15)), reach) * (1.0 if group else 0.6)
+
+    def _has_died_before(self, group: GroupLabels, born: float, climb: Climb) -> bool:
+        """Whether the group's last life climbed at about this pace until it was killed."""
+        death = self._scene.after_last_death
+        if not death or abs(born - death) > self._normal / 2 or climb.seconds < self._normal / 8:
+            return False
+        trace = self._scene.trace(group)
+        end, start = trace.index(death) - 1, trace.index(death - climb.seconds) - 1
+        if start < 0 or start >= end:
+            return False
+        rate = (trace.peaks[end] - trace.peaks[start]) / (trace.ends[end] - trace.ends[start])
+        return 0.5 < rate / climb.rate < 2
+
+
+def _floor_rate(total: Trace, climb: Climb) -> float:
+    """How fast the total's floor rose during a group's climb."""
+    first = total.index(climb.since)
+    last = total.index(total.now - climb.window) if len(climb.rates) > 3 else len(total.kept) - 1
+    seconds = total.starts[last] - total.starts[first]
+    return (total.kept[last] - total.kept[first]) / seconds if seconds > 0 else 0.0
+
+
+def _most_within(trace: Trace, first: int, seconds: float) -> float:
+    """The most that was gained and kept within any stretch of that length."""
+    kept, starts, most = trace.kept, trace.starts, 0.0
+    last = trace.index(trace.now - seconds / 4)  # After that may come the top of a cycle.
+    for index in range(first, last):
+        end = max(min(bisect_right(starts, starts[index] + seconds) - 1, last), index + 1)
+        gain, span = kept[end] - kept[index], starts[end] - starts[index]
+        most = max(most, gain * seconds / span if end < last and span < seconds else gain)
+    return most
+
+
+def _after_last_idle(total: Trace, climb: Climb) -> float:
+    """When the node last stood nearly empty. Peaks before that were another job's."""
+    first = total.index(climb.since)
+    idle = 0.3 * total.kept[first]
+    for index in reversed(range(first)):
+        if total.floors[index] < idle:
+            return total.starts[index + 1]
+    return 0.0

@@ -1,0 +1,56 @@
+"""One series with its times, and the questions that the forecast asks of it."""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import accumulate
+
+from ray_memory_exporter.history.series import Series
+
+
+class Trace:
+    """Index 0 is the series' first interval. `stop` leaves out the intervals from there on."""
+
+    def __init__(
+        self,
+        starts: Sequence[float],
+        ends: Sequence[float],
+        series: Series,
+        stop: int | None = None,
+    ) -> None:
+        first, stop = series.first, series.stop if stop is None else stop
+        self.starts, self.ends = starts[first:stop], ends[first:stop]
+        self.floors = series.floors[: stop - first].tolist()
+        self.peaks = series.peaks[: stop - first].tolist()
+        self.now = self.ends[-1]
+
+    @cached_property
+    def kept(self) -> list[float]:
+        """For each interval, the memory that has been held ever since.
+
+        It never falls, and whatever came and went has vanished from it.
+        """
+        kept, lowest = [], self.floors[-1]
+        for floor in reversed(self.floors):
+            if floor < lowest:
+                lowest = floor
+            kept.append(lowest)
+        kept.reverse()
+        return kept
+
+    @cached_property
+    def spacing(self) -> float:
+        """The usual time between the latest readings."""
+        count = min(8, len(self.starts) - 1)
+        return (self.now - self.ends[-1 - count]) / count if count else 1.0
+
+    def index(self, time: float) -> int:
+        """The first interval that starts at or after `time`, or else the last."""
+        return min(bisect_left(self.starts, time), len(self.starts) - 1)
+
+    def kept_between(self, start: float, end: float) -> float:
+        return self.kept[self.index(end)] - self.kept[self.index(start)]
+
+    def records(self, first: int) -> list[float]:
+        """For each interval from `first` on, the highest peak since `first`."""
+        return list(accumulate(self.peaks[first:], max))
