@@ -5,24 +5,19 @@ python -m benchmarks.accuracy [rllib] [data] [serve] [train] [--seconds 180]
 
 import argparse
 import contextlib
-import json
 import os
 import re
 import statistics
 import sys
 import time
 from collections import defaultdict
-from pathlib import Path
 from typing import NamedTuple
 
-from tests.support.exporter import MIB, Exporter
-from tests.support.sandbox import ROOT, Sandbox, wait_for
+from harness.exporter import MIB, Exporter
+from harness.sandbox import Sandbox
+from harness.workload import NOT_INSTALLED, PYTHON, Workload, identity
 
 LIBRARIES = ("rllib", "data", "serve", "train")
-PYTHON = ROOT / ".tools/workloads/bin/python"
-NOT_INSTALLED = "needs Ray's libraries: install requirements/workloads.txt in .tools/workloads"
-_SCRIPT = Path(__file__).parent / "workloads/ray_libraries.py"
-_DASHBOARD_PORT = 8265
 _INTERVAL = 5.0
 _RAYS_OWN = re.compile(
     r"/site-packages/ray/(?!.*(default|setup)_worker\.py)|^ray-dashboard-"
@@ -31,43 +26,6 @@ _RAYS_OWN = re.compile(
 _SHARED_MAPPING = re.compile(
     r"^\S+ ...s \S+ (\w+):(\w+) \d+ +(.*)\n(?:.*\n)*?Pss: +(\d+)", re.MULTILINE
 )
-
-
-class Workload:
-    """One library at work on a cluster of its own."""
-
-    def __init__(self, sandbox, library):
-        self.sandbox = sandbox
-        (sandbox.dir / "rounds").touch()
-        environment = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
-        self.driver = sandbox.start(PYTHON, _SCRIPT, library, sandbox.dir, env=environment)
-        wait_for(lambda: self.rounds, f"{library} to get going", 600, 1)
-
-    @property
-    def rounds(self):
-        assert self.driver.poll() is None, self.driver.output
-        return len((self.sandbox.dir / "rounds").read_text())
-
-    def actors(self):
-        """What Ray says of each actor that it has had, by id."""
-        token = (self.sandbox.dir / ".ray/auth_token").read_text().strip()  # from `ray.init`
-        headers = {"User-Agent": "accuracy", "Authorization": f"Bearer {token}"}
-        response = self.sandbox.http(_DASHBOARD_PORT, "/api/v0/actors?limit=10000", headers=headers)
-        assert response.status == 200, response.body
-        rows = json.loads(response.body)["data"]["result"]["result"]
-        return {row["actor_id"]: row for row in rows}
-
-
-def identity(row):
-    """The labels that a row of the State API calls for."""
-    return {
-        "actor_id": row["actor_id"],
-        "pid": str(row["pid"]),
-        "node_id": row["node_id"],
-        "group": row["class_name"],
-        "actor_name": row["name"],
-        "ray_job": row["job_id"],
-    }
 
 
 class Measured(NamedTuple):

@@ -10,12 +10,12 @@ import threading
 import time
 
 from benchmarks.meter import MB, Meter
+from harness.exporter import Exporter
+from harness.nvml import GIB, Device, NvmlStandIn
+from harness.sandbox import Sandbox, wait_for
+from harness.synthetic import OVERFLOW, SyntheticRaylet, append
+from harness.tools import program
 from ray_memory_exporter.logs.catalogue import builtin_signatures
-from tests.support.exporter import Exporter
-from tests.support.nvml import GIB, Device, NvmlStandIn
-from tests.support.sandbox import Sandbox, wait_for
-from tests.support.synthetic import OVERFLOW, SyntheticRaylet, append
-from tests.support.tools import program
 
 INTERVAL = 15
 # What Prometheus 2.42 sends.

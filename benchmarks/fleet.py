@@ -11,13 +11,13 @@ import time
 from dataclasses import replace
 
 from benchmarks.meter import MB, Meter
+from harness.grafana import View
+from harness.made_up_node import GIB, Node
+from harness.prometheus import Prometheus
+from harness.sandbox import ROOT, Sandbox
 from ray_memory_exporter.notices.kinds import COUNTED_EVENTS
 from ray_memory_exporter.readings import Disk, GpuReading
 from ray_memory_exporter.views.metrics import render
-from tests.attribution.node import GIB, Node
-from tests.dashboards.grafana import View
-from tests.support.prometheus import Prometheus
-from tests.support.sandbox import ROOT, Sandbox
 
 NODES, GPUS, CLASSES, OTHER_GROUPS, PORT, SECONDS = 100, 8, 4, 12, 20265, 180
 DISK = Disk("/dev/nvme0n1", 500 * GIB, 1000 * GIB, 0.95, (("/tmp/ray", "spill"),))

@@ -9,9 +9,9 @@ import sys
 import threading
 import time
 
-from tests.support.cluster import Cluster
-from tests.support.exporter import Exporter
-from tests.support.sandbox import Sandbox
+from harness.cluster import Cluster
+from harness.exporter import Exporter
+from harness.sandbox import Sandbox
 
 # Eight actors that compute, allocate, log and pass objects, and keep every core busy.
 JOB = """

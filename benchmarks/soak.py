@@ -9,10 +9,10 @@ import sys
 import time
 
 from benchmarks.meter import MB, Meter
-from tests.support.exporter import Exporter
-from tests.support.nvml import GIB, Device, NvmlStandIn
-from tests.support.sandbox import Sandbox
-from tests.support.synthetic import OVERFLOW, SyntheticRaylet, append
+from harness.exporter import Exporter
+from harness.nvml import GIB, Device, NvmlStandIn
+from harness.sandbox import Sandbox
+from harness.synthetic import OVERFLOW, SyntheticRaylet, append
 
 STEADY, BATCH, BATCHES_ALIVE = 200, 20, 10
 

@@ -15,9 +15,9 @@ from pathlib import Path
 
 import psutil
 
-from tests.support.cluster import Cluster
-from tests.support.exporter import COMMAND, Exporter
-from tests.support.sandbox import Sandbox
+from harness.cluster import Cluster
+from harness.exporter import COMMAND, Exporter
+from harness.sandbox import Sandbox
 
 GIB = 1 << 30
 _ACTOR_CODE = Path(__file__).parent / "workloads/mapping_actor.py"

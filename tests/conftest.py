@@ -1,7 +1,7 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support.sandbox import Sandbox
+from harness.sandbox import Sandbox
 
 # Seeded and untimed, so that a busy machine cannot fail a property test.
 settings.register_profile(

@@ -3,9 +3,9 @@ import subprocess
 
 import pytest
 
+from harness.exporter import COMMAND, Exporter
+from harness.synthetic import SyntheticRaylet
 from ray_memory_exporter import __version__
-from tests.support.exporter import COMMAND, Exporter
-from tests.support.synthetic import SyntheticRaylet
 
 
 def run(*arguments):

@@ -4,13 +4,13 @@ import re
 
 import pytest
 
+from harness.sandbox import ROOT
 from ray_memory_exporter import blind_spots
 from ray_memory_exporter.cli import build_parser
 from ray_memory_exporter.config import load_config
 from ray_memory_exporter.notices.kinds import COUNTED_EVENTS
 from ray_memory_exporter.snapshot import GroupLabels, ProcessLabels
 from ray_memory_exporter.views.metrics import FAMILIES
-from tests.support.sandbox import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 

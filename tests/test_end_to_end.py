@@ -12,12 +12,12 @@ import threading
 
 import pytest
 
+from harness.cluster import Cluster
+from harness.exporter import COMMAND, MIB, Exporter
+from harness.prometheus import Alertmanager, Prometheus
+from harness.sandbox import wait_for
+from harness.slack import Slack
 from ray_memory_exporter import bundle
-from tests.support.cluster import Cluster
-from tests.support.exporter import COMMAND, MIB, Exporter
-from tests.support.prometheus import Alertmanager, Prometheus
-from tests.support.sandbox import wait_for
-from tests.support.slack import Slack
 
 LIMIT, ROOM, RATE = 4096 * MIB, 900 * MIB, 24 * MIB
 # The shortest window here is a second. With one scrape in it, the rules find it empty each time

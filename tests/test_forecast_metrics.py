@@ -2,13 +2,13 @@ from dataclasses import replace
 
 import pytest
 
+from harness.exporter import Scrape
+from harness.made_up_node import GIB, Node
 from ray_memory_exporter.forecast.outlook import EarlyWarning, Exhaustion, Growth, Outlook
 from ray_memory_exporter.history.levels import Resource, Subject, levels, memory_of
 from ray_memory_exporter.readings import Disk
 from ray_memory_exporter.snapshot import Gpu, GpuLabels
 from ray_memory_exporter.views.metrics import render
-from tests.attribution.node import GIB, Node
-from tests.support.exporter import Scrape
 
 HOST, GPU = memory_of("host"), GpuLabels("3", "GPU-abc")
 CLIMB = Growth(3e6, since=500, gained=2 * GIB)

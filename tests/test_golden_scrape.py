@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from tests.support.fixture_tree import GIB, FixtureTree
+from harness.fixture_tree import GIB, FixtureTree
 
 GOLDEN = Path(__file__).with_name("golden") / "scrape.txt"
 JOB = "/system.slice/slurmstepd.scope/job_42"

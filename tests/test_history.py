@@ -1,8 +1,8 @@
 import pytest
 
+from harness.made_up_node import GIB, Node
 from ray_memory_exporter.readings import EventReading
 from ray_memory_exporter.recent import MAX_POINTS, History
-from tests.attribution.node import GIB, Node
 
 
 def test_a_day_fits_a_fixed_number_of_points_with_the_last_minutes_finest():

@@ -2,8 +2,8 @@ from dataclasses import replace
 
 import pytest
 
+from harness.made_up_node import GIB, RAYLET, Node
 from ray_memory_exporter.readings import Details, ScopeReading, Worker
-from tests.attribution.node import GIB, RAYLET, Node
 
 
 @pytest.fixture

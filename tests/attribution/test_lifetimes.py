@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
+from harness.made_up_node import GIB, Node
 from ray_memory_exporter.attribution.groups import MAX_GROUPS
 from ray_memory_exporter.readings import EventReading, GpuReading
-from tests.attribution.node import GIB, Node
 
 HOUR = 3600
 MIB = 1 << 20

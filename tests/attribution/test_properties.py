@@ -5,8 +5,8 @@ from dataclasses import replace
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from harness.made_up_node import GIB, RAYLET, Node
 from ray_memory_exporter.readings import GpuReading
-from tests.attribution.node import GIB, RAYLET, Node
 
 pids = st.integers(11, 30)
 sizes = st.integers(0, 3 * GIB)

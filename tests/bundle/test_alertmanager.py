@@ -9,12 +9,12 @@ from datetime import datetime, timedelta, timezone
 import pytest
 import yaml
 
+from harness.prometheus import Alertmanager
+from harness.sandbox import ROOT, Sandbox, wait_for
+from harness.slack import Slack
+from harness.tools import program
 from ray_memory_exporter import bundle, rules
 from ray_memory_exporter.bundle import alertmanager, slack
-from tests.support.prometheus import Alertmanager
-from tests.support.sandbox import ROOT, Sandbox, wait_for
-from tests.support.slack import Slack
-from tests.support.tools import program
 
 QUICK = alertmanager.Timings("200ms", "200ms", "1h", "200ms", "200ms", "1h")
 DASHBOARD = "http://grafana:3000/d/raymem-actor?var-instance=gpu-7%3A20265&var-pid=70473"

@@ -7,14 +7,14 @@ import textwrap
 import pytest
 import yaml
 
+from harness.prometheus import Alertmanager
+from harness.sandbox import ROOT
+from harness.slack import Slack
+from harness.tools import program
 from ray_memory_exporter import bundle, rules
 from ray_memory_exporter.bundle.__main__ import committed_files
 from ray_memory_exporter.commands import bundle as command
 from ray_memory_exporter.errors import UserError
-from tests.support.prometheus import Alertmanager
-from tests.support.sandbox import ROOT
-from tests.support.slack import Slack
-from tests.support.tools import program
 
 
 def run(*argv):

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from tests.support.sandbox import ROOT
+from harness.sandbox import ROOT
 
 pytestmark = pytest.mark.skipif(not shutil.which("apt-get"), reason="needs Debian's apt-get")
 

@@ -7,8 +7,8 @@ import time
 
 import pytest
 
-from tests.support.fixture_tree import GIB, TOTAL, FixtureTree, write
-from tests.support.synthetic import append
+from harness.fixture_tree import GIB, TOTAL, FixtureTree, write
+from harness.synthetic import append
 
 SLURM = {
     1: ("4:memory:{}\n0::/", "/slurm/uid_1000/job_42"),

@@ -1,8 +1,8 @@
 """`python -m tests.dashboards.cost`: what one refresh of each dashboard costs at 100 nodes."""
 
-from tests.dashboards.grafana import View
+from harness.grafana import View
+from harness.sandbox import Sandbox
 from tests.dashboards.history import END, SECONDS, STEP, History, steady
-from tests.support.sandbox import Sandbox
 
 NODES, PROCESSES, GROUPS, GPUS = 100, 16, 4, 8
 

@@ -9,8 +9,8 @@ import subprocess
 import time
 from collections import defaultdict
 
-from tests.support.prometheus import Prometheus
-from tests.support.tools import program
+from harness.prometheus import Prometheus
+from harness.tools import program
 
 GIB = 2**30
 SECONDS, STEP = 4200, 15

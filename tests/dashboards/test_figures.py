@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.dashboards.grafana import BOARDS, View, panels
+from harness.grafana import BOARDS, View, panels
+from harness.sandbox import Sandbox
 from tests.dashboards.history import END, GIB, ODD, STEP, small_fleet
-from tests.support.sandbox import Sandbox
 
 HOUR, FAR = 3600, 48 * 3600
 LEAKER = {"ray_io_cluster": ["train"], "group": ["RemoteEnv"], "pid": ["70473"]}

@@ -12,9 +12,9 @@ from urllib.parse import urlsplit
 import pytest
 import yaml
 
+from harness.grafana import BOARDS, VARIABLE, panels, variables
+from harness.sandbox import ROOT
 from ray_memory_exporter import rules
-from tests.dashboards.grafana import BOARDS, VARIABLE, panels, variables
-from tests.support.sandbox import ROOT
 
 DATASOURCE = {"type": "prometheus", "uid": "${datasource}"}
 UNITS = {"bytes", "dateTimeFromNow", "none", "percentunit", "s", "short", "string"}

@@ -5,14 +5,14 @@ from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
+from harness.cluster import Cluster
+from harness.exporter import Exporter
+from harness.grafana import BOARDS, View, variables
+from harness.nvml import GIB, NOT_AVAILABLE, Device, NvmlStandIn
+from harness.prometheus import Prometheus
+from harness.sandbox import Sandbox
 from ray_memory_exporter import rules
 from ray_memory_exporter.rules.thresholds import DEMO
-from tests.dashboards.grafana import BOARDS, View, variables
-from tests.support.cluster import Cluster
-from tests.support.exporter import Exporter
-from tests.support.nvml import GIB, NOT_AVAILABLE, Device, NvmlStandIn
-from tests.support.prometheus import Prometheus
-from tests.support.sandbox import Sandbox
 
 pytestmark = [pytest.mark.ray, pytest.mark.xdist_group("dashboards")]
 

@@ -10,10 +10,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.exporter import COMMAND
-from tests.support.sandbox import wait_for
-from tests.support.slack import Slack
-from tests.support.tools import program
+from harness.exporter import COMMAND
+from harness.sandbox import wait_for
+from harness.slack import Slack
+from harness.tools import program
 
 pytestmark = pytest.mark.ray
 

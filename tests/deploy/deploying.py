@@ -8,8 +8,8 @@ import sys
 import pytest
 import yaml
 
-from tests.support.sandbox import ROOT, wait_for
-from tests.support.tools import LOCAL
+from harness.sandbox import ROOT, wait_for
+from harness.tools import LOCAL
 
 DEPLOY = ROOT / "deploy"
 CHART = DEPLOY / "helm" / "ray-memory-exporter"

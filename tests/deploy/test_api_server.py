@@ -12,6 +12,9 @@ from pathlib import Path
 import pytest
 import yaml
 
+from harness.prometheus import Prometheus
+from harness.sandbox import Sandbox, wait_for
+from harness.tools import program
 from tests.deploy.deploying import (
     CHART,
     DEPLOY,
@@ -23,9 +26,6 @@ from tests.deploy.deploying import (
     tool,
     until_listening,
 )
-from tests.support.prometheus import Prometheus
-from tests.support.sandbox import Sandbox, wait_for
-from tests.support.tools import program
 
 SERVER = "https://127.0.0.1:6443"
 CUSTOM_KINDS = {

@@ -6,6 +6,10 @@ import sys
 import pytest
 import yaml
 
+from harness.prometheus import Alertmanager
+from harness.sandbox import ROOT, wait_for
+from harness.slack import Slack
+from harness.tools import program
 from ray_memory_exporter import __version__, rules
 from tests.deploy.deploying import (
     CHART,
@@ -18,10 +22,6 @@ from tests.deploy.deploying import (
     run,
     tool,
 )
-from tests.support.prometheus import Alertmanager
-from tests.support.sandbox import ROOT, wait_for
-from tests.support.slack import Slack
-from tests.support.tools import program
 
 
 @pytest.fixture(scope="module")

@@ -7,6 +7,9 @@ from pathlib import Path
 import pytest
 import yaml
 
+from harness.sandbox import ROOT, wait_for
+from harness.slack import Slack
+from harness.tools import program
 from tests.deploy.deploying import (
     DEPLOY,
     listeners,
@@ -16,9 +19,6 @@ from tests.deploy.deploying import (
     tool,
     until_listening,
 )
-from tests.support.sandbox import ROOT, wait_for
-from tests.support.slack import Slack
-from tests.support.tools import program
 
 
 def config(**variables):

@@ -8,9 +8,9 @@ import shutil
 import sys
 from pathlib import Path
 
+from harness.exporter import Exporter
+from harness.sandbox import ROOT
 from tests.deploy.deploying import DEPLOY, example_cluster, output, pods_of, run
-from tests.support.exporter import Exporter
-from tests.support.sandbox import ROOT
 
 # The image's own folders, which the steps are made to find inside the stage's.
 IMAGE_PATHS = re.compile(r"(?<![\w/])(/src|/opt|/var/lib)\b")

@@ -4,6 +4,7 @@ import signal
 import pytest
 import yaml
 
+from harness.sandbox import wait_for
 from tests.deploy.deploying import (
     DEPLOY,
     IMAGE,
@@ -14,7 +15,6 @@ from tests.deploy.deploying import (
     processes,
     until_listening,
 )
-from tests.support.sandbox import wait_for
 
 
 def cluster(ray=None, pod=None, **group):

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from harness.cluster import MINIMAL, ray_python
+from harness.exporter import Scrape
+from harness.sandbox import wait_for
 from tests.deploy.deploying import DEPLOY, load_script, processes, run
-from tests.support.cluster import MINIMAL, ray_python
-from tests.support.exporter import Scrape
-from tests.support.sandbox import wait_for
 
 LAUNCH = DEPLOY / "ray" / "launch.py"
 MODULES = "ray_memory_exporter ahocorasick_rs prometheus_client psutil pynvml tornado yaml"

@@ -1,5 +1,5 @@
+from harness.sandbox import ROOT
 from tests.deploy.deploying import DEPLOY, output, tool
-from tests.support.sandbox import ROOT
 
 
 def test_shellcheck():

@@ -7,11 +7,11 @@ import signal
 
 import pytest
 
+from harness.cluster import MINIMAL, ray_python
+from harness.sandbox import wait_for
+from harness.slack import Slack
+from harness.tools import program
 from tests.deploy.deploying import DEPLOY, listeners, on_loopback, processes, run, until_listening
-from tests.support.cluster import MINIMAL, ray_python
-from tests.support.sandbox import wait_for
-from tests.support.slack import Slack
-from tests.support.tools import program
 
 SLURM = DEPLOY / "slurm"
 

@@ -5,9 +5,9 @@ import sys
 
 import pytest
 
+from harness.exporter import Exporter
+from harness.synthetic import SyntheticRaylet
 from tests.deploy.deploying import DEPLOY, output, run, tool
-from tests.support.exporter import Exporter
-from tests.support.synthetic import SyntheticRaylet
 
 UNIT = DEPLOY / "systemd" / "ray-memory-exporter.service"
 INSTALLED = "/opt/ray-memory-exporter/bin"

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.support.fixture_tree import GIB, FixtureTree
+from harness.fixture_tree import GIB, FixtureTree
 
 LOGS = "proc/100/root/tmp/ray/session_100/logs"
 RAYS_FILES = {

@@ -5,13 +5,13 @@ import shutil
 
 import pytest
 
+from harness.exporter import Exporter
+from harness.sandbox import wait_for
+from harness.synthetic import SyntheticRaylet
+from harness.users import NEEDS_ROOT, as_user, open_to_all_users
 from ray_memory_exporter.collect.raylets import MAX_RAYLETS_OF_ONE_USER
 from ray_memory_exporter.readings import User
 from ray_memory_exporter.sources.files import Folder
-from tests.support.exporter import Exporter
-from tests.support.sandbox import wait_for
-from tests.support.synthetic import SyntheticRaylet
-from tests.support.users import NEEDS_ROOT, as_user, open_to_all_users
 
 STRANGER = User(54321, 54321)
 AGENT = """

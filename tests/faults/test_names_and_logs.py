@@ -6,10 +6,10 @@ import subprocess
 
 import pytest
 
+from harness.exporter import COMMAND, Exporter
+from harness.synthetic import OVERFLOW, SyntheticRaylet, append
+from harness.tools import program
 from ray_memory_exporter.text import MAX_LABEL_LENGTH
-from tests.support.exporter import COMMAND, Exporter
-from tests.support.synthetic import OVERFLOW, SyntheticRaylet, append
-from tests.support.tools import program
 
 NAMES = [
     b"bad\xff",

@@ -8,8 +8,8 @@ import time
 
 import pytest
 
-from tests.support.exporter import COMMAND, Exporter
-from tests.support.synthetic import OVERFLOW, SyntheticRaylet, append
+from harness.exporter import COMMAND, Exporter
+from harness.synthetic import OVERFLOW, SyntheticRaylet, append
 
 # No healthy machine can make these calls hang, so the exporter is started with them replaced.
 HANGS_WHILE_FILE_EXISTS = """

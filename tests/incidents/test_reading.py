@@ -10,13 +10,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from harness.sandbox import ROOT
 from ray_memory_exporter.cli import main
 from ray_memory_exporter.errors import UserError
 from ray_memory_exporter.incidents import reading
 from ray_memory_exporter.incidents.incident import EVENTS
 from ray_memory_exporter.incidents.schema import VERSION
 from tests.incidents.scenes import GIB, Scene, event, process
-from tests.support.sandbox import ROOT
 
 SAMPLES = Path(__file__).with_name("samples")
 TEXT = (SAMPLES / "version-1.json").read_text()

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.cluster import Cluster
-from tests.support.exporter import COMMAND, MIB, Exporter
-from tests.support.sandbox import wait_for
+from harness.cluster import Cluster
+from harness.exporter import COMMAND, MIB, Exporter
+from harness.sandbox import wait_for
 
 SECRET = "hunter2-is-no-label"
 

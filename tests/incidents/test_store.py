@@ -6,10 +6,10 @@ import threading
 
 import pytest
 
+from harness.sandbox import wait_for
 from ray_memory_exporter.incidents import store
 from ray_memory_exporter.incidents.store import MAX_FILES, Store, default_directory
 from tests.incidents.scenes import Scene, event
-from tests.support.sandbox import wait_for
 
 
 def started(directory):

@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from harness.synthetic import append
 from ray_memory_exporter.logs.matcher import Hit
 from ray_memory_exporter.logs.tailer import BLOCK, Tail
 from ray_memory_exporter.sources.files import Folder
-from tests.support.synthetic import append
 
 
 def scan(block):

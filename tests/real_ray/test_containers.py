@@ -8,12 +8,12 @@ import shlex
 
 import pytest
 
-from tests.support.cluster import MINIMAL, Cluster
-from tests.support.exporter import COMMAND, Exporter
-from tests.support.nvml import GIB
-from tests.support.sandbox import wait_for
-from tests.support.synthetic import OVERFLOW
-from tests.support.users import NEEDS_ROOT, as_user, open_to_all_users
+from harness.cluster import MINIMAL, Cluster
+from harness.exporter import COMMAND, Exporter
+from harness.nvml import GIB
+from harness.sandbox import wait_for
+from harness.synthetic import OVERFLOW
+from harness.users import NEEDS_ROOT, as_user, open_to_all_users
 
 pytestmark = pytest.mark.ray
 

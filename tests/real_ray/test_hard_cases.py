@@ -5,10 +5,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.support.cluster import Cluster
-from tests.support.exporter import MIB, Exporter
-from tests.support.nvml import GIB, Device, NvmlStandIn
-from tests.support.sandbox import Sandbox, wait_for
+from harness.cluster import Cluster
+from harness.exporter import MIB, Exporter
+from harness.nvml import GIB, Device, NvmlStandIn
+from harness.sandbox import Sandbox, wait_for
 
 pytestmark = pytest.mark.ray
 

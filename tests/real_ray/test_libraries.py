@@ -2,8 +2,8 @@
 
 import pytest
 
-from benchmarks.accuracy import NOT_INSTALLED, PYTHON, Workload, identity
-from tests.support.exporter import Exporter
+from harness.exporter import Exporter
+from harness.workload import NOT_INSTALLED, PYTHON, Workload, identity
 
 pytestmark = [pytest.mark.ray, pytest.mark.skipif(not PYTHON.exists(), reason=NOT_INSTALLED)]
 

@@ -2,9 +2,9 @@ import re
 
 import pytest
 
-from tests.support.cluster import MINIMAL, NEWEST, Cluster
-from tests.support.exporter import Exporter
-from tests.support.install import installed_from
+from harness.cluster import MINIMAL, NEWEST, Cluster
+from harness.exporter import Exporter
+from harness.install import installed_from
 
 pytestmark = [pytest.mark.ray, pytest.mark.exclusive]
 

@@ -1,7 +1,7 @@
 import pytest
 
-from tests.support.cluster import MINIMAL, Cluster
-from tests.support.exporter import Exporter
+from harness.cluster import MINIMAL, Cluster
+from harness.exporter import Exporter
 
 pytestmark = pytest.mark.ray
 

@@ -6,8 +6,8 @@ import subprocess
 
 import pytest
 
-from tests.support.cluster import Cluster
-from tests.support.exporter import MIB, Exporter
+from harness.cluster import Cluster
+from harness.exporter import MIB, Exporter
 
 pytestmark = [pytest.mark.gpu, pytest.mark.ray]
 

@@ -2,9 +2,9 @@ import signal
 
 import pytest
 
-from tests.support.cluster import Cluster
-from tests.support.exporter import Exporter
-from tests.support.synthetic import OVERFLOW
+from harness.cluster import Cluster
+from harness.exporter import Exporter
+from harness.synthetic import OVERFLOW
 
 pytestmark = pytest.mark.ray
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.support.cluster import OLDER_DEFAULT, Cluster
-from tests.support.exporter import MIB, Exporter
+from harness.cluster import OLDER_DEFAULT, Cluster
+from harness.exporter import MIB, Exporter
 
 pytestmark = pytest.mark.ray
 

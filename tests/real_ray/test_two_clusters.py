@@ -8,14 +8,14 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.support.cluster import MINIMAL, NEWEST, Cluster
-from tests.support.exporter import MIB, Exporter
-from tests.support.install import installed_from
-from tests.support.nvml import GIB, Device, NvmlStandIn
-from tests.support.prometheus import Prometheus
-from tests.support.sandbox import Sandbox, wait_for
-from tests.support.synthetic import OVERFLOW
-from tests.support.tools import program
+from harness.cluster import MINIMAL, NEWEST, Cluster
+from harness.exporter import MIB, Exporter
+from harness.install import installed_from
+from harness.nvml import GIB, Device, NvmlStandIn
+from harness.prometheus import Prometheus
+from harness.sandbox import Sandbox, wait_for
+from harness.synthetic import OVERFLOW
+from harness.tools import program
 
 pytestmark = pytest.mark.ray
 

@@ -9,7 +9,7 @@ import yaml
 
 from benchmarks.leaks import promtool
 from benchmarks.leaks.exposition import Samples
-from tests.support.tools import program
+from harness.tools import program
 
 GIB = 2**30
 TARGET = {"job": "ray", "namespace": "ml", "ray_io_cluster": "train"}

@@ -12,7 +12,7 @@ from benchmarks.leaks.model import as_alerts, shipped_rules
 from benchmarks.leaks.node import Scenario, Truth
 from benchmarks.leaks.replay import compare, replay
 from benchmarks.leaks.score import judge
-from tests.support.tools import program
+from harness.tools import program
 
 SHORT = {"medium": 15, "unreleased": 9, "early_runaway": 3, "instant_runaway": 4}
 

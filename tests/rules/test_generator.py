@@ -7,10 +7,10 @@ import pytest
 import yaml
 
 from benchmarks.leaks.promtool import RULES
+from harness.tools import program
 from ray_memory_exporter.errors import UserError
 from ray_memory_exporter.rules import render
 from ray_memory_exporter.rules.thresholds import DEMO, Thresholds
-from tests.support.tools import program
 
 NAMES = [field.name for field in fields(Thresholds)]
 SHORTEST = Thresholds(

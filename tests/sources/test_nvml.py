@@ -4,12 +4,12 @@ import signal
 
 import pytest
 
+from harness import nvml
+from harness.exporter import Exporter
+from harness.nvml import GIB, Device, NvmlStandIn
+from harness.sandbox import wait_for
+from harness.synthetic import SyntheticRaylet
 from ray_memory_exporter.sources.nvml import Nvml
-from tests.support import nvml
-from tests.support.exporter import Exporter
-from tests.support.nvml import GIB, Device, NvmlStandIn
-from tests.support.sandbox import wait_for
-from tests.support.synthetic import SyntheticRaylet
 
 
 @pytest.fixture

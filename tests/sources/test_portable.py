@@ -10,6 +10,9 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
+from harness.cluster import Cluster
+from harness.exporter import MIB, Exporter, Scrape
+from harness.synthetic import OVERFLOW, append
 from ray_memory_exporter.attribution.assembler import Assembler
 from ray_memory_exporter.collect.node import ONCE, Node
 from ray_memory_exporter.config import Settings
@@ -19,9 +22,6 @@ from ray_memory_exporter.sources.portable import Portable
 from ray_memory_exporter.sources.system import mount_of
 from ray_memory_exporter.sources.windows import Windows
 from ray_memory_exporter.views import metrics
-from tests.support.cluster import Cluster
-from tests.support.exporter import MIB, Exporter, Scrape
-from tests.support.synthetic import OVERFLOW, append
 
 GIB = 1 << 30
 THROUGH_PSUTIL = """

@@ -10,9 +10,9 @@ import ssl
 import subprocess
 import sys
 
-from tests.support.exporter import COMMAND
-from tests.support.sandbox import wait_for
-from tests.support.tools import program
+from harness.exporter import COMMAND
+from harness.sandbox import wait_for
+from harness.tools import program
 
 SCRAPE = b"GET /metrics HTTP/1.1\r\nHost: node\r\n\r\n"
 

@@ -7,9 +7,9 @@ import bcrypt
 import pytest
 import yaml
 
+from harness.tools import program
 from ray_memory_exporter.errors import UserError
 from ray_memory_exporter.views.web.config import WatchedConfig, load_web_config
-from tests.support.tools import program
 from tests.web.clients import Authority
 
 # A fixed salt: the hash is in test ids, which every xdist worker must collect alike.

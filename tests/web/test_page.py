@@ -8,11 +8,11 @@ import uuid
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.browser import DESKTOP, PHONE, Proxy, chromium
-from tests.support.cluster import Cluster
-from tests.support.exporter import Exporter
-from tests.support.sandbox import ROOT, Sandbox
-from tests.support.synthetic import SyntheticRaylet
+from harness.browser import DESKTOP, PHONE, Proxy, chromium
+from harness.cluster import Cluster
+from harness.exporter import Exporter
+from harness.sandbox import ROOT, Sandbox
+from harness.synthetic import SyntheticRaylet
 from tests.web.clients import Server
 from tests.web.nodes import node_report
 

@@ -10,14 +10,14 @@ from concurrent.futures import Future
 import pytest
 from tornado.httputil import HTTPHeaders
 
+from harness.exporter import COMMAND, Scrape
+from harness.nvml import GIB, Device, NvmlStandIn
+from harness.sandbox import ROOT, Sandbox, wait_for
 from ray_memory_exporter.config import Settings
 from ray_memory_exporter.errors import UserError
 from ray_memory_exporter.monitor import Monitor
 from ray_memory_exporter.views.web import routes
 from ray_memory_exporter.views.web.server import listen
-from tests.support.exporter import COMMAND, Scrape
-from tests.support.nvml import GIB, Device, NvmlStandIn
-from tests.support.sandbox import ROOT, Sandbox, wait_for
 from tests.web.clients import SCRAPE, Server, read_response, read_to_end
 from tests.web.nodes import node_report
 

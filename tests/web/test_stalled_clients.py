@@ -11,9 +11,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from harness.exporter import COMMAND, Scrape
+from harness.sandbox import wait_for
 from ray_memory_exporter.views.web.pool import MAX_CONNECTIONS, MAX_UNSENT_BYTES
-from tests.support.exporter import COMMAND, Scrape
-from tests.support.sandbox import wait_for
 from tests.web.clients import SCRAPE, Authority, Server, after, read_response
 
 # A scrape too large for the kernel's buffers, as with thousands of series.

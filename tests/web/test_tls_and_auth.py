@@ -8,8 +8,8 @@ import bcrypt
 import pytest
 import yaml
 
-from tests.support.prometheus import Prometheus
-from tests.support.sandbox import wait_for
+from harness.prometheus import Prometheus
+from harness.sandbox import wait_for
 from tests.web.clients import SCRAPE, Authority, Server, basic, read_to_end
 
 IDENTITY = {"cert_file": "node.crt", "key_file": "node.key"}

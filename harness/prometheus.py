@@ -6,8 +6,8 @@ from urllib.parse import urlencode
 
 import yaml
 
-from tests.support.sandbox import wait_for
-from tests.support.tools import program
+from harness.sandbox import wait_for
+from harness.tools import program
 
 
 class _Server:

@@ -8,7 +8,7 @@ import tempfile
 import venv
 from pathlib import Path
 
-from tests.support.sandbox import ROOT
+from harness.sandbox import ROOT
 
 _scratch = tempfile.TemporaryDirectory(prefix="raymem-install-")
 

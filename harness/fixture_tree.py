@@ -4,10 +4,10 @@ import mmap
 import os
 import shutil
 
+from harness.exporter import Scrape
 from ray_memory_exporter.config import Settings
 from ray_memory_exporter.monitor import Monitor
 from ray_memory_exporter.views.metrics import render
-from tests.support.exporter import Scrape
 
 GIB = 1 << 30
 TOTAL = 1480 * GIB + 7168

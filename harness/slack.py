@@ -6,7 +6,7 @@ import threading
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
-from tests.support.sandbox import wait_for
+from harness.sandbox import wait_for
 
 
 @dataclass(frozen=True)

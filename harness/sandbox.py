@@ -20,7 +20,7 @@ from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[1]
 UNSHARE = [
     "unshare",
     *([] if os.geteuid() == 0 else ["--user", "--map-root-user"]),

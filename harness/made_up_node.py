@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from harness.exporter import Scrape
 from ray_memory_exporter.attribution.assembler import Assembler
 from ray_memory_exporter.blind_spots import COLLECTORS
 from ray_memory_exporter.readings import (
@@ -14,7 +15,6 @@ from ray_memory_exporter.readings import (
     Worker,
 )
 from ray_memory_exporter.views.metrics import render
-from tests.support.exporter import Scrape
 
 GIB = 1 << 30
 RAYLET = 10

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-LOCAL = Path(__file__).resolve().parents[2] / ".tools" / "bin"
+LOCAL = Path(__file__).resolve().parents[1] / ".tools" / "bin"
 
 # Program -> the Debian package that has it. Debian also renames some programs after their package.
 PACKAGES = {

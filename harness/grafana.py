@@ -5,7 +5,7 @@ import re
 import time
 from dataclasses import dataclass, field
 
-from tests.support.sandbox import ROOT
+from harness.sandbox import ROOT
 
 BOARDS = {
     name: json.loads((ROOT / f"dashboards/{name}.json").read_text(encoding="utf-8"))

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
-from tests.support.sandbox import wait_for
+from harness.sandbox import wait_for
 
 OVERFLOW = b"Token overflow detected at step 23. Current token count exceeds the limit.\n"
 _HERE = Path(__file__).parent

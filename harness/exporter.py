@@ -7,7 +7,7 @@ import time
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.support.sandbox import wait_for
+from harness.sandbox import wait_for
 
 MIB = 1 << 20
 COMMAND = (sys.executable, "-m", "ray_memory_exporter")

@@ -1,5 +1,5 @@
 /* A stand-in for libnvidia-ml.so.1, to load under the real pynvml where there is no GPU.
- * Every call reads the file that NVML_STAND_IN names; tests/support/nvml.py writes it. */
+ * Every call reads the file that NVML_STAND_IN names; harness/nvml.py writes it. */
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>

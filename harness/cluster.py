@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.sandbox import ROOT, wait_for
+from harness.sandbox import ROOT, wait_for
 
 NEWEST, MINIMAL, OLDER_DEFAULT = "newest", "2.47.1-minimal", "2.47.1-default"
 DRIVER = Path(__file__).with_name("ray_driver.py")
