@@ -13,6 +13,7 @@ from ray_memory_exporter.config import Settings
 from ray_memory_exporter.incidents.recorder import Recorder
 from ray_memory_exporter.incidents.store import Store
 from ray_memory_exporter.monitor import Moment, Monitor
+from ray_memory_exporter.notices.board import NoticeBoard
 from ray_memory_exporter.views.status_json import Json, report
 from ray_memory_exporter.views.web.server import WebServer
 
@@ -36,6 +37,7 @@ class App:
     def __init__(self, settings: Settings, clock: Clock = SYSTEM_CLOCK) -> None:
         self._clock = clock
         self.monitor = Monitor(settings, clock=clock)
+        self.notices = NoticeBoard()
         self._recent = recent.History()
         self.monitor.subscribe(lambda moment: self._recent.record(moment.snapshot))
 
@@ -49,9 +51,10 @@ class App:
         )
         self._parts: list[Part] = [self.web]
 
-    def status(self, moment: Moment) -> Json:
+    def status(self, moment: Moment, brief: bool = False) -> Json:
         """What /status.json serves."""
-        return report(moment.snapshot, self._recent.past(), self.incidents.listing())
+        past, incidents = self.monitor.history.past(), self.incidents.listing()
+        return report(moment.snapshot, past, moment.outlook, self.notices, incidents, brief)
 
     def start(self) -> None:
         self.incidents.start()

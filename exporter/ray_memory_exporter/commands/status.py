@@ -5,10 +5,10 @@ import json
 import logging
 import sys
 
-from ray_memory_exporter import recent
 from ray_memory_exporter.commands.flags import add_reading_flags, read_settings
 from ray_memory_exporter.incidents.store import Store
 from ray_memory_exporter.monitor import Monitor
+from ray_memory_exporter.notices.board import NoticeBoard
 from ray_memory_exporter.views.status_json import report
 from ray_memory_exporter.views.status_table import render
 
@@ -22,10 +22,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     logging.basicConfig(level=logging.ERROR)  # The table has the blind spots.
-    settings, history = read_settings(args), recent.History()
-    snapshot = Monitor(settings).read_once().snapshot
-    history.record(snapshot)
+    settings = read_settings(args)
+    monitor = Monitor(settings)
+    snapshot, outlook = monitor.read_once()
     incidents = Store(settings.incidents_directory).read_once(_DISK_PATIENCE)
-    reading = report(snapshot, history.past(), incidents)
+    reading = report(snapshot, monitor.history.past(), outlook, NoticeBoard(), incidents)
     sys.stdout.write(json.dumps(reading, indent=2) + "\n" if args.json else render(reading))
     return 0

@@ -1,80 +1,90 @@
 """The JSON of `status --json` and of the status page. Sizes are bytes; null is "not measured"."""
 
-import math
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from ray_memory_exporter import __version__
-from ray_memory_exporter.recent import Past, Subject
+from ray_memory_exporter.forecast.outlook import Outlook
+from ray_memory_exporter.history.levels import Holder, Resource, Subject, memory_of
+from ray_memory_exporter.history.series import Past
+from ray_memory_exporter.notices.board import NoticeBoard
+from ray_memory_exporter.notices.kinds import EVENTS, NoticeKind
+from ray_memory_exporter.readings import Disk
 from ray_memory_exporter.snapshot import (
+    Event,
     Gpu,
     GpuLabels,
     Group,
     ProcessInfo,
     ProcessUsage,
+    Raylet,
     Scope,
     Snapshot,
 )
+from ray_memory_exporter.views.status_trends import Json as Json
+from ray_memory_exporter.views.status_trends import Trends
 
-Json = dict[str, Any]
+_BRIEF_INCIDENTS = 3
 
 
-def report(snapshot: Snapshot, past: Past, incidents: Sequence[Json] = ()) -> Json:
-    groups = sorted(snapshot.groups, key=lambda group: -(group.memory or 0))
-    processes = sorted(snapshot.processes, key=lambda process: -process.memory)
+def report(
+    snapshot: Snapshot,
+    past: Past,
+    outlook: Outlook,
+    notices: NoticeBoard,
+    incidents: Sequence[Json] = (),
+    brief: bool = False,
+) -> Json:
+    """A brief report is for those who ask often: its size does not depend on the processes."""
+    trends = Trends(snapshot, past, outlook, brief)
     counts_logs = snapshot.collects("logs")
-    return {
+    groups = sorted(snapshot.groups, key=lambda group: -(group.memory or 0))
+    listed = incidents[:_BRIEF_INCIDENTS] if brief else incidents
+    fields = {
         "version": __version__,
         "time": snapshot.time,
         "hostname": snapshot.hostname,
-        "history_times": [round(time, 1) for time in past.times],
-        "scopes": [_scope(scope, past) for scope in snapshot.scopes],
-        "groups": [_group(group, past, counts_logs) for group in groups],
-        "processes": [_process(process, past, counts_logs) for process in processes],
-        "gpus": [_gpu(gpu) for gpu in snapshot.gpus],
-        "raylets": [
-            {
-                "scope": raylet.scope,
-                "ray_session": raylet.ray_session,
-                "node_id": raylet.node_id,
-                "up": raylet.up,
-                "object_store_used_bytes": raylet.store_used,
-                "object_store_capacity_bytes": raylet.store_capacity,
-                "spill_bytes": dict(raylet.spill_bytes),
-            }
-            for raylet in snapshot.raylets
-        ],
-        "disks": [
-            {
-                "device": disk.device,
-                "available_bytes": disk.available,
-                "capacity_bytes": disk.capacity,
-                "threshold_ratio": disk.threshold,
-                "paths": [{"path": path, "purpose": purpose} for path, purpose in disk.paths],
-            }
-            for disk in snapshot.disks
-        ],
-        "events": [vars(event) | {"pids": list(event.pids)} for event in reversed(past.events)],
-        "incidents": list(incidents),
+        "history_times": trends.times(),
+        "scopes": [_scope(scope, trends) for scope in snapshot.scopes],
+        "groups": [_group(group, trends, counts_logs) for group in groups],
+        "gpus": [_gpu(gpu, trends) for gpu in snapshot.gpus],
+        "raylets": [_raylet(raylet, trends) for raylet in snapshot.raylets],
+        "disks": [_disk(disk, trends) for disk in snapshot.disks],
+        "warnings": trends.warnings(),
+        "notices": [notice.to_json() for notice in notices.standing()],
+        "incidents": [incident | _about(incident["event"]) for incident in listed],
         "collectors": {collector.name: collector.success for collector in snapshot.collectors},
         "blind_spots": [dict(vars(spot)) for spot in snapshot.blind_spots],
     }
-
-
-def _trend(subject: Subject, past: Past) -> Json:
-    """`history_bytes` has one value for each of `history_times`."""
-    growth = past.growth(subject)
-    return {
-        "growth_bytes_per_second": None if growth is None else round(growth),
-        "history_bytes": [None if math.isnan(v) else int(v) for v in past.series.get(subject, ())],
+    if brief:
+        return fields
+    processes = sorted(snapshot.processes, key=lambda process: -process.memory)
+    return fields | {
+        "processes": [_process(process, trends, counts_logs) for process in processes],
+        "events": [_event(event) for event in reversed(past.events)],
+        "recent_notices": [notice.to_json() for notice in reversed(notices.recent())],
     }
 
 
-def _by_gpu(sizes: Mapping[GpuLabels, int]) -> list[Json]:
-    return [{**gpu._asdict(), "bytes": size} for gpu, size in sizes.items()]
+def _about(event: str) -> Json:
+    """An event from the user's own patterns has only its name."""
+    kind = EVENTS.get(event) or NoticeKind(event, "info", event)
+    return {"summary": kind.summary, "severity": kind.severity, "runbook": kind.runbook or None}
 
 
-def _scope(scope: Scope, past: Past) -> Json:
+def _event(event: Event) -> Json:
+    names = "time", "scope", "event", "count", "ray_session", "node_id", "group"
+    fields = {name: getattr(event, name) for name in names}
+    return fields | {"pids": list(event.pids)} | _about(event.event)
+
+
+def _by_gpu(sizes: Mapping[GpuLabels, int], holder: Holder, trends: Trends) -> list[Json]:
+    return [
+        {**gpu._asdict(), "bytes": size, **trends.of(Subject(Resource("gpu", tuple(gpu)), holder))}
+        for gpu, size in sizes.items()
+    ]
+
+
+def _scope(scope: Scope, trends: Trends) -> Json:
     return {
         "scope": scope.name,
         "ray_pod": scope.ray_pod,
@@ -85,23 +95,25 @@ def _scope(scope: Scope, past: Past) -> Json:
         "kill_threshold_bytes": scope.kill_threshold,
         "omitted_processes": scope.omitted_processes,
         "omitted_groups": scope.omitted_groups,
-        **_trend(scope.name, past),
+        **trends.of_resource(memory_of(scope.name)),
     }
 
 
-def _group(group: Group, past: Past, counts_logs: bool) -> Json:
+def _group(group: Group, trends: Trends, counts_logs: bool) -> Json:
+    labels = group.labels
     return {
-        **group.labels._asdict(),
+        **labels._asdict(),
         "memory_bytes": group.memory,
         "processes": group.processes,
-        "gpu_memory": _by_gpu(group.gpu_memory),
+        "gpu_memory": _by_gpu(group.gpu_memory, labels, trends),
         "token_overflows": group.token_overflows if counts_logs else None,
         "token_clip_ratios": dict(group.clip_ratios),
-        **_trend(group.labels, past),
+        **trends.of_overflows(labels),
+        **trends.of(Subject(memory_of(labels.scope), labels)),
     }
 
 
-def _process(process: ProcessUsage, past: Past, counts_logs: bool) -> Json:
+def _process(process: ProcessUsage, trends: Trends, counts_logs: bool) -> Json:
     return {
         **process.labels._asdict(),
         "pid": int(process.labels.pid),
@@ -110,18 +122,47 @@ def _process(process: ProcessUsage, past: Past, counts_logs: bool) -> Json:
         "memory_bytes": process.memory,
         "children_memory_bytes": process.children_memory,
         "peak_bytes": process.peak,
-        "gpu_memory": _by_gpu(process.gpu_memory),
+        "gpu_memory": _by_gpu(process.gpu_memory, process.identity, trends),
         "owned_object_bytes": dict(process.owned_objects),
         "token_overflows": process.token_overflows if counts_logs else None,
-        **_trend(process.labels, past),
+        **trends.of(Subject(memory_of(process.labels.scope), process.identity)),
     }
 
 
-def _gpu(gpu: Gpu) -> Json:
+def _gpu(gpu: Gpu, trends: Trends) -> Json:
     return {
         **gpu.labels._asdict(),
         "model": gpu.model,
         "driver_version": gpu.driver_version,
         "used_bytes": gpu.used,
         "capacity_bytes": gpu.capacity,
+        **trends.of_resource(Resource("gpu", tuple(gpu.labels))),
+    }
+
+
+def _raylet(raylet: Raylet, trends: Trends) -> Json:
+    return {
+        "scope": raylet.scope,
+        "ray_session": raylet.ray_session,
+        "node_id": raylet.node_id,
+        "up": raylet.up,
+        "object_store_used_bytes": raylet.store_used,
+        "object_store_capacity_bytes": raylet.store_capacity,
+        "object_store": trends.of_resource(Resource("object_store", raylet.labels)),
+        "spill_bytes": dict(raylet.spill_bytes),
+        "spill": {
+            device: trends.of_resource(Resource("spill", (*raylet.labels, device)))
+            for device in raylet.spill_bytes
+        },
+    }
+
+
+def _disk(disk: Disk, trends: Trends) -> Json:
+    return {
+        "device": disk.device,
+        "available_bytes": disk.available,
+        "capacity_bytes": disk.capacity,
+        "threshold_ratio": disk.threshold,
+        "paths": [{"path": path, "purpose": purpose} for path, purpose in disk.paths],
+        **trends.of_resource(Resource("disk", (disk.device,))),
     }

@@ -16,7 +16,7 @@ from ray_memory_exporter.monitor import Moment, Monitor
 from ray_memory_exporter.views.status_json import Json
 from ray_memory_exporter.views.web.exposition import expose
 
-StatusView = Callable[[Moment], Json]
+StatusView = Callable[[Moment, bool], Json]  # The second argument asks for a brief report.
 
 SWEEP_SECONDS = 9.0  # Prometheus waits for ten.
 _KEEP_RENDERINGS_SECONDS = 1.0
@@ -47,6 +47,7 @@ _NOT_FOUND = plain(404, "Not found. There are /, /metrics, /status.json and /-/h
 class _Form(NamedTuple):
     is_report: bool
     gzip: bool
+    brief: bool = False
 
 
 class Routes:
@@ -61,7 +62,7 @@ class Routes:
         if path == "/metrics":
             return await self._view(_Form(False, gzip))
         if path == "/status.json":
-            return await self._view(_Form(True, gzip))
+            return await self._view(_Form(True, gzip, brief=target.endswith("?brief")))
         if path == "/-/healthy":
             healthy = self._monitor.is_healthy
             return plain(200, "Healthy") if healthy else plain(503, "The monitor has stopped")
@@ -95,7 +96,10 @@ class Routes:
 
     def _render(self, moment: Moment, form: _Form) -> Response:
         if form.is_report:
-            pieces, content_type = _json_pieces(self._status(moment)), "application/json"
+            pieces, content_type = (
+                _json_pieces(self._status(moment, form.brief)),
+                "application/json",
+            )
         else:
             body, content_type = expose(moment)
             pieces = iter([body])

@@ -1,0 +1,145 @@
+"""The part of the status report that comes from the history and the forecast."""
+
+from bisect import bisect_left
+from collections.abc import Mapping
+from typing import Any
+
+from ray_memory_exporter.forecast.outlook import EarlyWarning, Outlook
+from ray_memory_exporter.history.levels import Level, Resource, Subject, levels
+from ray_memory_exporter.history.series import Past
+from ray_memory_exporter.notices import wording
+from ray_memory_exporter.notices.leaks import warning_notice
+from ray_memory_exporter.notices.levels import level_conditions
+from ray_memory_exporter.notices.thresholds import LevelThresholds
+from ray_memory_exporter.snapshot import GroupLabels, Identity, Snapshot
+
+Json = dict[str, Any]
+
+_BRIEF_HISTORY_SECONDS = 600.0
+_MOST_OF_GROUP = 0.6  # A process with this share of its group's figure is named in its place.
+
+
+class Trends:
+    """A brief report has ten minutes of history, and only for each scope and its grower."""
+
+    def __init__(self, snapshot: Snapshot, past: Past, outlook: Outlook, brief: bool) -> None:
+        self._snapshot, self._past, self._outlook, self._brief = snapshot, past, outlook, brief
+        self._levels = {level.resource: level for level in levels(snapshot)}
+        self._first = bisect_left(past.ends, snapshot.time - _BRIEF_HISTORY_SECONDS) if brief else 0
+
+    def times(self) -> list[float]:
+        return [round(time, 1) for time in self._past.ends[self._first :]]
+
+    def of(self, subject: Subject) -> Json:
+        growth = self._rate(subject)
+        return {
+            "growth_bytes_per_second": None if growth is None else round(growth),
+            **({} if self._brief else {"history_bytes": self._peaks(subject)}),
+        }
+
+    def of_overflows(self, group: GroupLabels) -> Json:
+        subject = Subject(Resource("overflows", (group.scope,)), group)
+        return {
+            "token_overflows_per_second": self._rate(subject),
+            **({} if self._brief else {"token_overflow_history": self._peaks(subject)}),
+        }
+
+    def of_resource(self, resource: Resource) -> Json:
+        level = self._levels.get(resource, Level(resource, 0))
+        warnings = [w for w in self._outlook.warnings if w.subject.resource == resource]
+        # Unlike a message, a colour does not wait to see whether a level lasts.
+        crossed = level_conditions(self._snapshot, [level], self._outlook, LevelThresholds())
+        alerts = [warning_notice(each, self._snapshot, self._outlook) for each in warnings]
+        alerts += [condition.notice for condition in crossed]
+        severities = {alert.severity for alert in alerts}
+        fields = self.of(Subject(resource)) | {
+            "exhaustion": self._exhaustion(resource),
+            "alerts": [alert.to_json() for alert in alerts],
+            "severity": next((s for s in ("critical", "warning") if s in severities), None),
+        }
+        if resource.kind in ("memory", "gpu"):
+            grower = self._grower(level, warnings)
+            largest = _leader(level.groups, level.processes)
+            fields["grower"] = grower and self._holder(level, grower, with_history=True)
+            fields["largest"] = largest and self._holder(level, largest, with_history=False)
+        if resource.kind == "memory" and self._brief:
+            fields["history_bytes"] = self._peaks(Subject(resource))
+        return fields
+
+    def warnings(self) -> list[Json]:
+        return [
+            warning_notice(warning, self._snapshot, self._outlook).to_json()
+            | {
+                "resource": warning.subject.resource.kind,
+                "began": warning.began,
+                "held_bytes": warning.held,
+                "growth_bytes_per_second": round(warning.growth.bytes_per_second),
+                "exhaustion": self._exhaustion(warning.subject.resource),
+            }
+            for warning in self._outlook.warnings
+        ]
+
+    def _rate(self, subject: Subject) -> float | None:
+        return self._outlook.rate(subject) if len(self._past.ends) > 1 else None
+
+    def _peaks(self, subject: Subject) -> list[int | None]:
+        """One for each of `times`, or none at all."""
+        if (series := self._past.series.get(subject)) is None:
+            return []
+        peaks: list[int | None] = [None] * len(self._past.ends)
+        peaks[series.first : series.stop] = map(int, series.peaks)
+        return peaks[self._first :]
+
+    def _exhaustion(self, resource: Resource) -> Json | None:
+        if (end := self._outlook.exhaustion.get(resource)) is None:
+            return None
+        left = max(0.0, end.at - self._snapshot.time)
+        return {
+            "time": round(end.at, 1),
+            "earliest": round(end.earliest, 1),
+            "latest": round(end.latest, 1),
+            "seconds_left": round(left, 1),
+            "time_left": wording.time_left(left),
+            "growth_bytes_per_second": round(end.bytes_per_second),
+        }
+
+    def _grower(self, level: Level, warnings: list[EarlyWarning]) -> GroupLabels | Identity | None:
+        """Whom a warning names comes before whoever grows fastest."""
+        for warning in sorted(warnings, key=lambda each: -each.growth.bytes_per_second):
+            if warning.subject.holder:
+                return warning.subject.holder
+        rates = {
+            holder: growth.bytes_per_second
+            for (resource, holder), growth in self._outlook.growth.items()
+            if resource == level.resource and (holder in level.groups or holder in level.processes)
+        }
+        groups = {who: rate for who, rate in rates.items() if isinstance(who, GroupLabels)}
+        processes = {who: rate for who, rate in rates.items() if isinstance(who, Identity)}
+        return _leader(groups, processes)
+
+    def _holder(self, level: Level, holder: GroupLabels | Identity, with_history: bool) -> Json:
+        subject = Subject(level.resource, holder)
+        if isinstance(holder, Identity):
+            group, pid, held = holder.group, int(holder.labels.pid), level.processes.get(holder)
+        else:
+            group, pid, held = holder, None, level.groups.get(holder)
+        return {
+            **group._asdict(),
+            "pid": pid,
+            "name": wording.holder_name(holder),
+            "bytes": held or 0,
+            "growth_bytes_per_second": round(self._outlook.rate(subject)),
+            **({"history_bytes": self._peaks(subject)} if with_history else {}),
+        }
+
+
+def _leader(
+    groups: Mapping[GroupLabels, float], processes: Mapping[Identity, float]
+) -> GroupLabels | Identity | None:
+    """The group with the highest figure, or the one process that makes up most of it."""
+    group = max(groups, key=groups.__getitem__, default=None)
+    members = [who for who in processes if group is None or who.group == group]
+    process = max(members, key=processes.__getitem__, default=None)
+    if process and (group is None or processes[process] > _MOST_OF_GROUP * groups[group]):
+        return process
+    return group
