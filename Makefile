@@ -39,6 +39,7 @@ generate: .venv/.dev
 	$(BIN)/python -m ray_memory_exporter.bundle
 	$(BIN)/python -m dashboards.generator
 	$(BIN)/python deploy/helm/generate.py
+	$(BIN)/python scripts/doc_tables.py
 
 setup: .venv/.dev $(OLDER_RAYS)
 	scripts/fetch-tools.sh prometheus prometheus-alertmanager

@@ -1,7 +1,9 @@
 import pytest
 
-from ray_memory_exporter.config import ConfigFile, LogFile, Pattern, load_config
+from ray_memory_exporter.config import ConfigFile, LogFile, Pattern
+from ray_memory_exporter.config_loader import load_config
 from ray_memory_exporter.errors import UserError
+from ray_memory_exporter.forecast.settings import ForecastSettings
 
 GOOD = """\
 patterns:
@@ -12,6 +14,10 @@ log_files:
   - {path: /runs/*/out.log, group: runs}
 spill_directories: [/mnt/spill]
 disk_threshold: 0.9
+forecast:
+  leak_horizon_seconds: 12h
+  leak_hold_seconds: 600
+  leak_least_rise_ratio: 1e-3
 """
 
 
@@ -25,14 +31,17 @@ def load(tmp_path, content):
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
 def test_it_reads_the_same_however_it_was_saved(tmp_path, encoding, newline):
     assert load(tmp_path, GOOD.replace("\n", newline).encode(encoding)) == ConfigFile(
-        (Pattern("token_overflow", r"trop long: \d+ é"), Pattern("reward_timeout", "timed out")),
+        (Pattern(r"trop long: \d+ é", "token_overflow"), Pattern("timed out", "reward_timeout")),
         (LogFile("/var/log/train.log", "train.log"), LogFile("/runs/*/out.log", "runs")),
         ("/mnt/spill",),
         0.9,
+        ForecastSettings(
+            leak_horizon_seconds=43200, leak_hold_seconds=600, leak_least_rise_ratio=0.001
+        ),
     )
 
 
-@pytest.mark.parametrize("content", ["", "# nothing yet\n", "---\n", "patterns:\n"])
+@pytest.mark.parametrize("content", ["", "# nothing yet\n", "---\n", "patterns:\nforecast:\n"])
 def test_an_empty_file_is_the_default(tmp_path, content):
     assert load(tmp_path, content) == ConfigFile()
 
@@ -57,6 +66,17 @@ def test_an_empty_file_is_the_default(tmp_path, content):
         ("patterns:\n\t- a", "line 2: YAML does not allow a tab"),
         ("disk_threshold: 0.9\n---\npatterns: []", "2 YAML documents"),
         ("patterns:\n- regex: too\xa0long", "line 2: a no-break space"),
+        ("patterns: [{regex: a}, {regx: a}]", "'regx' in item 2 of patterns; did you mean 'regex'"),
+        ("spill_directories: [/a, 5]", "item 2 of spill_directories must be text"),
+        ("log_files: [{path: /a, group: 5}]", "group in item 1 of log_files must be text"),
+        ("disk_threshold: yes", "disk_threshold must be a number"),
+        ("5: a", "unknown key 5 in the file"),
+        ("forecast: 12h", "forecast must be a mapping of leak_"),
+        ("forecast: {leak_horizon: 1}", "in forecast; did you mean 'leak_horizon_seconds'"),
+        ("forecast: {leak_hold_seconds: long}", "leak_hold_seconds in forecast must be seconds"),
+        ("forecast: {leak_hold_seconds: .nan}", "from 1 second to 30 days"),
+        ("forecast: {leak_horizon_seconds: 5m}", "must be below leak_horizon_seconds"),
+        ("pattern:", "unknown key 'pattern'"),
         ("- a", "must be a mapping"),
         ("log_files: [/é]".encode("cp1252"), "save it as UTF-8"),
     ],

@@ -6,11 +6,11 @@ import pytest
 
 from harness.sandbox import ROOT
 from ray_memory_exporter import blind_spots
-from ray_memory_exporter.cli import build_parser
-from ray_memory_exporter.config import load_config
+from ray_memory_exporter.config_loader import load_config
 from ray_memory_exporter.notices.kinds import COUNTED_EVENTS
 from ray_memory_exporter.snapshot import GroupLabels, ProcessLabels
 from ray_memory_exporter.views.metrics import FAMILIES
+from scripts import doc_tables
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
@@ -50,13 +50,10 @@ def test_each_blind_spot_is_documented_with_whether_it_is_a_failure():
     }
 
 
-def test_each_flag_and_collector_is_documented():
-    flags = set(re.findall(r"--[\w.-]+\w", build_parser([]).format_help())) - {
-        "--help",
-        "--version",
-    }
-    words = {re.sub(r"--(no-)?collector\.", "", flag) for flag in flags}
-    assert [word for word in words if f"`{word}`" not in page("configuration.md")] == []
+@pytest.mark.parametrize("path", PAGES, ids=lambda path: str(path.relative_to(ROOT)))
+def test_generated_tables_are_current(path):
+    text = path.read_text()
+    assert doc_tables.fill(text) == text, "run make generate"
 
 
 def test_the_example_config_loads(tmp_path):

@@ -49,11 +49,11 @@ def build_parser(arguments: Sequence[str]) -> argparse.ArgumentParser:
     for name, about in COMMANDS.items():
         command = commands.add_parser(name, help=about, description=about)
         if name in ours:
-            _module(name).add_arguments(command)
+            command_module(name).add_arguments(command)
     return parser
 
 
-def _module(command: str) -> Any:
+def command_module(command: str) -> Any:
     return importlib.import_module(f"ray_memory_exporter.commands.{command}")
 
 
@@ -63,7 +63,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         args = build_parser(arguments).parse_args(arguments)
-        status = int(_module(args.command or "serve").run(args))
+        status = int(command_module(args.command or "serve").run(args))
         sys.stdout.flush()
     except UserError as error:
         print(f"{PROGRAM}: {printable(str(error))}", file=sys.stderr)

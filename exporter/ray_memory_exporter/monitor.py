@@ -14,6 +14,7 @@ from ray_memory_exporter.blind_spots import BlindSpot
 from ray_memory_exporter.clock import SYSTEM_CLOCK, Clock
 from ray_memory_exporter.collect.node import BACKGROUND, ONCE, SCRAPE, Node, Pace, local_system
 from ray_memory_exporter.config import Settings
+from ray_memory_exporter.forecast.forecaster import Forecaster
 from ray_memory_exporter.forecast.outlook import EarlyWarning, Outlook
 from ray_memory_exporter.history.levels import levels
 from ray_memory_exporter.history.series import Past
@@ -57,6 +58,7 @@ class Monitor:
         events = (*COUNTED_EVENTS, *(pattern.event for pattern in settings.file.patterns))
         self._assembler = Assembler(settings.max_processes, events)
         self.history = History(past or Past())
+        self._forecaster = Forecaster(self.history, settings.file.forecast, warnings)
         self.latest: Moment | None = None
         self._listeners: list[Callable[[Moment], None]] = []
         self._thread = threading.Thread(target=self._run, name="monitor", daemon=True)
@@ -166,7 +168,7 @@ class Monitor:
         try:
             current = levels(snapshot)
             self.history.record(snapshot.time, current, snapshot.new_events)
-            return Outlook(snapshot.time)
+            return self._forecaster.update(snapshot.time, current, snapshot.boot_time)
         except Exception:
             log.exception("The forecast failed")
             return Outlook(snapshot.time)

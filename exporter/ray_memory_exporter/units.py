@@ -3,6 +3,7 @@
 `text.py` writes them.
 """
 
+import math
 import re
 from argparse import ArgumentTypeError
 from collections.abc import Mapping
@@ -61,3 +62,21 @@ def parse_duration(text: str) -> float:
     if seconds is None:
         raise ArgumentTypeError(f"must be seconds, or a time such as 30m or 12h, not {text!r:.60}")
     return seconds
+
+
+def parse_threshold(name: str, text: str) -> float:
+    """A number whose name ends in its unit, as in the config file and for `bundle`."""
+    is_time = name.endswith("_seconds")
+    try:
+        value = float(text)
+    except ValueError:
+        value = parse_duration(text) if is_time else math.nan
+    if is_time:
+        fits, wanted = 1 <= value <= 30 * 86400, "from 1 second to 30 days"
+    elif name.endswith(("_ratio", "_threshold")):
+        fits, wanted = 0 < value <= 1, "a number above 0 and up to 1, such as 0.95"
+    else:
+        fits, wanted = 0 < value < math.inf, "a finite number above 0"
+    if not fits:
+        raise ArgumentTypeError(f"must be {wanted}, not {text!r:.60}")
+    return value

@@ -38,7 +38,7 @@ def add_server_flags(parser: argparse.ArgumentParser, listen_address: str = LIST
 
 def add_reading_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("what to read", argument_default=argparse.SUPPRESS).add_argument
-    add("--config.file", metavar="FILE", help="YAML with your own patterns and log files")
+    add("--config.file", metavar="FILE", help="YAML with patterns, log files, the forecast's options")
     add(
         "--ray.address",
         metavar="URL",
@@ -74,14 +74,18 @@ def log_level(args: argparse.Namespace, default: str = "info") -> str:
 
 
 def read_settings(args: argparse.Namespace, listen_address: str = LISTEN_ADDRESS) -> "Settings":
-    from ray_memory_exporter.config import ConfigFile, Settings, load_config
+    from ray_memory_exporter.config import ConfigFile, Settings
     from ray_memory_exporter.incidents.store import default_directory
     from ray_memory_exporter.ray.http import parse_address
     from ray_memory_exporter.ray.tokens import check_token_file
 
-    flags, defaults = vars(args), Settings()
+    flags, defaults, file = vars(args), Settings(), ConfigFile()
+    if "config.file" in flags:
+        from ray_memory_exporter.config_loader import load_config
+
+        file = load_config(flags["config.file"])
     settings = Settings(
-        file=load_config(flags["config.file"]) if "config.file" in flags else ConfigFile(),
+        file=file,
         collectors=frozenset(name for name in COLLECTORS if flags.get(f"collector.{name}", True)),
         max_processes=flags.get("max_processes", defaults.max_processes),
         procfs=os.path.normpath(flags.get("path.procfs", defaults.procfs)),

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 from ray_memory_exporter.blind_spots import Blind
+from ray_memory_exporter.config import Pattern
 from ray_memory_exporter.helper_process import HelperEnded, HelperProcess
 from ray_memory_exporter.logs.catalogue import Source, builtin_signatures
 from ray_memory_exporter.logs.matcher import Hit, Matcher
@@ -32,8 +33,8 @@ def lag_of(jobs: Mapping[K, Job]) -> int:
 
 
 class Scanner:
-    def __init__(self, patterns: Sequence[tuple[str, str]] = ()) -> None:
-        self._patterns = tuple((event, regex) for event, regex in patterns)  # plain, for marshal
+    def __init__(self, patterns: Sequence[Pattern] = ()) -> None:
+        self._patterns = tuple((each.event, each.regex) for each in patterns)  # plain, for marshal
         self._matchers: dict[Source, Matcher] = {}
         self._helper = HelperProcess("ray_memory_exporter.logs.pattern_helper")
         self._helper_lock = threading.Lock()

@@ -8,11 +8,11 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ray_memory_exporter.config import mapping, read_yaml
 from ray_memory_exporter.errors import UserError
 from ray_memory_exporter.text import printable
 from ray_memory_exporter.views.web.auth import Users, parse_users
 from ray_memory_exporter.views.web.tls import FILE_KEYS, KEYS, Tls, parse_tls
+from ray_memory_exporter.yaml_file import read_yaml, unknown_key
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +62,10 @@ def _section(value: Any, where: str, known: Collection[str]) -> dict[str, Any]:
     """The keys that have a value: as in the toolkit, a blank one is unset."""
     if value is not None and not isinstance(value, dict):  # It may be a secret: do not show it.
         raise UserError(f"{where} must be a mapping of {', '.join(known)}")
-    fields = mapping(value or {}, where, known)
+    fields = value or {}
+    for key in fields:
+        if key not in known:
+            raise UserError(unknown_key(key, where, known))
     return {key: each for key, each in fields.items() if each not in (None, "")}
 
 

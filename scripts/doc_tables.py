@@ -1,0 +1,105 @@
+"""Rewrites the reference tables in docs/ from the code. `make generate` runs it.
+
+A page marks a table's place with the lines `<!-- table: NAME ARGUMENT... -->` and `<!-- end -->`.
+"""
+
+import argparse
+import dataclasses
+import inspect
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, get_args
+
+from ray_memory_exporter import cli
+from ray_memory_exporter.config import ConfigFile
+from ray_memory_exporter.text import duration
+
+DOCS = Path(__file__).resolve().parents[1] / "docs"
+_PLACE = re.compile(r"^(<!-- table: (.+?) -->\n).*?^(<!-- end -->)", re.MULTILINE | re.DOTALL)
+
+Rows = Iterator[Sequence[str]]
+"""The heading comes first."""
+
+
+def commands() -> Rows:
+    yield "Command", "Does"
+    yield from ((f"`{name}`", _capital(about)) for name, about in cli.COMMANDS.items())
+
+
+def flags(command: str = "") -> Rows:
+    """The server's flags, or those of a command that the server lacks."""
+    actions = shared = cli.build_parser([])._actions
+    if command:
+        parser = argparse.ArgumentParser()
+        cli.command_module(command).add_arguments(parser)
+        known = {name for action in shared for name in action.option_strings}
+        actions = [each for each in parser._actions if known.isdisjoint(each.option_strings)]
+    yield "Flag", "Meaning"
+    for action in actions:
+        if action.option_strings and action.dest not in ("help", "version"):
+            name = action.option_strings[0]
+            if isinstance(action, argparse.BooleanOptionalAction):
+                name = name.replace("--", "--[no-]", 1)
+            value = action.metavar or "|".join(action.choices or ())
+            yield f"`{f'{name} {value}'.strip()}`", _capital((action.help or "") % vars(action))
+
+
+def config_keys() -> Rows:
+    yield "Key", "Default", "Meaning"
+    yield from keys_of(ConfigFile)
+
+
+def keys_of(section: Any, prefix: str = "") -> Rows:
+    """Each field of a dataclass: its name, its default, and the comment above it."""
+    source = "".join(map(inspect.getsource, section.__mro__[:-1]))
+    about = ""
+    for field in dataclasses.fields(section):
+        name = prefix + field.name
+        if dataclasses.is_dataclass(field.type):
+            yield from keys_of(field.type, f"{name}.")
+            continue
+        # A field with no comment of its own shares that of the field before.
+        if found := re.search(rf"((?:^    # .*\n)+)    {field.name}:", source, re.MULTILINE):
+            about = " ".join(line[6:] for line in found[1].splitlines())
+        yield f"`{name}`", _default(field), about
+        for item in filter(dataclasses.is_dataclass, get_args(field.type)):
+            yield from keys_of(item, f"{name}[].")
+
+
+def _default(field: dataclasses.Field[Any]) -> str:
+    if isinstance(field.default, int | float) and field.name.endswith("_seconds"):
+        return duration(field.default).replace(".0 ", " ")
+    if field.default is dataclasses.MISSING:
+        return "required"
+    return f"`{field.default}`" if field.default else ""
+
+
+def _capital(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+TABLES: dict[str, Callable[..., Rows]] = {
+    "commands": commands,
+    "flags": flags,
+    "config_keys": config_keys,
+}
+
+
+def _markdown(rows: Iterable[Sequence[str]]) -> str:
+    head, *body = ([cell.replace("|", "\\|") for cell in row] for row in rows)
+    lines = [f"| {' | '.join(row)} |\n" for row in (head, *body)]
+    return "".join([lines[0], "|---" * len(head) + "|\n", *lines[1:]])
+
+
+def fill(page: str) -> str:
+    def table(place: re.Match[str]) -> str:
+        name, *arguments = place[2].split()
+        return f"{place[1]}\n{_markdown(TABLES[name](*arguments))}\n{place[3]}"
+
+    return _PLACE.sub(table, page)
+
+
+if __name__ == "__main__":
+    for path in DOCS.rglob("*.md"):
+        path.write_text(fill(path.read_text("utf-8")), "utf-8")
