@@ -39,10 +39,11 @@ def _memory(level: Level, snapshot: Snapshot, t: LevelThresholds) -> Iterator[Co
     critical = min(t.memory_critical_ratio * limit, level.threshold)
     if peak >= critical - t.memory_high_margin_ratio * limit:
         alert = "RayMemoryCritical" if peak >= critical else "RayMemoryHigh"
-        details = [
-            f"The kill threshold is {wording.percent(level.threshold / limit)}.",
-            *wording.largest(level.processes, level.groups),
-        ]
+        details = [f"The kill threshold is {wording.percent(level.threshold / limit)}."]
+        if level.used >= 0.9 * peak:
+            details += wording.largest(level.processes, level.groups)
+        else:  # Whoever made the peak no longer holds it.
+            details.append(f"It has since fallen to {wording.percent(level.used / limit)}.")
         yield _full(level._replace(used=peak), snapshot, alert, details, 0, t)
 
 

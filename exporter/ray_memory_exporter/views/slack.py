@@ -15,7 +15,6 @@ from urllib.parse import urlsplit
 
 from ray_memory_exporter.errors import UserError
 from ray_memory_exporter.notices.notice import Notice
-from ray_memory_exporter.text import decode
 from ray_memory_exporter.views.slack_text import message_text, notices_that_fit
 
 log = logging.getLogger(__name__)
@@ -80,10 +79,11 @@ def _read_url(file: str) -> str:
     if "://" in file or "hooks.slack.com" in file:
         raise UserError("--slack.webhook-file takes a file that holds the URL, not the URL itself")
     try:
-        with Path(file).open("rb") as opened:
-            text = decode(opened.read(_MAX_FILE_BYTES))
+        with Path(file).expanduser().open("rb") as opened:
+            content = opened.read(_MAX_FILE_BYTES)
     except OSError as error:
         raise UserError(f"cannot read the Slack webhook file {file}: {error.strerror}") from None
+    text = content.decode(json.detect_encoding(content), "replace")  # PowerShell saves UTF-16.
     urls = re.findall(r"""(?im)^[ \t"'<]*(https?://.*?)[\s"'>]*$""", text)
     if len(urls) != 1:
         found = "it is empty" if not text.strip() else f"it has {len(urls) or 'none'}"
@@ -128,16 +128,19 @@ class SlackSender:
             self._waiting.append(notice)
             self._changed.notify()
 
-    def stop(self, deadline_seconds: float = 8.0) -> None:
-        """Sends what is still waiting, but takes no longer than the deadline."""
+    def stop(self, seconds: float = 3.5) -> None:
+        """Sends what is still waiting, but takes no longer than `seconds`."""
         with self._changed:
             self._stopping.set()
             self._changed.notify()
             if not self._waiting and not self._sending:
                 return
-        self._thread.join(deadline_seconds)
-        if unsent := len(self._waiting) + len(self._sending):
-            log.warning("Slack did not take the last %d notice(s) in time", unsent)
+        self._thread.join(seconds)
+        with self._changed:
+            if unsent := len(self._waiting) + len(self._sending):
+                log.warning("Slack did not take the last %d notice(s) in time", unsent)
+            self._waiting.clear()
+            self._sending = ()
 
     def _run(self) -> None:
         while True:
