@@ -7,7 +7,7 @@ import socket
 import threading
 from typing import NoReturn, Protocol
 
-from ray_memory_exporter import __version__, recent
+from ray_memory_exporter import __version__
 from ray_memory_exporter.clock import SYSTEM_CLOCK, Clock
 from ray_memory_exporter.config import Settings
 from ray_memory_exporter.incidents.recorder import Recorder
@@ -38,18 +38,18 @@ class App:
         self._clock = clock
         self.monitor = Monitor(settings, clock=clock)
         self.notices = NoticeBoard()
-        self._recent = recent.History()
-        self.monitor.subscribe(lambda moment: self._recent.record(moment.snapshot))
 
         self.incidents = Store(settings.incidents_directory)
         has_kernel_counter = self.monitor.system.kernel_kills() is not None
-        self.recorder = Recorder(self._recent.past, self.incidents.save, has_kernel_counter)
+        self.recorder = Recorder(
+            self.monitor.history.past, self.incidents.save, has_kernel_counter, clock
+        )
         self.monitor.subscribe(lambda moment: self.recorder.observe(moment.snapshot))
 
         self.web = WebServer(
             self.monitor, self.status, settings.listen_address, settings.web_config_file, clock
         )
-        self._parts: list[Part] = [self.web]
+        self._parts: list[Part] = [self.incidents, self.web]
 
     def status(self, moment: Moment, brief: bool = False) -> Json:
         """What /status.json serves."""
@@ -57,7 +57,6 @@ class App:
         return report(moment.snapshot, past, moment.outlook, self.notices, incidents, brief)
 
     def start(self) -> None:
-        self.incidents.start()
         for part in self._parts:
             part.start()
         self.monitor.start()
@@ -67,6 +66,7 @@ class App:
         """Returns within `seconds`. Parts stop side by side, so a hung one holds up no other."""
         deadline = self._clock.monotonic() + seconds
         self.monitor.stop(seconds / 5)
+        self.recorder.flush()
         threads = [threading.Thread(target=part.stop, daemon=True) for part in self._parts]
         for thread in threads:
             thread.start()

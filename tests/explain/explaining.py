@@ -5,10 +5,7 @@ from pathlib import Path
 
 import yaml
 
-from ray_memory_exporter.explain import report
-from ray_memory_exporter.explain.evidence import Evidence
-from ray_memory_exporter.explain.inputs import Input
-from ray_memory_exporter.explain.verdict import decide
+from ray_memory_exporter.commands import explain as command
 
 HERE = Path(__file__).parent
 CASES = sorted((HERE / "cases").glob("*.log"))
@@ -26,11 +23,8 @@ def explain(log):
             file.write(log.encode() if isinstance(log, str) else log)
             file.flush()
             return explain(Path(file.name))
-    evidence = Evidence()
-    for each in Input(str(log), warn=print).logs():
-        evidence.read(each)
-    verdict = decide(evidence)
-    return verdict.as_json(), report.render(report.paragraphs(verdict, evidence), None)
+    verdict = command.explain(str(log), warn=print)
+    return verdict.as_json(), verdict.text()
 
 
 def verdict_of(log):

@@ -2,11 +2,13 @@
 
 import json
 
-from ray_memory_exporter.incidents import reading
+from harness.clock import FakeClock
+from ray_memory_exporter.explain.from_incident import judge
+from ray_memory_exporter.history.levels import levels
+from ray_memory_exporter.history.timeline import History
+from ray_memory_exporter.incidents.incident import encode, parse
 from ray_memory_exporter.incidents.recorder import Recorder
-from ray_memory_exporter.incidents.store import encode
-from ray_memory_exporter.readings import Collector
-from ray_memory_exporter.recent import History
+from ray_memory_exporter.readings import Collector, KilledWorker
 from ray_memory_exporter.snapshot import (
     Event,
     Group,
@@ -36,35 +38,44 @@ def process(pid, group, memory, session=SESSION, scope="host", role="actor", nam
         gpus or {},
         {},
         0,
-        (int(labels.pid), 0.0),
+        (pid, float(len(scope) + ord(session[-1]))),  # Equal pids in two namespaces are two keys.
     )
 
 
-def event(name, *pids, count=None, session=SESSION, scope="host", group=""):
+def event(name, *pids, count=None, session=SESSION, scope="host", group="", killed=()):
     count = max(len(pids), 1) if count is None else count
     return {"scope": scope, "event": name, "count": count, "ray_session": session} | {
         "node_id": NODE,
         "group": group,
         "pids": pids,
+        "killed": tuple(KilledWorker(*each) for each in killed),
     }
 
 
+def told(incident):
+    """The verdict on an incident's JSON, as `explain` gives it."""
+    return judge(parse(json.dumps(incident).encode(), "it"))
+
+
 class Scene:
-    """`files` has the newest version of each incident, read back as `explain` would."""
+    """`files` has the newest version of each incident, as JSON."""
 
     def __init__(self, has_kernel_counter=True, save=None):
         self.now, self.saves, self.files = START, 0, {}
         self.collectors = [Collector("memory", True, 0, START)]
         self.more_scopes = []
         self._history = History()
-        self._recorder = Recorder(
-            self._history.past, save or self._save, has_kernel_counter, lambda: self.now
+        self._clock = FakeClock()
+        self._clock.now = lambda: self.now
+        self.recorder = Recorder(
+            self._history.past, save or self._save, has_kernel_counter, self._clock
         )
 
     def _save(self, name, incident):
         self.saves += 1
-        self.files[name] = reading.parse(encode(incident), name)
-        assert self.files[name] == json.loads(json.dumps(incident))
+        self.files[name] = json.loads(encode(incident))
+        assert parse(encode(incident), name) == incident
+        return name
 
     @property
     def incidents(self):
@@ -77,6 +88,7 @@ class Scene:
 
     def step(self, processes=(), *events, seconds=1, unattributed=GIB, **more):
         self.now += seconds
+        self._clock.advance(seconds)
         members = {}
         for each in processes:
             members.setdefault(GroupLabels(*each.labels[:4]), []).append(each.memory)
@@ -95,10 +107,12 @@ class Scene:
             processes=processes,
             new_events=[Event(self.now, **each) for each in events],
             collectors=self.collectors,
+            memory_by_process={each.identity: each.memory for each in processes},
+            gpu_memory_by_process={p.identity: p.gpu_memory for p in processes if p.gpu_memory},
             log_lag_bytes=0,
             log_read_bytes=0,
             **dict.fromkeys(("ended_scopes", "event_counts", "blind_spots"), ()),
             **dict.fromkeys(("gpus", "raylets", "disks"), ()) | more,
         )
-        self._history.record(snapshot)
-        self._recorder.observe(snapshot)
+        self._history.record(self.now, levels(snapshot), snapshot.new_events)
+        self.recorder.observe(snapshot)

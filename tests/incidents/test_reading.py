@@ -13,10 +13,9 @@ from hypothesis import strategies as st
 from harness.sandbox import ROOT
 from ray_memory_exporter.cli import main
 from ray_memory_exporter.errors import UserError
-from ray_memory_exporter.incidents import reading
-from ray_memory_exporter.incidents.incident import EVENTS
-from ray_memory_exporter.incidents.schema import VERSION
-from tests.incidents.scenes import GIB, Scene, event, process
+from ray_memory_exporter.incidents.incident import VERSION
+from ray_memory_exporter.notices.kinds import INCIDENT_EVENTS as EVENTS
+from tests.incidents.scenes import GIB, Scene, event, process, told
 
 SAMPLES = Path(__file__).with_name("samples")
 TEXT = (SAMPLES / "version-1.json").read_text()
@@ -80,7 +79,7 @@ def test_the_json_has_the_contracts_fields(explain, content):
         (TEXT + TEXT, "holds more than one incident file"),
         (changed(format_version=2, victims=0), "format version 2, and this release reads up to 1"),
         (changed(format_version="1"), "format_version is missing or wrong"),
-        (changed(victims=[{"pid": 1}]), "victims[0].ray_session is missing or wrong"),
+        (changed(victims=[{"pid": 1}]), "victims[0].memory_bytes is missing or wrong"),
         (changed(time=float("nan")), "time is missing or wrong"),
         (changed(event="other"), "event is missing or wrong"),
     ],
@@ -103,6 +102,18 @@ def test_text_from_the_file_stays_text(explain):
 def test_a_log_that_quotes_an_incident_is_read_as_a_log(explain):
     line = json.dumps({"log": TEXT[:80]})
     assert json.loads(explain(f"{line}\n{line}\n", "--json")[1])["cause"] == "none"
+
+
+def test_of_a_folder_the_newest_is_explained_and_the_rest_listed(tmp_path, capsys):
+    names = [f"incident-2026122{day}T000000Z-abcdef.json" for day in range(3)]
+    crash = changed(event="worker_crash", verdict="A worker died. It was.", time=1.7e9)
+    for name, content in zip(names, (crash, TEXT, "{"), strict=True):
+        (tmp_path / name).write_text(content)
+    assert main(["explain", str(tmp_path)]) == 0
+    out, err = capsys.readouterr()
+    assert out.startswith("Host memory ran out on node-1")
+    assert out.endswith(f"Earlier    {names[0]}: A worker died\n")
+    assert f"skipped {names[2]}" in err
 
 
 def places(value, path=()):
@@ -130,12 +141,12 @@ def test_no_damage_gives_a_traceback(kind, damage):
             inside = inside[key]
         inside[last] = copy.deepcopy(value)
     try:
-        checked = reading.parse(json.dumps(incident).encode(), "it")
+        checked = told(incident)
     except UserError as error:
         assert damage, error
     else:
-        assert reading.paragraphs(checked)[-1][0] == "Try"
-        assert list(reading.as_json(checked)) == list(ANSWER)
+        assert "\nTry " in checked.text()
+        assert list(checked.as_json()) == list(ANSWER)
 
 
 def test_the_manual_names_every_field_and_event():

@@ -1,14 +1,13 @@
+import json
 import logging
 
 import pytest
 
-from ray_memory_exporter.incidents import reading
-from ray_memory_exporter.incidents.incident import MAX_VICTIMS
-from ray_memory_exporter.incidents.schema import MAX_BYTES
-from ray_memory_exporter.incidents.store import encode
+from ray_memory_exporter.incidents.episode import MAX_VICTIMS
+from ray_memory_exporter.incidents.incident import MAX_BYTES
 from ray_memory_exporter.readings import Collector, Disk
 from ray_memory_exporter.snapshot import Gpu, GpuLabels, Raylet, Scope
-from tests.incidents.scenes import GIB, MIB, NODE, SESSION, Scene, event, process
+from tests.incidents.scenes import GIB, MIB, NODE, SESSION, Scene, event, process, told
 
 SERVER = process(9, "Server", 0.7 * GIB)
 DISK = Disk("/dev/md0", 74 * GIB, 4921 * GIB, 0.95, (("/var/tmp/ray", "spill"),))
@@ -34,9 +33,11 @@ def test_a_bystanders_death_names_the_leaker_its_rate_and_the_victim(caplog):
         'RemoteEnv "env-3" (pid 7, 410 GiB) had been growing 41.0 GiB an hour for 9.1 h.'
         " Ray killed Server (pid 9, 717 MiB), a bystander."
     )
-    assert caplog.record_tuples[0][1:] == (logging.ERROR, f"Incident: {scene.only['verdict']}")
+    assert caplog.records[0].levelno == logging.ERROR
+    assert caplog.messages[0].startswith(f"Incident: {scene.only['verdict']}\n  Grew ")
+    assert "\n  Try        Look at what pid 7 keeps." in caplog.messages[0]
     assert len(scene.only["scope"]["history"]) > 100
-    assert reading.as_json(scene.only) == {
+    assert told(scene.only).as_json() == {
         "cause": "host_memory",
         "culprit_pid": 7,
         "victim_pid": 9,
@@ -51,7 +52,7 @@ def test_the_leaker_need_not_be_among_the_largest():
     for minute in range(60):
         scene.step([process(7, "Env", minute * GIB / 2), SERVER, *steady], seconds=60)
     scene.step(steady, event("ray_oom_kill", 9, 7))
-    assert reading.as_json(scene.only)["culprit_pid"] == 7
+    assert told(scene.only).as_json()["culprit_pid"] == 7
     assert scene.only["verdict"].endswith("1 of them a bystander.")
 
 
@@ -61,7 +62,7 @@ def test_the_upstroke_of_a_training_step_is_no_leak():
         scene.step([SERVER, *trainers(step)], seconds=30)
     scene.step(trainers(step), event("ray_oom_kill", 9))
     assert "growing" not in scene.only["verdict"]
-    assert "does not fit" in dict(reading.paragraphs(scene.only)[:-1])["Try"]
+    assert "does not fit" in told(scene.only).advice[0]
 
 
 def test_a_runaway_after_calm_hours_gets_its_own_rate():
@@ -95,11 +96,12 @@ def test_a_victims_pages_are_not_blamed_on_something_outside_ray():
         scene.step([process(7, "Env", (300 + minute) * GIB), *trainers()], seconds=60)
     scene.step(trainers(), event("ray_oom_kill", 7), unattributed=360 * GIB)
     assert "outside" not in scene.only["verdict"]
-    assert reading.as_json(scene.only)["culprit_pid"] == 7
+    assert told(scene.only).as_json()["culprit_pid"] == 7
 
 
 def test_a_victim_named_later_is_matched_within_its_scope_and_session(caplog):
     scene = Scene()
+    scene.more_scopes = [Scope("pod:x", "gpu-7", "", "", *[GIB] * 4, 0, 0)]
     twins = [process(9, "Twin", GIB, session="session_b"), process(9, "Twin", GIB, scope="pod:x")]
     scene.step([SERVER, *twins])
     scene.step(twins, event("ray_oom_kill", count=2))
@@ -109,7 +111,7 @@ def test_a_victim_named_later_is_matched_within_its_scope_and_session(caplog):
     scene.step(twins, event("ray_oom_kill", 9, 555, count=0))
     assert "Ray killed Server (pid 9, 717 MiB) and a worker (pid 555)" in scene.only["verdict"]
     assert scene.only["victims"][1]["memory_bytes"] is None
-    assert caplog.messages[-1] == f"Incident, updated: {scene.only['verdict']}"
+    assert caplog.messages[-1].startswith(f"Incident, updated: {scene.only['verdict']}\n")
 
 
 def test_a_storm_is_one_bounded_incident_and_a_later_kill_another(caplog):
@@ -123,7 +125,7 @@ def test_a_storm_is_one_bounded_incident_and_a_later_kill_another(caplog):
     scene.step(seconds=200)
     assert scene.only["event_counts"] == {"ray_oom_kill": 600}
     assert len(scene.only["victims"]) == MAX_VICTIMS == 600 - scene.only["omitted_victims"]
-    assert len(encode(scene.only)) < MAX_BYTES / 2
+    assert len(json.dumps(scene.only, ensure_ascii=False).encode()) < MAX_BYTES / 2
     assert scene.saves == len(caplog.messages) <= 16
     scene.step([], event("ray_oom_kill", 1))
     assert len(scene.incidents) == 2
@@ -143,7 +145,7 @@ def test_a_silent_death_has_its_last_size_and_growth():
         "A worker died on gpu-7: Reward (pid 7, 242 GiB). It had been growing 5.00 GiB an hour"
     )
     assert "The kernel's kill counter did not move." in scene.only["verdict"]
-    assert reading.as_json(scene.only)["cause"] == "worker_died"
+    assert told(scene.only).as_json()["cause"] == "worker_died"
 
 
 def test_a_victims_last_reading_survives_a_quick_next_sweep():
@@ -167,7 +169,7 @@ def test_a_counter_that_cannot_be_read_is_unknown(has_counter, collectors):
     scene.collectors = collectors
     scene.step([], event("worker_crash", 7))
     assert scene.only["kernel_kill_counter"] == "unknown"
-    assert "did not move" not in scene.only["verdict"] + str(reading.paragraphs(scene.only))
+    assert "did not move" not in scene.only["verdict"] + told(scene.only).text()
 
 
 @pytest.mark.parametrize(("kernel_at", "crash_at"), [(0, 0), (0, 45), (1, 0), (0, None)])
@@ -200,10 +202,10 @@ def test_a_disk_that_stays_full_is_one_quiet_incident_and_hides_no_death(caplog)
         scene.step([SERVER], *warning, seconds=10, disks=[disk])
     assert "/dev/md0 (/var/tmp/ray) was 98.5% full, with 74.0 GiB free" in scene.only["verdict"]
     assert (len(caplog.messages), scene.saves <= 9) == (1, True)
-    answer = reading.as_json(scene.only)
+    answer = told(scene.only).as_json()
     assert (answer["cause"], answer["also"]) == ("none", ["disk"])
     scene.step([], event("disk_full_warning"), event("worker_crash", 9), disks=[DISK])
-    answer = reading.as_json(scene.incidents[1])
+    answer = told(scene.incidents[1]).as_json()
     assert (answer["cause"], answer["also"]) == ("worker_died", ["disk"])
 
 
@@ -212,7 +214,7 @@ def test_failed_writes_are_one_incident_with_the_warnings_around_them():
     scene.step([], event("disk_full_warning"), disks=[DISK])
     for _ in range(100):
         scene.step([], event("disk_full_warning"), event("disk_full"), seconds=5, disks=[DISK])
-    assert reading.as_json(scene.only)["cause"] == "disk"
+    assert told(scene.only).as_json()["cause"] == "disk"
     assert scene.saves == 2
 
 
@@ -232,7 +234,7 @@ def test_a_gpu_failure_names_the_device_and_its_holder_as_they_were():
         "GPU memory ran out on gpu-7, in Trainer (pid 7)."
         " GPU 1 had 77.0 GiB of 80.0 GiB in use; Engine (pid 8) held 50.0 GiB."
     )
-    answer = reading.as_json(scene.only)
+    answer = told(scene.only).as_json()
     assert list(answer.values()) == ["gpu_memory", None, 7, [7], ["token_overflow"]]
 
 
@@ -242,7 +244,7 @@ def test_a_vanished_raylet_is_one_incident_for_as_long_as_it_is_missed():
         raylet = Raylet("host", SESSION, NODE, tick < 3, None, None, {})
         scene.step(raylets=[raylet], seconds=20)
     assert scene.only["verdict"].startswith("The raylet of node ab12cd34 on gpu-7 vanished")
-    assert reading.as_json(scene.only)["cause"] == "node_died"
+    assert told(scene.only).as_json()["cause"] == "node_died"
 
 
 def test_an_ordinary_run_and_its_end_are_no_incident():
@@ -259,9 +261,136 @@ def test_error_1455_is_judged_by_commit_and_takes_the_deaths_after_it():
     processes = [SERVER, process(7, "Rollout", 50 * GIB, scope="commit")]
     scene.step(processes, event("commit_limit"))
     scene.step(processes, event("worker_crash", 7), seconds=5)
-    text = str(reading.paragraphs(scene.only))
+    text = told(scene.only).text()
     assert scene.only["verdict"].startswith("Windows reached its commit limit on gpu-7.")
     assert "The commit charge had peaked at 64.0 GiB of 64.0 GiB" in text
     assert "Rollout (pid 7, 50.0 GiB)" in text
     assert "paging file" in text
     assert "kernel" not in text
+
+
+MODEL = process(5, "Model", 446 * MIB)
+
+
+@pytest.mark.parametrize("stall", [0, 3, 12, 40])
+@pytest.mark.parametrize(("step", "every"), [(20 * MIB, 0.4), (3 * MIB, 1), (50 * MIB, 5)])
+def test_a_leak_that_stalls_at_the_limit_is_still_a_leak(step, every, stall):
+    scene, model = Scene(), process(5, "Model", 3 * GIB)
+    steps = int(max(30, 600 * MIB / step * every) / every)
+    for second in range(int(steps * every) + stall):
+        size = 60 * MIB + step * min(steps, int(second / every))
+        scene.step([model, process(7, "Leaker", size)])
+    scene.step([model], event("kernel_oom_kill", session=""), event("worker_crash", 7))
+    assert told(scene.only).culprit.pid == 7
+    assert "had been growing" in scene.only["verdict"]
+    growth = scene.only["victims"][0]["growth"]
+    assert growth["bytes_per_second"] == pytest.approx(step / every, rel=0.25)
+
+
+@pytest.mark.parametrize(("gap", "incidents"), [(21, 2), (6, 1)])
+def test_an_earlier_crash_does_not_freeze_the_figures_of_a_kill(gap, incidents):
+    scene = Scene()
+    scene.step([MODEL, SERVER])
+    scene.step([MODEL], event("worker_crash", 9), seconds=60)
+    for second in range(1, gap):
+        scene.step([MODEL, process(7, "Leaker", 1.3 * GIB * second / gap)])
+    scene.step([MODEL], event("ray_oom_kill", 7))
+    verdict = told(scene.incidents[-1])
+    assert (len(scene.incidents), verdict.culprit.pid) == (incidents, 7)
+    assert verdict.victims[0].pid == 7
+
+
+@pytest.mark.parametrize("was_seen", [True, False])
+def test_a_task_that_no_sweep_saw_grow_is_blamed_by_rays_figures(was_seen):
+    scene = Scene()
+    for _ in range(10):
+        scene.step([MODEL, *[process(7, "task", 40 * MIB, role="task")] * was_seen], seconds=5)
+    kill = event("ray_oom_kill", 7, killed=[(7, "load_all", int(1.2 * GIB))])
+    scene.step([MODEL], kill, unattributed=2.2 * GIB)  # Its pages are not yet free.
+    verdict = told(scene.only)
+    assert verdict.culprit.pid == scene.only["culprit"]["pid"] == 7
+    assert "load_all (pid 7, 1.20 GiB) had taken 1." in verdict.line
+    assert "outside" not in verdict.text()
+
+
+@pytest.mark.parametrize("seconds", [1, 60])
+def test_memory_outside_ray_leaves_no_culprit_in_it(seconds):
+    scene, actors = Scene(), [process(5, "Actor", 200 * MIB), process(6, "Small", 150 * MIB)]
+    scene.step(actors)
+    scene.step(actors, seconds=30)
+    for second in range(1, seconds + 1):
+        scene.step(actors, unattributed=GIB + GIB * second / seconds)
+    scene.step([], event("ray_oom_kill", 6, 5), unattributed=2 * GIB)
+    verdict = told(scene.only)
+    assert verdict.culprit is None
+    assert verdict.line.endswith("all bystanders.")
+    assert verdict.advice[0].startswith("Look outside the job")
+
+
+def test_the_leakers_own_death_is_not_hidden_among_many():
+    scene, small = Scene(), [process(10 + n, "Small", 40 * MIB) for n in range(8)]
+    for second in range(60):
+        scene.step([process(7, "Leaker", second * GIB), *small])
+    scene.step([], event("ray_oom_kill", *range(10, 18), 7))
+    assert "Ray killed Leaker (pid 7, 59.0 GiB), Small" in scene.only["verdict"]
+    assert "Leaker (pid 7, 59.0 GiB), which had been filling" in told(scene.only).text()
+
+
+CAPTURE = {
+    "kind": "retained",
+    "sites": [{"file": "env.py", "line": 12, "function": "step", "grew_bytes": GIB}],
+    "holders": [{"path": "self.history", "type": "list", "grew_bytes": GIB}],
+}
+
+
+def test_listeners_hear_of_each_verdict_and_a_capture_names_the_line():
+    scene, heard = Scene(), []
+    scene.recorder.subscribe(heard.append)
+    alive = leak(scene, 1, 400)
+    scene.recorder.attach_capture(alive[0].identity, CAPTURE)
+    scene.step(alive, event("ray_oom_kill", 9))
+    scene.step(alive[1:], event("ray_oom_kill", 7))
+    (path,) = scene.files
+    assert [(each.path, each.is_update) for each in heard] == [(path, False), (path, True)]
+    assert "env.py:12, in step\nKept in    self.history, a list" in told(scene.only).text()
+
+
+def test_a_restart_by_the_guard_is_no_death_and_takes_none():
+    scene = Scene()
+    alive = leak(scene, 1, 400)
+    recorded = scene.recorder.record_restart(alive[0].identity, "It had 3 s left.")
+    scene.step(alive[1:], event("worker_crash", 9))
+    restart, crash = map(told, scene.incidents)
+    assert (restart.cause, restart.victims[0].pid, crash.cause) == ("none", 7, "worker_died")
+    assert recorded.verdict.line.endswith('"env-3" (pid 7, 394 GiB). It had 3 s left.')
+
+
+GPU_ERROR = b"torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB\n"
+ACTOR_DIED = b"ActorDiedError: The actor died unexpectedly before finishing this task.\n"
+
+
+@pytest.mark.parametrize(
+    ("before", "ago", "status", "output", "expected"),
+    [
+        ("ray_oom_kill", 1, 0, b"", None),
+        ("ray_oom_kill", 1, -2, b"", None),
+        ("ray_oom_kill", 1, 1, b"", ("ray_oom_kill", "host_memory")),
+        ("ray_oom_kill", 60, 1, ACTOR_DIED, ("ray_oom_kill", "host_memory")),
+        ("worker_crash", 60, 1, b"KeyError: 'a'\n", None),
+        ("worker_crash", 1, 1, GPU_ERROR, ("job_failed", "gpu_memory")),
+        ("kernel_oom_kill", 1, 137, b"", ("kernel_oom_kill", "host_memory")),
+        ("token_overflow", 1, 1, ACTOR_DIED, ("job_failed", "worker_died")),
+        ("token_overflow", 1, -11, b"", ("job_failed", "worker_died")),
+    ],
+)
+def test_what_ended_a_job(before, ago, status, output, expected):
+    scene, driver = Scene(), process(3, "train.py", GIB, role="driver")
+    scene.step([driver, SERVER])
+    scene.step([driver], event(before, 9))
+    scene.step([], seconds=ago)
+    recorded = scene.recorder.finish(status, 3, output)
+    assert (recorded and (recorded.incident.event, recorded.verdict.cause)) == expected
+    if recorded:
+        assert told(scene.files[recorded.path]).cause == expected[1]
+    if status == -11:
+        assert recorded.verdict.headline.startswith("The job died of SIGSEGV on gpu-7: train.py")

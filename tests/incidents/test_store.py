@@ -62,10 +62,12 @@ def test_a_hung_disk_holds_up_neither_the_verdict_nor_the_list(tmp_path, monkeyp
         scene.step([], event("worker_crash", pid))
     (entry,) = wait_for(kept.listing, "the list")
     assert (entry["file"], list(tmp_path.glob("incident*"))) == ("", [])
-    assert caplog.messages[-1] == f"Incident, updated: {entry['verdict']}"
+    assert caplog.messages[-1].startswith(f"Incident, updated: {entry['verdict']}\n")
+    assert not kept.flush(0.01)
     answers.set()
-    path = wait_for(lambda: next(tmp_path.glob("incident*"), None), "the file")
-    wait_for(lambda: len(json.loads(path.read_text())["victims"]) == 2, "its newest version")
+    assert kept.flush(30)
+    (path,) = tmp_path.glob("incident*")
+    assert len(json.loads(path.read_text())["victims"]) == 2
 
 
 def test_a_full_disk_costs_the_file_only_until_it_has_room(sandbox, monkeypatch, caplog):
@@ -103,7 +105,7 @@ def test_status_lists_the_newest_first_and_skips_what_it_cannot_read(tmp_path):
 
     listed = json.loads(status(f"--incidents.directory={tmp_path}", "--json").stdout)["incidents"]
     assert [entry["file"] for entry in listed] == [newer, older]
-    assert list(listed[0]) == ["file", "time", "event", "verdict"]
+    assert list(listed[0])[:4] == ["file", "time", "event", "verdict"]
     table = status(f"--incidents.directory={tmp_path}").stdout
     assert f"ago: {listed[0]['verdict']}\n  ray-memory-exporter explain {newer}\n" in table
     assert "must not be empty" in status("--incidents.directory=").stderr

@@ -1,21 +1,29 @@
 """`ray-memory-exporter explain`: says why a run died, from its log."""
 
 import argparse
+import itertools
 import json
+import os
+import re
 import shutil
 import sys
 import time
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from ray_memory_exporter.explain import report
+from ray_memory_exporter.errors import UserError
+from ray_memory_exporter.explain import from_incident, from_log
 from ray_memory_exporter.explain.evidence import Evidence
 from ray_memory_exporter.explain.inputs import Input
-from ray_memory_exporter.explain.verdict import decide
-from ray_memory_exporter.incidents import reading
+from ray_memory_exporter.explain.verdict import Verdict
+from ray_memory_exporter.incidents import incident
+from ray_memory_exporter.incidents.store import incident_files, read_summary
 from ray_memory_exporter.text import size
 
 _PROGRESS_INTERVAL = 0.25
 _WIDEST = 100
+_INCIDENT = re.compile(rb'\s*\{.*"format"\s*:\s*"ray-memory-exporter\\?/incident"', re.DOTALL)
+_LARGEST_INCIDENT = 8 * incident.MAX_BYTES  # It may have been indented since.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,8 +32,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="?",
         default="-",
         metavar="FILE",
-        help="a log, a pasted bug report, a gzip file, a Ray session folder or an incident file;"
-        " - or nothing for standard input",
+        help="a log, a pasted bug report, a gzip file, a Ray session folder, an incident file or"
+        " their folder; - or nothing for standard input",
     )
     parser.add_argument("--json", action="store_true", help="print the verdict as one JSON object")
 
@@ -34,28 +42,59 @@ def run(args: argparse.Namespace) -> int:
     if args.input == "-" and sys.stdin.isatty():
         print("Paste the log, then press Ctrl-D on an empty line.", file=sys.stderr)
     warnings: list[str] = []
-    source, evidence = Input(args.input, warnings.append), Evidence()
-    progress, incident = _Progress(source), None
     try:
-        for log in source.logs():
-            if not log.name:  # a single input
-                incident, chunks = reading.recognise(log.chunks, source.name)
-                log = replace(log, chunks=chunks)
-            evidence.read(log, progress.show)
+        verdict = explain(args.input, warnings.append)
     finally:
-        progress.clear()
         for warning in warnings:
             print(f"warning: {warning}", file=sys.stderr)
-    verdict = decide(evidence)
     if args.json:
-        print(json.dumps(reading.as_json(incident) if incident else verdict.as_json()))
+        print(json.dumps(verdict.as_json()))
         return 0
     width = min(shutil.get_terminal_size().columns, _WIDEST) if sys.stdout.isatty() else None
-    paragraphs = reading.paragraphs(incident) if incident else report.paragraphs(verdict, evidence)
-    text = report.render(paragraphs, width)
+    text = verdict.text(width)
     encoding = sys.stdout.encoding or "utf-8"  # a Windows console or LANG=C cannot show it all
     print(text.encode(encoding, "backslashreplace").decode(encoding))
     return 0
+
+
+def explain(argument: str, warn: Callable[[str], None]) -> Verdict:
+    if paths := incident_files(argument):
+        return _newest_incident(paths, warn)
+    source, evidence = Input(argument, warn), Evidence()
+    progress = _Progress(source)
+    try:
+        for log in source.logs():
+            head = next(log.chunks, b"")
+            chunks = itertools.chain([head], log.chunks)
+            if not log.name and _INCIDENT.match(head):
+                return _incident(chunks, source.name)
+            evidence.read(replace(log, chunks=chunks), progress.show)
+    finally:
+        progress.clear()
+    return from_log.judge(evidence)
+
+
+def _incident(chunks: Iterator[bytes], name: str) -> Verdict:
+    content = bytearray()
+    for chunk in chunks:
+        content += chunk
+        if len(content) > _LARGEST_INCIDENT:
+            raise UserError(f"{name} is too large to be one incident file")
+    return from_incident.judge(incident.parse(bytes(content), name))
+
+
+def _newest_incident(paths: list[str], warn: Callable[[str], None]) -> Verdict:
+    summaries = {path: summary for path in paths if (summary := read_summary(path))}
+    newest, *earlier = sorted(summaries, key=lambda path: -summaries[path].time) or paths[-1:]
+    verdict = explain(newest, warn)
+    verdict.facts.append(("File", newest))
+    verdict.footnotes = [
+        ("Earlier", f"{os.path.basename(path)}: {summaries[path].verdict.partition('. ')[0]}")
+        for path in earlier
+    ]
+    for path in sorted(set(paths) - {newest, *earlier}):
+        warn(f"skipped {os.path.basename(path)}, which cannot be read")
+    return verdict
 
 
 class _Progress:

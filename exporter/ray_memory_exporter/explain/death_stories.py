@@ -2,10 +2,10 @@
 
 import textwrap
 
+from ray_memory_exporter.explain.decision import Decision
 from ray_memory_exporter.explain.evidence import Evidence
-from ray_memory_exporter.explain.story import Story, first, several
-from ray_memory_exporter.explain.tables import Process
-from ray_memory_exporter.explain.verdict import Verdict
+from ray_memory_exporter.explain.story import Story, first
+from ray_memory_exporter.explain.verdict import Party, several
 
 _KERNEL = (
     "On its node, `dmesg -T | ray-memory-exporter explain` shows whether the kernel killed it."
@@ -26,11 +26,11 @@ _CLUES = {
 }
 
 
-def worker(verdict: Verdict, evidence: Evidence) -> Story:
+def worker(decision: Decision, evidence: Evidence) -> Story:
     findings = evidence.findings()
-    deaths = verdict.shown_by
+    deaths = decision.shown_by
     shown_by = first(deaths, "worker_terminated", "worker_crashed", "child_died") or deaths[0]
-    dead = verdict.ended or ((verdict.raiser,) if verdict.raiser else ())
+    dead = decision.ended or ((decision.raiser,) if decision.raiser else ())
     subject = f"{len(dead)} workers" if len(dead) > 1 else "A worker"
     story = Story(f"{subject} died, and the log does not show why.", shown_by)
     if dead:
@@ -74,11 +74,11 @@ def worker(verdict: Verdict, evidence: Evidence) -> Story:
     return story
 
 
-def node(verdict: Verdict, evidence: Evidence) -> Story:
-    shown_by = first(verdict.shown_by, "missed_heartbeats") or verdict.shown_by[0]
+def node(decision: Decision, evidence: Evidence) -> Story:
+    shown_by = first(decision.shown_by, "missed_heartbeats") or decision.shown_by[0]
     story = Story("A node died, and the log does not show why.", shown_by, _clues(evidence))
-    if verdict.ended:
-        story.facts.insert(0, ("Died", f"{several(verdict.ended)}, with the node."))
+    if decision.ended:
+        story.facts.insert(0, ("Died", f"{several(decision.ended)}, with the node."))
     if shown_by.name == "missed_heartbeats":
         story.facts.append(("Note", 'Ray\'s "OOM, preempted node, etc." is a list of guesses.'))
     story.advice = [
@@ -90,7 +90,7 @@ def node(verdict: Verdict, evidence: Evidence) -> Story:
     return story
 
 
-def nothing(verdict: Verdict, evidence: Evidence) -> Story:
+def nothing(decision: Decision, evidence: Evidence) -> Story:
     story = Story("The log shows no death, and no failure for lack of a resource.")
     story.facts = _last_exception(evidence) + _clues(evidence)
     if evidence.last_exception:
@@ -103,7 +103,7 @@ def nothing(verdict: Verdict, evidence: Evidence) -> Story:
     return story
 
 
-def _own_log(process: Process | None) -> str:
+def _own_log(process: Party | None) -> str:
     pid = process.pid if process else "PID"
     return f"Read the end of its own log, /tmp/ray/session_latest/logs/worker-*-{pid}.err."
 

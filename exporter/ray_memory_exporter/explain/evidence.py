@@ -12,7 +12,7 @@ from ray_memory_exporter.explain.inputs import Log
 from ray_memory_exporter.explain.paste import Line, tidy
 from ray_memory_exporter.explain.sightings import Sighting
 from ray_memory_exporter.explain.squeezed import skim
-from ray_memory_exporter.explain.tables import Process
+from ray_memory_exporter.explain.verdict import Party
 from ray_memory_exporter.logs.catalogue import Signature
 
 DEATHS = ("node_died", "worker_died")
@@ -44,7 +44,7 @@ class Finding:
     sighting: Sighting
     place: Place
     order: int
-    writer: Process | None
+    writer: Party | None
 
     @property
     def name(self) -> str:
@@ -168,7 +168,7 @@ class Evidence:
         if not (writer and log.name.startswith("job-driver")):  # else a copy of a worker's line
             self.counts[name] += sighting.repeats
         if log.pid is not None and not writer:
-            writer = Process(log.pid, self.actor_classes.get(log.pid, ""))
+            writer = Party(log.pid, self.actor_classes.get(log.pid, ""))
         finding = Finding(sighting, place, self._order, writer)
         first = self._first.setdefault(name, [])
         if len(first) < _KEPT:

@@ -3,6 +3,7 @@
 import codecs
 import gzip
 import io
+import json
 import os
 import re
 import stat
@@ -17,13 +18,6 @@ from ray_memory_exporter.errors import UserError
 from ray_memory_exporter.text import printable
 
 _CHUNK = 1 << 16
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),  # before UTF-16's, which it starts with
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
 _NOT_TEXT = {
     b"PK\x03\x04": "a zip archive; unpack it first",
     b"\xfd7zXZ\x00": "compressed with xz; pipe it in with `xzcat`",
@@ -34,6 +28,7 @@ _NOT_TEXT = {
     b"%PDF-": "a PDF; `explain` needs the log as text",
     b"\x7fELF": "a program or a core dump, not a text log",
 }
+_LEADING_NULS = re.compile(rb"\A\x00{4,}")
 _CONTROL_BYTES = bytes([*range(1, 7), *range(14, 27), *range(28, 32)])
 # The logs of a Ray session that can show a cause, the most telling first. The others repeat them.
 _SESSION_LOGS = (
@@ -86,8 +81,8 @@ class Input:
         root, paths = next(((p, found) for p in places if (found := _ray_logs(p))), (folder, []))
         if not paths:
             raise UserError(
-                f"{self.name} holds no Ray logs; name one log file, or a session folder"
-                " such as /tmp/ray/session_latest"
+                f"{self.name} holds no Ray logs; name one log file, a session folder such as"
+                " /tmp/ray/session_latest, or a folder of incidents"
             )
         self.size = sum(path.stat().st_size for path in paths)
         for path in paths:
@@ -110,16 +105,16 @@ class Input:
     def _text(self, file: BinaryIO, name: str) -> Iterator[bytes]:
         stored = io.BufferedReader(_Counted(file, self), _CHUNK)
         chunks = self._chunks(stored, name)
-        head = next(chunks, b"")
+        # A crash or a rotation by truncation leaves runs of NUL in a good log.
+        head = next(filter(None, (_LEADING_NULS.sub(b"", chunk) for chunk in chunks)), b"")
         for start, what in _NOT_TEXT.items():
             if head.startswith(start):
                 raise UserError(f"{name} is {what}")
-        encoding = _encoding(head)
+        encoding = json.detect_encoding(head)  # UTF-8, -16 or -32, whatever the text is
         decoder = codecs.getincrementaldecoder(encoding)("replace")
         checked = False
         while head:
             chunk = head if encoding == "utf-8" else decoder.decode(head).encode("utf-8", "replace")
-            # A crash or a rotation by truncation leaves runs of NUL in a good log.
             chunk = chunk.replace(b"\0", b"") if b"\0" in chunk else chunk
             if not checked and chunk.strip():
                 if len(chunk) - len(chunk.translate(None, _CONTROL_BYTES)) > len(chunk) / 25:
@@ -170,13 +165,3 @@ def _ray_logs(folder: Path) -> list[Path]:
         for path in paths
         if re.fullmatch(pattern + r"(\.\d+)?(\.gz)?", path.name) and path.is_file()
     ]
-
-
-def _encoding(head: bytes) -> str:
-    for mark, encoding in _BYTE_ORDER_MARKS:
-        if head.startswith(mark):
-            return encoding
-    even, odd = head[0::2].count(0), head[1::2].count(0)
-    if max(even, odd) > len(head) / 4 > 5 * min(even, odd):
-        return "utf-16-be" if even > odd else "utf-16-le"
-    return "utf-8"

@@ -2,9 +2,10 @@
 
 import re
 
+from ray_memory_exporter.explain.decision import Decision
 from ray_memory_exporter.explain.evidence import Evidence, Finding
-from ray_memory_exporter.explain.story import Story, first, several, whereabouts
-from ray_memory_exporter.explain.verdict import Verdict
+from ray_memory_exporter.explain.story import Story, first, whereabouts
+from ray_memory_exporter.explain.verdict import several
 from ray_memory_exporter.text import size
 
 _MORE_DISK = (
@@ -21,14 +22,14 @@ _WAKE = (
 )
 
 
-def gpu(verdict: Verdict, evidence: Evidence) -> Story:
+def gpu(decision: Decision, evidence: Evidence) -> Story:
     # The wordings with figures first: the others often only report the same failure again.
     finding = (
-        first(verdict.shown_by, "engine_start", "kv_cache", "engine_wake", "sampler_warm_up")
-        or first(verdict.shown_by, "torch_allocation")
-        or verdict.shown_by[0]
+        first(decision.shown_by, "engine_start", "kv_cache", "engine_wake", "sampler_warm_up")
+        or first(decision.shown_by, "torch_allocation")
+        or decision.shown_by[0]
     )
-    story = Story("GPU memory ran out.", finding, whereabouts(verdict))
+    story = Story("GPU memory ran out.", finding, whereabouts(decision))
     n = finding.sighting.numbers
     if finding.name == "torch_allocation":
         _torch(story, finding)
@@ -124,16 +125,18 @@ def _torch(story: Story, finding: Finding) -> None:
         )
 
 
-def tokens(verdict: Verdict, evidence: Evidence) -> Story:
-    finding = next((f for f in verdict.shown_by if "limit" in f.sighting.numbers), None)
-    finding = finding or verdict.shown_by[0]
+def tokens(decision: Decision, evidence: Evidence) -> Story:
+    finding = next((f for f in decision.shown_by if "limit" in f.sighting.numbers), None)
+    finding = finding or decision.shown_by[0]
     n = finding.sighting.numbers
     prompt, limit = n.get("prompt_tokens"), n.get("limit")
     count = n.get("tokens", None if prompt is None else prompt + n.get("new_tokens", 0))
     figures = f": the limit is {limit:,.0f} tokens" if limit is not None else ""
     if limit is not None and count is not None and count > limit:
         figures = f": {count:,.0f} tokens against a limit of {limit:,.0f}"
-    story = Story(f"A sequence was too long for the model{figures}.", finding, whereabouts(verdict))
+    story = Story(
+        f"A sequence was too long for the model{figures}.", finding, whereabouts(decision)
+    )
     each_turn = "Set max_tokens on every turn to what the prompt leaves of the context."
     if finding.name == "no_tokens_left":
         story.headline = "A prompt filled the whole context and left no tokens to generate."
@@ -159,23 +162,23 @@ def tokens(verdict: Verdict, evidence: Evidence) -> Story:
     return story
 
 
-def object_store(verdict: Verdict, evidence: Evidence) -> Story:
-    finding = first(verdict.shown_by, "store_full") or verdict.shown_by[0]
+def object_store(decision: Decision, evidence: Evidence) -> Story:
+    finding = first(decision.shown_by, "store_full") or decision.shown_by[0]
     asked = finding.sighting.numbers.get("asked_bytes")
     figures = f": an object of {size(asked)} did not fit" if asked is not None else ""
     advice = [
         _FEWER_OBJECTS,
         "Split large objects, or raise object_store_memory. Check that the spill disk has room.",
     ]
-    return Story(f"Ray's object store was full{figures}.", finding, whereabouts(verdict), advice)
+    return Story(f"Ray's object store was full{figures}.", finding, whereabouts(decision), advice)
 
 
-def disk(verdict: Verdict, evidence: Evidence) -> Story:
+def disk(decision: Decision, evidence: Evidence) -> Story:
     finding = (
-        first(verdict.shown_by, "kubernetes_disk_eviction", "out_of_disk", "no_space")
-        or verdict.shown_by[0]
+        first(decision.shown_by, "kubernetes_disk_eviction", "out_of_disk", "no_space")
+        or decision.shown_by[0]
     )
-    story = Story("A disk was full: a write failed.", finding, whereabouts(verdict))
+    story = Story("A disk was full: a write failed.", finding, whereabouts(decision))
     story.advice = [
         "`df -h` and `df -i` on that node show which disk. Checkpoints, spilled objects and the"
         " logs under /tmp/ray are the usual causes."
@@ -214,9 +217,9 @@ def disk_state(warnings: list[Finding]) -> str:
     return f"{where} is {share} full, with {size(free)} of {size(total)} free{trend}."
 
 
-def shared_memory(verdict: Verdict, evidence: Evidence) -> Story:
-    with_size = (f for f in verdict.shown_by if "asked_bytes" in f.sighting.numbers)
-    finding = next(with_size, verdict.shown_by[0])
+def shared_memory(decision: Decision, evidence: Evidence) -> Story:
+    with_size = (f for f in decision.shown_by if "asked_bytes" in f.sighting.numbers)
+    finding = next(with_size, decision.shown_by[0])
     n = finding.sighting.numbers
     what = "a data loader could not get its share" if finding.name == "data_loader" else ""
     if finding.name == "store_larger_than_shm":
@@ -229,19 +232,19 @@ def shared_memory(verdict: Verdict, evidence: Evidence) -> Story:
         "If it is already large, see what fills it: `df -h /dev/shm`. Ray's object store is there.",
     ]
     headline = f"Shared memory (/dev/shm, not the disk) ran out: {what}."
-    return Story(headline, finding, whereabouts(verdict), advice)
+    return Story(headline, finding, whereabouts(decision), advice)
 
 
-def commit_limit(verdict: Verdict, evidence: Evidence) -> Story:
+def commit_limit(decision: Decision, evidence: Evidence) -> Story:
     story = Story(
         "Windows reached its commit limit (error 1455): RAM and the paging file were all promised.",
-        verdict.shown_by[0],
-        [("Held by", "The log does not say."), *whereabouts(verdict)],
+        decision.shown_by[0],
+        [("Held by", "The log does not say."), *whereabouts(decision)],
         [
             "Enlarge the paging file or add RAM, or run fewer trials and workers at once.",
             'Watch "Committed" in Task Manager: it can be at its limit while RAM looks free.',
         ],
     )
-    if first(verdict.shown_by, "raylet_commit_limit"):
+    if first(decision.shown_by, "raylet_commit_limit"):
         story.facts.append(("Died", "The raylet. Dead actors and a dead node follow from that."))
     return story

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from ray_memory_exporter.explain import context, tables
 from ray_memory_exporter.explain.paste import Line
 from ray_memory_exporter.explain.squeezed import Squeezed, fields, pattern, squeeze
-from ray_memory_exporter.explain.tables import Process, Table
+from ray_memory_exporter.explain.tables import Table
+from ray_memory_exporter.explain.verdict import Party
 from ray_memory_exporter.logs.catalogue import Level, Message, Signature, is_source_code
 
 _DETAIL_REACH = 700  # characters
@@ -38,10 +39,10 @@ class Sighting:
     repeats: int = 1
     numbers: dict[str, float] = field(default_factory=dict)
     words: dict[str, str] = field(default_factory=dict)
-    ended: tuple[Process, ...] = ()
+    ended: tuple[Party, ...] = ()
     table: Table | None = None
-    raiser: Process | None = None  # named by the innermost RayTaskError around it
-    writer: Process | None = None  # named by its line's prefix
+    raiser: Party | None = None  # named by the innermost RayTaskError around it
+    writer: Party | None = None  # named by its line's prefix
     functions: tuple[str, ...] = ()  # of the traceback above it
 
 
@@ -73,8 +74,7 @@ class _Passage:
         raisers = list(_RAISER.finditer(self.squeezed.text))
         self._raiser_positions = [match.start() for match in raisers]
         self._raisers = [
-            Process(int(match[2].replace("\n", "")), match[1].removesuffix("()"))
-            for match in raisers
+            Party(int(match[2].replace("\n", "")), match[1].removesuffix("()")) for match in raisers
         ]
 
     def _around(self, match: re.Match[str]) -> tuple[int, int, str, str]:
@@ -151,7 +151,7 @@ class _Passage:
         match: re.Match[str],
         numbers: dict[str, float],
         words: dict[str, str],
-    ) -> tuple[Process, ...]:
+    ) -> tuple[Party, ...]:
         if signature.name == "ray_victim_list" and signature.each:
             return tuple(self._workers(signature.each, match.end()))
         if "pid" not in numbers:
@@ -160,18 +160,18 @@ class _Passage:
         if signature.name == "ray_victim":
             name = self._task_name(match.start("pid"))
         size = numbers["bytes"] + numbers.get("shared_bytes", 0) if "bytes" in numbers else None
-        return (Process(int(numbers["pid"]), name, size),)
+        return (Party(int(numbers["pid"]), name, size),)
 
-    def _workers(self, each: Message, start: int) -> list[Process]:
+    def _workers(self, each: Message, start: int) -> list[Party]:
         """The entries of one of Ray's lists of workers."""
-        workers: list[Process] = []
+        workers: list[Party] = []
         text = self.squeezed.text
         while (entry := pattern(each).search(text, start, start + 2000)) and len(workers) < 1000:
             if "Toseemoreinformation" in text[start : entry.start()]:
                 break
             numbers = each.numbers(fields(entry))
             name = self._task_name(entry.start("pid"))
-            workers.append(Process(int(numbers["pid"]), name, numbers["bytes"]))
+            workers.append(Party(int(numbers["pid"]), name, numbers["bytes"]))
             start = entry.end()
         return workers
 
@@ -196,10 +196,10 @@ class _Passage:
             end = self._end_of_details(message, match, _DETAIL_REACH)
             entries = pattern(signature.each).finditer(self.squeezed.text, match.end(), end)
             holders = (signature.each.numbers(fields(entry)) for entry in entries)
-            return tables.largest_first([Process(int(h["pid"]), "", h["bytes"]) for h in holders])
+            return tables.largest_first([Party(int(h["pid"]), "", h["bytes"]) for h in holders])
         return None
 
-    def _raiser(self, position: int, index: int) -> Process | None:
+    def _raiser(self, position: int, index: int) -> Party | None:
         following = bisect_right(self._raiser_positions, position)
         if following:
             above = self.squeezed.line_at(self._raiser_positions[following - 1])
@@ -208,12 +208,12 @@ class _Passage:
         last = bisect_right(self._raiser_positions, self.squeezed.start_of(index + _ECHO_REACH))
         return self._raisers[last - 1] if last > following else None
 
-    def _writer(self, index: int) -> Process | None:
+    def _writer(self, index: int) -> Party | None:
         line = self.lines[index]
         # A wrap that was not recognised leaves the prefix on the line above.
         if index and not line.prefixed and _BREAKS_OFF.search(self.lines[index - 1].text[-100:]):
             line = self.lines[index - 1]
-        return None if line.pid is None else Process(line.pid, line.writer)
+        return None if line.pid is None else Party(line.pid, line.writer)
 
     def _functions(self, index: int) -> tuple[str, ...]:
         above = self.lines[max(0, index - 60) : index]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from ray_memory_exporter.explain.paste import Line
+from ray_memory_exporter.explain.verdict import Party
 
 _GIB = 1 << 30
 _PAGE = 4096  # the dump does not say; arm64 kernels may use larger pages
@@ -21,19 +22,12 @@ _KERNEL_ROW = re.compile(r"\[ *(\d{1,7})\]((?: +-?\d{1,15}){5,12}) +(\S.*)", re.
 
 
 @dataclass(frozen=True)
-class Process:
-    pid: int
-    name: str = ""
-    bytes: float | None = None
-
-
-@dataclass(frozen=True)
 class Table:
-    rows: tuple[Process, ...]  # largest first
+    rows: tuple[Party, ...]  # largest first
     complete: bool = True  # false if larger users may be missing
 
 
-def largest_first(rows: list[Process], complete: bool = True) -> Table | None:
+def largest_first(rows: list[Party], complete: bool = True) -> Table | None:
     ordered = sorted(rows, key=lambda row: -(row.bytes or 0))
     return Table(tuple(ordered[:10]), complete) if rows else None
 
@@ -60,7 +54,7 @@ def above_advice(lines: list[Line], index: int, column: int) -> Table | None:
     return largest_first(_rows("\n".join(kept), reach=_LONGEST), complete=False)
 
 
-def _rows(text: str, reach: int) -> list[Process]:
+def _rows(text: str, reach: int) -> list[Party]:
     found = list(islice(_ROW.finditer(text), 30))
     first_on_line = [
         match
@@ -70,7 +64,7 @@ def _rows(text: str, reach: int) -> list[Process]:
     one_row_a_line = 2 * len(first_on_line) > len(found)
     if one_row_a_line:
         found = first_on_line  # the rest are arguments of commands
-    rows: list[Process] = []
+    rows: list[Party] = []
     end = 0
     for match, following in zip(found, [*found[1:], None], strict=False):
         if match.start() - end > reach or len(rows) == 10:
@@ -80,7 +74,7 @@ def _rows(text: str, reach: int) -> list[Process]:
         if rows and not one_row_a_line and size > (rows[0].bytes or 0):
             continue
         command = text[end : following.start() if following else None].split("\n")[0]
-        rows.append(Process(int(match[1]), command.strip(" \t,;|\"'")[:200], size))
+        rows.append(Party(int(match[1]), command.strip(" \t,;|\"'")[:200], size))
     return rows
 
 
@@ -91,5 +85,5 @@ def kernel_dump(lines: list[Line], index: int) -> Table | None:
         if not row or "total_vm" in lines[position].text:
             break
         _uid, _tgid, _total_vm, resident, *_ = row[2].split()
-        rows.append(Process(int(row[1]), row[3], int(resident) * _PAGE))
+        rows.append(Party(int(row[1]), row[3], int(resident) * _PAGE))
     return largest_first(rows)

@@ -1,108 +1,107 @@
-"""Decides, from the evidence, what ended the run, who held the memory and who was ended."""
+"""What is concluded about a death, from a log or an incident alike, and how it is shown."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
-from ray_memory_exporter.explain.evidence import DEATHS, Evidence, Finding
-from ray_memory_exporter.explain.tables import Process, Table, largest_first
+from ray_memory_exporter.text import printable, size
 
-# Wordings that another failure brings about, or that say little: any other is the better cause.
-_WEAK = ("no_space_elsewhere", "fallback_failed", "allocation_failed")
+Fact = tuple[str, str]  # label and text
+
+_LABEL_WIDTH = 11
+_LONGEST_NAME = 60
 
 
 @dataclass(frozen=True)
-class Verdict:
-    cause: str = "none"
-    shown_by: tuple[Finding, ...] = ()
-    table: Table | None = None
-    ended: tuple[Process, ...] = ()  # killed or dead
-    raiser: Process | None = None
-    also: tuple[str, ...] = ()
-    outlived: bool = False  # training went on after it
-    retried: bool = False
+class Party:
+    """A process that had a part in a death or, with no pid, a group. Much may be unknown."""
+
+    pid: int | None
+    name: str = ""
+    bytes: float | None = None
+    # Only an incident knows the rest.
+    role: str = ""
+    group: str = ""
+    processes: int = 1
+    rise: float = 0  # how much of `bytes` it gained in a climb or a jump that lasted to the end
+    trend: str = ""  # the words after its name, such as "was not growing"
+    mostly_children: bool = False
 
     @property
-    def victims(self) -> list[int]:
-        processes = self.ended or ([self.raiser] if self.raiser else [])
-        return [process.pid for process in processes]
+    def held(self) -> float:
+        return self.bytes or 0
+
+
+@dataclass
+class Verdict:
+    cause: str
+    headline: str
+    facts: list[Fact] = field(default_factory=list)
+    advice: list[str] = field(default_factory=list)
+    culprit: Party | None = None
+    victims: Sequence[Party] = ()
+    also: Sequence[str] = ()  # the other causes that show
+    gist: list[str] = field(default_factory=list)  # the sentences that `line` adds to the headline
+    footnotes: list[Fact] = field(default_factory=list)  # shown after the advice
+
+    @property
+    def line(self) -> str:
+        """For a log, a list or a chat message."""
+        return printable(" ".join([self.headline, *self.gist]))
 
     def as_json(self) -> dict[str, object]:
+        victims = [victim.pid for victim in self.victims]
         return {
             "cause": self.cause,
-            "culprit_pid": self.table.rows[0].pid if self.table else None,
-            "victim_pid": next(iter(self.victims), None),
-            "victims": self.victims,
+            "culprit_pid": self.culprit.pid if self.culprit else None,
+            "victim_pid": next(iter(victims), None),
+            "victims": victims,
             "also": list(self.also),
         }
 
+    def text(self, width: int | None = None) -> str:
+        """Wrapped to `width`, if there is one. Nothing from a log can act on the terminal."""
+        lines, previous = [_fill(self.headline, width), ""], ""
+        for label, text in (*self.facts, *(("Try", each) for each in self.advice), *self.footnotes):
+            margin = (label if label != previous else "").ljust(_LABEL_WIDTH)
+            lines.append(_fill(text, width, margin))
+            previous = label
+        return "\n".join(lines)
 
-def decide(evidence: Evidence) -> Verdict:
-    findings = evidence.findings()
-    problems = sorted({f.cause for f in findings if f.sighting.level != "clue"} - set(DEATHS))
-    failures = [f for f in findings if f.sighting.level in ("kill", "error")]
-    if not failures:
-        return Verdict(also=tuple(problems))
 
-    kills = [f.name for f in failures if f.name in ("ray_kill_retried", "ray_kill_raised")]
-    retried = kills[-1:] == ["ray_kill_retried"]
-    deaths = [f for f in failures if f.cause in DEATHS and not evidence.outlived(f)]
-    death_files = {death.place.file for death in deaths}
-
-    def weight(finding: Finding) -> int:
-        if finding.cause in DEATHS:
-            return 0 if evidence.outlived(finding) else 3 if finding.cause == "node_died" else 2
-        if evidence.outlived(finding):
-            return 4 if finding.sighting.level == "kill" else 1
-        if finding.cause == "token_overflow":
-            # Servers reject long prompts all day, so one does not explain a death elsewhere.
-            return 1 if death_files and finding.place.file not in death_files else 6
-        return 5 if finding.name in _WEAK or (retried and finding.cause == "host_memory") else 7
-
-    # Of equals, the first paste of a report is its subject, and the last failure in it the end.
-    decisive = max(failures, key=lambda f: (weight(f), -f.place.part, f.order))
-    cause, outlived = decisive.cause, evidence.outlived(decisive)
-    of_cause = [f for f in failures if f.cause == cause]
-    shown_by = [f for f in of_cause if evidence.outlived(f) == outlived]
-    ended = _ended(of_cause if cause == "host_memory" else shown_by) or _ended(deaths)
-    classes = evidence.actor_classes
-    return Verdict(
-        cause=cause,
-        shown_by=tuple(shown_by),
-        table=_holders(findings) if cause == "host_memory" else None,
-        ended=tuple(replace(p, name=p.name or classes.get(p.pid, "")) for p in ended),
-        raiser=_raiser(shown_by),
-        also=tuple(problem for problem in problems if problem != cause),
-        outlived=outlived,
-        retried=retried and cause == "host_memory",
+def _fill(text: str, width: int | None, margin: str = "") -> str:
+    return textwrap.fill(
+        printable(text),
+        max(width, 40) if width else 1 << 20,
+        initial_indent=margin,
+        subsequent_indent=" " * (len(margin) + 2) if margin else "",
+        break_long_words=False,
+        break_on_hyphens=False,
     )
 
 
-def _holders(findings: list[Finding]) -> Table | None:
-    """The table that names the largest user. The kernel's kill line is a table of one."""
-    host = [f for f in findings if f.cause == "host_memory"]
-    tables = [f.sighting.table for f in host if f.sighting.table]
-    by_kernel = _ended(f for f in host if f.name == "kernel_kill")
-    if killed := largest_first(list(by_kernel), complete=False):
-        tables.append(killed)
-    if not tables:
-        return None
-    largest = max((table.rows[0] for table in tables), key=lambda row: row.bytes or 0)
-    naming_it = [table for table in tables if table.rows[0].pid == largest.pid]
-    # The first of them, so that the sizes are those at the first kill.
-    return next((table for table in naming_it if table.complete), naming_it[0])
+def who(party: Party, with_size: bool = True) -> str:
+    """`GenServer (pid 7, 1.50 GiB)`, or as much of that as is known."""
+    name = party.name
+    if not party.role:  # a command line from a log
+        name = name.removeprefix("ray::").removesuffix(".__init__")
+        if name.startswith("/"):
+            program, space, arguments = name.partition(" ")
+            name = program.rpartition("/")[2] + space + arguments
+        if len(name) > _LONGEST_NAME:
+            name = name[: _LONGEST_NAME - 3] + "..."
+    facts = [f"pid {party.pid}"] if party.pid is not None else []
+    if party.processes > 1:
+        facts.append(f"{party.processes} processes")
+    if with_size and party.bytes is not None:
+        facts.append(size(party.bytes))
+    name = name or (facts.pop(0) if facts else "a process")
+    return f"{name} ({', '.join(facts)})" if facts else name
 
 
-def _ended(findings: Iterable[Finding]) -> tuple[Process, ...]:
-    """Each process once, in order, with whatever its several mentions tell."""
-    processes: dict[int, Process] = {}
-    for finding in findings:
-        for process in finding.sighting.ended:
-            known = processes.get(process.pid, process)
-            size = process.bytes if known.bytes is None else known.bytes
-            processes[process.pid] = Process(process.pid, known.name or process.name, size)
-    return tuple(processes.values())
-
-
-def _raiser(findings: list[Finding]) -> Process | None:
-    candidates = [f.sighting.raiser for f in findings] + [f.writer for f in findings]
-    return next((process for process in candidates if process), None)
+def several(parties: Sequence[Party], count: int = 0, most: int = 3) -> str:
+    """`count` is how many there are in all, if not all are known."""
+    names = [who(party) for party in parties[:most]]
+    if (more := max(count, len(parties)) - len(names)) > 0:
+        names.append(f"{more} more" if names else f"{more} workers" if more > 1 else "a worker")
+    return " and ".join([", ".join(names[:-1]), names[-1]] if len(names) > 1 else names)

@@ -1,133 +1,278 @@
-"""One incident: which events belong to it, and its JSON as it stands."""
+"""An incident, and its file. docs/incidents.md describes each field."""
 
-import os
-import time
+import dataclasses
+import functools
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeVar
 
 from ray_memory_exporter import __version__
-from ray_memory_exporter.incidents import verdict
-from ray_memory_exporter.incidents.evidence import Evidence, Json
-from ray_memory_exporter.incidents.schema import FORMAT, VERSION
-from ray_memory_exporter.snapshot import Event
+from ray_memory_exporter.errors import UserError
+from ray_memory_exporter.notices.kinds import INCIDENT_EVENTS
 
-# What starts an incident. Of events that come together, the first here explains the others.
-EVENTS = (
-    "ray_oom_kill",
-    "kernel_oom_kill",
-    "commit_limit",
-    "gpu_oom",
-    "disk_full",
-    "raylet_gone",
-    "worker_crash",
-    "disk_full_warning",
-)
-MAX_VICTIMS = 100
-_VICTIMS_WITH_HISTORY = 10
-_KILLS = ("ray_oom_kill", "kernel_oom_kill")
-_DISK = ("disk_full", "disk_full_warning")
-_DEATHS = (*_KILLS, "raylet_gone", "worker_crash")
-_TOGETHER_SECONDS = 30.0
-_STORM_SECONDS = 120.0  # An incident is over after this long without its event.
-_DISK_SECONDS = 3600.0  # A disk that hovers at its threshold is still the same trouble.
-_UNSEEN: Json = {
-    **dict.fromkeys(("role", "group", "actor_id", "actor_name"), ""),
-    **dict.fromkeys(("children_memory_bytes", "memory_bytes", "growth")),
-    "gpu_memory": [],
-    "history": [],
-}
+FORMAT = "ray-memory-exporter/incident"
+VERSION = 1  # Raise it only for a change that an older reader would get wrong.
+MAX_BYTES = 1 << 20
+_LAST_DATE = 2**33
+
+T = TypeVar("T")
 
 
-class Incident:
-    """`now` is on a clock that never jumps."""
+@dataclass
+class Change:
+    bytes: int
+    seconds: float
+    bytes_per_second: int
+    climbing: bool  # a steady growth that lasted to the end; else only a difference of two sizes
 
-    def __init__(self, first: Event, hostname: str, state: Json, now: float) -> None:
-        self.scope, self.event = first.scope, first.event
-        stamp = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(first.time))
-        self.file_name = f"incident-{stamp}-{os.urandom(3).hex()}.json"
-        self._hostname, self._state = hostname, state
-        self._time = self._last_time = first.time
-        self._began = self._repeated = now
-        self._counts: dict[str, int] = {}
-        self._victims: dict[tuple[str, int], Json] = {}
-        self._omitted_victims = 0
-        self._raylets: list[Json] = []
-        self.guess: Json | None = None  # at the kernel's victim
-        self.saw_kernel_counter = True
 
-    def is_over(self, now: float) -> bool:
-        return now - self._repeated > (_DISK_SECONDS if self.event in _DISK else _STORM_SECONDS)
+@dataclass(kw_only=True)
+class Trend:
+    memory_bytes: int | None
+    growth: Change | None
+    jump_bytes: int = 0  # gained in its last seconds, over anything that it held before
+    history: list[tuple[float, int]] = field(default_factory=list)
 
-    def is_fresh(self, now: float) -> bool:
-        return now - self._began < _TOGETHER_SECONDS
+    @property
+    def rise(self) -> int:
+        """What it gained in a climb or a jump that lasted to the end."""
+        return max(
+            self.jump_bytes, self.growth.bytes if self.growth and self.growth.climbing else 0
+        )
 
-    def takes(self, event: Event, now: float) -> bool:
-        kinds = {self.event, event.event}
-        if event.scope != self.scope or len(kinds) == 1:
-            return event.scope == self.scope
-        if self.event == "disk_full" and event.event in _DISK:
-            return True
-        if "disk_full_warning" in kinds:  # Jobs run for days beside it, and die of other things.
-            return kinds == set(_DISK) and self.is_fresh(now)
-        if self.event in _KILLS and event.event in _DEATHS:
-            # The kernel can take most of a minute to free a very large victim.
-            return now - self._repeated < 2 * _TOGETHER_SECONDS
-        return self.is_fresh(now)
 
-    def add(self, event: Event, evidence: Evidence, now: float) -> bool:
-        """Returns whether it told more than that the same trouble goes on."""
-        before = self.event, len(self._victims)
-        self.event = min(self.event, event.event, key=EVENTS.index)
-        if event.event == self.event or event.event in _DISK:
-            self._repeated = now
-        self._last_time = event.time
-        self._counts[event.event] = self._counts.get(event.event, 0) + event.count
-        if event.event == "raylet_gone" and len(self._raylets) < MAX_VICTIMS:
-            self._raylets.append({"ray_session": event.ray_session, "node_id": event.node_id})
-        for pid in event.pids:
-            self._add_victim(event, pid, evidence)
-        return event.event in _DEATHS or before != (self.event, len(self._victims))
+@dataclass(kw_only=True)
+class ScopeState(Trend):
+    scope: str
+    ray_pod: str
+    ray_namespace: str
+    peak_bytes: int | None
+    limit_bytes: int | None
+    kill_threshold_bytes: int | None
 
-    def _add_victim(self, event: Event, pid: int, evidence: Evidence) -> None:
-        if known := self._victims.get((event.ray_session, pid)):
-            known["event"] = min(known["event"], event.event, key=EVENTS.index)
-        elif len(self._victims) >= MAX_VICTIMS:
-            self._omitted_victims += event.event in _DEATHS
-        else:
-            unseen = {"ray_session": event.ray_session, "node_id": event.node_id, "pid": pid}
-            victim = evidence.victim(event.ray_session, pid) or (
-                _UNSEEN | unseen | {"group": event.group}
-            )
-            if len(self._victims) >= _VICTIMS_WITH_HISTORY:
-                victim["history"] = []
-            how = {"event": event.event, "time": round(event.time, 1), "inferred": False}
-            self._victims[event.ray_session, pid] = how | victim
 
-    def as_json(self) -> Json:
-        victims = [dict(victim) for victim in self._victims.values()]
-        victims.sort(key=lambda victim: EVENTS.index(victim["event"]))
-        if (guess := self.guess) and (guess["ray_session"], guess["pid"]) not in self._victims:
-            named = max((victim["memory_bytes"] or 0 for victim in victims), default=0)
-            # A worker that Ray saw crash may have followed its driver, which Ray does not report.
-            if guess["memory_bytes"] > named:
-                how = {"event": "kernel_oom_kill", "time": round(self._time, 1), "inferred": True}
-                victims.insert(0, how | guess)
-        if "kernel_oom_kill" in self._counts:
-            counter = "moved"
-        else:
-            counter = "did_not_move" if self.saw_kernel_counter else "unknown"
-        incident = {
-            "format": FORMAT,
-            "format_version": VERSION,
-            "exporter_version": __version__,
-            "verdict": "",
-            "event": self.event,
-            "time": round(self._time, 1),
-            "last_time": round(self._last_time, 1),
-            "hostname": self._hostname,
-            "event_counts": dict(self._counts),
-            "kernel_kill_counter": counter,
-            "victims": victims,
-            "omitted_victims": self._omitted_victims,
-            "vanished_raylets": list(self._raylets),
-            **self._state,
-        }
-        return incident | {"verdict": verdict.one_line(incident)}
+@dataclass(kw_only=True)
+class GroupState(Trend):
+    ray_session: str
+    role: str
+    group: str
+    processes: int
+
+
+@dataclass
+class GpuShare:
+    gpu: str
+    bytes: int
+
+
+@dataclass(kw_only=True)
+class ProcessState(Trend):
+    ray_session: str
+    role: str = ""
+    group: str = ""
+    node_id: str = ""
+    pid: int
+    actor_id: str = ""
+    actor_name: str = ""
+    task_name: str = ""
+    children_memory_bytes: int | None = None
+    gpu_memory: list[GpuShare] = field(default_factory=list)
+
+
+@dataclass(kw_only=True)
+class Victim(ProcessState):
+    event: str
+    time: float = 0.0
+    inferred: bool = False
+
+
+@dataclass
+class GpuState:
+    gpu: str
+    used_bytes: int
+    capacity_bytes: int
+    uuid: str = ""
+
+
+@dataclass
+class DiskState:
+    device: str
+    path: str
+    available_bytes: int
+    capacity_bytes: int
+    threshold_ratio: float
+    spill_bytes: int | None
+
+
+@dataclass
+class EarlierEvent:
+    event: str
+    count: int
+    time: float = 0.0
+    group: str = ""
+
+
+@dataclass
+class MissingSource:
+    collector: str
+    reason: str
+
+
+@dataclass
+class VanishedRaylet:
+    node_id: str
+    ray_session: str = ""
+
+
+@dataclass
+class Named:
+    pid: int
+    group: str
+    event: str = ""
+
+
+@dataclass
+class JobEnd:
+    """How the command of `run` ended, and the verdict on its output."""
+
+    exit_status: int  # negative for a signal
+    cause: str
+    headline: str
+    advice: list[str]
+
+
+@dataclass(kw_only=True)
+class NodeState:
+    scope: ScopeState
+    processes: list[ProcessState]
+    groups: list[GroupState]
+    gpus: list[GpuState]
+    disks: list[DiskState]
+    earlier_events: list[EarlierEvent]
+    blind_spots: list[MissingSource]
+
+
+@dataclass(kw_only=True)
+class Occurrence:
+    format: str = FORMAT
+    format_version: int = VERSION
+    exporter_version: str = __version__
+    verdict: str = ""
+    event: str
+    time: float
+    last_time: float
+    hostname: str
+    event_counts: dict[str, int] = field(default_factory=dict)
+    kernel_kill_counter: Literal["moved", "did_not_move", "unknown"] = "unknown"
+    culprit: Named | None = None
+    victims: list[Victim] = field(default_factory=list)
+    omitted_victims: int = 0
+    vanished_raylets: list[VanishedRaylet] = field(default_factory=list)
+    restart_reason: str = ""
+    job: JobEnd | None = None
+    captures: list[dict[str, Any]] = field(default_factory=list)  # as `why --json` prints them
+
+
+@dataclass(kw_only=True)
+class Incident(NodeState, Occurrence):
+    """The file has the fields of the last base first, so that it starts with the verdict."""
+
+
+@dataclass
+class ScopeName:
+    scope: str
+
+
+@dataclass
+class Summary:
+    """What a list of incidents shows. Every format version has the fields without a default."""
+
+    format: str
+    verdict: str
+    event: str
+    time: float
+    last_time: float = 0.0
+    scope: ScopeName | None = None
+    culprit: Named | None = None
+    victims: list[Named] = field(default_factory=list)
+
+
+def encode(incident: Incident) -> bytes:
+    """One field a line, so that `head` shows the verdict."""
+    lines = (
+        f'"{each.name}": '
+        + json.dumps(
+            getattr(incident, each.name), ensure_ascii=False, separators=(",", ":"), default=vars
+        )
+        for each in dataclasses.fields(incident)
+    )
+    return ("{\n" + ",\n".join(lines) + "\n}\n").encode("utf-8", "replace")
+
+
+def parse(content: bytes, name: str) -> Incident:
+    fields = _json(content, name)
+    version = fields.get("format_version")
+    if type(version) is not int or not 1 <= version < 1 << 31:
+        raise _damaged(name, "format_version is missing or wrong")
+    if version > VERSION:
+        raise UserError(
+            f"{name} is an incident file of format version {version}, and this release reads up"
+            f' to {VERSION}; upgrade ray-memory-exporter, or read the file\'s "verdict" field'
+        )
+    incident = _structure(fields, Incident, name)
+    if incident.event not in INCIDENT_EVENTS and not incident.job:
+        raise _damaged(name, "event is missing or wrong")
+    if not 0 <= incident.time < _LAST_DATE:
+        raise _damaged(name, "time is missing or wrong")
+    return incident
+
+
+def parse_summary(content: bytes, name: str) -> Summary:
+    return _structure(_json(content, name), Summary, name)
+
+
+def _damaged(name: str, fault: str) -> UserError:
+    return UserError(f"{name} is a damaged incident file: {fault}")
+
+
+def _json(content: bytes, name: str) -> dict[str, Any]:
+    try:
+        fields = json.loads(content.decode("utf-8", "replace"))
+    except json.JSONDecodeError as error:
+        if error.msg == "Extra data":
+            raise UserError(f"{name} holds more than one incident file; name just one") from None
+        raise _damaged(name, f"its JSON breaks off at line {error.lineno}") from None
+    except (ValueError, RecursionError):
+        raise _damaged(name, "its JSON cannot be read") from None
+    if not isinstance(fields, dict) or fields.get("format") != FORMAT:
+        raise _damaged(name, "format is missing or wrong")
+    return fields
+
+
+def _structure(fields: dict[str, Any], kind: type[T], name: str) -> T:
+    import cattrs  # Only a reader pays for it.
+
+    try:
+        return _converter()(fields, kind)  # type: ignore[no-any-return]
+    except cattrs.BaseValidationError as error:
+        place = cattrs.transform_error(error)[0].rpartition("$")[2].lstrip(".")
+        raise _damaged(name, f"{place} is missing or wrong") from None
+
+
+@functools.cache
+def _converter() -> Callable[[Any, type], Any]:
+    import cattrs
+
+    converter = cattrs.Converter()
+    for kind in (str, bool, int, float):
+        converter.register_structure_hook(kind, _strictly)
+    return converter.structure
+
+
+def _strictly(value: Any, kind: type) -> Any:
+    """By default, cattrs would make text of null, and accept NaN."""
+    is_number = type(value) in (int, float) and abs(value) < 1e20
+    if not (is_number if kind in (int, float) else isinstance(value, kind)):
+        raise ValueError(value)
+    return kind(value)

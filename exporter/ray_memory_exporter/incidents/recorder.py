@@ -1,16 +1,24 @@
 """Watches the snapshots for deaths. It logs each verdict itself and leaves the disk to `Store`."""
 
 import logging
-import time
+import signal
+import textwrap
+import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
-from ray_memory_exporter.incidents.evidence import Evidence, Json
-from ray_memory_exporter.incidents.incident import EVENTS, Incident
-from ray_memory_exporter.readings import COMMIT
-from ray_memory_exporter.recent import Past
-from ray_memory_exporter.snapshot import Event, Snapshot
+from ray_memory_exporter.clock import SYSTEM_CLOCK, Clock
+from ray_memory_exporter.explain.from_incident import judge
+from ray_memory_exporter.explain.verdict import Verdict
+from ray_memory_exporter.history.series import Past
+from ray_memory_exporter.incidents.episode import Episode, rank
+from ray_memory_exporter.incidents.incident import Incident, JobEnd, Named
+from ray_memory_exporter.incidents.node_state import Witness
+from ray_memory_exporter.notices.kinds import EVENTS, INCIDENT_EVENTS
+from ray_memory_exporter.readings import COMMIT, HOST
+from ray_memory_exporter.snapshot import Event, Identity, Snapshot
 
 log = logging.getLogger(__name__)
 
@@ -18,14 +26,25 @@ log = logging.getLogger(__name__)
 _PROMPT_REPORTS = 10
 _NEWS_SECONDS, _REPEAT_SECONDS = 60.0, 900.0
 _FROM_COMMIT = ("commit_limit", "raylet_gone", "worker_crash")
+_MAX_CAPTURES = 16
+_ASKED_TO_END = (1, signal.SIGINT, 13, signal.SIGTERM)  # Windows has no SIGHUP or SIGPIPE.
+_LAST_SIGNAL = 31
+_FATAL_SECONDS = 15.0  # A job that went on for longer than this survived the incident.
+
+
+class Recorded(NamedTuple):
+    incident: Incident
+    verdict: Verdict
+    path: str  # where its file is, or will be; the same for each update
+    is_update: bool
 
 
 @dataclass
 class _Open:
-    incident: Incident
+    episode: Episode
+    latest: Recorded | None = None
     reports: int = 0
     reported_at: float = 0.0
-    logged: str = ""
     has_news: bool = True
     has_changed: bool = True
 
@@ -33,64 +52,156 @@ class _Open:
         if self.has_news and self.reports < _PROMPT_REPORTS:
             return True
         pause = _NEWS_SECONDS if self.has_news else _REPEAT_SECONDS
-        return self.has_changed and (now - self.reported_at >= pause or self.incident.is_over(now))
+        return self.has_changed and (now - self.reported_at >= pause or self.episode.is_over(now))
 
 
 class Recorder:
-    """`observe` is a listener of the monitor, subscribed after the history that `past` copies."""
+    """Any thread may call it. `save` takes a file's name and an incident, and returns its path."""
 
     def __init__(
         self,
         past: Callable[[], Past],
-        save: Callable[[str, Json], None],
+        save: Callable[[str, Incident], str],
         has_kernel_counter: bool,
-        clock: Callable[[], float] = time.monotonic,
+        clock: Clock = SYSTEM_CLOCK,
     ) -> None:
         self._past, self._save, self._clock = past, save, clock
         self._has_kernel_counter = has_kernel_counter
+        self._lock = threading.RLock()
         self._recent: deque[Snapshot] = deque(maxlen=3)
         self._gone: set[tuple[str, str, str]] = set()
         self._open: list[_Open] = []
+        self._captures: dict[tuple[str, int], dict[str, Any]] = {}
+        self._listeners: list[Callable[[Recorded], None]] = []
+
+    def subscribe(self, listener: Callable[[Recorded], None]) -> None:
+        """`listener` gets each incident, and again when its verdict changes. It must not block."""
+        self._listeners.append(listener)
 
     def observe(self, snapshot: Snapshot) -> None:
-        self._recent.append(snapshot)
-        events = [event for event in snapshot.new_events if event.event in EVENTS]
-        events += self._newly_gone(snapshot)
-        if not events and not self._open:
-            return
-        now = self._clock()
-        self._report(now)
-        self._open = [each for each in self._open if not each.incident.is_over(now)]
-        hunting = [
-            each
-            for each in self._open
-            if each.incident.event == "kernel_oom_kill" and each.incident.is_fresh(now)
-        ]
-        if not events and not hunting:
-            return
-        past = self._past()
-        if self._is_out_of_commit(snapshot, events, now):
-            events = [replace(e, scope=COMMIT) if e.event in _FROM_COMMIT else e for e in events]
-        for event in sorted(events, key=lambda e: (EVENTS.index(e.event), not e.count)):
-            evidence = Evidence(event.scope, list(self._recent), past)
-            if (each := self._find(event, evidence, now)) is None:
-                continue
-            each.has_news |= each.incident.add(event, evidence, now)
-            each.has_changed = True
-            each.incident.saw_kernel_counter &= self._sees_kernel_counter(snapshot)
-            if event.event == "kernel_oom_kill":
-                hunting.append(each)
-        for each in (each for each in hunting if each.incident.guess is None):
-            evidence = Evidence(each.incident.scope, list(self._recent), past)
-            if guess := evidence.largest_vanished():
-                each.incident.guess, each.has_news, each.has_changed = guess, True, True
-        self._report(now)
+        """Call it after the history has recorded the snapshot."""
+        with self._lock:
+            self._recent.append(snapshot)
+            events = [event for event in snapshot.new_events if event.event in INCIDENT_EVENTS]
+            events += self._newly_gone(snapshot)
+            if events or self._open:
+                now = self._clock.monotonic()
+                self._report_due(now)
+                self._open = [each for each in self._open if not each.episode.is_over(now)]
+                self._take(events, now)
+                self._report_due(now)
 
-    def _is_out_of_commit(self, snapshot: Snapshot, events: list[Event], now: float) -> bool:
+    def record_restart(self, victim: Identity, reason: str) -> Recorded:
+        """For the guard, just before it ends a process."""
+        with self._lock:
+            each = self._begin_own("guard_restart", victim)
+            each.episode.facts.restart_reason = reason
+            return self._report(each)
+
+    def attach_capture(self, process: Identity, capture: Mapping[str, Any]) -> None:
+        """`capture`, as `why --json` prints it, goes into each incident that names the process."""
+        key = process.labels.ray_session, int(process.labels.pid)
+        with self._lock:
+            self._captures.pop(key, None)
+            self._captures[key] = dict(capture) | {"pid": key[1]}
+            if len(self._captures) > _MAX_CAPTURES:
+                del self._captures[next(iter(self._captures))]
+            for each in self._open:
+                if each.latest and key in _named(each.latest.incident):
+                    self._report(each)
+
+    def flush(self) -> None:
+        """Saves what a storm has held back."""
+        with self._lock:
+            for each in self._open:
+                if each.has_changed:
+                    self._report(each)
+
+    def finish(self, exit_status: int, pid: int, output: bytes) -> Recorded | None:
+        """For `run`, after the last sweep: what killed the job, if anything did.
+
+        `exit_status` is negative for a signal, and `output` is the end of what the job printed.
+        """
+        self.flush()
+        number = -exit_status if exit_status < 0 else exit_status - 128  # as a shell reports it
+        if exit_status == 0 or number in _ASKED_TO_END or not self._recent:
+            return None
+        from ray_memory_exporter.explain.from_log import judge_output  # The server never needs it.
+
+        told, was_signalled = judge_output(output), 0 < number <= _LAST_SIGNAL
+        with self._lock:
+            if fatal := self._fatal_incident(told.cause, was_signalled):
+                return fatal
+            if told.cause == "none" and not was_signalled:
+                return None
+            known = (each for snapshot in self._recent for each in snapshot.memory_by_process)
+            command = next((each for each in known if each.key[0] == pid), None)
+            each = self._begin_own("job_failed", command)
+            if told.cause == "none":
+                each.episode.facts.job = JobEnd(-number, "worker_died", "", [])
+                return self._report(each)
+            each.episode.facts.job = JobEnd(exit_status, told.cause, told.headline, told.advice)
+            # What quotes the job's output is shown, but stays out of the file.
+            return self._report(each)._replace(verdict=told)
+
+    def _fatal_incident(self, cause: str, was_signalled: bool) -> Recorded | None:
+        """`cause` is what the job's own output shows."""
+        now = self._clock.monotonic()
+        for each in sorted(self._open, key=lambda each: rank(each.episode.event)):
+            event, is_last = each.episode.event, now - each.episode.repeated < _FATAL_SECONDS
+            if EVENTS[event].cause == "none":
+                continue
+            if cause in (EVENTS[event].cause, "worker_died", "node_died") and not was_signalled:
+                return each.latest
+            if is_last and (event == "kernel_oom_kill" if was_signalled else cause == "none"):
+                return each.latest
+        return None
+
+    def _begin_own(self, name: str, victim: Identity | None) -> _Open:
+        """An incident that no snapshot brought."""
+        snapshot, now = self._recent[-1], self._clock.monotonic()
+        event = Event(self._clock.now(), next((s.name for s in snapshot.scopes), HOST), name, 1)
+        if victim:
+            scope, ray_session, _, group, node_id, pid, _ = victim.labels
+            event = Event(event.time, scope, name, 1, ray_session, node_id, group, (int(pid),))
+        witness = Witness(event.scope, list(self._recent), self._past())
+        self._open.append(each := _Open(Episode(event, snapshot.hostname, witness, now)))
+        self._add(each, event, witness, now)
+        return each
+
+    def _take(self, events: list[Event], now: float) -> None:
+        if not events and not self._without_kernels_victim(now):
+            return
+        snapshots, past = list(self._recent), self._past()
+        if self._is_out_of_commit(events, now):
+            events = [replace(e, scope=COMMIT) if e.event in _FROM_COMMIT else e for e in events]
+        for event in sorted(events, key=lambda e: (rank(e.event), not e.count)):
+            witness = Witness(event.scope, snapshots, past)
+            takers = [each for each in self._open if each.episode.takes(event, now)]
+            if not takers and event.count:  # else the tail of a message from before the start
+                takers = [_Open(Episode(event, snapshots[-1].hostname, witness, now))]
+                self._open += takers
+            if takers:
+                self._add(min(takers, key=lambda e: rank(e.episode.event)), event, witness, now)
+        for each in self._without_kernels_victim(now):
+            if guess := Witness(each.episode.scope, snapshots, past).largest_vanished():
+                each.episode.guess, each.has_news, each.has_changed = guess, True, True
+
+    def _add(self, each: _Open, event: Event, witness: Witness, now: float) -> None:
+        each.has_news |= each.episode.add(event, witness, now)
+        each.has_changed = True
+        reads_memory = any(c.name == "memory" and c.success for c in self._recent[-1].collectors)
+        each.episode.saw_kernel_counter &= self._has_kernel_counter and reads_memory
+
+    def _without_kernels_victim(self, now: float) -> list[_Open]:
+        kills = (each for each in self._open if each.episode.event == "kernel_oom_kill")
+        return [each for each in kills if each.episode.is_fresh(now) and not each.episode.guess]
+
+    def _is_out_of_commit(self, events: list[Event], now: float) -> bool:
         """Error 1455 and its deaths come with the raylet's scope, whose RAM may be half free."""
-        return any(scope.name == COMMIT for scope in snapshot.scopes) and (
+        return any(scope.name == COMMIT for scope in self._recent[-1].scopes) and (
             any(event.event == "commit_limit" for event in events)
-            or any(o.incident.scope == COMMIT and o.incident.is_fresh(now) for o in self._open)
+            or any(o.episode.scope == COMMIT and o.episode.is_fresh(now) for o in self._open)
         )
 
     def _newly_gone(self, snapshot: Snapshot) -> list[Event]:
@@ -100,27 +211,33 @@ class Recorder:
             for scope, ray_session, node_id in sorted(self._gone - before)
         ]
 
-    def _sees_kernel_counter(self, snapshot: Snapshot) -> bool:
-        reads_memory = any(c.name == "memory" and c.success for c in snapshot.collectors)
-        return self._has_kernel_counter and reads_memory
+    def _report_due(self, now: float) -> None:
+        for each in self._open:
+            if each.is_due(now):
+                self._report(each)
 
-    def _find(self, event: Event, evidence: Evidence, now: float) -> _Open | None:
-        takers = [each for each in self._open if each.incident.takes(event, now)]
-        if takers:
-            return min(takers, key=lambda each: EVENTS.index(each.incident.event))
-        if not event.count:  # the tail of a message from before the exporter's start
-            return None
-        self._open.append(_Open(Incident(event, self._recent[-1].hostname, evidence.state(), now)))
-        return self._open[-1]
+    def _report(self, each: _Open) -> Recorded:
+        each.reports, each.reported_at = each.reports + 1, self._clock.monotonic()
+        each.has_news = each.has_changed = False
+        incident, before = each.episode.incident(), each.latest
+        named = _named(incident)
+        incident.captures = [capture for key, capture in self._captures.items() if key in named]
+        verdict = judge(incident)
+        incident.verdict = verdict.line
+        if (culprit := verdict.culprit) and culprit.pid is not None:
+            incident.culprit = Named(culprit.pid, culprit.group)
+        path = self._save(each.episode.file_name, incident)
+        recorded = each.latest = Recorded(incident, verdict, path, before is not None)
+        if not before or before.verdict.line != verdict.line:
+            # The whole of it, since a pod's log may outlive its files.
+            details = textwrap.indent(verdict.text().partition("\n\n")[2], "  ")
+            level = logging.WARNING if verdict.cause == "none" else logging.ERROR
+            heading = "Incident, updated" if before else "Incident"
+            log.log(level, "%s: %s\n%s", heading, verdict.line, details)
+            for listener in self._listeners:
+                listener(recorded)
+        return recorded
 
-    def _report(self, now: float) -> None:
-        for each in (each for each in self._open if each.is_due(now)):
-            incident = each.incident.as_json()
-            each.reports, each.reported_at = each.reports + 1, now
-            each.has_news = each.has_changed = False
-            self._save(each.incident.file_name, incident)
-            if incident["verdict"] != each.logged:
-                level = logging.WARNING if incident["event"].endswith("warning") else logging.ERROR
-                heading = "Incident, updated" if each.logged else "Incident"
-                log.log(level, "%s: %s", heading, incident["verdict"])
-                each.logged = incident["verdict"]
+
+def _named(incident: Incident) -> set[tuple[str, int]]:
+    return {(each.ray_session, each.pid) for each in (*incident.victims, *incident.processes)}

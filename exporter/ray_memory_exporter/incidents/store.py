@@ -1,7 +1,6 @@
 """The folder of incident files. One thread touches it, so a hung disk holds up nothing else."""
 
 import contextlib
-import json
 import logging
 import os
 import re
@@ -10,14 +9,22 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from ray_memory_exporter.incidents.schema import FORMAT, MAX_BYTES, is_number
-from ray_memory_exporter.text import printable
+from ray_memory_exporter.errors import UserError
+from ray_memory_exporter.incidents.incident import (
+    MAX_BYTES,
+    Incident,
+    Summary,
+    encode,
+    parse_summary,
+)
+from ray_memory_exporter.text import label, printable
 
 Json = dict[str, Any]
 log = logging.getLogger(__name__)
 
 MAX_FILES = 50
 MAX_LISTED = 20
+_VICTIMS_LISTED = 20
 _MAX_WAITING = 5
 _WRITE_SECONDS = 1.0
 _RETRY_SECONDS = 30.0  # A disk that spilling filled is free again once the job has died.
@@ -34,20 +41,12 @@ def default_directory() -> str:
     return os.path.join(state, "ray-memory-exporter", "incidents")
 
 
-def encode(incident: Json) -> bytes:
-    """One field a line, so that `head` shows the verdict."""
-    fields = (
-        f'"{name}": {json.dumps(value, ensure_ascii=False, separators=(",", ":"))}'
-        for name, value in incident.items()
-    )
-    return ("{\n" + ",\n".join(fields) + "\n}\n").encode("utf-8", "replace")
-
-
 class Store:
     def __init__(self, directory: str) -> None:
         self._directory = os.path.abspath(directory)
         self._lock = threading.Lock()
         self._wake, self._loaded = threading.Event(), threading.Event()
+        self._tried = threading.Event()
         self._waiting: dict[str, bytes] = {}
         self._listed: dict[str, Json] = {}
         self._hidden_until: dict[str, float] = {}
@@ -55,6 +54,9 @@ class Store:
 
     def start(self) -> None:
         threading.Thread(target=self._run, name="incidents", daemon=True).start()
+
+    def stop(self) -> None:
+        self.flush()
 
     def read_once(self, patience: float) -> list[Json]:
         """What the folder holds, for use instead of `start`."""
@@ -69,8 +71,8 @@ class Store:
             ready = [e for n, e in self._listed.items() if now >= self._hidden_until.get(n, now)]
         return sorted(ready, key=lambda entry: -entry["time"])
 
-    def save(self, name: str, incident: Json) -> None:
-        """Never waits for the disk. A later version replaces one that is still waiting."""
+    def save(self, name: str, incident: Incident) -> str:
+        """Returns the path at once. A later version replaces one that is still waiting."""
         content = encode(incident)
         with self._lock:
             self._waiting[name] = content
@@ -79,11 +81,33 @@ class Store:
             if name not in self._listed:  # It is listed with its file, unless that takes long.
                 self._hidden_until[name] = time.monotonic() + _WRITE_SECONDS
             self._list(name, incident, self._listed.get(name, {}).get("file", ""))
+            self._tried.clear()
         self._wake.set()
+        return os.path.join(self._directory, name)
 
-    def _list(self, name: str, incident: Json, path: str) -> None:
-        words = {key: printable(incident[key][:2000]) for key in ("event", "verdict")}
-        self._listed[name] = {"file": path, "time": incident["time"], **words}
+    def flush(self, seconds: float | None = None) -> bool:
+        """Waits until each file has been tried, and returns whether all are on disk."""
+        self._wake.set()
+        if self._waiting:
+            self._tried.wait(seconds)
+        return not self._waiting
+
+    def _list(self, name: str, incident: Incident | Summary, path: str) -> None:
+        culprit = incident.culprit
+        self._listed[name] = {
+            "file": path,
+            "time": incident.time,
+            "event": printable(incident.event[:2000]),
+            "verdict": printable(incident.verdict[:2000]),
+            "name": name,
+            "scope": label(incident.scope.scope) if incident.scope else "",
+            "last_time": incident.last_time or incident.time,
+            "culprit": culprit and {"pid": culprit.pid, "group": label(culprit.group)},
+            "victims": [
+                {"pid": each.pid, "group": label(each.group), "event": label(each.event)}
+                for each in incident.victims[:_VICTIMS_LISTED]
+            ],
+        }
         for oldest in sorted(self._listed)[:-MAX_LISTED]:
             del self._listed[oldest]
             self._hidden_until.pop(oldest, None)
@@ -99,17 +123,14 @@ class Store:
             self._failed &= waiting.keys()
             for name, content in waiting.items():
                 self._try_to_write(name, content)
-
-    def _names(self) -> list[str]:
-        try:
-            return sorted(os.listdir(self._directory))
-        except OSError:
-            return []
+            with self._lock:
+                if self._waiting.items() <= waiting.items():
+                    self._tried.set()
 
     def _load(self) -> None:
-        for name in list(filter(_NAME.fullmatch, self._names()))[-MAX_LISTED:]:
-            path = os.path.join(self._directory, name)
-            if incident := _read_summary(path):
+        for path in incident_files(self._directory)[-MAX_LISTED:]:
+            name = os.path.basename(path)
+            if incident := read_summary(path):
                 with self._lock:
                     if name not in self._listed:
                         self._list(name, incident, printable(path))
@@ -163,7 +184,7 @@ class Store:
 
     def _prune(self, newest: str) -> None:
         """Only files that bear the recorder's own names."""
-        names = self._names()
+        names = _names(self._directory)
         others = [name for name in names if _NAME.fullmatch(name) and name != newest]
         for name in (*self._surplus(others), *filter(_PARTIAL.fullmatch, names)):
             path = os.path.join(self._directory, name)
@@ -175,22 +196,27 @@ class Store:
         """The oldest of the commonest event, so that a crash loop cannot push out a memory kill."""
         by_event: dict[str, list[str]] = {}
         for name in names if len(names) >= MAX_FILES else ():
-            summary = _read_summary(os.path.join(self._directory, name))
-            by_event.setdefault(summary["event"] if summary else "", []).append(name)
+            summary = read_summary(os.path.join(self._directory, name))
+            by_event.setdefault(summary.event if summary else "", []).append(name)
         for _ in range(len(names) + 1 - MAX_FILES):
             yield max(by_event.values(), key=len).pop(0)
 
 
-def _read_summary(path: str) -> Json | None:
-    """Every format version has these fields."""
+def _names(directory: str) -> list[str]:
     try:
-        if not os.path.isfile(path):
-            return None
-        with open(path, "rb") as file:
-            incident = json.loads(file.read(MAX_BYTES))
-        texts = all(isinstance(incident[key], str) for key in ("event", "verdict"))
-        if incident["format"] == FORMAT and texts and is_number(incident["time"]):
-            return dict(incident)
-    except (OSError, ValueError, LookupError, TypeError, RecursionError):
-        pass
+        return sorted(os.listdir(directory))
+    except OSError:
+        return []
+
+
+def incident_files(directory: str) -> list[str]:
+    """Their paths, oldest first."""
+    return [os.path.join(directory, name) for name in _names(directory) if _NAME.fullmatch(name)]
+
+
+def read_summary(path: str) -> Summary | None:
+    with contextlib.suppress(OSError, UserError):
+        if os.path.isfile(path):
+            with open(path, "rb") as file:
+                return parse_summary(file.read(MAX_BYTES), path)
     return None

@@ -1,18 +1,16 @@
-"""Puts a verdict into a few plain lines, the most important first."""
+"""The verdict on a log."""
 
-import textwrap
 from collections.abc import Callable
 
 from ray_memory_exporter.explain import death_stories, host_story, resource_stories
+from ray_memory_exporter.explain.decision import Decision, decide
 from ray_memory_exporter.explain.evidence import Evidence, Finding
+from ray_memory_exporter.explain.inputs import Log
 from ray_memory_exporter.explain.story import Story, first
-from ray_memory_exporter.explain.verdict import Verdict
-from ray_memory_exporter.text import printable, size
+from ray_memory_exporter.explain.verdict import Fact, Verdict
+from ray_memory_exporter.text import size
 
-Paragraph = tuple[str, str]  # label and text; the headline has no label
-
-_LABEL_WIDTH = 11
-_STORIES: dict[str, Callable[[Verdict, Evidence], Story]] = {
+_STORIES: dict[str, Callable[[Decision, Evidence], Story]] = {
     "host_memory": host_story.tell,
     "gpu_memory": resource_stories.gpu,
     "token_overflow": resource_stories.tokens,
@@ -42,23 +40,39 @@ _WARNINGS = {
 }
 
 
-def paragraphs(verdict: Verdict, evidence: Evidence) -> list[Paragraph]:
-    story = _STORIES[verdict.cause](verdict, evidence)
-    result = [("", story.headline)]
+def judge_output(output: bytes) -> Verdict:
+    evidence = Evidence()
+    evidence.read(Log("", iter([output])))
+    return judge(evidence)
+
+
+def judge(evidence: Evidence) -> Verdict:
+    decision = decide(evidence)
+    story = _STORIES[decision.cause](decision, evidence)
+    result: list[Fact] = []
     if story.shown_by:
         result.append(("Shown by", f"{story.shown_by.place}: {story.shown_by.sighting.excerpt}"))
     result += story.facts
-    if verdict.outlived:
+    if decision.outlived:
         result.append(("Note", "Training went on after this: later steps are in the log."))
     findings = evidence.findings()
-    for cause in verdict.also:
+    for cause in decision.also:
         of_cause = [f for f in findings if f.cause == cause and f.sighting.level != "clue"]
         if {f.name for f in of_cause} != {"store_full_on_full_disk"}:  # which the headline says
-            result.append(_also(of_cause, verdict, evidence))
-    return result + [("Try", text) for text in story.advice]
+            result.append(_also(of_cause, decision, evidence))
+    culprit = decision.table.rows[0] if decision.table else None
+    return Verdict(
+        decision.cause,
+        story.headline,
+        result,
+        story.advice,
+        culprit,
+        decision.victims,
+        decision.also,
+    )
 
 
-def _also(findings: list[Finding], verdict: Verdict, evidence: Evidence) -> Paragraph:
+def _also(findings: list[Finding], decision: Decision, evidence: Evidence) -> Fact:
     failures = [f for f in findings if f.sighting.level != "warning"]
     finding = (failures or findings)[0]
     if finding.cause == "token_overflow":
@@ -77,28 +91,6 @@ def _also(findings: list[Finding], verdict: Verdict, evidence: Evidence) -> Para
     since = "first at " if len(findings) > 1 else ""
     # A second failure that training did not outlive may have had its part in the end.
     harmless = all(evidence.outlived(f) for f in failures)
-    if verdict.cause == "disk" and finding.cause == "object_store":
+    if decision.cause == "disk" and finding.cause == "object_store":
         harmless = False
     return ("Not fatal" if harmless else "Also", f"{text} ({since}{finding.place}).")
-
-
-def render(paragraphs: list[Paragraph], width: int | None) -> str:
-    """Wrapped to `width`, if there is one. Nothing from the log can act on the terminal."""
-    lines, previous = [], ""
-    for label, text in paragraphs:
-        indent = " " * _LABEL_WIDTH if label else ""
-        shown_label = (label if label != previous else "").ljust(len(indent))
-        lines.append(
-            textwrap.fill(
-                printable(text),
-                max(width, 40) if width else 1 << 20,
-                initial_indent=shown_label,
-                subsequent_indent=indent + "  " if label else "",
-                break_long_words=False,
-                break_on_hyphens=False,
-            )
-        )
-        if not label:
-            lines.append("")
-        previous = label
-    return "\n".join(lines)

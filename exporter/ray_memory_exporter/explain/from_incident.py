@@ -1,0 +1,336 @@
+"""The verdict on an incident: for the recorder as it happens, and for `explain` on its file."""
+
+import contextlib
+import signal
+import time
+from collections import Counter
+from dataclasses import replace
+
+from ray_memory_exporter.explain import blame
+from ray_memory_exporter.explain.verdict import Fact, Party, Verdict, several, who
+from ray_memory_exporter.incidents.incident import GroupState, Incident, ProcessState, Trend, Victim
+from ray_memory_exporter.notices.kinds import EVENTS
+from ray_memory_exporter.text import duration, size
+
+_KERNEL_COUNTER = {
+    "moved": "The kernel's kill counter moved.",
+    "did_not_move": "The kernel's kill counter did not move.",
+    "unknown": "Whether the kernel killed is unknown: its counter could not be read.",
+}
+_NO_PROCESS = {
+    "unattributed": "Memory outside every visible process",
+    "object_store": "The object store",
+}
+# Events that are no cause of a death by themselves, but show trouble with a resource.
+_TROUBLE = {
+    "disk_full_warning": "disk",
+    "object_store_full": "object_store",
+    "shared_memory_full": "shared_memory",
+    "token_overflow": "token_overflow",
+}
+_ENDED = {
+    "ray_oom_kill": "Killed",
+    "kernel_oom_kill": "Vanished",
+    "worker_crash": "Died",
+    "guard_restart": "Restarted",
+    "job_failed": "Ended",
+}
+_MEMORY = ("host_memory", "commit_limit")
+_LISTED = 5
+_NOTABLE_BYTES, _NOTABLE_SHARE = 16 << 20, 0.02
+_NEAR = 0.9  # of the kill threshold
+
+
+def judge(incident: Incident) -> Verdict:
+    event = incident.event
+    verdict = Verdict(incident.job.cause if incident.job else EVENTS[event].cause, "")
+    verdict.victims = [_party(each) for each in incident.victims if event != "disk_full_warning"]
+    blamed = _blame(incident) if EVENTS[event].cause in _MEMORY else None
+    if blamed:
+        _tell_memory(verdict, incident, blamed)
+    elif event == "gpu_oom":
+        _tell_gpu(verdict, incident)
+    elif event.startswith("disk"):
+        _tell_disk(verdict, incident)
+    else:
+        _tell_death(verdict, incident)
+    verdict.facts += _victims(incident, blamed)
+    if not event.startswith("disk"):
+        verdict.facts += _memory(incident)
+    trouble = _other_trouble(incident)
+    verdict.also = sorted({_resource(each) for each in (*trouble, event)} - {verdict.cause, ""})
+    if trouble:
+        kinds = ", ".join(f"{EVENTS[each].summary} ({count:,})" for each, count in trouble.items())
+        verdict.facts.append(("Also", f"Shortly before: {kinds}."))
+    when = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(incident.time))
+    lasted = incident.last_time - incident.time
+    more = f", and for {duration(lasted)} more." if lasted >= 1 else ""
+    verdict.facts.append(("When", when + more))
+    return verdict
+
+
+def _party(state: ProcessState | GroupState) -> Party:
+    name = _NO_PROCESS.get(state.role, state.group)
+    party = Party(None, name, state.memory_bytes, state.role, state.group)
+    party = replace(party, rise=state.rise, trend=_trend(state))
+    if isinstance(state, GroupState):
+        return replace(party, processes=state.processes)
+    if state.role in ("task", ""):
+        name = state.task_name or ("a task worker" if state.role else name or "a worker")
+    return replace(
+        party,
+        pid=state.pid,
+        name=f'{name} "{state.actor_name}"' if state.actor_name else name,
+        role=state.role or "task",
+        mostly_children=(state.children_memory_bytes or 0) > party.held / 2,
+    )
+
+
+def _trend(state: Trend) -> str:
+    growth, notable = state.growth, max(_NOTABLE_BYTES, _NOTABLE_SHARE * (state.memory_bytes or 0))
+    if state.jump_bytes >= max(notable, 2 * growth.bytes if growth and growth.climbing else 0):
+        return f"had taken {size(state.jump_bytes)} within seconds"
+    if state.memory_bytes is None:
+        return "was too short-lived to have been watched"
+    if growth is None:
+        return "was not watched long enough to show growth"
+    span = duration(max(1, growth.seconds))
+    if growth.climbing:
+        units = ((3600, "an hour"), (60, "a minute"))
+        seconds, unit = next((u for u in units if growth.seconds >= u[0] / 2), (1, "a second"))
+        return f"had been growing {size(growth.bytes_per_second * seconds)} {unit} for {span}"
+    if growth.bytes >= notable:
+        return f"had grown by {size(growth.bytes)} in the last {span}, but not steadily"
+    return "was not growing"
+
+
+def _blame(incident: Incident) -> blame.Blame:
+    # A victim's figures can be later than the node's, and Ray may have seen one that no sweep did.
+    by_ray = incident.event == "ray_oom_kill"  # It names each of its victims.
+    victims = [each for each in incident.victims if each.event == incident.event or not by_ray]
+    states = {(p.ray_session, p.pid): p for p in (*incident.processes, *victims)}
+    processes = [_party(each) for each in states.values() if each.memory_bytes]
+    # What a victim took between two sweeps is in no process that was seen, but it is the victim's.
+    unseen = sum(each.jump_bytes for each in victims)
+    groups = []
+    for group in incident.groups:
+        if group.role != "unattributed":
+            groups.append(_party(group))
+        elif any(each.memory_bytes is None for each in victims):
+            groups.append(_party(replace(group, jump_bytes=0)))
+        else:
+            groups.append(replace(_party(group), rise=group.rise - unseen))
+    return blame.blame(processes, incident.scope.peak_bytes, groups)
+
+
+def _where(incident: Incident) -> str:
+    scope, host = incident.scope, incident.hostname
+    if scope.ray_pod:
+        return f"in pod {scope.ray_namespace}/{scope.ray_pod}".replace(" /", " ")
+    return f"on {host}" if scope.scope in ("host", "commit") else f"in {scope.scope} on {host}"
+
+
+def _usage(incident: Incident) -> str:
+    peak, limit = incident.scope.peak_bytes, incident.scope.limit_bytes
+    if peak is None or not limit:
+        return "an unknown level"
+    return f"{size(peak)} of {size(limit)} ({peak / limit:.0%})"
+
+
+def _of(incident: Incident, event: str) -> list[Party]:
+    return [_party(each) for each in incident.victims if each.event == event]
+
+
+def _raised_where(incident: Incident) -> str:
+    raisers = _of(incident, incident.event)
+    return _where(incident) + (f", in {who(raisers[0], with_size=False)}" if raisers else "")
+
+
+def _tell_memory(verdict: Verdict, incident: Incident, blamed: blame.Blame) -> None:
+    event, scope = incident.event, incident.scope
+    where, usage = _where(incident), _usage(incident)
+    count = incident.event_counts.get(event, 1)
+    verdict.culprit = blamed.culprit if verdict.cause == "host_memory" else None
+    verdict.facts = blame.holders(blamed) + _captured(incident, blamed.culprit)
+    verdict.gist = [text for _, text in blame.holders(blamed)]
+    verdict.advice = blame.advice(blamed)
+    if event == "commit_limit":
+        verdict.headline = f"Windows reached its commit limit {_raised_where(incident)}."
+        verdict.advice.append("A larger paging file raises the commit limit.")
+    elif event == "ray_oom_kill":
+        threshold, limit = scope.kill_threshold_bytes, scope.limit_bytes
+        ratio = threshold / limit if threshold and limit else 1
+        low = f", over a kill threshold of only {size(threshold or 0)}" * blame.is_set_low(ratio)
+        verdict.headline = f"Host memory ran out {where}, at {usage}{low}."
+        verdict.gist.append(f"Ray killed {blame.killed(_of(incident, event), blamed, count or 1)}.")
+        verdict.advice.append(blame.about_threshold(ratio))
+    else:
+        killed = f"{count} processes" if count > 1 else "a process"
+        verdict.headline = f"The kernel killed {killed} {where} for lack of memory, at {usage}."
+        victims = "None of the processes watched ended, so it may have been outside Ray."
+        if incident.victims:
+            verb = "vanished" if incident.victims[0].inferred else "died"
+            victims = (
+                f"{several(blame.culprit_first(verdict.victims, blamed))} {verb} at that moment."
+            )
+        verdict.gist.insert(0, victims)
+        verdict.advice.append("`dmesg -T` on the node names the process that the kernel killed.")
+
+
+def _captured(incident: Incident, process: Party | None) -> list[Fact]:
+    """The first site and the first holder that a capture of this process found."""
+    forms = {
+        "sites": ("Line", "{file}:{line}, in {function}"),
+        "holders": ("Kept in", "{path}, a {type}"),
+    }
+    facts = []
+    for capture in incident.captures:
+        for key, (label, form) in forms.items():
+            with contextlib.suppress(LookupError, TypeError):  # It found none.
+                if process and capture["pid"] == process.pid:
+                    facts.append((label, form.format_map(capture[key][0])))
+    return facts
+
+
+def _tell_gpu(verdict: Verdict, incident: Incident) -> None:
+    """Of the GPUs that the first victim used, the fullest first; else of the fullest."""
+    verdict.headline = f"GPU memory ran out {_raised_where(incident)}."
+    own = {each.gpu for victim in incident.victims[:1] for each in victim.gpu_memory}
+    gpus = sorted(incident.gpus, key=lambda gpu: gpu.capacity_bytes - gpu.used_bytes)
+    for gpu in [gpu for gpu in gpus if gpu.gpu in own] or gpus[:1]:
+        holders = [
+            (each.bytes, who(_party(process), with_size=False))
+            for process in incident.processes
+            for each in process.gpu_memory
+            if each.gpu == gpu.gpu
+        ]
+        text = f"GPU {gpu.gpu} had {size(gpu.used_bytes)} of {size(gpu.capacity_bytes)} in use"
+        text += f"; {max(holders)[1]} held {size(max(holders)[0])}." if holders else "."
+        verdict.facts.append(("Held by", text))
+    verdict.gist = [text for _, text in verdict.facts[:1]]
+    verdict.advice = [
+        "Run `ray-memory-exporter explain` on the job's log: the error says how much was asked"
+        " for, and the advice depends on it."
+    ]
+
+
+def _tell_disk(verdict: Verdict, incident: Incident) -> None:
+    where = _raised_where(incident)
+    verdict.headline = f"A write failed on a full disk {where}."
+    if incident.event == "disk_full_warning":
+        verdict.headline = f"A disk {where} is over Ray's threshold, so spilling to it would fail."
+    disks = [
+        (1 - d.available_bytes / d.capacity_bytes, d) for d in incident.disks if d.capacity_bytes
+    ]
+    if disks:
+        full, disk = max(disks, key=lambda pair: pair[0] - pair[1].threshold_ratio)
+        text = f"{disk.device} ({disk.path}) was {full:.1%} full, with"
+        text += f" {size(disk.available_bytes)} free"
+        text += "." if disk.spill_bytes is None else f"; spill files held {size(disk.spill_bytes)}."
+        verdict.gist, verdict.facts = [text], [("Disk", text)]
+    verdict.advice = [
+        "Free space there, or move the spill directory to a larger disk. Under Kubernetes, request"
+        " ephemeral storage. Logs fill it too."
+    ]
+
+
+def _tell_death(verdict: Verdict, incident: Incident) -> None:
+    """No resource is known to have run out."""
+    where, victims, job, scope = _where(incident), verdict.victims, incident.job, incident.scope
+    named = (
+        f": {several(victims, incident.event_counts.get('worker_crash', 0))}." if victims else "."
+    )
+    count = incident.event_counts.get(incident.event, 1)
+    verdict.gist = [f"{'The first' if count > 1 else 'It'} {each.trend}." for each in victims[:1]]
+    if incident.event == "guard_restart":
+        verdict.headline = f"The guard restarted an actor {where}{named}"
+        verdict.gist = [incident.restart_reason]
+        verdict.facts = [("Why", incident.restart_reason)]
+        verdict.facts += _captured(incident, next(iter(victims), None))
+        verdict.advice = ["The leak is still there: `ray-memory-exporter why` shows its line."]
+        return
+    if job and job.headline:
+        verdict.headline, verdict.advice = job.headline, job.advice
+        verdict.gist = [f"The job ended with status {job.exit_status} {where}."]
+        return
+    log = f"worker-*-{victims[0].pid}.err" if victims else "raylet.out"
+    verdict.advice = [f"Read the end of {log} in the Ray session's logs folder."]
+    if job:
+        names = {-each.value: each.name for each in signal.Signals}
+        verdict.headline = (
+            f"The job died of {names.get(job.exit_status, 'a signal')} {where}{named}"
+        )
+        verdict.advice = []
+    elif incident.event == "raylet_gone":
+        nodes = ", ".join(raylet.node_id[:8] for raylet in incident.vanished_raylets[:3])
+        verdict.headline = f"The raylet of node {nodes} {where} vanished without a clean stop."
+        verdict.gist = []
+    else:
+        verdict.headline = f"{f'{count} workers' if count > 1 else 'A worker'} died {where}{named}"
+    counter = incident.kernel_kill_counter
+    verdict.gist += [_KERNEL_COUNTER[counter], f"Memory had peaked at {_usage(incident)}."]
+    if counter == "unknown":
+        verdict.advice.append("`dmesg -T | ray-memory-exporter explain` shows the kernel's kills.")
+    elif (scope.peak_bytes or 0) > _NEAR * (scope.kill_threshold_bytes or float("inf")):
+        verdict.advice.append(
+            "Memory was nearly full, so look for a killer that the kernel does not count: earlyoom,"
+            " systemd-oomd, a Kubernetes eviction or Slurm's own accounting."
+        )
+    else:
+        verdict.advice.append(
+            "It was no kill by Ray or the kernel for memory. Look for a crash in native code, or a"
+            " SIGKILL from a person, a script or the scheduler."
+        )
+
+
+def _victims(incident: Incident, blamed: blame.Blame | None) -> list[Fact]:
+    culprit = blamed and blamed.culprit
+    victims = incident.victims[:_LISTED]
+    victims += [each for each in incident.victims[_LISTED:] if culprit and each.pid == culprit.pid]
+    facts = [_fate(victim, blamed, victim is victims[0]) for victim in victims]
+    more = len(incident.victims) - len(victims) + incident.omitted_victims
+    return [*facts, ("And", f"{more} more.")] if more > 0 else facts
+
+
+def _fate(victim: Victim, blamed: blame.Blame | None, is_first: bool) -> Fact:
+    party = _party(victim)
+    if victim.event not in _ENDED:
+        return "Raised in", f"{who(party, with_size=False)}."
+    text = f"{who(party)} {party.trend}."
+    if blamed and blamed.is_bystander(party):
+        text = f"{who(party)}: a bystander."
+        text += f" {blame.NEWEST_FIRST}" if is_first and victim.event == "ray_oom_kill" else ""
+    elif blamed and party in blamed.growers:
+        text = f"{who(party)}, which had been filling the memory."
+    return _ENDED[victim.event], text
+
+
+def _memory(incident: Incident) -> list[Fact]:
+    scope, facts = incident.scope, []
+    if incident.event not in ("gpu_oom", "commit_limit", "guard_restart"):
+        facts.append(("Kernel", _KERNEL_COUNTER[incident.kernel_kill_counter]))
+    text = f"Host memory had peaked at {_usage(incident)}"
+    if scope.scope == "commit":
+        text = f"The commit charge had peaked at {_usage(incident)}"
+    elif scope.kill_threshold_bytes:
+        text += f"; the kill threshold was {size(scope.kill_threshold_bytes)}"
+    facts.append(("Memory", f"{text}."))
+    largest = sorted(map(_party, incident.processes), key=lambda each: -each.held)[:3]
+    if largest and incident.event != "gpu_oom":
+        facts.append(("Largest", f"{several(largest)}."))
+    return facts
+
+
+def _resource(event: str) -> str:
+    """The resource with which an event shows trouble, if any."""
+    cause = _TROUBLE.get(event) or (EVENTS[event].cause if event in EVENTS else "")
+    return "" if cause in ("none", "worker_died", "node_died") else cause
+
+
+def _other_trouble(incident: Incident) -> dict[str, int]:
+    counts: Counter[str] = Counter()
+    for each in incident.earlier_events:
+        counts[each.event] += each.count
+    counts |= Counter(incident.event_counts)
+    own = _resource(incident.event)
+    return {event: count for event, count in counts.items() if _resource(event) not in ("", own)}
