@@ -2,7 +2,9 @@
 
 import json
 import re
+import socket
 import threading
+import time
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
@@ -11,13 +13,13 @@ from harness.sandbox import wait_for
 
 @dataclass(frozen=True)
 class Message:
-    """What Alertmanager posted: one attachment."""
+    """Alertmanager posts one attachment, and the exporter plain text."""
 
     payload: dict
 
     @property
     def attachment(self):
-        (attachment,) = self.payload["attachments"]
+        (attachment,) = self.payload.get("attachments", [{"title": "", **self.payload}])
         return attachment
 
     @property
@@ -49,24 +51,35 @@ class Message:
 
 
 class Slack:
-    """Use as a context manager. `url` is the webhook as seen from inside the sandbox."""
+    """Use as a context manager. `url` is the webhook as seen from inside the sandbox.
 
-    def __init__(self, sandbox):
+    With no sandbox it listens on the test's own loopback. The first requests get the answers in
+    `refusals`: each a status, headers and a body.
+    """
+
+    def __init__(self, sandbox=None, refusals=()):
         self.messages = messages = []
+        self.request_times = request_times = []
+        refusals = list(refusals)
 
         class Handler(BaseHTTPRequestHandler):
             def do_POST(self):
                 body = self.rfile.read(int(self.headers["Content-Length"]))
-                messages.append(Message(json.loads(body)))
-                self.send_response(200)
-                self.send_header("Content-Length", "2")
+                request_times.append(time.monotonic())
+                # Alertmanager takes any answer but `ok` for a failure.
+                status, headers, answer = refusals.pop(0) if refusals else (200, {}, b"ok")
+                if status == 200:
+                    messages.append(Message(json.loads(body)))
+                self.send_response(status)
+                for name, value in {"Content-Length": len(answer), **headers}.items():
+                    self.send_header(name, str(value))
                 self.end_headers()
-                self.wfile.write(b"ok")  # Alertmanager takes any other answer for a failure.
+                self.wfile.write(answer)
 
             def log_message(self, *_):
                 pass
 
-        listener = sandbox.socket()
+        listener = sandbox.socket() if sandbox else socket.socket()
         listener.bind(("127.0.0.1", 0))
         listener.listen(64)
         self._server = HTTPServer(listener.getsockname(), Handler, bind_and_activate=False)

@@ -13,6 +13,7 @@ from ray_memory_exporter.config import Settings
 from ray_memory_exporter.incidents.recorder import Recorder
 from ray_memory_exporter.incidents.store import Store
 from ray_memory_exporter.monitor import Moment, Monitor
+from ray_memory_exporter.notices.announcer import Announcer
 from ray_memory_exporter.notices.board import NoticeBoard
 from ray_memory_exporter.views.status_json import Json, report
 from ray_memory_exporter.views.web.server import WebServer
@@ -50,6 +51,16 @@ class App:
             self.monitor, self.status, settings.listen_address, settings.web_config_file, clock
         )
         self._parts: list[Part] = [self.incidents, self.web]
+
+        self.announcer = Announcer(self.notices)
+        self.monitor.subscribe(lambda moment: self.announcer.observe(*moment))
+        self.slack = None
+        if settings.slack_webhook_file is not None:
+            from ray_memory_exporter.views.slack import SlackSender, Webhook
+
+            self.slack = SlackSender(Webhook(settings.slack_webhook_file))
+            self.notices.subscribe(self.slack.send)
+            self._parts.append(self.slack)
 
     def status(self, moment: Moment, brief: bool = False) -> Json:
         """What /status.json serves."""

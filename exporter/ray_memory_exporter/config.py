@@ -58,3 +58,4 @@ class Settings:
     incidents_directory: str = "incidents"
     listen_address: str = "127.0.0.1:0"
     web_config_file: str | None = None
+    slack_webhook_file: str | None = None

@@ -32,13 +32,18 @@ def add_server_flags(parser: argparse.ArgumentParser, listen_address: str = LIST
         help=f"where to serve; port 0 takes a free one (default: {listen_address})",
     )
     add("--web.config.file", metavar="FILE", help="TLS and basic auth, in exporter-toolkit's YAML")
+    add("--slack.webhook-file", metavar="FILE", help="post notices to the URL in this file")
     add("--log.level", choices=_LOG_LEVELS, help="the least that is logged (default: info)")
     add_reading_flags(parser)
 
 
 def add_reading_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("what to read", argument_default=argparse.SUPPRESS).add_argument
-    add("--config.file", metavar="FILE", help="YAML with patterns, log files, the forecast's options")
+    add(
+        "--config.file",
+        metavar="FILE",
+        help="YAML with patterns, log files, the forecast's options",
+    )
     add(
         "--ray.address",
         metavar="URL",
@@ -97,6 +102,7 @@ def read_settings(args: argparse.Namespace, listen_address: str = LISTEN_ADDRESS
         ),
         listen_address=flags.get("web.listen_address", listen_address),
         web_config_file=flags.get("web.config.file"),
+        slack_webhook_file=flags.get("slack.webhook_file"),
     )
     if not settings.incidents_directory:
         raise UserError("--incidents.directory must not be empty")

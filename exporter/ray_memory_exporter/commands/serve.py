@@ -5,8 +5,21 @@ import logging
 
 from ray_memory_exporter.app import App
 from ray_memory_exporter.commands.flags import log_level, read_settings
+from ray_memory_exporter.notices.kinds import KINDS
+from ray_memory_exporter.notices.notice import Notice
+from ray_memory_exporter.text import printable
+
+log = logging.getLogger(__name__)
 
 
 def run(args: argparse.Namespace) -> int:
     logging.basicConfig(level=log_level(args), format="%(asctime)s %(levelname)s %(message)s")
-    App(read_settings(args)).serve_until_signalled()
+    app = App(read_settings(args))
+    app.notices.subscribe(_log)
+    app.serve_until_signalled()
+
+
+def _log(notice: Notice) -> None:
+    if not KINDS[notice.kind].cause:  # The recorder logs incidents itself.
+        level = logging.INFO if notice.severity == "info" else logging.WARNING
+        log.log(level, "%s", printable(" ".join(notice.lines)))
