@@ -54,6 +54,7 @@ class App:
 
         self.announcer = Announcer(self.notices)
         self.monitor.subscribe(lambda moment: self.announcer.observe(*moment))
+        self.recorder.subscribe(self.announcer.hear)
         self.slack = None
         if settings.slack_webhook_file is not None:
             from ray_memory_exporter.views.slack import SlackSender, Webhook
