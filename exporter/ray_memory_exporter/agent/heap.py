@@ -1,0 +1,82 @@
+"""The process's memory as its allocators see it, and the two ways of giving some back."""
+
+from __future__ import annotations
+
+import _tracemalloc
+import ctypes
+import gc
+import os
+import sys
+from collections.abc import Callable
+from operator import methodcaller
+from typing import Any
+
+_MALLOC_FIELDS = "arena ordblks smblks hblks hblkhd usmblks fsmblks uordblks fordblks keepcost"
+
+
+class _MallocInfo(ctypes.Structure):
+    _fields_ = [(name, ctypes.c_size_t) for name in _MALLOC_FIELDS.split()]
+
+
+def _from_libc(name: str, returns: Any, *, keep_gil: bool = False) -> Any:
+    """A function of glibc's, or None where the C library lacks it."""
+    function = getattr((ctypes.PyDLL if keep_gil else ctypes.CDLL)(None), name, None)
+    if function is not None:
+        function.restype = returns
+    return function
+
+
+_malloc_info = _from_libc("mallinfo2", _MallocInfo)
+_malloc_info_with_gil = _from_libc("mallinfo2", _MallocInfo, keep_gil=True)
+_malloc_trim = _from_libc("malloc_trim", ctypes.c_int)
+_SMALL_OBJECT_BYTES = 96  # Python counts its small blocks, and does not add up their sizes.
+
+
+def uninterrupted(*steps: Callable[[], Any]) -> list[Any]:
+    """Call functions written in C one after another, with no turn for the job in between."""
+    return list(map(methodcaller("__call__"), steps))
+
+
+def malloc_usage() -> dict[str, int]:
+    """What `malloc` has handed out, and what it keeps although it was freed."""
+    if _malloc_info is None:
+        return {}
+    info = _malloc_info()
+    return {"in_use": info.uordblks + info.hblkhd, "free": info.fordblks}
+
+
+def relieve() -> dict[str, int]:
+    """Collect cycles, then trim. `collected` is what died, the others what the kernel got back."""
+    before = _resident()
+    collected = _collect()
+    between = _resident()
+    if _malloc_trim is not None:
+        _malloc_trim(ctypes.c_size_t(0))
+    after = _resident()
+    return {
+        "collected": collected,
+        "trimmed": max(0, between - after),
+        "returned": max(0, before - after),
+    }
+
+
+def _collect() -> int:
+    meters = (
+        _malloc_info_with_gil or _MallocInfo,
+        sys.getallocatedblocks,
+        _tracemalloc.get_traced_memory,
+        _tracemalloc.get_tracemalloc_memory,
+    )
+    readings = uninterrupted(*meters, gc.collect, *meters)
+
+    def held(info: Any, blocks: int, traced: tuple[int, int], tracer: int) -> tuple[int, int]:
+        malloced = info.uordblks + info.hblkhd - tracer
+        return malloced + blocks * _SMALL_OBJECT_BYTES, traced[0]
+
+    return max(0, *(old - new for old, new in zip(held(*readings[:4]), held(*readings[5:]))))
+
+
+def _resident() -> int:
+    with open("/proc/self/statm") as file:
+        _, resident, shared, *_ = file.read().split()
+    return (int(resident) - int(shared)) * os.sysconf("SC_PAGESIZE")
