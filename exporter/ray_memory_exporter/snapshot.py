@@ -112,6 +112,7 @@ class Raylet:
     store_used: int | None
     store_capacity: int | None
     spill_bytes: Mapping[str, int]  # by device
+    knows_actor_names: bool = True
 
     @property
     def labels(self) -> tuple[str, str, str]:

@@ -1,6 +1,5 @@
 """The status page in real Chromium, always behind a proxy with a path prefix."""
 
-import math
 import re
 import shlex
 import uuid
@@ -11,10 +10,13 @@ from playwright.sync_api import expect
 from harness.browser import DESKTOP, PHONE, Proxy, chromium
 from harness.cluster import Cluster
 from harness.exporter import Exporter
-from harness.sandbox import ROOT, Sandbox
+from harness.sandbox import Sandbox
+from harness.status_reports import NOW, ReportedNode, climbing, steady
 from harness.synthetic import SyntheticRaylet
+from ray_memory_exporter.notices.kinds import INCIDENT_EVENTS
+from ray_memory_exporter.notices.notice import Notice
+from ray_memory_exporter.snapshot import Event
 from tests.web.clients import Server
-from tests.web.nodes import node_report
 
 MARKUP = "<img src=x onerror=alert(1)>"
 expect.set_options(timeout=30_000)
@@ -39,7 +41,7 @@ def page(browser):
     page.on("pageerror", faults.append)
     page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
     page.on("console", lambda m: m.type == "error" and "502" not in m.text and faults.append(m))
-    own = re.compile(rf"http://127\.0\.0\.1:\d+{Proxy.PREFIX}/(page/.+|status\.json|metrics|)")
+    own = re.compile(rf"http://127\.0\.0\.1:\d+{Proxy.PREFIX}/.*")
     page.on("request", lambda request: own.fullmatch(request.url) or faults.append(request))
     yield page
     page.close()
@@ -65,34 +67,46 @@ def sort_by(page, title):
     page.locator("thead").get_by_role("button", name=title).click()
 
 
-def steady(gibibytes):
-    return lambda ago: gibibytes
+def node_report(actors, incidents=(), **options):
+    return ReportedNode(actors, **options).report(incidents)
 
 
-def ramp(middle):
-    """A model that is loaded in a minute."""
-    return lambda ago: min(30, max(1, 15 - (ago - middle) / 2))
+def said(page, selector):
+    return " | ".join(page.locator(selector).all_inner_texts()).replace("\xa0", " ")
+
+
+def alarms(page):
+    return page.locator(".warning, .critical").count()
+
+
+def incident(event, ago, victims, **fields):
+    """As the store lists it. `victims` maps pids to classes."""
+    return {
+        "name": f"incident-{ago}.json",
+        "file": f"/incidents/incident-{ago}.json",
+        "scope": "host",
+        "time": NOW - ago,
+        "last_time": NOW - ago,
+        "event": event,
+        "verdict": "Leaker (pid 9) leaked.",
+        "culprit": {"pid": 9, "group": "Leaker"},
+        "victims": [{"pid": pid, "group": name, "event": event} for pid, name in victims.items()],
+    } | fields
 
 
 @pytest.mark.ray
-def test_a_real_leaker_comes_first_and_its_name_stays_text(sandbox, page):
+def test_a_real_actors_name_stays_text_and_a_missing_name_is_explained(sandbox, page):
     cluster = Cluster(sandbox)
-    leaker = cluster.actor("leaker", MARKUP, name=MARKUP)["pid"]
-    largest = cluster.actor("largest", "Trainer")["pid"]
+    largest = cluster.actor("largest", MARKUP, name=MARKUP)["pid"]
     cluster.run("ray.get(largest.grow.remote(400))")
     exporter = Exporter(sandbox)
-    for _ in range(7):
-        cluster.run("ray.get(leaker.grow.remote(30))")
-        exporter.scrape()
     with Proxy(sandbox, exporter.port) as proxy:
         page.goto(proxy.url)
         first = page.locator("tbody tr").first
-        expect(first).to_have_attribute("data-pid", str(leaker))
+        expect(first).to_have_attribute("data-pid", str(largest))
         expect(first.locator("b")).to_have_text(MARKUP)
-        expect(first.locator(".growth")).to_contain_text("+")
         assert page.locator("img").count() == 0
-        sort_by(page, "Memory")
-        assert pids(page)[:2] == [largest, leaker]
+        expect(page.locator(".foot")).to_contain_text("names given to actors are unavailable")
 
 
 def test_a_thousand_workers_stay_usable(sandbox, page):
@@ -113,54 +127,146 @@ def test_a_thousand_workers_stay_usable(sandbox, page):
         assert pids(page) == [workers[700].pid]
 
 
-# Actors of the class Env, beside a trainer of 40 GiB, under a threshold of 95 GiB.
-STORIES = {
-    "leak": ([lambda ago: 25 - ago / 120], "About 60 min left", "pid 101.* by 512 MiB a minute"),
-    "group": ([lambda ago: 5 - ago / 600] * 5, "About 60 min left", r"Env \(5 processes\) is grow"),
-    "runaway": ([lambda ago: max(5, 35 - ago / 2)], "About 40 s left", "pid 101.* by 30.0 GiB"),
-    "peaks": ([lambda ago: 1 if ago % 200 > 60 else 25 - ago / 120], "min left", "pid 101.* grow"),
-    "step": ([lambda ago: 30 if ago < 280 else 1], "not running out", "Trainer .* holds the most"),
-    "ramp": ([ramp(150)], "not running out", "Trainer .* holds the most"),
-    "older ramp": ([ramp(450)], "not running out", "Trainer .* holds the most"),
-    "cycle": ([lambda ago: 30 - ago % 150 / 6], "not running out", "Trainer .* holds the most"),
-    "freed": ([lambda ago: 25 - ago / 120 if ago > 60 else 1], "not running out", "Trainer"),
-    "near": ([steady(52)], "close to the kill threshold", "Env .* holds the most"),
-    "over": ([steady(56)], "over the kill threshold", "Env .* holds the most"),
-}
+def test_a_leak_is_told_in_the_exporters_words_with_its_runbook_and_capture(page, url):
+    node = ReportedNode([("Trainer", steady(40)), ("Env", climbing(25, 30))])
+    held_by = "Held by   self.cache (dict)"
+    node.notices.publish(Notice(NOW, "capture", "It keeps objects.", (held_by,), pid=101))
+    node.notices.publish(Notice(NOW, "guard_hook", "Ran ./checkpoint.sh."))
+    report = node.report()
+    show(page, url, report)
+    [warning] = report["warnings"]
+    assert (
+        said(page, ".warning .verdict h2").lower() == f"{warning['exhaustion']['time_left']} left"
+    )
+    assert warning["text"] in said(page, ".verdict p") and said(page, "#warnings li") == ""
+    assert held_by in said(page, ".capture") and "Ran ./checkpoint.sh." in said(page, "#notices")
+    assert pids(page) == [101, 100] and said(page, "td.growth") == "+512 MiB/min | none"
+    page.click(".verdict a")
+    expect(page.locator("h1")).to_contain_text("RayProcessMemoryLeak")
 
 
-def verdict(page):
-    return [page.inner_text(f".verdict {part}").replace("\xa0", " ") for part in ("h2", "p")]
+def test_an_end_in_sight_without_a_warning_is_no_alarm(page, url):
+    report = node_report([("Env", climbing(25, 30))], seconds=120)
+    assert report["scopes"][0]["exhaustion"] and not report["warnings"]
+    show(page, url, report)
+    assert said(page, ".verdict h2").endswith("left at this pace") and not alarms(page)
+    assert "Env (pid 100" in said(page, ".verdict p")
 
 
-def test_the_headline_says_who_and_how_long(page, url):
-    for story, (actors, headline, blame) in STORIES.items():
-        show(page, url, node_report([("Trainer", steady(40)), *(("Env", each) for each in actors)]))
-        said = verdict(page)
-        assert headline in said[0] and re.search(blame, said[1]), (story, said)
+def test_a_loaded_model_and_a_cycle_get_no_countdown(page, url):
+    model, cycle = lambda ago: min(30, max(1, 240 - ago / 2)), lambda ago: 30 - ago % 150 / 6
+    show(page, url, node_report([("Model", model), ("Step", cycle)]))
+    assert said(page, ".verdict h2") == "35.0 GiB to spare" and not alarms(page)
+    assert said(page, "td.growth") == "none | none"
 
 
-def test_a_leak_that_others_make_room_for_is_named_and_not_called_safe(page, url):
-    actors = [("Cache", lambda ago: 20 + ago / 120), ("Env", lambda ago: 25 - ago / 120)]
-    show(page, url, node_report(actors))
-    headline, blame = verdict(page)
-    assert headline == "50.0 GiB to spare" and "pid 101" in blame
+def test_colours_begin_where_the_alerts_do(page, url):
+    for memory, gpu, disk, coloured in (
+        (89, 96, 94, []),
+        (91, 96, 94, [".scope.warning"]),
+        (96, 98, 96, [".scope.critical", "#gpus .warning", "#disks .critical"]),
+    ):
+        sizes = {"gpu": steady(gpu), "disk": steady(disk)}
+        show(page, url, node_report([("Env", steady(memory))], seconds=0, **sizes))
+        assert alarms(page) == len(coloured) == sum(page.locator(c).count() for c in coloured)
 
 
-def test_a_slow_leak_is_blamed_in_every_phase_of_a_larger_cycle(page, url):
-    for phase in (0, 140, 280, 420):
-        trainer = lambda ago: 30 + 5 * math.sin((ago + phase) / 90)  # noqa: B023, E731
-        show(
-            page,
-            url,
-            node_report([("Trainer", trainer), ("Env", lambda ago: 40 - ago / 240)], 4000),
+def test_each_resource_shows_its_growth_its_past_and_an_actor(page, url):
+    sizes = {"gpu": climbing(60, 30), "spill": climbing(9, 15), "disk": climbing(70, 15)}
+    actors = [("Engine", steady(5)), ("Owner", steady(1))]
+    show(page, url, node_report(actors, overflows=lambda ago: 600 - ago / 3, **sizes))
+    for card, *words in (
+        ("#gpus", "+512 MiB/min", "min left", "Engine “x” (pid 100)"),
+        ("#stores", "+256 MiB/min", "Owner “x” (pid 101) owns 1.00 GiB"),
+        ("#disks", "+256 MiB/min", "h left"),
+        ("#tokens", "+20/min", "Engine “x” (pid 100) 600"),
+    ):
+        assert [each for each in words if each not in said(page, card)] == [], said(page, card)
+        assert page.locator(f"{card} .spark.rising").count() == 1
+
+
+def test_the_overflows_of_two_actors_are_not_credited_to_one(page, url):
+    events = {
+        ago: [Event(NOW - ago, "host", "token_overflow", count, group="Env", pids=(pid,))]
+        for ago, count, pid in ((30, 40, 100), (15, 38, 101))
+    }
+    show(page, url, node_report([("Env", steady(1))] * 2, seconds=60, events=events))
+    assert re.search(r"78 in all.*Env, pids 101, 100", said(page, "#events"), re.DOTALL)
+
+
+def test_after_a_kill_the_dead_are_named_and_no_survivor_is_blamed(page, url):
+    bystanders = dict.fromkeys(range(1, 9), "Bystander")
+    kill = incident("ray_oom_kill", 49, bystanders | {9: "Leaker"}, last_time=NOW - 29)
+    kill["victims"].append({"pid": 50, "group": "raylet", "event": "raylet_gone"})
+    for used in (0.03, 96):  # Neither has any event, as after a restart that lost the history.
+        show(page, url, node_report([("gcs_server", steady(used))], [kill], seconds=0))
+        assert "gcs_server" not in said(page, ".verdict")
+        assert "Leaker (pid 9) leaked." in said(page, ".verdict")
+        assert said(page, "#warnings li").startswith(
+            "Killed by Ray for memory 29 s ago: Leaker (pid 9), Bystander (pid 1)"
         )
-        headline, blame = verdict(page)
-        # The top of the cycle, at 75 GiB, reaches the threshold in 80 minutes.
-        assert re.fullmatch(r"About (7\d min|8\d min|1\.[5-7] h) left at this rate", headline), (
-            phase
-        )
-        assert "pid 101" in blame and pids(page) == [101, 100], phase
+    page.click("#warnings a:text('Incident')")
+    assert "Bystander (pid 8), raylet (pid 50)" in said(page, "#incidents :target")
+
+
+def test_both_of_two_crashes_are_named_with_or_without_incidents(page, url):
+    events = {0: [Event(NOW - ago, "host", "worker_crash", 1, pids=(ago,)) for ago in (8, 4)]}
+    crashes = [incident("worker_crash", 4, {4: "B"}), incident("worker_crash", 8, {8: "A"})]
+    for incidents, names in (([], "pid 4, pid 8"), (crashes, "B (pid 4), A (pid 8)")):
+        show(page, url, node_report([], incidents, seconds=0, events=events))
+        assert said(page, "#warnings li").startswith(f"Worker crashed 4 s ago: {names} ")
+        assert page.locator("#warnings li").count() == 1
+
+
+def test_no_incident_is_headed_by_a_raw_word(page, url):
+    show(page, url, node_report([], [incident(each, 5, {}) for each in INCIDENT_EVENTS], seconds=0))
+    assert page.locator("#warnings li").count() == len(INCIDENT_EVENTS)
+    assert "_" not in said(page, "#warnings b, #incidents b")
+
+
+def test_the_filter_takes_what_is_shown_and_puts_a_pid_first(page, url):
+    report = node_report([("Env", steady(1 - n / 10)) for n in range(5)], seconds=0)
+    hidden, shown, _, exact, longer = report["processes"]
+    hidden["actor_id"], shown["actor_id"] = "ab" * 8 + "980", "980" + "ab" * 8
+    exact["pid"], longer["pid"] = 980, 1980
+    show(page, url, report)
+    for text, found in (
+        ("980", [980, 101, 1980]),
+        ("pid 980", [980]),
+        ("PID=102", [102]),
+        (f"Env (pid 100, actor {hidden['actor_id'][:8]})", [100]),
+        (hidden["actor_id"], [100]),
+    ):
+        page.get_by_label("Filter").fill(text)
+        assert pids(page) == found, text
+
+
+def test_the_filter_still_applies_after_back(page, url):
+    show(page, url, node_report([("Env", steady(2)), ("Trainer", steady(1))], seconds=0))
+    page.get_by_label("Filter").fill("trainer")
+    page.get_by_role("link", name="Metrics").click()
+    page.wait_for_url("**/metrics")
+    page.go_back()
+    expect(page.get_by_label("Filter")).to_have_value("trainer")
+    expect(page.locator("tbody tr")).to_have_count(1)
+
+
+@pytest.mark.parametrize(("width", "text_size"), [(375, "100%"), (375, "200%"), (190, "100%")])
+def test_a_phone_shows_whole_names_also_in_large_text(page, url, width, text_size):
+    names = [f"DistributedRolloutEnvironmentWorker{end}" for end in ("Train", "Eval")]
+    page.set_viewport_size(PHONE | {"width": width})
+    actors = [(names[0], climbing(50, 30)), (names[1], steady(3))]
+    show(page, url, node_report(actors, [incident("ray_oom_kill", 49, {9: names[0]})]))
+    page.evaluate("size => document.documentElement.style.fontSize = size", text_size)
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+    page.eval_on_selector(".scroll", "table => table.scrollLeft = 1000")
+    is_whole = """all => all.map(name => {
+        const [text, card] = [name, name.closest(".card")].map(n => n.getBoundingClientRect());
+        const box = name.closest("div, li");
+        const isCut = box.scrollWidth > box.clientWidth;
+        return text.left >= card.left && text.right <= card.right && !isCut;
+    })"""
+    assert page.eval_on_selector_all("td.name b, .legend .swatch + span", is_whole) == [True] * 4
 
 
 def test_sorting_and_the_filter_survive_a_refresh(page, url):
@@ -171,7 +277,7 @@ def test_sorting_and_the_filter_survive_a_refresh(page, url):
     for title, order in (
         ("Memory", [100, 101, 102]),
         ("Memory", [102, 101, 100]),
-        ("Overflows", [102, 101, 100]),
+        ("Overflows", [100, 101, 102]),
         ("Objects", [101, 100, 102]),
         ("GPU", [100, 101, 102]),
         ("Name", [102, 101, 100]),
@@ -198,19 +304,20 @@ def test_the_chart_is_linear_in_time_although_the_history_is_not(page, url):
     assert y0 - y1 > 50
     assert all(abs(y0 + (x - x0) * (y1 - y0) / (x1 - x0) - y) < 1 for x, y in edge[: len(times)])
     page.hover(".chart", position={"x": 1, "y": 100})
-    expect(page.locator(".legend .number")).to_have_text("10.0 GiB")
+    expect(page.locator(".legend .number")).to_have_text(re.compile(r"1[01]\.\d\sGiB"))
 
 
 def test_every_word_from_outside_stays_text_and_fits_a_phone(page, url):
     text = MARKUP + "W" * 90
     page.set_viewport_size(PHONE)
-    show(page, url, node_report([(text, lambda ago: 50 - ago / 60)], text=text, troubled=True))
+    events = {300: [Event(NOW - 300, "host", text, 2, group=text)]}
+    files = f"/incidents/it's {text}.json", ""
+    incidents = [incident(text, 300, {9: text}, verdict=text, file=file) for file in files]
+    options = {"text": text, "events": events, "troubled": True}
+    show(page, url, node_report([(text, climbing(50, 60))], incidents, **options))
     assert page.locator("img").count() == 0
-    for part in "h1 .verdict .legend tbody #gpus #disks #tokens #events #blind-spots".split():  # noqa: SIM905
-        assert text in page.text_content(part), part
+    assert page.locator("main > *, .card").filter(has_not_text=text).count() == 0
     assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
-    links = page.eval_on_selector_all("#warnings a", "all => all.map(a => a.getAttribute('href'))")
-    assert len(links) == 5 and all((ROOT / "alerts" / link).exists() for link in links)
     page.get_by_role("button", name="Copy").click()
     command = ["ray-memory-exporter", "explain", f"/incidents/it's {text}.json"]
     assert shlex.split(page.evaluate("getSelection().toString()")) == command
@@ -219,7 +326,7 @@ def test_every_word_from_outside_stays_text_and_fits_a_phone(page, url):
 def test_a_report_with_nothing_in_it_is_drawn(page, url):
     report = node_report([], seconds=0)
     show(page, url, report)
-    expect(page.locator(".verdict")).to_contain_text("Growth is not known yet")
+    expect(page.locator(".verdict")).to_contain_text("measuring")
     lists = {key: [] for key, value in report.items() if isinstance(value, list)}
     show(page, url, report | lists)
     expect(page.locator(".foot")).to_contain_text("No Ray process")

@@ -93,6 +93,7 @@ class Assembler:
                     r.store_used,
                     r.store_capacity,
                     r.spill_bytes,
+                    knows_actor_names=r.actor_names is not None,
                 )
                 for r in readings.raylets
             ],

@@ -146,6 +146,7 @@ def _raylet(raylet: Raylet, trends: Trends) -> Json:
         "ray_session": raylet.ray_session,
         "node_id": raylet.node_id,
         "up": raylet.up,
+        "actor_names_known": raylet.knows_actor_names,
         "object_store_used_bytes": raylet.store_used,
         "object_store_capacity_bytes": raylet.store_capacity,
         "object_store": trends.of_resource(Resource("object_store", raylet.labels)),

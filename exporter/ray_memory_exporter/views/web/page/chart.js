@@ -1,12 +1,13 @@
 // A scope's memory over time, stacked by group under the kill line; and sparklines.
 
 import { html, muted, svg } from "./dom.js";
-import { GROWTH_SECONDS, points, trend } from "./forecast.js";
 import * as format from "./format.js";
 
 const COLOURS = 7;
 const MARGIN = { left: 58, right: 6, top: 20, bottom: 22 };
-const TIME_STEPS = [5, 10, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 14400];
+const TIME_STEPS = [5, 10, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 14400, 43200];
+const SPARKLINE_SECONDS = 600;
+const AHEAD_SECONDS = 12 * 3600; // The chart leaves room for an end that is nearer than this.
 const coloursByScope = new Map();
 
 const path = (pairs) => `M${pairs.map(([x, y]) => `${x.toFixed(1)},${y.toFixed(1)}`).join("L")}`;
@@ -23,10 +24,10 @@ function colours(scope, keys) {
 const swing = (layer) => layer.peak - Math.min(...layer.values);
 
 /** Bottom first. What moves lies on top, so that it does not tilt the layers that are steady. */
-function layers(report, scope, outlook, first) {
+function layers(report, scope, first) {
   const values = (row) =>
     report.history_times.map((_, i) => row.history_bytes[i] ?? 0).slice(first);
-  const blamed = outlook.culprit && format.groupKey(outlook.culprit.row);
+  const blamed = scope.grower && format.groupKey(scope.grower);
   const all = report.groups
     .filter((row) => row.scope === scope.scope)
     .map((row) => ({ row, key: format.groupKey(row), values: values(row) }))
@@ -78,19 +79,24 @@ function axes({ x, y, width, start, end, top }) {
   ];
 }
 
-function areas(stack, times, { x, y }) {
+/** Groups peak at different moments, so their peaks are shrunk to fit under the scope's own. */
+function areas(stack, times, totals, { x, y }) {
+  const fit = times.map((_, i) =>
+    Math.min(1, totals[i] / format.sum(stack.map((layer) => layer.values[i])) || 0),
+  );
   let floor = times.map(() => 0);
   return stack.map((layer) => {
     const below = times.map((time, i) => [x(time), y(floor[i])]).reverse();
-    floor = floor.map((bytes, i) => bytes + layer.values[i]);
+    floor = floor.map((bytes, i) => bytes + fit[i] * layer.values[i]);
     const above = times.map((time, i) => [x(time), y(floor[i])]);
     return svg("path", { class: `area ${layer.colour}`, d: `${path([...above, ...below])}Z` });
   });
 }
 
-function marks(report, scope, outlook, { x, y, start, now, end, top }) {
-  const [{ from, rate }, threshold] = [outlook, scope.kill_threshold_bytes];
-  const ahead = Math.min(end - now, outlook.left);
+function marks(report, scope, { x, y, start, now, end, top }) {
+  const [used, threshold] = [scope.used_bytes, scope.kill_threshold_bytes];
+  const left = scope.exhaustion?.seconds_left ?? 0;
+  const ahead = Math.min(end - now, left);
   const kills = report.events.filter(
     (e) => e.scope === scope.scope && e.event.endsWith("_oom_kill") && e.time >= start,
   );
@@ -111,8 +117,8 @@ function marks(report, scope, outlook, { x, y, start, now, end, top }) {
       svg("path", {
         class: "ahead",
         d: path([
-          [x(now), y(from)],
-          [x(now + ahead), y(from + ahead * rate)],
+          [x(now), y(used)],
+          [x(now + ahead), y(used + ((threshold - used) * ahead) / left)],
         ]),
       }),
     kills.map((kill) =>
@@ -125,7 +131,7 @@ function marks(report, scope, outlook, { x, y, start, now, end, top }) {
             [x(kill.time), y(top)],
           ]),
         },
-        svg("title", {}, `${format.eventName(kill.event)} at ${format.clock(kill.time)}`),
+        svg("title", {}, `${kill.summary} at ${format.clock(kill.time)}`),
       ),
     ),
   ];
@@ -134,7 +140,7 @@ function marks(report, scope, outlook, { x, y, start, now, end, top }) {
 function legend(report, stack, index, heading) {
   const clusterOf = format.clusterNames(report);
   const entries = stack.map(({ row, colour, values, isBlamed }) => {
-    const rate = row && trend(report, row).rate;
+    const rate = row?.growth_bytes_per_second;
     const name = row ? format.groupName(row) : "all others";
     return html(
       "li",
@@ -142,13 +148,13 @@ function legend(report, stack, index, heading) {
       html("i", { class: `swatch ${colour}` }),
       html(
         "span",
-        { class: "cut", title: name },
+        {},
         name,
         " ",
         row && muted(row.processes > 1 && `×${format.count(row.processes)} `, clusterOf(row)),
       ),
-      html("span", { class: "rate" }, rate && format.perMinute(rate)),
-      html("span", { class: "number" }, format.size(values.at(index))),
+      html("span", { class: "rate" }, rate && format.growth(rate)),
+      html("span", { class: "number" }, format.size(index < 0 ? (row?.memory_bytes ?? values.at(-1)) : values[index])),
     );
   });
   return html(
@@ -160,17 +166,17 @@ function legend(report, stack, index, heading) {
 }
 
 /** `pointer` is the x of the mouse or finger in the chart, if any; the legend follows it. */
-export function chart(report, scope, outlook, { width, seconds, pointer }) {
+export function chart(report, scope, { width, seconds, pointer }) {
   const now = report.history_times.at(-1) ?? report.time;
   const first = Math.max(
     0,
     report.history_times.findIndex((time) => time >= now - seconds),
   );
   const times = report.history_times.slice(first);
-  const stack = layers(report, scope, outlook, first);
+  const stack = layers(report, scope, first);
   const start = Math.min(times[0] ?? now, now - 10);
-  const isRunningOut = outlook.left > 0 && outlook.left < 12 * 3600;
-  const end = isRunningOut ? now + Math.min(1.1 * outlook.left, (now - start) / 2) : now;
+  const left = scope.exhaustion?.seconds_left ?? Infinity;
+  const end = left < AHEAD_SECONDS ? now + Math.min(1.1 * left, (now - start) / 2) : now;
   const top = Math.max(scope.kill_threshold_bytes, ...scope.history_bytes.slice(first), 1024);
   const height = width < 500 ? 190 : 250;
   const [across, up] = [width - MARGIN.left - MARGIN.right, height - MARGIN.top - MARGIN.bottom];
@@ -187,8 +193,8 @@ export function chart(report, scope, outlook, { width, seconds, pointer }) {
       "svg",
       { class: "chart", "data-scope": scope.scope, height, role: "img", "aria-label": about },
       axes(frame),
-      times.length > 1 && areas(stack, times, frame),
-      marks(report, scope, outlook, frame),
+      times.length > 1 && areas(stack, times, scope.history_bytes.slice(first), frame),
+      marks(report, scope, frame),
       index >= 0 &&
         svg("path", {
           class: "cursor",
@@ -198,27 +204,29 @@ export function chart(report, scope, outlook, { width, seconds, pointer }) {
           ]),
         }),
     ),
-    legend(report, stack, index, index < 0 ? "Now" : `At ${format.clock(times[index])}`),
+    legend(report, stack, index, index < 0 ? "Now" : `Peaks at ${format.clock(times[index])}`),
   );
 }
 
-/** Scaled to at least a tenth of the value, so that noise looks flat. */
-export function sparkline(report, row) {
-  const series = points(report, row, GROWTH_SECONDS);
-  if (series.length < 2) return null;
+/** Scaled to at least a tenth of the value, and to `least`, so that noise looks flat. */
+export function sparkline(report, values, isRising, seconds = SPARKLINE_SECONDS, least = 2 ** 22) {
   const now = report.history_times.at(-1);
-  const start = report.history_times.find((time) => time >= now - GROWTH_SECONDS);
-  const sizes = series.map(([, bytes]) => bytes);
+  const series = report.history_times
+    .map((time, index) => [time, values[index]])
+    .filter(([time, value]) => time >= now - seconds && value != null);
+  if (series.length < 2) return null;
+  const start = report.history_times.find((time) => time >= now - seconds);
+  const sizes = series.map(([, value]) => value);
   const [low, high] = [Math.min(...sizes), Math.max(...sizes)];
-  const range = Math.max(high - low, high / 10, 2 ** 22);
-  const pairs = series.map(([time, bytes]) => [
+  const range = Math.max(high - low, high / 10, least);
+  const pairs = series.map(([time, value]) => [
     1 + (118 * (time - start)) / (now - start || 1),
-    12 - (21 * (bytes - (low + high) / 2)) / range,
+    12 - (21 * (value - (low + high) / 2)) / range,
   ]);
-  const kind = trend(report, row).rate ? "spark rising" : "spark";
   return svg(
     "svg",
-    { class: kind, viewBox: "0 0 120 24", "aria-hidden": "true" },
+    { class: isRising ? "spark rising" : "spark", viewBox: "0 0 120 24", "aria-hidden": "true" },
+    svg("title", {}, `Peaks of the last ${format.duration(now - start)}`),
     svg("path", { d: path(pairs) }),
   );
 }

@@ -16,6 +16,28 @@ export const svg = (tag, attributes = {}, ...children) =>
 
 export const muted = (...children) => html("span", { class: "muted" }, children);
 
+export const note = (...children) => html("small", {}, children);
+
+export const runbookLink = ({ runbook }) =>
+  runbook && html("a", { href: `runbooks/${runbook}` }, "Runbook");
+
+export const card = (id, title, items) =>
+  items.length > 0 &&
+  html("section", { class: "card", id }, html("h2", {}, title), html("ul", {}, items));
+
+export const item = (name, figure, ...below) =>
+  html(
+    "li",
+    {},
+    html(
+      "div",
+      { class: "bar" },
+      html("span", {}, name),
+      html("span", { class: "number" }, figure),
+    ),
+    below,
+  );
+
 /** Like replaceChildren, but what has not changed stays, with its focus, selection and scroll. */
 export function update(parent, ...children) {
   patch(parent, html("div", {}, children));

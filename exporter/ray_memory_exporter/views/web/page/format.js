@@ -9,7 +9,9 @@ export function size(bytes) {
   return `${bytes < 0 ? "−" : ""}${value.toFixed(decimals)}\u00a0${UNITS[unit]}`;
 }
 
-export const perMinute = (rate) => `${rate > 0 ? "+" : ""}${size(rate * 60)}/min`;
+/** In the unit of time that the exporter's notices use. */
+export const growth = (rate) =>
+  rate * 60 >= 5 * 2 ** 20 ? `+${size(rate * 60)}/min` : `+${size(rate * 3600)}/h`;
 
 export function duration(seconds) {
   if (seconds < 90) return `${Math.max(0, Math.round(seconds))}\u00a0s`;
@@ -47,18 +49,9 @@ export function clusterNames(report) {
     sorted.length > 1 && row.ray_session ? `cluster ${sorted.indexOf(row.ray_session) + 1}` : "";
 }
 
-const EVENTS = {
-  token_overflow: "Token overflow",
-  ray_oom_kill: "Killed by Ray for memory",
-  kernel_oom_kill: "Killed by the kernel for memory",
-  worker_crash: "Worker crashed",
-  worker_terminated: "Worker ended by SIGTERM",
-  gpu_oom: "GPU out of memory",
-  disk_full_warning: "Disk nearly full",
-  disk_full: "Disk full",
-  object_store_full: "Object store full",
-  shared_memory_full: "Shared memory full",
-  commit_limit: "Commit limit reached",
-};
-
-export const eventName = (event) => (Object.hasOwn(EVENTS, event) ? EVENTS[event] : event);
+/** The time left as the exporter words it. With no warning it is only arithmetic, and says so. */
+export function timeLeft({ exhaustion, alerts }) {
+  const isWarned = alerts.some((alert) => alert.seconds_left != null);
+  const left = `${exhaustion.time_left} left${isWarned ? "" : " at this pace"}`;
+  return left[0].toUpperCase() + left.slice(1);
+}

@@ -1,16 +1,16 @@
 // Polls the exporter, keeps what the reader has chosen, and draws the page.
 
+import { banner } from "./banner.js";
 import { html, update } from "./dom.js";
-import { forecast } from "./forecast.js";
 import * as format from "./format.js";
-import { record, warnings } from "./record.js";
+import { record } from "./record.js";
 import { resources } from "./resources.js";
 import { headline, scopeCard } from "./scope.js";
 import { FIRST_ROWS, MORE_ROWS, table } from "./table.js";
 
 const REFRESH_MS = 5000;
 const TIMEOUT_MS = 10000;
-const LEVELS = ["critical", "warning", "fine"];
+const SEVERITIES = ["critical", "warning", null];
 // Not a bare relative URL: fetch refuses one when the page's address holds a password.
 const SOURCE = new URL("status.json", location.origin + location.pathname);
 
@@ -18,14 +18,13 @@ const byId = (id) => document.getElementById(id);
 const view = {
   sort: "growth",
   descending: true,
-  filter: "",
   rows: FIRST_ROWS,
   seconds: 3600,
   width: 600,
   pointer: null,
 };
 let report = null;
-let outlooks = [];
+let scopes = [];
 let answeredAt = null;
 let timer = null;
 let isAsking = false;
@@ -34,7 +33,7 @@ function drawScopes() {
   const draw = () =>
     update(
       byId("scopes"),
-      outlooks.map(([scope, outlook]) => scopeCard(report, scope, outlook, view)),
+      scopes.map((scope) => scopeCard(report, scope, view)),
     );
   draw();
   const width = document.querySelector(".chart")?.clientWidth;
@@ -44,20 +43,20 @@ function drawScopes() {
   }
 }
 
-const drawTable = () => update(byId("table"), table(report, view));
+// The box itself holds the filter, since a browser refills it after Back without any event.
+const drawTable = () =>
+  report && update(byId("table"), table(report, { ...view, filter: byId("filter").value }));
 
 function draw() {
-  outlooks = report.scopes
-    .map((scope) => [scope, forecast(report, scope)])
-    .sort(([, a], [, b]) => LEVELS.indexOf(a.level) - LEVELS.indexOf(b.level));
-  const worst = outlooks[0]?.[1];
-  const urgent = worst && worst.level !== "fine" && headline(worst);
+  const rank = (scope) => SEVERITIES.indexOf(scope.severity);
+  scopes = [...report.scopes].sort((a, b) => rank(a) - rank(b));
+  const urgent = scopes[0]?.severity && headline(scopes[0]);
   document.title = [urgent, report.hostname, "ray-memory-exporter"].filter(Boolean).join(" · ");
   document.querySelector("main").hidden = false;
   update(byId("hostname"), report.hostname);
   update(byId("version"), report.version);
   update(byId("updated"), `Updated ${format.clock(report.time)}`);
-  update(byId("warnings"), warnings(report));
+  update(byId("warnings"), banner(report));
   drawScopes();
   drawTable();
   update(byId("resources"), resources(report));
@@ -125,8 +124,8 @@ document.addEventListener("click", ({ target }) => {
   drawTable();
 });
 
-byId("filter").addEventListener("input", ({ target }) => {
-  Object.assign(view, { filter: target.value, rows: FIRST_ROWS });
+byId("filter").addEventListener("input", () => {
+  view.rows = FIRST_ROWS;
   drawTable();
 });
 
@@ -142,6 +141,7 @@ for (const type of ["pointermove", "pointerleave"]) {
   });
 }
 
+addEventListener("pageshow", () => setTimeout(drawTable));
 addEventListener("resize", drawScopes);
 document.addEventListener("visibilitychange", refresh);
 refresh();

@@ -1,73 +1,63 @@
 // GPUs, object stores, disks and tokens.
 
-import { html, muted, svg } from "./dom.js";
+import { sparkline } from "./chart.js";
+import { card, html, item, muted, note, svg } from "./dom.js";
 import * as format from "./format.js";
 
-export const card = (id, title, items) =>
-  items.length > 0 &&
-  html("section", { class: "card", id }, html("h2", {}, title), html("ul", {}, items));
-
-export const item = (name, figure, ...below) =>
-  html(
-    "li",
-    {},
-    html(
-      "div",
-      { class: "bar" },
-      html("span", {}, name),
-      html("span", { class: "number" }, figure),
-    ),
-    below,
-  );
-
-export const note = (...children) => html("small", {}, children);
+const TREND_SECONDS = 3600;
+const MOST_HOLDERS = 3;
 
 const usage = (used, capacity) =>
   [used, capacity].map((bytes) => (bytes == null ? "?" : format.size(bytes))).join(" of ");
 
-function meter(ratio, level, threshold) {
+function meter(ratio, { severity }, threshold) {
   const at = (part) => `${(100 * Math.min(1, part)).toFixed(1)}%`;
   return svg(
     "svg",
-    { class: `meter ${level}`, "aria-hidden": "true" },
+    { class: `meter ${severity ?? ""}`, "aria-hidden": "true" },
     svg("rect", { class: "track", y: 2, width: "100%", height: 8, rx: 2 }),
     svg("rect", { class: "used", y: 2, width: at(ratio || 0), height: 8, rx: 2 }),
     threshold && svg("rect", { class: "limit", x: at(threshold), width: 2, height: 12 }),
   );
 }
 
-export const fullness = (used, capacity) =>
-  capacity && used / capacity >= 0.95 ? "warning" : "fine";
+const trendLine = (...parts) => html("div", { class: "trend-line" }, parts);
 
-export const diskRatio = (disk) => 1 - disk.available_bytes / disk.capacity_bytes;
-
-export function diskLevel(disk) {
-  const room = Math.min(disk.threshold_ratio, 0.95) - diskRatio(disk);
-  return room <= 0 ? "critical" : room < 0.05 ? "warning" : "fine";
+/** The last hour, the growth, and the time left if an end is in sight. */
+function trend(report, resource) {
+  const rate = resource.exhaustion?.growth_bytes_per_second ?? resource.growth_bytes_per_second;
+  return trendLine(
+    sparkline(report, resource.history_bytes, rate, TREND_SECONDS),
+    rate && html("span", { class: "rising" }, format.growth(rate)),
+    resource.exhaustion && html("span", {}, format.timeLeft(resource)),
+  );
 }
 
-/** Largest first. A group with one process on the GPU is named by that process. */
-export function gpuHolders(report, gpu) {
-  const held = (row) => row.gpu_memory.find((each) => each.uuid === gpu.uuid)?.bytes ?? 0;
-  const processes = report.processes.filter(held);
-  return report.groups
-    .filter(held)
-    .sort((a, b) => held(b) - held(a))
-    .map((group) => {
-      const members = processes.filter((p) => format.groupKey(p) === format.groupKey(group));
-      const name = members.length === 1 ? format.processName(members[0]) : group.group;
-      return `${name} ${format.size(held(group))}`;
-    });
+/** The rows with the highest `amount`, each as `describe` words it. */
+function leaders(rows, amount, describe) {
+  const sorted = rows.filter(amount).sort((a, b) => amount(b) - amount(a));
+  const more = sorted.length - MOST_HOLDERS;
+  return note(sorted.slice(0, MOST_HOLDERS).map(describe).join(" · "), more > 0 && ` · ${more} more`);
 }
+
+const membersOf = (group, processes) =>
+  processes.filter((process) => format.groupKey(process) === format.groupKey(group));
 
 function gpuItem(report, gpu) {
-  const [used, capacity] = [gpu.used_bytes, gpu.capacity_bytes];
-  const holders = gpuHolders(report, gpu);
+  const share = (row) => row.gpu_memory.find((each) => each.uuid === gpu.uuid);
+  // A group with one process on the GPU is named by that process.
+  const describe = (group) => {
+    const members = membersOf(group, report.processes.filter(share));
+    const { bytes, growth_bytes_per_second: rate } = share(group);
+    const name = members.length === 1 ? format.processName(members[0]) : group.group;
+    return `${name} ${format.size(bytes)}${rate ? `, ${format.growth(rate)}` : ""}`;
+  };
   return item(
     [html("b", {}, `GPU ${gpu.gpu} `), muted(gpu.model)],
-    usage(used, capacity),
-    meter(used / capacity, fullness(used, capacity)),
-    note(holders.slice(0, 3).join(" · "), holders.length > 3 && ` · ${holders.length - 3} more`),
+    usage(gpu.used_bytes, gpu.capacity_bytes),
+    meter(gpu.used_bytes / gpu.capacity_bytes, gpu),
+    trend(report, gpu),
+    leaders(report.groups, (group) => share(group)?.bytes, describe),
   );
 }
 
@@ -76,61 +66,69 @@ function storeItem(report, raylet) {
   const name = [html("b", {}, `Raylet ${raylet.node_id.slice(0, 8)} `), muted(cluster)];
   if (!raylet.up) return item(name, "vanished", note(raylet.ray_session));
   const [used, capacity] = [raylet.object_store_used_bytes, raylet.object_store_capacity_bytes];
-  const spills = Object.values(raylet.spill_bytes);
-  const spilled = format.sum(spills);
+  const owned = (process) =>
+    process.node_id === raylet.node_id && format.sum(Object.values(process.owned_object_bytes));
   return item(
     name,
     usage(used, capacity),
-    used != null && capacity && meter(used / capacity, fullness(used, capacity)),
-    spills.length && note(spilled ? `${format.size(spilled)} spilled to disk` : "Nothing spilled"),
+    used != null && capacity && meter(used / capacity, raylet.object_store),
+    trend(report, raylet.object_store),
+    leaders(report.processes, owned, (p) => `${format.processName(p)} owns ${format.size(owned(p))}`),
+    Object.entries(raylet.spill_bytes).map(([device, bytes]) =>
+      bytes
+        ? [html("p", {}, `${format.size(bytes)} spilled to ${device}`), trend(report, raylet.spill[device])]
+        : note(`Nothing spilled to ${device}`),
+    ),
     cluster && note(raylet.ray_session),
   );
 }
 
-function diskItem(disk) {
+function diskItem(report, disk) {
   const purposes = [...new Set(disk.paths.map((each) => each.purpose))].join(", ");
   const title = disk.paths.map((each) => `${each.purpose}: ${each.path}`).join("\n");
-  const [full, threshold] = [diskRatio(disk), disk.threshold_ratio];
+  const full = 1 - disk.available_bytes / disk.capacity_bytes;
   return item(
     [html("b", { title }, `${disk.device} `), muted(purposes)],
     `${format.size(disk.available_bytes)} free`,
-    meter(full, diskLevel(disk), threshold),
+    meter(full, disk, disk.threshold_ratio),
+    trend(report, disk),
     note(
       `${format.percent(full, 1)} of ${format.size(disk.capacity_bytes)} used; `,
-      `Ray stops spilling at ${Number((100 * threshold).toFixed(1))}%`,
+      `Ray stops spilling at ${Number((100 * disk.threshold_ratio).toFixed(1))}%`,
     ),
   );
 }
 
-function tokenItems(report) {
-  const clusterOf = format.clusterNames(report);
-  const clipped = (group) => Object.entries(group.token_clip_ratios);
-  return report.groups
-    .filter((group) => group.token_overflows || clipped(group).length)
-    .sort((a, b) => b.token_overflows - a.token_overflows)
-    .slice(0, 8)
-    .map((group) =>
-      item(
-        [html("b", {}, `${group.group} `), muted(clusterOf(group))],
-        format.count(group.token_overflows ?? 0),
-        clipped(group).map(([kind, ratio]) =>
-          note(`${(100 * ratio).toFixed(1)}% of ${kind}s clipped`),
-        ),
-      ),
-    );
+function tokenItem(report, group) {
+  const rate = group.token_overflows_per_second;
+  return item(
+    [html("b", {}, `${group.group} `), muted(format.clusterNames(report)(group))],
+    format.count(group.token_overflows ?? 0),
+    trendLine(
+      sparkline(report, group.token_overflow_history, rate, TREND_SECONDS, 1),
+      rate && html("span", { class: "rising" }, `+${Number((60 * rate).toPrecision(2))}/min`),
+    ),
+    leaders(
+      membersOf(group, report.processes),
+      (process) => process.token_overflows,
+      (process) => `${format.processName(process)} ${format.count(process.token_overflows)}`,
+    ),
+    Object.entries(group.token_clip_ratios).map(([kind, ratio]) =>
+      note(`${(100 * ratio).toFixed(1)}% of ${kind}s clipped`),
+    ),
+  );
 }
 
-export const resources = (report) => [
-  card(
-    "gpus",
-    "GPU memory",
-    report.gpus.map((gpu) => gpuItem(report, gpu)),
-  ),
-  card(
-    "stores",
-    "Object store",
-    report.raylets.map((raylet) => storeItem(report, raylet)),
-  ),
-  card("disks", "Disks", report.disks.map(diskItem)),
-  card("tokens", "Token overflows", tokenItems(report)),
-];
+export function resources(report) {
+  const overflowing = report.groups
+    .filter((group) => group.token_overflows || Object.keys(group.token_clip_ratios).length)
+    .sort((a, b) => b.token_overflows - a.token_overflows)
+    .slice(0, 8);
+  const items = (rows, draw) => rows.map((row) => draw(report, row));
+  return [
+    card("gpus", "GPU memory", items(report.gpus, gpuItem)),
+    card("stores", "Object store", items(report.raylets, storeItem)),
+    card("disks", "Disks", items(report.disks, diskItem)),
+    card("tokens", "Token overflows", items(overflowing, tokenItem)),
+  ];
+}

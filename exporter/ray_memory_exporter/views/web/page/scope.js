@@ -1,75 +1,98 @@
 // A scope's card: how long is left, who is to blame, and the chart.
 
+import { incidentLink, recentIncidents } from "./banner.js";
 import { chart } from "./chart.js";
-import { html } from "./dom.js";
+import { html, muted, runbookLink } from "./dom.js";
 import * as format from "./format.js";
 
-const RANGES = { "10 min": 600, "1 h": 3600, "12 h": 12 * 3600 };
+const RANGES = { "10 min": 600, "1 h": 3600, "12 h": 12 * 3600, "2 days": 48 * 3600 };
+const MEASURING_SECONDS = 120; // Until then, no growth may only mean that it is too early to tell.
 
-export function headline({ left, isNear, isKnown, headroom, culprit }) {
-  if (left === 0) return "Memory is over the kill threshold";
-  if (left < Infinity) return `About ${format.duration(left)} left at this rate`;
-  if (isNear) return "Memory is close to the kill threshold";
-  // While a part grows and the whole does not, something else is shrinking, and that will end.
-  return isKnown && !culprit ? "Memory is not running out" : `${format.size(headroom)} to spare`;
+export function headline(scope) {
+  const worst = scope.alerts.find((alert) => alert.severity === scope.severity);
+  if (scope.exhaustion && scope.severity !== "critical") return format.timeLeft(scope);
+  if (worst) return worst.summary.replace(/\.$/, "");
+  return `${format.size(scope.kill_threshold_bytes - scope.used_bytes)} to spare`;
 }
 
-function subject(row) {
-  if (row.pid != null) return format.processName(row);
-  if (row.role === "unattributed") return "Unattributed memory";
-  if (row.role === "object_store") return "The object store";
-  return row.processes > 1 ? `${row.group} (${format.count(row.processes)} processes)` : row.group;
+const alertLine = (alert, withDetails) =>
+  html("p", {}, alert.text, " ", withDetails && muted(alert.details.join(" "), " "), runbookLink(alert));
+
+/** What a look inside a process found, for as long as that process is the one in question. */
+function captures(report, scope) {
+  const isAbout = (notice) => (who) =>
+    who && (who.pid == null ? who.group === notice.group : who.pid === notice.pid);
+  const capture = report.recent_notices.find(
+    (notice) => notice.kind === "capture" && [scope.grower, ...scope.alerts].some(isAbout(notice)),
+  );
+  return (
+    capture &&
+    html(
+      "div",
+      { class: "capture" },
+      capture.text,
+      capture.details.map((line) => html("code", { class: "spaced" }, line)),
+    )
+  );
 }
 
-function blame(report, scope, { culprit, isKnown }) {
-  if (culprit) {
-    const { row, rate } = culprit;
-    const facts = `${format.size(rate * 60)} a minute, and holds ${format.size(row.memory_bytes)}`;
-    return [html("strong", {}, subject(row)), ` is growing by ${facts}.`];
-  }
-  const inScope = (row) => row.scope === scope.scope && row.memory_bytes;
-  const group = report.groups.find(inScope); // The report lists the largest first.
-  const process =
-    group && report.processes.find((p) => format.groupKey(p) === format.groupKey(group));
-  const largest = process?.memory_bytes > 0.6 * group?.memory_bytes ? process : group;
+/** After a kill the killed are gone, so whoever is largest now says nothing about the cause. */
+function blame(report, scope) {
+  const kill = recentIncidents(report).find(
+    (each) => each.event.endsWith("_oom_kill") && (each.scope || scope.scope) === scope.scope,
+  );
+  const { alerts, grower, largest } = scope;
+  const isWarned = alerts.some((alert) => alert.seconds_left != null);
+  const fact = (who, text) => html("p", {}, html("strong", {}, who.name), text);
   return [
-    largest && [
-      html("strong", {}, subject(largest)),
-      ` holds the most, ${format.size(largest.memory_bytes)}.`,
-    ],
-    !isKnown && " Growth is not known yet.",
+    alerts.map((alert) => alertLine(alert, !kill || alert.seconds_left != null)),
+    kill && !isWarned && html("p", {}, kill.verdict, " ", incidentLink(kill)),
+    grower &&
+      !isWarned &&
+      fact(
+        grower,
+        `: ${format.growth(grower.growth_bytes_per_second)}, now ${format.size(grower.bytes)}.`,
+      ),
+    largest &&
+      !(alerts.length || kill || grower) &&
+      fact(largest, ` holds the most, ${format.size(largest.bytes)}.`),
+    captures(report, scope),
   ];
 }
 
 const figure = (name, value, detail) =>
   html("div", {}, html("dt", {}, name), html("dd", {}, value, html("small", {}, detail)));
 
-function figures(scope, { headroom, rate, isKnown, seconds }) {
-  const [used, limit] = [scope.used_bytes, scope.limit_bytes];
+function figures(report, scope, watched) {
+  const { used_bytes: used, limit_bytes: limit, exhaustion } = scope;
+  const rate = exhaustion?.growth_bytes_per_second ?? scope.growth_bytes_per_second;
+  const left = (time) => format.duration(time - report.time);
   return html(
     "dl",
     {},
     figure("Used", format.size(used), `${format.percent(used, limit)} of ${format.size(limit)}`),
-    figure("Headroom", format.size(headroom), `1-min peak ${format.size(scope.peak_bytes)}`),
-    isKnown
-      ? figure(
-          "Growth",
-          rate ? format.perMinute(rate) : "no trend",
-          `over ${format.duration(seconds)}`,
-        )
-      : figure("Growth", "…", "measuring"),
+    figure(
+      "Headroom",
+      format.size(scope.kill_threshold_bytes - used),
+      `1-min peak ${format.size(scope.peak_bytes)}`,
+    ),
+    figure(
+      "Growth",
+      rate ? format.growth(rate) : watched < MEASURING_SECONDS ? "measuring" : "none",
+      exhaustion && `${left(exhaustion.earliest)} to ${left(exhaustion.latest)} left`,
+    ),
   );
 }
 
-export function scopeCard(report, scope, outlook, view) {
-  const span = report.history_times.at(-1) - report.history_times[0];
+export function scopeCard(report, scope, view) {
+  const watched = report.history_times.at(-1) - report.history_times[0] || 0;
   const ranges = Object.entries(RANGES).map(([name, seconds]) =>
     html("button", { "data-range": seconds, "aria-pressed": seconds === view.seconds }, name),
   );
   const pointer = view.pointer?.scope === scope.scope ? view.pointer.x : null;
   return html(
     "section",
-    { class: `card scope ${outlook.level}` },
+    { class: `card scope ${scope.severity ?? ""}` },
     html(
       "div",
       { class: "verdict" },
@@ -77,12 +100,12 @@ export function scopeCard(report, scope, outlook, view) {
         "div",
         {},
         html("h3", {}, `Memory of ${format.scopeName(scope)}`),
-        html("h2", {}, headline(outlook)),
-        html("p", {}, blame(report, scope, outlook)),
+        html("h2", {}, headline(scope)),
+        blame(report, scope),
       ),
-      figures(scope, outlook),
+      figures(report, scope, watched),
     ),
-    chart(report, scope, outlook, { ...view, pointer }),
-    span > RANGES["10 min"] && html("div", { class: "ranges" }, ranges),
+    chart(report, scope, { ...view, pointer }),
+    watched > RANGES["10 min"] && html("div", { class: "ranges" }, ranges),
   );
 }

@@ -2,7 +2,6 @@
 
 import { sparkline } from "./chart.js";
 import { html, muted } from "./dom.js";
-import { growth } from "./forecast.js";
 import * as format from "./format.js";
 
 export const FIRST_ROWS = 12;
@@ -23,8 +22,8 @@ function nameCell(process, report, clusterOf) {
   return html(
     "div",
     { title: title.filter(Boolean).join("\n") },
-    html("div", { class: "cut" }, html("b", {}, process.group), " ", process.actor_name),
-    html("small", { class: "cut" }, [`pid ${process.pid}`, ...facts].filter(Boolean).join(" · ")),
+    html("div", {}, html("b", {}, process.group), " ", process.actor_name),
+    html("small", {}, [`pid ${process.pid}`, ...facts].filter(Boolean).join(" · ")),
   );
 }
 
@@ -42,24 +41,27 @@ const COLUMNS = {
   },
   growth: {
     title: "Growth",
-    value: (p, report) => growth(report, p).rate,
-    cell: (p, report) => {
-      const { rate, kind } = growth(report, p);
-      const text = rate ? format.perMinute(rate) : kind;
-      return html("span", { class: kind === "rising" ? "rising" : "muted" }, text);
-    },
+    value: (p) => p.growth_bytes_per_second ?? 0,
+    cell: ({ growth_bytes_per_second: rate }) =>
+      rate ? html("span", { class: "rising" }, format.growth(rate)) : muted(rate === 0 && "none"),
   },
-  trend: { title: "Last 10 min", cell: (p, report) => sparkline(report, p) },
+  trend: {
+    title: "Last 10 min",
+    cell: (p, report) => sparkline(report, p.history_bytes, p.growth_bytes_per_second),
+  },
   peak: { title: "1-min peak", value: (p) => p.peak_bytes, cell: (p) => format.size(p.peak_bytes) },
   gpu: {
     title: "GPU",
     optional: true,
     value: (p) => format.sum(p.gpu_memory.map((each) => each.bytes)),
-    cell: (p) =>
-      withNote(
+    cell: (p) => {
+      const rate = format.sum(p.gpu_memory.map((each) => each.growth_bytes_per_second));
+      const gpus = `GPU ${p.gpu_memory.map((each) => each.gpu).join(", ")}`;
+      return withNote(
         sizeOrBlank(COLUMNS.gpu.value(p)),
-        p.gpu_memory.length && `GPU ${p.gpu_memory.map((each) => each.gpu).join(", ")}`,
-      ),
+        p.gpu_memory.length && [gpus, rate && ` · ${format.growth(rate)}`],
+      );
+    },
   },
   objects: {
     title: "Objects",
@@ -81,17 +83,25 @@ const COLUMNS = {
 
 const collator = new Intl.Collator("en", { numeric: true });
 
+/** Takes a process as notices name it, too: `Env (pid 1002, actor 1a2b3c4d)`. */
+function matches(process, words) {
+  const { group, actor_name, role, scope, pid, rank, actor_id } = process;
+  const text = `${group} ${actor_name} ${role} ${scope} pid ${pid}`.toLowerCase();
+  return words.every((word, index) => {
+    if (words[index - 1] === "pid") return String(pid).startsWith(word);
+    if (words[index - 1] === "rank") return rank === word;
+    return text.includes(word) || actor_id.startsWith(word) || (word === "rank" && rank);
+  });
+}
+
 function select(report, { filter, sort, descending }) {
-  const words = filter.toLowerCase().split(/\s+/);
-  const text = (p) =>
-    [p.group, p.actor_name, p.pid, p.actor_id, p.role, p.scope].join(" ").toLowerCase();
+  const words = filter.toLowerCase().match(/[^\s(),:=·“”"]+/g) ?? [];
+  const isNamed = (process) => words.includes(String(process.pid));
   const { value } = COLUMNS[sort];
   const compare = sort === "name" ? collator.compare : (a, b) => a - b;
   return report.processes // Largest first, which the sort keeps among equals.
-    .filter((process) => words.every((word) => text(process).includes(word)))
-    .map((process) => [value(process, report), process])
-    .sort(([a], [b]) => (descending ? compare(b, a) : compare(a, b)))
-    .map(([, process]) => process);
+    .filter((process) => matches(process, words))
+    .sort((a, b) => isNamed(b) - isNamed(a) || (descending ? -1 : 1) * compare(value(a), value(b)));
 }
 
 function heading(key, column, { sort, descending }) {
@@ -101,6 +111,22 @@ function heading(key, column, { sort, descending }) {
     { class: key, scope: "col", "aria-sort": order },
     column.value ? html("button", { "data-sort": key }, column.title) : column.title,
   );
+}
+
+function whyNoNames(report) {
+  const unasked = report.raylets.filter((raylet) => !raylet.actor_names_known);
+  const isAffected = (p) => p.actor_id && unasked.some((each) => each.node_id === p.node_id);
+  if (!report.processes.some(isAffected)) return null;
+  const spot = report.blind_spots.find(
+    (each) => each.collector === "owned_objects" && each.reason !== "no_owner_metrics",
+  );
+  const why =
+    report.collectors.owned_objects == null
+      ? "The owned_objects collector is off."
+      : spot
+        ? `${spot.cause} ${spot.mend}`
+        : "They come from Ray's dashboard: give its address as --ray.address.";
+  return muted(`The names given to actors are unavailable. ${why}`);
 }
 
 export function table(report, view) {
@@ -153,6 +179,7 @@ export function table(report, view) {
           html("code", {}, "--max-processes"),
           " sets the cap.",
         ),
+      whyNoNames(report),
     ),
   ];
 }
