@@ -17,10 +17,14 @@ route:
       group_wait: 10s
       group_interval: 1m
     # Only minutes may be left.
-    - matchers: ['alertname=~"RayMemoryCritical|RayMemoryRunningOut"']
+    - matchers: ['alertname=~"RayMemoryCritical|RayMemoryRunningOut|RayMemoryGuardGaveUp"']
       group_wait: 10s
       group_interval: 1m
       repeat_interval: 4h
+    # A message that Slack refuses as one too many (429) is not retried before the next interval,
+    # and a fast leak cannot wait long.
+    - matchers: ['alertname=~"RayProcessMemoryLeak|RayGroupMemoryLeak|RayGpuMemoryLeak"']
+      group_interval: 1m
 
 # An alert is muted only by one that says more about the same resource of the same node.
 inhibit_rules:
@@ -35,7 +39,7 @@ inhibit_rules:
   # The group's leak has been traced to one of its processes.
   - source_matchers: ['alertname="RayProcessMemoryLeak"', 'instance=~".+"', 'group=~".+"']
     target_matchers: ['alertname="RayGroupMemoryLeak"']
-    equal: [job, cluster, namespace, ray_io_cluster, instance, group, scope, ray_session, role]
+    equal: [job, cluster, namespace, ray_io_cluster, instance, group, scope, ray_session, role, exported_group, exported_role]
   # The forecast has come true.
   - source_matchers: ['alertname="RayDiskCritical"', 'instance=~".+"', 'device=~".+"']
     target_matchers: ['alertname="RayDiskRunningOut"']

@@ -11,9 +11,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, get_args
 
-from ray_memory_exporter import cli
+from ray_memory_exporter import cli, rules
 from ray_memory_exporter.config import ConfigFile
+from ray_memory_exporter.notices.kinds import ALERTS
+from ray_memory_exporter.rules.promql import GROUP, PROCESS
+from ray_memory_exporter.rules.thresholds import Thresholds
 from ray_memory_exporter.text import duration
+from ray_memory_exporter.views.forecast_metrics import WARNING_LABELS
+from ray_memory_exporter.views.metrics import ALL_FAMILIES
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 _PLACE = re.compile(r"^(<!-- table: (.+?) -->\n).*?^(<!-- end -->)", re.MULTILINE | re.DOTALL)
@@ -43,6 +48,30 @@ def flags(command: str = "") -> Rows:
                 name = name.replace("--", "--[no-]", 1)
             value = action.metavar or "|".join(action.choices or ())
             yield f"`{f'{name} {value}'.strip()}`", _capital((action.help or "") % vars(action))
+
+
+def metrics() -> Rows:
+    yield "Metric", "Labels", "Meaning"
+    yield from ((f"`{each.name}`", _labels(each.labels), each.help) for each in ALL_FAMILIES)
+
+
+def alerts() -> Rows:
+    yield "Alert", "Severity", "Labels", "Fires when"
+    for group in rules.groups().values():
+        for rule in group:
+            yield f"`{rule.name}`", ALERTS[rule.name].severity, _labels(rule.labels), rule.when
+
+
+def _labels(names: Sequence[str]) -> str:
+    text = ", ".join(names)
+    for letter, labels in (("W", WARNING_LABELS), ("P", PROCESS), ("G", GROUP)):
+        text = text.replace(", ".join(labels), letter)
+    return text
+
+
+def thresholds() -> Rows:
+    yield "Threshold", "Default", "Meaning"
+    yield from keys_of(Thresholds)
 
 
 def config_keys() -> Rows:
@@ -82,6 +111,9 @@ def _capital(text: str) -> str:
 TABLES: dict[str, Callable[..., Rows]] = {
     "commands": commands,
     "flags": flags,
+    "metrics": metrics,
+    "alerts": alerts,
+    "thresholds": thresholds,
     "config_keys": config_keys,
 }
 

@@ -4,13 +4,20 @@
 #     scripts/fetch-tools.sh prometheus prometheus-alertmanager
 #
 # A package whose programs are on PATH is left alone. The others are unpacked into .tools/bin.
+# With --newest first, the packages come from Debian's testing suite, into .tools/newest/bin.
 set -eu
 
 tools=$(cd "$(dirname "$0")/.." && pwd)/.tools
+newest=
+if [ "${1-}" = --newest ]; then
+    newest=yes tools=$tools/newest
+    shift
+fi
 
 programs_of() {
     case $1 in
-        prometheus) echo prometheus promtool ;;
+        prometheus) if [ "$newest" ]; then echo prometheus; else echo prometheus promtool; fi ;;
+        victoria-metrics) echo victoria-metrics vmalert ;;
         prometheus-alertmanager) echo prometheus-alertmanager amtool ;;
         *) echo "$1" ;;
     esac
@@ -18,9 +25,10 @@ programs_of() {
 
 have_package() {
     for program in $(programs_of "$1"); do
+        [ ! -x "$tools/bin/$program" ] || continue
+        [ -z "$newest" ] || return 1
         # What Debian calls prometheus-alertmanager, its makers call alertmanager.
-        command -v "$program" >/dev/null || command -v "${program#prometheus-}" >/dev/null ||
-            [ -x "$tools/bin/$program" ] || return 1
+        command -v "$program" >/dev/null || command -v "${program#prometheus-}" >/dev/null || return 1
     done
 }
 
@@ -29,9 +37,17 @@ give_up() {
     exit 1
 }
 
+use_testing_suite() {
+    # shellcheck disable=SC2016 # apt expands this
+    mirror=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' | grep -m 1 '/debian/$')
+    echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror testing main" \
+        >sources.list
+    echo "Dir::Etc::SourceList \"$work/sources.list\"; Dir::Etc::SourceParts \"-\";" >>apt.conf
+}
+
 download() {
-    apt-get download "$1" && return
-    # The machine's package lists are empty or stale, and only root may refresh them: keep our own.
+    [ -z "$newest" ] && apt-get download "$1" && return
+    # The machine's package lists will not do, and only root may refresh them: keep our own.
     if [ ! -d lists ]; then
         mkdir -p lists/partial cache
         cat >apt.conf <<CONF
@@ -42,6 +58,7 @@ Acquire::Languages "none";
 #clear APT::Update::Post-Invoke;
 #clear APT::Update::Post-Invoke-Success;
 CONF
+        [ -z "$newest" ] || use_testing_suite
         apt-get -c apt.conf update || true # One unreachable source need not stop the others.
     fi
     apt-get -c apt.conf download "$1"

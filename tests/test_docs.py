@@ -8,8 +8,6 @@ from harness.sandbox import ROOT
 from ray_memory_exporter import blind_spots
 from ray_memory_exporter.config_loader import load_config
 from ray_memory_exporter.notices.kinds import COUNTED_EVENTS
-from ray_memory_exporter.snapshot import GroupLabels, ProcessLabels
-from ray_memory_exporter.views.metrics import FAMILIES
 from scripts import doc_tables
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -23,19 +21,6 @@ def table(text, heading):
     """The cells of the rows in the first table whose head starts with `heading`."""
     lines = text[text.index(f"| {heading} |") :].partition("\n\n")[0].splitlines()[2:]
     return [[cell.strip() for cell in line.strip("|").split("|")] for line in lines]
-
-
-def test_the_metrics_reference_has_each_metric_with_its_labels_and_help():
-    short = {"P": ProcessLabels._fields, "G": GroupLabels._fields, "": ()}
-    documented = [
-        (
-            name.strip("`"),
-            tuple(x for word in labels.split(", ") for x in short.get(word, [word])),
-            about,
-        )
-        for name, labels, about in table(page("metrics.md"), "Metric")
-    ]
-    assert documented == [(family.name, family.labels, family.help) for family in FAMILIES]
 
 
 def test_each_event_is_documented():

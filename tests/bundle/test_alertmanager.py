@@ -1,5 +1,6 @@
 """The bundle's configuration on a real Alertmanager, with a stand-in for Slack."""
 
+import dataclasses
 import html
 import itertools
 import re
@@ -89,7 +90,7 @@ def ended(alert, delay=0):
 def stack():
     with Sandbox() as box, Slack(box) as webhook:
         folder = box.dir / "my bundle: #1"
-        bundle.write(folder, bundle.Settings(timings=QUICK))
+        bundle.write(folder, bundle.BundleSettings(timings=QUICK))
         (folder / bundle.WEBHOOK_FILE).write_text(webhook.url + "\n")
         yield Alertmanager(box, folder / bundle.ALERTMANAGER_FILE), webhook
 
@@ -202,13 +203,14 @@ def test_an_alert_without_annotations_shows_its_labels(delivery):
         (LEAK, "RayMemoryRunningOut", "scope"),
         ("RayGroupMemoryLeak", "RayMemoryRunningOut", "scope"),
         (LEAK, "RayGroupMemoryLeak", "group"),
+        (LEAK, "RayGroupMemoryLeak", "exported_group"),
         ("RayDiskCritical", "RayDiskRunningOut", "device"),
         ("RayKernelOomKill", "RayWorkerCrash", "scope"),
     ],
 )
 def test_inhibition_stays_on_one_resource_of_one_node(delivery, source, target, resource):
     def alert(name, text, **labels):
-        return delivery.alert(name, text, **{resource: "this"} | labels)
+        return delivery.alert(name, text, **{"group": "gpu-nodes", resource: "this"} | labels)
 
     muted = delivery.muted(
         alert(source, "source"),
@@ -254,6 +256,16 @@ def test_the_inline_templates_give_the_same_message(delivery, sandbox):
         )
         Alertmanager(sandbox, config).post(alerts)
         assert webhook.wait_for("[FIRING:7]") == delivery.send_all(alerts)
+
+
+def test_a_leak_that_slack_refuses_as_one_too_many_comes_at_the_urgent_interval(delivery, sandbox):
+    folder, timings = sandbox.dir / "bundle", dataclasses.replace(QUICK, group_interval="1h")
+    bundle.write(folder, bundle.BundleSettings(timings=timings))
+    with Slack(sandbox, refusals=[(429, {"Retry-After": 1}, b"rate_limited")]) as webhook:
+        (folder / bundle.WEBHOOK_FILE).write_text(webhook.url)
+        Alertmanager(sandbox, folder / bundle.ALERTMANAGER_FILE).post([delivery.alert()])
+        webhook.wait_for(LEAK, timeout=20)
+    assert len(webhook.request_times) == 2
 
 
 def test_the_configuration_names_only_alerts_that_exist():

@@ -14,7 +14,9 @@ from harness.tools import program
 from ray_memory_exporter import bundle, rules
 from ray_memory_exporter.bundle.__main__ import committed_files
 from ray_memory_exporter.commands import bundle as command
+from ray_memory_exporter.config_loader import load_config
 from ray_memory_exporter.errors import UserError
+from ray_memory_exporter.forecast.settings import ForecastSettings
 
 
 def run(*argv):
@@ -82,6 +84,28 @@ def test_thresholds_and_urls_reach_the_files(tmp_path, monkeypatch):
     subprocess.run([program("promtool"), "check", "rules", folder / bundle.RULES_FILE], check=True)
 
 
+def test_thresholds_that_need_the_exporter_are_written_for_it_and_taken_back(tmp_path, capsys):
+    config = tmp_path / bundle.EXPORTER_FILE
+    stricter = ("--threshold", "leak_horizon_seconds=2h")
+    run(tmp_path, *stricter)
+    assert "< 7200" in alerts(tmp_path)["RayProcessMemoryLeak"]["expr"]
+    assert not config.exists() and "exporter.yml" not in capsys.readouterr().out
+
+    run(tmp_path, *stricter, "--threshold", "leak_least_rise_ratio=0.00001")
+    assert load_config(str(config)).forecast == ForecastSettings(leak_least_rise_ratio=0.00001)
+    said = capsys.readouterr().out
+    assert "cannot honour leak_least_rise_ratio alone" in said and f"--config.file={config}" in said
+
+    run(tmp_path)
+    assert load_config(str(config)).forecast == ForecastSettings()
+
+
+def test_an_exporters_config_that_we_never_wrote_is_left_alone(tmp_path):
+    (tmp_path / bundle.EXPORTER_FILE).write_text("patterns: []")
+    assert run(tmp_path) == 0
+    assert (tmp_path / bundle.EXPORTER_FILE).read_text() == "patterns: []"
+
+
 def test_the_webhook_can_be_kept_elsewhere(tmp_path):
     run(tmp_path, "--slack-webhook-file", "/run/secrets/slack")
     assert webhook_files(tmp_path) == {"/run/secrets/slack"}
@@ -96,7 +120,7 @@ def test_the_webhook_can_be_kept_elsewhere(tmp_path):
         ("--threshold", "memory_critical_ratio=", "must be a number"),
         ("--threshold", "memory_critical_ratio=90%", "must be a number"),
         ("--threshold", "memory_critical_ratio=1s", "must be a number"),
-        ("--threshold", "memory_critical_ratio=95", "at most 1"),
+        ("--threshold", "memory_critical_ratio=95", "up to 1"),
         ("--threshold", "memory_critical_ratio=nan", "memory_critical_ratio"),
         ("--threshold", "leak_horizon_seconds=soon", "such as 30m"),
         ("--threshold", "leak_horizon_seconds=-1h", "leak_horizon_seconds"),

@@ -83,6 +83,17 @@ def test_the_grafana_url_gives_what_bundle_would():
     assert rules_of(rendered) == yaml.safe_load(rules.render(grafana_url=url))
 
 
+def test_the_info_alert_can_be_raised_to_a_warning(chart):
+    raised = json.dumps(rules_of(render(WITH_IMAGE, "--set=rules.infoSeverity=warning")))
+    usual = json.dumps(rules_of(chart))
+    assert raised == usual.replace('"severity": "info"', '"severity": "warning"') != usual
+
+
+def test_the_title_link_can_be_left_out(chart):
+    assert "titleLink" in json.dumps(chart)
+    assert "titleLink" not in json.dumps(render(WITH_IMAGE, "--set=slack.titleLink=false"))
+
+
 def test_thresholds_come_from_bundle(chart, tmp_path):
     threshold = "--threshold=memory_critical_ratio=0.8"
     output(sys.executable, "-m", "ray_memory_exporter", "bundle", tmp_path, threshold)

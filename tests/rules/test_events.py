@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.rules.harness import RAYLET, SESSION, TARGET, Node, play
+from tests.rules.nodes import RAYLET, SESSION, TARGET, Node, play
 
 MINUTES = 45
 T = Node("", MINUTES).t
@@ -31,7 +31,12 @@ def clipped(name, ratio):
 def result():
     until, since = lambda m: np.where(m >= T, 1, np.nan), lambda m: np.where(m <= T, 1, np.nan)
     nodes = [
-        event("ray-kill", "ray_oom_kill").process("Env", 5, 60 * until(10)).job().info("gpu-7"),
+        event("ray-kill", "ray_oom_kill")
+        .process("Env", 5, 60 * until(10))
+        .process("LongGone", 6, 70 * until(7))
+        .process("Successor", 7, 80 * since(12))
+        .job()
+        .info("gpu-7"),
         event("kernel-kill", "kernel_oom_kill", before=0).away(13, 15),
         event("never", "ray_oom_kill", minute=99, before=0),
         event("crash", "worker_crash").process("Trainer", 1, 9).job(),
@@ -87,7 +92,7 @@ def test_a_kill_fires_at_once_and_resolves(result):
 def test_a_kill_names_who_held_the_memory_before_it(result):
     assert result.says("ray-kill", "RayOomKill", 24) == (
         "Ray killed a worker on gpu-7 because memory ran out. The victim is often a bystander. "
-        "The largest process is Env (pid 5, actor 3f2a0000...) with 60 GiB."
+        "Before the kill, the largest process was Env (pid 5, actor 3f2a0000...) with 60 GiB."
     )
 
 

@@ -6,16 +6,24 @@ from dataclasses import fields, replace
 import pytest
 import yaml
 
-from benchmarks.leaks.promtool import RULES
+from harness.sandbox import ROOT
 from harness.tools import program
 from ray_memory_exporter.errors import UserError
+from ray_memory_exporter.forecast.settings import ForecastSettings
+from ray_memory_exporter.notices.kinds import ALERTS
 from ray_memory_exporter.rules import render
-from ray_memory_exporter.rules.thresholds import DEMO, Thresholds
+from ray_memory_exporter.rules.thresholds import DEFAULTS, DEMO, Thresholds
+from ray_memory_exporter.views.metrics import ALL_FAMILIES
 
+RULES = ROOT / "alerts" / "ray-memory.rules.yml"
 NAMES = [field.name for field in fields(Thresholds)]
 SHORTEST = Thresholds(
     **{name: 1 for name in NAMES if name.endswith("_seconds")}
     | {"leak_horizon_seconds": 2, "event_seconds": 2}
+)
+LONGEST = Thresholds(
+    **{name: 30 * 86400 for name in NAMES if name.endswith("_seconds")}
+    | {"leak_normal_climb_seconds": 86400, "shutdown_seconds": 86400, "leak_least_rise_ratio": 1}
 )
 
 
@@ -31,7 +39,7 @@ def test_the_committed_file_is_current():
 
 
 @pytest.mark.parametrize(
-    "thresholds", [Thresholds(), DEMO, SHORTEST], ids=["default", "demo", "1s"]
+    "thresholds", [Thresholds(), DEMO, SHORTEST, LONGEST], ids=["default", "demo", "1s", "30d"]
 )
 def test_promtool_accepts_it(thresholds, tmp_path):
     path = tmp_path / "rules.yml"
@@ -41,30 +49,26 @@ def test_promtool_accepts_it(thresholds, tmp_path):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-def test_every_alert_is_documented_and_has_its_labels_and_annotations(groups):
-    alerts = [rule for group in groups for rule in group["rules"] if "alert" in rule]
-    documented = dict(re.findall(r"^ +(Ray\w+) +(critical|warning|info) ", render.__doc__, re.M))
-    assert len(alerts) == 19
-    assert {alert["alert"]: alert["labels"]["severity"] for alert in alerts} == documented
-    manual = (RULES.parents[1] / "docs" / "alerts.md").read_text()
-    for alert in alerts:
-        assert alert["labels"]["component"] == "ray-memory"
-        assert set(alert["annotations"]) == {
+def test_there_is_one_plain_rule_for_each_alert(groups):
+    rules = [rule for group in groups for rule in group["rules"]]
+    assert sorted(rule["alert"] for rule in rules) == sorted(ALERTS)
+    assert len(rules) <= 35
+    assert max(len(group["rules"]) for group in groups) <= 20  # Mimir's default limit
+    for rule in rules:
+        assert rule["labels"]["component"] == "ray-memory"
+        assert list(rule["annotations"]) == [
             "summary",
             "description",
             "runbook_url",
             "dashboard_url",
-        }
-        assert f"`{alert['alert']}`" in manual
-    assert [name for name in NAMES if f"`{name}`" not in manual] == []
+        ]
+        assert len(rule["expr"].splitlines()) <= 13
+        assert not re.search(r"ALERTS|deriv|predict_linear|delta", str(rule))
 
 
-def test_a_rule_reads_only_what_its_own_group_recorded_before_it(groups):
-    for group in groups:
-        known = set()
-        for rule in group["rules"]:
-            known.add(rule.get("record"))
-            assert set(re.findall(r"\w+:raymem_\w+:\w+", str(rule))) <= known
+def test_every_metric_that_a_rule_reads_is_published():
+    published = {family.name for family in ALL_FAMILIES}
+    assert set(re.findall(r"raymem_\w+", render(LONGEST))) <= published | {"raymem_guard_gave_up"}
 
 
 def test_no_rule_lists_the_labels_to_keep(groups):
@@ -73,8 +77,17 @@ def test_no_rule_lists_the_labels_to_keep(groups):
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_every_threshold_changes_the_rules(name):
-    assert render(replace(Thresholds(), **{name: getattr(Thresholds(), name) / 2})) != render()
+@pytest.mark.parametrize("factor", [0.5, 1.01])
+def test_every_threshold_acts_in_the_rules_or_else_in_the_exporter(name, factor):
+    def without_comments(thresholds):
+        return re.sub(r"(?m)^ *#.*\n", "", render(thresholds))
+
+    value = factor * getattr(DEFAULTS, name)
+    changed = replace(DEFAULTS, **{name: value})
+    if changed.for_exporter():
+        assert changed.forecast() == ForecastSettings(**{name: value})
+    else:
+        assert without_comments(changed) != without_comments(DEFAULTS)
 
 
 @pytest.mark.parametrize(

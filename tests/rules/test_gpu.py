@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from tests.rules.harness import GIB, TARGET, Node, play, process_labels
+from tests.rules.nodes import GIB, TARGET, Node, play, process_labels
 
-LEAK, HIGH = "RayGpuMemoryLeak", "RayGpuMemoryHigh"
+HIGH = "RayGpuMemoryHigh"
 GPU = {"gpu": "3", "uuid": "GPU-abc"}
-MINUTES = 200
+MINUTES = 40
 T = Node("", MINUTES).t
 
 
@@ -13,38 +13,29 @@ def gpu(name, *holders, hidden=0):
     node = Node(name, MINUTES).add("raymem_gpu_memory_capacity_bytes", 80 * GIB, **GPU)
     for pid, gib in enumerate(holders, 1):
         node.add("raymem_process_gpu_memory_bytes", gib * GIB, **process_labels("W", pid), **GPU)
-    return node.add("raymem_gpu_memory_used_bytes", (sum(holders) + hidden) * GIB, **GPU)
+    return node.add(
+        "raymem_gpu_memory_used_bytes",
+        (np.nansum([h + 0 * T for h in holders], 0) + hidden) * GIB,
+        **GPU,
+    )
 
 
 @pytest.fixture(scope="module")
 def result():
     awake = T % 7.7 < 5
     nodes = [
-        gpu("leak", 10, 20 + T / 5).away(70, 72),
-        gpu("leak-under-sleep", np.where(awake, 55, 8) + T // 7.7 * 0.25),
         gpu("reserved", 73.6 * T.clip(max=3) / 3),
         gpu("sleep-and-wake", np.where(awake, 73, 8), np.where(awake, 4, 70)),
-        gpu("allocator-cache", 70 - 20 * np.exp(-T / 15)),
         gpu("brief-peaks", np.where(T % 8 < 1, 79.5, 40)),
-        gpu("full", 39 + T // 10 % 2, 39.5).info("gpu-7"),
+        gpu("full", 39 + T // 10 % 2, 39.5).info("gpu-7").away(20, 22),
+        gpu("hog-ended", np.where(T < 8, 70, np.nan), 9),
         gpu("other-tenant", 9, hidden=70),
     ]
-    return play("gpu", nodes, [(LEAK, 60), (HIGH, 9)], every=60)
-
-
-def test_a_leak_names_its_process_once(result):
-    assert result.fired(LEAK) == {"leak", "leak-under-sleep"}
-    episode = result.only("leak", LEAK)
-    assert episode.labels == {**TARGET, "instance": "leak", **process_labels("W", 2), **GPU}
-    assert episode.first <= 50 and episode.last == MINUTES
-    assert result.says("leak", LEAK, 60) == (
-        "W (pid 2, actor 3f2a0000...) on leak holds 32 GiB of GPU 3 and grows 12 GiB an hour. "
-        "The GPU will be full in about 3 h."
-    )
+    return play("gpu", nodes, [(HIGH, 9)], every=60)
 
 
 def test_a_device_that_stays_nearly_full_names_its_largest_holder(result):
-    assert result.fired(HIGH) == {"full", "other-tenant"}
+    assert result.fired(HIGH) == {"full", "other-tenant", "hog-ended"}
     assert result.only("full", HIGH).labels == {**TARGET, "instance": "full", **GPU}
     assert result.says("full", HIGH, 9) == (
         "GPU 3 on gpu-7 has been 98.1% full for 5 min. "
@@ -52,4 +43,11 @@ def test_a_device_that_stays_nearly_full_names_its_largest_holder(result):
     )
     assert result.says("other-tenant", HIGH, 9).endswith(
         "Processes out of the exporter's sight hold 70 GiB."
+    )
+
+
+def test_the_alert_outlasts_its_cause_but_names_only_the_living(result):
+    assert 21 <= result.only("hog-ended", HIGH).last <= 23
+    assert result.says("hog-ended", HIGH, 9).endswith(
+        "It has fallen to 11.2%. The largest process is W (pid 2, actor 3f2a0000...) with 9.0 GiB."
     )

@@ -1,9 +1,12 @@
+from urllib.parse import urlsplit
+
 import numpy as np
 import pytest
 
-from tests.rules.harness import RAYLET, TARGET, Node, play
+from tests.rules.nodes import RAYLET, TARGET, Node, play
 
 DOWN, BLIND = "RayMemoryExporterDown", "RayMemoryExporterBlind"
+OUTDATED = "RayMemoryExporterOutdated"
 MINUTES = 120
 T = Node("", MINUTES).t
 
@@ -12,6 +15,11 @@ def exporter(name, up, raylet_until=np.inf):
     node, answered = Node(name, MINUTES), np.where(up, 1, np.nan)
     node.add("up", 1 * up).add("raymem_build_info", answered, version="1")
     return node.add("raymem_raylet_up", answered * node.between(0, raylet_until), **RAYLET)
+
+
+def version(name, number, until=np.inf):
+    node = Node(name, MINUTES)
+    return node.add("raymem_build_info", node.between(0, until), version=number)
 
 
 def collector(name, success):
@@ -34,8 +42,13 @@ def result():
         .away(5, 6)
         .away(30, 32),
         collector("hiccup", 1 * (T % 20 > 3)),
+        version("upgraded", "0.1.0", until=30).add(
+            "raymem_build_info", np.where(T > 30, 1, np.nan), version="0.2.0"
+        ),
+        version("old", "0.1.1").away(5, 7),
+        *(version(number, number) for number in ("0.2.0", "0.10.0", "1.0.0", "10.1.0")),
     ]
-    return play("exporter", nodes, [(BLIND, 20), (DOWN, 40)], every=60)
+    return play("exporter", nodes, [(BLIND, 20), (DOWN, 40), (OUTDATED, 20)], every=60)
 
 
 def test_an_exporter_that_should_answer_is_down_until_it_does(result):
@@ -52,3 +65,17 @@ def test_a_collector_that_keeps_failing_is_blind(result):
     assert result.says("blind", BLIND, 20).startswith(
         "The gpu collector on blind fails (nvml_hung), so"
     )
+
+
+def test_an_exporter_without_a_forecast_is_outdated_until_it_is_upgraded(result):
+    assert result.fired(OUTDATED) == {"old", "upgraded"}
+    assert result.only("old", OUTDATED).last == MINUTES
+    assert result.only("upgraded", OUTDATED).last == 30
+    assert "on old is version 0.1.1, so no leak" in result.says("old", OUTDATED, 20)
+
+
+@pytest.mark.parametrize(("name", "alert", "minute"), [("down", DOWN, 40), ("old", OUTDATED, 20)])
+def test_the_runbook_comes_from_an_exporter_that_can_serve_it(result, name, alert, minute):
+    url = urlsplit(result.says(name, alert, minute, "runbook_url"))
+    assert url.path == f"/runbooks/{alert}.md"
+    assert url.netloc not in (name, "", "scale-down", "ends-with-its-job")

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.rules.harness import HOSTILE, TARGET, Node, play
+from tests.rules.nodes import HOSTILE, TARGET, Node, play
 
 CRITICAL, HIGH = "RayMemoryCritical", "RayMemoryHigh"
 
@@ -35,6 +35,10 @@ def result(request):
         node("sawtooth").memory(np.where(t % 12 < 1, 92, 60)).away(14, 16),
         node("no-limit").memory(5, limit=0),
         swapping,
+        node("hog-ended")
+        .process("Hog", 1, np.where(t < 11.3, 90, np.nan))
+        .process("Trainer", 2, 6)
+        .job(),
     ]
     return play("levels", nodes, [(CRITICAL, 12), (HIGH, 12)], every=request.param)
 
@@ -76,7 +80,14 @@ def test_the_message_names_the_place_and_the_largest_holder(result):
     )
     assert result.says("pod", CRITICAL, 12).startswith("Memory on pod ml/worker-x reached 96.0%")
     assert result.says("bare", HIGH, 12) == (
-        "Memory on bare reached 95.0% of 100 GiB. Killing starts at 95%."
+        "Memory on bare reached 95.0% of 100 GiB. Killing starts at 95%. It has fallen to 50.0%."
+    )
+
+
+def test_a_process_that_has_ended_is_not_named(result):
+    assert result.says("hog-ended", CRITICAL, 12) == (
+        "Memory on hog-ended reached 96.0% of 100 GiB. Killing starts at 95%. It has fallen to "
+        "6.0%. The largest process is Trainer (pid 2, actor 3f2a0000...) with 6.0 GiB."
     )
 
 

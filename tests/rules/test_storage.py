@@ -1,18 +1,19 @@
 import numpy as np
 import pytest
 
-from tests.rules.harness import GIB, RAYLET, TARGET, Node, play, process_labels
+from tests.rules.nodes import GIB, RAYLET, TARGET, Node, play, process_labels
 
-CRITICAL, RUNNING_OUT = "RayDiskCritical", "RayDiskRunningOut"
+CRITICAL = "RayDiskCritical"
 FULL, SPILLING = "RayObjectStoreFull", "RayObjectStoreSpilling"
 DEVICE = {"device": "/dev/nvme0n1p1"}
-MINUTES = 90
+MINUTES = 40
 T = Node("", MINUTES).t
 
 
-def disk(name, free, capacity=1000, threshold=0.95):
+def disk(name, free, capacity=1000, threshold=0.95, per_hour=0):
     node = Node(name, MINUTES).add("raymem_disk_available_bytes", free * GIB, **DEVICE)
     node.add("raymem_disk_capacity_bytes", capacity * GIB, **DEVICE)
+    node.add("raymem_disk_growth_bytes_per_second", per_hour * GIB / 3600, **DEVICE)
     return node.add("raymem_disk_threshold_ratio", threshold, **DEVICE)
 
 
@@ -21,16 +22,19 @@ def store(name, used):
     return node.add("raymem_object_store_capacity_bytes", 100 * GIB, **RAYLET)
 
 
-def spill(name, gib):
-    return Node(name, MINUTES).add("raymem_spill_bytes", gib * GIB, **RAYLET, **DEVICE)
+def spill(name, mib_per_second):
+    growth = mib_per_second * 2**20
+    return Node(name, MINUTES).add(
+        "raymem_spill_growth_bytes_per_second", growth, **RAYLET, **DEVICE
+    )
 
 
 @pytest.fixture(scope="module")
 def result():
     still = disk("still", 73.87 - T * 0.36 / 1024, 4921.3).info("gpu-7")
     still.add("raymem_disk_info", 1, path="/var/tmp/ray", purpose="spill", **DEVICE)
-    filling = disk("filling", 400 - 5 * T.clip(max=78)).away(30, 32)
-    filling.add("raymem_spill_bytes", 5 * T.clip(max=78) * GIB, **RAYLET, **DEVICE)
+    filling = disk("filling", 50 - T, per_hour=60).away(30, 32)
+    filling.add("raymem_spill_bytes", 100 * GIB, **RAYLET, **DEVICE)
     full = store("full", 99).away(6, 7)
     for location, gib in (("memory", 60), ("spilled", 30)):
         labels = process_labels("Buffer", 7)
@@ -41,17 +45,15 @@ def result():
         disk("at-80", 0.2 * 4921.3, 4921.3),
         disk("jumps-to-95", np.where(T < 10, 500, 50), threshold=0.99),
         disk("ray-at-85", 150, threshold=0.85),
-        disk("slow-logs", 600 - T / 60),
-        disk("one-checkpoint", 400 - 200 * Node("", MINUTES).ramp(30, 34)),
-        disk("spill-and-delete", 400 - 20 * (T % 10)),
         full,
         store("store-at-80", 80),
         store("store-briefly-full", np.where(T % 20 < 8, 100, 40)),
         store("store-full-at-job-end", np.where(T > 20, 100, 40)).away(27),
-        spill("spill-burst", 30 * T.clip(20, 22)),
-        spill("spill-trickle", T / 10),
+        spill("spilling", 85).away(6, 7),
+        spill("spill-burst", np.where(T % 20 < 4, 500, 0)),
+        spill("spill-trickle", 2),
     ]
-    read = [(CRITICAL, 20), (CRITICAL, 74), (RUNNING_OUT, 20), (FULL, 20), (SPILLING, 20)]
+    read = [(CRITICAL, 20), (FULL, 20), (SPILLING, 20)]
     return play("storage", nodes, read)
 
 
@@ -65,19 +67,11 @@ def test_a_full_disk_is_critical_within_five_minutes(result):
 def test_the_message_tells_a_still_disk_from_a_filling_one(result):
     assert result.says("still", CRITICAL, 20) == (
         "Disk /dev/nvme0n1p1 (/var/tmp/ray) on gpu-7 is 98.5% full with 74 GiB free. "
-        "It is not moving. Above 95%, tasks fail if Ray must spill."
+        "It is not growing. Above 95%, tasks fail if Ray must spill."
     )
-    assert "It fills by 300 GiB an hour and will be full in about 6 min." in result.says(
-        "filling", CRITICAL, 74
-    )
-
-
-def test_only_a_steadily_filling_disk_is_running_out(result):
-    assert result.fired(RUNNING_OUT) == {"filling"}
-    assert result.only("filling", RUNNING_OUT).first <= 20
-    assert result.says("filling", RUNNING_OUT, 20) == (
-        "Disk /dev/nvme0n1p1 on filling fills by 300 GiB an hour. In about 50 min Ray can no "
-        "longer spill to it. Ray's spill files hold 100 GiB."
+    assert result.says("filling", CRITICAL, 20).endswith(
+        "It fills by 60 GiB an hour. Above 95%, tasks fail if Ray must spill. "
+        "Ray's spill files hold 100 GiB."
     )
 
 
@@ -91,8 +85,8 @@ def test_the_object_store_must_stay_full(result):
 
 
 def test_spilling_must_be_hard_and_lasting(result):
-    assert result.fired(SPILLING) == {"filling"}
-    assert result.only("filling", SPILLING).first <= 11
-    assert result.says("filling", SPILLING, 20).startswith(
-        "Ray on filling spills 85 MiB a second to /dev/nvme0n1p1."
+    assert result.fired(SPILLING) == {"spilling"}
+    assert result.only("spilling", SPILLING).first <= 11
+    assert result.says("spilling", SPILLING, 20).startswith(
+        "Ray on spilling spills 85 MiB a second to /dev/nvme0n1p1."
     )

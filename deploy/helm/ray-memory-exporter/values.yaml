@@ -67,6 +67,8 @@ rules:
   # Rules with your own thresholds, from `ray-memory-exporter bundle DIR`:
   #   --set-file rules.file=DIR/ray-memory.rules.yml
   file: ""
+  # The severity of RayTokenClipRatioHigh. kube-prometheus-stack mutes "info".
+  infoSeverity: info
 
 dashboards:
   enabled: true
@@ -80,3 +82,5 @@ slack:
   # Holds the webhook's URL. Create it in the release's namespace and each of sidecar.namespaces.
   secretName: ray-memory-slack
   secretKey: webhook-url
+  # The title links to the dashboard. Prometheus Operator 0.88.0, and no other, needs false.
+  titleLink: true

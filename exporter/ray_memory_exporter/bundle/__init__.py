@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+import yaml
+
 from ray_memory_exporter import rules, shipped
 from ray_memory_exporter.bundle import alertmanager, folder, grafana, slack
 from ray_memory_exporter.errors import UserError
@@ -12,10 +14,11 @@ from ray_memory_exporter.rules.thresholds import DEMO, Thresholds
 RULES_FILE = "ray-memory.rules.yml"
 ALERTMANAGER_FILE = "alertmanager.yml"
 WEBHOOK_FILE = "slack-webhook-url"
+EXPORTER_FILE = "exporter.yml"
 
 
 @dataclass(frozen=True)
-class Settings:
+class BundleSettings:
     thresholds: Thresholds = field(default_factory=Thresholds)
     timings: alertmanager.Timings = field(default_factory=alertmanager.Timings)
     grafana_url: str = "http://localhost:3000"
@@ -28,7 +31,8 @@ class Settings:
         return (self.webhook_file or directory / WEBHOOK_FILE).absolute()
 
 
-DEMO_SETTINGS = Settings(DEMO, alertmanager.DEMO_TIMINGS)
+Settings = BundleSettings  # its name in release 0.1
+DEMO_SETTINGS = BundleSettings(DEMO, alertmanager.DEMO_TIMINGS)
 
 
 def alertmanager_files(webhook_file: str, timings: alertmanager.Timings) -> dict[str, str]:
@@ -38,7 +42,7 @@ def alertmanager_files(webhook_file: str, timings: alertmanager.Timings) -> dict
     }
 
 
-def write(directory: Path, settings: Settings) -> folder.Outcome:
+def write(directory: Path, settings: BundleSettings) -> folder.Outcome:
     """Write the bundle. The webhook's file is the caller's to write, and is never touched."""
     directory = directory.absolute()
     files = {
@@ -47,6 +51,12 @@ def write(directory: Path, settings: Settings) -> folder.Outcome:
         **grafana.provisioning(str(directory / "dashboards"), settings.prometheus_url),
     }
     files |= _shipped("runbooks", "*.md") | _shipped("dashboards", "*.json")
+    # Once it exists it is kept current, so that no exporter goes on with a threshold that is gone.
+    if (options := settings.thresholds.for_exporter()) or folder.wrote(directory, EXPORTER_FILE):
+        files[EXPORTER_FILE] = (
+            "# The thresholds that rules cannot honour alone. Give this to each exporter, with"
+            " --config.file.\n" + yaml.safe_dump({"forecast": options})
+        )
     return folder.update(directory, files)
 
 

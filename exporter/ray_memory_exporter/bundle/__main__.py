@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from ray_memory_exporter.bundle import WEBHOOK_FILE, Settings, alertmanager_files, grafana
+from ray_memory_exporter.bundle import WEBHOOK_FILE, BundleSettings, alertmanager_files, grafana
 
 
 def committed_files() -> dict[str, str]:
-    settings = Settings()
+    settings = BundleSettings()
     alerts = alertmanager_files(f"/etc/alertmanager/{WEBHOOK_FILE}", settings.timings)
     provisioning = grafana.provisioning(
         "/var/lib/grafana/dashboards/ray-memory", settings.prometheus_url

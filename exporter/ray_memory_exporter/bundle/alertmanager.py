@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ray_memory_exporter.bundle import slack
+from ray_memory_exporter.rules.promql import arriving_as
 
 TEMPLATE_FILE = "slack.tmpl"
 
@@ -15,7 +16,8 @@ GROUP_BY = ("alertname", *CLUSTER_LABELS)
 
 # These report a death. Their end says only that time has passed, so it is not announced.
 EVENTS = ("RayOomKill", "RayKernelOomKill", "RayWorkerCrash", "RayletGone")
-URGENT = ("RayMemoryCritical", "RayMemoryRunningOut")
+URGENT = ("RayMemoryCritical", "RayMemoryRunningOut", "RayMemoryGuardGaveUp")
+LEAKS = ("RayProcessMemoryLeak", "RayGroupMemoryLeak", "RayGpuMemoryLeak")
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ class Inhibition:
 
     @property
     def equal(self) -> tuple[str, ...]:
-        return (*CLUSTER_LABELS, "instance", *self.same)
+        return (*CLUSTER_LABELS, "instance", *arriving_as(self.same))
 
     @property
     def required(self) -> tuple[str, ...]:
@@ -135,6 +137,10 @@ route:
       group_wait: {timings.urgent_group_wait}
       group_interval: {timings.urgent_group_interval}
       repeat_interval: {timings.urgent_repeat_interval}
+    # A message that Slack refuses as one too many (429) is not retried before the next interval,
+    # and a fast leak cannot wait long.
+    - matchers: [{_named(LEAKS)}]
+      group_interval: {timings.urgent_group_interval}
 
 # An alert is muted only by one that says more about the same resource of the same node.
 inhibit_rules:

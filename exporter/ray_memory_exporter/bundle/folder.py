@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -39,6 +40,10 @@ def update(folder: Path, files: Mapping[str, str]) -> Outcome:
     return outcome
 
 
+def wrote(folder: Path, name: str) -> bool:
+    return os.path.exists(folder / name) and name in _read_checksums(folder / CHECKSUMS)
+
+
 def _update_file(
     folder: Path, name: str, content: bytes, written: dict[str, str], outcome: Outcome
 ) -> None:
@@ -65,6 +70,6 @@ def _read_checksums(path: Path) -> dict[str, str]:
     """Without them every file that differs counts as edited, which loses nothing."""
     try:
         found = json.loads(path.read_bytes())
-    except (FileNotFoundError, ValueError):
+    except (OSError, ValueError):
         return {}
     return found if isinstance(found, dict) else {}

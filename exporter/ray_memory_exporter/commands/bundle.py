@@ -10,15 +10,14 @@ from urllib.parse import urlsplit
 
 from ray_memory_exporter import bundle
 from ray_memory_exporter.errors import UserError
-from ray_memory_exporter.rules.thresholds import Thresholds
+from ray_memory_exporter.rules.thresholds import Thresholds, checked
 from ray_memory_exporter.text import printable
 
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _TEST_ALERT = [{"labels": {"alertname": "RayMemoryTest"}, "annotations": {"summary": "It works."}}]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    defaults = bundle.Settings()
+    defaults = bundle.BundleSettings()
     parser.add_argument("directory", metavar="DIR", help="the folder to write; made if missing")
     parser.add_argument(
         "--threshold",
@@ -59,7 +58,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     directory = _path("DIR", args.directory)
     webhook = args.slack_webhook_file
-    settings = bundle.Settings(
+    settings = bundle.BundleSettings(
         thresholds=_thresholds(args.threshold),
         grafana_url=args.grafana_url,
         runbook_url=args.runbook_url,
@@ -76,6 +75,12 @@ def run(args: argparse.Namespace) -> int:
             " yours. The other files are up to date"
         )
     print(_next_steps(directory, settings))
+    if names := settings.thresholds.for_exporter():
+        print(
+            f"6. The rules cannot honour {', '.join(names)} alone. Start each exporter with this"
+            " config file,\n   or add its `forecast` section to yours:\n"
+            f"     --config.file={shlex.quote(str(directory / bundle.EXPORTER_FILE))}"
+        )
     return 0
 
 
@@ -111,22 +116,11 @@ def _thresholds(assignments: list[str]) -> Thresholds:
             close = difflib.get_close_matches(name, known, n=1)
             hint = f"did you mean {close[0]}?" if close else "`bundle --help` lists them"
             raise UserError(f"unknown threshold {name!r}; {hint}")
-        values[name] = _number(name, text)
+        values[name] = checked(name, text)
     return Thresholds(**values)
 
 
-def _number(name: str, text: str) -> float:
-    is_time = name.endswith("_seconds")
-    try:
-        if is_time and text[-1:] in _SECONDS:
-            return float(text[:-1]) * _SECONDS[text[-1]]
-        return float(text)
-    except ValueError:
-        wanted = "seconds, or a time such as 30m or 12h" if is_time else "a number such as 0.9"
-        raise UserError(f"threshold {name} must be {wanted}, not {text!r}") from None
-
-
-def _next_steps(directory: Path, settings: bundle.Settings) -> str:
+def _next_steps(directory: Path, settings: bundle.BundleSettings) -> str:
     changed = [
         f"{name}={value:.10g}"
         for name, value in dataclasses.asdict(settings.thresholds).items()

@@ -16,20 +16,24 @@ class LevelThresholds:
 
     # RayGpuMemoryHigh. Above the 90 to 95% that inference engines reserve on purpose.
     gpu_high_ratio: float = 0.97
+    # How long the GPU must stay that full.
     gpu_high_for_seconds: float = 5 * MINUTE
 
     # RayDiskCritical: this share of the filesystem, or Ray's disk threshold where that is lower.
     disk_critical_ratio: float = 0.95
+    # How long the disk must stay that full.
     disk_critical_for_seconds: float = 1 * MINUTE
 
     # RayObjectStoreFull. Ray spills from 80%, so a store that stays above this cannot spill enough.
     object_store_full_ratio: float = 0.95
+    # How long the store must stay that full.
     object_store_for_seconds: float = 10 * MINUTE
     # RayObjectStoreSpilling: the spill files grow this fast for `object_store_for_seconds`.
     spill_bytes_per_second: float = 20 * 2**20
 
     # RayTokenOverflowRateHigh: one group's overflows, averaged over the window.
     token_overflows_per_minute: float = 1
+    # The window of the two token alerts.
     token_window_seconds: float = 15 * MINUTE
     # RayTokenClipRatioHigh: this share of sequences is cut short, for the whole window.
     token_clip_ratio: float = 0.2

@@ -1,23 +1,29 @@
-"""Alerts on things that happened: kills, crashes and token overflows."""
+"""Alerts on things that happened: kills, crashes, token overflows, and the guard giving up."""
 
-from ray_memory_exporter.rules.levels import largest_holders
-from ray_memory_exporter.rules.messages import PERCENT, describe, place
+from ray_memory_exporter.rules.messages import PERCENT, THIS_HOLDER, largest_holders, place, words
 from ray_memory_exporter.rules.promql import (
+    CONTESTED,
     GROUP,
-    GROUP_AND_PROCESS,
+    PROCESS,
+    RAYLET,
+    SCOPE,
+    beyond,
     block,
     duration,
     lines,
     number,
+    of_role,
     over,
     throughout,
 )
-from ray_memory_exporter.rules.rule import Alert, Group
+from ray_memory_exporter.rules.rule import Alert
 from ray_memory_exporter.rules.thresholds import Thresholds
 
+_BEFORE_KILL_SECONDS = 120  # Two scrapes, at the longest interval that the rules are made for.
 
-def group(t: Thresholds) -> Group:
-    return Group("ray-memory-events", [*_deaths(t), *_tokens(t)])
+
+def alerts(t: Thresholds) -> list[Alert]:
+    return [*_deaths(t), _guard(t), *_tokens(t)]
 
 
 def _recent(event: str, t: Thresholds) -> str:
@@ -30,17 +36,15 @@ def _recent(event: str, t: Thresholds) -> str:
 
 
 def _deaths(t: Thresholds) -> list[Alert]:
-    gap = t.scrape_gap_seconds
-    # For as long as the alert fires, the holders are those from before the kill.
-    where, holders = place(t.event_seconds), largest_holders(t.event_seconds + gap)
-    job = '{role=~"actor|driver"}'
+    gap, where = t.scrape_gap_seconds, place(t.event_seconds)
+    holders = largest_holders(before_kill=min(gap, _BEFORE_KILL_SECONDS))
     return [
         Alert(
             "RayOomKill",
-            "critical",
+            SCOPE,
+            "Ray killed a worker for memory",
             _recent("ray_oom_kill", t),
-            "Ray killed a worker because memory ran out.",
-            describe(
+            (
                 f"Ray killed a worker on {where} because memory ran out.",
                 "The victim is often a bystander.",
                 *holders,
@@ -48,10 +52,10 @@ def _deaths(t: Thresholds) -> list[Alert]:
         ),
         Alert(
             "RayKernelOomKill",
-            "critical",
+            SCOPE,
+            "The kernel killed a process for memory",
             _recent("kernel_oom_kill", t),
-            "The kernel killed a process because memory ran out.",
-            describe(
+            (
                 f"The kernel killed a process on {where} because memory ran out.",
                 "Ray reports this only as a worker that died.",
                 *holders,
@@ -59,23 +63,11 @@ def _deaths(t: Thresholds) -> list[Alert]:
         ),
         Alert(
             "RayWorkerCrash",
-            "warning",
-            lines(
-                block(
-                    _recent("worker_crash", t),
-                    f"> min without ({GROUP_AND_PROCESS})"
-                    f" (raymem_process_start_timestamp_seconds{job})",
-                ),
-                "or "
-                + block(
-                    _recent("worker_crash", t),
-                    f'and ignoring ({GROUP}) raymem_group_processes{{role="task"}} > 0',
-                    f"unless ignoring ({GROUP})"
-                    f" {over('max', f'raymem_group_processes{job}', t.event_seconds + gap)} > 0",
-                ),
-            ),
-            "A Ray worker died unexpectedly while its job was running.",
-            describe(
+            SCOPE,
+            "A worker died unexpectedly, and its job was still running"
+            f" {words(t.shutdown_seconds)} later",
+            _crash_that_the_job_outlived(t),
+            (
                 f"A Ray worker on {where} died unexpectedly, and the job went on.",
                 "Run `ray-memory-exporter explain` on the job's log to learn why.",
             ),
@@ -86,10 +78,11 @@ def _deaths(t: Thresholds) -> list[Alert]:
         ),
         Alert(
             "RayletGone",
-            "critical",
+            RAYLET,
+            "A raylet vanished without a clean stop, and its node was still scraped"
+            f" {words(t.shutdown_seconds)} later",
             "raymem_raylet_up == 0",
-            "A raylet vanished without a clean stop.",
-            describe(
+            (
                 """The raylet of node {{ printf "%.8s" $labels.node_id }}...""",
                 f"on {where} vanished without a clean stop, and its workers with it.",
             ),
@@ -100,23 +93,60 @@ def _deaths(t: Thresholds) -> list[Alert]:
     ]
 
 
+def _crash_that_the_job_outlived(t: Thresholds) -> str:
+    crash, job, count = _recent("worker_crash", t), "actor|driver", "raymem_group_processes"
+    window, in_scope = t.event_seconds + t.scrape_gap_seconds, beyond(GROUP, SCOPE)
+    starts = of_role("raymem_process_start_timestamp_seconds", job)
+    lately = (over("max", series, window) for series in of_role(count, job))
+    outlived = block(
+        crash,
+        f"> ignoring ({', '.join(CONTESTED)}) group_left () min without {beyond(PROCESS, SCOPE)}",
+        f"  ({' or '.join(starts)})",
+    )
+    only_tasks = block(
+        crash,
+        f"and ignoring {in_scope}",
+        f"  ({' or '.join(of_role(count, 'task'))}) > 0",
+        f"unless ignoring {in_scope}",
+        f"  ({' or '.join(lately)}) > 0",
+    )
+    return f"{outlived} or {only_tasks}"
+
+
+def _guard(t: Thresholds) -> Alert:
+    return Alert(
+        "RayMemoryGuardGaveUp",
+        ("scope", "group"),
+        "The guard no longer restarts a leaking class",
+        f"{over('last', 'raymem_guard_gave_up', t.scrape_gap_seconds)} == 1",
+        (
+            f"The guard on {place(t.scrape_gap_seconds)} no longer restarts {THIS_HOLDER},",
+            "so nothing stands between its leak and a kill. The exporter's log says why.",
+        ),
+        dashboard="actor",
+    )
+
+
 def _tokens(t: Thresholds) -> list[Alert]:
-    where, window = place(t.scrape_gap_seconds), t.token_window_seconds
+    gap, window = t.scrape_gap_seconds, t.token_window_seconds
     overflows = f"raymem_group_token_overflows_total[{duration(window)}]"
-    ended = 'raymem_group_processes{role!="other"} == 0'  # an extra log file has no processes
+    clipped = f">= {number(t.token_clip_ratio)}"
+    # An extra log file is a group with no processes.
+    ended = 'raymem_group_processes{role!="other", exported_role!="other"} == 0'
     return [
         Alert(
             "RayTokenOverflowRateHigh",
-            "warning",
+            GROUP,
+            f"A group's token overflows average {t.token_overflows_per_minute:g} a minute over"
+            f" {words(window)}",
             lines(
                 f"60 * rate({overflows}) >= {number(t.token_overflows_per_minute)}",
                 f"and increase({overflows}) >= 3",
                 f"unless {ended}",
             ),
-            "Sequences keep overflowing the model's context.",
-            describe(
-                f"{{{{ $labels.group }}}} on {where} logs",
-                '{{ printf "%.1f" $value }} token overflows a minute.',
+            (
+                f"{THIS_HOLDER} on {place(gap)}",
+                'logs {{ printf "%.1f" $value }} token overflows a minute.',
                 "Each one ends a trajectory or fails a request; none uses up memory.",
             ),
             "The second line keeps one overflow from counting as a rate, whatever the thresholds.",
@@ -126,15 +156,16 @@ def _tokens(t: Thresholds) -> list[Alert]:
         ),
         Alert(
             "RayTokenClipRatioHigh",
-            "info",
+            (*GROUP, "sequence"),
+            f"{100 * t.token_clip_ratio:g}% of a group's prompts or responses are cut short for"
+            f" {words(window)}",
             lines(
-                throughout("min", "raymem_group_token_clip_ratio", window, t.scrape_gap_seconds)
-                + f" >= {number(t.token_clip_ratio)}",
+                throughout("min", "raymem_group_token_clip_ratio", window, gap, clipped),
                 f"unless ignoring (sequence) {ended}",
             ),
-            "Many sequences are cut at the length limit.",
-            describe(
-                f"{{{{ $labels.group }}}} on {where} cuts at least {PERCENT} of its",
+            (
+                f"{THIS_HOLDER} on {place(gap)}",
+                f"cuts at least {PERCENT} of its",
                 "{{ $labels.sequence }}s at the length limit, step after step.",
             ),
             dashboard="actor",

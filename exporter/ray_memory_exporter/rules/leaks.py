@@ -1,164 +1,73 @@
-"""The two leak alerts. `growth` finds the leaks; this decides who is told, and once."""
+"""The three early warnings on host memory."""
 
-from ray_memory_exporter.rules import growth, running_out
-from ray_memory_exporter.rules import thresholds as shape
-from ray_memory_exporter.rules.growth import GROUP_BYTES, JOB_AGE, LARGE, ROOM
+from ray_memory_exporter.rules.early_warning import Filling, WarningRule
 from ray_memory_exporter.rules.messages import (
+    FOUND_HOLDER,
     SIZE,
-    THIS_PROCESS,
-    TIME_LEFT,
+    THIS_HOLDER,
     addition,
-    describe,
-    lookup,
+    figure,
+    largest_holders,
     place,
     sentence,
     words,
 )
-from ray_memory_exporter.rules.promql import GROUP, GROUP_AND_PROCESS, PROCESS, block, lines, over
-from ray_memory_exporter.rules.rule import Alert, Group, Record
-from ray_memory_exporter.rules.thresholds import Thresholds, climbs
-from ray_memory_exporter.rules.trend import WINDOW, either, latch
+from ray_memory_exporter.rules.promql import GROUP, PROCESS, SCOPE, over
+from ray_memory_exporter.rules.rule import Alert
+from ray_memory_exporter.rules.thresholds import Thresholds
 
-_PROCESS_LEAK = "process:raymem_leak:bytes_per_second"
-_GROUP_LEAK = "group:raymem_leak:bytes_per_second"
-
-
-def group(t: Thresholds) -> Group:
-    return Group(
-        "ray-memory-leaks",
-        [
-            *growth.records(t),
-            *_process_leak(t),
-            *_group_leak(t),
-            *running_out.rules(t, [_PROCESS_LEAK, _GROUP_LEAK]),
-        ],
-    )
+_MEMORY = Filling(SCOPE, "raymem_memory_limit_bytes", "leak_horizon_seconds")
+_FATE = "Ray will start killing"
+_HOUR = 3600
 
 
-def _latch(
-    name: str, size: str, steady: str, runaway: str, t: Thresholds, *exceptions: str
-) -> list[Record]:
-    start = lines(
-        f"ignoring ({WINDOW}) "
-        + block(
-            steady,
-            f"or {runaway}",
-            f"  and ignoring ({GROUP_AND_PROCESS}, {WINDOW})"
-            f" {JOB_AGE} > {climbs(t, shape.JOB_LOADING)}",
-        ),
-        *exceptions,
-    )
-    return latch(
-        name, size, start, {steady: t.leak_hold_seconds, runaway: climbs(t, shape.RECENT)}, t
-    )
+def alerts(t: Thresholds) -> list[Alert]:
+    def rule(name: str, labels: tuple[str, ...], metric: str) -> WarningRule:
+        return WarningRule(name, labels, _MEMORY, over("last", metric, t.scrape_gap_seconds), t)
 
-
-def _seconds_left(rate: str, labels: str) -> str:
-    """Two leaks in one scope use up its room together."""
-    return lines(
-        f"{ROOM} / sum without ({labels}) ({rate})",
-        f"+ ignoring ({labels}) group_right () 0 * {rate}",
-    )
-
-
-def _forecast(size: str, rate: str, t: Thresholds) -> list[str]:
-    pause = climbs(t, 6)
+    process = rule("RayProcessMemoryLeak", PROCESS, "raymem_process_memory_bytes")
+    group = rule("RayGroupMemoryLeak", GROUP, "raymem_group_memory_bytes")
+    scope = rule("RayMemoryRunningOut", SCOPE, "raymem_memory_peak_bytes")
+    where, count = place(t.scrape_gap_seconds), "raymem_group_processes{$this}"
     return [
-        f"on {place(t.resolve_seconds)} holds",
-        lookup(over("last", size, t.resolve_seconds), SIZE),
-        "and grows",
-        lookup(f"3600 * {rate}", SIZE),
-        f"an hour. Ray will start killing in {TIME_LEFT}.",
-        sentence(
-            f"{over('max', size, pause)} <= 1.002 * {over('max', size, pause, pause)}",
-            f"That is if the growth resumes: it has set no new high for {words(pause)}.",
-        ),
-    ]
-
-
-def _process_leak(t: Thresholds) -> list[Record | Alert]:
-    return [
-        *_latch("process:raymem_leak", LARGE, growth.PROCESS_GROWTH, growth.PROCESS_RUNAWAY, t),
-        Alert(
-            "RayProcessMemoryLeak",
-            "warning",
-            _seconds_left(_PROCESS_LEAK, GROUP_AND_PROCESS),
-            "One process's memory grows steadily and will get workers killed.",
-            describe(
-                THIS_PROCESS,
-                *_forecast(
-                    f"{growth.PROCESS_BYTES}{{$process}}", f"{_PROCESS_LEAK}{{$process}}", t
-                ),
-                sentence(
-                    "raymem_process_children_memory_bytes{$process}"
-                    f" > 0.1 * {growth.PROCESS_BYTES}{{$process}}",
-                    f"Its child processes hold {SIZE} of that.",
-                ),
-                addition(
-                    "raymem_process_info{$process}",
-                    '{{ with . | first | label "actor_name" }} Its name is {{ . }}.{{ end }}',
-                ),
+        process.alert(
+            "One process grows steadily, and will take its scope to the kill threshold within"
+            f" {words(t.leak_horizon_seconds)}",
+            f"{THIS_HOLDER} on {where}",
+            f"holds {process.holds()}",
+            f"and {process.grows('grows', _FATE)}",
+            sentence(
+                "raymem_process_children_memory_bytes{$this}"
+                " > 0.1 * raymem_process_memory_bytes{$this}",
+                f"Its child processes hold {SIZE} of that.",
             ),
-            "The value is the seconds left.",
-            dashboard="actor",
-        ),
-    ]
-
-
-def _group_leak(t: Thresholds) -> list[Record | Alert]:
-    # A process gets a moment's start, so that a group alert does not come just before its name.
-    earlier = [
-        over("last", series, t.scrape_gap_seconds, climbs(t, shape.GRAIN))
-        for series in (growth.GROUP_GROWTH, growth.GROUP_RUNAWAY)
-    ]
-    named = lines(
-        f"and ignoring ({WINDOW}) {block(*either(earlier))}",
-        f"unless ignoring ({PROCESS}) {_PROCESS_LEAK}",
-    )
-    # The object store's pages are touched one by one, which looks like a leak but ends.
-    bounded_store = "unless " + block(
-        "sum without (node_id) (raymem_object_store_capacity_bytes)",
-        f'- ignoring (role, group) group_right () {GROUP_BYTES}{{role="object_store"}}',
-        f"< ignoring ({GROUP}) group_left () {ROOM}",
-    )
-    # In `host`, a nested scope is one group. If its own limit comes first, so do its own alerts.
-    bounded_scope = "unless ignoring (ray_session, role) " + block(
-        f'label_replace(label_replace({ROOM}{{scope!="host"}},',
-        '  "group", "$1", "scope", "(.+)"), "scope", "host", "", "")',
-        f'< ignoring (group) group_left () {ROOM}{{scope="host"}}',
-    )
-    count, hour = "raymem_group_processes{$group}", climbs(t, 3)
-    number_found = '{{ . | first | value | printf "%.0f" }}'
-    return [
-        *_latch(
-            "group:raymem_leak",
-            GROUP_BYTES,
-            growth.GROUP_GROWTH,
-            growth.GROUP_RUNAWAY,
-            t,
-            named,
-            bounded_store,
-            bounded_scope,
-        ),
-        Alert(
-            "RayGroupMemoryLeak",
-            "warning",
-            _seconds_left(_GROUP_LEAK, GROUP),
-            "A whole group's memory grows steadily and will get workers killed.",
-            describe(
-                '{{ if eq $labels.role "unattributed" }}Something outside every visible process',
-                "(the kernel, tmpfs or another tenant){{ else }}{{ $labels.group }}{{ end }}",
-                *_forecast(f"{GROUP_BYTES}{{$group}}", f"{_GROUP_LEAK}{{$group}}", t),
-                sentence(
-                    f"{count} > 1", f"No single one of its {number_found} processes stands out."
-                ),
-                sentence(
-                    f"{over('min', count, hour)} - {over('min', count, hour, hour)} > 0",
-                    f"It has {number_found} more of them than {words(hour)} ago:"
-                    " are they ever released?",
-                ),
+            addition(
+                "raymem_process_info{$this}",
+                '{{ with . | first | label "actor_name" }} Its name is {{ . }}.{{ end }}',
             ),
-            "The value is the seconds left.",
-            dashboard="actor",
+        ),
+        group.alert(
+            "A whole group does so, with no single culprit: equal workers, actors that are never"
+            " released, or memory outside any process",
+            '{{ if eq (or $labels.exported_role $labels.role) "unattributed" }}Something outside',
+            "every visible process (the kernel, tmpfs or another tenant)",
+            f"{{{{- else }}}}{THIS_HOLDER}{{{{ end }}}} on {where}",
+            f"holds {group.holds()}",
+            f"and {group.grows('grows', _FATE)}",
+            sentence(f"{count} > 1", f"No single one of its {figure('.0f')} processes stands out."),
+            sentence(
+                f"{over('min', count, _HOUR)} - {over('min', count, _HOUR, _HOUR)} > 0",
+                f"It has {figure('.0f')} more of them than 1 h ago: are they ever released?",
+            ),
+        ),
+        scope.alert(
+            "The scope will get there another way, such as by growing peaks or a sudden surge",
+            f"Memory on {where}",
+            scope.grows("climbs", _FATE, per_minute=True),
+            sentence(
+                f'raymem_warning_suspect_info{{alertname="{scope.name}",$scope}}',
+                f"{FOUND_HOLDER} grew most.",
+            ),
+            *largest_holders(),
         ),
     ]

@@ -1,81 +1,55 @@
-"""Alerts on how full a scope's memory is right now: the backstop behind the leak alerts."""
+"""Alerts on how full a scope's memory is: the backstop behind the early warnings."""
 
 from ray_memory_exporter.rules.messages import (
-    FOUND_PROCESS,
     PERCENT,
     SIZE,
-    describe,
+    fallen,
+    figure,
+    largest_holders,
     place,
     sentence,
 )
-from ray_memory_exporter.rules.promql import ROUNDING, lines, number, over
-from ray_memory_exporter.rules.rule import Alert, Group, Record
+from ray_memory_exporter.rules.promql import ROUNDING, SCOPE, block, lines, number, over
+from ray_memory_exporter.rules.rule import Alert
 from ray_memory_exporter.rules.thresholds import Thresholds
 
-_PEAK = "scope:raymem_memory_peak:ratio"
-_LINE = "scope:raymem_memory_critical:ratio"
-_ANY_AND_OWN = ("", "{$scope}")
+_PEAK, _LIMIT, _THRESHOLD = (
+    f"raymem_memory_{name}_bytes" for name in ("peak", "limit", "kill_threshold")
+)
 
 
-def largest_holders(window: float) -> list[str]:
-    """Sentences on the scope's largest process, and on its largest group where that says more."""
-    process = over("max", "raymem_process_memory_bytes{$scope}", window)
-    group = over("max", "raymem_group_memory_bytes{$scope}", window)
+def alerts(t: Thresholds) -> list[Alert]:
+    window = t.scrape_gap_seconds + t.resolve_seconds
+    limit, threshold = over("last", _LIMIT, window), over("last", _THRESHOLD, window)
+    own_limit, own_threshold = (
+        over("last", f"{metric}{{$scope}}", window) for metric in (_LIMIT, _THRESHOLD)
+    )
+    peak = lines(over("max", _PEAK, window), f"/ ({limit} > 0)")
+    line = (threshold, f"/ {limit},", number(t.memory_critical_ratio))
+    margin = number(t.memory_high_margin_ratio)
+    description = (
+        f"Memory on {place(window)}",
+        f"reached {PERCENT}",
+        sentence(own_limit, f"of {SIZE}") + ".",
+        sentence(f"100 * {own_threshold} / {own_limit}", f"Killing starts at {figure('.3g')}%."),
+        fallen(f"raymem_memory_used_bytes{{$scope}} / {own_limit}", f"$value - {margin}"),
+        *largest_holders(),
+    )
     return [
-        sentence(f"topk(1, {process})", f"The largest process is {FOUND_PROCESS} with {SIZE}."),
-        sentence(
-            f"topk(1, {group}) > 1.2 * scalar(max({process}) or vector(0))",
-            f'The largest group is {{{{ . | first | label "group" }}}} with {SIZE}.',
+        Alert(
+            "RayMemoryCritical",
+            SCOPE,
+            f"Peak usage touches the kill threshold or {100 * t.memory_critical_ratio:g}% of the"
+            " limit, whichever is lower, even between two scrapes",
+            lines(peak, f">= {ROUNDING} * clamp_max{block(*line)}"),
+            description,
+            "No `for`: Ray kills within a second, and usage then falls.",
+        ),
+        Alert(
+            "RayMemoryHigh",
+            SCOPE,
+            f"Peak usage is within {100 * t.memory_high_margin_ratio:g} points of that line",
+            lines(peak, f">= {ROUNDING} * (clamp_max{block(*line)} - {margin})"),
+            description,
         ),
     ]
-
-
-def group(t: Thresholds) -> Group:
-    gap = t.scrape_gap_seconds
-    limit, own_limit = (over("last", f"raymem_memory_limit_bytes{of}", gap) for of in _ANY_AND_OWN)
-    threshold, own_threshold = (
-        over("last", f"raymem_memory_kill_threshold_bytes{of}", gap) for of in _ANY_AND_OWN
-    )
-    description = describe(
-        f"Memory on {place(gap)} reached {PERCENT}",
-        sentence(own_limit, f"of {SIZE}") + ".",
-        sentence(
-            f"100 * {own_threshold} / {own_limit}",
-            'Killing starts at {{ . | first | value | printf "%.3g" }}%.',
-        ),
-        *largest_holders(gap),
-    )
-    return Group(
-        "ray-memory-levels",
-        [
-            Record(
-                _PEAK,
-                lines(over("max", "raymem_memory_peak_bytes", gap), f"/ ({limit} > 0)"),
-                "The exporter samples every second, so the peak covers the time between scrapes.",
-            ),
-            Record(
-                _LINE,
-                lines(
-                    f"clamp_max({threshold}",
-                    f"  / {limit}, {number(t.memory_critical_ratio)})",
-                ),
-            ),
-            Alert(
-                "RayMemoryCritical",
-                "critical",
-                f"{_PEAK} >= {ROUNDING} * {_LINE}",
-                "Memory has reached the level at which Ray kills workers.",
-                description,
-                "No `for`: Ray kills within a second, and usage then falls.",
-                keep=t.resolve_seconds,
-            ),
-            Alert(
-                "RayMemoryHigh",
-                "warning",
-                f"{_PEAK} >= {ROUNDING} * ({_LINE} - {number(t.memory_high_margin_ratio)})",
-                "Memory is close to the level at which Ray kills workers.",
-                description,
-                keep=t.resolve_seconds,
-            ),
-        ],
-    )

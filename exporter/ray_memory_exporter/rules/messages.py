@@ -6,60 +6,61 @@ Label values reach a query only through `%q`, so a class name with quotes in it 
 """
 
 import re
+from collections.abc import Sequence
 
-from ray_memory_exporter.rules.promql import duration, over
+from ray_memory_exporter.rules.promql import arriving_as, duration, over
 
-# Templates have no arithmetic, so these two have Prometheus divide.
+
+def _divided(by: str, digits: int) -> str:
+    """Templates have no arithmetic, so Prometheus divides."""
+    return f'{{{{ printf "%f / {by}" . | query | first | value | printf "%.{digits}f" }}}}'
+
+
 _DEFINITIONS = {
     "size": (
-        '{{- define "size" }}{{ $gib := printf "%f / 2^30" . | query | first | value -}}',
-        '{{- if ge $gib 10.0 }}{{ printf "%.0f" $gib }} GiB',
-        '{{- else if ge $gib 1.0 }}{{ printf "%.1f" $gib }} GiB',
-        '{{- else }}{{ printf "%f / 2^20" . | query | first | value | printf "%.0f" }} MiB',
-        "{{- end }}{{ end -}}",
+        f"{{{{ if ge . {10 * 2**30}.0 }}}}{_divided('2^30', 0)} GiB",
+        f"{{{{- else if ge . {2**30}.0 }}}}{_divided('2^30', 1)} GiB",
+        f"{{{{- else }}}}{_divided('2^20', 0)} MiB{{{{ end }}}}",
     ),
+    # The same steps as `notices.wording.time_left`, so that every view gives one figure.
     "time": (
-        '{{- define "time" }}{{ if lt . 60.0 }}under a minute',
-        '{{- else if lt . 5400.0 }}about {{ printf "%f / 60" . | query | first | value'
-        ' | printf "%.0f" }} min',
-        '{{- else }}about {{ printf "%f / 3600" . | query | first | value | printf "%.0f" }} h',
-        "{{- end }}{{ end -}}",
+        "{{ if lt . 60.0 }}under a minute",
+        '{{- else if lt . 90.0 }}about {{ printf "%.0f" . }} s',
+        f"{{{{- else if lt . 5400.0 }}}}about {_divided('60', 0)} min",
+        f"{{{{- else if lt . 172800.0 }}}}about {_divided('3600', 1)} h",
+        f"{{{{- else }}}}about {_divided('86400', 1)} days{{{{ end }}}}",
     ),
-    "process": (
-        '{{- define "process" }}{{ .group }} (pid {{ .pid }}',
-        '{{- with .actor_id }}, actor {{ printf "%.8s" . }}...{{ end }}){{ end -}}',
+    "holder": (
+        "{{ or .exported_group .group }}{{ if .pid }} (pid {{ .pid }}",
+        '{{- with .actor_id }}, actor {{ printf "%.8s" . }}...{{ end }}){{ end }}',
     ),
-}
-
-# Variables that hold the label matchers for the alert's target, scope, group and so on.
-_TARGET = ("job", "instance")
-_GROUP = (*_TARGET, "scope", "ray_session", "role", "group")
-_MATCHERS = {
-    "$target": _TARGET,
-    "$scope": (*_TARGET, "scope"),
-    "$group": _GROUP,
-    "$process": (*_GROUP, "pid", "actor_id"),
-    "$process_on_gpu": (*_GROUP, "pid", "actor_id", "uuid"),
-    "$disk": (*_TARGET, "device"),
-    "$gpu": (*_TARGET, "gpu", "uuid"),
-    "$collector": (*_TARGET, "collector"),
 }
 
 SIZE = '{{ template "size" (. | first | value) }}'
 TIME_LEFT = '{{ template "time" $value }}'
 PERCENT = '{{ printf "100 * %f" $value | query | first | value | printf "%.1f" }}%'
-THIS_PROCESS = '{{ template "process" $labels }}'
-FOUND_PROCESS = '{{ template "process" (. | first).Labels }}'
+# A process as `Env (pid 1002, actor 3f2a9c01...)`, or a group by its name.
+THIS_HOLDER = '{{ template "holder" $labels }}'
+FOUND_HOLDER = '{{ template "holder" (. | first).Labels }}'
+
+_VARIABLE = re.compile(r"\$[a-z]+")
+
+
+def figure(digits: str) -> str:
+    """What a lookup found, in a printf format such as `.1f`."""
+    return f'{{{{ . | first | value | printf "%{digits}" }}}}'
 
 
 def lookup(query: str, found: str, otherwise: str = "") -> str:
-    """`found`, with the query's result as its dot. Each `{$name}` in the query is a selector."""
-    names = [part.split("}")[0] for part in query.split("{$")[1:]]
-    for name in names:
-        query = query.replace(f"{{${name}}}", "{%s}")
-    arguments = " ".join(f"${name}" for name in names)
+    """`found`, with the query's result as its dot.
+
+    In the query, `$value` is the alert's value. `$target`, `$scope` and `$this` are the label
+    matchers for its target, for its scope, and for exactly what it is about.
+    """
+    text = _VARIABLE.sub("%v", query)
+    arguments = " ".join(_VARIABLE.findall(query))
     alternative = f"{{{{ else }}}}{otherwise}" if otherwise else ""
-    return f"{{{{ with printf `{query}` {arguments} | query }}}}{found}{alternative}{{{{ end }}}}"
+    return f"{{{{ with printf `{text}` {arguments} | query }}}}{found}{alternative}{{{{ end }}}}"
 
 
 def addition(query: str, found: str) -> str:
@@ -72,24 +73,31 @@ def sentence(query: str, found: str) -> str:
     return addition(query, f" {found}")
 
 
+def fallen(ratio: str, line: str) -> str:
+    """An alert on a level outlasts it, and the holders that it names are those of now."""
+    return sentence(f"100 * ({ratio} < {line})", f"It has fallen to {figure('.1f')}%.")
+
+
 def words(seconds: float) -> str:
     """A window's length, for a sentence: `5 min`, `2 h`."""
     return re.sub(r"(\d)([hms])", r"\1 \2", duration(seconds)).replace("m", "min")
 
 
-def describe(*text: str) -> list[str]:
-    """The lines of a description, after the definitions and variables that they use."""
+def template(text: Sequence[str], labels: Sequence[str]) -> list[str]:
+    """The lines of a description, between the variables and the definitions that they use."""
     whole = " ".join(text)
     head: list[str] = []
-    for name, definition in _DEFINITIONS.items():
-        if f'template "{name}"' in whole:
-            head += definition
-    for variable, labels in _MATCHERS.items():
+    tail: list[str] = []
+    for variable, own in {"$target": (), "$scope": ("scope",), "$this": labels}.items():
         if f" {variable} " in whole:
-            matchers = ",".join(f"{label}=%q" for label in labels)
-            values = " ".join(f"$labels.{label}" for label in labels)
+            names = ["job", "instance", *arriving_as(own)]
+            matchers = ",".join(f"{name}=%q" for name in names)
+            values = " ".join(f"$labels.{name}" for name in names)
             head.append(f'{{{{- {variable} := printf "{matchers}" {values} -}}}}')
-    return [*head, *text]
+    for name, body in _DEFINITIONS.items():
+        if f'template "{name}"' in whole:
+            tail += f'{{{{- define "{name}" -}}}}', *body[:-1], f"{body[-1]}{{{{ end }}}}"
+    return [*head, *text, *tail]
 
 
 def place(gap: float) -> str:
@@ -111,3 +119,26 @@ def machine(gap: float) -> str:
         "{{ with (. | first).Labels }}{{ or .hostname .instance }}{{ end }}",
         "{{ $labels.instance }}",
     )
+
+
+def largest_holders(before_kill: float = 0) -> list[str]:
+    """Sentences on the scope's largest process, and on its largest group where that says more.
+
+    They are among the living or, with `before_kill`, among those of that many seconds before the
+    time that is the alert's value.
+    """
+    process, group = (f"raymem_{of}_memory_bytes{{$scope}}" for of in ("process", "group"))
+    start, verb = "The", "is"
+    if before_kill:
+        window = f"[{duration(before_kill)}] @ $value"
+        process, group = f"max_over_time({process}{window})", f"max_over_time({group}{window})"
+        start, verb = "Before the kill, the", "was"
+    return [
+        sentence(
+            f"topk(1, {process})", f"{start} largest process {verb} {FOUND_HOLDER} with {SIZE}."
+        ),
+        sentence(
+            f"topk(1, {group}) > 1.2 * scalar(max({process}) or vector(0))",
+            f"The largest group {verb} {FOUND_HOLDER} with {SIZE}.",
+        ),
+    ]

@@ -5,14 +5,35 @@ ones to keep, so that target labels survive, whatever they are.
 """
 
 import textwrap
+from collections.abc import Sequence
 
-# The labels that a group adds to its scope, that a process adds to its group, and both.
-GROUP = "ray_session, role, group"
-PROCESS = "node_id, pid, actor_id"
-GROUP_AND_PROCESS = f"{GROUP}, {PROCESS}"
+from ray_memory_exporter.snapshot import GpuLabels, GroupLabels, ProcessLabels
+
+SCOPE, DEVICE = ("scope",), ("device",)
+RAYLET = ("scope", "ray_session", "node_id")
+GROUP, PROCESS, GPU = GroupLabels._fields, ProcessLabels._fields, GpuLabels._fields
+
+# Targets often have a label of one of these names. Prometheus then keeps the target's, and renames
+# the exporter's to `exported_role` or `exported_group`.
+CONTESTED = ("role", "group")
 
 # Keeps "exactly 95%" on the firing side of rounding, in whole bytes or in floating point.
 ROUNDING = 0.999999
+
+
+def arriving_as(labels: Sequence[str]) -> list[str]:
+    """Every name under which the exporter's labels may reach Prometheus."""
+    return [*labels, *(f"exported_{name}" for name in labels if name in CONTESTED)]
+
+
+def beyond(labels: Sequence[str], shared: Sequence[str] = ()) -> str:
+    """The bracket after `ignoring` or `without` that leaves only `shared` of those labels."""
+    return f"({', '.join(arriving_as([name for name in labels if name not in shared]))})"
+
+
+def of_role(metric: str, roles: str) -> tuple[str, str]:
+    """Two selectors, of which the second is for targets with a `role` of their own."""
+    return f'{metric}{{role=~"{roles}", exported_role=""}}', f'{metric}{{exported_role=~"{roles}"}}'
 
 
 def duration(seconds: float) -> str:
@@ -30,23 +51,30 @@ def number(value: float) -> str:
 
 def over(function: str, series: str, seconds: float, ago: float = 0) -> str:
     """`over("min", "x", 600, 60)` is `min_over_time(x[10m] offset 1m)`."""
-    return f"{function}_over_time({earlier(f'{series}[{duration(seconds)}]', ago)})"
+    offset = f" offset {duration(ago)}" if ago else ""
+    return f"{function}_over_time({series}[{duration(seconds)}]{offset})"
 
 
-def earlier(series: str, ago: float) -> str:
-    return f"{series} offset {duration(ago)}" if ago else series
-
-
-def throughout(function: str, series: str, seconds: float, gap: float) -> str:
-    """The `min` or `max` of a series that has existed for that long, and still does.
+def throughout(function: str, series: str, seconds: float, gap: float, test: str) -> str:
+    """The `min` or `max` of a series passes the test, and the series is that old and still exists.
 
     Unlike `for`, it does not start again after a missed scrape.
     """
-    return block(
+    return lines(
         over(function, series, seconds),
+        f"  {test}",
         f"and {series}",
         f"and {over('last', series, gap, seconds)}",
     )
+
+
+def held(expression: str, seconds: float) -> str:
+    """Stays for that long after it was last true.
+
+    `keep_firing_for` would do that too, but it freezes the message, and so would go on naming a
+    process that has ended.
+    """
+    return f"last_over_time({block(expression)}[{duration(seconds)}:{duration(seconds / 30)}])"
 
 
 def lines(*parts: str) -> str:

@@ -3,48 +3,32 @@
 import json
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal
 from urllib.parse import urlsplit
 
 from ray_memory_exporter.errors import UserError
-from ray_memory_exporter.rules.promql import duration
+from ray_memory_exporter.notices.kinds import ALERTS
+from ray_memory_exporter.rules.messages import template
+from ray_memory_exporter.rules.promql import CONTESTED, duration
 
-# The variables of each dashboard that an alert's labels can fill in.
-_VARIABLES = {
-    "fleet": ("job", "instance"),
-    "node": ("job", "instance", "scope"),
-    "actor": ("job", "instance", "scope", "group", "pid"),
-}
-
-
-@dataclass(frozen=True)
-class Record:
-    name: str
-    expr: str
-    comment: str = ""
-    labels: Mapping[str, str] = field(default_factory=dict)
+# The variables of each dashboard, besides `instance`, that an alert's labels can fill in.
+_VARIABLES = {"node": ("job", "scope"), "actor": ("job", "scope", "group", "pid")}
 
 
 @dataclass(frozen=True)
 class Alert:
-    name: str
-    severity: Literal["critical", "warning", "info"]
+    name: str  # Its severity and summary are in notices/kinds.py.
+    labels: Sequence[str]  # those of the exporter's that it carries
+    when: str  # for the rule's comment and the manual
     expr: str
-    summary: str
     description: Sequence[str]  # lines of a template, joined by spaces
     comment: str = ""
-    dashboard: Literal["fleet", "node", "actor"] = "node"
+    dashboard: Literal["node", "actor"] = "node"
     wait: float = 0
     keep: float = 0
-
-
-@dataclass(frozen=True)
-class Group:
-    """Rules that are evaluated in order. No rule reads what another group records."""
-
-    name: str
-    rules: Sequence[Record | Alert]
+    # Matchers for another exporter to serve the runbook, where the alert's own cannot.
+    runbook_from: str = ""
 
 
 @dataclass(frozen=True)
@@ -58,19 +42,30 @@ class Links:
             _check_url("runbook", self.runbook_url)
 
     def runbook(self, alert: Alert) -> str:
-        base = self.runbook_url or "http://{{ $labels.instance }}/runbooks"
-        return f"{base.rstrip('/')}/{alert.name}.md"
+        if self.runbook_url:
+            return f"{self.runbook_url.rstrip('/')}/{alert.name}.md"
+        path = f"/runbooks/{alert.name}.md"
+        if not alert.runbook_from:
+            return f"http://{{{{ $labels.instance }}}}{path}"
+        others = f"raymem_build_info{{job=%q,instance!=%q,{alert.runbook_from}}}"
+        return (
+            f"{{{{ with printf `topk(1, {others})` $labels.job $labels.instance | query }}}}"
+            f'http://{{{{ . | first | label "instance" }}}}{path}{{{{ end }}}}'
+        )
 
     def dashboard(self, alert: Alert) -> str:
         variables = "".join(
-            f"{{{{ with $labels.{name} }}}}&var-{name}={{{{ urlquery . }}}}{{{{ end }}}}"
+            f"{{{{ with {_label(name)} }}}}&var-{name}={{{{ urlquery . }}}}{{{{ end }}}}"
             for name in _VARIABLES[alert.dashboard]
-            if name != "instance"
         )
         return (
             f"{self.grafana_url.rstrip('/')}/d/raymem-{alert.dashboard}"
             f"?var-instance={{{{ urlquery $labels.instance }}}}{variables}"
         )
+
+
+def _label(name: str) -> str:
+    return f"or $labels.exported_{name} $labels.{name}" if name in CONTESTED else f"$labels.{name}"
 
 
 def _check_url(what: str, url: str) -> None:
@@ -87,15 +82,13 @@ def _check_url(what: str, url: str) -> None:
             raise UserError(f"the {what} URL must be a base URL without {char!r}, not {url!r}")
 
 
-def to_yaml(header: str, groups: Sequence[Group], links: Links) -> str:
+def to_yaml(header: str, groups: Mapping[str, Sequence[Alert]], links: Links) -> str:
     """Written by hand because YAML libraries drop comments, and people read this file."""
     out = [*_comment(header), "groups:"]
-    for group in groups:
-        out += [f"  - name: {group.name}", "    rules:"]
-        for rule in group.rules:
-            body = _record(rule) if isinstance(rule, Record) else _alert(rule, links)
-            out += [f"      {line}" for line in (*_comment(rule.comment), *body)]
-            out.append("")
+    for name, alerts in groups.items():
+        out += [f"  - name: {name}", "    rules:"]
+        for alert in alerts:
+            out += [*(f"      {line}" for line in _alert(alert, links)), ""]
     return "\n".join(out)
 
 
@@ -108,23 +101,18 @@ def _block(key: str, style: str, lines: Sequence[str], indent: int) -> Iterator[
     yield from (f"{' ' * indent}  {line}" for line in lines)
 
 
-def _record(rule: Record) -> Iterator[str]:
-    yield f"- record: {rule.name}"
-    if rule.labels:
-        yield f"  labels: {json.dumps(dict(rule.labels))}"
-    yield from _block("expr", "|-", rule.expr.splitlines(), 2)
-
-
 def _alert(rule: Alert, links: Links) -> Iterator[str]:
+    kind = ALERTS[rule.name]
+    yield from _comment(f"{rule.when}. {rule.comment}")
     yield f"- alert: {rule.name}"
     yield from _block("expr", "|-", rule.expr.splitlines(), 2)
     if rule.wait:
         yield f"  for: {duration(rule.wait)}"
     if rule.keep:
         yield f"  keep_firing_for: {duration(rule.keep)}"
-    yield f"  labels: {{severity: {rule.severity}, component: ray-memory}}"
+    yield f"  labels: {{severity: {kind.severity}, component: ray-memory}}"
     yield "  annotations:"
-    yield f"    summary: {json.dumps(rule.summary)}"
-    yield from _block("description", ">-", rule.description, 4)
+    yield f"    summary: {json.dumps(kind.summary)}"
+    yield from _block("description", ">-", template(rule.description, rule.labels), 4)
     yield f"    runbook_url: {json.dumps(links.runbook(rule), ensure_ascii=False)}"
     yield f"    dashboard_url: {json.dumps(links.dashboard(rule), ensure_ascii=False)}"

@@ -1,175 +1,121 @@
 """Alerts on the object store, and on the disks that it spills to."""
 
-from ray_memory_exporter.rules import thresholds as shape
+from ray_memory_exporter.rules.early_warning import Filling, WarningRule
 from ray_memory_exporter.rules.messages import (
-    FOUND_PROCESS,
+    FOUND_HOLDER,
     PERCENT,
     SIZE,
-    TIME_LEFT,
-    describe,
+    fallen,
+    figure,
     lookup,
     machine,
     place,
     sentence,
     words,
 )
-from ray_memory_exporter.rules.promql import ROUNDING, duration, lines, number, over, throughout
-from ray_memory_exporter.rules.rule import Alert, Group, Record
-from ray_memory_exporter.rules.thresholds import Thresholds, climbs
-from ray_memory_exporter.rules.trend import (
-    WINDOW,
-    by_length,
-    earlier_peak,
-    latch,
-    least_rise,
-    recorded,
-    scanned,
-    steady_growth,
-    window_label,
+from ray_memory_exporter.rules.promql import (
+    DEVICE,
+    RAYLET,
+    ROUNDING,
+    held,
+    lines,
+    number,
+    over,
+    throughout,
 )
+from ray_memory_exporter.rules.rule import Alert
+from ray_memory_exporter.rules.thresholds import Thresholds
+from ray_memory_exporter.text import size
 
 _AVAILABLE = "raymem_disk_available_bytes"
 _CAPACITY = "raymem_disk_capacity_bytes"
 _THRESHOLD = "raymem_disk_threshold_ratio"
-_USED = "device:raymem_disk_used:bytes"
-_FULLNESS = "device:raymem_disk_used:ratio"
-_ROOM = "device:raymem_disk_room:bytes"
-_MARK = "device:raymem_disk_earlier_peak:bytes"
-_GROWTH = "device:raymem_disk_growth:bytes_per_second"
-_RATE = "device:raymem_disk_filling:bytes_per_second"
+_DISK = Filling(DEVICE, _CAPACITY, "disk_horizon_seconds", hold_share=0.5, rise_share=0.2)
 
 
-def group(t: Thresholds) -> Group:
-    return Group("ray-memory-storage", [*_disk_critical(t), *_disk_filling(t), *_object_store(t)])
+def alerts(t: Thresholds) -> list[Alert]:
+    return [*_disks(t), *_object_store(t)]
 
 
-def _disk(gap: float) -> list[str]:
-    return [
+def _disks(t: Thresholds) -> list[Alert]:
+    gap, growth = t.scrape_gap_seconds, "raymem_disk_growth_bytes_per_second{$this}"
+    available, capacity = over("last", _AVAILABLE, gap), over("last", _CAPACITY, gap)
+    filling = WarningRule("RayDiskRunningOut", DEVICE, _DISK, f"{capacity} - {available}", t)
+    disk = (
         "Disk {{ $labels.device }}",
-        sentence("topk(1, raymem_disk_info{$disk})", '({{ . | first | label "path" }})'),
+        sentence("topk(1, raymem_disk_info{$this})", '({{ . | first | label "path" }})'),
         f"on {machine(gap)}",
-    ]
-
-
-_SPILL_FILES = sentence("sum(raymem_spill_bytes{$disk})", f"Ray's spill files hold {SIZE}.")
-
-
-def _disk_critical(t: Thresholds) -> list[Record | Alert]:
-    gap, window = t.scrape_gap_seconds, t.resolve_seconds
-    capacity = over("last", _CAPACITY, gap)
-    available = f"{_AVAILABLE}{{$disk}}"
-    filling = f"-deriv({available}[{duration(window)}])"
-    still = f"{number(shape.DISK_STILL)} * {_CAPACITY}{{$disk}} / {number(window)}"
+    )
+    spill_files = sentence("sum(raymem_spill_bytes{$this})", f"Ray's spill files hold {SIZE}.")
     return [
-        Record(_USED, f"{capacity} - {over('last', _AVAILABLE, gap)}"),
-        Record(_FULLNESS, f"{_USED} / ({capacity} > 0)"),
         Alert(
             "RayDiskCritical",
-            "critical",
+            DEVICE,
+            "A spill, fallback or log disk reaches Ray's disk threshold or"
+            f" {100 * t.disk_critical_ratio:g}%, whichever is lower",
             lines(
-                f"{_FULLNESS} >= {ROUNDING} * {over('last', _THRESHOLD, gap)}",
-                f"or {_FULLNESS} >= {ROUNDING} * {number(t.disk_critical_ratio)}",
+                f"1 - {available} / ({capacity} > 0)",
+                f">= {ROUNDING} * clamp_max({over('last', _THRESHOLD, gap)},"
+                f" {number(t.disk_critical_ratio)})",
             ),
-            "A disk is too full for Ray to spill objects to it.",
-            describe(
-                *_disk(gap),
+            (
+                *disk,
                 f"is {PERCENT} full",
-                sentence(over("last", available, gap), f"with {SIZE} free") + ".",
-                sentence(f"abs({filling}) <= {still}", "It is not moving."),
-                sentence(f"3600 * ({filling} > {still})", f"It fills by {SIZE} an hour"),
+                sentence(over("last", f"{_AVAILABLE}{{$this}}", gap), f"with {SIZE} free") + ".",
+                sentence(f"{growth} == 0", "It is not growing."),
+                sentence(f"3600 * {growth} > 0", f"It fills by {SIZE} an hour."),
                 sentence(
-                    f"{available} / ({filling} > {still})",
-                    'and will be full in {{ template "time" (. | first | value) }}.',
+                    f"100 * {_THRESHOLD}{{$this}}",
+                    f"Above {figure('.3g')}%, tasks fail if Ray must spill.",
                 ),
-                sentence(f"{filling} < -{still}", "Space is being freed."),
-                sentence(
-                    f"100 * {_THRESHOLD}{{$disk}}",
-                    'Above {{ . | first | value | printf "%.3g" }}%, tasks fail if Ray must spill.',
-                ),
-                _SPILL_FILES,
+                spill_files,
             ),
             wait=t.disk_critical_for_seconds,
             keep=t.resolve_seconds,
         ),
-    ]
-
-
-def _disk_filling(t: Thresholds) -> list[Record | Alert]:
-    gap = t.scrape_gap_seconds
-    rules: list[Record | Alert] = [
-        Record(
-            _ROOM,
-            lines(
-                f"clamp_min({over('last', _THRESHOLD, gap)} * {over('last', _CAPACITY, gap)}",
-                f"  - {over('max', _USED, climbs(t, shape.RECENT))}, 0)",
-            ),
-        ),
-        earlier_peak(_MARK, _USED, t),
-    ]
-    for w, window in by_length(shape.DISK_WINDOWS, t).items():
-        floor = f"device:raymem_disk_floor:min{duration(w)}"
-        least = least_rise(window, t, _ROOM, _CAPACITY, t.disk_horizon_seconds)
-        growth = steady_growth(window, t, recorded(floor), scanned("max", _USED, w), least, _MARK)
-        rules += [
-            Record(floor, over("min", _USED, w)),
-            Record(_GROWTH, growth, labels=window_label(w)),
-        ]
-    start = f"ignoring ({WINDOW}) {_GROWTH}\nand {_ROOM} > 0"
-    return [
-        *rules,
-        *latch("device:raymem_disk_filling", _USED, start, {_GROWTH: t.leak_hold_seconds / 2}, t),
-        Alert(
-            "RayDiskRunningOut",
-            "warning",
-            f"{_ROOM} / {_RATE}",
-            "A disk fills steadily and will reach Ray's threshold.",
-            describe(
-                *_disk(gap),
-                "fills by",
-                lookup(f"3600 * {_RATE}{{$disk}}", SIZE),
-                f"an hour. In {TIME_LEFT} Ray can no longer spill to it.",
-                _SPILL_FILES,
-            ),
-            "The value is the seconds left.",
+        filling.alert(
+            "Such a disk fills steadily, and will reach Ray's threshold within"
+            f" {words(t.disk_horizon_seconds)}",
+            *disk,
+            filling.grows("fills by", "It will be too full for Ray to spill to"),
+            spill_files,
         ),
     ]
 
 
-def _object_store(t: Thresholds) -> list[Record | Alert]:
+def _object_store(t: Thresholds) -> list[Alert]:
     gap, wait = t.scrape_gap_seconds, t.object_store_for_seconds
+    used, capacity = "raymem_object_store_used_bytes", "raymem_object_store_capacity_bytes"
+    line, rate = number(t.object_store_full_ratio), number(t.spill_bytes_per_second)
+    full = throughout("min", used, wait, gap, f"/ ({capacity} > 0) >= {line}")
+    spilling = throughout("min", "raymem_spill_growth_bytes_per_second", wait, gap, f">= {rate}")
     owner = lookup(
         "topk(1, sum without (location) (raymem_process_object_store_bytes{$scope}) > 0)",
-        f"The largest owner on this node is {FOUND_PROCESS} with {SIZE} of objects.",
+        f"The largest owner on this node is {FOUND_HOLDER} with {SIZE} of objects.",
         "No owner of the objects is known on this node.",
     )
     return [
         Alert(
             "RayObjectStoreFull",
-            "warning",
-            throughout("min", "raymem_object_store_used_bytes", wait, gap)
-            + f" / (raymem_object_store_capacity_bytes > 0) >= {number(t.object_store_full_ratio)}",
-            "Ray's object store stays full.",
-            describe(
-                f"The object store on {place(gap)} has been {PERCENT} full for {words(wait)}.",
+            RAYLET,
+            f"The object store stays {100 * t.object_store_full_ratio:g}% full for {words(wait)}",
+            held(full, t.resolve_seconds),
+            (
+                f"The object store on {place(gap)}",
+                f"has been {PERCENT} full for {words(wait)}.",
+                fallen(f"{used}{{$this}} / {capacity}{{$this}}", line),
                 owner,
             ),
-            keep=t.resolve_seconds,
         ),
         Alert(
             "RayObjectStoreSpilling",
-            "warning",
-            lines(
-                f"deriv(raymem_spill_bytes[{duration(wait / 2)}])"
-                f" >= {number(t.spill_bytes_per_second)}",
-                f"and {over('last', 'raymem_spill_bytes', gap)} > 0",
-            ),
-            "Ray keeps spilling objects to disk.",
-            describe(
-                f"Ray on {place(gap)} spills",
-                '{{ template "size" $value }} a second to {{ $labels.device }}.',
+            (*RAYLET, *DEVICE),
+            f"Spill files grow by {size(t.spill_bytes_per_second)} a second for {words(wait)}",
+            held(spilling, t.resolve_seconds),
+            (
+                f"Ray on {place(gap)}",
+                'spills {{ template "size" $value }} a second to {{ $labels.device }}.',
                 owner,
             ),
-            wait=wait,
-            keep=t.resolve_seconds,
         ),
     ]

@@ -1,6 +1,7 @@
 """Snapshot -> Prometheus. Every family is built anew, so nothing that has ended lingers."""
 
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from ray_memory_exporter import __version__
 from ray_memory_exporter.forecast.outlook import Outlook
@@ -162,6 +163,7 @@ FAMILIES: tuple[Family[Snapshot], ...] = (
            "Always 1. The exporter's version.",
            lambda s: [((__version__,), 1)]),
 )  # fmt: skip
+ALL_FAMILIES: tuple[Family[Any], ...] = (*FAMILIES, *FORECAST_FAMILIES)
 
 
 def render(snapshot: Snapshot, outlook: Outlook | None = None) -> str:

@@ -21,10 +21,15 @@ route:
   - matchers:
     - name: alertname
       matchType: =~
-      value: RayMemoryCritical|RayMemoryRunningOut
+      value: RayMemoryCritical|RayMemoryRunningOut|RayMemoryGuardGaveUp
     groupWait: 10s
     groupInterval: 1m
     repeatInterval: 4h
+  - matchers:
+    - name: alertname
+      matchType: =~
+      value: RayProcessMemoryLeak|RayGroupMemoryLeak|RayGpuMemoryLeak
+    groupInterval: 1m
   matchers:
   - name: component
     matchType: '='
@@ -96,6 +101,8 @@ inhibitRules:
   - scope
   - ray_session
   - role
+  - exported_group
+  - exported_role
 - sourceMatch:
   - name: alertname
     matchType: '='

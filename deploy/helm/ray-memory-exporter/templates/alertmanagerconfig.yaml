@@ -3,6 +3,8 @@
 {{- range $spec.receivers }}
 {{- range .slackConfigs }}
 {{- $_ := set . "apiURL" (dict "name" $.Values.slack.secretName "key" $.Values.slack.secretKey) }}
+{{- /* After `helm upgrade --reuse-values` the value is missing, and not false. */}}
+{{- if eq (toString $.Values.slack.titleLink) "false" }}{{ $_ := unset . "titleLink" }}{{ end }}
 {{- end }}
 {{- end }}
 {{- range include "raymem.slackNamespaces" . | splitList " " }}

@@ -3,6 +3,9 @@
 {{- with .Values.rules.grafanaUrl }}
 {{- $text = regexReplaceAllLiteral `dashboard_url: "\S+?/d/raymem-` $text (printf `dashboard_url: "%s/d/raymem-` (trimSuffix "/" .)) }}
 {{- end }}
+{{- with .Values.rules.infoSeverity }}
+{{- $text = replace "{severity: info," (printf "{severity: %s," .) $text }}
+{{- end }}
 {{- $groups := (fromYaml $text).groups }}
 {{- if not $groups }}
 {{- fail "rules.file holds no rule groups; pass it with --set-file rules.file=DIR/ray-memory.rules.yml" }}

@@ -1,15 +1,13 @@
 """Made-up nodes, played through the shipped rules by `promtool test rules`."""
 
-import tempfile
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import yaml
 
-from benchmarks.leaks import promtool
-from benchmarks.leaks.exposition import Samples
-from harness.tools import program
+from ray_memory_exporter.rules import render
+from ray_memory_exporter.rules.thresholds import DEFAULTS
+from tests.rules import promtool
 
 GIB = 2**30
 TARGET = {"job": "ray", "namespace": "ml", "ray_io_cluster": "train"}
@@ -28,7 +26,8 @@ class Node:
         self.rows, self.groups = [], {}
 
     def add(self, metric, values, **labels):
-        """NaN leaves the series out of that scrape."""
+        """NaN leaves the series out of that scrape. A target's labels win, as in Prometheus."""
+        labels = {f"exported_{k}" if k in self.target else k: v for k, v in labels.items()}
         self.rows.append((metric, {**self.target, **labels}, values + 0 * self.t))
         return self
 
@@ -40,9 +39,6 @@ class Node:
     def between(self, first, last=np.inf):
         """1 between those minutes and otherwise absent."""
         return np.where((first <= self.t) & (self.t <= last), 1, np.nan)
-
-    def ramp(self, first, last):
-        return np.clip((self.t - first) / (last - first), 0, 1)
 
     def memory(self, used, limit=100, threshold=0.95, peak=None, scope="host"):
         self.add("raymem_memory_used_bytes", used * GIB, scope=scope)
@@ -66,16 +62,31 @@ class Node:
             labels = {**SESSION, "role": role, "group": group}
             self.add("raymem_group_memory_bytes", np.nansum(members, 0) * GIB, **labels)
             self.add("raymem_group_processes", np.isfinite(members).sum(0), **labels)
-            self.add("raymem_group_start_timestamp_seconds", 0, **labels)
             used = used + np.nansum(members, 0)
         return self.memory(used, **memory)
+
+    def forecast(self):
+        return self.add("raymem_forecast_timestamp_seconds", 60 * self.t)
+
+    def warning(self, alert, labels, stands, ends, gib=12, per_hour=12, since=0):
+        """The exporter's warning, where `stands` is 1. `ends` and `since` are minutes."""
+        for figure, value in {
+            "timestamp_seconds": 60 * self.t,
+            "exhaustion_timestamp_seconds": 60 * ends,
+            "held_bytes": gib * GIB,
+            "growth_bytes_per_second": per_hour * GIB / 3600,
+            "growth_start_timestamp_seconds": 60 * since,
+            "gained_bytes": per_hour * GIB * (self.t - since) / 60,
+        }.items():
+            self.add(f"raymem_warning_{figure}", value * stands, alertname=alert, **labels)
+        return self
 
     def info(self, hostname, **pod):
         return self.add("raymem_scope_info", 1, scope="host", hostname=hostname, **pod)
 
     def samples(self):
         for metric, labels, values in self.rows:
-            yield Samples(metric, labels, np.where(self.absent, np.nan, values))
+            yield metric, labels, np.where(self.absent, np.nan, values)
 
 
 def process_labels(group, pid, role="actor"):
@@ -113,28 +124,22 @@ class Result:
 
     def says(self, node, alert, minute, annotation="description"):
         found = self.annotations[alert, round(60 * minute)]
-        (own,) = [a for a in found if a["runbook_url"].startswith(f"http://{node}/")]
+        (own,) = [a for a in found if f"?var-instance={node}&" in a["dashboard_url"] + "&"]
         return own[annotation]
 
 
-def play(group, nodes, read=(), every=30, text=None):
-    """Evaluates one rule group: no group reads another's records, and this saves most time."""
-    rules = yaml.load(
-        text or promtool.RULES.read_text(), getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+def play(group, nodes, read=(), every=30, thresholds=DEFAULTS):
+    """Evaluates one group of the rules or, with None, all. `read` holds (alert, minute)."""
+    groups = yaml.safe_load(render(thresholds))["groups"]
+    own = [each for each in groups if group is None or each["name"] == f"ray-memory-{group}"]
+    report = promtool.run(
+        yaml.safe_dump({"groups": own}),
+        [series for node in nodes for series in node.samples()],
+        end=round(60 * max(node.t[-1] for node in nodes)),
+        read=[(alert, round(60 * minute)) for alert, minute in read],
+        step=nodes[0].step,
+        every=every,
     )
-    (own,) = [g for g in rules["groups"] if g["name"] == f"ray-memory-{group}"]
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "rules.yml")
-        path.write_text(yaml.safe_dump({"groups": [own]}))
-        report = promtool.run(
-            program("promtool"),
-            [series for node in nodes for series in node.samples()],
-            end=round(60 * max(node.t[-1] for node in nodes)),
-            read=[(alert, round(60 * minute)) for alert, minute in read],
-            rules=path,
-            step=nodes[0].step,
-            every=every,
-        )
     spans = {}
     for time, alerts in sorted(report.firing.items()):
         for labels in alerts:
