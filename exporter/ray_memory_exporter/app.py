@@ -48,7 +48,7 @@ class App:
         self.monitor.subscribe(lambda moment: self.recorder.observe(moment.snapshot))
 
         self.web = WebServer(
-            self.monitor, self.status, settings.listen_address, settings.web_config_file, clock
+            self.monitor, self.status, settings.listen_address, settings.web_config_file
         )
         self._parts: list[Part] = [self.incidents, self.web]
 

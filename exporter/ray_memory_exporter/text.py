@@ -1,9 +1,15 @@
 """Text for people: sizes, durations, and other processes' words made safe to show."""
 
 import hashlib
+import json
 
 MAX_LABEL_LENGTH = 120
 _UNITS = ("B", "KiB", "MiB", "GiB", "TiB", "PiB")
+
+
+def decode(content: bytes) -> str:
+    """A small file's text, whether it was saved as UTF-8 or, as PowerShell does, as UTF-16."""
+    return content.decode(json.detect_encoding(content), "replace")
 
 
 def printable(text: str) -> str:

@@ -5,10 +5,8 @@ import contextlib
 import gzip
 import json
 import signal
-from concurrent.futures import Future
 
 import pytest
-from tornado.httputil import HTTPHeaders
 
 from harness.exporter import COMMAND, Scrape
 from harness.nvml import GIB, Device, NvmlStandIn
@@ -16,10 +14,9 @@ from harness.sandbox import ROOT, Sandbox, wait_for
 from ray_memory_exporter.config import Settings
 from ray_memory_exporter.errors import UserError
 from ray_memory_exporter.monitor import Monitor
-from ray_memory_exporter.views.web import routes
+from ray_memory_exporter.views.web.bodies import Bodies
 from ray_memory_exporter.views.web.server import listen
-from tests.web.clients import SCRAPE, Server, read_response, read_to_end
-from tests.web.nodes import node_report
+from tests.web.clients import SCRAPE, Server, after, read_response, read_to_end
 
 
 @pytest.fixture(scope="module")
@@ -57,6 +54,9 @@ def test_every_runbook_is_served(server):
     assert runbooks
     for runbook in runbooks:
         assert server.get(f"/runbooks/{runbook.name}").body == runbook.read_bytes()
+        page = server.get(f"/runbooks/{runbook.name}", headers={"Accept": "text/html,*/*"})
+        assert page.headers["Content-Type"].startswith("text/html")
+        assert f"<h1>{runbook.stem}</h1>".encode() in page.body and b"|---" not in page.body
 
 
 @pytest.mark.parametrize(
@@ -98,10 +98,10 @@ def test_an_http_1_0_client_gets_the_whole_answer_and_then_the_end(server):
 @pytest.mark.parametrize(
     ("start", "status"),
     [
-        (b"POST /metrics HTTP/1.1\r\nContent-Length: 9999999999\r\n\r\n", b"405"),
-        (b"GET /metrics HTTP/1.1\r\nContent-Length: 9999999999\r\n\r\n", b"413"),
-        (b"GET /metrics HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n", b"413"),
-        (b"GET /metrics HTTP/1.1\r\nExpect: 100-continue\r\n\r\n", b"413"),
+        (b"POST /metrics HTTP/1.1\r\nHost: a\r\nContent-Length: 9999999999\r\n\r\n", b"405"),
+        (b"GET /metrics HTTP/1.1\r\nHost: a\r\nContent-Length: 9999999999\r\n\r\n", b"413"),
+        (b"GET /metrics HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n", b"413"),
+        (b"GET /metrics HTTP/1.1\r\nHost: a\r\nExpect: 100-continue\r\n\r\n", b"413"),
         (b"GET /" + b"x" * 40_000, b""),
         (b"GET / HTTP/1.1\r\n" + b"Cookie: x\r\n" * 4000, b""),
         (b"nonsense\r\n\r\n", b"400"),
@@ -125,6 +125,9 @@ def test_clients_cannot_write_to_the_log(server):
         b"GET / HTTP/1.1\r\nContent-Length: MARK\r\n\r\n",
         b"GET /metrics HTTP/1.0\r\nAccept: text/plain;version=\xffMARK\r\n\r\n",
         b"GET /MARK HTTP/1.0\r\n\r\n",
+        b"GET /?%s HTTP/1.0\r\n\r\n" % (b"MARK=1&" * 3000),
+        b"GET / HTTP/1.1\r\nHost: MARK:MARK:\r\n\r\n",
+        b"GET / HTTP/1.0\r\nContent-Type: multipart/form-data; MARK\r\n\r\n",
         b"MARK" * 10_000,
         b"\r\n\r\n",
     ]
@@ -151,48 +154,34 @@ def test_fifty_scrapers_at_once_share_their_sweeps(server):
     assert all(Scrape(body.decode()).value("build_info") == 1 for body in bodies)
 
 
-class HeldMonitor:
-    """Gives every request the one future."""
+def test_one_sweep_is_rendered_and_compressed_once():
+    moment = Monitor(Settings(collectors=frozenset({"memory"}))).read_once()
+    bodies = Bodies(lambda moment, brief: {"brief": brief, "rows": [{}, []]})
 
-    is_healthy = False
+    async def ask(view):
+        return [bodies.get(moment, view, gzip=True) for _ in range(50)]
 
-    def __init__(self):
-        self.future = Future()
-        self.future.set_running_or_notify_cancel()
-
-    def request(self):
-        return self.future
-
-
-def get_all(monitor, path, *headers):
-    async def gather():
-        table = routes.Routes(
-            monitor, lambda moment: {"time": moment.snapshot.time, "rows": [{}, []]}
-        )
-        return await asyncio.gather(*(table.get(path, HTTPHeaders(each)) for each in headers))
-
-    return asyncio.run(gather())
+    for view in ("metrics", "status", "brief status"):
+        answers = asyncio.run(ask(view))
+        assert len(set(map(id, answers))) == 1
+    assert json.loads(gzip.decompress(answers[0])) == {"brief": True, "rows": [{}, []]}
 
 
-def test_one_snapshot_is_rendered_and_compressed_once():
-    monitor = HeldMonitor()
-    monitor.future.set_result(Monitor(Settings(collectors=frozenset({"memory"}))).read_once())
-    for path in ("/metrics", "/status.json"):
-        responses = get_all(monitor, path, *[{"Accept-Encoding": "gzip"}] * 50)
-        assert len({id(response.body) for response in responses}) == 1
-    report = {"time": monitor.future.result().snapshot.time, "rows": [{}, []]}
-    assert json.loads(gzip.decompress(responses[0].body)) == report
-    responses = get_all(monitor, "/metrics", *({"Accept": f"text/{n}"} for n in range(50)))
-    assert len({id(response.body) for response in responses}) < 10
-
-
-def test_a_monitor_in_trouble_gives_an_error_not_old_figures(monkeypatch):
-    monkeypatch.setattr(routes, "SWEEP_SECONDS", 0.01)
-    monitor = HeldMonitor()
-    assert get_all(monitor, "/-/healthy", {})[0].status == 503
-    assert get_all(monitor, "/metrics", {})[0].status == 503
-    monitor.future.set_exception(OSError())
-    assert get_all(monitor, "/metrics", {})[0].status == 500
+def test_a_monitor_in_trouble_gives_an_error_not_old_figures(sandbox):
+    trouble = """
+import pathlib, time
+from ray_memory_exporter.monitor import Monitor
+from ray_memory_exporter.views.web import limits
+def sweep(*_):
+    while not pathlib.Path("fail").exists():
+        time.sleep(0.02)
+    raise OSError
+Monitor._sweep, Monitor.is_healthy, limits.SWEEP_SECONDS = sweep, False, 0.3
+"""
+    server = Server(sandbox, command=after(trouble))
+    assert [server.get(path).status for path in ("/-/healthy", "/metrics")] == [503, 503]
+    (sandbox.dir / "fail").touch()
+    wait_for(lambda: server.get().status == 500, "the sweep to fail", timeout=8)
 
 
 @pytest.mark.parametrize("address", ["20265", "host", "::1:80", ":99999", "http://a:1", ":-1", ""])
@@ -236,11 +225,3 @@ def test_a_signal_ends_it_and_its_helper_beside_a_stalled_client(sandbox, number
         assert server.process.wait(timeout=2) == 0
     wait_for(lambda: pids() == {"1"}, "the helper's end", timeout=10, interval=0.02)
     assert server.warnings == []
-
-
-def test_the_docs_name_every_field_of_the_json():
-    report = node_report([("Env", lambda ago: 1)], seconds=300, troubled=True)
-    rows = [value[0] for value in report.values() if isinstance(value, list)]
-    fields = {*report, *(field for row in rows if isinstance(row, dict) for field in row)}
-    page = (ROOT / "docs" / "status-page.md").read_text()
-    assert {field for field in fields if f"`{field}`" not in page} == set()

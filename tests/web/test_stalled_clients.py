@@ -13,14 +13,14 @@ import pytest
 
 from harness.exporter import COMMAND, Scrape
 from harness.sandbox import wait_for
-from ray_memory_exporter.views.web.pool import MAX_CONNECTIONS, MAX_UNSENT_BYTES
+from ray_memory_exporter.views.web.limits import MAX_CONNECTIONS, MAX_UNSENT_BYTES
 from tests.web.clients import SCRAPE, Authority, Server, after, read_response
 
 # A scrape too large for the kernel's buffers, as with thousands of series.
 LARGE_BODY = """
-from ray_memory_exporter.views.web import routes
-expose = routes.expose
-routes.expose = lambda *given: (expose(*given)[0] + b"# padding\\n" * {lines}, "text/plain")
+from ray_memory_exporter.views.web import bodies
+expose = bodies.expose
+bodies.expose = lambda moment: expose(moment) + b"# padding\\n" * {lines}
 """
 
 
@@ -95,7 +95,7 @@ def test_stalled_clients_block_no_scrape_and_hold_little(large_server):
 
 def test_each_kind_of_stall_times_out(sandbox):
     short_timeouts = """
-from ray_memory_exporter.views.web import connection as c
+from ray_memory_exporter.views.web import limits as c
 c.FIRST_REQUEST_SECONDS = c.KEEP_ALIVE_SECONDS = c.RESPONSE_SECONDS = 1
 """
     server = Server(sandbox, command=after(LARGE_BODY.format(lines=50_000) + short_timeouts))

@@ -5,11 +5,11 @@ import base64
 import hashlib
 import os
 import re
-import time
 from collections import deque
 from collections.abc import Mapping
 from typing import Any
 
+from ray_memory_exporter.clock import SYSTEM_CLOCK
 from ray_memory_exporter.errors import UserError
 
 MAX_WAITING = 4
@@ -68,8 +68,8 @@ def _matches(password: bytes, hashed: bytes) -> tuple[bool, float]:
     """The verdict, and the CPU time that it took."""
     import bcrypt
 
-    start = time.thread_time()
-    return bcrypt.checkpw(password, hashed), time.thread_time() - start
+    start = SYSTEM_CLOCK.thread_cpu()
+    return bcrypt.checkpw(password, hashed), SYSTEM_CLOCK.thread_cpu() - start
 
 
 class Passwords:
@@ -102,15 +102,16 @@ class Passwords:
         return await self._waiting[key]
 
     async def _check(self, key: bytes, password: bytes, hashed: bytes, known: bool) -> bool:
+        now = asyncio.get_running_loop().time
         try:
             async with self._turn:
-                await asyncio.sleep(self._rest_until - time.monotonic())
+                await asyncio.sleep(self._rest_until - now())
                 matches, cost = await asyncio.to_thread(_matches, password, hashed)
                 if matches and known:
                     self._right.append(key)
                     return True
                 self._wrong.append(key)
-                self._rest_until = time.monotonic() + cost / _GUESSING_CPU_SHARE - cost
+                self._rest_until = now() + cost / _GUESSING_CPU_SHARE - cost
                 return False
         finally:
             del self._waiting[key]

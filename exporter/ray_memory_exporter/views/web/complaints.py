@@ -1,7 +1,7 @@
 """Warnings that clients can cause, and so must not be able to flood the log with."""
 
+import asyncio
 import logging
-import time
 
 from ray_memory_exporter.text import printable
 
@@ -13,7 +13,7 @@ _quiet_until: dict[str, float] = {}
 
 def complain(template: str, *details: object, exc_info: bool = False) -> None:
     """Logs each template at most once a minute, with its details cut short and escaped."""
-    now = time.monotonic()
+    now = asyncio.get_running_loop().time()
     if now >= _quiet_until.get(template, now):
         _quiet_until[template] = now + _QUIET_SECONDS
         shown = (printable(str(detail)[:200]) for detail in details)

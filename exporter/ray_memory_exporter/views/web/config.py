@@ -3,7 +3,6 @@
 import logging
 import os
 import threading
-import time
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -97,6 +96,7 @@ class WatchedConfig:
 
     def __init__(self, path: str | None) -> None:
         self._path, self._problem = path, ""
+        self._stopped = threading.Event()
         self.current = load_web_config(path) if path else WebConfig(None, {}, {}, {})
 
     def start(self) -> None:
@@ -107,9 +107,11 @@ class WatchedConfig:
             log.log(level, "TLS is %s, and basic auth is %s", *states)
             threading.Thread(target=self._watch, name="web-config", daemon=True).start()
 
+    def stop(self) -> None:
+        self._stopped.set()
+
     def _watch(self) -> None:
-        while True:
-            time.sleep(_WATCH_SECONDS)
+        while not self._stopped.wait(_WATCH_SECONDS):
             self.refresh()
 
     def refresh(self) -> None:

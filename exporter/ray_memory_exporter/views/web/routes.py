@@ -1,112 +1,202 @@
 """What each path answers."""
 
 import asyncio
-import json
+import contextlib
 import re
-import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Awaitable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
-from urllib.parse import unquote
+from typing import Any
 
-from tornado.httputil import HTTPHeaders
+from tornado.http1connection import HTTP1Connection
+from tornado.iostream import IOStream, StreamClosedError
+from tornado.web import Application, HTTPError, RequestHandler, stream_request_body
 
 from ray_memory_exporter import shipped
-from ray_memory_exporter.monitor import Moment, Monitor
-from ray_memory_exporter.views.status_json import Json
-from ray_memory_exporter.views.web.exposition import expose
+from ray_memory_exporter.monitor import Monitor
+from ray_memory_exporter.views.web import limits
+from ray_memory_exporter.views.web.auth import Passwords, TooManyGuesses
+from ray_memory_exporter.views.web.bodies import Bodies, View
+from ray_memory_exporter.views.web.complaints import complain
+from ray_memory_exporter.views.web.config import WatchedConfig
 
-StatusView = Callable[[Moment, bool], Json]  # The second argument asks for a brief report.
-
-SWEEP_SECONDS = 9.0  # Prometheus waits for ten.
-_KEEP_RENDERINGS_SECONDS = 1.0
 _PAGE = Path(__file__).with_name("page")
-_TEXT = "text/plain; charset=utf-8"
+_TEXT, _HTML = "text/plain; charset=utf-8", "text/html; charset=utf-8"
 _CONTENT_TYPES = {
-    ".html": "text/html; charset=utf-8",
+    ".html": _HTML,
     ".css": "text/css; charset=utf-8",
     ".js": "text/javascript; charset=utf-8",
     ".svg": "image/svg+xml",
-    ".md": _TEXT,
 }
+_HEADERS = {
+    "Cache-Control": "no-store",
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
+    "img-src 'self'; connect-src 'self'; base-uri 'none'; form-action 'none'",
+    "X-Content-Type-Options": "nosniff",
+}
+_ERROR_HEADERS = {
+    401: ("WWW-Authenticate", 'Basic realm="ray-memory-exporter", charset="UTF-8"'),
+    405: ("Allow", "GET, HEAD"),
+    429: ("Retry-After", "5"),
+}
+_ERRORS = {
+    401: "Unauthorized",
+    404: "Not found. There are /, /metrics, /status.json and /-/healthy",
+    405: "Only GET and HEAD are served",
+    413: "A request must not have a body",
+    429: "Too many passwords wait to be checked",
+    500: "The exporter failed; see its log",
+}
+_RUNBOOK_HEAD = (
+    '<!doctype html><html lang="en"><meta name="viewport" content="width=device-width">'
+    '<title>{}</title><link rel="stylesheet" href="../page/runbook.css">'
+    '<link rel="icon" href="../page/icon.svg">\n'
+)
 
 
-class Response(NamedTuple):
-    status: int
-    body: bytes
-    headers: Mapping[str, str]
+@dataclass(frozen=True)
+class Site:
+    """What all requests share."""
+
+    monitor: Monitor
+    bodies: Bodies
+    config: WatchedConfig
+    passwords: Passwords
+    connections: limits.Connections
 
 
-def plain(status: int, text: str, headers: Mapping[str, str] | None = None) -> Response:
-    return Response(status, f"{text}\n".encode(), {"Content-Type": _TEXT, **(headers or {})})
+@stream_request_body  # So `prepare` can refuse a body before it arrives.
+class _Handler(RequestHandler):
+    """Admits a request and sends the answer. Paths that have no subclass are not found."""
 
+    SUPPORTED_METHODS = ("GET", "HEAD")
 
-_NOT_FOUND = plain(404, "Not found. There are /, /metrics, /status.json and /-/healthy")
+    async def answer(self, *parts: str) -> tuple[bytes, str]:
+        """The body and its type."""
+        raise HTTPError(404)
 
+    @property
+    def site(self) -> Site:
+        site: Site = self.settings["site"]
+        return site
 
-class _Form(NamedTuple):
-    is_report: bool
-    gzip: bool
-    brief: bool = False
+    @property
+    def _stream(self) -> IOStream:
+        assert isinstance(self.request.connection, HTTP1Connection)
+        return self.request.connection.stream
 
+    def set_default_headers(self) -> None:
+        self.clear_header("Server")
+        for name, value in {**_HEADERS, **self.site.config.current.headers}.items():
+            self.set_header(name, value)
 
-class Routes:
-    def __init__(self, monitor: Monitor, status: StatusView) -> None:
-        self._monitor, self._status = monitor, status
-        self._moment: Moment | None = None
-        self._renderings: dict[_Form, Response] = {}
+    def prepare(self) -> None:
+        headers = self.request.headers
+        announced = "Transfer-Encoding" in headers or "Expect" in headers
+        if announced or headers.get("Content-Length", "0") != "0":
+            raise HTTPError(413)
+        self.site.connections.wait_for_client(self._stream, limits.RESPONSE_SECONDS)
 
-    async def get(self, target: str, headers: HTTPHeaders) -> Response:
-        path = unquote(re.sub(r"^https?://[^/]*", "", target).partition("?")[0])
-        gzip = _accepts_gzip(headers.get("Accept-Encoding", ""))
-        if path == "/metrics":
-            return await self._view(_Form(False, gzip))
-        if path == "/status.json":
-            return await self._view(_Form(True, gzip, brief=target.endswith("?brief")))
-        if path == "/-/healthy":
-            healthy = self._monitor.is_healthy
-            return plain(200, "Healthy") if healthy else plain(503, "The monitor has stopped")
-        if path == "/":
-            return _file(_PAGE, "index.html")
-        if match := re.fullmatch(r"/page/([a-z]+\.(?:css|js|svg))", path):
-            return _file(_PAGE, match[1])
-        if match := re.fullmatch(r"/runbooks/(Ray[A-Za-z]{1,60}\.md)", path):
-            return _file(shipped.folder("runbooks"), match[1])
-        return _NOT_FOUND
+    async def get(self, *parts: str) -> None:
+        await self._check_password()
+        self.site.connections.keep(self._stream)
+        body, content_type = await self.answer(*parts)
+        with contextlib.suppress(StreamClosedError):
+            await self._send(body, content_type)
 
-    async def _view(self, form: _Form) -> Response:
-        """Clients that share a moment share its rendering too."""
+    head = get
+
+    async def _check_password(self) -> None:
+        users, given = self.site.config.current.users, self.request.headers.get("Authorization", "")
         try:
-            sweep = asyncio.wrap_future(self._monitor.request())
-            moment = await asyncio.wait_for(sweep, SWEEP_SECONDS)
+            if users and not await self.site.passwords.admit(users, given):
+                raise HTTPError(401)
+        except TooManyGuesses:
+            complain("Too many passwords wait to be checked, so new ones are turned away")
+            raise HTTPError(429) from None
+
+    def _send(self, body: bytes, content_type: str) -> Awaitable[None]:
+        self.set_header("Content-Type", content_type)
+        self.set_header("Content-Length", len(body))
+        self.site.connections.wait_for_client(self._stream, limits.RESPONSE_SECONDS, body)
+        self.flush()  # Apart from the headers, the body is sent without a copy for each client.
+        return self.finish(body)
+
+    def write_error(self, status_code: int, **details: Any) -> None:
+        if status_code in _ERROR_HEADERS:
+            self.set_header(*_ERROR_HEADERS[status_code])
+        error = details["exc_info"][1]
+        text = getattr(error, "log_message", None) or _ERRORS.get(status_code, "Bad request")
+        self._send(f"{text}\n".encode(), _TEXT)
+
+    def log_exception(self, kind: object, error: BaseException | None, *_: object) -> None:
+        if not isinstance(error, HTTPError):
+            complain("A request failed", exc_info=True)
+
+
+class _Sweep(_Handler):
+    async def answer(self, *parts: str) -> tuple[bytes, str]:
+        try:
+            sweep = asyncio.wrap_future(self.site.monitor.request())
+            moment = await asyncio.wait_for(sweep, limits.SWEEP_SECONDS)
         except asyncio.TimeoutError:
-            return plain(503, f"Reading the node took over {SWEEP_SECONDS:.0f} seconds")
+            late = f"Reading the node took over {limits.SWEEP_SECONDS:.0f} seconds"
+            raise HTTPError(503, late) from None
         except Exception:  # The monitor has logged it.
-            return plain(500, "Reading the node failed; see the exporter's log")
-        if moment is not self._moment:
-            self._moment, self._renderings = moment, {}
-            asyncio.get_running_loop().call_later(_KEEP_RENDERINGS_SECONDS, self._forget, moment)
-        if form not in self._renderings:
-            self._renderings[form] = self._render(moment, form)
-        return self._renderings[form]
+            raise HTTPError(500, "Reading the node failed; see the exporter's log") from None
+        view: View = "brief status" if "brief" in self.request.query_arguments else "status"
+        content_type = "application/json"
+        if parts[0] == "metrics":
+            view, content_type = "metrics", "text/plain; version=0.0.4; charset=utf-8"
+        gzip = _accepts_gzip(self.request.headers.get("Accept-Encoding", ""))
+        self.set_header("Vary", "Accept-Encoding")
+        if gzip:
+            self.set_header("Content-Encoding", "gzip")
+        return self.site.bodies.get(moment, view, gzip), content_type
 
-    def _forget(self, moment: Moment) -> None:
-        if moment is self._moment:
-            self._moment, self._renderings = None, {}
 
-    def _render(self, moment: Moment, form: _Form) -> Response:
-        if form.is_report:
-            pieces, content_type = (
-                _json_pieces(self._status(moment, form.brief)),
-                "application/json",
-            )
-        else:
-            body, content_type = expose(moment)
-            pieces = iter([body])
-        headers = {"Content-Type": content_type, "Vary": "Accept-Encoding"}
-        if form.gzip:
-            pieces, headers["Content-Encoding"] = _gzip(pieces), "gzip"
-        return Response(200, b"".join(pieces), headers)
+class _Health(_Handler):
+    async def answer(self, *parts: str) -> tuple[bytes, str]:
+        if not self.site.monitor.is_healthy:
+            raise HTTPError(503, "The monitor has stopped")
+        return b"Healthy\n", _TEXT
+
+
+class _Page(_Handler):
+    async def answer(self, *parts: str) -> tuple[bytes, str]:
+        path = _PAGE / (parts[0] if parts else "index.html")
+        return _read(path), _CONTENT_TYPES[path.suffix]
+
+
+class _Runbook(_Handler):
+    async def answer(self, *parts: str) -> tuple[bytes, str]:
+        """HTML for a browser, and the Markdown itself for anyone else."""
+        path = shipped.folder("runbooks") / parts[0]
+        text = _read(path)
+        self.set_header("Vary", "Accept")
+        if "text/html" not in self.request.headers.get("Accept", ""):
+            return text, _TEXT
+        from markdown_it import MarkdownIt
+
+        html = MarkdownIt("js-default").render(text.decode())
+        return (_RUNBOOK_HEAD.format(path.stem) + html).encode(), _HTML
+
+
+def application(site: Site) -> Application:
+    handlers = {
+        r"/(metrics|status\.json)": _Sweep,
+        r"/-/healthy": _Health,
+        r"/": _Page,
+        r"/page/([a-z]{1,60}\.(?:css|js|svg))": _Page,
+        r"/runbooks/(Ray[A-Za-z]{1,60}\.md)": _Runbook,
+    }
+    return Application(
+        # A client that is set to use a proxy sends the whole URL.
+        [(f"(?:https?://[^/]*)?{path}", handler) for path, handler in handlers.items()],
+        default_handler_class=_Handler,
+        log_function=lambda _: None,
+        site=site,
+    )
 
 
 def _accepts_gzip(accept_encoding: str) -> bool:
@@ -114,31 +204,8 @@ def _accepts_gzip(accept_encoding: str) -> bool:
     return any(re.fullmatch(r"gzip(;q=(1|0\.0*[1-9])[.0-9]*)?", coding) for coding in codings)
 
 
-def _gzip(pieces: Iterator[bytes]) -> Iterator[bytes]:
-    compressor = zlib.compressobj(level=1, wbits=16 + zlib.MAX_WBITS)
-    yield from map(compressor.compress, pieces)
-    yield compressor.flush()
-
-
-def _json_pieces(report: Json) -> Iterator[bytes]:
-    """Row by row: in one call, the encoder holds a string for every number in the history."""
-    encode = json.JSONEncoder(separators=(",", ":")).encode
-    yield b"{"
-    for number, (key, value) in enumerate(report.items()):
-        yield f"{',' if number else ''}{encode(key)}:".encode()
-        if isinstance(value, list):
-            yield b"["
-            for index, row in enumerate(value):
-                yield f"{',' if index else ''}{encode(row)}".encode()
-            yield b"]"
-        else:
-            yield encode(value).encode()
-    yield b"}\n"
-
-
-def _file(folder: Path, name: str) -> Response:
-    path = folder / name
+def _read(path: Path) -> bytes:
     try:
-        return Response(200, path.read_bytes(), {"Content-Type": _CONTENT_TYPES[path.suffix]})
+        return path.read_bytes()
     except FileNotFoundError:
-        return _NOT_FOUND
+        raise HTTPError(404) from None

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
 from ray_memory_exporter.errors import UserError
+from ray_memory_exporter.text import decode
 
 FILE_KEYS = ("cert_file", "key_file", "client_ca_file")
 KEYS = (
@@ -105,11 +106,9 @@ def _pem(fields: Mapping[str, Any], key: str, folder: Path) -> _Pem:
             raise UserError(f"{source} must be a path; PEM text goes under {key}")
         source = f"{source} {folder / text}"
         try:
-            content = (folder / text).read_bytes()
+            text = decode((folder / text).read_bytes())
         except OSError as error:
             raise UserError(f"cannot read {source}: {error.strerror}") from None
-        utf16 = content.startswith((b"\xff\xfe", b"\xfe\xff"))
-        text = content.decode("utf-16" if utf16 else "utf-8", "ignore")
     label = "PRIVATE KEY" if key == "key" else "CERTIFICATE"
     if f"{label}-----" not in text:
         raise UserError(f"{source} holds no {label.lower()} in PEM form")

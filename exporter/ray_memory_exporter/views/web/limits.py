@@ -1,11 +1,10 @@
-"""The open connections, and the limits on their number, their time and their memory."""
+"""The limits on clients: their number, their time and their memory."""
 
 import asyncio
 import contextlib
 import socket
 import struct
 import sys
-import time
 from typing import NamedTuple
 
 from tornado.iostream import IOStream
@@ -13,7 +12,12 @@ from tornado.iostream import IOStream
 from ray_memory_exporter.views.web.complaints import complain
 
 MAX_CONNECTIONS = 128
+MAX_REQUEST_BYTES = 32 << 10
 MAX_UNSENT_BYTES = 4 << 20
+FIRST_REQUEST_SECONDS = 10.0
+KEEP_ALIVE_SECONDS = 75.0  # Longer than a scrape interval, so that TLS is set up only once.
+RESPONSE_SECONDS = 30.0
+SWEEP_SECONDS = 9.0  # Prometheus waits for ten.
 _GRACE_SECONDS = 0.05  # In a crowd of good clients, each gets the time to make its request.
 _RESET_ON_CLOSE = struct.pack("HH" if sys.platform == "win32" else "ii", 1, 0)
 
@@ -22,6 +26,10 @@ class _Wait(NamedTuple):
     since: float
     timeout: asyncio.TimerHandle
     body: bytes  # what the client has yet to take
+
+
+def _now() -> float:
+    return asyncio.get_running_loop().time()
 
 
 def _capacity() -> int:
@@ -34,7 +42,7 @@ def _capacity() -> int:
     return MAX_CONNECTIONS if limit < 0 else min(MAX_CONNECTIONS, max(1, limit // 4))
 
 
-class Pool:
+class Connections:
     """A connection is idle while it is the client's turn, whether to write or to read."""
 
     def __init__(self) -> None:
@@ -47,6 +55,17 @@ class Pool:
 
     def add(self, stream: IOStream) -> None:
         self._open.add(stream)
+        self.wait_for_client(stream, FIRST_REQUEST_SECONDS)
+
+    def close_all(self) -> None:
+        for stream in list(self._open):
+            self.close(stream)
+
+    def wait_for_request(self, stream: IOStream) -> None:
+        """The wait for the first one began with the connection, and goes on."""
+        wait = self._idle.get(stream)
+        if not wait or wait.body:
+            self.wait_for_client(stream, KEEP_ALIVE_SECONDS)
 
     def close(self, stream: IOStream) -> None:
         wait = self._end_wait(stream)
@@ -61,7 +80,7 @@ class Pool:
         self._end_wait(stream)
         if stream in self._open:
             timeout = asyncio.get_running_loop().call_later(seconds, self.close, stream)
-            self._idle[stream] = _Wait(time.monotonic(), timeout, body)
+            self._idle[stream] = _Wait(_now(), timeout, body)
             if body:
                 self._limit_unsent(body)
 
@@ -71,7 +90,7 @@ class Pool:
 
     def drop_longest_idle(self) -> bool:
         stream, wait = next(iter(self._idle.items()), (None, None))
-        if not stream or not wait or time.monotonic() - wait.since < _GRACE_SECONDS:
+        if not stream or not wait or _now() - wait.since < _GRACE_SECONDS:
             return False
         complain("%s connections are open, so the longest idle ones are closed", len(self._open))
         self.close(stream)
@@ -85,7 +104,7 @@ class Pool:
 
     def _limit_unsent(self, newest: bytes) -> None:
         """Clients share a body, but each slow one can keep a different old body alive."""
-        counted, total, now = {id(newest)}, 0, time.monotonic()
+        counted, total, now = {id(newest)}, 0, _now()
         for stream, wait in reversed(list(self._idle.items())):
             if not wait.body or id(wait.body) in counted:
                 continue
