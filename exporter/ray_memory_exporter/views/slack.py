@@ -15,6 +15,7 @@ from urllib.parse import urlsplit
 
 from ray_memory_exporter.errors import UserError
 from ray_memory_exporter.notices.notice import Notice
+from ray_memory_exporter.text import decode
 from ray_memory_exporter.views.slack_text import message_text, notices_that_fit
 
 log = logging.getLogger(__name__)
@@ -83,7 +84,7 @@ def _read_url(file: str) -> str:
             content = opened.read(_MAX_FILE_BYTES)
     except OSError as error:
         raise UserError(f"cannot read the Slack webhook file {file}: {error.strerror}") from None
-    text = content.decode(json.detect_encoding(content), "replace")  # PowerShell saves UTF-16.
+    text = decode(content)
     urls = re.findall(r"""(?im)^[ \t"'<]*(https?://.*?)[\s"'>]*$""", text)
     if len(urls) != 1:
         found = "it is empty" if not text.strip() else f"it has {len(urls) or 'none'}"
