@@ -1,10 +1,14 @@
 """Runs a call that can hang, so that it costs its own readings and no others."""
 
+import contextlib
 import logging
 import math
+import os
+import queue
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Generic, NamedTuple, TypeVar
 
 from ray_memory_exporter.blind_spots import Blind
@@ -14,6 +18,34 @@ log = logging.getLogger(__name__)
 
 _MAX_REST_SECONDS = 60.0
 _WAITED_SECONDS = 0.8
+_IDLE_THREAD_SECONDS = 120.0
+
+# Starting a thread costs more than most calls do, so each stays on for the next. A
+# ThreadPoolExecutor would not do: it keeps the program from ending while a call hangs.
+_Inbox = queue.SimpleQueue[Callable[[], None]]
+_idle_threads: list[_Inbox] = []
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_idle_threads.clear)
+
+
+def _run_on_a_thread(call: Callable[[], None]) -> None:
+    try:
+        inbox = _idle_threads.pop()
+    except IndexError:
+        inbox = _Inbox()
+        threading.Thread(target=_take_calls, args=(inbox,), name="probe", daemon=True).start()
+    inbox.put(call)
+
+
+def _take_calls(inbox: _Inbox) -> None:
+    while True:
+        try:
+            inbox.get(timeout=_IDLE_THREAD_SECONDS)()
+            _idle_threads.append(inbox)
+        except queue.Empty:
+            with contextlib.suppress(ValueError):  # It was picked just now, and a call is coming.
+                _idle_threads.remove(inbox)
+                return
 
 
 class _Outcome(NamedTuple):
@@ -24,7 +56,7 @@ class _Outcome(NamedTuple):
 
 
 class Probe(Generic[T]):
-    """At most one call in flight, on a thread of its own.
+    """At most one call in flight, on another thread.
 
     The last answer stands while the next call is within its deadline, and is dropped after that.
     One older than `max_age` is dropped sooner: once a scrape has waited for the next in vain.
@@ -49,7 +81,7 @@ class Probe(Generic[T]):
         self._started = now
         self._idle.clear()
         try:
-            threading.Thread(target=self._run, args=(call,), daemon=True).start()
+            _run_on_a_thread(partial(self._run, call))
         except RuntimeError as error:  # the node is out of threads or memory
             self._finish(None, Blind.reading(self._what, error))
 

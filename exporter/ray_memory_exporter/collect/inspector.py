@@ -2,8 +2,10 @@
 changed: its command line, its environment and its shared mappings."""
 
 import contextlib
+import math
 import time
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import partial
 
 from ray_memory_exporter.blind_spots import Blind
@@ -22,11 +24,16 @@ _SEGMENTS_LAST_SECONDS = 60.0
 _SEGMENTS_BUDGET_SECONDS = 0.02
 
 
+@dataclass
 class _Pass:
-    """One run over the processes."""
+    """One run over the processes that may have changed."""
 
+    uptime: float = 0.0
+    first_raylet: float = math.inf  # its start
+    to_describe: list[Process] = field(default_factory=list)
+    to_map: list[tuple[int, Process]] = field(default_factory=list)  # with the size of its change
     reading: ProcessKey | None = None
-    abandoned = False
+    abandoned: bool = False
 
 
 class Inspector:
@@ -59,20 +66,24 @@ class Inspector:
         if key and self._probe.is_overdue and len(self._stuck) < MAX_STUCK:
             self._pass.abandoned = True
             self._stuck, self._probe = {**self._stuck, key: self._probe}, Probe(_WHAT)
-        if not self._probe.busy:
-            self._pass = _Pass()
-            self._probe.start(partial(self._inspect, self._pass, processes, workers))
+        if self._probe.busy:
+            return self._probe
+        if len(self._described_as) > len(processes):
+            self._forget(set(self._described_as) - {p.key for p in processes.values()})
+        work = self._find_work(processes, workers)
+        if work.to_describe or work.to_map or self._probe.problem:
+            self._pass = work
+            self._probe.start(partial(self._inspect, work))
         return self._probe
 
-    def _inspect(
-        self, this: _Pass, processes: Mapping[int, Process], workers: Mapping[ProcessKey, Worker]
-    ) -> None:
-        uptime, stuck = self._system.uptime(), self._stuck
-        raylets = [p for p in processes.values() if p.name in RAYLET_NAMES]
-        first_raylet = min((raylet.started for raylet in raylets), default=float("inf"))
-        to_map = []
-        for process in (*raylets, *processes.values()):
+    def _find_work(
+        self, processes: Mapping[int, Process], workers: Mapping[ProcessKey, Worker]
+    ) -> _Pass:
+        work, stuck = _Pass(self._system.uptime()), self._stuck
+        for process in processes.values():
             key = process.key
+            if process.name in RAYLET_NAMES:
+                work.first_raylet = min(work.first_raylet, process.started)
             if stuck and key in stuck:
                 continue
             described = self._described_as.get(key)
@@ -81,21 +92,24 @@ class Inspector:
                 described != (process.name, process.image)
                 and not (key in workers and workers[key].role == "actor")
             ):
-                this.reading = key
-                # Only what Ray may have started has its environment read.
-                self._describe(process, with_environment=key[1] >= first_raylet)
-                settled = uptime - key[1] > _SETTLED_AFTER_SECONDS
-                self._described_as[key] = (process.name, process.image) if settled else None
-                if this.abandoned:
-                    return
+                work.to_describe.append(process)
             if process.shared >= _SHARED_STEP:
                 shared, read_at = self._mapped_at.get(key, (0, 0.0))
                 change = abs(process.shared - shared)
-                if change >= _SHARED_STEP or uptime - read_at > _SEGMENTS_LAST_SECONDS:
-                    to_map.append((change, process))
-        self._map(this, to_map, uptime)
-        if len(self._described_as) > len(processes) and not this.abandoned:
-            self._forget(set(self._described_as) - {p.key for p in processes.values()})
+                if change >= _SHARED_STEP or work.uptime - read_at > _SEGMENTS_LAST_SECONDS:
+                    work.to_map.append((change, process))
+        return work
+
+    def _inspect(self, this: _Pass) -> None:
+        for process in sorted(this.to_describe, key=lambda each: each.name not in RAYLET_NAMES):
+            key = this.reading = process.key
+            # Only what Ray may have started has its environment read.
+            self._describe(process, with_environment=process.started >= this.first_raylet)
+            settled = this.uptime - process.started > _SETTLED_AFTER_SECONDS
+            self._described_as[key] = (process.name, process.image) if settled else None
+            if this.abandoned:
+                return
+        self._map(this)
 
     def _describe(self, process: Process, with_environment: bool) -> None:
         command, environment = [], {}
@@ -108,12 +122,12 @@ class Inspector:
         if process.name in RAYLET_NAMES and (flags := raylet_flags(command)):
             self.raylet_flags[process.key] = flags
 
-    def _map(self, this: _Pass, wanted: list[tuple[int, Process]], uptime: float) -> None:
+    def _map(self, this: _Pass) -> None:
         """Largest change first; what does not fit the budget waits for the next sweep."""
         until = time.thread_time() + _SEGMENTS_BUDGET_SECONDS
-        for _, process in sorted(wanted, key=lambda item: item[0], reverse=True):
+        for _, process in sorted(this.to_map, key=lambda item: item[0], reverse=True):
             this.reading = process.key
-            self._mapped_at[process.key] = process.shared, uptime
+            self._mapped_at[process.key] = process.shared, this.uptime
             with contextlib.suppress(FileNotFoundError, ProcessLookupError, PermissionError):
                 self.segments[process.key] = self._system.segments(process.pid)
             if this.abandoned or time.thread_time() > until:

@@ -5,7 +5,7 @@ import socket
 import sys
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -39,10 +39,13 @@ class Pace(NamedTuple):
     total: float  # with all of a sweep's calls
     reuse_local: float  # GPU and disk readings up to this old will do
     reuse_http: float  # likewise Ray's answers, which cost Ray's agent too
+    reuse_raylet: float = 0.0  # likewise a raylet's limit, settings and store
 
 
 SCRAPE = Pace(patience=0.5, last_patience=0.9, total=1.2, reuse_local=0.0, reuse_http=0.0)
 BACKGROUND = Pace(patience=0.3, last_patience=0.3, total=0.5, reuse_local=10.0, reuse_http=60.0)
+# For a node on which nothing has happened, between two scrapes at the usual 15 s.
+QUIET = BACKGROUND._replace(reuse_local=14.0, reuse_raylet=14.0)
 ONCE = Pace(patience=6.0, last_patience=6.0, total=12.0, reuse_local=0.0, reuse_http=0.0)
 
 _URGENT = {"ray_oom_kill", "kernel_oom_kill", "worker_crash", "gpu_oom", "disk_full"}
@@ -104,7 +107,7 @@ class Node:
         wait = partial(_wait, started + pace.total, pace.patience)
         slow: list[Probe[Any]] = []
         if "gpu" in enabled:
-            self._gpus.start(self._nvml.read, pace.reuse_local)
+            self._gpus.start(self._nvml.read, 0.0 if self._nvml.is_moving else pace.reuse_local)
             slow.append(self._gpus)
 
         table_problem = None
@@ -117,7 +120,8 @@ class Node:
         if not table_problem:
             wait([self._inspector.start(processes, self._workers)])
             self._raylets.discover(processes, self._inspector.raylet_flags)
-            self._locate_raylets(processes, wait)
+            wait(self._start_locating(processes, pace.reuse_raylet))
+            self._scopes.assign(*self._raylets.settle())
         sampled = time.monotonic()
         self._scopes.sample()
         durations = {"processes": table_seconds, "memory": time.monotonic() - sampled}
@@ -157,16 +161,13 @@ class Node:
             and process.pid_namespace == raylet.pid_namespace
         ]
 
-    def _locate_raylets(
-        self, processes: Mapping[int, Process], wait: Callable[[Iterable[Probe[Any]]], None]
-    ) -> None:
+    def _start_locating(self, processes: Mapping[int, Process], reuse: float) -> list[Probe[Any]]:
         servers = [each for each in processes.values() if each.name.startswith("gcs_server")]
         probes = []
         for watch in self._raylets.all:
             gcs = next(iter(self._of_cluster(servers, "gcs_server", watch)), None)
-            probes += watch.start_locating(gcs, self._scopes.host_limit or sys.maxsize)
-        wait(probes)
-        self._scopes.assign(*self._raylets.settle())
+            probes += watch.start_locating(gcs, self._scopes.host_limit or sys.maxsize, reuse)
+        return probes
 
     def _question(self, watch: RayletWatch, processes: Mapping[int, Process]) -> Question:
         raylet, workers = watch.process, self._workers

@@ -67,10 +67,14 @@ class RayletWatch:
         address = http.parse_address(settings.ray_address) if settings.ray_address else None
         self._api = RayApi(system, flags, address, settings.token_file)
 
-    def start_locating(self, gcs: Process | None, host_limit: int) -> list[Probe[Any]]:
+    def start_locating(
+        self, gcs: Process | None, host_limit: int, unless_newer_than: float
+    ) -> list[Probe[Any]]:
         if self.ended_at is None:
-            self.locating.start(partial(self._locate, gcs, host_limit), _RELOCATE_AFTER_SECONDS)
-        if self.ended_at is None or self._folder:
+            pause = max(unless_newer_than, _RELOCATE_AFTER_SECONDS)
+            self.locating.start(partial(self._locate, gcs, host_limit), pause)
+            self.noting.start(self._take_notes, unless_newer_than)
+        elif self._folder:
             self.noting.start(self._take_notes)
         return [self.locating, self.noting]
 

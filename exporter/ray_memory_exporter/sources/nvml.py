@@ -32,6 +32,8 @@ class Nvml:
         self._has_worked = False
         self._retry_at = 0.0
         self._last_failure = Gpus([], [])
+        self._used: list[int] = []
+        self.is_moving = False  # whether the last two readings differ
 
     def read(self) -> Gpus:
         if time.monotonic() < self._retry_at:
@@ -60,6 +62,8 @@ class Nvml:
             gpus.devices.append(
                 GpuReading(gpu, *names, driver, device["used"], device["capacity"], by_pid)
             )
+        used = [device.used for device in gpus.devices]
+        self.is_moving, self._used = used != self._used, used
         return gpus
 
     def _fail(self, error: str, absent: bool) -> Gpus:

@@ -24,6 +24,7 @@ _SHARED_MAPPING = re.compile(
 _OCTAL_ESCAPE = re.compile(r"\\([0-7]{3})")
 _MAX_FILE = 8 << 20
 _MAX_DESCRIPTORS = 4096
+_MAX_CLOSED = 32  # Descriptors are given out lowest first, so this many gaps are the end.
 
 
 class Procfs:
@@ -63,8 +64,11 @@ class Procfs:
 
     def kernel_kills(self) -> int | None:
         try:
-            return int(self._read("vmstat", 16384).split(b"\noom_kill ")[1].split(b"\n")[0])
-        except (OSError, IndexError, ValueError):
+            counters = read_small(f"{self._path}/vmstat", size=16384)
+            if b"\noom_kill " not in counters:  # The kernel gives one page of them at a time.
+                counters = self._read("vmstat")
+            return int(counters.partition(b"\noom_kill ")[2].partition(b"\n")[0])
+        except (OSError, ValueError):
             return None
 
     def sees_host_pids(self) -> bool:
@@ -136,6 +140,7 @@ class Procfs:
     def store_resident(self, pid: int) -> int | None:
         # The store is one deleted file, opened before any worker's socket. Later files of that
         # name are fallback allocations on disk.
+        closed = 0
         for fd in range(256):
             link = f"{self._path}/{pid}/fd/{fd}"
             try:
@@ -144,7 +149,8 @@ class Procfs:
                     in_memory = self._is_tmpfs(pid, os.readlink(link))
                     return status.st_blocks * 512 if in_memory else 0
             except FileNotFoundError:
-                continue
+                if (closed := closed + 1) > _MAX_CLOSED:
+                    break
         return None
 
     def _is_tmpfs(self, pid: int, path: str) -> bool:
