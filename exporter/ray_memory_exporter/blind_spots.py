@@ -65,6 +65,22 @@ _WORDINGS = {
         "Ray's log folder {} cannot be read ({}), so actors are known by their titles only",
         "Mount Ray's temp folder at the same path, or run the exporter with Ray's uid and gid.",
     ),
+    "raylet_log_missing": _Wording(
+        "Ray's log {} is not there, so actors' ids and messages may be lost, and Ray's kills are "
+        "counted from its event log, which leaves out those that follow closely",
+        "Start Ray without RAY_LOG_TO_STDERR and --no-redirect-output, and keep its log files.",
+    ),
+    "event_log_missing": _Wording(
+        "{} has no events/event_RAYLET.log, so workers' crashes are not counted",
+        "Leave Ray's event_log_reporter_enabled on, and keep its log files.",
+        failure=False,
+    ),
+    "quiet_logs": _Wording(
+        "Ray logs nothing below a warning, so actors have no ids, and its kills are counted from "
+        "its event log, which leaves out those that follow closely",
+        "Start Ray without RAY_BACKEND_LOG_LEVEL.",
+        failure=False,
+    ),
     "log_file_missing": _Wording(
         "No file matches {} yet", "Check log_files in the config.", failure=False
     ),

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import logging
+import random
 import sys
 import threading
 from collections.abc import Callable, Sequence
@@ -12,7 +13,15 @@ from typing import NamedTuple
 from ray_memory_exporter.attribution.assembler import Assembler
 from ray_memory_exporter.blind_spots import BlindSpot
 from ray_memory_exporter.clock import SYSTEM_CLOCK, Clock
-from ray_memory_exporter.collect.node import BACKGROUND, ONCE, SCRAPE, Node, Pace, local_system
+from ray_memory_exporter.collect.node import (
+    BACKGROUND,
+    ONCE,
+    QUIET,
+    SCRAPE,
+    Node,
+    Pace,
+    local_system,
+)
 from ray_memory_exporter.config import Settings
 from ray_memory_exporter.forecast.forecaster import Forecaster
 from ray_memory_exporter.forecast.outlook import EarlyWarning, Outlook
@@ -28,8 +37,9 @@ _M_ARENA_MAX = -8
 _TICK_SECONDS = 1.0
 _SHARE_SECONDS = 0.5  # Scrapes this close together get one snapshot.
 # Unasked sweeps are spaced by what the last one cost, so a large node sweeps less often.
-_BUSY_CPU_SHARE, _IDLE_CPU_SHARE = 0.02, 0.0005
-_IDLE_SECONDS = (5.0, 20.0)
+_BUSY_CPU_SHARE, _IDLE_CPU_SHARE = 0.02, 0.001
+_IDLE_SECONDS = (5.0, 18.0)
+_JITTER = (1.0, 1.25)  # Sweeps in step with a job's cycle would always see the same phase of it.
 
 
 class Moment(NamedTuple):
@@ -67,7 +77,7 @@ class Monitor:
         self._wanted: Future[Moment] | None = None
         self._shared: tuple[Future[Moment], float] | None = None
         self._swept_at = self._ticked_at = self._clock.monotonic()
-        self._sweep_cost = 0.0
+        self._sweep_cost = self._quiet_sweep_at = 0.0
         self._reported: dict[tuple[str, str], BlindSpot] = {}
 
     def subscribe(self, listener: Callable[[Moment], None]) -> None:
@@ -119,7 +129,10 @@ class Monitor:
     def _run(self) -> None:
         self._step(first=True)
         while not self._is_stopped:
-            self._wake.wait(max(0.0, self._ticked_at + _TICK_SECONDS - self._clock.monotonic()))
+            wake_at = self._ticked_at + _TICK_SECONDS
+            if self._quiet_sweep_at > self._ticked_at:
+                wake_at = min(wake_at, self._quiet_sweep_at)
+            self._wake.wait(max(0.0, wake_at - self._clock.monotonic()))
             self._wake.clear()
             if not self._is_stopped:
                 self._step()
@@ -132,8 +145,8 @@ class Monitor:
                 self._share(wanted).set_result(moment)
                 return
             self._node.tick()
-            if first or self._is_due():
-                self._sweep(SCRAPE if first else BACKGROUND)
+            if pace := SCRAPE if first else self._due_pace():
+                self._sweep(pace)
         except Exception as error:
             log.exception("A sweep failed")
             if wanted:
@@ -144,17 +157,21 @@ class Monitor:
             self._shared, self._wanted = (wanted, self._clock.monotonic()), None
         return wanted
 
-    def _is_due(self) -> bool:
-        since, (shortest, longest) = self._clock.monotonic() - self._swept_at, _IDLE_SECONDS
-        if since > min(max(self._sweep_cost / _IDLE_CPU_SHARE, shortest), longest):
-            return True
-        return since > self._sweep_cost / _BUSY_CPU_SHARE and self._node.is_eventful
+    def _due_pace(self) -> Pace | None:
+        now = self._clock.monotonic()
+        is_overdue = now >= self._quiet_sweep_at
+        is_affordable = now - self._swept_at > self._sweep_cost / _BUSY_CPU_SHARE
+        if (is_overdue or is_affordable) and self._node.is_eventful:
+            return BACKGROUND
+        return QUIET if is_overdue else None
 
     def _sweep(self, pace: Pace) -> Moment:
         cpu, self._swept_at = self._clock.thread_cpu(), self._clock.monotonic()
         snapshot = self._assembler.assemble(self._node.sweep(pace))
         moment = self.latest = Moment(snapshot, self._forecast(snapshot))
         self._sweep_cost = self._clock.thread_cpu() - cpu
+        pause = min(max(self._sweep_cost / _IDLE_CPU_SHARE, _IDLE_SECONDS[0]), _IDLE_SECONDS[1])
+        self._quiet_sweep_at = self._swept_at + pause * random.uniform(*_JITTER)
         self._report(snapshot)
         for listener in self._listeners:
             try:

@@ -62,7 +62,14 @@ class Logs:
                 continue
             folder, flags = watch.notes.folder, watch.flags
             is_old = watch.process.started < self._started
-            writer = Writer(watch.process, watch.node_id, watch.scope, watch.notes.out_name, is_old)
+            writer = Writer(
+                watch.process,
+                watch.node_id,
+                watch.scope,
+                watch.notes.out_name,
+                is_old,
+                watch.silent_logs,
+            )
             writers.setdefault(folder.identity, []).append(writer)
             if folder.identity not in self._folders:
                 logs = LogFolder(folder, flags.ray_session, self._scanner, self._events)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from ray_memory_exporter.blind_spots import Blind
 from ray_memory_exporter.config import Settings
+from ray_memory_exporter.logs.catalogue import Source
 from ray_memory_exporter.probe import Probe
 from ray_memory_exporter.ray import http
 from ray_memory_exporter.ray.api import Answer, Question, RayApi
@@ -24,6 +25,7 @@ from ray_memory_exporter.text import size
 MAX_AGE_SECONDS = 5.0  # of a GPU or disk figure that a scrape shows
 _RELOCATE_AFTER_SECONDS = 1.0
 _ASK_RAY_AFTER_SECONDS = 2.0
+_OPENS_LOGS_SECONDS = 10.0
 
 
 class Notes(NamedTuple):
@@ -34,6 +36,7 @@ class Notes(NamedTuple):
     startup: Startup
     store_used: int | None
     stopped_cleanly: bool | None  # None while it runs
+    missing: tuple[Source, ...]  # its logs that are not there
 
 
 class Directory:
@@ -48,8 +51,15 @@ class Directory:
 
 class RayletWatch:
     def __init__(
-        self, system: System, settings: Settings, process: Process, flags: RayletFlags
+        self,
+        system: System,
+        settings: Settings,
+        process: Process,
+        flags: RayletFlags,
+        parent_pid: int,
     ) -> None:
+        """`parent_pid` is the raylet's parent as Ray prints it."""
+        self._parent_pid = parent_pid
         self._system, self._settings = system, settings
         self.process, self.flags = process, flags
         self.ended_at: float | None = None
@@ -141,10 +151,22 @@ class RayletWatch:
         with contextlib.suppress(OSError):  # The tailer reports a log that cannot be read.
             log.read_startup()
             if ended:
-                stopped_cleanly = log.stopped_cleanly()
+                stopped_cleanly = log.stopped_cleanly(self._parent_pid)
             else:
                 store_used = log.store_used(self.flags.node_id or log.startup.node_id)
-        return Notes(folder, log.name, log.startup, store_used, stopped_cleanly)
+        missing = log.missing()
+        if self._system.uptime() - self.process.started < _OPENS_LOGS_SECONDS:
+            # It is yet to open them, unless it was told of no file to write to.
+            missing = () if self.flags.out_name else tuple({*missing} - {"raylet.events"})
+        return Notes(folder, log.name, log.startup, store_used, stopped_cleanly, missing)
+
+    @property
+    def silent_logs(self) -> tuple[Source, ...]:
+        """Its logs that will not tell of a kill or a full disk."""
+        assert self.notes and self.placement
+        is_quiet = not self.placement.settings.logs_its_stop
+        silent = {*self.notes.missing, *(["raylet.out"] if is_quiet else [])}
+        return tuple(each for each in ("raylet.out", "raylet.err") if each in silent)
 
     def start_asking(self, question: Question, unless_newer_than: float) -> Probe[Answer]:
         pause = max(unless_newer_than, _ASK_RAY_AFTER_SECONDS)
@@ -216,7 +238,7 @@ class RayletWatch:
         if hidden := self._hidden_limit(limits):
             yield "memory", Blind("limit_unreadable", size(hidden))
         yield "processes", self.placement.access_problem if self.placement else None
-        yield "logs", self.noting.problem
+        yield "logs", self.noting.problem or self._log_problem()
         yield "owned_objects", self.asking.problem
         for problem in self.asking.value.problems if self.asking.value else ():
             yield "owned_objects", problem
@@ -227,6 +249,16 @@ class RayletWatch:
                 "object_store",
                 self.noting.problem or Blind("store_usage_unknown", self.node_id[:8]),
             )
+
+    def _log_problem(self) -> Blind | None:
+        missing = self.notes.missing if self.notes else ()
+        if self.notes and "raylet.out" in missing:
+            return Blind("raylet_log_missing", f"{self.flags.log_dir}/{self.notes.out_name}")
+        if "raylet.events" in missing:
+            return Blind("event_log_missing", self.flags.log_dir)
+        if self.placement and not self.placement.settings.logs_its_stop:
+            return Blind("quiet_logs")
+        return None
 
     def _store_used(self) -> int | None:
         if self.asking.value and self.asking.value.store_used is not None:

@@ -70,8 +70,14 @@ class Raylets:
                 refused += 1
                 continue
             users[uid] += 1
-            watch = RayletWatch(self._system, self._settings, process, flags[process.key])
-            self._watches[process.key] = watch
+            parent = processes.get(process.parent)
+            self._watches[process.key] = RayletWatch(
+                self._system,
+                self._settings,
+                process,
+                flags[process.key],
+                parent.ray_pid if parent else 0,
+            )
         self.problem = Blind("too_many_raylets", refused) if refused else None
 
     def settle(self) -> tuple[list[Tenant], set[str]]:

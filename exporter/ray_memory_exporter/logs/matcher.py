@@ -44,8 +44,13 @@ class Hit:
 class Matcher:
     """Holds no state between blocks, so one matcher serves every file of its source."""
 
-    def __init__(self, signatures: Iterable[Signature], source: Source) -> None:
-        live = [each for each in signatures if each.event and each.source == source]
+    def __init__(
+        self, signatures: Iterable[Signature], source: Source, *stands_in_for: Source
+    ) -> None:
+        sources = source, *stands_in_for
+        live = [each for each in signatures if each.event and each.source in sources]
+        # The event log has a kill's victims, but not the line of raylet.out that counts them.
+        self._counts_victims = "raylet.out" in stands_in_for
         self._from_worker = source == "worker"
         self._wordings = [(each, message) for each in live for message in each.messages]
         self._user_patterns = [(each, each.pattern) for each in live if each.pattern]
@@ -143,6 +148,8 @@ class Matcher:
                         killed.append(KilledWorker(pids[-1], task, int(figures["bytes"])))
         if not event:
             return None
+        if self._counts_victims and not count:
+            count = len(set(pids))
         return Hit(event, count, line, values, tuple(dict.fromkeys(pids)), tuple(killed))
 
 

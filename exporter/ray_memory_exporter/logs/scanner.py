@@ -25,6 +25,7 @@ class Job(NamedTuple):
     tail: Tail
     source: Source
     final: bool = False
+    stands_in_for: tuple[Source, ...] = ()  # other logs, whose messages count in this one
 
 
 def lag_of(jobs: Mapping[K, Job]) -> int:
@@ -35,7 +36,7 @@ def lag_of(jobs: Mapping[K, Job]) -> int:
 class Scanner:
     def __init__(self, patterns: Sequence[Pattern] = ()) -> None:
         self._patterns = tuple((each.event, each.regex) for each in patterns)  # plain, for marshal
-        self._matchers: dict[Source, Matcher] = {}
+        self._matchers: dict[tuple[Source, ...], Matcher] = {}
         self._helper = HelperProcess("ray_memory_exporter.logs.pattern_helper")
         self._helper_lock = threading.Lock()
         self._helper_seconds = 0.0
@@ -53,15 +54,15 @@ class Scanner:
         urgent = [key for key, job in jobs.items() if job.source != "worker"]
         while urgent or (jobs and self._credit > 0):
             key = urgent.pop() if urgent else next(iter(jobs))
-            folder, tail, source, final = job = jobs.pop(key)
+            job = jobs.pop(key)
             hits: list[Hit] = []
             try:
-                size = tail.read(folder, self._scan_for(source), hits, _TURN_BYTES, final)
+                size = job.tail.read(job.folder, self._scan_for(job), hits, _TURN_BYTES, job.final)
             except OSError as error:
                 yield key, hits  # Their lines will not be read again.
                 yield key, error
                 continue
-            if tail.lag:
+            if job.tail.lag:
                 jobs[key] = job
             self.bytes_read += size
             yield key, hits
@@ -71,15 +72,15 @@ class Scanner:
     def _spent(self) -> float:
         return time.thread_time() + self._helper_seconds
 
-    def _scan_for(self, source: Source) -> Scan:
-        if source == "worker" and self._patterns:
+    def _scan_for(self, job: Job) -> Scan:
+        if job.source == "worker" and self._patterns:
             return self._scan_in_helper
-        return self._matcher(source).scan
+        return self._matcher(job.source, *job.stands_in_for).scan
 
-    def _matcher(self, source: Source) -> Matcher:
-        if source not in self._matchers:
-            self._matchers[source] = Matcher(builtin_signatures(), source)
-        return self._matchers[source]
+    def _matcher(self, *sources: Source) -> Matcher:
+        if sources not in self._matchers:
+            self._matchers[sources] = Matcher(builtin_signatures(), *sources)
+        return self._matchers[sources]
 
     def _scan_in_helper(self, block: bytes) -> list[Hit]:
         with self._helper_lock:

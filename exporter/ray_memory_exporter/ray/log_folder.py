@@ -8,18 +8,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ray_memory_exporter.blind_spots import Blind
-from ray_memory_exporter.logs.catalogue import Source
 from ray_memory_exporter.logs.events import fold
 from ray_memory_exporter.logs.offsets import Offsets
 from ray_memory_exporter.logs.scanner import Job, Scanner, lag_of
 from ray_memory_exporter.logs.tailer import Tail
+from ray_memory_exporter.ray.raylet_log import EVENTS_FOLDER, EVENTS_LOG, log_names
 from ray_memory_exporter.ray.worker_files import CORE_LOG, OUTPUT_LOG
 from ray_memory_exporter.ray.worker_index import Census, WorkerIndex, Writer
 from ray_memory_exporter.readings import EventReading, ProcessKey, Worker
 from ray_memory_exporter.sources.files import Folder
 from ray_memory_exporter.sources.inotify import Watch
 
-_EVENTS_LOG = "event_RAYLET.log"
 _JOB_LOG = re.compile(r"job-driver-.*\.log")
 _MAX_JOB_LOGS = 1000
 _MAX_PROBLEMS = 5
@@ -102,10 +101,10 @@ class LogFolder:
                         self._tails[name].skip_history(self.folder)
                         self._jobs.pop(name, None)
         with contextlib.suppress(OSError):
-            folder = self.folder.child("events")
-            if _is_history(folder.stat(_EVENTS_LOG).st_mtime, writers, census.boot_time):
-                self._tails[_EVENTS_LOG] = Tail(_EVENTS_LOG)
-                self._tails[_EVENTS_LOG].skip_history(folder)
+            folder = self.folder.child(EVENTS_FOLDER)
+            if _is_history(folder.stat(EVENTS_LOG).st_mtime, writers, census.boot_time):
+                self._tails[EVENTS_LOG] = Tail(EVENTS_LOG)
+                self._tails[EVENTS_LOG].skip_history(folder)
 
     def _look_at_everything(self) -> None:
         since = min(self._polled_at or 0, time.time()) - 2  # The clock may have been set back.
@@ -171,17 +170,17 @@ class LogFolder:
         """Returns who writes each."""
         if self._events_folder is None:
             with contextlib.suppress(OSError):
-                self._events_folder, changed = self.folder.child("events"), None
+                self._events_folder, changed = self.folder.child(EVENTS_FOLDER), None
                 self._watch.add(self._events_folder)
         owners: dict[str, Writer] = {}
+        # The event log stands in for those that are silent. All raylets of a folder share it.
+        silent = tuple(
+            s for s in writers[0].silent_logs if all(s in w.silent_logs for w in writers)
+        )
         for writer in writers:
-            logs: list[tuple[Folder | None, str, Source]] = [
-                (self.folder, writer.out_name, "raylet.out"),
-                (self.folder, f"{writer.out_name.removesuffix('.out')}.err", "raylet.err"),
-                (self._events_folder, _EVENTS_LOG, "raylet.events"),
-            ]
-            for folder, name, source in logs:
-                if folder is None or name in owners:
+            for source, name in log_names(writer.out_name).items():
+                folder = self._events_folder if source == "raylet.events" else self.folder
+                if folder is None or name in owners or source in silent:
                     continue
                 owners[name] = writer
                 if (tail := self._tails.get(name)) is None:
@@ -190,7 +189,8 @@ class LogFolder:
                         tail.skip_history(folder)
                 elif changed is not None and name not in changed and self._is_settled(name):
                     continue
-                self._jobs[name] = Job(folder, tail, source)
+                stands_in_for = silent if source == "raylet.events" else ()
+                self._jobs[name] = Job(folder, tail, source, stands_in_for=stands_in_for)
         return owners
 
     def _is_settled(self, name: str) -> bool:

@@ -5,9 +5,11 @@ import re
 import time
 from typing import NamedTuple
 
+from ray_memory_exporter.logs.catalogue import Source
 from ray_memory_exporter.logs.tailer import backups
 from ray_memory_exporter.sources.files import Folder
 
+EVENTS_FOLDER, EVENTS_LOG = "events", "event_RAYLET.log"
 _WINDOW = 256 << 10
 _THRESHOLD = re.compile(
     rb"MemoryMonitor initialized with usage threshold at (\d{1,18}) bytes"
@@ -20,6 +22,10 @@ _STATE_BYTES = re.compile(rb"- (?:pinned objects size|num bytes pending spill): 
 _CLEAN_STOP = re.compile(
     rb"received SIGTERM|graceful shutdown triggered[^\n]{0,40}(?<!UN)EXPECTED_TERMINATION"
     rb"|graceful shutdown triggered[^\n]{0,40}AUTOSCALER_DRAIN|Raylet is (?:being )?drained"
+)
+_DRIVER_LEFT = (
+    rb"Disconnecting \w+, graceful=true[^\n]{0,200}worker_id\W+(\w+)[^\n]*\n"
+    rb"(?:[^\n]*\n){0,20}?[^\n]*Driver \(pid=%d\) is disconnected[^\n]{0,200}\1"
 )
 # A raylet writes debug_state.txt every 10 s and a dump of its store every 60 s.
 _STATE_LASTS, _DUMP_LASTS = 35.0, 150.0
@@ -37,6 +43,11 @@ class _Dump(NamedTuple):
     copies: int  # what is not pinned here: other nodes' objects, restored ones, evictable ones
 
 
+def log_names(out_name: str) -> dict[Source, str]:
+    err_name = f"{out_name.removesuffix('.out')}.err"
+    return {"raylet.out": out_name, "raylet.err": err_name, "raylet.events": EVENTS_LOG}
+
+
 class RayletLog:
     def __init__(self, folder: Folder, name: str) -> None:
         self._folder, self.name = folder, name
@@ -46,6 +57,19 @@ class RayletLog:
         self._dump_version: tuple[int, float] = (0, 0.0)
         self._pinned, self._pinned_at = 0, float("-inf")
         self._state_written = 0.0
+
+    def missing(self) -> tuple[Source, ...]:
+        missing = []
+        for source, name in log_names(self.name).items():
+            try:
+                is_events = source == "raylet.events"
+                (self._folder.child(EVENTS_FOLDER) if is_events else self._folder).stat(name)
+            except FileNotFoundError:
+                if is_events or not any(backups(self._folder, name)):  # Else it is being rotated.
+                    missing.append(source)
+            except OSError:
+                continue  # The tailer reports a log that cannot be read.
+        return tuple(missing)
 
     def read_startup(self) -> None:
         if self._startup_read:
@@ -89,7 +113,7 @@ class RayletLog:
         if self._dump_version == (status.st_size, status.st_mtime):
             return
         self._dump_version = status.st_size, status.st_mtime
-        end = self._end()
+        end = self._end().replace(b"\\n", b"\n")  # RAY_BACKEND_LOG_JSON puts a dump on one line.
         if dump := _STORE_DUMP.match(end, max(0, end.rfind(b"Current usage: "))):
             size = {name: int(number) for name, number in _DUMP_BYTES.findall(dump[2])}.get
             copies = max(size(b"evictable", 0), size(b"restored", 0) + size(b"received", 0))
@@ -100,5 +124,8 @@ class RayletLog:
         with self._folder.file(self.name) as file:
             return file.read(max(0, file.status.st_size - _WINDOW), _WINDOW)
 
-    def stopped_cleanly(self) -> bool:
-        return _CLEAN_STOP.search(self._end()) is not None
+    def stopped_cleanly(self, parent_pid: int) -> bool:
+        """`ray.shutdown()` gives the raylet that `ray.init()` started one second, and then kills
+        it. On a busy machine, the driver's goodbye is all that the raylet has time to log."""
+        end = self._end()
+        return bool(_CLEAN_STOP.search(end) or re.search(_DRIVER_LEFT % parent_pid, end))

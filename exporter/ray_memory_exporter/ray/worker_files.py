@@ -14,8 +14,11 @@ from ray_memory_exporter.text import label
 
 CORE_LOG = re.compile(r"[a-z]+-core-([a-z_]+)-([0-9a-f]+)_([0-9]{1,9})\.log")
 OUTPUT_LOG = re.compile(r"(worker-([0-9a-f]+)-(?:[0-9a-f]+-)?([0-9]{1,9}))\.(?:out|err)")
-_NODE_ID = re.compile(rb"Initializing worker at .{0,300}(?:node_id=|, raylet )([0-9a-f]{8,64})\s")
-_ACTOR_ID = re.compile(rb"(?::| actor_id=) ?([0-9a-f]{16,64})\b")
+# The last form of each is that of RAY_BACKEND_LOG_JSON=1.
+_NODE_ID = re.compile(
+    rb'Initializing worker at .{0,300}(?:node_id=|, raylet |"node_id":")([0-9a-f]{8,64})[\s"]'
+)
+_ACTOR_ID = re.compile(rb'(?::| actor_id=|",.{0,200}"actor_id":") ?([0-9a-f]{16,64})\b')
 _BLOCK = 256 << 10
 _BLOCKS_PER_LOOK = 64
 _LINE = 4096

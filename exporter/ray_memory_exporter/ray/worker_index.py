@@ -8,6 +8,7 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from ray_memory_exporter.logs.catalogue import Source
 from ray_memory_exporter.ray.worker_files import WorkerFiles
 from ray_memory_exporter.readings import Details, Process, ProcessKey, Worker
 from ray_memory_exporter.sources.files import Folder
@@ -26,6 +27,7 @@ class Writer(NamedTuple):
     scope: str
     out_name: str
     older_than_exporter: bool
+    silent_logs: tuple[Source, ...] = ()
 
 
 class Census(NamedTuple):
@@ -99,11 +101,14 @@ class WorkerIndex:
         for files in ended:
             files.seen_at = now
         self._unbound.update(ended)
-        self._to_learn = {
-            files
-            for files in self._to_learn.difference(ended)
-            if not files.learn(self._folder, self._title_class)
-        }
+        learning = self._to_learn.difference(ended)
+        self._to_learn = {f for f in learning if not f.learn(self._folder, self._title_class)}
+        for files in learning:
+            # It was tied to a local process of the same pid before its log had named its node.
+            if files.process and not any(_is_of_node(files, w) for w in writers):
+                self._bound.pop(files.process, None)
+                files.process = None
+                self._unbound.add(files)
         forgotten = []
         for files in list(self._unbound):
             if files.process is None and self._bind(files, writers, census):
@@ -128,7 +133,7 @@ class WorkerIndex:
         if files.worker.role == "driver" and len(writers) > 1 and not files.logged_node:
             return False  # Its log has yet to say which of the raylets it joined.
         for writer in writers:
-            if files.logged_node and writer.node_id and files.logged_node != writer.node_id:
+            if not _is_of_node(files, writer):
                 continue
             process = self._by_ray_pid(census, writer.process.pid_namespace, files.worker.ray_pid)
             if process is None or not self._wrote(process, files, writer, census):
@@ -175,6 +180,10 @@ class WorkerIndex:
         if (output := os.path.basename(paths.get(1, ""))).startswith("job-driver-"):
             self.driver_of_log[output] = files
         return True
+
+
+def _is_of_node(files: WorkerFiles, writer: Writer) -> bool:
+    return not files.logged_node or writer.node_id in ("", files.logged_node)
 
 
 def _descends(process: Process, raylet: Process, processes: Mapping[int, Process]) -> bool:
