@@ -81,6 +81,7 @@ class FixtureTree:
         flags = [f"--session_dir=/tmp/ray/session_{pid}", *([] if old else [f"--node_id={pid:x}"])]
         root = self.process(pid, "raylet", "raylet", *flags, **fields) / "root"
         write(root / f"tmp/ray/session_{pid}/logs/raylet.out", log)
+        write(root / f"tmp/ray/session_{pid}/logs/events/event_RAYLET.log", "")
         return root
 
     def end(self, pid):
