@@ -5,10 +5,11 @@ import os
 import signal
 import socket
 import threading
-from typing import NoReturn, Protocol
+from typing import TYPE_CHECKING, NoReturn, Protocol
 
 from ray_memory_exporter import __version__
 from ray_memory_exporter.clock import SYSTEM_CLOCK, Clock
+from ray_memory_exporter.collect.node import host_name
 from ray_memory_exporter.config import Settings
 from ray_memory_exporter.incidents.recorder import Recorder
 from ray_memory_exporter.incidents.store import Store
@@ -17,6 +18,9 @@ from ray_memory_exporter.notices.announcer import Announcer
 from ray_memory_exporter.notices.board import NoticeBoard
 from ray_memory_exporter.views.status_json import Json, report
 from ray_memory_exporter.views.web.server import WebServer
+
+if TYPE_CHECKING:
+    from ray_memory_exporter.history.store import HistoryStore
 
 log = logging.getLogger(__name__)
 
@@ -32,12 +36,24 @@ class Part(Protocol):
         """Finishes what must not be lost. It may block: the app does not wait for ever."""
 
 
+def _history_store(settings: Settings, clock: Clock) -> "HistoryStore | None":
+    if not settings.history_directory:
+        return None
+    try:
+        from ray_memory_exporter.history.store import HistoryStore
+    except ImportError as error:  # Python can be built without SQLite.
+        log.warning("The history is kept in memory only: %s", error)
+        return None
+    return HistoryStore(settings.history_directory, host_name(), settings.listen_address, clock)
+
+
 class App:
     """The whole exporter. Building it raises `UserError` for bad settings, and starts nothing."""
 
     def __init__(self, settings: Settings, clock: Clock = SYSTEM_CLOCK) -> None:
         self._clock = clock
-        self.monitor = Monitor(settings, clock=clock)
+        store = _history_store(settings, clock)
+        self.monitor = Monitor(settings, store, clock=clock)
         self.notices = NoticeBoard()
 
         self.incidents = Store(settings.incidents_directory)
@@ -62,6 +78,10 @@ class App:
             self.slack = SlackSender(Webhook(settings.slack_webhook_file))
             self.notices.subscribe(self.slack.send)
             self._parts.append(self.slack)
+        if store:
+            store.follow(self.monitor.history.past)
+            self.monitor.subscribe(lambda moment: store.note(*moment))
+            self._parts.append(store)
 
     def status(self, moment: Moment, brief: bool = False) -> Json:
         """What /status.json serves."""

@@ -123,6 +123,14 @@ _WORDINGS = {
         "Upgrade to a Ray whose metrics port has ray_owned_objects_size.",
         failure=False,
     ),
+    "history_not_saved": _Wording(
+        "The history cannot be saved in {} ({}), so a restart would lose it",
+        "Mend that disk, or name another folder with --history.directory.",
+    ),
+    "history_damaged": _Wording(
+        "The history in {} was damaged ({}), and has been begun again",
+        "If it happens again, look at that disk.",
+    ),
     "no_gpu": _Wording(
         "NVIDIA's driver is not here, so there are no GPU figures",
         "If this node has GPUs, set NVIDIA_VISIBLE_DEVICES=all on the exporter's container.",

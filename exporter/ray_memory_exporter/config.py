@@ -56,6 +56,7 @@ class Settings:
     ray_address: str | None = None
     token_file: str | None = None
     incidents_directory: str = "incidents"
+    history_directory: str = ""  # Without one, the history stays in memory.
     listen_address: str = "127.0.0.1:0"
     web_config_file: str | None = None
     slack_webhook_file: str | None = None

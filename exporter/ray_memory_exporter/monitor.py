@@ -6,9 +6,10 @@ import logging
 import random
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import Future
-from typing import NamedTuple
+from dataclasses import replace
+from typing import TYPE_CHECKING, NamedTuple
 
 from ray_memory_exporter.attribution.assembler import Assembler
 from ray_memory_exporter.blind_spots import BlindSpot
@@ -24,12 +25,15 @@ from ray_memory_exporter.collect.node import (
 )
 from ray_memory_exporter.config import Settings
 from ray_memory_exporter.forecast.forecaster import Forecaster
-from ray_memory_exporter.forecast.outlook import EarlyWarning, Outlook
+from ray_memory_exporter.forecast.outlook import Outlook
 from ray_memory_exporter.history.levels import levels
 from ray_memory_exporter.history.series import Past
 from ray_memory_exporter.history.timeline import History
 from ray_memory_exporter.notices.kinds import COUNTED_EVENTS
 from ray_memory_exporter.snapshot import Snapshot
+
+if TYPE_CHECKING:
+    from ray_memory_exporter.history.store import HistoryStore
 
 log = logging.getLogger(__name__)
 
@@ -50,16 +54,12 @@ class Moment(NamedTuple):
 
 
 class Monitor:
-    """All reading happens on one thread, started by `start`.
-
-    `past` and `warnings` are what stood before a restart.
-    """
+    """All reading happens on one thread, started by `start`. `store` outlasts a restart."""
 
     def __init__(
         self,
         settings: Settings,
-        past: Past | None = None,
-        warnings: Sequence[EarlyWarning] = (),
+        store: "HistoryStore | None" = None,
         clock: Clock = SYSTEM_CLOCK,
     ) -> None:
         self._clock = clock
@@ -67,7 +67,9 @@ class Monitor:
         self._node = Node(settings, self.system)
         events = (*COUNTED_EVENTS, *(pattern.event for pattern in settings.file.patterns))
         self._assembler = Assembler(settings.max_processes, events)
-        self.history = History(past or Past())
+        self._store = store
+        past, warnings = store.load(self.system.boot_time())[:2] if store else (Past(), ())
+        self.history = History(past)
         self._forecaster = Forecaster(self.history, settings.file.forecast, warnings)
         self.latest: Moment | None = None
         self._listeners: list[Callable[[Moment], None]] = []
@@ -168,6 +170,8 @@ class Monitor:
     def _sweep(self, pace: Pace) -> Moment:
         cpu, self._swept_at = self._clock.thread_cpu(), self._clock.monotonic()
         snapshot = self._assembler.assemble(self._node.sweep(pace))
+        if self._store and (spots := self._store.blind_spots()):
+            snapshot = replace(snapshot, blind_spots=[*snapshot.blind_spots, *spots])
         moment = self.latest = Moment(snapshot, self._forecast(snapshot))
         self._sweep_cost = self._clock.thread_cpu() - cpu
         pause = min(max(self._sweep_cost / _IDLE_CPU_SHARE, _IDLE_SECONDS[0]), _IDLE_SECONDS[1])

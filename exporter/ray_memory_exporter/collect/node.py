@@ -52,6 +52,10 @@ _URGENT = {"ray_oom_kill", "kernel_oom_kill", "worker_crash", "gpu_oom", "disk_f
 _MAX_PENDING_EVENTS = 1000
 
 
+def host_name() -> str:
+    return label(os.environ.get("NODE_NAME") or socket.gethostname())
+
+
 def local_system(settings: Settings) -> System:
     if sys.platform == "linux":
         from ray_memory_exporter.sources.procfs import Procfs
@@ -73,7 +77,7 @@ class Node:
 
     def __init__(self, settings: Settings, system: System) -> None:
         self._settings, self._system = settings, system
-        self._hostname = label(os.environ.get("NODE_NAME") or socket.gethostname())
+        self._hostname = host_name()
         self._events: deque[EventReading] = deque()
         self._inspector = Inspector(system)
         self._raylets = Raylets(system, settings)

@@ -33,6 +33,13 @@ def add_server_flags(parser: argparse.ArgumentParser, listen_address: str = LIST
     )
     add("--web.config.file", metavar="FILE", help="TLS and basic auth, in exporter-toolkit's YAML")
     add("--slack.webhook-file", metavar="FILE", help="post notices to the URL in this file")
+    add(
+        "--history.directory",
+        metavar="DIR",
+        help="where the history is kept across restarts; empty for nowhere (default: .history in "
+        "--incidents.directory if given, else ~/.local/state/ray-memory-exporter/history; "
+        "nowhere for run)",
+    )
     add("--log.level", choices=_LOG_LEVELS, help="the least that is logged (default: info)")
     add_reading_flags(parser)
 
@@ -78,6 +85,14 @@ def log_level(args: argparse.Namespace, default: str = "info") -> str:
     return str(getattr(args, "log.level", default)).upper()
 
 
+def _history_directory(flags: dict[str, str], default_incidents: str) -> str:
+    if "history.directory" in flags or flags.get("command") == "run":  # A job is never resumed.
+        return flags.get("history.directory", "")
+    if "incidents.directory" in flags:  # It may be the only place that can be written to.
+        return os.path.join(flags["incidents.directory"], ".history")
+    return os.path.join(os.path.dirname(default_incidents), "history")
+
+
 def read_settings(args: argparse.Namespace, listen_address: str = LISTEN_ADDRESS) -> "Settings":
     from ray_memory_exporter.config import ConfigFile, Settings
     from ray_memory_exporter.incidents.store import default_directory
@@ -100,6 +115,7 @@ def read_settings(args: argparse.Namespace, listen_address: str = LISTEN_ADDRESS
         incidents_directory=os.path.expanduser(
             flags.get("incidents.directory", default_directory())
         ),
+        history_directory=os.path.expanduser(_history_directory(flags, default_directory())),
         listen_address=flags.get("web.listen_address", listen_address),
         web_config_file=flags.get("web.config.file"),
         slack_webhook_file=flags.get("slack.webhook_file"),

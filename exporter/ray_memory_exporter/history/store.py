@@ -1,0 +1,203 @@
+"""Keeps the history across restarts. The disk is touched only on threads that nobody waits for."""
+
+import contextlib
+import os
+import re
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+from ray_memory_exporter.blind_spots import Blind, BlindSpot
+from ray_memory_exporter.clock import SYSTEM_CLOCK, Clock
+from ray_memory_exporter.forecast.outlook import Outlook
+from ray_memory_exporter.history.series import Past
+from ray_memory_exporter.history.store_file import (
+    VERSION,
+    Damaged,
+    NotOurs,
+    Saved,
+    StoreFile,
+    version_of,
+)
+from ray_memory_exporter.history.timeline import SPAN_SECONDS
+from ray_memory_exporter.snapshot import Identity, Snapshot
+
+SAVE_SECONDS = 30.0
+LOAD_SECONDS = 3.0  # The exporter starts without a history that takes longer than this.
+MAX_ABANDONED_BYTES = 256 << 20
+_HUNG_SECONDS = 20.0
+_HURRIED_SECONDS = 2.0  # the least time between two saves
+_DYING_SECONDS = 1.0  # for the lock of a predecessor that has just been killed
+_MOST_OF_ONE_NAME = 16
+_ABANDONED_SECONDS = 600.0
+_DAMAGE_SHOWN_SECONDS = 3600.0
+_SAME_BOOT_SECONDS = 30.0  # The time of boot is derived from the clock, and drifts with it.
+_DEATHS = ("ray_oom_kill", "kernel_oom_kill", "worker_crash")
+_FILE_NAME = re.compile(r"history-.*-\d+\.sqlite")
+
+
+class HistoryStore:
+    """Its host and its address tell this exporter from the others that share the folder."""
+
+    def __init__(
+        self, directory: str, host: str, address: str, clock: Clock = SYSTEM_CLOCK
+    ) -> None:
+        self._directory, self._clock = os.path.abspath(directory), clock
+        self._of_this_host = f"history-{_plain(host)}_"
+        self._name = self._of_this_host + _plain(address)
+        self._file: StoreFile | None = None
+        self._disk = threading.Lock()
+        self._wake = threading.Event()
+        self._past: Callable[[], Past] = Past
+        self._loaded, self._standing = Saved(), Saved()
+        self._problem: Blind | None = None
+        self._damage: tuple[Blind, float] | None = None
+        self._hung_at = float("inf")
+
+    def load(self, boot_time: float) -> Saved:
+        """What stood at the last save, or nothing if the disk does not give it soon."""
+        self._standing = Saved(boot_time=boot_time)
+        thread = threading.Thread(target=self._attempt, args=(self._read,), daemon=True)
+        thread.start()
+        thread.join(LOAD_SECONDS)
+        if thread.is_alive():
+            self._hung_at = self._clock.monotonic()
+        saved, self._loaded = self._loaded, Saved()
+        if abs(saved.boot_time - boot_time) <= _SAME_BOOT_SECONDS:
+            return saved
+        # After a reboot, a new process can have the pid and the start time of an old one.
+        series = {s: v for s, v in saved.past.series.items() if not isinstance(s.holder, Identity)}
+        return Saved(replace(saved.past, series=series), (), boot_time)
+
+    def follow(self, past: Callable[[], Past]) -> None:
+        """`past` gives what is to be saved."""
+        self._past = past
+
+    def note(self, snapshot: Snapshot, outlook: Outlook) -> None:
+        """After each sweep. A death or a new warning is saved without waiting for its turn."""
+        before = {(each.alert, each.subject) for each in self._standing.warnings}
+        self._standing = Saved(Past(), outlook.warnings, snapshot.boot_time)
+        has_died = any(event.event in _DEATHS for event in snapshot.new_events)
+        if has_died or before != {(each.alert, each.subject) for each in outlook.warnings}:
+            self._wake.set()
+
+    def blind_spots(self) -> list[BlindSpot]:
+        now, problems = self._clock.monotonic(), [self._problem]
+        if now >= self._hung_at:
+            problems = [Blind("history_not_saved", self._directory, "it does not answer")]
+        if self._damage and now - self._damage[1] < _DAMAGE_SHOWN_SECONDS:
+            problems.append(self._damage[0])
+        return [problem.spot("history") for problem in problems if problem]
+
+    def start(self) -> None:
+        threading.Thread(target=self._run, name="history", daemon=True).start()
+
+    def stop(self) -> None:
+        self.save()
+
+    def save(self) -> None:
+        """Blocks for as long as the disk does."""
+        self._attempt(self._write)
+
+    def _run(self) -> None:
+        while True:
+            self._wake.wait(SAVE_SECONDS - _HURRIED_SECONDS)
+            self._wake.clear()
+            self.save()
+            time.sleep(_HURRIED_SECONDS)
+
+    def _attempt(self, action: Callable[[], None]) -> None:
+        with self._disk:
+            self._hung_at = self._clock.monotonic() + _HUNG_SECONDS
+            try:
+                action()
+                self._problem = None
+            except Exception as error:  # Whatever it is, it costs only persistence.
+                reason = getattr(error, "strerror", None) or str(error) or repr(error)
+                self._problem = Blind("history_not_saved", self._directory, reason)
+                self._close()
+            self._hung_at = float("inf")
+
+    def _read(self) -> None:
+        own = self._open()
+        self._loaded = own if own.past.ends else self._of_a_predecessor()
+
+    def _of_a_predecessor(self) -> Saved:
+        """An exporter that has moved to another port still watches the same host."""
+        paths = [entry.path for entry in os.scandir(self._directory) if self._is_kin(entry)]
+        for path in sorted(paths, key=os.path.getmtime, reverse=True):
+            with contextlib.suppress(NotOurs, Damaged, OSError):
+                with contextlib.closing(StoreFile(path, 0)) as file:
+                    saved = file.read()
+                if saved.past.ends:
+                    return saved
+        return Saved()
+
+    def _is_kin(self, entry: "os.DirEntry[str]") -> bool:
+        name = entry.name
+        is_of_this_host = name.startswith(self._of_this_host) and bool(_FILE_NAME.fullmatch(name))
+        return is_of_this_host and not name.startswith(f"{self._name}-")
+
+    def _write(self) -> None:
+        if self._file and self._file.was_touched:
+            self._close()
+        if not self._file:
+            self._open()
+        if self._file and (past := self._past()).ends:
+            self._file.write(self._standing._replace(past=past))
+
+    def _close(self) -> None:
+        if self._file:
+            self._file.close()
+        self._file = None
+
+    def _open(self) -> Saved:
+        """Takes the first file of its name that is free."""
+        os.makedirs(self._directory, exist_ok=True)
+        for number in range(1, _MOST_OF_ONE_NAME + 1):
+            path = os.path.join(self._directory, f"{self._name}-{number}.sqlite")
+            with contextlib.suppress(NotOurs):
+                saved = self._open_file(path, _DYING_SECONDS if number == 1 else 0)
+                self._prune(path)
+                return saved
+        raise OSError("no file there can be locked")
+
+    def _open_file(self, path: str, patience: float) -> Saved:
+        try:
+            self._file = StoreFile(path, patience)
+            return self._file.read()
+        except Damaged as error:
+            self._close()
+            if version_of(path) > VERSION:
+                raise NotOurs from None
+            self._damage = Blind("history_damaged", path, error), self._clock.monotonic()
+            _remove(path)
+            self._file = StoreFile(path, 0)
+            return Saved()
+
+    def _prune(self, own: str) -> None:
+        """Removes what exporters that have gone left behind, but nothing of a newer format."""
+        os.utime(own)
+        now, others = os.path.getmtime(own), []  # A file server has a clock of its own.
+        for entry in os.scandir(self._directory):
+            with contextlib.suppress(OSError):
+                if _FILE_NAME.fullmatch(entry.name) and entry.is_file():
+                    others.append((now - entry.stat().st_mtime, entry.stat().st_size, entry.path))
+        total = 0
+        for age, size, path in sorted(each for each in others if each[0] > _ABANDONED_SECONDS):
+            total += size
+            with contextlib.suppress(OSError):
+                is_surplus = age > SPAN_SECONDS or total > MAX_ABANDONED_BYTES
+                if is_surplus and version_of(path) <= VERSION:
+                    _remove(path)
+
+
+def _plain(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9.]+", "-", text).strip("-")[:100]
+
+
+def _remove(path: str) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(f"{path}-journal")
+    os.unlink(path)

@@ -1,0 +1,204 @@
+"""One exporter's history in one SQLite file. docs/history.md describes the format.
+
+Each save adds a row with only the intervals since the save before. Now and then, one row with the
+whole thinned history replaces them all.
+"""
+
+import json
+import os
+import sqlite3
+import zlib
+from array import array
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from ray_memory_exporter.forecast.outlook import EarlyWarning, Growth
+from ray_memory_exporter.history.levels import Holder, Resource, Subject
+from ray_memory_exporter.history.series import Past, Series
+from ray_memory_exporter.snapshot import Event, GroupLabels, Identity, ProcessLabels
+
+VERSION = 1
+_MOST_ADDED = 300  # intervals or rows, which is about as much as the whole history has
+_EVENT_FIELDS = ("time", "scope", "event", "count", "ray_session", "node_id", "group", "pids")
+
+
+class Saved(NamedTuple):
+    past: Past = Past()
+    warnings: Sequence[EarlyWarning] = ()
+    boot_time: float = 0.0
+
+
+class NotOurs(Exception):
+    """Another exporter has the file open, or a newer release wrote it."""
+
+
+class Damaged(Exception):
+    pass
+
+
+class StoreFile:
+    """It stays locked until it is closed or its process ends. A disk's faults raise `OSError`."""
+
+    def __init__(self, path: str, patience: float) -> None:
+        self.path = path
+        self._numbers: dict[Subject, int] = {}
+        self._events: Sequence[Event] = ()
+        self._saved_until, self._added = 0.0, _MOST_ADDED
+        self._stamp: tuple[int, ...] = ()
+        with _translated_errors():
+            self._db = sqlite3.connect(
+                path, patience, isolation_level=None, check_same_thread=False
+            )
+        try:
+            with _translated_errors():
+                self._lock_and_prepare()
+        except Exception:
+            self.close()
+            raise
+
+    def _lock_and_prepare(self) -> None:
+        db = self._db
+        db.execute("PRAGMA locking_mode = EXCLUSIVE")
+        db.execute("BEGIN EXCLUSIVE")
+        (version,) = db.execute("PRAGMA user_version").fetchone()
+        if version > VERSION:
+            raise NotOurs
+        if not version:
+            db.execute("CREATE TABLE saves (id INTEGER PRIMARY KEY, about BLOB, figures BLOB)")
+            db.execute(f"PRAGMA user_version = {VERSION}")
+        db.execute("COMMIT")
+        db.executescript("PRAGMA cache_size = -128; PRAGMA journal_size_limit = 65536")
+
+    def close(self) -> None:
+        self._db.close()
+
+    @property
+    def was_touched(self) -> bool:
+        """Whether someone has removed or overwritten it, which SQLite would not notice."""
+        return bool(self._stamp) and (not os.path.exists(self.path) or self._stamp != self._stat())
+
+    def _stat(self) -> tuple[int, ...]:
+        status = os.stat(self.path)
+        return status.st_ino, status.st_size, status.st_mtime_ns
+
+    def read(self) -> Saved:
+        starts: list[float] = []
+        ends: list[float] = []
+        subjects: list[Subject] = []
+        series: dict[Subject, Series] = {}
+        about: dict[str, Any] = {"events": [], "warnings": [], "boot_time": 0.0}
+        with _translated_errors():
+            for row in self._db.execute("SELECT about, figures FROM saves ORDER BY id"):
+                about |= json.loads(zlib.decompress(row[0]))
+                subjects += map(_subject, about["subjects"])
+                figures, at = array("f", zlib.decompress(row[1])), 0
+                for number, first, count in about["series"]:
+                    floors, peaks = figures[at : at + count], figures[at + count : at + 2 * count]
+                    _extend(series, subjects[number], len(starts), Series(first, floors, peaks))
+                    at += 2 * count
+                starts += about["starts"]
+                ends += about["ends"]
+            events = [Event(*each[:7], pids=tuple(each[7])) for each in about["events"]]  # type: ignore[misc]
+            warnings = [_warning(each) for each in about["warnings"]]
+        return Saved(Past(starts, ends, series, events), warnings, about["boot_time"])
+
+    def write(self, saved: Saved) -> None:
+        """After a failure, open the file again."""
+        past = saved.past
+        is_whole = (
+            self._added >= _MOST_ADDED
+            or len(self._numbers) > 2 * len(past.series) + 100  # Most of them have ended.
+            or past.ends[-1] < self._saved_until  # The clock was set back.
+        )
+        if is_whole:
+            self._numbers, self._events, self._saved_until = {}, (), 0.0
+        cut = bisect_right(past.ends, self._saved_until)
+        row = self._row(saved, cut)
+        with _translated_errors():
+            self._db.execute("BEGIN")
+            if is_whole:
+                self._db.execute("DELETE FROM saves")
+            self._db.execute("INSERT INTO saves (about, figures) VALUES (?, ?)", row)
+            self._db.execute("COMMIT")
+        self._added = 0 if is_whole else self._added + max(1, len(past.ends) - cut)
+        self._events, self._saved_until, self._stamp = past.events, past.ends[-1], self._stat()
+
+    def _row(self, saved: Saved, cut: int) -> tuple[bytes, bytes]:
+        """The intervals from `cut` on."""
+        past, numbers = saved.past, self._numbers
+        new, index, figures = [], [], array("f")
+        for subject, series in past.series.items():
+            skipped = max(0, cut - series.first)
+            if (count := len(series.floors) - skipped) > 0:
+                if (number := numbers.get(subject)) is None:
+                    number = numbers[subject] = len(numbers)
+                    new.append(subject)
+                index.append((number, -1 if skipped else series.first - cut, count))
+                figures += series.floors[skipped:]
+                figures += series.peaks[skipped:]
+        about: dict[str, object] = {
+            "boot_time": saved.boot_time,
+            # Thinning may have merged the first with some that are already saved.
+            "starts": [max(start, self._saved_until + 1e-6) for start in past.starts[cut:]],
+            "ends": past.ends[cut:],
+            "subjects": new,
+            "series": index,
+            "warnings": [warning._asdict() for warning in saved.warnings],
+        }
+        if past.events != self._events:
+            about["events"] = [[getattr(e, name) for name in _EVENT_FIELDS] for e in past.events]
+        text = json.dumps(about, separators=(",", ":"))
+        return zlib.compress(text.encode(), 1), zlib.compress(figures.tobytes(), 1)
+
+
+def version_of(path: str) -> int:
+    """From the header, so that no lock is needed. 0 if it is no SQLite file."""
+    with open(path, "rb") as file:
+        header = file.read(64)
+    return int.from_bytes(header[60:], "big") if header.startswith(b"SQLite format 3") else 0
+
+
+@contextmanager
+def _translated_errors() -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.OperationalError as error:
+        if "locked" in str(error):
+            raise NotOurs from None
+        is_damage = "table" in str(error) or "column" in str(error) or "format" in str(error)
+        raise Damaged(error) if is_damage else OSError(str(error)) from None
+    except (sqlite3.Error, zlib.error, ValueError, LookupError, TypeError) as error:
+        raise Damaged(error) from None
+
+
+def _extend(series: dict[Subject, Series], subject: Subject, offset: int, more: Series) -> None:
+    """`more.first` counts from `offset`, and is -1 for a series that goes on."""
+    known = series.get(subject)
+    if known is None or more.first >= 0:
+        series[subject] = Series(offset + max(0, more.first), more.floors, more.peaks)
+        return
+    missed = offset - known.stop
+    known.floors += known.floors[-1:] * missed + more.floors
+    known.peaks += known.peaks[-1:] * missed + more.peaks
+
+
+def _holder(fields: list[Any] | None) -> Holder:
+    if fields is None:
+        return None
+    if len(fields) == len(GroupLabels._fields):
+        return GroupLabels(*fields)
+    (pid, started), labels = fields
+    return Identity((pid, started), ProcessLabels(*labels))
+
+
+def _subject(fields: list[Any]) -> Subject:
+    (kind, labels), holder = fields
+    return Subject(Resource(kind, tuple(labels)), _holder(holder))
+
+
+def _warning(fields: dict[str, Any]) -> EarlyWarning:
+    fields["subject"], fields["suspect"] = _subject(fields["subject"]), _holder(fields["suspect"])
+    fields["growth"] = Growth(*fields["growth"][: len(Growth._fields)])
+    return EarlyWarning(**{name: fields[name] for name in EarlyWarning._fields if name in fields})
