@@ -64,7 +64,7 @@ class Monitor:
     ) -> None:
         self._clock = clock
         self.system = local_system(settings)
-        self._node = Node(settings, self.system)
+        self._node = Node(settings, self.system, clock)
         events = (*COUNTED_EVENTS, *(pattern.event for pattern in settings.file.patterns))
         self._assembler = Assembler(settings.max_processes, events)
         self._store = store

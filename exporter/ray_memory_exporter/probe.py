@@ -6,12 +6,12 @@ import math
 import os
 import queue
 import threading
-import time
 from collections.abc import Callable
 from functools import partial
 from typing import Generic, NamedTuple, TypeVar
 
 from ray_memory_exporter.blind_spots import Blind
+from ray_memory_exporter.clock import Clock
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -64,16 +64,21 @@ class Probe(Generic[T]):
     """
 
     def __init__(
-        self, what: str, deadline: float = 3.0, rest: float = 0.0, max_age: float = math.inf
+        self,
+        what: str,
+        clock: Clock,
+        deadline: float = 3.0,
+        rest: float = 0.0,
+        max_age: float = math.inf,
     ) -> None:
         self._what, self._deadline, self._rest, self._max_age = what, deadline, rest, max_age
-        self._outcome = _Outcome()
+        self._clock, self._outcome = clock, _Outcome()
         self._started = float("-inf")
         self._idle = threading.Event()
         self._idle.set()
 
     def start(self, call: Callable[[], T], unless_newer_than: float = 0.0) -> None:
-        now, last = time.monotonic(), self._outcome
+        now, last = self._clock.monotonic(), self._outcome
         rest = 0.0 if last.problem else min(self._rest * last.duration, _MAX_REST_SECONDS)
         pause = max(unless_newer_than, rest)
         if not self._idle.is_set() or now - last.finished < pause:
@@ -96,13 +101,13 @@ class Probe(Generic[T]):
             self._finish(None, Blind.reading(self._what, error))
 
     def _finish(self, value: T | None, problem: Blind | None) -> None:
-        now = time.monotonic()
+        now = self._clock.monotonic()
         self._outcome = _Outcome(value, problem, now - self._started, now)
         self._idle.set()
 
     def wait(self, until: float, patience: float) -> None:
         """Patience runs from the call's start, so a hung call delays one sweep, not each."""
-        self._idle.wait(max(0.0, min(until, self._started + patience) - time.monotonic()))
+        self._idle.wait(max(0.0, min(until, self._started + patience) - self._clock.monotonic()))
 
     @property
     def busy(self) -> bool:
@@ -110,7 +115,7 @@ class Probe(Generic[T]):
 
     @property
     def is_overdue(self) -> bool:
-        now, last = time.monotonic(), self._outcome
+        now, last = self._clock.monotonic(), self._outcome
         is_stale = last.value is not None and now - last.finished > self._max_age
         return self.busy and now - self._started > (_WAITED_SECONDS if is_stale else self._deadline)
 
@@ -124,4 +129,6 @@ class Probe(Generic[T]):
 
     @property
     def duration(self) -> float:
-        return time.monotonic() - self._started if self.is_overdue else self._outcome.duration
+        return (
+            self._clock.monotonic() - self._started if self.is_overdue else self._outcome.duration
+        )

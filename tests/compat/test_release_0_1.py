@@ -149,6 +149,8 @@ def test_modules_still_run(tmp_path):
 
     assert run("", "--version").stdout.startswith("ray-memory-exporter ")
     assert run(".rules").stdout == rules.render()
-    (tmp_path / "alerts").mkdir()
+    for folder in ("alerts", "dashboards"):
+        shutil.copytree(ROOT / folder, tmp_path / folder)
+    (tmp_path / "alerts/alertmanager.yml").unlink()
     run(".bundle")
     assert (tmp_path / "alerts/alertmanager.yml").is_file()

@@ -9,7 +9,7 @@ from ray_memory_exporter.attribution.groups import Groups
 from ray_memory_exporter.attribution.holders import Holder, find_holders
 from ray_memory_exporter.attribution.memory import Inherited, blame
 from ray_memory_exporter.attribution.owners import TASK_GROUP, Owners, find_owners
-from ray_memory_exporter.attribution.series import Series, SeriesChooser
+from ray_memory_exporter.attribution.series import ChosenSeries, SeriesChooser
 from ray_memory_exporter.readings import (
     COMMIT,
     CONTAINER,
@@ -51,7 +51,7 @@ class Assembler:
         sizes, inherited = blame(readings.processes, readings.segments, self._inherited)
         holders = find_holders(readings, owners, sizes)
         limits = {scope.name: scope.limit for scope in readings.scopes}
-        chosen: list[tuple[Series, Holder]] = []
+        chosen: list[tuple[ChosenSeries, Holder]] = []
         omitted: Counter[str] = Counter()
         if holders:  # A sweep that failed is no reason to forget.
             self._owners, self._inherited = owners, inherited
@@ -145,7 +145,7 @@ class Assembler:
             name = next((o.group for o in owners if o.worker_id == worker.worker_id), "driver")
         return GroupLabels(scope, reading.ray_session, worker.role, name)
 
-    def _usage(self, series: Series, holder: Holder, readings: Readings) -> ProcessUsage:
+    def _usage(self, series: ChosenSeries, holder: Holder, readings: Readings) -> ProcessUsage:
         owner, raylet = holder.owner, holder.raylet
         is_worker = bool(owner.worker_id) and owner.role != "system" and holder.scope != COMMIT
         series.info = series.info or _info(series, holder, readings)
@@ -165,7 +165,7 @@ class Assembler:
         )
 
 
-def _info(series: Series, holder: Holder, readings: Readings) -> ProcessInfo | None:
+def _info(series: ChosenSeries, holder: Holder, readings: Readings) -> ProcessInfo | None:
     """None until it is complete, since a label that changed would break a join."""
     owner, details = holder.owner, readings.details.get(holder.owner.key)
     names = holder.raylet.actor_names if holder.raylet and owner.actor_id else None

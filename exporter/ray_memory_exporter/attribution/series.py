@@ -14,7 +14,7 @@ _DISPLACE_MARGIN = 1.1
 SeriesKey = tuple[ProcessKey, str, str, str, str, ProcessKey | None]
 
 
-class Series:
+class ChosenSeries:
     __slots__ = ("chosen_at", "info", "labels", "peak")
 
     def __init__(self, labels: ProcessLabels, now: float) -> None:
@@ -26,7 +26,7 @@ class Series:
 class SeriesChooser:
     def __init__(self, cap: int) -> None:
         self._cap = cap  # 0 for no cap
-        self._series: dict[SeriesKey, Series] = {}
+        self._series: dict[SeriesKey, ChosenSeries] = {}
         self._was_important: set[SeriesKey] = set()
         self._identities: dict[SeriesKey, Identity] = {}
 
@@ -37,7 +37,7 @@ class SeriesChooser:
 
     def choose(
         self, holders: Sequence[Holder], limits: Mapping[str, int], now: float
-    ) -> tuple[list[tuple[Series, Holder]], Counter[str]]:
+    ) -> tuple[list[tuple[ChosenSeries, Holder]], Counter[str]]:
         """The chosen, and by scope how many that deserve a series were left out."""
         large = {scope: LARGE * limit for scope, limit in limits.items()}
         chosen: dict[SeriesKey, Holder] = {}
@@ -77,7 +77,7 @@ class SeriesChooser:
 
         self._was_important = important
         self._series = {
-            key: self._series.get(key) or Series(self._identities[key].labels, now)
+            key: self._series.get(key) or ChosenSeries(self._identities[key].labels, now)
             for key in chosen
         }
         # Two impostors can claim one node id, and equal labels would fail the whole scrape.

@@ -3,12 +3,12 @@ changed: its command line, its environment and its shared mappings."""
 
 import contextlib
 import math
-import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
 
 from ray_memory_exporter.blind_spots import Blind
+from ray_memory_exporter.clock import Clock
 from ray_memory_exporter.probe import Probe
 from ray_memory_exporter.ray.flags import RayletFlags, raylet_flags
 from ray_memory_exporter.ray.programs import ENVIRONMENT, describe
@@ -39,14 +39,15 @@ class _Pass:
 class Inspector:
     """Its tables are filled on a probe's thread: others may look things up, but not iterate."""
 
-    def __init__(self, system: System) -> None:
+    def __init__(self, system: System, clock: Clock) -> None:
+        self._clock = clock
         self._system = system
         self.details: dict[ProcessKey, Details] = {}
         self.segments: dict[ProcessKey, Segments] = {}
         self.raylet_flags: dict[ProcessKey, RayletFlags] = {}
         self._described_as: dict[ProcessKey, tuple[str, int] | None] = {}
         self._mapped_at: dict[ProcessKey, tuple[int, float]] = {}
-        self._probe: Probe[None] = Probe(_WHAT)
+        self._probe: Probe[None] = Probe(_WHAT, self._clock)
         self._pass = _Pass()
         self._stuck: dict[ProcessKey, Probe[None]] = {}
 
@@ -65,7 +66,7 @@ class Inspector:
         key = self._pass.reading
         if key and self._probe.is_overdue and len(self._stuck) < MAX_STUCK:
             self._pass.abandoned = True
-            self._stuck, self._probe = {**self._stuck, key: self._probe}, Probe(_WHAT)
+            self._stuck, self._probe = {**self._stuck, key: self._probe}, Probe(_WHAT, self._clock)
         if self._probe.busy:
             return self._probe
         if len(self._described_as) > len(processes):
@@ -124,13 +125,13 @@ class Inspector:
 
     def _map(self, this: _Pass) -> None:
         """Largest change first; what does not fit the budget waits for the next sweep."""
-        until = time.thread_time() + _SEGMENTS_BUDGET_SECONDS
+        until = self._clock.thread_cpu() + _SEGMENTS_BUDGET_SECONDS
         for _, process in sorted(this.to_map, key=lambda item: item[0], reverse=True):
             this.reading = process.key
             self._mapped_at[process.key] = process.shared, this.uptime
             with contextlib.suppress(FileNotFoundError, ProcessLookupError, PermissionError):
                 self.segments[process.key] = self._system.segments(process.pid)
-            if this.abandoned or time.thread_time() > until:
+            if this.abandoned or self._clock.thread_cpu() > until:
                 break
 
     def _forget(self, ended: set[ProcessKey]) -> None:

@@ -6,40 +6,45 @@ from functools import partial
 from typing import Any
 
 from ray_memory_exporter.blind_spots import Blind
+from ray_memory_exporter.clock import Clock
 from ray_memory_exporter.collect.raylet import RayletWatch
 from ray_memory_exporter.config import Settings
 from ray_memory_exporter.logs.extra_files import ExtraFiles
 from ray_memory_exporter.logs.scanner import Scanner
 from ray_memory_exporter.probe import Probe
 from ray_memory_exporter.ray.log_folder import FolderReading, LogFolder
-from ray_memory_exporter.ray.worker_index import Census, Writer
+from ray_memory_exporter.ray.worker_index import SweptProcesses, Writer
 from ray_memory_exporter.readings import EventReading, ProcessKey, Worker
 
 _DEADLINE = 10.0  # The first look at a folder of a hundred thousand files takes seconds.
 
 
 class _Watched:
-    def __init__(self, folder: LogFolder) -> None:
+    def __init__(self, folder: LogFolder, clock: Clock) -> None:
         self.folder = folder
-        self.probe: Probe[FolderReading] = Probe(folder.folder.path, _DEADLINE)
+        self.probe: Probe[FolderReading] = Probe(folder.folder.path, clock, _DEADLINE)
         self.writers: list[Writer] = []
-        self.census: Census | None = None
+        self.swept: SweptProcesses | None = None
         self.last = FolderReading()
         self.knows_every_process = False
 
-    def poll(self, census: Census | None) -> FolderReading:
-        self.last = self.folder.poll(self.writers, census)
-        if census and census is self.census:
+    def poll(self, swept: SweptProcesses | None) -> FolderReading:
+        self.last = self.folder.poll(self.writers, swept)
+        if swept and swept is self.swept:
             self.knows_every_process = True
         return self.last
 
 
 class Logs:
-    def __init__(self, settings: Settings, started: float, events: deque[EventReading]) -> None:
-        self._started, self._events = started, events
-        self._scanner = Scanner(settings.file.patterns) if "logs" in settings.collectors else None
+    def __init__(
+        self, settings: Settings, started: float, events: deque[EventReading], clock: Clock
+    ) -> None:
+        self._started, self._events, self._clock = started, events, clock
+        self._scanner = (
+            Scanner(settings.file.patterns, clock) if "logs" in settings.collectors else None
+        )
         self._folders: dict[tuple[int, int], _Watched] = {}
-        self._extra_probe: Probe[list[Blind]] = Probe("the config's log_files", _DEADLINE)
+        self._extra_probe: Probe[list[Blind]] = Probe("the config's log_files", clock, _DEADLINE)
         self._extra: ExtraFiles | None = None
         if self._scanner and settings.file.log_files:
             self._extra = ExtraFiles(settings.file.log_files, self._scanner, events)
@@ -55,7 +60,7 @@ class Logs:
     def probes(self) -> list[Probe[Any]]:
         return [self._extra_probe, *(watched.probe for watched in self._folders.values())]
 
-    def start(self, raylets: Sequence[RayletWatch], census: Census) -> None:
+    def start(self, raylets: Sequence[RayletWatch], swept: SweptProcesses) -> None:
         writers: dict[tuple[int, int], list[Writer]] = {}
         for watch in raylets:
             if watch.notes is None or watch.placement is None:
@@ -72,13 +77,15 @@ class Logs:
             )
             writers.setdefault(folder.identity, []).append(writer)
             if folder.identity not in self._folders:
-                logs = LogFolder(folder, flags.ray_session, self._scanner, self._events)
-                self._folders[folder.identity] = _Watched(logs)
+                logs = LogFolder(
+                    folder, flags.ray_session, self._scanner, self._events, self._clock
+                )
+                self._folders[folder.identity] = _Watched(logs, self._clock)
         self._folders = {identity: self._folders[identity] for identity in writers}
         for identity, watched in self._folders.items():
-            watched.writers, watched.census = writers[identity], census
+            watched.writers, watched.swept = writers[identity], swept
             watched.knows_every_process = False
-            watched.probe.start(partial(watched.poll, census))
+            watched.probe.start(partial(watched.poll, swept))
         if self._extra:
             self._extra_probe.start(self._extra.poll)
 

@@ -3,7 +3,6 @@
 import os
 import socket
 import sys
-import time
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -11,6 +10,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from ray_memory_exporter.blind_spots import COLLECTORS, Blind
+from ray_memory_exporter.clock import SYSTEM_CLOCK, Clock
 from ray_memory_exporter.collect.inspector import Inspector
 from ray_memory_exporter.collect.logs import Logs
 from ray_memory_exporter.collect.raylet import MAX_AGE_SECONDS, RayletWatch
@@ -19,7 +19,7 @@ from ray_memory_exporter.collect.scopes import Scopes
 from ray_memory_exporter.config import Settings
 from ray_memory_exporter.probe import Probe
 from ray_memory_exporter.ray.api import Question
-from ray_memory_exporter.ray.worker_index import Census
+from ray_memory_exporter.ray.worker_index import SweptProcesses
 from ray_memory_exporter.readings import (
     Collector,
     EventReading,
@@ -75,17 +75,17 @@ def local_system(settings: Settings) -> System:
 class Node:
     """Used from one thread."""
 
-    def __init__(self, settings: Settings, system: System) -> None:
-        self._settings, self._system = settings, system
+    def __init__(self, settings: Settings, system: System, clock: Clock = SYSTEM_CLOCK) -> None:
+        self._settings, self._system, self._clock = settings, system, clock
         self._hostname = host_name()
         self._events: deque[EventReading] = deque()
-        self._inspector = Inspector(system)
-        self._raylets = Raylets(system, settings)
+        self._inspector = Inspector(system, clock)
+        self._raylets = Raylets(system, settings, clock)
         self._scopes = Scopes(system, self._events)
-        self._logs = Logs(settings, system.uptime(), self._events)
-        self._nvml = Nvml(system.sees_host_pids())
-        self._gpus: Probe[Gpus] = Probe("NVML", max_age=MAX_AGE_SECONDS)
-        self._no_raylet: Probe[Blind] = Probe("the list of sockets")
+        self._logs = Logs(settings, system.uptime(), self._events, clock)
+        self._nvml = Nvml(system.sees_host_pids(), clock)
+        self._gpus: Probe[Gpus] = Probe("NVML", clock, max_age=MAX_AGE_SECONDS)
+        self._no_raylet: Probe[Blind] = Probe("the list of sockets", clock)
         self._workers: Mapping[ProcessKey, Worker] = {}
         self._has_seen_raylet = False
         self._last_success: dict[str, float] = {}
@@ -107,7 +107,7 @@ class Node:
         return urgent or len(events) > _MAX_PENDING_EVENTS or self._scopes.moved_fast()
 
     def sweep(self, pace: Pace) -> Readings:
-        started, enabled = time.monotonic(), self._settings.collectors
+        started, enabled = self._clock.monotonic(), self._settings.collectors
         wait = partial(_wait, started + pace.total, pace.patience)
         slow: list[Probe[Any]] = []
         if "gpu" in enabled:
@@ -120,20 +120,20 @@ class Node:
         except OSError as error:
             processes, table_problem = {}, Blind.reading("the process table", error)
         boot_time = self._system.boot_time()
-        table_seconds = time.monotonic() - started
+        table_seconds = self._clock.monotonic() - started
         if not table_problem:
             wait([self._inspector.start(processes, self._workers)])
             self._raylets.discover(processes, self._inspector.raylet_flags)
             wait(self._start_locating(processes, pace.reuse_raylet))
             self._scopes.assign(*self._raylets.settle())
-        sampled = time.monotonic()
+        sampled = self._clock.monotonic()
         self._scopes.sample()
-        durations = {"processes": table_seconds, "memory": time.monotonic() - sampled}
+        durations = {"processes": table_seconds, "memory": self._clock.monotonic() - sampled}
 
         if not table_problem:
             wait(self._logs.probes)  # a poll from between sweeps, which knows of no new process
-            census = Census(self._system, processes, self._inspector.details, boot_time)
-            self._logs.start(self._raylets.all, census)
+            swept = SweptProcesses(self._system, processes, self._inspector.details, boot_time)
+            self._logs.start(self._raylets.all, swept)
             if "disk" in enabled:
                 for watch in self._raylets.live:
                     slow += watch.start_measuring_disks(pace.reuse_local)
@@ -219,7 +219,7 @@ class Node:
             raylets.append(reading)
         gpus = self._gpus.value or Gpus([], [])
         found = (("processes", table_problem), *self._problems(limits, gpus))
-        enabled, now = self._settings.collectors, time.time()
+        enabled, now = self._settings.collectors, self._clock.now()
         spots = list(dict.fromkeys(p.spot(name) for name, p in found if p and name in enabled))
         durations |= self._durations()
         collectors = []
@@ -273,7 +273,7 @@ class Node:
         probes: dict[str, list[Probe[Any]]] = {
             "gpu": [self._gpus],
             "logs": self._logs.probes,
-            "object_store": [watch.noting for watch in live],
+            "object_store": [watch.reading_log for watch in live],
             "owned_objects": [watch.asking for watch in live],
             "disk": [
                 p for watch in live for each in watch.directories.values() for p in each.probes

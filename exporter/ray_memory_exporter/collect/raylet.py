@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from ray_memory_exporter.blind_spots import Blind
+from ray_memory_exporter.clock import Clock
 from ray_memory_exporter.config import Settings
 from ray_memory_exporter.logs.catalogue import Source
 from ray_memory_exporter.probe import Probe
@@ -42,10 +43,10 @@ class Notes(NamedTuple):
 class Directory:
     """Adding up a hundred thousand spill files must not delay the free space."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, clock: Clock) -> None:
         self.purposes: tuple[str, ...] = ()
-        self.space: Probe[Filesystem] = Probe(path, max_age=MAX_AGE_SECONDS)
-        self.spill: Probe[int] = Probe(f"the spill files in {path}", deadline=30.0, rest=50)
+        self.space: Probe[Filesystem] = Probe(path, clock, max_age=MAX_AGE_SECONDS)
+        self.spill: Probe[int] = Probe(f"the spill files in {path}", clock, deadline=30.0, rest=50)
         self.probes: tuple[Probe[Any], ...] = self.space, self.spill
 
 
@@ -57,9 +58,10 @@ class RayletWatch:
         process: Process,
         flags: RayletFlags,
         parent_pid: int,
+        clock: Clock,
     ) -> None:
         """`parent_pid` is the raylet's parent as Ray prints it."""
-        self._parent_pid = parent_pid
+        self._parent_pid, self._clock = parent_pid, clock
         self._system, self._settings = system, settings
         self.process, self.flags = process, flags
         self.ended_at: float | None = None
@@ -68,14 +70,16 @@ class RayletWatch:
         self.placement: Placement | None = None  # the last good one
         self.notes: Notes | None = None
         self.logged_disk_threshold: float | None = None
-        self.locating: Probe[tuple[Placement, int | None]] = Probe(f"raylet {process.pid}'s limit")
-        self.noting: Probe[Notes] = Probe(flags.log_dir)
-        self.asking: Probe[Answer] = Probe("Ray's HTTP ports", deadline=5.0, rest=20)
+        self.locating: Probe[tuple[Placement, int | None]] = Probe(
+            f"raylet {process.pid}'s limit", clock
+        )
+        self.reading_log: Probe[Notes] = Probe(flags.log_dir, clock)
+        self.asking: Probe[Answer] = Probe("Ray's HTTP ports", clock, deadline=5.0, rest=20)
         self.directories: dict[str, Directory] = {}  # by path
         self._log: RayletLog | None = None
         self._folder: Folder | None = None
         address = http.parse_address(settings.ray_address) if settings.ray_address else None
-        self._api = RayApi(system, flags, address, settings.token_file)
+        self._api = RayApi(system, flags, address, settings.token_file, clock)
 
     def start_locating(
         self, gcs: Process | None, host_limit: int, unless_newer_than: float
@@ -83,10 +87,10 @@ class RayletWatch:
         if self.ended_at is None:
             pause = max(unless_newer_than, _RELOCATE_AFTER_SECONDS)
             self.locating.start(partial(self._locate, gcs, host_limit), pause)
-            self.noting.start(self._take_notes, unless_newer_than)
+            self.reading_log.start(self._take_notes, unless_newer_than)
         elif self._folder:
-            self.noting.start(self._take_notes)
-        return [self.locating, self.noting]
+            self.reading_log.start(self._take_notes)
+        return [self.locating, self.reading_log]
 
     def settle(self) -> None:
         """Take in what `start_locating` has found."""
@@ -94,7 +98,7 @@ class RayletWatch:
             found = self.locating.value[0]
             if not (found.limit_problem and self.placement and self.placement.cgroup):
                 self.placement = found
-        self.notes = self.noting.value or self.notes
+        self.notes = self.reading_log.value or self.notes
         if self.notes and not self.node_id:
             self.node_id = self.notes.startup.node_id
         if self.ended_at is None:
@@ -107,8 +111,8 @@ class RayletWatch:
     def release(self) -> None:
         """Hold nothing of an ended raylet open, or its pod's volumes could not be removed."""
         self.placement = self.notes = self._log = self._folder = None
-        self.locating, self.noting = Probe(""), Probe("")
-        self.asking, self.directories = Probe(""), {}
+        self.locating, self.reading_log = Probe("", self._clock), Probe("", self._clock)
+        self.asking, self.directories = Probe("", self._clock), {}
 
     def _locate(self, gcs: Process | None, host_limit: int) -> tuple[Placement, int | None]:
         placement = locate(self._system, self._settings.sysfs, self.process, gcs, host_limit)
@@ -182,7 +186,7 @@ class RayletWatch:
         for path, purpose in (*wanted, (flags.fallback_dir, "fallback"), (flags.log_dir, "log")):
             purposes.setdefault(os.path.normpath(path), {})[purpose] = None
         self.directories = {
-            path: self.directories.get(path) or Directory(path) for path in purposes
+            path: self.directories.get(path) or Directory(path, self._clock) for path in purposes
         }
         for path, directory in self.directories.items():
             directory.purposes = tuple(purposes[path])
@@ -238,7 +242,7 @@ class RayletWatch:
         if hidden := self._hidden_limit(limits):
             yield "memory", Blind("limit_unreadable", size(hidden))
         yield "processes", self.placement.access_problem if self.placement else None
-        yield "logs", self.noting.problem or self._log_problem()
+        yield "logs", self.reading_log.problem or self._log_problem()
         yield "owned_objects", self.asking.problem
         for problem in self.asking.value.problems if self.asking.value else ():
             yield "owned_objects", problem
@@ -247,7 +251,7 @@ class RayletWatch:
         if self.placement and self._store_used() is None:
             yield (
                 "object_store",
-                self.noting.problem or Blind("store_usage_unknown", self.node_id[:8]),
+                self.reading_log.problem or Blind("store_usage_unknown", self.node_id[:8]),
             )
 
     def _log_problem(self) -> Blind | None:
@@ -263,7 +267,7 @@ class RayletWatch:
     def _store_used(self) -> int | None:
         if self.asking.value and self.asking.value.store_used is not None:
             return self.asking.value.store_used
-        return self.noting.value.store_used if self.noting.value else None
+        return self.reading_log.value.store_used if self.reading_log.value else None
 
     def reading(self, limits: Mapping[str, int], spill_bytes: Mapping[str, int]) -> RayletReading:
         process = self.process
@@ -282,7 +286,7 @@ class RayletWatch:
             ray_session=self.flags.ray_session,
             node_id=self.node_id,
             kill_thresholds=self._kill_thresholds(limits),
-            logs_readable=bool(self.notes) if self.notes or self.noting.problem else None,
+            logs_readable=bool(self.notes) if self.notes or self.reading_log.problem else None,
             store_capacity=self.flags.store_capacity,
             store_used=self._store_used(),
             store_resident=resident,

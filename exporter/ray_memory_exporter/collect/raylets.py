@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 
 from ray_memory_exporter.blind_spots import Blind
+from ray_memory_exporter.clock import Clock
 from ray_memory_exporter.collect.inspector import RAYLET_NAMES
 from ray_memory_exporter.collect.raylet import RayletWatch
 from ray_memory_exporter.collect.scopes import Tenant
@@ -21,7 +22,8 @@ _MISSED_FOR_SECONDS = 3600.0
 
 
 class Raylets:
-    def __init__(self, system: System, settings: Settings) -> None:
+    def __init__(self, system: System, settings: Settings, clock: Clock) -> None:
+        self._clock = clock
         self._system, self._settings = system, settings
         self._watches: dict[ProcessKey, RayletWatch] = {}
         self.problem: Blind | None = None
@@ -77,6 +79,7 @@ class Raylets:
                 process,
                 flags[process.key],
                 parent.ray_pid if parent else 0,
+                self._clock,
             )
         self.problem = Blind("too_many_raylets", refused) if refused else None
 

@@ -1,11 +1,11 @@
 """What all the followed logs share: the matchers, a CPU budget and a count of bytes."""
 
 import threading
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 from ray_memory_exporter.blind_spots import Blind
+from ray_memory_exporter.clock import Clock
 from ray_memory_exporter.config import Pattern
 from ray_memory_exporter.helper_process import HelperEnded, HelperProcess
 from ray_memory_exporter.logs.catalogue import Source, builtin_signatures
@@ -34,19 +34,20 @@ def lag_of(jobs: Mapping[K, Job]) -> int:
 
 
 class Scanner:
-    def __init__(self, patterns: Sequence[Pattern] = ()) -> None:
+    def __init__(self, patterns: Sequence[Pattern], clock: Clock) -> None:
+        self._clock = clock
         self._patterns = tuple((each.event, each.regex) for each in patterns)  # plain, for marshal
         self._matchers: dict[tuple[Source, ...], Matcher] = {}
         self._helper = HelperProcess("ray_memory_exporter.logs.pattern_helper")
         self._helper_lock = threading.Lock()
         self._helper_seconds = 0.0
-        self._credit, self._credited_at = _MAX_BURST, time.monotonic()
+        self._credit, self._credited_at = _MAX_BURST, self._clock.monotonic()
         self.bytes_read = 0
         self.problems: list[Blind] = []
 
     def read(self, jobs: dict[K, Job]) -> Iterator[tuple[K, list[Hit] | OSError]]:
         """Read files in turn while the budget lasts. What stays in `jobs` is still to be read."""
-        now = time.monotonic()
+        now = self._clock.monotonic()
         self._credit = min(_MAX_BURST, self._credit + (now - self._credited_at) * _CPU_SHARE)
         self._credited_at = now
         spent = self._spent()
@@ -70,7 +71,7 @@ class Scanner:
             self._credit -= spent - before
 
     def _spent(self) -> float:
-        return time.thread_time() + self._helper_seconds
+        return self._clock.thread_cpu() + self._helper_seconds
 
     def _scan_for(self, job: Job) -> Scan:
         if job.source == "worker" and self._patterns:

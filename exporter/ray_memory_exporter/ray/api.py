@@ -1,12 +1,12 @@
 """Asks one raylet's cluster for what no file tells: who owns objects, and actors' names."""
 
 import contextlib
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ray_memory_exporter.blind_spots import Blind
+from ray_memory_exporter.clock import Clock
 from ray_memory_exporter.ray import http, metrics_port
 from ray_memory_exporter.ray.flags import RayletFlags, whole_number
 from ray_memory_exporter.ray.state_api import StateApi
@@ -44,8 +44,9 @@ class RayApi:
         flags: RayletFlags,
         address: http.Address | None,
         token_file: str | None,
+        clock: Clock,
     ) -> None:
-        self._system, self._flags = system, flags
+        self._system, self._flags, self._clock = system, flags, clock
         self._address, self._token_file = address, token_file
         self._in_cluster = False
         self.actor_names: Mapping[str, str] | None = None  # None until Ray has first answered
@@ -117,7 +118,7 @@ class RayApi:
         self.actor_names = {actor_id: names[actor_id] for actor_id in wanted & names.keys()}
 
     def _list_objects(self, api: StateApi, question: Question) -> Mapping[str, Mapping[str, int]]:
-        if (started := time.monotonic()) >= self._list_again_at:
+        if (started := self._clock.monotonic()) >= self._list_again_at:
             try:
                 by_pid = api.owned_bytes(self._flags.node_address)
                 self._list_problem = None
@@ -127,7 +128,7 @@ class RayApi:
                 }
             except Blind as problem:
                 self._list_problem = problem
-            took = time.monotonic() - started
+            took = self._clock.monotonic() - started
             self._list_again_at = started + min(
                 120, max(_LIST_OBJECTS_EVERY, took * _LIST_OBJECTS_REST)
             )

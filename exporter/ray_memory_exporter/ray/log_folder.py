@@ -8,16 +8,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ray_memory_exporter.blind_spots import Blind
+from ray_memory_exporter.clock import Clock
 from ray_memory_exporter.logs.events import fold
 from ray_memory_exporter.logs.offsets import Offsets
 from ray_memory_exporter.logs.scanner import Job, Scanner, lag_of
 from ray_memory_exporter.logs.tailer import Tail
 from ray_memory_exporter.ray.raylet_log import EVENTS_FOLDER, EVENTS_LOG, log_names
 from ray_memory_exporter.ray.worker_files import CORE_LOG, OUTPUT_LOG
-from ray_memory_exporter.ray.worker_index import Census, WorkerIndex, Writer
+from ray_memory_exporter.ray.worker_index import SweptProcesses, WorkerIndex, Writer
 from ray_memory_exporter.readings import EventReading, ProcessKey, Worker
 from ray_memory_exporter.sources.files import Folder
-from ray_memory_exporter.sources.inotify import Watch
+from ray_memory_exporter.sources.inotify import FolderWatch
 
 _JOB_LOG = re.compile(r"job-driver-.*\.log")
 _MAX_JOB_LOGS = 1000
@@ -36,14 +37,19 @@ class LogFolder:
     """Polled by one thread at a time. Without a scanner it only identifies workers."""
 
     def __init__(
-        self, folder: Folder, ray_session: str, scanner: Scanner | None, events: deque[EventReading]
+        self,
+        folder: Folder,
+        ray_session: str,
+        scanner: Scanner | None,
+        events: deque[EventReading],
+        clock: Clock,
     ) -> None:
         self.folder, self._session = folder, ray_session
         self._scanner, self._events = scanner, events
         self._events_folder: Folder | None = None
-        self._watch = Watch()
+        self._watch = FolderWatch()
         self._watch.add(folder)
-        self._index = WorkerIndex(folder)
+        self._index = WorkerIndex(folder, clock)
         self._tails: dict[str, Tail] = {}
         self._job_logs: deque[str] = deque()
         self._resting = Offsets()
@@ -58,13 +64,13 @@ class LogFolder:
     def has_news(self) -> bool:
         return bool(self._jobs) or self._watch.pending()
 
-    def poll(self, writers: Sequence[Writer], census: Census | None) -> FolderReading:
-        """`census` comes with each sweep of the processes, and must with the first poll."""
+    def poll(self, writers: Sequence[Writer], swept: SweptProcesses | None) -> FolderReading:
+        """`swept` comes with each sweep of the processes, and must with the first poll."""
         polled_at, changed = time.time(), self._watch.changes()
         lost_track, self._lost_track = self._lost_track, True  # until this poll has ended well
         if self._polled_at is None:
-            assert census
-            self._take_stock(writers, census)
+            assert swept
+            self._take_stock(writers, swept)
         elif changed is None or lost_track:
             self._look_at_everything()
         else:
@@ -73,17 +79,17 @@ class LogFolder:
         for name in self._revisit & self._tails.keys():
             self._queue(name)
         self._revisit.clear()
-        if census:
-            self._update_workers(writers, census)
+        if swept:
+            self._update_workers(writers, swept)
         if self._scanner:
             self._read(self._scanner, writers, self._queue_raylet_logs(writers, changed))
         self._polled_at, self._lost_track = polled_at, False
         lag = lag_of(self._jobs)
         return FolderReading(self._workers, lag, list(self._unreadable.values())[:_MAX_PROBLEMS])
 
-    def _take_stock(self, writers: Sequence[Writer], census: Census) -> None:
+    def _take_stock(self, writers: Sequence[Writer], swept: SweptProcesses) -> None:
         """Tell history from news among the files that are there at first sight."""
-        live_pids = {process.ray_pid for process in census.processes.values()}
+        live_pids = {process.ray_pid for process in swept.processes.values()}
         recent = time.time() - _RECENT_SECONDS
         for entry in self.folder.entries():
             name = entry.name
@@ -93,7 +99,7 @@ class LogFolder:
                         self._note(name)
                 elif (output := OUTPUT_LOG.fullmatch(name)) or _JOB_LOG.fullmatch(name):
                     status = self.folder.stat(name)
-                    if not _is_history(status.st_mtime, writers, census.boot_time):
+                    if not _is_history(status.st_mtime, writers, swept.boot_time):
                         self._note(name)
                     elif output and int(output[3]) not in live_pids:
                         self._resting.put(name, status.st_size)
@@ -102,7 +108,7 @@ class LogFolder:
                         self._jobs.pop(name, None)
         with contextlib.suppress(OSError):
             folder = self.folder.child(EVENTS_FOLDER)
-            if _is_history(folder.stat(EVENTS_LOG).st_mtime, writers, census.boot_time):
+            if _is_history(folder.stat(EVENTS_LOG).st_mtime, writers, swept.boot_time):
                 self._tails[EVENTS_LOG] = Tail(EVENTS_LOG)
                 self._tails[EVENTS_LOG].skip_history(folder)
 
@@ -145,8 +151,8 @@ class LogFolder:
         if final or name not in self._jobs:
             self._jobs[name] = Job(self.folder, self._tails[name], "worker", final)
 
-    def _update_workers(self, writers: Sequence[Writer], census: Census) -> None:
-        ended, forgotten = self._index.update(writers, census)
+    def _update_workers(self, writers: Sequence[Writer], swept: SweptProcesses) -> None:
+        ended, forgotten = self._index.update(writers, swept)
         for files in ended:
             for name in _output_names(files.output_stem) & self._tails.keys():
                 self._queue(name, final=True)

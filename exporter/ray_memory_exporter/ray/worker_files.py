@@ -3,9 +3,9 @@
 import contextlib
 import math
 import re
-import time
 from collections.abc import Callable
 
+from ray_memory_exporter.clock import Clock
 from ray_memory_exporter.logs.tailer import backups
 from ray_memory_exporter.ray.programs import NO_JOB
 from ray_memory_exporter.readings import ProcessKey, Worker
@@ -30,15 +30,16 @@ class WorkerFiles:
     before it becomes an actor, so the lines that say so can be anywhere."""
 
     __slots__ = (
-        "_actor_since", "_core_at", "_output_at", "core_name", "logged_node", "output_stem",
-        "process", "seen_at", "sweeps_unbound", "worker", "written",
+        "_actor_since", "_clock", "_core_at", "_output_at", "core_name", "logged_node",
+        "output_stem", "process", "seen_at", "sweeps_unbound", "worker", "written",
     )  # fmt: skip
 
-    def __init__(self, worker_id: str, ray_pid: int) -> None:
+    def __init__(self, worker_id: str, ray_pid: int, clock: Clock) -> None:
+        self._clock = clock
         self.worker = Worker(worker_id, "task", ray_pid)
         self.core_name = self.output_stem = self.logged_node = ""
         self.process: ProcessKey | None = None
-        self.seen_at = time.monotonic()
+        self.seen_at = self._clock.monotonic()
         self.written = 0.0
         self.sweeps_unbound = 0
         self._core_at = self._output_at = 0
@@ -77,7 +78,7 @@ class WorkerFiles:
             self.worker = self.worker._replace(
                 actor_id=actor_id, job=actor_id[-8:].replace(NO_JOB, "")
             )
-            self._actor_since = time.monotonic()
+            self._actor_since = self._clock.monotonic()
         return bool(actor) or (done and line is None)
 
     def _class(self, folder: Folder, title_class: Callable[[ProcessKey], str]) -> str:
@@ -104,7 +105,7 @@ class WorkerFiles:
                         return label(found.rstrip(b"\r"))
             if line:
                 return label(line.rstrip(b"\r"))
-        waited = time.monotonic() - self._actor_since > _TITLE_AFTER_SECONDS
+        waited = self._clock.monotonic() - self._actor_since > _TITLE_AFTER_SECONDS
         return title_class(self.process) if self.process and (rotated or waited) else ""
 
 

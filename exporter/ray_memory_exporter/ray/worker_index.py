@@ -4,10 +4,10 @@ Pids are reused and old files stay, and a shared folder also holds other nodes' 
 """
 
 import os
-import time
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from ray_memory_exporter.clock import Clock
 from ray_memory_exporter.logs.catalogue import Source
 from ray_memory_exporter.ray.worker_files import WorkerFiles
 from ray_memory_exporter.readings import Details, Process, ProcessKey, Worker
@@ -30,7 +30,7 @@ class Writer(NamedTuple):
     silent_logs: tuple[Source, ...] = ()
 
 
-class Census(NamedTuple):
+class SweptProcesses(NamedTuple):
     """The processes of one sweep."""
 
     system: System
@@ -40,7 +40,8 @@ class Census(NamedTuple):
 
 
 class WorkerIndex:
-    def __init__(self, folder: Folder) -> None:
+    def __init__(self, folder: Folder, clock: Clock) -> None:
+        self._clock = clock
         self._folder = folder
         self._files: dict[str, WorkerFiles] = {}  # by worker id
         self._bound: dict[ProcessKey, WorkerFiles] = {}
@@ -71,9 +72,9 @@ class WorkerIndex:
 
     def _adopt(self, worker_id: str, ray_pid: int) -> WorkerFiles:
         if (files := self._files.get(worker_id)) is None:
-            files = self._files[worker_id] = WorkerFiles(worker_id, ray_pid)
+            files = self._files[worker_id] = WorkerFiles(worker_id, ray_pid, self._clock)
             self._unbound.add(files)
-        files.seen_at = time.monotonic()
+        files.seen_at = self._clock.monotonic()
         return files
 
     def identify(self, files: WorkerFiles) -> Worker:
@@ -91,11 +92,11 @@ class WorkerIndex:
         return {key: files.worker for key, files in self._bound.items()}
 
     def update(
-        self, writers: Sequence[Writer], census: Census
+        self, writers: Sequence[Writer], swept: SweptProcesses
     ) -> tuple[list[WorkerFiles], list[WorkerFiles]]:
         """Returns the workers that have just ended, and those now forgotten."""
-        self._details, self._nested, now = census.details, {}, time.monotonic()
-        alive = census.processes.get
+        self._details, self._nested, now = swept.details, {}, self._clock.monotonic()
+        alive = swept.processes.get
         gone = [key for key in self._bound if (p := alive(key[0])) is None or p.key != key]
         ended = [self._bound.pop(key) for key in gone]
         for files in ended:
@@ -111,7 +112,7 @@ class WorkerIndex:
                 self._unbound.add(files)
         forgotten = []
         for files in list(self._unbound):
-            if files.process is None and self._bind(files, writers, census):
+            if files.process is None and self._bind(files, writers, swept):
                 self._unbound.remove(files)
                 continue
             files.sweeps_unbound += 1
@@ -129,14 +130,14 @@ class WorkerIndex:
         }
         return ended, forgotten
 
-    def _bind(self, files: WorkerFiles, writers: Sequence[Writer], census: Census) -> bool:
+    def _bind(self, files: WorkerFiles, writers: Sequence[Writer], swept: SweptProcesses) -> bool:
         if files.worker.role == "driver" and len(writers) > 1 and not files.logged_node:
             return False  # Its log has yet to say which of the raylets it joined.
         for writer in writers:
             if not _is_of_node(files, writer):
                 continue
-            process = self._by_ray_pid(census, writer.process.pid_namespace, files.worker.ray_pid)
-            if process is None or not self._wrote(process, files, writer, census):
+            process = self._by_ray_pid(swept, writer.process.pid_namespace, files.worker.ray_pid)
+            if process is None or not self._wrote(process, files, writer, swept):
                 continue
             if earlier := self._bound.get(process.key):  # A driver connected a second time.
                 if earlier.written > files.written:
@@ -147,33 +148,35 @@ class WorkerIndex:
             return True
         return False
 
-    def _by_ray_pid(self, census: Census, namespace: str, ray_pid: int) -> Process | None:
+    def _by_ray_pid(self, swept: SweptProcesses, namespace: str, ray_pid: int) -> Process | None:
         if not namespace:
-            process = census.processes.get(ray_pid)
+            process = swept.processes.get(ray_pid)
             return process if process and not process.pid_namespace else None
         if not self._nested:
-            self._nested = {(p.pid_namespace, p.ray_pid): p for p in census.processes.values()}
+            self._nested = {(p.pid_namespace, p.ray_pid): p for p in swept.processes.values()}
         return self._nested.get((namespace, ray_pid))
 
-    def _wrote(self, process: Process, files: WorkerFiles, writer: Writer, census: Census) -> bool:
+    def _wrote(
+        self, process: Process, files: WorkerFiles, writer: Writer, swept: SweptProcesses
+    ) -> bool:
         is_driver = files.worker.role == "driver"
-        if not is_driver and not _descends(process, writer.process, census.processes):
+        if not is_driver and not _descends(process, writer.process, swept.processes):
             return False
         name = files.core_name or f"{files.output_stem}.out"
         try:
             files.written = self._folder.stat(name).st_mtime
         except OSError:
             return False
-        is_recent = files.written >= census.boot_time + process.started - 0.1
+        is_recent = files.written >= swept.boot_time + process.started - 0.1
         if is_recent and not is_driver:
             return True
         # A clock that was set makes a live worker's file look old, and a driver in another
         # container has a pid that means someone else here. Open files settle both.
         try:
-            paths = census.system.open_files(process.pid)
+            paths = swept.system.open_files(process.pid)
         except OSError:
             return is_recent
-        details = census.details.get(process.key)
+        details = swept.details.get(process.key)
         is_python = "python" in process.name or bool(details and details.program.endswith(".py"))
         if not any(name in path for path in paths.values()) and not (is_recent and is_python):
             return False

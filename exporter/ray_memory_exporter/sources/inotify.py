@@ -10,7 +10,7 @@ if sys.platform == "linux":
     from inotify_simple import INotify, flags
 
 
-class Watch:
+class FolderWatch:
     """Where the system cannot watch, `changes` answers None, which means "look at everything"."""
 
     def __init__(self) -> None:

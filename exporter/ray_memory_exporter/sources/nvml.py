@@ -1,10 +1,10 @@
 """GPU memory, from the NVML helper process, with only the per-process figures that can be true."""
 
 import re
-import time
 from typing import NamedTuple
 
 from ray_memory_exporter.blind_spots import Blind
+from ray_memory_exporter.clock import SYSTEM_CLOCK, Clock
 from ray_memory_exporter.helper_process import HelperEnded, HelperProcess
 from ray_memory_exporter.readings import GpuReading
 from ray_memory_exporter.text import label
@@ -26,7 +26,8 @@ def works_in_containers(driver: str) -> bool:
 
 
 class Nvml:
-    def __init__(self, sees_host_pids: bool) -> None:
+    def __init__(self, sees_host_pids: bool, clock: Clock = SYSTEM_CLOCK) -> None:
+        self._clock = clock
         self._sees_host_pids = sees_host_pids
         self._helper = HelperProcess("ray_memory_exporter.sources.nvml_helper")
         self._has_worked = False
@@ -36,7 +37,7 @@ class Nvml:
         self.is_moving = False  # whether the last two readings differ
 
     def read(self) -> Gpus:
-        if time.monotonic() < self._retry_at:
+        if self._clock.monotonic() < self._retry_at:
             return self._last_failure
         try:
             reply = self._helper.ask(None)
@@ -68,7 +69,7 @@ class Nvml:
 
     def _fail(self, error: str, absent: bool) -> Gpus:
         self._helper.stop()  # A node without GPUs keeps no second process.
-        self._retry_at = time.monotonic() + (
+        self._retry_at = self._clock.monotonic() + (
             _RETRY_WITHOUT_DRIVER if absent else _RETRY_AFTER_FAILURE
         )
         self._last_failure = Gpus([], [Blind("no_gpu") if absent else Blind("nvml_failed", error)])
