@@ -9,7 +9,9 @@ from harness.fixture_tree import GIB, FixtureTree
 GOLDEN = Path(__file__).with_name("golden") / "scrape.txt"
 JOB = "/system.slice/slurmstepd.scope/job_42"
 # These values come from the clock.
-TIMED = re.compile(r"^(raymem_(?:collector_(?:duration|last)|last_event|forecast_t)\S+) \S+$", re.MULTILINE)
+TIMED = re.compile(
+    r"^(raymem_(?:collector_(?:duration|last)|last_event|forecast_t)\S+) \S+$", re.MULTILINE
+)
 
 
 def test_a_scrape_of_the_fixture_tree_is_unchanged(tmp_path, monkeypatch):
