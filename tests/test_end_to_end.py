@@ -4,22 +4,21 @@ Slack is a stand-in, and so are the files of a container's cgroup. They follow t
 the sandbox's processes, so Ray's monitor kills at the same point whatever else the machine runs.
 """
 
-import contextlib
 import dataclasses
 import json
 import re
-import threading
 
 import pytest
 
 from harness.cluster import Cluster
+from harness.container import Container
 from harness.exporter import COMMAND, MIB, Exporter
 from harness.prometheus import Alertmanager, Prometheus
 from harness.sandbox import wait_for
 from harness.slack import Slack
 from ray_memory_exporter import bundle
 
-LIMIT, ROOM, RATE = 4096 * MIB, 900 * MIB, 24 * MIB
+ROOM, RATE = 900 * MIB, 24 * MIB
 # The shortest window here is a second. With one scrape in it, the rules find it empty each time
 # if they happen to run in step with the scrapes, while one is under way.
 JOB = {"job_name": "ray-memory", "scrape_interval": "600ms"}
@@ -33,44 +32,6 @@ def leak(began=time.monotonic()):
             time.sleep(0.05)
 threading.Thread(target=leak, daemon=True).start()
 """
-
-
-class Container:
-    """`padding` is charged to it beside its processes' anonymous memory."""
-
-    def __init__(self, sandbox):
-        sandbox.run("mount", "-t", "tmpfs", "tmpfs", "/sys/fs/cgroup")
-        self._folder, self._proc = sandbox.path("/sys/fs/cgroup"), sandbox.path("/proc")
-        assert not list(self._folder.iterdir())
-        (self._folder / "memory.max").write_text(f"{LIMIT}\n")
-        (self._folder / "memory.stat").write_text("inactive_file 0\nactive_file 0\n")
-        (self._folder / "memory.events").write_text("oom_kill 0\n")
-        self.padding, self._done = 0, threading.Event()
-        self._thread = threading.Thread(target=self._follow)
-
-    def held(self):
-        total = 0
-        for process in self._proc.glob("[0-9]*"):
-            with contextlib.suppress(OSError, TypeError):
-                total += int(re.search(r"RssAnon:\s+(\d+)", (process / "status").read_text())[1])
-        return total << 10
-
-    def _update(self):
-        (self._folder / "new").write_text(f"{self.held() + self.padding}\n")
-        (self._folder / "new").replace(self._folder / "memory.current")
-
-    def _follow(self):
-        while not self._done.wait(0.2):
-            self._update()
-
-    def __enter__(self):
-        self._update()
-        self._thread.start()
-        return self
-
-    def __exit__(self, *_):
-        self._done.set()
-        self._thread.join()
 
 
 @pytest.mark.ray
