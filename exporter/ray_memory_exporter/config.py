@@ -3,6 +3,7 @@
 The comment above a key is its entry in docs/configuration.md.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NewType
 
@@ -47,6 +48,17 @@ class ConfigFile:
 
 
 @dataclass(frozen=True)
+class WatchedJob:
+    """What `run` started."""
+
+    program: str
+    supervisor: int  # Its descendants are the job,
+    helpers: tuple[int, ...]  # except for these children and theirs.
+    memory_limit: int | None = None
+    output_files: Mapping[str, int] = field(default_factory=dict)  # their sizes before the job
+
+
+@dataclass(frozen=True)
 class Settings:
     file: ConfigFile = field(default_factory=ConfigFile)
     collectors: frozenset[str] = frozenset(COLLECTORS)
@@ -60,3 +72,4 @@ class Settings:
     listen_address: str = "127.0.0.1:0"
     web_config_file: str | None = None
     slack_webhook_file: str | None = None
+    job: WatchedJob | None = None

@@ -19,12 +19,14 @@ from ray_memory_exporter.collect.node import (
     ONCE,
     QUIET,
     SCRAPE,
+    WATCHFUL,
     Node,
     Pace,
     local_system,
 )
 from ray_memory_exporter.config import Settings
 from ray_memory_exporter.forecast.forecaster import Forecaster
+from ray_memory_exporter.forecast.job import about_the_job
 from ray_memory_exporter.forecast.outlook import Outlook
 from ray_memory_exporter.history.levels import levels
 from ray_memory_exporter.history.series import Past
@@ -43,6 +45,8 @@ _SHARE_SECONDS = 0.5  # Scrapes this close together get one snapshot.
 # Unasked sweeps are spaced by what the last one cost, so a large node sweeps less often.
 _BUSY_CPU_SHARE, _IDLE_CPU_SHARE = 0.02, 0.001
 _IDLE_SECONDS = (5.0, 18.0)
+# Under `run` nothing scrapes, and a job of two minutes must be judged.
+_JOB_CPU_SHARE, _JOB_SECONDS = 0.015, (0.8, 5.0)
 _JITTER = (1.0, 1.25)  # Sweeps in step with a job's cycle would always see the same phase of it.
 
 
@@ -62,7 +66,7 @@ class Monitor:
         store: "HistoryStore | None" = None,
         clock: Clock = SYSTEM_CLOCK,
     ) -> None:
-        self._clock = clock
+        self._clock, self._has_job = clock, settings.job is not None
         self.system = local_system(settings)
         self._node = Node(settings, self.system, clock)
         events = (*COUNTED_EVENTS, *(pattern.event for pattern in settings.file.patterns))
@@ -162,6 +166,8 @@ class Monitor:
     def _due_pace(self) -> Pace | None:
         now = self._clock.monotonic()
         is_overdue = now >= self._quiet_sweep_at
+        if self._has_job and is_overdue:
+            return WATCHFUL
         is_affordable = now - self._swept_at > self._sweep_cost / _BUSY_CPU_SHARE
         if (is_overdue or is_affordable) and self._node.is_eventful:
             return BACKGROUND
@@ -174,7 +180,9 @@ class Monitor:
             snapshot = replace(snapshot, blind_spots=[*snapshot.blind_spots, *spots])
         moment = self.latest = Moment(snapshot, self._forecast(snapshot))
         self._sweep_cost = self._clock.thread_cpu() - cpu
-        pause = min(max(self._sweep_cost / _IDLE_CPU_SHARE, _IDLE_SECONDS[0]), _IDLE_SECONDS[1])
+        share = _JOB_CPU_SHARE if self._has_job else _IDLE_CPU_SHARE
+        shortest, longest = _JOB_SECONDS if self._has_job else _IDLE_SECONDS
+        pause = min(max(self._sweep_cost / share, shortest), longest)
         self._quiet_sweep_at = self._swept_at + pause * random.uniform(*_JITTER)
         self._report(snapshot)
         for listener in self._listeners:
@@ -189,7 +197,8 @@ class Monitor:
         try:
             current = levels(snapshot)
             self.history.record(snapshot.time, current, snapshot.new_events)
-            return self._forecaster.update(snapshot.time, current, snapshot.boot_time)
+            outlook = self._forecaster.update(snapshot.time, current, snapshot.boot_time)
+            return about_the_job(outlook, snapshot)
         except Exception:
             log.exception("The forecast failed")
             return Outlook(snapshot.time)

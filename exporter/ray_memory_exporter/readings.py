@@ -4,7 +4,7 @@ Records that exist once for each process are named tuples, which are several tim
 build than frozen dataclasses.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -13,6 +13,8 @@ from ray_memory_exporter.blind_spots import BlindSpot
 HOST = "host"
 CONTAINER = "container"
 COMMIT = "commit"
+JOB = "job"  # the scope of `run --memory-limit`
+JOB_OUTPUT = "\0job"  # the `file_group` of what the job of `run` printed; no config can name it
 
 ProcessKey = tuple[int, float]
 """A pid and its start in seconds since boot: pids alone are reused."""
@@ -88,6 +90,7 @@ class ScopeReading:
     ray_pod: str = ""
     ray_namespace: str = ""
     extremes: tuple[int, int] | None = None  # lowest and highest sample since the readings before
+    inside: str = ""  # for the job's scope, which has no cgroup: the scope around it
 
 
 @dataclass(frozen=True)
@@ -160,6 +163,16 @@ class Collector:
 
 
 @dataclass(frozen=True)
+class JobReading:
+    program: str
+    memory_limit: int | None
+    processes: Set[ProcessKey]
+    drivers: Sequence[Worker] = ()
+    # By how much a process exceeded its present size since the readings before.
+    spikes: Mapping[ProcessKey, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class Readings:
     time: float
     uptime: float  # seconds since boot; unlike `time`, it never jumps
@@ -179,6 +192,7 @@ class Readings:
     log_read_bytes: int = 0
     collectors: Sequence[Collector] = ()
     blind_spots: Sequence[BlindSpot] = ()
+    job: JobReading | None = None  # only under `run`
 
 
 def is_under(path: str, ancestor: str) -> bool:

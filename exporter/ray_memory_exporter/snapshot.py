@@ -141,6 +141,20 @@ class Event:
     killed: tuple[KilledWorker, ...] = ()  # for incidents; the history's store leaves it out
 
 
+class JobProcess(NamedTuple):
+    owner: ProcessKey  # itself, or the worker or driver that it counts for
+    spike: int  # by how much it exceeded its present size since the snapshot before
+
+
+@dataclass(frozen=True)
+class JobUsage:
+    """What the command of `run` holds, with or without a limit."""
+
+    used: int  # with `store`
+    store: int  # resident, of the object stores that it started
+    processes: Mapping[ProcessKey, JobProcess]
+
+
 @dataclass(frozen=True)
 class Snapshot:
     time: float
@@ -162,6 +176,7 @@ class Snapshot:
     # These two have every process, also those that have no series in `processes`.
     memory_by_process: Mapping[Identity, int] = field(default_factory=dict)
     gpu_memory_by_process: Mapping[Identity, Mapping[GpuLabels, int]] = field(default_factory=dict)
+    job: JobUsage | None = None  # only under `run`
 
     def collects(self, collector: str) -> bool:
         return any(each.name == collector for each in self.collectors)

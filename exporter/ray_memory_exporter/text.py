@@ -4,6 +4,7 @@ import hashlib
 import json
 
 MAX_LABEL_LENGTH = 120
+OWN_LINE = "ray-memory-exporter: "  # starts each line that `run` prints among a job's output
 _UNITS = ("B", "KiB", "MiB", "GiB", "TiB", "PiB")
 
 

@@ -7,6 +7,7 @@ from ray_memory_exporter.attribution.events import AFTER_END_SECONDS, EventCount
 from ray_memory_exporter.attribution.group_sums import main_scope, sum_groups
 from ray_memory_exporter.attribution.groups import Groups
 from ray_memory_exporter.attribution.holders import Holder, find_holders
+from ray_memory_exporter.attribution.job import JobView, job_usage
 from ray_memory_exporter.attribution.memory import Inherited, blame
 from ray_memory_exporter.attribution.owners import TASK_GROUP, Owners, find_owners
 from ray_memory_exporter.attribution.series import ChosenSeries, SeriesChooser
@@ -44,11 +45,14 @@ class Assembler:
         self._counters = EventCounters(event_names)
         self._overflows = WorkerOverflows()
         self._scopes: dict[str, tuple[Scope, float]] = {}
+        self._job = JobView()
 
     def assemble(self, readings: Readings) -> Snapshot:
         now, owners_before = readings.uptime, self._owners
-        owners = find_owners(readings, owners_before)
         sizes, inherited = blame(readings.processes, readings.segments, self._inherited)
+        if readings.job:
+            readings = self._job.narrow(readings, readings.job, sizes)
+        owners = find_owners(readings, owners_before)
         holders = find_holders(readings, owners, sizes)
         limits = {scope.name: scope.limit for scope in readings.scopes}
         chosen: list[tuple[ChosenSeries, Holder]] = []
@@ -107,6 +111,7 @@ class Assembler:
             boot_time=readings.boot_time,
             memory_by_process={identity: holder.memory for identity, holder in everyone},
             gpu_memory_by_process={i: holder.gpu for i, holder in everyone if holder.gpu},
+            job=job_usage(readings, owners, sizes),
         )
 
     def _count(self, reading: EventReading, readings: Readings, owners_before: Owners) -> Event:

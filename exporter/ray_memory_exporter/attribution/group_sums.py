@@ -64,11 +64,13 @@ def sum_groups(readings: Readings, holders: Sequence[Holder]) -> dict[GroupLabel
             labels = GroupLabels(COMMIT, raylet.ray_session, OBJECT_STORE, OBJECT_STORE)
             add(labels, raylet.store_capacity, raylet.key[1])
     for scope in readings.scopes:
+        around = [scope.inside] if scope.inside else []
         if scope.cgroup is not None:
             wider = [each for each in readings.scopes if each.cgroup != scope.cgroup]
-            for outer in scopes_around(wider, scope.cgroup, scope.pid_namespace)[:1]:
-                started = first_raylet.get(scope.name, readings.uptime)
-                add(GroupLabels(outer, "", "other", scope.name), scope.used, started)
+            around = scopes_around(wider, scope.cgroup, scope.pid_namespace)
+        for outer in around[:1]:
+            started = first_raylet.get(scope.name, readings.uptime)
+            add(GroupLabels(outer, "", "other", scope.name), scope.used, started)
 
     for scope in readings.scopes:
         attributed = sum(

@@ -6,6 +6,7 @@ from ray_memory_exporter.attribution.owners import Owner, Owners
 from ray_memory_exporter.readings import (
     COMMIT,
     HOST,
+    JOB,
     Process,
     ProcessKey,
     RayletReading,
@@ -36,7 +37,7 @@ def find_holders(
     readings: Readings, owners: Owners, sizes: Mapping[ProcessKey, int]
 ) -> list[Holder]:
     """Processes outside every scope, such as a sidecar's own, are left out."""
-    holders = _sum_up(readings, owners, sizes, _Placer(readings.scopes))
+    holders = _sum_up(readings, owners, sizes, _Placer(readings))
     for device in readings.gpus:
         gpu = GpuLabels(device.gpu, device.uuid)
         for pid, size in device.by_pid.items():
@@ -73,12 +74,15 @@ def _sum_up(
 
 
 class _Placer:
-    def __init__(self, scopes: Sequence[ScopeReading]) -> None:
-        self._scopes = scopes
-        self._names = {scope.name for scope in scopes}
+    def __init__(self, readings: Readings) -> None:
+        self._scopes, job = readings.scopes, readings.job
+        self._names = {scope.name for scope in readings.scopes} - {JOB}
+        self._in_job_scope = job.processes if job and job.memory_limit else set()
         self._around: dict[tuple[str, str], list[str]] = {}
 
     def place(self, process: Process, owner: Owner, raylet: RayletReading | None) -> str | None:
+        if process.key in self._in_job_scope:
+            return JOB
         rays_scope = raylet.scope if raylet and raylet.scope in self._names else None
         if rays_scope and (owner.role in ("actor", "task") or owner.key == owner.raylet):
             return rays_scope

@@ -8,13 +8,13 @@ from typing import Any
 from ray_memory_exporter.blind_spots import Blind
 from ray_memory_exporter.clock import Clock
 from ray_memory_exporter.collect.raylet import RayletWatch
-from ray_memory_exporter.config import Settings
+from ray_memory_exporter.config import AbsolutePath, LogFile, Settings
 from ray_memory_exporter.logs.extra_files import ExtraFiles
 from ray_memory_exporter.logs.scanner import Scanner
 from ray_memory_exporter.probe import Probe
 from ray_memory_exporter.ray.log_folder import FolderReading, LogFolder
 from ray_memory_exporter.ray.worker_index import SweptProcesses, Writer
-from ray_memory_exporter.readings import EventReading, ProcessKey, Worker
+from ray_memory_exporter.readings import JOB_OUTPUT, EventReading, ProcessKey, Worker
 
 _DEADLINE = 10.0  # The first look at a folder of a hundred thousand files takes seconds.
 
@@ -46,8 +46,10 @@ class Logs:
         self._folders: dict[tuple[int, int], _Watched] = {}
         self._extra_probe: Probe[list[Blind]] = Probe("the config's log_files", clock, _DEADLINE)
         self._extra: ExtraFiles | None = None
-        if self._scanner and settings.file.log_files:
-            self._extra = ExtraFiles(settings.file.log_files, self._scanner, events)
+        outputs = settings.job.output_files if settings.job else {}
+        files = [*settings.file.log_files, *(LogFile(AbsolutePath(p), JOB_OUTPUT) for p in outputs)]
+        if self._scanner and files:
+            self._extra = ExtraFiles(files, self._scanner, events, outputs)
 
     def start_between_sweeps(self) -> None:
         for watched in self._folders.values():

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from ray_memory_exporter.blind_spots import COLLECTORS, Blind
 from ray_memory_exporter.clock import SYSTEM_CLOCK, Clock
 from ray_memory_exporter.collect.inspector import Inspector
+from ray_memory_exporter.collect.job import JobWatch
 from ray_memory_exporter.collect.logs import Logs
 from ray_memory_exporter.collect.raylet import MAX_AGE_SECONDS, RayletWatch
 from ray_memory_exporter.collect.raylets import Raylets
@@ -46,6 +47,8 @@ SCRAPE = Pace(patience=0.5, last_patience=0.9, total=1.2, reuse_local=0.0, reuse
 BACKGROUND = Pace(patience=0.3, last_patience=0.3, total=0.5, reuse_local=10.0, reuse_http=60.0)
 # For a node on which nothing has happened, between two scrapes at the usual 15 s.
 QUIET = BACKGROUND._replace(reuse_local=14.0, reuse_raylet=14.0)
+# Under `run`, whose report wants the peaks of the GPUs and of the object store too.
+WATCHFUL = BACKGROUND._replace(reuse_local=2.0, reuse_http=15.0)
 ONCE = Pace(patience=6.0, last_patience=6.0, total=12.0, reuse_local=0.0, reuse_http=0.0)
 
 _URGENT = {"ray_oom_kill", "kernel_oom_kill", "worker_crash", "gpu_oom", "disk_full"}
@@ -87,6 +90,7 @@ class Node:
         self._gpus: Probe[Gpus] = Probe("NVML", clock, max_age=MAX_AGE_SECONDS)
         self._no_raylet: Probe[Blind] = Probe("the list of sockets", clock)
         self._workers: Mapping[ProcessKey, Worker] = {}
+        self._job = settings.job and JobWatch(settings.job, settings.procfs)
         self._has_seen_raylet = False
         self._last_success: dict[str, float] = {}
         self._scopes.sample()
@@ -249,6 +253,7 @@ class Node:
             log_read_bytes=self._logs.bytes_read,
             collectors=collectors,
             blind_spots=spots,
+            job=self._job.read(processes, self._workers) if self._job else None,
         )
 
     def _problems(

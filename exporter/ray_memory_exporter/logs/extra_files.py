@@ -4,7 +4,7 @@ import glob
 import os
 import re
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from ray_memory_exporter.blind_spots import Blind
 from ray_memory_exporter.config import LogFile
@@ -22,8 +22,14 @@ _RAYS_OWN = re.compile(r"session_[^/]*/logs/(worker-[0-9a-f]+-.*|job-driver-.*\.
 
 class ExtraFiles:
     def __init__(
-        self, wanted: Sequence[LogFile], scanner: Scanner, events: deque[EventReading]
+        self,
+        wanted: Sequence[LogFile],
+        scanner: Scanner,
+        events: deque[EventReading],
+        starts: Mapping[str, int] | None = None,
     ) -> None:
+        """A file is read from its offset in `starts`, or else from its end at the first poll."""
+        self._starts = dict(starts or {})
         self._wanted, self._scanner, self._events = wanted, scanner, events
         self._tails: dict[str, tuple[Tail, str]] = {}  # by path, with the group
         self._renamed: set[str] = set()
@@ -34,7 +40,7 @@ class ExtraFiles:
         problems: list[Blind] = []
         matched = self._match(problems)
         if self._history is None:
-            self._history = {path: _size(path) for path in matched}
+            self._history = {path: _size(path) for path in matched} | self._starts
         self._renamed = {path for path in self._renamed if not _is_gone(path)}
         for path, group in matched.items():
             if path not in self._tails and path not in self._renamed:

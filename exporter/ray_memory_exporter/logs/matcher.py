@@ -8,7 +8,7 @@ from ahocorasick_rs import BytesAhoCorasick, Implementation, MatchKind
 
 from ray_memory_exporter.logs.catalogue import Message, Signature, Source, is_source_code
 from ray_memory_exporter.readings import KilledWorker
-from ray_memory_exporter.text import label
+from ray_memory_exporter.text import OWN_LINE, label
 
 _REPORTED_VALUES = ("used_bytes", "threshold_ratio")
 # What Ray puts before a line that it copies to a driver. The original is counted in its own file.
@@ -178,7 +178,7 @@ def _literal(text: str) -> str:
 
 
 def _is_copy(text: str, message_end: int) -> bool:
-    if "x across cluster]" in text:
+    if "x across cluster]" in text or OWN_LINE in text[:message_end]:
         return True
     if "pid=" not in text and "(raylet" not in text:
         return False

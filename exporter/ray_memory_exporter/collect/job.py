@@ -1,0 +1,82 @@
+"""Under `run`: which processes are the job's, and what they held between two sweeps."""
+
+import re
+from collections import deque
+from collections.abc import Iterable, Mapping
+
+from ray_memory_exporter.config import WatchedJob
+from ray_memory_exporter.readings import JobReading, Process, ProcessKey, Worker
+from ray_memory_exporter.sources.process_table import read_small
+
+_STATUS = re.compile(rb"\n(VmHWM|RssFile|RssShmem):\s+(\d+)")
+_MOST_RECORDS_READ = 200  # in one sweep. The kernel keeps a record, so the rest can wait.
+
+
+class JobWatch:
+    def __init__(self, job: WatchedJob, procfs: str) -> None:
+        self._job, self._procfs = job, procfs
+        self._descendants: set[ProcessKey] = set()
+        # By process: its highest resident size, and what it had resident of files and the store.
+        self._records: dict[ProcessKey, tuple[int, int]] = {}
+        self._turns: deque[ProcessKey] = deque()
+
+    def read(
+        self, processes: Mapping[int, Process], workers: Mapping[ProcessKey, Worker]
+    ) -> JobReading:
+        if processes:  # A sweep that failed is no reason to forget.
+            self._descendants = self._find_descendants(processes)
+        # A driver that joined a cluster has its workers under a raylet that is not the job's.
+        drivers = [w for key in self._descendants if (w := workers.get(key)) and w.role == "driver"]
+        ray_jobs = {(driver.raylet, driver.job) for driver in drivers}
+        hired = [k[0] for k, w in workers.items() if w.job and (w.raylet, w.job) in ray_jobs]
+        members = self._descendants | _families(hired, processes) if processes else set()
+        spikes = self._spikes(members, processes)
+        return JobReading(self._job.program, self._job.memory_limit, members, drivers, spikes)
+
+    def _find_descendants(self, processes: Mapping[int, Process]) -> set[ProcessKey]:
+        """Once the job's, always the job's: outside Linux an orphan leaves the supervisor."""
+        job = self._job
+        known = [pid for pid, process in processes.items() if process.key in self._descendants]
+        supervisor = processes.get(job.supervisor)
+        children = [
+            pid
+            for pid, process in processes.items()
+            if process.parent == job.supervisor and pid not in job.helpers
+            if supervisor and supervisor.started <= process.started
+        ]
+        return _families((*known, *children), processes)
+
+    def _spikes(
+        self, members: set[ProcessKey], processes: Mapping[int, Process]
+    ) -> dict[ProcessKey, int]:
+        self._records = {key: record for key, record in self._records.items() if key in members}
+        self._turns = self._turns or deque(members)
+        spikes = {}
+        for _ in range(min(len(self._turns), _MOST_RECORDS_READ)):
+            if (key := self._turns.popleft()) not in members or key[0] not in processes:
+                continue
+            try:
+                status = read_small(f"{self._procfs}/{key[0]}/status")
+                sizes = {name: int(kibibytes) << 10 for name, kibibytes in _STATUS.findall(status)}
+                highest, mapped = sizes[b"VmHWM"], sizes[b"RssFile"] + sizes[b"RssShmem"]
+            except (OSError, KeyError):
+                continue
+            highest_before, mapped_before = self._records.get(key, (0, 0))
+            self._records[key] = highest, mapped
+            spike = highest - max(mapped, mapped_before) - processes[key[0]].anonymous
+            if highest > highest_before and spike > 0:
+                spikes[key] = spike
+        return spikes
+
+
+def _families(pids: Iterable[int], processes: Mapping[int, Process]) -> set[ProcessKey]:
+    """These processes and all their descendants."""
+    waiting, found = [processes[pid] for pid in pids if pid in processes], set[ProcessKey]()
+    children: dict[int, list[Process]] = {}
+    for process in processes.values() if waiting else ():
+        children.setdefault(process.parent, []).append(process)
+    while waiting:
+        if (process := waiting.pop()).key not in found:
+            found.add(process.key)
+            waiting += (c for c in children.get(process.pid, ()) if c.started >= process.started)
+    return found

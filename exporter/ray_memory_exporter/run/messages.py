@@ -1,0 +1,37 @@
+"""What the supervisor and the watcher tell each other, and how both speak to the user."""
+
+import contextlib
+import os
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from ray_memory_exporter.text import OWN_LINE, printable
+
+LISTEN_ADDRESS = "127.0.0.1:0"
+STILL_GROWING, NOT_JUDGED = 3, 4  # the exit statuses of --max-growth
+
+
+class Ready(NamedTuple):
+    """From the watcher. It sends a UserError instead if the flags are bad."""
+
+    environment: Mapping[str, str]  # to add to the job's
+
+
+class Started(NamedTuple):
+    pid: int
+    time: float
+
+
+class Ended(NamedTuple):
+    """The watcher then says its last words, and exits with the status of --max-growth."""
+
+    status: int | None  # negative for a signal; None if the supervisor was killed before the job
+    time: float
+    largest_resident: int = 0  # the kernel's record for the largest process that was waited for
+
+
+def say(*lines: str) -> None:
+    """In one write, so that the job's own output cannot come between the lines."""
+    text = "".join(f"{OWN_LINE}{printable(line)}\n" for line in lines)
+    with contextlib.suppress(OSError), open(os.dup(2), "w", errors="backslashreplace") as stream:
+        stream.write(text)

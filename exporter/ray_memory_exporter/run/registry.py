@@ -1,0 +1,60 @@
+"""This user's running `run`s on this machine, so that `why` and `status` can find them."""
+
+import contextlib
+import json
+import os
+import stat
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+
+class RunningJob(NamedTuple):
+    url: str
+    pid: int  # of its watcher
+    started: float  # likewise, since pids are reused
+    command: str
+
+
+def private_folder() -> Path:
+    """Raises OSError unless it is this user's alone. It ignores TMPDIR, which shells differ on."""
+    if sys.platform == "win32":  # Each user has a temporary folder of their own.
+        folder = Path(tempfile.gettempdir(), "ray-memory-exporter")
+        folder.mkdir(exist_ok=True)
+        return folder
+    folder = Path(f"/tmp/ray-memory-exporter-{os.geteuid()}")
+    folder.mkdir(0o700, exist_ok=True)
+    status = folder.lstat()
+    if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.geteuid() or status.st_mode & 0o77:
+        raise PermissionError(0, "it is not this user's alone", str(folder))
+    return folder
+
+
+@contextlib.contextmanager
+def listed(url: str, command: str) -> Iterator[None]:
+    """Lists the calling process for as long as the block runs."""
+    me = psutil.Process()
+    descriptor, path = tempfile.mkstemp(".json", "run-", private_folder())
+    try:
+        with open(descriptor, "w") as file:
+            json.dump(RunningJob(url, me.pid, me.create_time(), command)._asdict(), file)
+        yield
+    finally:
+        with contextlib.suppress(OSError):
+            os.unlink(path)
+
+
+def running() -> list[RunningJob]:
+    """Newest first. A killed watcher, or one in another container, is passed over."""
+    jobs = []
+    with contextlib.suppress(OSError):
+        for path in private_folder().glob("run-*.json"):
+            with contextlib.suppress(OSError, ValueError, TypeError, psutil.Error):
+                job = RunningJob(**json.loads(path.read_bytes()))
+                if abs(psutil.Process(job.pid).create_time() - job.started) < 1:
+                    jobs.append(job)
+    return sorted(jobs, key=lambda job: job.started, reverse=True)

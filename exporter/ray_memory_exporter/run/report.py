@@ -1,0 +1,78 @@
+"""The run's report as it is stored. Sizes are bytes, and times are seconds since 1970."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+VERSION = 1  # A field may be added, with a default. Any other change is a new version.
+LEAST_WORK_SECONDS = 90.0  # In a shorter run, loading cannot be told from leaking.
+
+
+@dataclass
+class GroupReport:
+    group: str
+    peak_bytes: int  # of all its processes together
+    growth_bytes_per_second: float  # before the job began to end; 0 unless it was steady
+    role: str = "other"
+    processes: int = 0  # the most at once
+    gpu_peak_bytes: int = 0
+    token_overflows: int = 0
+
+
+@dataclass
+class GpuReport:
+    gpu: str
+    model: str
+    peak_bytes: int  # of the whole device
+    capacity_bytes: int
+
+
+@dataclass
+class Request:
+    memory_bytes: int
+    reasons: list[str]
+
+
+@dataclass
+class Gate:
+    max_growth_bytes_per_second: float
+    outcome: Literal["passed", "growing", "too_short"]
+
+
+@dataclass
+class Report:
+    version: int
+    groups: list[GroupReport]  # largest first
+    program: str = ""  # Its arguments can hold secrets, and are not kept.
+    hostname: str = ""
+    started: float = 0.0
+    ended: float = 0.0
+    exit_status: int | None = None  # negative for a signal; null if its end was not seen
+    work_seconds: float = 0.0  # how long its workers ran, or the program if it had none here
+    memory_limit_bytes: int | None = None
+    peak_bytes: int = 0
+    object_store_peak_bytes: int = 0
+    object_store_capacity_bytes: int = 0
+    spill_peak_bytes: int = 0
+    gpus: list[GpuReport] = field(default_factory=list)
+    events: dict[str, int] = field(default_factory=dict)  # kills, crashes and overflows
+    caveats: list[str] = field(default_factory=list)  # what these figures leave out
+    notices: list[dict[str, Any]] = field(default_factory=list)  # the guard's acts and captures too
+    verdict: str | None = None
+    incident: str | None = None  # its file
+    request: Request | None = None
+    gate: Gate | None = None
+
+    @property
+    def is_too_short(self) -> bool:
+        return self.work_seconds < LEAST_WORK_SECONDS
+
+    @property
+    def fastest(self) -> GroupReport | None:
+        growing = (each for each in self.groups if each.growth_bytes_per_second > 0)
+        return max(growing, key=lambda each: each.growth_bytes_per_second, default=None)
+
+    def judge(self, max_growth: float) -> Gate:
+        if self.is_too_short:
+            return Gate(max_growth, "too_short")
+        is_growing = self.fastest and self.fastest.growth_bytes_per_second > max_growth
+        return Gate(max_growth, "growing" if is_growing else "passed")

@@ -1,0 +1,132 @@
+"""A report for people: the few lines that end a run, the whole of it, and two side by side."""
+
+import signal
+import time
+from collections.abc import Iterator, Sequence
+
+from ray_memory_exporter.attribution.group_sums import OBJECT_STORE
+from ray_memory_exporter.notices.kinds import EVENTS
+from ray_memory_exporter.notices.wording import rate
+from ray_memory_exporter.run.report import LEAST_WORK_SECONDS, GroupReport, Report
+from ray_memory_exporter.text import duration, size
+
+_CLOSING_GROUPS = 3
+
+
+def closing_lines(report: Report) -> list[str]:
+    own = [each for each in report.groups if each.role not in ("system", OBJECT_STORE)]
+    shown = [g for g in own[:_CLOSING_GROUPS] if g.peak_bytes > report.peak_bytes / 20]
+    if report.fastest and report.fastest not in shown:
+        shown.append(report.fastest)
+    if len(report.groups) == 1 and not report.fastest:
+        shown = []  # The headline has said it.
+    return [headline(report), *(f"  {_group_line(each)}" for each in shown), *findings(report)]
+
+
+def headline(report: Report) -> str:
+    peak = f", and peaked at {size(report.peak_bytes)}" if report.peak_bytes else ""
+    if peak and report.memory_limit_bytes:
+        peak += f" of its {size(report.memory_limit_bytes)}"
+    return f"{report.program} {_how_it_ended(report)}{peak}."
+
+
+def _how_it_ended(report: Report) -> str:
+    status, length = report.exit_status, duration(report.ended - report.started)
+    if status is None:
+        return f"had run for {length} when last seen"
+    if status >= 0:
+        return f"exited with {status} after {length}" if status else f"finished in {length}"
+    names = {each.value: each.name for each in signal.Signals}
+    return f"was ended by {names.get(-status, f'signal {-status}')} after {length}"
+
+
+def _group_line(group: GroupReport) -> str:
+    name = group.group + (f" ({group.processes} processes)" if group.processes > 1 else "")
+    gpu = f", {size(group.gpu_peak_bytes)} of GPU memory" if group.gpu_peak_bytes else ""
+    growth = group.growth_bytes_per_second
+    return f"{name}: {size(group.peak_bytes)}{gpu}{f', growing {rate(growth)}' if growth else ''}"
+
+
+def findings(report: Report) -> Iterator[str]:
+    """All but the groups."""
+    if report.gpus:
+        fullest = max(report.gpus, key=lambda each: each.peak_bytes)
+        name = f"GPU {fullest.gpu}" + (
+            f", the fullest of {len(report.gpus)}," * (len(report.gpus) > 1)
+        )
+        yield f"{name} peaked at {size(fullest.peak_bytes)} of {size(fullest.capacity_bytes)}."
+    if report.object_store_peak_bytes > report.object_store_capacity_bytes / 20 > 0:
+        peak, capacity = report.object_store_peak_bytes, report.object_store_capacity_bytes
+        spill = f", and spilled {size(report.spill_peak_bytes)}" if report.spill_peak_bytes else ""
+        yield f"The object store peaked at {size(min(peak, capacity))} of {size(capacity)}{spill}."
+    counts = {EVENTS[e].summary if e in EVENTS else e: n for e, n in report.events.items()}
+    if counts:
+        yield "; ".join(f"{name}: {count}" for name, count in counts.items()) + "."
+    yield from report.caveats
+    if report.request:
+        first, *others = report.request.reasons or [""]
+        yield f"Next time request {size(report.request.memory_bytes)}: {first}"
+        yield from others
+    if gate := report.gate:
+        most, fastest = rate(gate.max_growth_bytes_per_second), report.fastest
+        if gate.outcome == "too_short":
+            yield (
+                f"--max-growth: {duration(report.work_seconds)} of work is too short to judge; it"
+                f" takes {LEAST_WORK_SECONDS:.0f} s."
+            )
+        elif gate.outcome == "growing" and fastest:
+            growth = rate(fastest.growth_bytes_per_second)
+            yield f"--max-growth failed: {fastest.group} grew {growth}, more than {most}."
+        else:
+            yield f"--max-growth passed: nothing grew more than {most}."
+
+
+def when_and_where(report: Report) -> str:
+    return f"{time.strftime('%Y-%m-%d %H:%M', time.localtime(report.started))} on {report.hostname}"
+
+
+def notice_lines(report: Report) -> Iterator[str]:
+    for notice in report.notices:
+        yield f"{duration(notice['time'] - report.started):>8}  {notice['text']}"
+        yield from (f"{'':8}  {line}" for line in notice["details"])
+
+
+def group_rows(report: Report) -> list[Sequence[str]]:
+    """The first row is the heading."""
+    rows: list[Sequence[str]] = [("GROUP", "PROCESSES", "PEAK", "GROWTH/MIN", "GPU", "OVERFLOWS")]
+    for each in report.groups:
+        gpu = size(each.gpu_peak_bytes) if each.gpu_peak_bytes else ""
+        growth = _signed(60 * each.growth_bytes_per_second)
+        counts = [str(count or "") for count in (each.processes, each.token_overflows)]
+        rows.append((each.group, counts[0], size(each.peak_bytes), growth, gpu, counts[1]))
+    return rows
+
+
+def comparison_rows(report: Report, baseline: Report) -> list[Sequence[str]]:
+    """The whole job, and then the largest change first."""
+    now, before = _figures(report), _figures(baseline)
+    rows: list[Sequence[str]] = [("", "PEAK", "WAS", "CHANGE", "GROWTH/MIN", "WAS")]
+    change = {name: now.get(name, (0,))[0] - before.get(name, (0,))[0] for name in now | before}
+    for name in sorted(change, key=lambda name: (name != "the whole job", -abs(change[name]))):
+        peaks = [size(each[name][0]) if name in each else "-" for each in (now, before)]
+        growth = [_signed(60 * each[name][1]) if name in each else "" for each in (now, before)]
+        rows.append((name, *peaks, _signed(change[name]), *growth))
+    for event in report.events | baseline.events:
+        count, was = report.events.get(event, 0), baseline.events.get(event, 0)
+        rows.append((event, str(count), str(was), f"{count - was:+}", "", ""))
+    return rows
+
+
+def _figures(report: Report) -> dict[str, tuple[int, float]]:
+    growth = sum(each.growth_bytes_per_second for each in report.groups)
+    others = {f"GPU {each.gpu}": each.peak_bytes for each in report.gpus}
+    others["spilled to disk"] = report.spill_peak_bytes
+    return {
+        "the whole job": (report.peak_bytes, growth),
+        **{each.group: (each.peak_bytes, each.growth_bytes_per_second) for each in report.groups},
+        **{name: (peak, 0.0) for name, peak in others.items() if peak},
+    }
+
+
+def _signed(count: float) -> str:
+    return f"{'+' if count > 0 else ''}{size(count)}" if count else ""

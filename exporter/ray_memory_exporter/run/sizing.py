@@ -1,0 +1,48 @@
+"""What to request next time, and why."""
+
+import math
+
+from ray_memory_exporter.notices.wording import rate
+from ray_memory_exporter.run.report import Report, Request
+from ray_memory_exporter.text import size
+
+_SPARE = 0.15  # for the kernel's share, and for the difference between two runs
+_WATCHER_BYTES = 64 << 20
+_KILL_RATIO = 0.95
+_KILLS = ("ray_oom_kill", "kernel_oom_kill")
+
+
+def what_to_request(report: Report) -> Request | None:
+    if not report.peak_bytes:
+        return None
+    needed = (report.peak_bytes * (1 + _SPARE) + _WATCHER_BYTES) / _KILL_RATIO
+    reasons = [
+        f"the peak of {size(report.peak_bytes)}, plus {_SPARE:.0%} to spare and"
+        f" {size(_WATCHER_BYTES)} for this watcher, stays below Ray's kill at {_KILL_RATIO:.0%}."
+    ]
+    if any(kill in report.events for kill in _KILLS):
+        needed *= 2
+        reasons = [
+            f"a kill cut the run short at {size(report.peak_bytes)}, so its true need is not"
+            " known. This is a guess: twice the room."
+        ]
+    growth = sum(group.growth_bytes_per_second for group in report.groups)
+    if report.fastest and not report.is_too_short:
+        reasons.append(
+            f"No size lasts for ever, since {report.fastest.group} was still growing: add"
+            f" {size(growth * 3600)} for each further hour, or find the line with"
+            " `ray-memory-exporter why` while it runs."
+        )
+    elif report.fastest:
+        reasons.append(
+            f"{report.fastest.group} was still growing {rate(growth)}, so a longer run may need"
+            " more."
+        )
+    if report.spill_peak_bytes:
+        reasons.append(
+            f"The object store overflowed: leave {size(2 * report.spill_peak_bytes)} of disk, twice"
+            f" what was spilled, or add {size(report.spill_peak_bytes)} to both"
+            " object_store_memory and this request."
+        )
+    step = 1 << 30 if needed > 8 << 30 else 256 << 20
+    return Request(math.ceil(needed / step) * step, reasons)

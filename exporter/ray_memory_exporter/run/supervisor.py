@@ -1,0 +1,85 @@
+"""The process that the user starts. It starts the job, and ends as the job did.
+
+All else happens in the watcher, a process of its own, so no fault there can reach the job. The job
+inherits its descriptors as they are: nothing relays its input or output.
+"""
+
+import argparse
+import contextlib
+import multiprocessing
+import os
+import sys
+import time
+from collections.abc import Mapping
+from typing import Any, NoReturn
+
+from ray_memory_exporter.errors import UserError
+from ray_memory_exporter.run.descriptors import release_inherited, reserve_standard
+from ray_memory_exporter.run.messages import NOT_JUDGED, STILL_GROWING, Ready, Started, say
+
+if sys.platform == "win32":
+    from ray_memory_exporter.run.parent_windows import Parent, step_aside
+else:
+    from ray_memory_exporter.run.parent import Parent, step_aside
+
+_READY_SECONDS = 60.0  # The watcher's imports may come from a slow network filesystem.
+_LAST_WORDS_SECONDS = 20.0
+
+
+def supervise(args: argparse.Namespace) -> NoReturn:
+    reserve_standard()
+    environment, parent = _own_environment(), Parent()
+    context: Any = multiprocessing.get_context(parent.START_METHOD)
+    channel, theirs = context.Pipe()
+    watcher = context.Process(target=_watch, args=(channel, theirs, args, parent.helpers))
+    watcher.start()
+    theirs.close()
+    try:
+        pid = parent.start(args.job, {**environment, **_wait_until_ready(channel)})
+    except OSError as error:
+        is_missing = isinstance(error, FileNotFoundError)
+        say(f"{args.job[0]}: {'no such program' if is_missing else error.strerror}")
+        channel.close()
+        parent.wait_for_watcher(watcher, _LAST_WORDS_SECONDS)
+        parent.exit(127 if is_missing else 126)
+    except BaseException:
+        watcher.kill()
+        raise
+    with contextlib.suppress(OSError):
+        channel.send(Started(pid, time.time()))
+    release_inherited()
+    ended = parent.wait_for_job(watcher)
+    with contextlib.suppress(OSError):
+        channel.send(ended)
+    gate = parent.wait_for_watcher(watcher, _LAST_WORDS_SECONDS)
+    if gate not in (0, STILL_GROWING, NOT_JUDGED):
+        say("The watcher did not finish, so this run may have no report.")
+        gate = 0 if args.max_growth is None else NOT_JUDGED
+    parent.exit(ended.status or gate)
+
+
+def _watch(supervisors_end: Any, *arguments: Any) -> None:
+    supervisors_end.close()
+    step_aside()
+    from ray_memory_exporter.run.watcher import watch
+
+    watch(*arguments)
+
+
+def _wait_until_ready(channel: Any) -> Mapping[str, str]:
+    answer = None
+    with contextlib.suppress(OSError, EOFError):
+        answer = channel.recv() if channel.poll(_READY_SECONDS) else None
+    if isinstance(answer, UserError):
+        raise answer
+    return answer.environment if isinstance(answer, Ready) else {}
+
+
+def _own_environment() -> Mapping[str, str]:
+    """As it was given: in the C locale, Python adds LC_CTYPE to its own."""
+    try:
+        with open("/proc/self/environ", "rb") as file:
+            entries = os.fsdecode(file.read()).split("\0")
+    except OSError:
+        return os.environ
+    return dict(entry.partition("=")[::2] for entry in entries if entry.find("=") > 0)

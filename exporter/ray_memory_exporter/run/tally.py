@@ -1,0 +1,129 @@
+"""Adds up a job's snapshots into its report. Nothing here does I/O."""
+
+from collections import Counter
+from dataclasses import replace
+
+from ray_memory_exporter.attribution.group_sums import OBJECT_STORE
+from ray_memory_exporter.forecast.growth import growth_at
+from ray_memory_exporter.history.levels import Level, Subject, memory_of
+from ray_memory_exporter.history.timeline import History
+from ray_memory_exporter.readings import COMMIT, JOB, ProcessKey
+from ray_memory_exporter.run.report import GpuReport, GroupReport, Report
+from ray_memory_exporter.snapshot import GroupLabels, JobUsage, Snapshot
+
+_MOST_GROUPS = 500
+# A job's last seconds go to saving and shutting down. Growth is the middle one of the forecast's
+# figures at these times before a group's end.
+_BEFORE_THE_END = (2.0, 8.0, 14.0)
+_LONGEST_ENDING = 30.0  # A group that ended earlier than this before the work did was done.
+_BLIND_SWEEPS = 30  # A shorter failure spoils no figure.
+_LEAST_UNSEEN_SPIKE = 64 << 20
+
+
+class Tally:
+    """A group is known by its name alone, so a script is one group before and after `ray.init`."""
+
+    def __init__(self, report: Report) -> None:
+        self._report = report
+        self._groups: dict[str, GroupReport] = {}
+        self._history = History()
+        self._last_seen: dict[str, float] = {}  # by group
+        self._spans: dict[str, tuple[float, float]] = {}  # by role
+        self._gpus: dict[str, GpuReport] = {}
+        self._events: Counter[str] = Counter()
+        self._blind: Counter[str] = Counter()
+
+    def add(self, snapshot: Snapshot) -> None:
+        report, job = self._report, snapshot.job
+        report.hostname = snapshot.hostname
+        if job and job.processes:
+            self._add_groups(snapshot, job)
+            for gpu in snapshot.gpus:
+                own = GpuReport(gpu.labels.gpu, gpu.model, 0, gpu.capacity)
+                own = self._gpus.setdefault(gpu.labels.uuid, own)
+                own.peak_bytes = max(own.peak_bytes, gpu.used)
+        for event in snapshot.new_events:
+            self._events[event.event] += event.count
+            if event.event == "token_overflow" and event.group:
+                self._group(event.group).token_overflows += event.count
+        raylets = snapshot.raylets
+        store = max(job.store if job else 0, sum(each.store_used or 0 for each in raylets))
+        capacity = sum(each.store_capacity or 0 for each in raylets)
+        spill = sum(sum(each.spill_bytes.values()) for each in raylets)
+        report.object_store_peak_bytes = max(report.object_store_peak_bytes, store)
+        report.object_store_capacity_bytes = max(report.object_store_capacity_bytes, capacity)
+        report.spill_peak_bytes = max(report.spill_peak_bytes, spill)
+        self._blind.update(spot.cause for spot in snapshot.blind_spots if spot.failure)
+
+    def _group(self, name: str) -> GroupReport:
+        if name not in self._groups and len(self._groups) >= _MOST_GROUPS:
+            smallest = min(self._groups.values(), key=lambda each: each.peak_bytes).group
+            del self._groups[smallest]
+            self._last_seen.pop(smallest, None)
+        return self._groups.setdefault(name, GroupReport(name, 0, 0.0))
+
+    def _add_groups(self, snapshot: Snapshot, job: JobUsage) -> None:
+        spikes: Counter[ProcessKey] = Counter()
+        for process in job.processes.values():
+            spikes[process.owner] += process.spike
+        now = snapshot.time
+        sums = {OBJECT_STORE: GroupReport(OBJECT_STORE, job.store, 0.0, OBJECT_STORE)}
+        sizes = Counter({OBJECT_STORE: job.store})
+        for who, size in snapshot.memory_by_process.items():
+            if who.key in job.processes and who.labels.scope != COMMIT:
+                name, role = who.labels.group, who.labels.role
+                total = sums.setdefault(name, GroupReport(name, 0, 0.0, role))
+                total.peak_bytes += size + spikes[who.key]
+                total.processes += 1
+                total.gpu_peak_bytes += sum(snapshot.gpu_memory_by_process.get(who, {}).values())
+                sizes[name] += size
+                self._spans[role] = self._spans.get(role, (now,))[0], now
+        for name, total in sums.items():
+            if total.peak_bytes:
+                group, self._last_seen[name] = self._group(name), now
+                group.role = total.role if group.role == "other" else group.role
+                group.peak_bytes = max(group.peak_bytes, total.peak_bytes)
+                group.processes = max(group.processes, total.processes)
+                group.gpu_peak_bytes = max(group.gpu_peak_bytes, total.gpu_peak_bytes)
+        self._report.peak_bytes = max(self._report.peak_bytes, job.used + spikes.total())
+        groups = {_labels(name): size for name, size in sizes.items() if size}
+        self._history.record(now, [Level(memory_of(JOB), job.used, groups=groups)])
+
+    def add_kernels_record(self, largest_resident: int) -> None:
+        """For a program that peaked and ended between two sweeps. The kernel's record includes
+        mapped files, so it counts only where it is far above all that was seen."""
+        report = self._report
+        unseen = largest_resident - report.peak_bytes
+        if unseen > max(_LEAST_UNSEEN_SPIKE, report.peak_bytes / 4):
+            report.peak_bytes = largest_resident
+            if len(self._groups) <= 1:
+                self._group(next(iter(self._groups), report.program)).peak_bytes = largest_resident
+
+    @property
+    def has_seen_ray(self) -> bool:
+        return bool(self._spans.keys() - {"other"})
+
+    def report(self) -> Report:
+        """As of the last snapshot."""
+        spans = [self._spans[role] for role in ("actor", "task") if role in self._spans]
+        spans = spans or list(self._spans.values())
+        past, groups = self._history.past(), []
+        for name, group in self._groups.items():
+            end, rates = self._last_seen.get(name), [0.0]
+            if end and spans and end >= spans[0][1] - _LONGEST_ENDING:
+                subject = Subject(memory_of(JOB), _labels(name))
+                found = (growth_at(past, subject, end - before) for before in _BEFORE_THE_END)
+                rates = sorted(growth.bytes_per_second if growth else 0.0 for growth in found)
+            groups.append(replace(group, growth_bytes_per_second=round(rates[len(rates) // 2], 1)))
+        return replace(
+            self._report,
+            groups=sorted(groups, key=lambda each: each.peak_bytes, reverse=True),
+            work_seconds=round(max((last - first for first, last in spans), default=0.0), 1),
+            gpus=[replace(each) for each in self._gpus.values()],
+            events=dict(+self._events),
+            caveats=[cause for cause, count in self._blind.items() if count >= _BLIND_SWEEPS],
+        )
+
+
+def _labels(group: str) -> GroupLabels:
+    return GroupLabels(JOB, "", "", group)

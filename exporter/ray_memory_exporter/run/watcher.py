@@ -1,0 +1,192 @@
+"""The process that watches the job: the whole exporter, a terminal, and the report."""
+
+import argparse
+import contextlib
+import logging
+import os
+import sys
+import tempfile
+import time
+from collections import deque
+from dataclasses import replace
+from multiprocessing import parent_process
+from typing import Any, NoReturn
+
+import psutil
+
+from ray_memory_exporter.actions.agent_client import agent_environment
+from ray_memory_exporter.app import App
+from ray_memory_exporter.commands.flags import log_level, read_settings
+from ray_memory_exporter.config import WatchedJob
+from ray_memory_exporter.errors import UserError
+from ray_memory_exporter.incidents.recorder import Recorded
+from ray_memory_exporter.monitor import Moment
+from ray_memory_exporter.notices.notice import Notice
+from ray_memory_exporter.ray.programs import describe
+from ray_memory_exporter.run import registry, report_files
+from ray_memory_exporter.run.descriptors import output_files, release_inherited
+from ray_memory_exporter.run.messages import (
+    LISTEN_ADDRESS,
+    NOT_JUDGED,
+    STILL_GROWING,
+    Ended,
+    Ready,
+    Started,
+)
+from ray_memory_exporter.run.report import VERSION, Report
+from ray_memory_exporter.run.report_text import closing_lines
+from ray_memory_exporter.run.sizing import what_to_request
+from ray_memory_exporter.run.tally import Tally
+from ray_memory_exporter.run.terminal import Terminal
+
+log = logging.getLogger(__name__)
+
+_SAVE_SECONDS = 60.0  # so that a report is left even if Slurm or the kernel kills everything
+_LAST_SWEEP_SECONDS = 3.0
+_MOST_NOTICES = 200
+_OUTPUT_BYTES = 256 << 10
+_GATE_STATUSES = {"passed": 0, "growing": STILL_GROWING, "too_short": NOT_JUDGED}
+
+
+def watch(channel: Any, args: argparse.Namespace, helpers: tuple[int, ...]) -> NoReturn:
+    """It ends with os._exit, since a thread may be stuck in a driver or on a filesystem."""
+    status = 1
+    try:
+        with contextlib.ExitStack() as cleanup:
+            status = _Watcher(channel, args, helpers, cleanup).run()
+    except UserError as error:
+        channel.send(error)
+    except (EOFError, ConnectionError):
+        status = 0  # The job never started.
+    except Exception:
+        log.exception("The watcher failed")
+    finally:
+        os._exit(status)
+
+
+class _Watcher:
+    def __init__(
+        self,
+        channel: Any,
+        args: argparse.Namespace,
+        helpers: tuple[int, ...],
+        cleanup: contextlib.ExitStack,
+    ) -> None:
+        self._channel, self._max_growth = channel, args.max_growth
+        self._terminal = Terminal()
+        cleanup.callback(self._terminal.drain)
+        _log_to(self._terminal, args)
+        self._outputs = output_files()
+        self._chosen = None if args.report is None else report_files.ChosenFile(args.report)
+        program = describe(os.path.basename(args.job[0]), args.job, {}).program
+        supervisor = parent_process()
+        assert supervisor and supervisor.pid
+        starts = {each.path: each.start for each in self._outputs if os.path.exists(each.path)}
+        job = WatchedJob(
+            program, supervisor.pid, (*helpers, os.getpid()), args.memory_limit, starts
+        )
+        self._app = App(replace(read_settings(args, LISTEN_ADDRESS), job=job))
+        self._tally = Tally(
+            Report(VERSION, [], program=program, memory_limit_bytes=args.memory_limit)
+        )
+        self._notices: deque[Notice] = deque(maxlen=_MOST_NOTICES)
+        self._app.notices.subscribe(self._notices.append)
+        self._app.notices.subscribe(self._terminal.show)
+        self._app.monitor.subscribe(self._observe)
+
+        url = _url(self._app.web.address)
+        self._environment = {"RAY_MEMORY_EXPORTER_URL": url}
+        if args.agent and sys.platform == "linux":
+            self._environment |= agent_environment(os.environ)
+        self._traceback = None
+        try:
+            cleanup.enter_context(registry.listed(url, program))
+            self._traceback = cleanup.enter_context(
+                tempfile.NamedTemporaryFile(dir=registry.private_folder())  # noqa: SIM115
+            )
+            self._environment["RAY_MEMORY_EXPORTER_LAST_WORDS"] = self._traceback.name
+        except OSError as error:
+            log.warning("`why` will not find this run: %s: %s", error.filename, error.strerror)
+
+    def _observe(self, moment: Moment) -> None:
+        self._tally.add(moment.snapshot)
+
+    def run(self) -> int:
+        self._channel.send(Ready(self._environment))
+        self._started: Started = self._channel.recv()
+        release_inherited()
+        self._app.start()
+        ended = self._wait_for_the_end()
+        self._terminal.shows_notices = False  # The verdict will say it, last.
+        self._app.monitor.sweep_now(_LAST_SWEEP_SECONDS)
+        death = None
+        if ended.status:
+            death = self._app.recorder.finish(ended.status, self._started.pid, self._last_output())
+        if death and death.incident.event != "job_failed":  # That one has just been announced.
+            self._app.announcer.hear(death, ended_the_job=True)
+        self._app.stop()
+        self._tally.add_kernels_record(ended.largest_resident)
+        report = self._report(ended, death)
+        self._terminal.say(*closing_lines(report), *self._save(report))
+        if death:
+            self._terminal.say(*death.verdict.text(None).splitlines(), f"Incident: {death.path}")
+        return _GATE_STATUSES[report.gate.outcome] if report.gate else 0
+
+    def _wait_for_the_end(self) -> Ended:
+        job = None
+        with contextlib.suppress(psutil.Error):
+            job = psutil.Process(self._started.pid)
+        with contextlib.suppress(EOFError, OSError):
+            while not self._channel.poll(_SAVE_SECONDS):
+                with contextlib.suppress(OSError):
+                    report_files.keep(self._report(Ended(None, time.time()), None))
+            ended: Ended = self._channel.recv()
+            return ended
+        # The supervisor was killed. The job may well live on, and still be worth watching.
+        with contextlib.suppress(psutil.Error):
+            while job and job.is_running() and job.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(0.5)
+        return Ended(None, time.time())
+
+    def _last_output(self) -> bytes:
+        tails = [each.tail(_OUTPUT_BYTES) for each in self._outputs]
+        traceback = self._traceback.read(_OUTPUT_BYTES) if self._traceback else b""
+        return b"\n".join(tails if traceback in b"".join(tails) else [*tails, traceback])
+
+    def _report(self, ended: Ended, death: Recorded | None) -> Report:
+        report = self._tally.report()
+        report.started, report.ended = self._started.time, ended.time
+        report.exit_status = ended.status
+        report.notices = [notice.to_json() for notice in self._notices.copy()]
+        report.request = what_to_request(report)
+        if death:
+            report.verdict, report.incident = death.verdict.headline, death.path
+        if self._max_growth is not None and ended.status == 0:
+            report.gate = report.judge(self._max_growth)
+        return report
+
+    def _save(self, report: Report) -> list[str]:
+        """Returns what to say of it."""
+        try:
+            line = f"Report: {report_files.keep(report)}"
+        except OSError as error:
+            line = f"Cannot keep the report in {report_files.folder()}: {error.strerror}"
+        if self._chosen:
+            try:
+                self._chosen.write(report)
+            except OSError as error:
+                return [f"Cannot write --report {self._chosen.path}: {error.strerror}", line]
+            line = f"Report: {self._chosen.path}"
+        return [line]
+
+
+def _log_to(terminal: Terminal, args: argparse.Namespace) -> None:
+    """Unless --log.level asks for more, incidents come as notices and blind spots in the report."""
+    logging.basicConfig(level=log_level(args, "warn"), format="%(message)s", handlers=[terminal])
+    if not hasattr(args, "log.level"):
+        logging.getLogger("ray_memory_exporter.monitor").setLevel(logging.ERROR)
+        logging.getLogger("ray_memory_exporter.incidents.recorder").disabled = True
+
+
+def _url(address: str) -> str:
+    return "http://" + address.replace("0.0.0.0:", "127.0.0.1:").replace("[::]:", "[::1]:")
