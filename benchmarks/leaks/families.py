@@ -25,8 +25,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from benchmarks.leaks.node import KILL, NODE_GB, Node, Scenario, total_used
-from benchmarks.leaks.series import DAY, HOUR, MINUTE, STEP
+from benchmarks.leaks.node import DAY, HOUR, KILL, MINUTE, NODE_GB, STEP, Node, Scenario, total_used
 
 
 def _one_actor(n: Node, onset: float, length: float) -> None:

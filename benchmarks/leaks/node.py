@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
-from benchmarks.leaks.series import HOUR, MINUTE, STEP, Series
+Series = NDArray[np.float64]
 
+STEP, MINUTE, HOUR, DAY = 15, 60, 3600, 86400
 KILL = 0.95
-UNATTRIBUTED = "unattributed"
 NODE_GB = (31, 64, 120, 251, 480, 1007, 1480)
 GRACE = 15 * MINUTE  # an ambiguous ramp stays ambiguous this long after it stops
 
@@ -53,29 +54,12 @@ class Scenario:
     processes: list[Process]
     other: Series  # kernel, raylet, object store: used, but no actor's
     truth: Truth
+    kind: str = "memory"  # or gpu, or disk
+    threshold: float = KILL  # of the limit
 
     @cached_property
     def used(self) -> Series:
         return total_used(self.other, self.processes)
-
-    @cached_property
-    def groups(self) -> dict[str, Series]:
-        """What the exporter publishes for each class: absent until first seen, 0 when empty."""
-        groups = {UNATTRIBUTED: self.other}
-        for p in sorted(self.processes, key=lambda p: p.start):
-            if p.cls not in groups:
-                groups[p.cls] = np.where(np.arange(len(self.other)) < p.span.start, np.nan, 0)
-            groups[p.cls][p.span] += p.bytes
-        return groups
-
-    @cached_property
-    def job_age(self) -> Series:
-        """The age of the oldest live actor; with none, the time since the scenario began."""
-        t = np.arange(len(self.other), dtype=float) * STEP
-        start = np.full_like(t, np.nan)
-        for p in self.processes:
-            start[p.span] = np.fmin(start[p.span], p.start)
-        return t - np.nan_to_num(start)
 
 
 def total_used(other: Series, processes: list[Process]) -> Series:

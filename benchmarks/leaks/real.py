@@ -6,8 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.leaks.node import GRACE, Process, Scenario, Truth
-from benchmarks.leaks.series import STEP
+from benchmarks.leaks.node import GRACE, STEP, Process, Scenario, Truth
 
 LIMIT = 2.0**38
 

@@ -19,6 +19,7 @@ PROGRAM = "ray-memory-exporter"
 COMMANDS = {
     "status": "show who holds what now, and what cannot be seen",
     "explain": "say why a job died, from its log or an incident file",
+    "replay": "run the forecast over recorded readings",
     "slack": "send a test message to Slack",
     "demo": "watch a small real Ray job in which one actor leaks",
     "bundle": "write the alert rules, Alertmanager's config and the dashboards",

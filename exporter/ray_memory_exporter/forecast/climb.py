@@ -80,8 +80,11 @@ def find_peak_climb(trace: Trace, window: float) -> Climb | None:
     rates = [(late - early) / window for late, early in pairwise(peaks)]
     if (count := _even_count(rates)) < 3:
         return None
-    first = edges[count]
-    return Climb(window, rates[:count], first, trace.starts[first], peaks[0] - peaks[count], True)
+    first, gained = edges[count], peaks[0] - peaks[count]
+    # A floor that rose with the peaks and has fallen back was a climb that is over.
+    if min(trace.floors[edges[2] : edges[1]]) - trace.kept[edges[1]] > gained / 3:
+        return None
+    return Climb(window, rates[:count], first, trace.starts[first], gained, True)
 
 
 def _edges(trace: Trace, window: float) -> list[int]:
@@ -130,6 +133,21 @@ def new_ground(trace: Trace, climb: Climb, remember_from: float = 0.0) -> float:
             stop = bisect_left(starts, starts[index] + climb.window / 2, index + 1)
             above = min(above, reached - min(floors[index:stop]))
     return above / climb.gained
+
+
+def spread_out(trace: Trace, since: float, seconds: float, of_peaks: bool = False) -> float:
+    """The share of the gain since then that is left without its steepest `seconds`."""
+    first = trace.index(since)
+    levels = trace.records(first) if of_peaks else trace.kept[first:]
+    starts, most = trace.starts[first:], 0.0
+    for index, start in enumerate(starts[:-1]):
+        end = min(bisect_left(starts, start + seconds), len(starts) - 1)
+        gain = levels[end] - levels[index]
+        # Old intervals are wide, and a gain within a single one may have come at once.
+        most = max(
+            most, gain if end == index + 1 else gain * min(1, seconds / (starts[end] - start))
+        )
+    return 1 - most / max(levels[-1] - levels[0], 1.0)
 
 
 def has_stalled(

@@ -7,8 +7,8 @@ How small depends on what else it could be: a load, a validation pass, or one st
 The numbers were tuned together on benchmarks/leaks. Rerun it after a change.
 """
 
-from bisect import bisect_right
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 from ray_memory_exporter.forecast.climb import (
@@ -17,8 +17,9 @@ from ray_memory_exporter.forecast.climb import (
     find_peak_climb,
     has_stalled,
     new_ground,
+    spread_out,
 )
-from ray_memory_exporter.forecast.culprits import growers
+from ray_memory_exporter.forecast.culprits import growers, is_turnover, main_group
 from ray_memory_exporter.forecast.growth import sampling_error
 from ray_memory_exporter.forecast.scene import Scene
 from ray_memory_exporter.forecast.settings import ForecastSettings
@@ -28,11 +29,12 @@ from ray_memory_exporter.snapshot import GroupLabels
 
 # A "reach" is how many times its own gain a climb is expected to go on for.
 LONG_REACH = 12.0  # for the part of a climb that no normal climb can account for
-SHORT_REACH = 0.8  # for a climb that could all be normal
+SHORT_REACH = 0.95  # for a climb that could all be normal
 _UNNAMED_REACH = 4.0  # Shorter, so that a warning with a name comes first.
 _PEAK_REACH = 2.0
 _RELAPSE_REACH = 3.0
-_WOBBLE = 0.03  # Large holders drift more, so a gain must also exceed this share of their size.
+_TURNOVER_TRUST = 0.12
+_WOBBLE = 0.04  # Large holders drift more, so a gain must also exceed this share of their size.
 
 
 class Danger(NamedTuple):
@@ -81,24 +83,39 @@ class _Search:
                 yield Danger(group, climb)
 
     def of_total(self) -> Iterator[Danger]:
+        """Several small leaks can add up, and peaks can grow while no floor does."""
         scene, total = self._scene, self._scene.trace()
         bounded = sum(c.rate for group, c in self._climbs.items() if scene.stops_short(group))
         climb = find_climb(total, self._window, self._least_windows)
-        if (
+        if not (
             climb
             and bounded < climb.rate / 2
             and self._will_kill(None, climb, climb.rate - bounded)
         ):
-            yield Danger(None, climb)
-        elif self._window > self._normal / 2 and (climb := find_peak_climb(total, self._window)):
-            room = room_above_peaks(scene, climb.since, climb.rate)
-            if (
-                bounded < climb.rate / 2
-                and climb.evenness > 0.55
-                and room < _PEAK_REACH * climb.gained
-                and self._is_real(total, climb, room / climb.rate)
-            ):
-                yield Danger(None, climb)
+            climb = (
+                find_peak_climb(total, self._window) if self._window > self._normal / 2 else None
+            )
+            if not (climb and bounded < climb.rate / 2 and self._will_peaks_kill(climb)):
+                return
+        group = main_group(scene, climb)
+        yield Danger(group, climb._replace(of_peaks=False) if group else climb)
+
+    def _will_peaks_kill(self, climb: Climb) -> bool:
+        scene, total = self._scene, self._scene.trace()
+        room = room_above_peaks(scene, climb.since, climb.rate)
+        reach = self._trust(None, climb) * _PEAK_REACH * climb.gained
+        return (
+            climb.evenness > 0.55
+            and climb.since > scene.after_last_death
+            and room < reach
+            and room < reach * spread_out(total, climb.since, self._normal, of_peaks=True)
+            and self._is_real(total, climb, room / climb.rate)
+        )
+
+    def _trust(self, group: GroupLabels | None, climb: Climb) -> float:
+        """Processes that come and go line up into a climb by chance, now and then."""
+        groups = [group] if group else self._scene.level.groups
+        return _TURNOVER_TRUST if any(is_turnover(self._scene, g, climb) for g in groups) else 1.0
 
     def _will_kill(self, group: GroupLabels | None, climb: Climb, rate: float) -> bool:
         scene, trace = self._scene, self._scene.trace(group)
@@ -110,13 +127,13 @@ class _Search:
             has_name = group is not None or not scene.level.groups
             reach = LONG_REACH if has_name else _UNNAMED_REACH
             if room < reach * taken and self._is_real(trace, climb, room / rate):
-                normal = _most_within(trace, climb.first, self._normal) / climb.gained
-                if room < reach * taken * (1 - normal):
+                beyond_normal = taken * spread_out(trace, climb.since, 1.05 * self._normal)
+                if room < self._trust(group, climb) * reach * beyond_normal:
                     return True
         room = scene.room
         return (
             room < _RELAPSE_REACH * taken
-            and (room < SHORT_REACH * taken or scene.after_last_death > 0)
+            and (room < 2 * SHORT_REACH * taken or scene.after_last_death > 0)
             and self._is_real(trace, climb, room / rate)
             and room < self._short_reach(group, climb) * taken
         )
@@ -127,7 +144,7 @@ class _Search:
         remember_from = max(scene.after_last_death, _after_last_idle(scene.trace(), climb))
         return (
             seconds_left < horizon(scene, self._settings)
-            and climb.gained > self._least / 2 + wobble
+            and climb.gained > self._least + wobble
             and new_ground(trace, climb, remember_from) > 0.5
             and (climb.of_peaks or climb.gained > sampling_error(trace, climb))
             and not has_stalled(
@@ -138,23 +155,26 @@ class _Search:
     def _short_reach(self, group: GroupLabels | None, climb: Climb) -> float:
         scene, seconds = self._scene, climb.seconds
         length = seconds / self._normal
-        reach = min(0.4 + 2.4 * length, 0.7 + 0.2 * length, SHORT_REACH)
+        reach = min(0.45 + 2.4 * length, 0.65 + 0.6 * length, SHORT_REACH)
         if not self._climbs:
-            return reach * (0.5 if scene.level.groups else 1.0)
+            return 0.4 * reach
         main = group or max(self._climbs, key=lambda each: self._climbs[each].rate)
         rising = growers(scene, main, self._climbs[main])
         born = min(map(scene.started, rising), default=scene.now if scene.members(main) else 0.0)
         if born < climb.since - max(2 * seconds, self._normal / 8):
-            return 0.85 * reach if group else 0.6 * reach
+            # One step up, or one validation pass, is seldom more than a quarter of the node.
+            reach = min(reach, 0.7) + 4 * max(0.0, climb.gained / scene.level.capacity - 0.25)
+            return reach if group else 0.7 * reach
         # These processes have grown almost since they started, as they do when they load.
         if group and rising and self._has_died_before(group, born, climb):
             return _RELAPSE_REACH
-        others = sum(c.rate for each, c in self._climbs.items() if each != main)
-        if others > 0.15 * self._climbs[main].rate or scene.level.resource.kind == "gpu":
-            return 0.1
-        if len(rising) == 1 and length > 0.07:
-            return reach if group else 0.6 * reach
-        return min(0.1 + max(0.0, 4 * (length - 0.15)), reach) * (1.0 if group else 0.6)
+        is_pool = len(rising) > max(1, 0.6 * len(scene.members(main)))
+        if _company(scene, main, self._climbs[main], born) > (0.03 if is_pool else 0.12):
+            return 0.025
+        if scene.level.resource.kind == "gpu":
+            return min(0.15, length)
+        usual_load = 0.15 if is_pool else 0.06
+        return min(0.08 + max(0.0, 8 * (length - usual_load)), reach) * (1.0 if group else 0.6)
 
     def _has_died_before(self, group: GroupLabels, born: float, climb: Climb) -> bool:
         """Whether the group's last life climbed at about this pace until it was killed."""
@@ -170,22 +190,31 @@ class _Search:
 
 
 def _floor_rate(total: Trace, climb: Climb) -> float:
-    """How fast the total's floor rose during a group's climb."""
-    first = total.index(climb.since)
-    last = total.index(total.now - climb.window) if len(climb.rates) > 3 else len(total.kept) - 1
-    seconds = total.starts[last] - total.starts[first]
-    return (total.kept[last] - total.kept[first]) / seconds if seconds > 0 else 0.0
+    """How fast the total's floor rose during a group's climb, and at least lately."""
+    end = total.now - climb.window if len(climb.rates) > 3 else total.now
+    last, rates = total.index(end), []
+    for start in (climb.since, (climb.since + end - climb.window) / 2):
+        first = total.index(start)
+        seconds = total.starts[last] - total.starts[first]
+        rates.append((total.kept[last] - total.kept[first]) / seconds if seconds > 0 else 0.0)
+    return min(rates[0], 1.25 * rates[1])
 
 
-def _most_within(trace: Trace, first: int, seconds: float) -> float:
-    """The most that was gained and kept within any stretch of that length."""
-    kept, starts, most = trace.kept, trace.starts, 0.0
-    last = trace.index(trace.now - seconds / 4)  # After that may come the top of a cycle.
-    for index in range(first, last):
-        end = max(min(bisect_right(starts, starts[index] + seconds) - 1, last), index + 1)
-        gain, span = kept[end] - kept[index], starts[end] - starts[index]
-        most = max(most, gain * seconds / span if end < last and span < seconds else gain)
-    return most
+def _company(scene: Scene, main: GroupLabels, climb: Climb, born: float) -> float:
+    """How fast other groups' new processes grew meanwhile, beside this one.
+
+    A job that is loading grows in several groups at once, and a leak seldom does."""
+    length = scene.now - climb.since
+    marks = [climb.since + share * length for share in (0.25, 0.55, 0.85)]
+    others = [
+        scene.trace(process)
+        for process, size in scene.level.processes.items()
+        if process.labels[:4] != main
+        and scene.started(process) > born - length
+        and size > climb.gained / 500
+    ]
+    gained = sum(min(trace.kept_between(*part) for part in pairwise(marks)) for trace in others)
+    return gained / max(scene.trace(main).kept_between(marks[1], marks[2]), 1.0)
 
 
 def _after_last_idle(total: Trace, climb: Climb) -> float:

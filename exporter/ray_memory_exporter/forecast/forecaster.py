@@ -5,12 +5,12 @@ from itertools import pairwise
 
 from ray_memory_exporter.forecast.climb import Climb
 from ray_memory_exporter.forecast.growth import LEAST_GAIN
-from ray_memory_exporter.forecast.outlook import EarlyWarning, Exhaustion, Growth, Outlook, Rush
+from ray_memory_exporter.forecast.outlook import EarlyWarning, Growth, Outlook, Rush
 from ray_memory_exporter.forecast.rush import find_rush
 from ray_memory_exporter.forecast.scene import Scene
 from ray_memory_exporter.forecast.settings import ForecastSettings
 from ray_memory_exporter.forecast.watch import Watch
-from ray_memory_exporter.history.levels import Holder, Level, Resource, Subject
+from ray_memory_exporter.history.levels import Holder, Level, Resource, Subject, memory_of
 from ray_memory_exporter.history.timeline import History
 
 _WARNED_KINDS = ("memory", "gpu", "disk")
@@ -43,35 +43,36 @@ class Forecaster:
         is_due = not 0 <= now - self._grown_at < _GROWTH_SECONDS
         if is_due:
             self._grown_at = now
+        scenes = {each.resource: Scene(self._history, each, now, boot_time) for each in levels}
         growth: dict[Subject, Growth] = {}
         rushes: dict[Resource, Rush] = {}
-        for level in levels:
-            scene, resource = Scene(self._history, level, now, boot_time), level.resource
+        for resource, scene in scenes.items():
             watch = self._warn(scene)
-            if resource.kind == "overflows":
-                self._growth[resource] = dict(_overflow_rates(scene))
-            elif is_due:
-                climbs = dict(self._steady_climbs(scene))
-                self._growth[resource] = {holder: c.growth for holder, c in climbs.items()}
-                if level.threshold:
-                    watch.foresee(scene, climbs.items())
-            growing = self._growth.get(resource, {}) | {
-                warning.subject.holder: warning.growth for warning in watch.warnings
-            }
-            for holder, each in growing.items():
+            if is_due:
+                self._growth[resource] = self._find_growth(scene, watch)
+            # A warning's growth stands through a pause, as its time left does.
+            warned = {warning.subject.holder: warning.growth for warning in watch.warnings}
+            for holder, each in (self._growth.get(resource, {}) | warned).items():
                 if scene.held(holder) is not None:
                     growth[Subject(resource, holder)] = each
-            known_rate = watch.exhaustion.bytes_per_second if watch.exhaustion else 0.0
-            if resource.kind == "memory" and (rush := find_rush(scene, known_rate)):
-                rushes[resource] = rush
+            if resource.kind == "memory":
+                inner = (memory_of(g.group) for g in scene.level.ceilings if g.role == "other")
+                nested = [scenes[each] for each in inner if each in scenes and each != resource]
+                rate = watch.exhaustion.bytes_per_second if watch.exhaustion else 0.0
+                if rush := find_rush(scene, nested, rate):
+                    rushes[resource] = rush
         self._forget_unread(now)
-        exhaustion: dict[Resource, Exhaustion] = {
-            resource: watch.exhaustion
-            for resource, watch in self._watches.items()
-            if watch.exhaustion
-        }
-        warnings = [warning for watch in self._watches.values() for warning in watch.warnings]
-        return Outlook(now, growth, exhaustion, warnings, rushes)
+        ends = {r: watch.exhaustion for r, watch in self._watches.items() if watch.exhaustion}
+        warnings = [warning for resource in ends for warning in self._watches[resource].warnings]
+        return Outlook(now, growth, ends, warnings, rushes)
+
+    def _find_growth(self, scene: Scene, watch: Watch) -> dict[Holder, Growth]:
+        if scene.level.resource.kind == "overflows":
+            return dict(_overflow_rates(scene))
+        climbs = dict(self._steady_climbs(scene))
+        if scene.level.threshold:
+            watch.foresee(scene, climbs)
+        return {holder: climb.growth for holder, climb in climbs.items()}
 
     def _warn(self, scene: Scene) -> Watch:
         resource = scene.level.resource

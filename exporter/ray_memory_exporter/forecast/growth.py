@@ -22,7 +22,10 @@ _LONGEST_STALL = 600.0
 
 
 def steady_climb(
-    trace: Trace, shortest_window: float = STEADY_WINDOW, remember_from: float = 0.0
+    trace: Trace,
+    shortest_window: float = STEADY_WINDOW,
+    remember_from: float = 0.0,
+    least_windows: int = 4,
 ) -> Climb | None:
     """The longest climb, unless a much steeper one has begun on top of it."""
     kept, starts, now = trace.kept, trace.starts, trace.now
@@ -30,14 +33,14 @@ def steady_climb(
     for window in reversed(WINDOWS):
         if window < max(shortest_window, 0.7 * trace.spacing):
             break
-        if 3.5 * window > now - starts[0]:
+        if (least_windows - 0.5) * window > now - starts[0]:
             continue
         gain = kept[-1] - kept[bisect_left(starts, now - (MOST_WINDOWS + 0.05) * window)]
         if gain < LEAST_GAIN:
             break
         if best and gain < 8 * window * best.rate:
             continue
-        climb = find_climb(trace, window)
+        climb = find_climb(trace, window, least_windows)
         if (
             climb
             and (best is None or climb.rate > 2 * best.rate)

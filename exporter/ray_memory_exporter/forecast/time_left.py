@@ -25,15 +25,17 @@ def exhaustion(
 ) -> Exhaustion:
     """`climbs` fill the resource together. `before` is the last estimate, and when it was made."""
     now, main = scene.now, max(climbs, key=lambda climb: climb.rate)
-    rate = sum(climb.rate for climb in climbs)
+    paces = [_pace(climb) for climb in climbs]
+    rate, acceleration = sum(pace[0] for pace in paces), sum(pace[1] for pace in paces)
     room = room_above_peaks(scene, main.since, rate)
-    acceleration = sum(map(_acceleration, climbs))
     left = 2 * room / (rate + math.sqrt(rate * rate + 2 * acceleration * room))
     # The further ahead, and the less even the climb, the wider the range.
     spread = 0.13 + 0.09 * math.log1p(left / (now - main.since)) + 0.3 * (1 - main.evenness)
     soonest = left * room_above_peaks(scene, main.since, rate, 1.0) / room if room else 0.0
     earliest = soonest * math.exp(-spread)
-    latest = left * math.exp(spread) + main.window * (1 - main.evenness) + scene.trace().spacing
+    latest = (
+        room / rate * math.exp(spread) + main.window * (1 - main.evenness) + scene.trace().spacing
+    )
     if before and 0.4 < (old := before[1].at - now) / (left + 1) < 2.5:
         # A figure that people watch should drift, not jump. A real change is let through.
         keep = math.exp(-(now - before[0]) / (min(left, now - main.since) / 8 + 1))
@@ -41,10 +43,10 @@ def exhaustion(
     return Exhaustion(now + left, now + min(earliest, left), now + max(latest, left), rate)
 
 
-def _acceleration(climb: Climb) -> float:
-    """Only where the climb clearly gets steeper, since any rate wanders."""
-    rates, half = climb.rates[:-1], (len(climb.rates) - 1) // 2
-    if half < 2 or any(late < 0.95 * early for late, early in pairwise(rates)):
-        return 0.0
-    late, early = sum(rates[:half]) / half, sum(rates[-half:]) / half
-    return max(0.0, late - 1.15 * early) / ((len(rates) - half) * climb.window)
+def _pace(climb: Climb) -> tuple[float, float]:
+    """The rate now, and how fast that rises. Any rate wanders, so it must rise again and again."""
+    rates = climb.rates[:-1]
+    if len(rates) < 3 or any(late < 1.08 * early for late, early in pairwise(rates)):
+        return climb.rate, 0.0
+    acceleration = (rates[0] - rates[-1]) / ((len(rates) - 1) * climb.window)
+    return rates[0] + acceleration * climb.window / 2, acceleration

@@ -1,7 +1,7 @@
 """The warnings of one resource and its time left: when they begin, change and end."""
 
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from ray_memory_exporter.forecast.climb import (
     MOST_WINDOWS,
@@ -41,6 +41,8 @@ class Watch:
         return self._estimate[1] if self._estimate else None
 
     def update(self, scene: Scene) -> None:
+        if any(self._standing) and not scene.level.groups:
+            return  # The processes could not be read, which says nothing of any of them.
         before = list(self._standing)
         for holder, warning in list(self._standing.items()):
             if _is_freed(scene, warning):
@@ -54,27 +56,17 @@ class Watch:
         if before and not self._standing:
             self._estimate = None
 
-    def foresee(self, scene: Scene, climbs: Iterable[tuple[Holder, Climb]]) -> None:
+    def foresee(self, scene: Scene, climbs: Mapping[Holder, Climb]) -> None:
         """Without a warning, the time left is still in sight if the total really climbs."""
         if self._standing:
             return
-        growing = dict(climbs)
-        if scene.level.groups:
-            found = [
-                c
-                for h, c in growing.items()
-                if isinstance(h, GroupLabels) and not scene.stops_short(h)
-            ]
-        else:
-            found = list(growing.values())
         before, self._estimate = self._estimate, None
-        if found:
+        holders: list[Holder] = [g for g in scene.level.groups if not scene.stops_short(g)]
+        if found := [climbs[holder] for holder in holders or [None] if holder in climbs]:
             main = max(found, key=lambda climb: climb.rate)
-            gained = scene.trace().kept_between(main.since, scene.now)
             estimate = exhaustion(scene, found, before)
-            if gained > main.gained / 2 and estimate.at - scene.now < horizon(
-                scene, self._settings
-            ):
+            is_near = estimate.at - scene.now < horizon(scene, self._settings)
+            if is_near and scene.trace().kept_between(main.since, scene.now) > main.gained / 3:
                 self._estimate = scene.now, estimate
 
     def _promising_windows(self, scene: Scene) -> Iterator[float]:
@@ -99,7 +91,7 @@ class Watch:
             lowest = min(floors[start:])
             if window < short:
                 risen = scene.level.used - lowest
-                if risen > max(least, scene.room / (3 if window > 20 else 1)):
+                if risen > max(least, scene.room / (3 if window > 20 else 2)):
                     yield window
                 continue
             middle = max(start + 1, bisect_left(starts, now - 1.05 * window) - first)
@@ -116,9 +108,14 @@ class Watch:
         group, climb = danger
         kind = scene.level.resource.kind
         holders: list[Holder]
+        # Near the threshold, any small rise looks dangerous. It is not what used up the room.
+        is_small = (
+            climb.seconds < self._settings.leak_normal_climb_seconds
+            and climb.gained < scene.level.capacity / 8
+        )
+        if self._standing and (group is None or is_small):
+            return
         if group is None:
-            if self._standing:
-                return
             holders = [None]
             if kind == "gpu" and scene.level.groups:
                 holders = [suspect(scene, climb.since) or _largest_rise(scene, climb)]
@@ -208,8 +205,7 @@ class Watch:
 def _is_freed(scene: Scene, warning: EarlyWarning) -> bool:
     holder = warning.subject.holder
     if (held := scene.held(holder)) is None:
-        # A sweep that read no process at all says nothing about this one.
-        return bool(scene.level.processes)
+        return True
     series = scene.series(holder)
     first = max(0, bisect_left(scene.history.starts, warning.growth.since) - series.first)
     base = series.floors[min(first, len(series.floors) - 1)]

@@ -1,0 +1,88 @@
+"""What the exporter's own forecast says of a scenario, and what two common rules say."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from benchmarks.leaks.node import HOUR, MINUTE, STEP, Scenario
+from ray_memory_exporter.forecast.outlook import Exhaustion
+from ray_memory_exporter.forecast.replay import Replay
+
+
+@dataclass
+class Alarm:
+    """One alert, from when it fires until it resolves."""
+
+    start: float
+    end: float
+    group: str | None = None
+    pid: int | None = None
+
+
+@dataclass
+class Said:
+    alarms: list[Alarm] = field(default_factory=list)
+    estimates: dict[float, Exhaustion] = field(default_factory=dict)  # by time, while one fires
+
+
+def readings(s: Scenario) -> Iterator[tuple]:
+    """The arguments of `Replay.feed`, for each sample."""
+    waiting, alive = sorted(s.processes, key=lambda p: -p.start), []
+    for sample, used in enumerate(s.used.tolist()):
+        time = sample * STEP
+        while waiting and waiting[-1].start <= time:
+            p = waiting.pop()
+            alive.append((p.pid, p.cls, iter(p.bytes.tolist()), p.end))
+        alive = [each for each in alive if each[3] > time]
+        rows = [(pid, cls, next(sizes)) for pid, cls, sizes, _ in alive]
+        yield time, s.limit, s.threshold * s.limit, used, rows
+
+
+def forecast(s: Scenario) -> Said:
+    replay, said, firing = Replay(s.kind), Said(), {}
+    for reading in readings(s):
+        now = reading[0]
+        for alert, is_firing, *named in replay.feed(*reading):
+            if is_firing:
+                said.alarms.append(Alarm(now, len(s.used) * STEP, *named))
+                firing[(alert, *named)] = said.alarms[-1]
+            else:
+                firing.pop((alert, *named)).end = now
+        if firing:
+            said.estimates[now] = replay.exhaustion
+    return said
+
+
+def _rule(s: Scenario, condition: np.ndarray, wait: int) -> Said:
+    """A rule on the node names no one, so it is credited with the largest process."""
+    said, edges = Said(), np.flatnonzero(np.diff(condition, prepend=False, append=False)) * STEP
+    for start, end in zip(edges[::2] + wait, edges[1::2], strict=True):
+        if start < end:
+            alive = [p for p in s.processes if p.start <= start < p.end]
+            top = max(alive, key=lambda p: p.bytes[(start - p.start) // STEP], default=None)
+            said.alarms.append(Alarm(start, end, *((top.cls, top.pid) if top else ())))
+    return said
+
+
+def static(s: Scenario) -> Said:
+    return _rule(s, s.used > 0.9 * s.limit, 0)
+
+
+def predict_linear(s: Scenario) -> Said:
+    """predict_linear(used[1h], 4h) > limit, for 15 minutes."""
+    i = np.arange(len(s.used))
+    first = np.maximum(i - HOUR // STEP, 0)
+    n, y, middle = i - first + 1.0, s.used - s.used.mean(), (i + first) / 2
+    sy, siy = (np.append(0, np.cumsum(v)) for v in (y, i * y))
+    sy, siy = sy[i + 1] - sy[first], siy[i + 1] - siy[first]
+    slope = (siy - middle * sy) / np.where(n > 1, n * (n * n - 1) / 12, np.nan)
+    ahead = s.used.mean() + sy / n + slope * (i - middle + 4 * HOUR / STEP)
+    return _rule(s, ahead > s.limit, 15 * MINUTE)
+
+
+DETECTORS: dict[str, Callable[[Scenario], Said]] = {
+    "static 90%": static,
+    "predict_linear 1h/4h": predict_linear,
+    "forecast": forecast,
+}

@@ -1,0 +1,144 @@
+"""`replay`: what the forecast would have said of recorded readings."""
+
+import argparse
+import json
+import math
+import sys
+from collections.abc import Iterator
+from datetime import datetime, timezone
+from typing import Any, NamedTuple
+
+from ray_memory_exporter.errors import UserError
+from ray_memory_exporter.forecast.replay import Change, Replay
+from ray_memory_exporter.text import duration, printable
+
+_MAX_LINE = 16 << 20
+_MAX_BYTES = 2**63
+_MAX_TIME = 1e11  # A larger one is in milliseconds.
+_SIZES = ("limit_bytes", "kill_threshold_bytes", "used_bytes")
+
+
+class Reading(NamedTuple):
+    time: float
+    limit: int
+    threshold: int
+    used: int
+    processes: list[tuple[int, str, int]]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", metavar="FILE", help="JSON Lines, oldest first; - for stdin")
+    parser.add_argument("--json", action="store_true", help="print a JSON line for each change")
+
+
+def run(args: argparse.Namespace) -> int:
+    replay, readings, warnings = Replay(), 0, 0
+    for reading in _read(args.file):
+        readings += 1
+        for change in replay.feed(*reading):
+            warnings += change.is_firing
+            fields = _fields(change, replay, reading.time)
+            print(json.dumps(fields) if args.json else _sentence(fields))
+    if not readings:
+        raise UserError(f"{args.file} holds no readings")
+    if not args.json:
+        print(f"Readings: {readings:,}. Warnings: {warnings}.")
+    return 0
+
+
+def _fields(change: Change, replay: Replay, now: float) -> dict[str, Any]:
+    end = replay.exhaustion if change.is_firing else None
+    return {
+        "time": now,
+        "alert": change.alert,
+        "state": "firing" if change.is_firing else "resolved",
+        "group": change.group,
+        "pid": change.pid,
+        "seconds_left": round(end.at - now) if end else None,
+        "seconds_left_range": [round(end.earliest - now), round(end.latest - now)] if end else None,
+    }
+
+
+def _sentence(fields: dict[str, Any]) -> str:
+    when = datetime.fromtimestamp(fields["time"], timezone.utc)
+    text = f"{when:%Y-%m-%d %H:%M:%S} UTC  {fields['state']:8}  {fields['alert']}"
+    if fields["group"] is not None:
+        text += f"  {printable(fields['group'])}"
+    if fields["pid"] is not None:
+        text += f" (pid {fields['pid']})"
+    if fields["seconds_left"] is not None:
+        earliest, latest = map(duration, fields["seconds_left_range"])
+        text += f"  about {duration(fields['seconds_left'])} left ({earliest} to {latest})"
+    return text
+
+
+def _read(path: str) -> Iterator[Reading]:
+    latest, number = -math.inf, 0
+    try:
+        source = sys.stdin.fileno() if path == "-" else path
+        with open(source, encoding="utf-8-sig", errors="replace") as file:
+            for number, line in enumerate(iter(lambda: file.readline(_MAX_LINE), ""), 1):  # noqa: B007
+                if line.isspace():
+                    continue
+                reading = _parse(line)
+                if reading.time < latest:
+                    raise ValueError(
+                        "its time is before that of the line above; put the oldest first"
+                    )
+                if reading.time > latest:
+                    yield reading
+                latest = reading.time
+    except OSError as error:
+        raise UserError(f"cannot read {path}: {error.strerror}") from None
+    except ValueError as error:
+        raise UserError(f"{path}, line {number}: {error}") from None
+
+
+def _parse(line: str) -> Reading:
+    if len(line) == _MAX_LINE:
+        raise ValueError(f"it is longer than {_MAX_LINE >> 20} MiB")
+    if "\0" in line[:8]:
+        raise ValueError("it is not UTF-8 text; save the file as UTF-8")
+    try:
+        fields = json.loads(line)
+    except json.JSONDecodeError as error:
+        raise ValueError(f"it is not JSON: {error.msg} at column {error.pos + 1}") from None
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+    if not isinstance(fields, dict):
+        raise ValueError("it must be one JSON object")
+    for name in ("time", *_SIZES, "processes"):
+        if name not in fields:
+            raise ValueError(f"{name} is missing")
+    if not _is_number(fields["time"], _MAX_TIME):
+        raise ValueError(f"time must be seconds since 1970, not {json.dumps(fields['time']):.40}")
+    for name in _SIZES:
+        if not _is_number(fields[name], _MAX_BYTES) or (name != "used_bytes" and not fields[name]):
+            raise ValueError(
+                f"{name} must be a number of bytes, not {json.dumps(fields[name]):.40}"
+            )
+    _check_processes(fields["processes"])
+    limit, threshold, used = (fields[name] for name in _SIZES)
+    return Reading(fields["time"], limit, threshold, used, fields["processes"])
+
+
+def _check_processes(processes: Any) -> None:
+    if not isinstance(processes, list):
+        raise ValueError("processes must be a list of [pid, group, bytes]")
+    pids = set()
+    for process in processes:
+        try:
+            pid, group, size = process
+        except (TypeError, ValueError):
+            pid = group = size = None
+        if type(pid) is not int or type(group) is not str or not _is_number(size, _MAX_BYTES):
+            raise ValueError(
+                f"a process must be [pid, group, bytes], not {json.dumps(process):.60}"
+            )
+        if pid in pids:
+            raise ValueError(f"pid {pid} is listed twice")
+        pids.add(pid)
+
+
+def _is_number(value: Any, limit: float) -> bool:
+    return type(value) in (int, float) and 0 <= value < limit

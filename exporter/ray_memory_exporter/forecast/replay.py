@@ -1,0 +1,82 @@
+"""Runs the forecast over recorded readings of one resource, for `replay` and the benchmark."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from ray_memory_exporter.forecast.forecaster import Forecaster
+from ray_memory_exporter.forecast.outlook import Alert, EarlyWarning, Exhaustion
+from ray_memory_exporter.forecast.settings import ForecastSettings
+from ray_memory_exporter.history.levels import Kind, Level, Resource, Subject
+from ray_memory_exporter.history.timeline import History
+from ray_memory_exporter.snapshot import GroupLabels, Identity, ProcessLabels
+
+_SCOPE = "replay"
+_UNATTRIBUTED = GroupLabels(_SCOPE, "", "unattributed", "unattributed")
+_EMPTY_GROUP_SECONDS = 12 * 3600.0
+
+
+class Change(NamedTuple):
+    """An alert resolves under the names that it fired with."""
+
+    alert: Alert
+    is_firing: bool
+    group: str | None
+    pid: int | None
+
+
+class Replay:
+    def __init__(self, kind: Kind = "memory") -> None:
+        self._resource, self._history = Resource(kind, (_SCOPE,)), History()
+        self._forecaster = Forecaster(self._history, ForecastSettings())
+        self._alive: dict[tuple[int, str], tuple[Identity, GroupLabels]] = {}
+        self._occupied_at: dict[GroupLabels, float] = {}
+        self._firing: dict[Subject, Change] = {}
+        self.exhaustion: Exhaustion | None = None
+
+    def feed(
+        self,
+        time: float,
+        limit: int,
+        threshold: int,
+        used: int,
+        processes: Iterable[tuple[int, str, int]],
+    ) -> list[Change]:
+        """A process is taken to have started at the first reading that has it."""
+        before, alive = self._alive, {}
+        sizes: dict[Identity, int] = {}
+        groups = dict.fromkeys(self._occupied_at, 0)
+        for pid, name, size in processes:
+            process, group = alive[pid, name] = before.get((pid, name)) or _born(pid, name, time)
+            sizes[process] = size
+            groups[group] = groups.get(group, 0) + size
+        self._alive = alive
+        self._occupied_at = {
+            group: at
+            for group, size in groups.items()
+            if time - (at := time if size else self._occupied_at.get(group, 0))
+            < _EMPTY_GROUP_SECONDS
+        }
+        if self._resource.kind != "disk":
+            groups[_UNATTRIBUTED] = max(0, used - sum(sizes.values()))
+        level = Level(self._resource, used, limit, threshold, groups, sizes)
+        self._history.record(time, (level,))
+        watch = self._forecaster.warn(time, level)
+        self.exhaustion = watch.exhaustion
+        earlier = self._firing
+        self._firing = {w.subject: earlier.get(w.subject) or _firing(w) for w in watch.warnings}
+        ended = [c._replace(is_firing=False) for s, c in earlier.items() if s not in self._firing]
+        return ended + [
+            change for subject, change in self._firing.items() if subject not in earlier
+        ]
+
+
+def _firing(warning: EarlyWarning) -> Change:
+    named = warning.subject.holder or warning.suspect
+    if isinstance(named, Identity):
+        return Change(warning.alert, True, named.labels.group, named.key[0])
+    return Change(warning.alert, True, named.group if named else None, None)
+
+
+def _born(pid: int, name: str, time: float) -> tuple[Identity, GroupLabels]:
+    process = Identity((pid, time), ProcessLabels(_SCOPE, "", "actor", name, "", str(pid), ""))
+    return process, process.group

@@ -1,0 +1,159 @@
+import math
+
+import pytest
+
+from ray_memory_exporter.forecast.settings import ForecastSettings
+from tests.forecast.made_up_job import GIB, HOUR, MEMORY, MIB, MINUTE, Job, ramp, sawtooth
+
+PROCESS, GROUP, TOTAL = "RayProcessMemoryLeak", "RayGroupMemoryLeak", "RayMemoryRunningOut"
+
+
+def busy_node(spacing=30, **options):
+    """100 GiB, with a job whose peaks take 35."""
+    job = Job(100 * GIB, spacing, rest=5 * GIB, **options)
+    job.start("Trainer", sawtooth(10 * GIB, 5 * MINUTE, base=20 * GIB))
+    return job
+
+
+def warned(outlook):
+    return outlook.warnings
+
+
+def test_a_steady_leak_is_one_early_warning_whose_range_holds_the_death():
+    job = busy_node()
+    job.start("Env", ramp(0))
+    leaker = job.start("Env", ramp(10 * GIB / HOUR))
+    job.run(9 * HOUR)
+    [(began, *what)] = job.told
+    assert what == [PROCESS, leaker] and began < 0.2 * job.now
+    ends = [o.exhaustion[MEMORY] for o in job.outlooks if o.warnings and o.time < 0.9 * job.now]
+    assert all(end.earliest < job.now < end.latest for end in ends)
+    assert all(end.at == pytest.approx(job.now, rel=0.12) for end in ends)
+
+
+@pytest.mark.parametrize("spacing", [1, 5, 15])
+@pytest.mark.parametrize("held", [0.1, 0.5, 0.7])
+def test_a_leak_that_kills_in_five_minutes_is_named_with_a_third_left(held, spacing):
+    job = Job(2000 * MIB, spacing)
+    job.start("Model", ramp(held * 1500 * MIB / 5, stop=5))
+    job.start("Trainer", sawtooth(60 * MIB, 10))
+    leaker = job.start("Leaker", ramp((1630 - held * 1500) * MIB / 300))
+    job.run(400)
+    [(began, *what)] = job.told
+    assert what == [PROCESS, leaker] and began < 2 / 3 * job.now
+
+
+@pytest.mark.parametrize("count", [2, 8])
+def test_a_class_that_leaks_alike_is_named_as_a_whole(count):
+    job = busy_node()
+    pool = [job.start("Env", ramp(15 * GIB / HOUR / count)) for _ in range(count)]
+    job.run(3 * HOUR)
+    assert [each[1:] for each in job.told] == [(GROUP, pool[0].group)]
+
+
+def test_actors_that_are_never_released_are_their_group_s_leak():
+    job = busy_node()
+    for _ in range(30):
+        last = job.start("Sandbox", ramp(0, base=GIB))
+        job.run(5 * MINUTE)
+    assert [each[1:] for each in job.told] == [(GROUP, last.group)]
+
+
+def test_two_leakers_use_up_the_room_together():
+    job = busy_node()
+    leakers = {job.start(name, ramp(7.5 * GIB / HOUR)) for name in ("driver", "Env")}
+    outlook = job.run(2 * HOUR)
+    assert {each[2] for each in job.told} == leakers
+    assert outlook.exhaustion[MEMORY].at == pytest.approx(4 * HOUR, rel=0.06)
+
+
+def test_many_small_leaks_add_up():
+    job = busy_node()
+    for number in range(20):
+        job.start(f"Stage{number}", ramp(0.5 * GIB / HOUR))
+    job.run(3 * HOUR)
+    assert job.outlook.exhaustion[MEMORY].at == pytest.approx(6 * HOUR, rel=0.15)
+    assert [each[1:] for each in job.told] == [(TOTAL, None)]
+
+
+def test_a_leak_that_speeds_up_is_not_given_the_time_of_a_steady_one():
+    job = busy_node()
+    job.start("Env", lambda t: 60 * GIB * (t / (4 * HOUR)) ** 2)
+    outlook = job.run(2.4 * HOUR)
+    assert outlook.exhaustion[MEMORY].at == pytest.approx(4 * HOUR, rel=0.08)
+
+
+def test_growing_peaks_over_a_flat_floor_name_a_suspect():
+    job = busy_node()
+    spiky = job.start("Rollout", lambda t: GIB + (t / 400 % 1 > 0.5) * t * 7 * GIB / HOUR)
+    [warning] = job.run(6 * HOUR, until=warned).warnings
+    assert (warning.alert, warning.suspect) == (TOTAL, spiky)
+
+
+def test_a_restarted_leaker_is_warned_of_sooner_in_its_next_life():
+    job, warned_after = busy_node(), []
+    for _ in range(2):
+        leaker = job.start("Env", ramp(100 * GIB / HOUR))
+        job.run(3 * HOUR)
+        job.end(leaker)
+        assert not job.read().warnings
+        warned_after += [began - leaker.key[1] for began, _, who in job.told if who == leaker]
+    assert warned_after[1] < warned_after[0] < HOUR
+
+
+def test_memory_that_moves_between_groups_is_no_danger():
+    job = busy_node()
+    job.start("Shard", ramp(-10 * GIB / HOUR, stop=4 * HOUR, base=45 * GIB))
+    job.start("Offloader", ramp(10 * GIB / HOUR, stop=4 * HOUR))
+    job.run(5 * HOUR)
+    assert not job.told and not job.outlooks[len(job.outlooks) // 2].exhaustion
+
+
+def test_today_s_traffic_is_excused_by_yesterday_s():
+    job = busy_node(spacing=240)
+    job.start("Replica", lambda t: GIB * (21 - 20 * math.cos(2 * math.pi * t / (24 * HOUR))))
+    job.run(48 * HOUR)
+    assert not [o for o in job.outlooks if o.warnings and o.time > 16 * HOUR]
+
+
+@pytest.mark.parametrize("seconds", [20, 3 * MINUTE, 18 * MINUTE])
+def test_a_job_that_loads_to_most_of_the_node_is_left_alone(seconds):
+    job = Job(100 * GIB, 10, rest=3 * GIB)
+    for name, size in (("Worker", 30), ("Worker", 30), ("Engine", 15), ("Reward", 5)):
+        job.start(name, ramp(size * GIB / seconds, stop=seconds))
+    job.run(HOUR)
+    assert not job.told
+
+
+def test_an_object_store_that_fits_is_no_leak():
+    job = busy_node()
+    store = job.start("object_store", ramp(15 * GIB / HOUR, stop=2 * HOUR), role="object_store")
+    job.ceilings[store.group] = 31 * GIB
+    job.run(2 * HOUR)
+    assert not job.told and not job.outlook.exhaustion
+
+
+@pytest.mark.parametrize(("then", "within"), [(1, 20 * MINUTE), (0, MINUTE)])
+def test_a_warning_ends_soon_after_the_growth_stops_or_is_freed(then, within):
+    job = busy_node()
+    job.start("Buffer", lambda t: GIB + 15 * GIB * (t / HOUR if t < 2 * HOUR else 2 * then))
+    job.run(8 * HOUR)
+    assert len(job.told) == 1
+    assert 2 * HOUR - MINUTE < max(o.time for o in job.outlooks if o.warnings) < 2 * HOUR + within
+
+
+def test_a_warning_outlasts_the_pauses_of_a_staircase_and_a_restart_of_the_exporter():
+    job = busy_node()
+    job.start("Saver", lambda t: GIB + t // (40 * MINUTE) * 4 * GIB)
+    job.run(5.5 * HOUR)
+    job.restart_exporter()
+    job.run(9 * HOUR)
+    [(began, _, _)] = job.told
+    assert all(o.warnings and o.exhaustion for o in job.outlooks if o.time >= began)
+
+
+def test_a_shorter_horizon_leaves_a_slow_leak_alone():
+    job = busy_node(settings=ForecastSettings(leak_horizon_seconds=2 * HOUR))
+    job.start("Env", ramp(10 * GIB / HOUR))
+    job.run(5 * HOUR)
+    assert job.told[0][0] == pytest.approx(4 * HOUR, rel=0.1)
