@@ -6,7 +6,6 @@ import uuid
 
 import pytest
 from playwright.sync_api import expect
-from tests.web.nodes import node_report
 
 from harness.browser import DESKTOP, PHONE, Proxy, chromium
 from harness.cluster import Cluster

@@ -19,7 +19,7 @@ export const muted = (...children) => html("span", { class: "muted" }, children)
 export const note = (...children) => html("small", {}, children);
 
 export const runbookLink = ({ runbook }) =>
-  runbook && html("a", { href: `runbooks/${runbook}` }, "Runbook");
+  runbook && html("a", { href: `runbooks/${runbook}.md` }, "Runbook");
 
 export const card = (id, title, items) =>
   items.length > 0 &&
