@@ -8,9 +8,12 @@ import textwrap
 import time
 from collections.abc import Sequence
 
+from rich.console import Console
+
 from ray_memory_exporter.demo.slack import Message
 from ray_memory_exporter.views.status_json import Json
-from ray_memory_exporter.views.status_table import render
+from ray_memory_exporter.views.status_table import node_view
+from ray_memory_exporter.views.terminal import text_lines
 
 _PLAIN_SECONDS = 30.0
 _WIDEST = 110
@@ -42,9 +45,10 @@ def table(report: Json, ray_session: str) -> list[str]:
         "scopes": [s for s in report["scopes"] if any(p["scope"] == s["scope"] for p in actors)],
         "processes": [actor | {"role": "", "actor_id": ""} for actor in actors],  # for 80 columns
         "raylets": [each for each in report["raylets"] if each["ray_session"] == ray_session],
-        **dict.fromkeys(("groups", "gpus", "disks", "incidents", "blind_spots"), ()),
+        **dict.fromkeys(("groups", "gpus", "disks", "incidents", "blind_spots", "notices"), ()),
     }
-    return [line for line in render(own).splitlines()[1:] if line]
+    console = Console(width=_WIDEST, color_system=None)
+    return [line for line in text_lines(console, node_view(own, console)) if line]
 
 
 class Screen:

@@ -1,48 +1,105 @@
-"""The status report as text for a terminal, largest first."""
+"""One node's status report for a terminal, largest first."""
 
 import shlex
 from collections.abc import Iterator, Sequence
 
+from rich.console import Console, RenderableType
+from rich.padding import Padding
+from rich.text import Text
+
+from ray_memory_exporter.notices import wording
 from ray_memory_exporter.text import duration, size
-from ray_memory_exporter.views.status_json import Json
+from ray_memory_exporter.views.status_client import Json, has_forecast
+from ray_memory_exporter.views.terminal import STYLES, fitted_table, line, percent, sparkline
 
-_NAME_WIDTH = 32
 _SMALLEST_ROW = 1 << 20
+_RECENT_SECONDS = 3600.0
 
 
-def render(report: Json, max_rows: int = 25) -> str:
-    sections = [[f"Node {report['hostname']}"]]
-    sections += [list(_scope(scope, report, max_rows)) for scope in report["scopes"]]
-    sections += [list(_resources(report)), list(_incidents(report)), list(_blind_spots(report))]
-    return "\n\n".join("\n".join(lines) for lines in sections if lines) + "\n"
+def node_view(report: Json, console: Console, max_rows: int = 25) -> Iterator[RenderableType]:
+    """It takes the reports of release 0.1 too, and leaves out their growth."""
+    sections: list[Sequence[RenderableType]] = [
+        list(_notices(report)),
+        *(list(_scope(scope, report, console, max_rows)) for scope in report["scopes"]),
+        list(_resources(report)),
+        list(_incidents(report)),
+        list(_blind_spots(report)),
+    ]
+    for section in filter(None, sections):
+        yield from (Text(), *section)
 
 
-def _percent(part: float, whole: float) -> str:
-    return f"{100 * part / whole:.0f}%" if whole else "?"
+def is_warned(resource: Json) -> bool:
+    return any(alert["seconds_left"] is not None for alert in resource["alerts"])
 
 
-def _scope(scope: Json, report: Json, max_rows: int) -> Iterator[str]:
-    used, limit, threshold = (
-        scope["used_bytes"],
-        scope["limit_bytes"],
-        scope["kill_threshold_bytes"],
-    )
+def _trend(resource: Json, report: Json) -> str:
+    """What follows a resource's figures: its growth, and the time left if that is in sight."""
+    if not has_forecast(report):
+        return ""
+    end = resource["exhaustion"]
+    rate = (end or resource)["growth_bytes_per_second"]
+    words = f"; grows {wording.rate(rate)}" if rate else ""
+    if end:
+        low, high = (duration(max(0, end[key] - report["time"])) for key in ("earliest", "latest"))
+        pace = "" if is_warned(resource) else " at this pace"
+        words += f"; {end['time_left']} left{pace} ({low} to {high})"
+    return words
+
+
+def _resource_line(figures: str, resource: Json, report: Json) -> Text:
+    return line(figures + _trend(resource, report), STYLES.get(resource.get("severity"), ""))
+
+
+def _notices(report: Json) -> Iterator[Text]:
+    """Those that stand, and the latest capture and act of the guard."""
+    latest = {
+        notice["kind"].partition("_")[0]: notice
+        for notice in reversed(report.get("recent_notices", ()))
+        if notice["kind"].startswith(("capture", "guard_"))
+        and report["time"] - notice["time"] < _RECENT_SECONDS
+    }
+    for notice in (*report.get("notices", ()), *latest.values()):
+        age = duration(max(0, report["time"] - notice["time"]))
+        title = notice["kind"] if notice["state"] == "firing" else f"{notice['summary']}, {age} ago"
+        yield line(f"{title}: {notice['text']}", STYLES.get(notice["severity"], ""))
+        yield from (line(f"  {detail}") for detail in notice["details"])
+
+
+def _scope(scope: Json, report: Json, console: Console, max_rows: int) -> Iterator[RenderableType]:
+    used, limit, threshold = (scope[f"{key}_bytes"] for key in ("used", "limit", "kill_threshold"))
     pod = f" (pod {scope['ray_namespace']}/{scope['ray_pod']})" if scope["ray_pod"] else ""
     room = f"{size(threshold - used)} below" if used < threshold else "OVER"
-    yield (
+    figures = (
         f"Memory of {scope['scope']}{pod}: {size(used)} of {size(limit)} "
-        f"({_percent(used, limit)}), {room} the kill threshold of {size(threshold)}"
+        f"({percent(used, limit)}), {room} the kill threshold of {size(threshold)}"
     )
+    yield _resource_line(figures, scope, report)
     holders = sorted(_holders(scope["scope"], report), key=lambda row: -row["memory_bytes"])
-    shown = [row for rank, row in enumerate(holders) if rank < max_rows or row["gpu_memory"]]
+    growers = sorted(holders, key=lambda row: -_growth(row, report))[:3]
+    shown = [
+        row
+        for rank, row in enumerate(holders)
+        if rank < max_rows or row["gpu_memory"] or (_growth(row, report) and row in growers)
+    ]
     sessions = sorted({row["ray_session"] for row in holders} - {""})
-    rows = [_cells(row, sessions) for row in shown]
-    yield from _columns(rows, left=("ROLE", "GROUP", "ACTOR", "CLUSTER"))
+    if rows := [_cells(row, report, sessions, console) for row in shown]:
+        optional = "ROLE", "10 MIN", "OBJECTS", "ACTOR", "OVERFLOWS"
+        table = fitted_table(
+            rows, console.width - 2, ("GROUP", "ACTOR"), optional, ("ROLE", "10 MIN")
+        )
+        yield Padding(table, (0, 0, 0, 2), expand=False)
     if len(shown) < len(holders):
         rest = sum(row["memory_bytes"] for row in holders) - sum(r["memory_bytes"] for r in shown)
-        yield f"  and {len(holders) - len(shown)} more, holding {size(rest)}; --json lists them"
+        yield line(
+            f"  and {len(holders) - len(shown)} more, holding {size(rest)}; --json lists them"
+        )
     for number, session in enumerate(sessions if len(sessions) > 1 else (), 1):
-        yield f"  cluster {number} is {session}"
+        yield line(f"  cluster {number} is {session}")
+
+
+def _growth(row: Json, report: Json) -> int:
+    return (row["growth_bytes_per_second"] or 0) if has_forecast(report) else 0
 
 
 def _group_key(row: Json) -> tuple[str, ...]:
@@ -64,84 +121,73 @@ def _holders(scope: str, report: Json) -> Iterator[Json]:
             continue
         if members:
             rest |= {"gpu_memory": [], "token_overflows": None, "growth_bytes_per_second": None}
+            rest["history_bytes"] = []
         if memory >= _SMALLEST_ROW or (
             not members and (group["gpu_memory"] or group["token_overflows"])
         ):
             yield group | rest
 
 
-def _cells(row: Json, sessions: Sequence[str]) -> dict[str, str]:
-    growth = (row["growth_bytes_per_second"] or 0) * 60
-    objects = row.get("owned_object_bytes", {})
+def _cells(row: Json, report: Json, sessions: Sequence[str], console: Console) -> dict[str, Text]:
+    growth, objects = _growth(row, report), row.get("owned_object_bytes", {})
     count = row.get("processes", 0)  # of a group's row
     in_session = len(sessions) > 1 and row["ray_session"]
-    return {
+    cells = {
         "MEMORY": size(row["memory_bytes"]),
-        "GROWTH/MIN": f"{'+' if growth > 0 else ''}{size(growth)}"
-        if abs(growth) >= 1 << 20
-        else "",
+        "GROWTH/MIN": f"+{size(60 * growth)}" if growth else "",
+        "10 MIN": sparkline(report["history_times"], row["history_bytes"], console),
         "GPU": size(sum(each["bytes"] for each in row["gpu_memory"])) if row["gpu_memory"] else "",
         "OBJECTS": size(sum(objects.values())) if any(objects.values()) else "",
-        "OVERFLOWS": str(row["token_overflows"] or ""),
-        "PID (COUNT)": str(row.get("pid", f"({count})" if count else "")),
+        "OVERFLOWS": row["token_overflows"] or "",
+        "PID (COUNT)": row.get("pid", f"({count})" if count else ""),
         "ROLE": row["role"],
-        "GROUP": _cut(row["group"]),
-        "ACTOR": _cut(f"{row.get('actor_id', '')[:8]} {row.get('actor_name', '')}".strip()),
-        "CLUSTER": str(sessions.index(row["ray_session"]) + 1) if in_session else "",
+        "GROUP": row["group"],
+        "ACTOR": f"{row.get('actor_id', '')[:8]} {row.get('actor_name', '')}".strip(),
+        "CLUSTER": sessions.index(row["ray_session"]) + 1 if in_session else "",
     }
+    return {head: line(cell, "bold" if growth else "") for head, cell in cells.items()}
 
 
-def _cut(name: str) -> str:
-    return name if len(name) <= _NAME_WIDTH else f"{name[: _NAME_WIDTH - 3]}..."
-
-
-def _columns(rows: Sequence[dict[str, str]], left: Sequence[str]) -> Iterator[str]:
-    """Empty columns are left out."""
-    heads = [head for head in (rows[0] if rows else ()) if any(row[head] for row in rows)]
-    table = [{head: head for head in heads}, *rows] if rows else []
-    widths = {head: max(len(row[head]) for row in table) for head in heads}
-    for row in table:
-        cells = (row[h].ljust(widths[h]) if h in left else row[h].rjust(widths[h]) for h in heads)
-        yield f"  {'  '.join(cells)}".rstrip()
-
-
-def _resources(report: Json) -> Iterator[str]:
+def _resources(report: Json) -> Iterator[Text]:
     for gpu in report["gpus"]:
         used, capacity = gpu["used_bytes"], gpu["capacity_bytes"]
-        share = _percent(used, capacity)
-        yield f"GPU {gpu['gpu']} {gpu['model']}: {size(used)} of {size(capacity)} ({share})"
+        figures = f"{size(used)} of {size(capacity)} ({percent(used, capacity)})"
+        yield _resource_line(f"GPU {gpu['gpu']} {gpu['model']}: {figures}", gpu, report)
     for raylet in report["raylets"]:
         name = f"raylet {raylet['node_id'][:8]}"
         if not raylet["up"]:
-            yield f"The {name} has VANISHED without a clean stop"
+            yield line(f"The {name} has VANISHED without a clean stop", STYLES["critical"])
             continue
         used, capacity = raylet["object_store_used_bytes"], raylet["object_store_capacity_bytes"]
         figures = " of ".join("?" if each is None else size(each) for each in (used, capacity))
-        spilled = raylet["spill_bytes"].values()
-        yield f"Object store of {name}: {figures}" + (
-            f", {size(sum(spilled))} spilled" if spilled else ""
-        )
+        store = raylet.get("object_store", {})
+        yield _resource_line(f"Object store of {name}: {figures}", store, report)
+        for device, spilled in raylet["spill_bytes"].items():
+            if spilled:
+                spill = raylet.get("spill", {}).get(device, {})
+                yield _resource_line(f"  {size(spilled)} spilled to {device}", spill, report)
     for disk in report["disks"]:
         available, capacity = disk["available_bytes"], disk["capacity_bytes"]
         purposes = ", ".join(dict.fromkeys(path["purpose"] for path in disk["paths"]))
-        yield (
-            f"Disk {disk['device']} ({purposes}): {_percent(capacity - available, capacity)} full, "
+        figures = (
+            f"Disk {disk['device']} ({purposes}): {percent(capacity - available, capacity)} full, "
             f"{size(available)} free; Ray stops spilling at {100 * disk['threshold_ratio']:g}%"
         )
+        yield _resource_line(figures, disk, report)
 
 
-def _incidents(report: Json) -> Iterator[str]:
+def _incidents(report: Json) -> Iterator[Text]:
     for latest in report["incidents"][:1]:
         age = duration(max(0, report["time"] - latest["time"]))
-        yield f"Latest incident, {age} ago: {latest['verdict']}"
+        yield line(f"Latest incident, {age} ago: {latest['verdict']}")
         if latest["file"]:
-            yield f"  ray-memory-exporter explain {shlex.quote(latest['file'])}"
+            yield line(f"  ray-memory-exporter explain {shlex.quote(latest['file'])}")
 
 
-def _blind_spots(report: Json) -> Iterator[str]:
+def _blind_spots(report: Json) -> Iterator[Text]:
     spots = sorted(report["blind_spots"], key=lambda spot: not spot["failure"])
     lines = {spot["cause"]: spot for spot in reversed(spots)}.values()
     if lines:
-        yield "Not seen:"
+        yield line("Not seen:")
     for spot in reversed(lines):
-        yield f"  {'!' if spot['failure'] else '-'} {spot['cause']} {spot['mend']}"
+        yield line(f"  {'!' if spot['failure'] else '-'} {spot['cause']} {spot['mend']}")
