@@ -18,6 +18,7 @@ PROGRAM = "ray-memory-exporter"
 # Each is a module in commands/, with `add_arguments(parser)` and `run(args) -> int`.
 COMMANDS = {
     "status": "show who holds what now, and what cannot be seen",
+    "top": "watch one node or many, worst first",
     "explain": "say why a job died, from its log or an incident file",
     "replay": "run the forecast over recorded readings",
     "slack": "send a test message to Slack",

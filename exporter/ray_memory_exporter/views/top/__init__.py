@@ -1,0 +1,1 @@
+"""`top`: a live view of one node or many, in a terminal."""

@@ -1,0 +1,99 @@
+"""What one line of `top` says of a node, and how bad that is."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from ray_memory_exporter.notices.kinds import EVENTS
+from ray_memory_exporter.notices.wording import capitalized
+from ray_memory_exporter.text import duration, size
+from ray_memory_exporter.views.status_client import Json, has_forecast
+from ray_memory_exporter.views.status_table import is_warned
+from ray_memory_exporter.views.terminal import percent
+
+STATES = ("critical", "warning", "down", "old", "ok")  # worst first
+_RECENT_SECONDS = 15 * 60.0
+
+
+@dataclass(frozen=True)
+class NodeSummary:
+    state: str
+    note: str
+    cells: dict[str, str] = field(default_factory=dict)  # by heading
+    times: tuple[float, ...] = ()
+    peaks: tuple[int | None, ...] = ()  # of the grower, or else of the scope
+    seconds_left: float = math.inf
+    fullness: float = 0.0
+
+    @property
+    def rank(self) -> tuple[int, float, float]:
+        return STATES.index(self.state), self.seconds_left, -self.fullness
+
+
+def summarize(report: Json) -> NodeSummary:
+    """Of several scopes, the one nearest to its end speaks for the node."""
+    scope = min(report["scopes"], key=lambda s: (_left(s), -_fullness(s)), default=None)
+    gpus = [(gpu["used_bytes"], gpu["capacity_bytes"]) for gpu in report["gpus"]]
+    disks = [
+        (d["capacity_bytes"] - d["available_bytes"], d["capacity_bytes"]) for d in report["disks"]
+    ]
+    spilled = sum(sum(raylet["spill_bytes"].values()) for raylet in report["raylets"])
+    cells = {
+        "MEM": percent(scope["used_bytes"], scope["limit_bytes"]) if scope else "",
+        "OF": size(scope["limit_bytes"]) if scope else "",
+        "GPU": _fullest(gpus),
+        "DISK": _fullest(disks),
+        "SPILL": size(spilled) if spilled else "",
+    }
+    fullness = _fullness(scope) if scope else 0.0
+    if not has_forecast(report):
+        return NodeSummary(
+            "old", "Release 0.1 has no forecast or warnings.", cells, fullness=fullness
+        )
+
+    resources: list[tuple[str, Json]] = [("", scope or {"alerts": []})]
+    resources += [("GPU ", gpu) for gpu in report["gpus"]] + [("disk ", d) for d in report["disks"]]
+    label, soonest = min(resources, key=lambda each: (not is_warned(each[1]), _left(each[1])))
+    note = ""
+    if end := soonest.get("exhaustion"):
+        cells["LEFT"] = label + duration(end["seconds_left"])
+        note = f"{capitalized(end['time_left'])} left at this pace."
+    if grower := soonest.get("grower"):
+        pid = "" if grower["pid"] is None else f" ({grower['pid']})"
+        cells["GROWER"] = grower["group"] + pid
+        cells["PER MIN"] = f"+{size(60 * grower['growth_bytes_per_second'])}"
+    state, note = min(_troubles(report), key=lambda t: STATES.index(t[0]), default=("ok", note))
+    peaks = (grower or soonest).get("history_bytes", ())
+    times = tuple(map(float, report["history_times"]))
+    return NodeSummary(state, note, cells, times, tuple(peaks), _left(soonest), fullness)
+
+
+def _left(resource: Json) -> float:
+    end = resource.get("exhaustion")
+    return float(end["seconds_left"]) if end else math.inf
+
+
+def _fullness(scope: Json) -> float:
+    return float(scope["used_bytes"] / (scope["kill_threshold_bytes"] or math.inf))
+
+
+def _fullest(usages: list[tuple[int, int]]) -> str:
+    return percent(*max(usages, key=lambda each: each[0] / (each[1] or 1))) if usages else ""
+
+
+def _troubles(report: Json) -> Iterator[tuple[str, str]]:
+    """States and their reasons. Among equals, the first is shown."""
+    for incident in report["incidents"]:
+        age = report["time"] - incident.get("last_time", incident["time"])
+        if age < _RECENT_SECONDS and incident["severity"] in STATES:
+            when = f"{incident['summary']} {duration(max(0, age))} ago"
+            yield incident["severity"], f"{when}. {incident['verdict']}"
+    alerts = [a for key in ("scopes", "gpus", "disks") for r in report[key] for a in r["alerts"]]
+    for notice in (*alerts, *report["notices"]):
+        if notice["severity"] in STATES:
+            yield notice["severity"], notice["text"]
+    if not all(raylet["up"] for raylet in report["raylets"]):
+        yield EVENTS["raylet_gone"].severity, EVENTS["raylet_gone"].summary
+    for spot in report["blind_spots"]:
+        if spot["failure"]:
+            yield "warning", spot["cause"]
