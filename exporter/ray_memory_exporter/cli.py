@@ -17,6 +17,8 @@ from ray_memory_exporter.text import printable
 PROGRAM = "ray-memory-exporter"
 # Each is a module in commands/, with `add_arguments(parser)` and `run(args) -> int`.
 COMMANDS = {
+    "run": "run a job under a watcher of its own, and report on it",
+    "report": "show what a run held, or compare two runs",
     "status": "show who holds what now, and what cannot be seen",
     "top": "watch one node or many, worst first",
     "explain": "say why a job died, from its log or an incident file",
