@@ -20,14 +20,16 @@ class RunningJob(NamedTuple):
     command: str
 
 
-def private_folder() -> Path:
+def private_folder(create: bool = True) -> Path:
     """Raises OSError unless it is this user's alone. It ignores TMPDIR, which shells differ on."""
     if sys.platform == "win32":  # Each user has a temporary folder of their own.
         folder = Path(tempfile.gettempdir(), "ray-memory-exporter")
-        folder.mkdir(exist_ok=True)
+        if create:
+            folder.mkdir(exist_ok=True)
         return folder
     folder = Path(f"/tmp/ray-memory-exporter-{os.geteuid()}")
-    folder.mkdir(0o700, exist_ok=True)
+    if create:
+        folder.mkdir(0o700, exist_ok=True)
     status = folder.lstat()
     if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.geteuid() or status.st_mode & 0o77:
         raise PermissionError(0, "it is not this user's alone", str(folder))
@@ -52,7 +54,7 @@ def running() -> list[RunningJob]:
     """Newest first. A killed watcher, or one in another container, is passed over."""
     jobs = []
     with contextlib.suppress(OSError):
-        for path in private_folder().glob("run-*.json"):
+        for path in private_folder(create=False).glob("run-*.json"):
             with contextlib.suppress(OSError, ValueError, TypeError, psutil.Error):
                 job = RunningJob(**json.loads(path.read_bytes()))
                 if abs(psutil.Process(job.pid).create_time() - job.started) < 1:
