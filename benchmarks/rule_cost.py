@@ -1,32 +1,32 @@
-"""What the whole rule file costs a real Prometheus server that watches a fleet of healthy nodes.
+"""What one evaluation of a rule file costs a real Prometheus that watches a healthy fleet.
 
-The rules read up to 17 hours of history, their own records included. So a first, short run learns
-which series they record, and the timed run starts from a backfill of all of them.
+    python -m benchmarks.rule_cost [--nodes 100] [--against OTHER.rules.yml]
+
+The server starts from a backfill of as much history as the rules read. For a file with recording
+rules, a first, short run on one node learns which series they record.
 """
 
-import json
+import argparse
 import re
-import socket
 import subprocess
-import tempfile
-import threading
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
-from typing import Any
-from urllib.parse import urlencode
-from urllib.request import ProxyHandler, build_opener
 
 import numpy as np
 
-from benchmarks.leaks.promtool import RULES, seconds
-from benchmarks.leaks.score import table
-from benchmarks.leaks.series import EVAL, STEP
+from harness.prometheus import Prometheus
+from harness.sandbox import ROOT, Sandbox
+from harness.tools import program
+from ray_memory_exporter import __version__
 
+RULES = ROOT / "alerts" / "ray-memory.rules.yml"
+SCRAPE_SECONDS, EVALUATION_SECONDS = 15, 30  # in the backfill
 GIB = 2**30
-ROUNDS = 5
+ROUNDS = 3
+PAGE_PORT = 8000
 
 # One node's series: name, labels without `instance`, value.
 Node = list[tuple[str, dict[str, str], float]]
@@ -49,6 +49,9 @@ def node() -> Node:
         ("raymem_disk_capacity_bytes", {"device": "d"}, 4000 * GIB),
         ("raymem_disk_threshold_ratio", {"device": "d"}, 0.95),
         ("raymem_collector_success", {"collector": "memory"}, 1),
+        ("raymem_build_info", {"version": __version__}, 1),
+        ("raymem_forecast_timestamp_seconds", {}, started),
+        ("raymem_spill_growth_bytes_per_second", {**raylet, "device": "d"}, 0),
     ]
     for k in range(60):
         group = {**host, "ray_session": "session_1", "role": "actor", "group": f"G{k % 12}"}
@@ -75,20 +78,27 @@ def _fleet(series: Node, nodes: int) -> Iterator[tuple[str, str, float]]:
             yield name, f'{name}{{instance="node-{k}",job="fleet"{pairs}}}', value
 
 
+def _seconds(text: str) -> int:
+    units = {"h": 3600, "m": 60, "s": 1}
+    return sum(int(count) * units[unit] for count, unit in re.findall(r"(\d+)([hms])", text))
+
+
 def _history_read(name: str, rules: str) -> int:
     """How far back any rule reads that metric."""
-    uses = re.findall(rf"(?<![\w:]){name}(?:{{[^}}]*}})?(?:\[(\w+)\])?(?: offset (\w+))?", rules)
-    return max((seconds(span) + seconds(ago) for span, ago in uses), default=0) + 300
+    selector = rf"(?<![\w:]){name}(?:{{[^}}]*}})?(?: \* time\(\)\))?"
+    uses = re.findall(rf"{selector}(?:\[(\w+)[:\w]*\])?(?: offset (\w+))?", rules)
+    around = max(map(_seconds, re.findall(r"(?m)^ *\)\[(\w+):", rules)), default=0)  # a subquery
+    return max((_seconds(span) + _seconds(ago) for span, ago in uses), default=0) + around + 300
 
 
-def _backfill(promtool: str, series: Node, nodes: int, folder: Path) -> None:
-    rules, end, rng = RULES.read_text(), int(time.time()), np.random.default_rng(0)
+def _backfill(box: Sandbox, rules: str, series: Node, nodes: int) -> None:
+    end, rng, text = int(time.time()), np.random.default_rng(0), box.dir / "history.txt"
     history = {name: _history_read(name, rules) for name, _, _ in series}
-    text = folder / "history.txt"
     with text.open("w") as out:
         for name, selector, value in _fleet(sorted(series, key=lambda one: one[0]), nodes):
-            # A record that no rule scans costs the same however sparse it is.
-            step = STEP if ":" not in name else EVAL if f"{name}[" in rules else 4 * EVAL
+            step = SCRAPE_SECONDS
+            if ":" in name:  # A record that no rule scans costs the same however sparse it is.
+                step = EVALUATION_SECONDS * (1 if f"{name}[" in rules else 4)
             times = range(end - history[name], end, step)
             # Constant values would be unfairly cheap to decode.
             noise = rng.integers(2**20, size=len(times)) * (value >= GIB)
@@ -96,103 +106,73 @@ def _backfill(promtool: str, series: Node, nodes: int, folder: Path) -> None:
                 f"{selector} {value + n} {t}\n" for t, n in zip(times, noise.tolist(), strict=True)
             )
         out.write("# EOF\n")
-    create = [promtool, "tsdb", "create-blocks-from", "openmetrics", "--max-block-duration=500h"]
-    subprocess.run([*create, text, folder / "data"], check=True, capture_output=True)
+    create = [program("promtool"), "tsdb", "create-blocks-from", "openmetrics"]
+    command = [*create, "--max-block-duration=500h", text, box.dir / "prometheus-9090"]
+    subprocess.run(command, check=True, capture_output=True)
     text.unlink()
 
 
 @contextmanager
-def _server(prometheus: str, nodes: int, interval: int, folder: Path) -> Iterator[int]:
-    """Prometheus on loopback, scraping one page that holds the whole fleet. Yields its port."""
-    page = "".join(f"{selector} {value}\n" for _, selector, value in _fleet(node(), nodes)).encode()
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self) -> None:
-            self.send_response(200)
-            self.send_header("Content-Type", "text/plain; version=0.0.4")
-            self.end_headers()
-            self.wfile.write(page)
-
-        def log_message(self, *_: object) -> None:
-            pass
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as fleet, socket.socket() as spare:
-        spare.bind(("127.0.0.1", 0))
-        port = spare.getsockname()[1]
-        spare.close()
-        targets = [{"targets": [f"127.0.0.1:{fleet.server_port}"]}]
-        config = {
-            "global": {"scrape_interval": f"{interval}s", "evaluation_interval": f"{interval}s"},
-            "rule_files": [str(RULES)],
-            "scrape_configs": [
-                {"job_name": "fleet", "honor_labels": True, "static_configs": targets}
-            ],
-        }
-        (folder / "prometheus.yml").write_text(json.dumps(config))
-        threading.Thread(target=fleet.serve_forever, daemon=True).start()
-        flags = [
-            f"--config.file={folder / 'prometheus.yml'}",
-            f"--storage.tsdb.path={folder / 'data'}",
-            f"--web.listen-address=127.0.0.1:{port}",
-        ]
-        with subprocess.Popen([prometheus, *flags], stderr=subprocess.DEVNULL) as process:
-            try:
-                time.sleep(8 + 2 * interval)  # Prometheus looks for targets every five seconds
-                yield port
-            finally:
-                process.terminate()
-                fleet.shutdown()
+def _server(rules: Path, records: Node, nodes: int, interval: int) -> Iterator[Prometheus]:
+    """Prometheus, scraping one page that holds the whole fleet."""
+    with Sandbox() as box:
+        _backfill(box, rules.read_text(), node() + records, nodes)
+        page = "".join(f"{selector} {value}\n" for _, selector, value in _fleet(node(), nodes))
+        (box.dir / "fleet.txt").write_text(page)
+        box.start(sys.executable, "-m", "http.server", "--bind=127.0.0.1", PAGE_PORT)
+        job = {"job_name": "fleet", "honor_labels": True, "metrics_path": "/fleet.txt"}
+        job["static_configs"] = [{"targets": [f"127.0.0.1:{PAGE_PORT}"]}]
+        server = Prometheus(box, scrape_configs=[job], rule_files=[rules], interval=f"{interval}s")
+        server.wait_for("up == 1")
+        time.sleep(interval)
+        yield server
 
 
-def _get(port: int, endpoint: str, **parameters: str) -> Any:
-    url = f"http://127.0.0.1:{port}/api/v1/{endpoint}?{urlencode(parameters)}"
-    with build_opener(ProxyHandler({})).open(url, timeout=60) as reply:
-        return json.load(reply)["data"]
+def _records(rules: Path) -> Node:
+    if "- record:" not in rules.read_text():
+        return []
+    with _server(rules, [], 1, 2) as server:
+        found = server.query('{__name__=~".+:raymem_.+",job="fleet"}')
+    ours = ("__name__", "instance", "job")
+    return [
+        (labels["__name__"], {k: v for k, v in labels.items() if k not in ours}, value)
+        for labels, value in found
+    ]
 
 
-def _recorded(port: int) -> list[dict[str, Any]]:
-    return _get(port, "query", query='{__name__=~".+:raymem_.+",job="fleet"}')["result"]
-
-
-def _cpu_and_evaluations(port: int) -> tuple[float, float]:
-    """The server's CPU seconds, and how often it has evaluated its heaviest group."""
-    with build_opener(ProxyHandler({})).open(f"http://127.0.0.1:{port}/metrics") as reply:
-        page = reply.read().decode()
+def _cpu_and_missed_evaluations(server: Prometheus) -> tuple[float, float]:
+    page = server.sandbox.http(server.port, "/metrics").body.decode()
     (cpu,) = re.findall(r"^process_cpu_seconds_total (.*)", page, re.M)
-    count = r'^prometheus_rule_group_iterations(|_missed)_total{.*;ray-memory-leaks"} (.*)'
-    iterations = dict(re.findall(count, page, re.M))
-    return float(cpu), float(iterations[""]) - float(iterations["_missed"])
+    missed = re.findall(r"^prometheus_rule_group_iterations_missed_total.* (.*)", page, re.M)
+    return float(cpu), sum(map(float, missed))
 
 
-def _cpu_per_evaluation(port: int, interval: int) -> float:
-    """CPU time, since wall time says little on a busy machine. It includes one scrape."""
-    before = _cpu_and_evaluations(port)
-    time.sleep(ROUNDS * interval)
-    after = _cpu_and_evaluations(port)
-    groups = _get(port, "rules")["groups"]
-    if bad := [rule["name"] for g in groups for rule in g["rules"] if rule["health"] != "ok"]:
-        raise RuntimeError(f"these rules failed or never ran: {bad}")
-    return (after[0] - before[0]) / (after[1] - before[1])
+def measure(rules: Path, nodes: int) -> float:
+    """The server's CPU seconds for one evaluation of every group, and one scrape."""
+    records = _records(rules)
+    interval = 4 + (nodes // 8 if records else nodes // 100)
+    with _server(rules, records, nodes, interval) as server:
+        cpu, missed = _cpu_and_missed_evaluations(server)
+        time.sleep(ROUNDS * interval)
+        cpu_after, missed_after = _cpu_and_missed_evaluations(server)
+        found = [rule for group in server.api("rules")["groups"] for rule in group["rules"]]
+    if bad := [rule["name"] for rule in found if rule["health"] != "ok"]:
+        sys.exit(f"these rules failed or never ran: {bad}")
+    seconds = (cpu_after - cpu) / ROUNDS
+    late = " (or more: it missed evaluations)" if missed_after > missed else ""
+    print(f"{rules.name}: {len(found)} rules, {seconds:.3f} s of CPU at {nodes} nodes{late}")
+    return seconds
 
 
-def measure(prometheus: str, promtool: str, fleets: list[int]) -> str:
-    with tempfile.TemporaryDirectory() as name:
-        _backfill(promtool, node(), 1, Path(name))
-        with _server(prometheus, 1, 3, Path(name)) as port:
-            records: Node = [
-                (labels.pop("__name__"), labels, float(found["value"][1]))
-                for found in _recorded(port)
-                for labels in [
-                    {k: v for k, v in found["metric"].items() if k not in ("instance", "job")}
-                ]
-            ]
-    rows = []
-    for nodes in fleets:
-        interval = 3 + nodes // 10
-        with tempfile.TemporaryDirectory() as name:
-            _backfill(promtool, node() + records, nodes, Path(name))
-            with _server(prometheus, nodes, interval, Path(name)) as port:
-                cpu = _cpu_per_evaluation(port, interval)
-                added = len(_recorded(port))
-        rows.append([str(nodes), f"{1000 * cpu:.0f} ms", str(added)])
-    return table(["nodes", "CPU for one evaluation", "series added"], rows)
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--nodes", type=int, default=100)
+    parser.add_argument("--against", type=Path, help="another rule file, such as release 0.1's")
+    args = parser.parse_args()
+    own = measure(RULES, args.nodes)
+    if args.against:
+        print(f"That one costs {measure(args.against.absolute(), args.nodes) / own:.0f} times ours")
+
+
+if __name__ == "__main__":
+    main()

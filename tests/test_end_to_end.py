@@ -19,9 +19,7 @@ from harness.slack import Slack
 from ray_memory_exporter import bundle
 
 ROOM, RATE = 900 * MIB, 24 * MIB
-# The shortest window here is a second. With one scrape in it, the rules find it empty each time
-# if they happen to run in step with the scrapes, while one is under way.
-JOB = {"job_name": "ray-memory", "scrape_interval": "600ms"}
+TARGET_LABELS = {"role": "head", "group": "gpu-nodes"}  # They displace the exporter's.
 LEAK = f"""
 import threading
 def leak(began=time.monotonic()):
@@ -42,12 +40,12 @@ def test_slack_names_the_leaker_before_ray_kills_a_bystander(sandbox):
     with Container(sandbox) as container, Slack(sandbox) as slack:
         bundle.write(files, settings)
         settings.webhook_path(files).write_text(slack.url)
-        exporter = Exporter(sandbox, f"--incidents.directory={incidents}")
+        config = f"--config.file={files / bundle.EXPORTER_FILE}"
+        exporter = Exporter(sandbox, f"--incidents.directory={incidents}", config)
+        target = {"targets": [f"127.0.0.1:{exporter.port}"], "labels": TARGET_LABELS}
         Prometheus(
             sandbox,
-            scrape_configs=[
-                {**JOB, "static_configs": [{"targets": [f"127.0.0.1:{exporter.port}"]}]}
-            ],
+            scrape_configs=[{"job_name": "ray-memory", "static_configs": [target]}],
             rule_files=[files / bundle.RULES_FILE],
             alertmanager=Alertmanager(sandbox, files / bundle.ALERTMANAGER_FILE),
         )
