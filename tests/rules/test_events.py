@@ -55,7 +55,7 @@ def result():
         raylet("raylet-died", 1 * (T < 10)).away(20, 21),
         raylet("raylet-stopped", until(10)),
         raylet("raylet-scaled-down", 1 * (T < 10)).away(11.5),
-        overflows("overflowing", 3 * T),
+        overflows("overflowing", 4 * T),
         overflows("one-overflow", 1 * (T > 10)),
         overflows("rare-overflows", T / 5),
         overflows("exporter-restart", np.where(T < 10, 5000, 0)),
@@ -102,7 +102,7 @@ def test_a_kill_names_who_held_the_memory_before_it(result):
         ("kernel-kill", "RayKernelOomKill", 14, "The kernel killed a process on kernel-kill "),
         ("crash", "RayWorkerCrash", 15, "A Ray worker on crash died unexpectedly"),
         ("raylet-died", "RayletGone", 15, "The raylet of node 01234567... on raylet-died "),
-        ("overflowing", "RayTokenOverflowRateHigh", 20, "TaskRunner on overflowing logs 3.0 token"),
+        ("overflowing", "RayTokenOverflowRateHigh", 20, "TaskRunner on overflowing logs 4.0 token"),
         ("clipping", "RayTokenClipRatioHigh", 20, "TaskRunner on clipping cuts at least 35.0% of"),
     ],
 )
