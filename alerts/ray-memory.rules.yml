@@ -87,8 +87,8 @@ groups:
           clamp_min(last_over_time(raymem_warning_exhaustion_timestamp_seconds{alertname="RayMemoryRunningOut"}[5m]) - time(), 0)
           unless
             last_over_time(raymem_warning_timestamp_seconds{alertname="RayMemoryRunningOut"}[5m])
-            < ignoring (alertname, scope) group_left ()
-            last_over_time(raymem_forecast_timestamp_seconds[5m])
+            < ignoring (alertname, scope, role, group, exported_role, exported_group) group_left ()
+            max without (role, group) (last_over_time(raymem_forecast_timestamp_seconds[5m]))
         labels: {severity: warning, component: ray-memory}
         annotations:
           summary: "Memory will reach the level at which Ray kills workers."
@@ -289,8 +289,8 @@ groups:
           clamp_min(last_over_time(raymem_warning_exhaustion_timestamp_seconds{alertname="RayDiskRunningOut"}[5m]) - time(), 0)
           unless
             last_over_time(raymem_warning_timestamp_seconds{alertname="RayDiskRunningOut"}[5m])
-            < ignoring (alertname, device) group_left ()
-            last_over_time(raymem_forecast_timestamp_seconds[5m])
+            < ignoring (alertname, device, role, group, exported_role, exported_group) group_left ()
+            max without (role, group) (last_over_time(raymem_forecast_timestamp_seconds[5m]))
         labels: {severity: warning, component: ray-memory}
         annotations:
           summary: "A disk fills steadily and will reach Ray's threshold."

@@ -22,12 +22,9 @@ def variables(board):
     return {variable["name"]: variable for variable in board["templating"]["list"]}
 
 
-def _escape(value, format_name):
-    escaped = re.sub(r"[\\^$*+?.()|[\]{}]", r"\\\g<0>", value)
-    if format_name == "regex":
-        return escaped.replace("/", r"\/")
-    assert format_name is None, f"format {format_name} is not imitated"
-    return escaped.replace("\\", "\\\\")  # Prometheus's data source leaves quotes as they are.
+def _escape(value):
+    """The default format of Grafana's Prometheus data source, which leaves quotes as they are."""
+    return re.sub(r"[\\^$*+?.()|[\]{}]", r"\\\g<0>", value).replace("\\", "\\\\")
 
 
 @dataclass
@@ -60,7 +57,8 @@ class View:
             if name not in self.chosen and variable["includeAll"]:
                 return variable["allValue"]
             values = self.chosen.get(name) or self.options(name)[:1]
-            escaped = [_escape(value, match[4]) for value in values]
+            assert not match[4], f"format {match[4]} is not imitated"
+            escaped = [_escape(value) for value in values]
             return escaped[0] if len(escaped) == 1 else f"({'|'.join(escaped)})"
 
         return VARIABLE.sub(replace, text)

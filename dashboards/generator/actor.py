@@ -44,11 +44,6 @@ def build() -> dashboard.Dashboard:
 
 
 def _figures() -> list[stat.Panel]:
-    window = q.WINDOW
-    floor_rise = (
-        f"min_over_time({MEMORY}[{window}]) - min_over_time({MEMORY}[{window}] offset {window})"
-        f" and {MEMORY} and {MEMORY} offset 1h"
-    )
     return [
         figure(
             "Host memory",
@@ -60,18 +55,18 @@ def _figures() -> list[stat.Panel]:
         ),
         figure(
             "Growth / h",
-            "The slope of a line fitted to the last 30 minutes. Of several, the steepest.",
-            f"max({q.growth_per_hour(MEMORY)})",
+            "Its steady growth: 0 if it is flat, cycles, or has finished loading. Of several, the"
+            " steepest.",
+            f"max({q.growth_per_hour('process_memory', q.PROCESS)})",
             style.BYTES,
             empty=NO_PROCESS,
         ),
         figure(
-            "Floor rise / h",
-            "The lowest point of the last 30 minutes against that of the 30 before. It is near 0"
-            " for peaks that come and go, and near the growth for a leak.",
-            f"2 * max({floor_rise})",
+            "Its group's growth / h",
+            "Near the process's own, it alone leaks. Far above, its peers do too.",
+            f"sum({q.growth_per_hour('group_memory', q.GROUP)})",
             style.BYTES,
-            empty="Needs an hour of history",
+            empty="No such group now",
         ),
         figure(
             "Times its group's median",

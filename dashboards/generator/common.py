@@ -15,14 +15,13 @@ GROUP = Label("Group", "group", links.GROUP)
 PID = Label("Pid", "pid", links.PROCESS, width=90)
 
 FORECAST = (
-    "The room between the last 30 minutes' peak and the kill threshold, divided by the growth over"
-    " those minutes. This is a straight line, so a model that is loading looks like a leak. The"
-    " alerts look further back."
+    "The exporter's forecast of when memory reaches the kill threshold, if its steady growth goes"
+    " on. The alerts give the same figure."
 )
 
 
 def time_left(title: str, matchers: str) -> stat.Panel:
-    return figure(title, FORECAST, f"min({q.memory_time_left(matchers)})", style.TIME_LEFT)
+    return figure(title, FORECAST, f"min({q.time_left('memory', matchers)})", style.TIME_LEFT)
 
 
 def fullness(title: str, matchers: str) -> stat.Panel:
@@ -117,16 +116,19 @@ def processes(title: str, description: str, matchers: str, *, height: int) -> bu
         return q.metric(f"process_{name}", matchers)
 
     memory = metric("memory_bytes")
+    gpu_growth = q.growth_per_hour("process_gpu_memory", matchers)
     overflows = f"round(increase({metric('token_overflows_total')}[$__range])) and {memory}"
     return table(
         title,
-        f"{description} Growth is fitted over the last 30 minutes, and overflows are counted over"
-        " the time range. A dash means that there is no figure, which is not the same as 0.",
+        f"{description} Growth is 0 for what is flat, cycles or has finished loading. Overflows"
+        " are counted over the time range. A dash means that there is no figure, which is not"
+        " the same as 0.",
         GROUP,
         PID,
         Value("Host memory", q.nameless(memory), style.BYTES),
-        Value("Growth / h", q.growth_per_hour(memory), style.BYTES),
+        Value("Growth / h", q.growth_per_hour("process_memory", matchers), style.BYTES),
         Value("GPU memory", f"sum without (gpu, uuid) ({metric('gpu_memory_bytes')})", style.BYTES),
+        Value("GPU growth / h", f"sum without (gpu, uuid) ({gpu_growth})", style.BYTES),
         Value(
             "Owned objects",
             f"sum without (location) ({metric('object_store_bytes')})",

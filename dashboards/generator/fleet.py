@@ -77,6 +77,9 @@ def _nodes() -> builder.Panel:
         """GPUs and disks have no scope, so each of a machine's rows gets the same figure."""
         return f"{of_machine} + ignoring (scope) group_right () 0 * {_metric('memory_limit_bytes')}"
 
+    def tightest(of: str, labels: str) -> str:
+        return each_scope(f"min without ({labels}) ({q.time_left(of, q.TARGET)})")
+
     # The pod's name where there is one, else the host's.
     names = f'label_replace({_metric("scope_info")}, "hostname", "$1", "ray_pod", "(.+)")'
     gpu_room = f"{_metric('gpu_memory_capacity_bytes')} - {_metric('gpu_memory_used_bytes')}"
@@ -84,17 +87,14 @@ def _nodes() -> builder.Panel:
         "Nodes by time left",
         f"{common.FORECAST} GPU and disk figures are those of the machine's tightest device.",
         Label("Node", "hostname", links.SCOPE),
-        Value("Time left", q.memory_time_left(q.TARGET), style.TIME_LEFT),
+        Value("Time left", q.time_left("memory", q.TARGET), style.TIME_LEFT),
         Value("Peak / kill threshold", q.memory_fullness(q.TARGET), style.FULLNESS),
         Value("Memory headroom", q.memory_room(q.TARGET), style.ROOM),
-        Value("Growth / h", q.growth_per_hour(_metric("memory_used_bytes")), style.BYTES),
+        Value("Growth / h", q.growth_per_hour("memory", q.TARGET), style.BYTES),
         Value("GPU headroom", each_scope(f"min without (gpu, uuid) ({gpu_room})"), style.ROOM),
+        Value("GPU time left", tightest("gpu_memory", "gpu, uuid"), style.TIME_LEFT),
         Value("Disk headroom", each_scope(f"min without (device) ({q.disk_room()})"), style.ROOM),
-        Value(
-            "Disk time left",
-            each_scope(f"min without (device) ({q.disk_time_left()})"),
-            style.TIME_LEFT,
-        ),
+        Value("Disk time left", tightest("disk", "device"), style.TIME_LEFT),
         Label("Ray cluster", "ray_io_cluster"),
         common.INSTANCE,
         common.SCOPE,
@@ -106,20 +106,21 @@ def _nodes() -> builder.Panel:
 
 
 def _growers(what: str, level: str, *names: Label) -> builder.Panel:
-    memory = _metric(f"{level}_memory_bytes")
-    top = q.top_gains(TOP, memory)
+    top = q.top_growers(TOP, f"{level}_memory", q.TARGET)
     return table(
         f"Fastest-growing {what}",
-        f"The {TOP} {what} that gained the most host memory in the last 30 minutes, by a fitted"
-        " line. A leak that is spread over many workers shows best among the groups.",
+        f"The {TOP} {what} whose host memory grows fastest, and steadily. A leak that is spread"
+        " over many workers shows best among the groups.",
         *names,
-        Value("Gained", top, style.BYTES),
-        Value("Growth / h", f"3600 * deriv({memory}[{q.WINDOW}]) and {top}", style.BYTES),
+        Value("Growth / h", top, style.BYTES),
+        Value(
+            "Host memory", f"{q.nameless(_metric(f'{level}_memory_bytes'))} and {top}", style.BYTES
+        ),
         common.INSTANCE,
         common.SCOPE,
-        sort=["-Gained"],
+        sort=["-Growth / h"],
         width=12,
-        empty="Nothing has grown in the last 30 minutes",
+        empty="Nothing grows steadily",
     )
 
 

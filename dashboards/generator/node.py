@@ -34,12 +34,13 @@ def build() -> dashboard.Dashboard:
         height=10,
     )
     rows: dict[str, Sequence[Builder[Panel]]] = {
-        "": [*_figures(), _memory(), actors],
+        "": [*_figures(), _memory(), _forecast(), actors],
         "GPUs": [_gpu()],
         "Object store and disks": [*_storage(), _disks()],
         "Tokens": _tokens(),
         "Alerts and failures": [
             common.alerts(width=24, height=6),
+            _guard(),
             common.failures(q.SCOPE),
             common.blind_spots(),
         ],
@@ -67,16 +68,16 @@ def _figures() -> list[stat.Panel]:
         ),
         figure(
             "Fastest-growing process",
-            "What it gained in the last 30 minutes, by a fitted line.",
-            q.top_gains(1, process),
+            "Its steady growth in an hour.",
+            q.top_growers(1, "process_memory", q.SCOPE),
             style.BYTES,
             name="{{group}} ({{pid}})",
             empty="None grows",
         ),
         figure(
             "Fastest-growing group",
-            "What it gained in the last 30 minutes, by a fitted line.",
-            q.top_gains(1, _metric("group_memory_bytes")),
+            "Its steady growth in an hour.",
+            q.top_growers(1, "group_memory", q.SCOPE),
             style.BYTES,
             name="{{group}}",
             empty="None grows",
@@ -95,11 +96,55 @@ def _memory() -> timeseries.Panel:
         Line("{{group}}", f"sum by (group) ({_metric('group_memory_bytes')}) > 0"),
         Line("peak", peak, unstacked("text")),
         Line("kill threshold", f"sum({_metric('memory_kill_threshold_bytes')})", LIMIT),
-        width=24,
+        width=18,
         height=11,
         legend_beside=True,
         stacked=True,
     ).override_by_name(*GREY_UNATTRIBUTED)
+
+
+def _forecast() -> timeseries.Panel:
+    def left(name: str, matchers: str = "") -> str:
+        series = q.metric(f"memory_{name}_timestamp_seconds", q.SCOPE + matchers)
+        return f"min({q.seconds_until(series)})"
+
+    grey = unstacked("gray", dashed=True)
+    return chart(
+        "The forecast",
+        "The time left to the kill threshold, and its 80% range.",
+        "s",
+        Line("latest", left("exhaustion_range", ', bound="latest"'), grey),
+        Line("time left", left("exhaustion"), unstacked("red", width=2)),
+        Line("earliest", left("exhaustion_range", ', bound="earliest"'), grey),
+        width=6,
+        height=11,
+        empty="No kill is in sight",
+    )
+
+
+def _guard() -> builder.Panel:
+    def count(name: str) -> str:
+        """A counter is born at 1, which `increase` would miss."""
+        series = f"{_metric(f'guard_{name}_total')}[$__range]"
+        rise = f"round(increase({series}))"
+        return f"({rise} + 1 unless increase({series} offset $__range)) or {rise} > 0"
+
+    refusals = f'label_replace({count("refusals")}, "action", "held_back", "", "")'
+    gave_up = f'label_replace(1 * {_metric("guard_gave_up")} > 0, "action", "gave_up", "", "")'
+    return table(
+        "The guard",
+        "What the guard did in the time range, and where it held back or has given up.",
+        common.GROUP,
+        Label("Act", "action"),
+        Label("Reason", "reason"),
+        Value("Count", f"{count('actions')} or {refusals} or {gave_up}", style.COUNT),
+        common.INSTANCE,
+        common.SCOPE,
+        sort=["-Count"],
+        width=24,
+        height=6,
+        empty="It did nothing, or is not switched on",
+    )
 
 
 def _gpu() -> timeseries.Panel:
@@ -166,10 +211,10 @@ def _disks() -> builder.Panel:
     used = f"1 - {q.metric('disk_available_bytes', q.TARGET)} / {capacity}"
     return table(
         "Disks",
-        "Each directory that Ray writes to. Headroom and time left are to Ray's disk threshold, at"
-        " the rate of the last 30 minutes.",
+        "Each directory that Ray writes to. Headroom and time left are to Ray's disk threshold.",
         Label("Disk", "device"),
-        Value("Time left", q.disk_time_left(), style.TIME_LEFT),
+        Value("Time left", q.time_left("disk", q.TARGET), style.TIME_LEFT),
+        Value("Growth / h", q.growth_per_hour("disk", q.TARGET), style.BYTES),
         Value("Headroom", q.disk_room(), style.ROOM),
         Value("Used", used, style.FULLNESS),
         Value("Capacity", q.nameless(capacity), style.BYTES),

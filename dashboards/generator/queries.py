@@ -1,22 +1,21 @@
-"""The PromQL that several panels share. None of it reads a recording rule.
+"""The PromQL that several panels share. Growth and time left are the exporter's figures.
 
 Joins and table columns say `ignoring` and `without`, never `on` and `by`, so that labels we know
 nothing of still keep apart two clusters whose addresses are the same.
 """
 
 TARGET = 'job=~"$job", ray_io_cluster=~"$ray_io_cluster", instance=~"$instance"'
-# These values come from users' programs. Grafana's default format does not escape a double quote,
-# so they go into raw strings, where escaping for the regular expression is all that they need.
-SCOPE = TARGET + ", scope=~`${scope:regex}`"
-GROUP = SCOPE + ", group=~`${group:regex}`"
+# Grafana's default format escapes what a regular expression and a string need, but for a double
+# quote. No format is safe for that and a backtick both.
+SCOPE = TARGET + ', scope=~"$scope"'
+GROUP = SCOPE + ', group=~"$group"'
 PROCESS = GROUP + ', pid=~"$pid"'
 
 GROUP_LABELS = "ray_session, role, group"
 PROCESS_LABELS = "node_id, pid, actor_id"
 
-WINDOW = "30m"  # Growth is fitted over this: several training steps.
-HORIZON = 48 * 3600  # Forecasts further off than this are not shown.
-NOISE = 2**20  # A smaller gain does not make a grower.
+WINDOW = "30m"  # The recent peak is the highest in this time: several training steps.
+NEVER = 10**9  # The seconds left where the end is not in sight.
 
 KILLS = "ray_oom_kill|kernel_oom_kill"
 FAILURES = "worker_crash|gpu_oom|disk_full|object_store_full|shared_memory_full|commit_limit"
@@ -31,24 +30,24 @@ def nameless(series: str) -> str:
     return f"max without () ({series})"
 
 
-def growth_per_hour(series: str) -> str:
-    return f"3600 * deriv({series}[{WINDOW}]) and {series}"
+def growth_per_hour(of: str, matchers: str) -> str:
+    """`of` is the start of a metric's name, such as `process_memory` or `disk`."""
+    return f"3600 * {metric(f'{of}_growth_bytes_per_second', matchers)}"
 
 
-def top_gains(count: int, series: str) -> str:
-    """The rise of the fitted line over the time that the series has existed in the window.
-
-    Ranking by slope would put every process that started a few seconds ago above the leaker.
-    """
-    gain = f"2 * (predict_linear({series}[{WINDOW}], 0) - avg_over_time({series}[{WINDOW}]))"
-    return f"topk({count}, {gain} > {NOISE} and {series})"
+def top_growers(count: int, of: str, matchers: str) -> str:
+    return f"topk({count}, {growth_per_hour(of, matchers)} > 0)"
 
 
-def time_left(room: str, slope: str) -> str:
-    """Seconds, and `HORIZON` where nothing grows, so that every row has a value to sort by."""
+def seconds_until(timestamp: str) -> str:
+    return f"clamp_min({timestamp} - time(), 0)"
+
+
+def time_left(of: str, matchers: str) -> str:
+    """Whatever has a forecast has a value, so that a table can be sorted by it."""
     return (
-        f"clamp_max(clamp_min({room}, 0) / clamp_min({slope}, 1e-9), {HORIZON})"
-        f" or 0 * ({room}) + {HORIZON}"
+        f"{seconds_until(metric(f'{of}_exhaustion_timestamp_seconds', matchers))}"
+        f" or 0 * {metric(f'{of}_growth_bytes_per_second', matchers)} + {NEVER}"
     )
 
 
@@ -64,19 +63,10 @@ def memory_fullness(matchers: str) -> str:
     return f"{_recent_peak(matchers)} / {metric('memory_kill_threshold_bytes', matchers)}"
 
 
-def memory_time_left(matchers: str) -> str:
-    slope = f"deriv({metric('memory_used_bytes', matchers)}[{WINDOW}])"
-    return time_left(memory_room(matchers), slope)
-
-
 def disk_room() -> str:
     reserve = f"(1 - {metric('disk_threshold_ratio', TARGET)})"
     capacity = metric("disk_capacity_bytes", TARGET)
     return f"{metric('disk_available_bytes', TARGET)} - {reserve} * {capacity}"
-
-
-def disk_time_left() -> str:
-    return time_left(disk_room(), f"-deriv({metric('disk_available_bytes', TARGET)}[{WINDOW}])")
 
 
 def last_event(matchers: str, events: str) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from grafana_foundation_sdk.builders import dashboard as builders
 from grafana_foundation_sdk.models import dashboard as model
 
-from dashboards.generator.queries import HORIZON
+from dashboards.generator.queries import NEVER
 
 
 @dataclass(frozen=True)
@@ -49,8 +49,8 @@ TIME_LEFT = Style(
     "s",
     1,
     "red",
-    ((3600, "orange"), (12 * 3600, "yellow"), (HORIZON, "green")),
-    ((0, 1, "at the limit"), (HORIZON, HORIZON, "over 2 days")),
+    ((3600, "orange"), (12 * 3600, "yellow"), (48 * 3600, "green")),
+    ((0, 1, "at the limit"), (NEVER, NEVER, "not in sight")),
 )
 
 

@@ -1,6 +1,6 @@
 """A made-up fleet's last 70 minutes, loaded into a real Prometheus.
 
-It holds what a short run beside real Ray cannot: known growth rates, an hour of history, a dead
+It holds what a short run beside real Ray cannot: a forecast, an hour of history, a dead
 exporter, and two clusters with the same addresses.
 """
 
@@ -16,7 +16,7 @@ GIB = 2**30
 SECONDS, STEP = 4200, 15
 # Yesterday, and within one of Prometheus's two-hour blocks.
 END = (int(time.time()) // 7200 - 12) * 7200 + SECONDS
-ODD = """a.b|c "d" 'e' \\x1b (f) $job [g]+ &h=/環"""
+ODD = """a.b|c `d` 'e' \\x1b (f) $job [g]+ &h=/環"""
 
 
 class History:
@@ -36,6 +36,9 @@ class History:
         def total(members, base=0):
             return lambda t: GIB * (base + sum(f(t) for _, _, f, start in members if t >= start))
 
+        def growth(members):
+            return GIB * sum(getattr(f, "per_hour", 0) for _, _, f, _ in members) / 3600
+
         self.add("up", target, lambda t: int(t <= until))
         add("build_info", {"version": "1"}, 1)
         add("collector_success", {"collector": "memory"}, 1)
@@ -43,6 +46,13 @@ class History:
         add("scope_info", pool | {"hostname": hostname, "ray_pod": ray_pod}, 1)
         add("memory_used_bytes", pool, total(processes, 10))
         add("memory_peak_bytes", pool, total(processes, 10))
+        add("memory_growth_bytes_per_second", pool, growth(processes))
+        if growth(processes):
+            left = (950 * GIB - total(processes, 10)(0)) / growth(processes)
+            add("memory_exhaustion_timestamp_seconds", pool, END + left)
+            for bound, share in (("earliest", 0.8), ("latest", 1.3)):
+                edge = pool | {"bound": bound}
+                add("memory_exhaustion_range_timestamp_seconds", edge, END + share * left)
         add("memory_limit_bytes", pool, 1000 * GIB)
         add("memory_kill_threshold_bytes", pool, 950 * GIB)
         add(
@@ -54,6 +64,8 @@ class History:
         disk = {"device": "/dev/a"}
         add("spill_bytes", raylet | disk, GIB)
         add("disk_available_bytes", disk, lambda t: GIB * (250 - 10 * t / 3600))
+        add("disk_growth_bytes_per_second", disk, 10 * GIB / 3600)
+        add("disk_exhaustion_timestamp_seconds", disk, END + 20 * 3600)
         add("disk_capacity_bytes", disk, 1000 * GIB)
         add("disk_threshold_ratio", disk, 0.95)
         for purpose in ("spill", "log"):
@@ -61,11 +73,13 @@ class History:
         devices = [{"gpu": str(number), "uuid": f"GPU-{number}"} for number in range(gpus)]
         for device in devices:
             add("gpu_memory_used_bytes", device, 30 * GIB)
+            add("gpu_memory_growth_bytes_per_second", device, 0)
             add("gpu_memory_capacity_bytes", device, 80 * GIB)
         for name in dict.fromkeys(group for group, *_ in processes):
             members = [process for process in processes if process[0] == name]
             group = pool | {"ray_session": "s", "role": "actor", "group": name}
             add("group_memory_bytes", group, total(members))
+            add("group_memory_growth_bytes_per_second", group, growth(members))
             add("group_processes", group, len(members))
             add("group_token_overflows_total", group, lambda t: (t + SECONDS) // 60)
             for device in devices:
@@ -74,6 +88,7 @@ class History:
                 _, pid, _, start = member
                 process = group | {"node_id": "n", "pid": str(pid), "actor_id": f"{pid}e10"}
                 add("process_memory_bytes", process, total([member]), start)
+                add("process_memory_growth_bytes_per_second", process, growth([member]), start)
                 add("process_memory_peak_bytes", process, total([member]), start)
                 add("process_start_timestamp_seconds", process, END + start, start)
                 add("process_info", process | {"actor_name": f"name-{pid}"}, 1, start)
@@ -81,6 +96,7 @@ class History:
                 add("process_object_store_bytes", process | {"location": "memory"}, GIB, start)
                 for device in devices[:1]:
                     add("process_gpu_memory_bytes", process | device, 2 * GIB, start)
+                    add("process_gpu_memory_growth_bytes_per_second", process | device, 0, start)
 
     def serve(self, sandbox):
         path = sandbox.dir / "history.txt"
@@ -101,7 +117,11 @@ class History:
 
 
 def steady(gib, per_hour=0):
-    return lambda t: gib + per_hour * t / 3600
+    def size(t):
+        return gib + per_hour * t / 3600
+
+    size.per_hour = per_hour
+    return size
 
 
 def sawtooth(t):
@@ -130,7 +150,7 @@ def small_fleet():
     history.node(
         busy,
         "gpu-9",
-        [("Offloader", 1, sawtooth, old), ("Newborn", 2, steady(2, per_hour=120), -60)],
+        [("Offloader", 1, sawtooth, old), ("Newborn", 2, steady(2, per_hour=2), -60)],
         scope="container",
         ray_pod="serve-worker-0",
     )
@@ -147,6 +167,14 @@ def small_fleet():
     born_at_one = busy | {"scope": "container", "event": "kernel_oom_kill"}
     history.add("raymem_events_total", born_at_one, 1, -120)
     history.add("raymem_last_event_timestamp_seconds", born_at_one, END - 130, -120)
+
+    guarded = leaking | {"scope": "host", "group": "RemoteEnv"}
+    actions, refusals = "raymem_guard_actions_total", "raymem_guard_refusals_total"
+    history.add(actions, guarded | {"action": "restart"}, lambda t: 1 + (t > -300), -600)
+    history.add(actions, guarded | {"action": "hook"}, lambda t: 5 + 3 * (t > -900))
+    history.add(actions, guarded | {"action": "relieve"}, 7)
+    history.add(refusals, guarded | {"reason": "no_restarts_left"}, 1, -300)
+    history.add("raymem_guard_gave_up", guarded, 1, -300)
 
     for collector, success, reason in (("gpu", 0, "hung"), ("disk", 0, ""), ("logs", 1, "few")):
         history.add("raymem_collector_success", busy | {"collector": collector}, success)

@@ -8,10 +8,11 @@ from pathlib import Path
 import pytest
 
 from harness.grafana import BOARDS, View, panels
-from harness.sandbox import Sandbox
+from harness.sandbox import ROOT, Sandbox
 from tests.dashboards.history import END, GIB, ODD, STEP, small_fleet
 
-HOUR, FAR = 3600, 48 * 3600
+HOUR, FAR = 3600, 10**9
+NODE_MODULES = ROOT / ".tools" / "grafana-data" / "node_modules"
 LEAKER = {"ray_io_cluster": ["train"], "group": ["RemoteEnv"], "pid": ["70473"]}
 
 
@@ -22,7 +23,7 @@ def view():
         yield lambda name, **chosen: View(prometheus, name, chosen, END, HOUR, STEP)
 
 
-def test_time_left_is_the_room_over_the_growth(view):
+def test_time_left_is_the_exporters(view):
     fleet = view("fleet")
     left = {
         (labels["instance"], labels.get("cluster")): seconds
@@ -33,6 +34,9 @@ def test_time_left_is_the_room_over_the_growth(view):
     assert left["10.0.0.1:20265", "west"] == FAR
     assert len(left) == 4
     assert fleet.value("Least time left") == pytest.approx(5 * HOUR)
+    forecast = view("node", ray_io_cluster=["train"])
+    ends = [forecast.ask(target)["result"] for target in forecast.panel("The forecast")["targets"]]
+    assert [float(line["values"][-1][1]) / HOUR for (line,) in ends] == pytest.approx([6.5, 5, 4])
     assert fleet.value("Fullest node") == pytest.approx(810 / 950)
 
 
@@ -40,6 +44,7 @@ def test_headroom_is_that_of_the_tightest_device(view):
     fleet = view("fleet", ray_io_cluster=["train"])
     for column, expected in (
         ("GPU headroom", 50 * GIB),
+        ("GPU time left", FAR),
         ("Disk headroom", 200 * GIB),
         ("Disk time left", 20 * HOUR),
     ):
@@ -47,22 +52,27 @@ def test_headroom_is_that_of_the_tightest_device(view):
         assert found == pytest.approx([expected] * 2)
 
 
-def test_the_leaker_outranks_a_sawtooth_and_a_process_that_has_just_started(view):
-    fleet = view("fleet")
-    (labels, gained), *others = fleet.values("Fastest-growing processes", "Gained")
-    assert (labels["pid"], gained) == ("70473", pytest.approx(20 * GIB, rel=0.02))
-    assert {labels["group"] for labels, _ in others} == {"Offloader", "Newborn"}
-    rates = fleet.values("Fastest-growing processes", "Growth / h")
-    assert {labels["pid"]: rate for labels, rate in rates}["70473"] == pytest.approx(40 * GIB)
-    assert fleet.values("Fastest-growing groups", "Gained")[0][0]["group"] == "RemoteEnv"
+def test_only_what_grows_is_among_the_growers(view):
+    for what, label, names in (
+        ("processes", "pid", "70473 2"),
+        ("groups", "group", "RemoteEnv Newborn"),
+    ):
+        found = view("fleet").values(f"Fastest-growing {what}", "Growth / h")
+        assert [labels[label] for labels, _ in found] == names.split()
+        assert [rate / GIB for _, rate in found] == pytest.approx([40, 2])
 
 
-def test_the_floor_tells_a_leak_from_a_peak(view):
+def test_a_leak_is_told_from_a_peak(view):
     leaker = view("actor", **LEAKER)
-    assert leaker.value("Floor rise / h") == pytest.approx(40 * GIB)
+    assert leaker.value("Growth / h") == pytest.approx(40 * GIB)
+    assert leaker.value("Its group's growth / h") == pytest.approx(40 * GIB)
     assert leaker.value("Times its group's median") == 20
-    assert view("actor", group=["Offloader"]).value("Floor rise / h") == 0
-    assert view("actor", group=["Newborn"]).values("Floor rise / h") == []
+    assert view("actor", group=["Offloader"]).value("Growth / h") == 0
+
+
+def test_the_guards_acts_count_within_the_time_range(view):
+    found = {labels["action"]: count for labels, count in view("node").values("The guard")}
+    assert found == {"hook": 3, "restart": 2, "held_back": 1, "gave_up": 1}
 
 
 def test_kills_count_only_within_the_time_range(view):
@@ -93,7 +103,7 @@ def test_blind_spots_are_ranked_and_other_jobs_are_left_out(view):
     assert fleet.value("Alerts firing") == 3
 
 
-def test_a_name_full_of_quotes_and_regex_characters_selects_only_itself(view):
+def test_a_name_full_of_backticks_and_regex_characters_selects_only_itself(view):
     (scope,) = view("actor", instance=["[::1]:20265"]).options("scope")
     chosen = {"instance": ["[::1]:20265"], "scope": [scope]}
     assert ODD in view("actor", **chosen).options("group")
@@ -109,8 +119,8 @@ def test_no_query_fails_where_clusters_share_an_address(view, name):
 
 
 @pytest.mark.skipif(
-    "GRAFANA_NODE_MODULES" not in os.environ,
-    reason="needs @grafana/data in GRAFANA_NODE_MODULES: see docs/dashboards.md",
+    not NODE_MODULES.exists(),
+    reason="needs npm, with which `make setup` installs @grafana/data",
 )
 def test_grafanas_own_code_builds_the_tables(view):
     def draw(shown):
@@ -122,24 +132,25 @@ def test_grafanas_own_code_builds_the_tables(view):
             subprocess.check_output(
                 ["node", Path(__file__).with_name("tables.cjs")],
                 input=json.dumps(answered).encode(),
-                env=os.environ | {"NODE_PATH": os.environ["GRAFANA_NODE_MODULES"]},
+                env=os.environ | {"NODE_PATH": str(NODE_MODULES)},
             )
         )
 
     fleet = draw(view("fleet"))
     nodes = fleet["Nodes by time left"]
-    assert [row["Node"] for row in nodes] == ["gpu-7", "gpu-8", "serve-worker-0", "box"]
-    assert list(nodes[0].items())[:8] == [
+    assert [row["Node"] for row in nodes] == ["gpu-7", "serve-worker-0", "gpu-8", "box"]
+    assert list(nodes[0].items())[:9] == [
         ("Node", "gpu-7"),
         ("Time left", "5.0 hours"),
         ("Peak / kill threshold", "79%"),
         ("Memory headroom", "200 GiB"),
         ("Growth / h", "40 GiB"),
         ("GPU headroom", "50 GiB"),
+        ("GPU time left", "not in sight"),
         ("Disk headroom", "200 GiB"),
         ("Disk time left", "20.0 hours"),
     ]
-    assert (nodes[3]["Time left"], nodes[3]["GPU headroom"]) == ("over 2 days", "-")
+    assert (nodes[3]["Time left"], nodes[3]["GPU headroom"]) == ("not in sight", "-")
     assert fleet["Fastest-growing processes"][0]["Pid"] == "70473"
     assert [row["Severity"] for row in fleet["Firing alerts"]] == ["critical", "warning", "info"]
     assert fleet["What the exporters cannot see"][0]["State"] == "exporter down"
@@ -158,5 +169,6 @@ def test_grafanas_own_code_builds_the_tables(view):
         ("log", "75%"),
         ("spill", "75%"),
     ]
-    assert node["Firing alerts"] == []
+    assert node["Firing alerts"] == node["The guard"] == []
+    assert draw(view("node", ray_io_cluster=["train"]))["The guard"][0]["Act"] == "hook"
     assert len(draw(view("actor", **LEAKER))["The group's processes"]) == 3

@@ -15,6 +15,7 @@ import yaml
 from harness.grafana import BOARDS, VARIABLE, panels, variables
 from harness.sandbox import ROOT
 from ray_memory_exporter import rules
+from ray_memory_exporter.views.metrics import ALL_FAMILIES
 
 DATASOURCE = {"type": "prometheus", "uid": "${datasource}"}
 UNITS = {"bytes", "dateTimeFromNow", "none", "percentunit", "s", "short", "string"}
@@ -107,6 +108,13 @@ def test_counters_are_rated_and_no_recording_rule_is_read(board):
         assert ":" not in bare
         assert not re.search(r"(?<!rate\()(?<!increase\()raymem_\w+_total", bare)
         assert not re.search(r"rate\(\w+\[(?!\$__rate_interval\])", bare)
+
+
+def test_only_published_metrics_are_read_and_nothing_is_estimated(board):
+    queries = " ".join(target["expr"] for target in targets(board))
+    read = set(re.findall(r"raymem_(?!guard)\w+", queries))
+    assert read <= {family.name for family in ALL_FAMILIES}
+    assert not re.search(r"deriv|predict_linear|delta", queries)
 
 
 def test_every_panel_explains_itself(board):

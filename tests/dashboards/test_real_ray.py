@@ -16,9 +16,9 @@ from ray_memory_exporter.rules.thresholds import DEMO
 
 pytestmark = [pytest.mark.ray, pytest.mark.xdist_group("dashboards")]
 
-# The job is too young for this one, which has a test of its own.
-NEEDS_AN_HOUR = "Floor rise / h: A"
-LEAKER = """Env "a.b" (it's)"""
+# The job is too young to have a steady growth, and has no guard. test_figures.py covers these.
+MAY_BE_EMPTY = ("Fastest-growing", "The forecast", "The guard")
+LEAKER = "Env `a.b` (it's)"
 # A real memory kill would need the whole machine to itself.
 KILL = (
     "node_manager.cc:1: Killing worker with task Type=ACTOR_CREATION_TASK, class_name=A\n"
@@ -108,23 +108,8 @@ def test_every_query_finds_data(job, name, selection):
         "no Kubernetes": leaker | {"job": ["bare"], "instance": ["box"]},
     }[selection]
     unlabelled = {"variable ray_io_cluster"} if selection == "no Kubernetes" else set()
-    assert View(prometheus, name, chosen).empty() - {NEEDS_AN_HOUR} == unlabelled
-
-
-def test_the_floor_rise_finds_data_on_shorter_windows(job):
-    view = View(job[0], "actor", {"group": [LEAKER]})
-    target = dict(view.targets())[NEEDS_AN_HOUR]
-    shorter = target["expr"].replace("30m", "3s").replace("1h", "1s")
-    assert view.ask(target | {"expr": shorter})["result"]
-
-
-def test_the_leaker_tops_the_growers(job):
-    prometheus, pids = job
-    fleet = View(prometheus, "fleet", {"job": ["bare"]})
-    top, _ = fleet.values("Fastest-growing processes", "Gained")[0]
-    assert (top["group"], top["pid"]) == (LEAKER, pids["leaker"])
-    node = View(prometheus, "node", {"job": ["bare"]})
-    assert node.values("Fastest-growing process")[0][0] == top
+    empty = View(prometheus, name, chosen).empty()
+    assert {query for query in empty if not query.startswith(MAY_BE_EMPTY)} == unlabelled
 
 
 def test_the_links_of_real_alerts_select_what_they_are_about(job):

@@ -78,14 +78,13 @@ class WarningRule:
     def _expression(self) -> str:
         gap = self.t.scrape_gap_seconds
         latest = over("last", "raymem_forecast_timestamp_seconds", gap)
-        if "role" in self.labels:  # Relabelling a target must not leave two matches.
-            latest = f"max without ({', '.join(CONTESTED)}) ({latest})"
+        own = dict.fromkeys(["alertname", *self.labels, *CONTESTED])
         expression = lines(
             self._seconds_left(gap),
             "unless",
             f"  {self._figure('last', 'timestamp_seconds', gap)}",
-            f"  < ignoring {beyond(['alertname', *self.labels])} group_left ()",
-            f"  {latest}",
+            f"  < ignoring {beyond(list(own))} group_left ()",
+            f"  max without ({', '.join(CONTESTED)}) ({latest})",
         )
         if self._hold:
             paused = lines(
