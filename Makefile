@@ -4,10 +4,11 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check
 OLDER_RAYS := .tools/ray-2.47.1-minimal/.done .tools/ray-2.47.1-default/.done
+GRAFANA_DATA := $(if $(shell command -v npm),.tools/grafana-data/.done)
 export PATH := $(CURDIR)/$(BIN):$(PATH):$(CURDIR)/.tools/bin
 export RAY_USAGE_STATS_ENABLED := 0
 
-.PHONY: demo test test-slow test-gpu lint bench generate setup clean
+.PHONY: demo test test-newest test-slow test-gpu lint bench generate setup clean
 
 demo: .venv/.product
 	-@scripts/fetch-tools.sh prometheus prometheus-alertmanager
@@ -17,6 +18,12 @@ demo: .venv/.product
 test: setup
 	$(BIN)/pytest -n 3 --dist loadfile -m 'not exclusive and not gpu and not slow'
 	$(BIN)/pytest -m 'exclusive and not slow'
+
+# `make test` has the oldest servers that the rules support. This has those of Debian's testing suite.
+test-newest: setup
+	scripts/fetch-tools.sh --newest prometheus promtool prometheus-alertmanager victoria-metrics
+	PATH="$(CURDIR)/.tools/newest/bin:$$PATH" $(BIN)/pytest -m 'not gpu' tests/rules \
+		tests/bundle/test_alertmanager.py tests/dashboards/test_figures.py tests/test_end_to_end.py
 
 test-slow: setup
 	$(BIN)/pytest -m 'slow and not gpu'
@@ -41,7 +48,7 @@ generate: .venv/.dev
 	$(BIN)/python deploy/helm/generate.py
 	$(BIN)/python scripts/doc_tables.py
 
-setup: .venv/.dev $(OLDER_RAYS)
+setup: .venv/.dev $(OLDER_RAYS) $(GRAFANA_DATA)
 	scripts/fetch-tools.sh prometheus prometheus-alertmanager
 	scripts/fetch-kubernetes-tools.sh
 
@@ -62,6 +69,11 @@ $(BIN)/pip:
 .tools/ray-%/.done: requirements/ray-%.txt | $(BIN)/pip
 	$(BIN)/python -m venv --clear --without-pip $(@D)
 	$(PIP) --python $(@D)/bin/python install --quiet --requirement $<
+	@touch $@
+
+.tools/grafana-data/.done:
+	npm install --silent --no-audit --no-fund --ignore-scripts --prefix $(@D) \
+		@grafana/data@12.4 jsdom@24 react@18 react-dom@18
 	@touch $@
 
 clean:
