@@ -1,6 +1,7 @@
 """What surrounds the panels on every dashboard: variables, annotations, and the JSON itself."""
 
 import json
+from typing import Any
 
 from grafana_foundation_sdk.builders import dashboard
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
@@ -95,4 +96,18 @@ def to_json(board: dashboard.Dashboard) -> str:
         panel["id"] = number
     for control in (*built["links"], *built["annotations"]["list"]):
         del control["placement"]  # The SDK's default would tuck these away in a menu.
-    return json.dumps(built, sort_keys=True, indent=2) + "\n"
+    return _layout(built, depth=3) + "\n"
+
+
+def _layout(value: Any, depth: int, indent: str = "") -> str:
+    """JSON with a line for each part of a panel, and no finer: people read the generator."""
+    if not depth or not value or not isinstance(value, dict | list):
+        return json.dumps(value, sort_keys=True)
+    inner = indent + "  "
+    if isinstance(value, dict):
+        start, end = "{}"
+        items = [f"{json.dumps(k)}: {_layout(value[k], depth - 1, inner)}" for k in sorted(value)]
+    else:
+        start, end = "[]"
+        items = [_layout(item, depth - 1, inner) for item in value]
+    return f"{start}\n{inner}" + f",\n{inner}".join(items) + f"\n{indent}{end}"
