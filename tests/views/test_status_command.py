@@ -1,6 +1,7 @@
 """Which exporter `status` asks. It runs in a sandbox, since its default is a fixed port."""
 
 import json
+import re
 import sys
 
 import pytest
@@ -8,9 +9,10 @@ import pytest
 from harness.exporter import COMMAND, Exporter
 from harness.sandbox import wait_for
 from harness.stand_in_nodes import StandInNodes, as_release_01
-from harness.status_reports import ReportedNode, climbing, steady
+from harness.status_reports import NOW, ReportedNode, climbing, steady
 from ray_memory_exporter.cli import main
 from ray_memory_exporter.errors import UserError
+from ray_memory_exporter.notices.notice import Notice
 from ray_memory_exporter.views.status_client import URL_VARIABLE, parse_exporter_address
 
 LEAKING = [("Trainer", steady(40)), ("Env", climbing(25, 30))]
@@ -68,6 +70,17 @@ def test_it_shows_the_growth_time_left_and_warning_of_the_exporter_at_an_address
     assert json.loads(capsys.readouterr().out) == report
 
 
+def test_it_shows_the_latest_capture_and_act_of_the_guard(nodes, capsys):
+    node = ReportedNode(LEAKING)
+    node.notices.publish(Notice(NOW - 90, "guard_relief", "Gave back 1 MiB."))
+    node.notices.publish(Notice(NOW - 60, "capture", "It keeps objects.", ("env.py:7",)))
+    node.notices.publish(Notice(NOW - 30, "guard_hook", "Ran ./checkpoint.sh."))
+    assert main(["status", nodes.add_reported(node).address]) == 0
+    shown = capsys.readouterr().out
+    assert "60 s ago: It keeps objects.\n  env.py:7\n" in shown
+    assert "30 s ago: Ran ./checkpoint.sh." in shown and "Gave back" not in shown
+
+
 def test_the_plain_slope_of_release_01_is_not_shown_as_growth(nodes, capsys):
     assert main(["status", nodes.add(as_release_01(ReportedNode(LEAKING).report())).address]) == 0
     shown = capsys.readouterr().out
@@ -103,3 +116,13 @@ def test_another_program_on_the_default_port_is_mentioned_and_passed_over(sandbo
     wait_for(lambda: sandbox.listening(20265), "the other program")
     notice, heading, *_ = sandbox.run(*COMMAND, "status").splitlines()
     assert "not ray-memory-exporter" in notice and "read once" in heading
+
+
+def test_status_and_top_find_a_job_under_run_where_no_exporter_listens(sandbox):
+    job = "sh", "-c", f"echo at ${URL_VARIABLE}; exec sleep 600"
+    run = sandbox.start(*COMMAND, "run", "--", *job)
+    address = wait_for(lambda: re.search(r"(?m)^at http://([\d.:]+)/?$", run.output), "the job")[1]
+    assert sandbox.run(*COMMAND, "status").splitlines()[0].endswith(f"exporter at {address}")
+    assert address in sandbox.run(*COMMAND, "top")
+    Exporter(sandbox, port=20265)
+    assert sandbox.run(*COMMAND, "status").splitlines()[0].endswith("at 127.0.0.1:20265")

@@ -1,5 +1,4 @@
 import re
-import time
 
 import pytest
 
@@ -8,7 +7,8 @@ from harness.stand_in_nodes import StandInNodes, as_release_01
 from harness.status_reports import NOW, ReportedNode, climbing, steady
 from harness.tmux import Tmux
 from ray_memory_exporter.cli import main
-from ray_memory_exporter.views.status_client import TIMEOUT_SECONDS, URL_VARIABLE
+from ray_memory_exporter.commands import top as top_command
+from ray_memory_exporter.views.status_client import URL_VARIABLE
 from ray_memory_exporter.views.top.keyboard import key_names
 
 HOSTILE = "[blink]\x1b[2J:fire:\u202e漢字" * 4 + "End"
@@ -24,7 +24,8 @@ def add(nodes, hostname, actors, **options):
     return nodes.add_reported(ReportedNode(actors, **options), hostname=hostname)
 
 
-def test_a_pipe_gets_one_list_worst_first_and_waits_for_no_hung_node(nodes, capsys):
+def test_a_pipe_gets_one_list_worst_first_and_waits_for_no_hung_node(nodes, capsys, monkeypatch):
+    monkeypatch.setattr(top_command, "_STRAGGLER_SECONDS", 4)  # for a busy test machine
     healthy = ReportedNode([("Env", steady(9))])
     kill = {"time": NOW - 49, "event": "ray_oom_kill", "verdict": "Env leaked.", "file": ""}
     servers = [
@@ -36,16 +37,16 @@ def test_a_pipe_gets_one_list_worst_first_and_waits_for_no_hung_node(nodes, caps
         add(nodes, "gpu", [("Engine", steady(9))], gpu=climbing(80, 30)),
         nodes.add(healthy.report([kill]) | {"hostname": "killed"}),
     ]
-    hung, started = nodes.hung(), time.monotonic()
+    hung = nodes.hung()
     garbled = nodes.add(healthy.report() | {"scopes": [1]}).address
     assert main(["top", hung, garbled, *(each.address for each in servers)]) == 0
-    assert time.monotonic() - started < TIMEOUT_SECONDS
     tally, _, *rows = capsys.readouterr().out.splitlines()
     assert tally == "9 nodes: 1 critical, 2 warning, 2 down, 1 old, 3 ok"
     order = "killed", "gpu", "leaking", hung, garbled, "old", "starting", "fuller", "fine"
     assert tuple(row.split()[1] for row in rows) == order
     assert "Killed by Ray for memory 49 s ago. Env leaked." in rows[0]
     assert re.search(r"GPU \d\d min +\+512 MiB  Engine \(100\) +▁", rows[1])
+    assert rows[3].endswith("no answer yet")  # Its own time limit has not passed.
     assert rows[6].endswith("left at this pace.")
 
 

@@ -1,5 +1,5 @@
 import re
-import time
+import threading
 
 import pytest
 
@@ -56,7 +56,10 @@ def test_no_fault_reaches_the_loop_and_each_is_logged_once(nodes, monkeypatch, c
 
 
 def test_a_hung_exporter_costs_one_short_wait(nodes, monkeypatch):
+    waits = []
     monkeypatch.setattr(trackers, "_ASK_EVERY_SECONDS", 0)
-    address, started = nodes.hung(), time.monotonic()
-    assert [current_figures(address) for _ in range(100)] == [{}] * 100
-    assert time.monotonic() - started < 8  # A second each would be 100, and its timeout is 10.
+    address = nodes.hung()
+    with monkeypatch.context() as patch:
+        patch.setattr(threading.Thread, "join", lambda _, seconds: waits.append(seconds))
+        assert [current_figures(address) for _ in range(100)] == [{}] * 100
+    assert waits == [1]

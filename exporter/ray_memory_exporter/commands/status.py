@@ -6,15 +6,14 @@ import logging
 import sys
 
 from ray_memory_exporter.commands.flags import add_reading_flags, read_settings
+from ray_memory_exporter.commands.local_exporter import DEFAULT_HELP, local_exporter
 from ray_memory_exporter.errors import UserError
 from ray_memory_exporter.text import printable
 from ray_memory_exporter.views.status_client import (
-    URL_VARIABLE,
     ExporterAddress,
     Json,
     NoReport,
     NotListening,
-    default_address,
     fetch_report,
     has_forecast,
     parse_exporter_address,
@@ -31,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "address",
         nargs="?",
         metavar="ADDRESS",
-        help=f"a running exporter's host or URL (default: ${URL_VARIABLE}, else this machine's; "
+        help=f"a running exporter's host or URL (default: {DEFAULT_HELP}; "
         "with none running, or with a flag on what to read, this machine is read once)",
     )
     parser.add_argument("--json", action="store_true", help="print one JSON object")
@@ -61,7 +60,7 @@ def _report_and_source(args: argparse.Namespace) -> tuple[Json, str]:
         return _ask(parse_exporter_address(args.address))
     if has_reading_flags:
         return _read_once(args), "read once as the flags say, so growth is not known"
-    address = default_address()
+    address = local_exporter()
     try:
         report = fetch_report(address)
         if not has_forecast(report):

@@ -9,12 +9,8 @@ from collections.abc import Sequence
 from rich.console import Console
 from rich.live import Live
 
-from ray_memory_exporter.views.status_client import (
-    TIMEOUT_SECONDS,
-    URL_VARIABLE,
-    default_address,
-    parse_exporter_address,
-)
+from ray_memory_exporter.commands.local_exporter import DEFAULT_HELP, local_exporter
+from ray_memory_exporter.views.status_client import TIMEOUT_SECONDS, parse_exporter_address
 from ray_memory_exporter.views.terminal import make_console, text_lines
 from ray_memory_exporter.views.top.keyboard import keyboard
 from ray_memory_exporter.views.top.poller import NodePoller
@@ -30,12 +26,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "addresses",
         nargs="*",
         metavar="URL",
-        help=f"running exporters, as hosts or URLs (default: ${URL_VARIABLE}, else this machine's)",
+        help=f"running exporters, as hosts or URLs (default: {DEFAULT_HELP})",
     )
 
 
 def run(args: argparse.Namespace) -> int:
-    addresses = [parse_exporter_address(text) for text in args.addresses] or [default_address()]
+    addresses = [parse_exporter_address(text) for text in args.addresses] or [local_exporter()]
     nodes = [NodePoller(address) for address in dict.fromkeys(addresses)]
     console = make_console()
     if console.is_terminal and not console.is_dumb_terminal:
