@@ -1,4 +1,4 @@
-"""The status page in real Chromium, always behind a proxy with a path prefix."""
+"""The status page in real Chromium, on made-up nodes, behind a proxy with a path prefix."""
 
 import re
 import shlex
@@ -7,45 +7,21 @@ import uuid
 import pytest
 from playwright.sync_api import expect
 
-from harness.browser import DESKTOP, PHONE, Proxy, chromium
-from harness.cluster import Cluster
-from harness.exporter import Exporter
+from harness.browser import PHONE, Proxy
 from harness.sandbox import Sandbox
 from harness.status_reports import NOW, ReportedNode, climbing, steady
-from harness.synthetic import SyntheticRaylet
+from ray_memory_exporter import shipped
 from ray_memory_exporter.notices.kinds import INCIDENT_EVENTS
 from ray_memory_exporter.notices.notice import Notice
 from ray_memory_exporter.snapshot import Event
 from tests.web.clients import Server
-
-MARKUP = "<img src=x onerror=alert(1)>"
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
+from tests.web.pages import MARKUP, pids, said, sort_by
 
 
 @pytest.fixture(scope="module")
 def url():
     with Sandbox() as sandbox, Proxy(sandbox, Server(sandbox).port) as proxy:
         yield proxy.url
-
-
-@pytest.fixture
-def page(browser):
-    """Fails the test on a script error, a dialog, a CSP violation or a request that strays."""
-    page, faults = browser.new_page(viewport=DESKTOP), []
-    page.on("pageerror", faults.append)
-    page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
-    page.on("console", lambda m: m.type == "error" and "502" not in m.text and faults.append(m))
-    own = re.compile(rf"http://127\.0\.0\.1:\d+{Proxy.PREFIX}/.*")
-    page.on("request", lambda request: own.fullmatch(request.url) or faults.append(request))
-    yield page
-    page.close()
-    assert faults == []
 
 
 def show(page, url, report):
@@ -59,20 +35,8 @@ def show(page, url, report):
     expect(page.locator("#version")).to_have_text(version)
 
 
-def pids(page):
-    return page.eval_on_selector_all("tbody tr", "rows => rows.map(row => Number(row.dataset.pid))")
-
-
-def sort_by(page, title):
-    page.locator("thead").get_by_role("button", name=title).click()
-
-
 def node_report(actors, incidents=(), **options):
     return ReportedNode(actors, **options).report(incidents)
-
-
-def said(page, selector):
-    return " | ".join(page.locator(selector).all_inner_texts()).replace("\xa0", " ")
 
 
 def alarms(page):
@@ -94,43 +58,10 @@ def incident(event, ago, victims, **fields):
     } | fields
 
 
-@pytest.mark.ray
-def test_a_real_actors_name_stays_text_and_a_missing_name_is_explained(sandbox, page):
-    cluster = Cluster(sandbox)
-    largest = cluster.actor("largest", MARKUP, name=MARKUP)["pid"]
-    cluster.run("ray.get(largest.grow.remote(400))")
-    exporter = Exporter(sandbox)
-    with Proxy(sandbox, exporter.port) as proxy:
-        page.goto(proxy.url)
-        first = page.locator("tbody tr").first
-        expect(first).to_have_attribute("data-pid", str(largest))
-        expect(first.locator("b")).to_have_text(MARKUP)
-        assert page.locator("img").count() == 0
-        expect(page.locator(".foot")).to_contain_text("names given to actors are unavailable")
-
-
-def test_a_thousand_workers_stay_usable(sandbox, page):
-    raylet = SyntheticRaylet(sandbox)
-    workers = raylet.add(999)
-    [large] = raylet.add(1, "Large", mebibytes=64)
-    exporter = Exporter(sandbox, "--max-processes=0")
-    exporter.until(lambda s: len(s.all("process_memory_bytes", role="actor")) == 1000, "them all")
-    with Proxy(sandbox, exporter.port) as proxy:
-        page.goto(proxy.url)
-        expect(page.locator(".foot")).to_contain_text(re.compile(r"12 of 1,00\d"))
-        expect(page.locator(".legend")).to_contain_text("Env ×999")  # noqa: RUF001
-        sort_by(page, "Memory")
-        assert pids(page)[0] == large.pid
-        page.get_by_role("button", name="Show more").click()
-        assert len(set(pids(page))) == 112
-        page.get_by_label("Filter").fill(f"env {workers[700].actor_id}")
-        assert pids(page) == [workers[700].pid]
-
-
 def test_a_leak_is_told_in_the_exporters_words_with_its_runbook_and_capture(page, url):
     node = ReportedNode([("Trainer", steady(40)), ("Env", climbing(25, 30))])
     held_by = "Held by   self.cache (dict)"
-    node.notices.publish(Notice(NOW, "capture", "It keeps objects.", (held_by,), pid=101))
+    node.notices.publish(Notice(NOW, "capture", "It keeps objects.", (held_by,), group="Env"))
     node.notices.publish(Notice(NOW, "guard_hook", "Ran ./checkpoint.sh."))
     report = node.report()
     show(page, url, report)
@@ -138,11 +69,24 @@ def test_a_leak_is_told_in_the_exporters_words_with_its_runbook_and_capture(page
     assert (
         said(page, ".warning .verdict h2").lower() == f"{warning['exhaustion']['time_left']} left"
     )
-    assert warning["text"] in said(page, ".verdict p") and said(page, "#warnings li") == ""
+    assert warning["text"] in said(page, ".verdict p")
+    assert said(page, "main").count("reaches the kill threshold in") == 1
+    assert (
+        said(page, "#warnings li").strip() == "The guard ran the hook 0 s ago: Ran ./checkpoint.sh."
+    )
     assert held_by in said(page, ".capture") and "Ran ./checkpoint.sh." in said(page, "#notices")
     assert pids(page) == [101, 100] and said(page, "td.growth") == "+512 MiB/min | none"
     page.click(".verdict a")
     expect(page.locator("h1")).to_contain_text("RayProcessMemoryLeak")
+
+
+def test_a_runbooks_references_are_links_that_open(page, url):
+    page.goto(f"{url}runbooks/RayletGone.md")
+    page.get_by_role("link", name="RayKernelOomKill").click()
+    expect(page.locator("h1")).to_have_text("RayKernelOomKill")
+    for runbook in shipped.folder("runbooks").iterdir():
+        page.goto(f"{url}runbooks/{runbook.name}")
+        assert not re.findall(r"\w+\.md|docs/|^#", page.inner_text("body"), re.MULTILINE), runbook
 
 
 def test_an_end_in_sight_without_a_warning_is_no_alarm(page, url):
@@ -304,7 +248,7 @@ def test_the_chart_is_linear_in_time_although_the_history_is_not(page, url):
     assert y0 - y1 > 50
     assert all(abs(y0 + (x - x0) * (y1 - y0) / (x1 - x0) - y) < 1 for x, y in edge[: len(times)])
     page.hover(".chart", position={"x": 1, "y": 100})
-    expect(page.locator(".legend .number")).to_have_text(re.compile(r"1[01]\.\d\sGiB"))
+    expect(page.locator(".legend .number").last).to_have_text(re.compile(r"1[01]\.\d\sGiB"))
 
 
 def test_every_word_from_outside_stays_text_and_fits_a_phone(page, url):
@@ -330,33 +274,6 @@ def test_a_report_with_nothing_in_it_is_drawn(page, url):
     lists = {key: [] for key, value in report.items() if isinstance(value, list)}
     show(page, url, report | lists)
     expect(page.locator(".foot")).to_contain_text("No Ray process")
-
-
-def test_it_pauses_while_hidden_and_says_when_the_exporter_stops(sandbox, page):
-    exporter, polls = Exporter(sandbox), []
-    page.on("request", lambda request: request.url.endswith("json") and polls.append(request))
-    page.clock.install()
-    set_hidden = """hidden => {
-        Object.defineProperty(document, "hidden", {value: hidden, configurable: true});
-        document.dispatchEvent(new Event("visibilitychange"));
-    }"""
-    with Proxy(sandbox, exporter.port) as proxy:
-        page.goto(proxy.url)
-        expect(page.locator(".verdict")).to_be_visible()
-        page.evaluate(set_hidden, True)
-        before = len(polls)
-        exporter.process.kill()
-        exporter.process.wait()
-        page.clock.run_for(60_000)
-        assert len(polls) == before
-        page.evaluate(set_hidden, False)
-        expect(page.get_by_role("alert")).to_contain_text(
-            re.compile("not answering.*figures.* ago")
-        )
-        assert page.title().startswith("Not answering")
-        Exporter(sandbox, port=exporter.port)
-        page.clock.fast_forward(5000)
-        expect(page.get_by_role("alert")).to_be_hidden()
 
 
 def test_the_link_to_metrics_works_without_javascript(browser, url):

@@ -1,4 +1,4 @@
-// The top of the page: recent deaths and standing notices, which nobody should have to scroll for.
+// The top of the page: recent deaths, standing notices and the guard's acts.
 
 import { html, runbookLink } from "./dom.js";
 import * as format from "./format.js";
@@ -25,7 +25,8 @@ export const incidentLink = (incident) =>
   html("a", { href: `#${incidentId(incident)}` }, "Incident");
 
 const some = (names, most) =>
-  names.slice(0, most).join(", ") + (names.length > most ? `, and ${names.length - most} more` : "");
+  names.slice(0, most).join(", ") +
+  (names.length > most ? `, and ${names.length - most} more` : "");
 
 /** The culprit comes first, so that its own death is never among the "more". */
 export function victims({ victims = [], culprit }, most = MOST_NAMES) {
@@ -94,6 +95,17 @@ function standing(report) {
     .map((notice) => entry(notice, html("b", {}, notice.text), " ", notice.details.join(" ")));
 }
 
+/** Its latest act of each kind. A restart is told by its incident. */
+function guardActs(report) {
+  const recent = report.recent_notices.filter(
+    ({ kind, time }) =>
+      kind.startsWith("guard_") && kind !== "guard_restart" && report.time - time < RECENT_SECONDS,
+  );
+  return recent
+    .filter((notice) => notice === recent.find((each) => each.kind === notice.kind))
+    .map((notice) => happening(report, notice, notice.time, notice.text));
+}
+
 export function banner(report) {
   const isRayletTold = recentIncidents(report).some((each) => each.event === "raylet_gone");
   const raylets = report.raylets
@@ -112,5 +124,5 @@ export function banner(report) {
       html("b", {}, failure.cause),
       ` ${failure.mend}`,
     );
-  return [deaths(report), raylets, standing(report), blind];
+  return [deaths(report), raylets, standing(report), guardActs(report), blind];
 }

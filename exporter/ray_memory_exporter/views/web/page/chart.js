@@ -44,10 +44,8 @@ function layers(report, scope, first) {
     ...grey.map((layer) => ({ ...layer, colour: "colour-unattributed" })),
     ...named.map((layer) => ({ ...layer, colour: colourOf(layer.key) })),
   ].sort((a, b) => a.isBlamed - b.isBlamed || swing(a) - swing(b));
-  // From the scope's own figure, since groups that have ended are in no list.
-  const rest = values(scope).map((used, i) =>
-    Math.max(0, used - format.sum(shown.map((layer) => layer.values[i]))),
-  );
+  const others = all.filter((layer) => !grey.includes(layer) && !named.includes(layer));
+  const rest = values(scope).map((_, i) => format.sum(others.map((layer) => layer.values[i])));
   const hasRest = Math.max(...rest) > 2 ** 20;
   return hasRest ? [{ values: rest, colour: "colour-rest" }, ...shown] : shown;
 }
@@ -79,18 +77,23 @@ function axes({ x, y, width, start, end, top }) {
   ];
 }
 
-/** Groups peak at different moments, so their peaks are shrunk to fit under the scope's own. */
+/**
+ * Groups peak at different moments, so their peaks are shrunk to fit under the scope's own. That
+ * is a line, since it also holds what no group shows: brief peaks, and groups that have ended.
+ */
 function areas(stack, times, totals, { x, y }) {
   const fit = times.map((_, i) =>
     Math.min(1, totals[i] / format.sum(stack.map((layer) => layer.values[i])) || 0),
   );
   let floor = times.map(() => 0);
-  return stack.map((layer) => {
+  const bands = stack.map((layer) => {
     const below = times.map((time, i) => [x(time), y(floor[i])]).reverse();
     floor = floor.map((bytes, i) => bytes + fit[i] * layer.values[i]);
     const above = times.map((time, i) => [x(time), y(floor[i])]);
     return svg("path", { class: `area ${layer.colour}`, d: `${path([...above, ...below])}Z` });
   });
+  const line = times.map((time, i) => [x(time), y(totals[i] ?? 0)]);
+  return [bands, svg("path", { class: "total", d: path(line) })];
 }
 
 function marks(report, scope, { x, y, start, now, end, top }) {
@@ -137,7 +140,7 @@ function marks(report, scope, { x, y, start, now, end, top }) {
   ];
 }
 
-function legend(report, stack, index, heading) {
+function legend(report, scope, stack, index, heading, totals) {
   const clusterOf = format.clusterNames(report);
   const entries = stack.map(({ row, colour, values, isBlamed }) => {
     const rate = row?.growth_bytes_per_second;
@@ -154,14 +157,26 @@ function legend(report, stack, index, heading) {
         row && muted(row.processes > 1 && `×${format.count(row.processes)} `, clusterOf(row)),
       ),
       html("span", { class: "rate" }, rate && format.growth(rate)),
-      html("span", { class: "number" }, format.size(index < 0 ? (row?.memory_bytes ?? values.at(-1)) : values[index])),
+      html(
+        "span",
+        { class: "number" },
+        format.size(index < 0 ? (row?.memory_bytes ?? values.at(-1)) : values[index]),
+      ),
     );
   });
+  const total = html(
+    "li",
+    { class: "total" },
+    html("i", {}),
+    html("span", {}, "in all"),
+    html("span", {}),
+    html("span", { class: "number" }, format.size(index < 0 ? scope.used_bytes : totals[index])),
+  );
   return html(
     "div",
     { class: "legend" },
     html("h3", {}, heading),
-    html("ul", {}, entries.reverse()),
+    html("ul", {}, total, entries.reverse()),
   );
 }
 
@@ -177,7 +192,8 @@ export function chart(report, scope, { width, seconds, pointer }) {
   const start = Math.min(times[0] ?? now, now - 10);
   const left = scope.exhaustion?.seconds_left ?? Infinity;
   const end = left < AHEAD_SECONDS ? now + Math.min(1.1 * left, (now - start) / 2) : now;
-  const top = Math.max(scope.kill_threshold_bytes, ...scope.history_bytes.slice(first), 1024);
+  const totals = scope.history_bytes.slice(first);
+  const top = Math.max(scope.kill_threshold_bytes, ...totals, 1024);
   const height = width < 500 ? 190 : 250;
   const [across, up] = [width - MARGIN.left - MARGIN.right, height - MARGIN.top - MARGIN.bottom];
   const x = (time) => MARGIN.left + (across * (time - start)) / (end - start);
@@ -185,6 +201,7 @@ export function chart(report, scope, { width, seconds, pointer }) {
   const frame = { x, y, width, start, now, end, top };
   const distances = times.map((time) => Math.abs(x(time) - pointer));
   const index = pointer == null ? -1 : distances.indexOf(Math.min(...distances));
+  const heading = index < 0 ? "Now" : `Peaks at ${format.clock(times[index])}`;
   const about = `Memory of ${format.scopeName(scope)} by group, over time`;
   return html(
     "div",
@@ -193,7 +210,7 @@ export function chart(report, scope, { width, seconds, pointer }) {
       "svg",
       { class: "chart", "data-scope": scope.scope, height, role: "img", "aria-label": about },
       axes(frame),
-      times.length > 1 && areas(stack, times, scope.history_bytes.slice(first), frame),
+      times.length > 1 && areas(stack, times, totals, frame),
       marks(report, scope, frame),
       index >= 0 &&
         svg("path", {
@@ -204,7 +221,7 @@ export function chart(report, scope, { width, seconds, pointer }) {
           ]),
         }),
     ),
-    legend(report, stack, index, index < 0 ? "Now" : `Peaks at ${format.clock(times[index])}`),
+    legend(report, scope, stack, index, heading, totals),
   );
 }
 

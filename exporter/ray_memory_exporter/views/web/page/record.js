@@ -57,6 +57,13 @@ function blindSpotItems(report) {
     );
 }
 
+/** An alert that still stands is at the top in today's figures, so its old ones are left out. */
+function pastNotices(report) {
+  const isSame = (a, b) => ["kind", "state", "scope", "group"].every((key) => a[key] === b[key]);
+  const standing = report.notices.map((now) => report.recent_notices.find((n) => isSame(n, now)));
+  return report.recent_notices.filter((notice) => !standing.includes(notice));
+}
+
 export function record(report) {
   const events = report.events.map((event) => eventItem(report, event));
   const none = report.collectors.logs == null ? "The logs collector is off." : "None so far.";
@@ -69,7 +76,7 @@ export function record(report) {
     card(
       "notices",
       "Notices",
-      report.recent_notices.map((each) => noticeItem(report, each)),
+      pastNotices(report).map((each) => noticeItem(report, each)),
     ),
     card("events", "Recent events", events.length ? events : [html("li", {}, muted(none))]),
     card("blind-spots", "What the exporter cannot see", blindSpotItems(report)),

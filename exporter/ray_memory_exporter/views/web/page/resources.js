@@ -37,7 +37,10 @@ function trend(report, resource) {
 function leaders(rows, amount, describe) {
   const sorted = rows.filter(amount).sort((a, b) => amount(b) - amount(a));
   const more = sorted.length - MOST_HOLDERS;
-  return note(sorted.slice(0, MOST_HOLDERS).map(describe).join(" · "), more > 0 && ` · ${more} more`);
+  return note(
+    sorted.slice(0, MOST_HOLDERS).map(describe).join(" · "),
+    more > 0 && ` · ${more} more`,
+  );
 }
 
 const membersOf = (group, processes) =>
@@ -73,10 +76,18 @@ function storeItem(report, raylet) {
     usage(used, capacity),
     used != null && capacity && meter(used / capacity, raylet.object_store),
     trend(report, raylet.object_store),
-    leaders(report.processes, owned, (p) => `${format.processName(p)} owns ${format.size(owned(p))}`),
+    leaders(
+      report.processes,
+      owned,
+      (p) => `${format.processName(p)} owns ${format.size(owned(p))}`,
+    ),
+    used > 0 && !report.processes.some(owned) && note("No owner of its objects is known."),
     Object.entries(raylet.spill_bytes).map(([device, bytes]) =>
       bytes
-        ? [html("p", {}, `${format.size(bytes)} spilled to ${device}`), trend(report, raylet.spill[device])]
+        ? [
+            html("p", {}, `${format.size(bytes)} spilled to ${device}`),
+            trend(report, raylet.spill[device]),
+          ]
         : note(`Nothing spilled to ${device}`),
     ),
     cluster && note(raylet.ray_session),

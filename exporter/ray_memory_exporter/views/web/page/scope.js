@@ -16,14 +16,20 @@ export function headline(scope) {
 }
 
 const alertLine = (alert, withDetails) =>
-  html("p", {}, alert.text, " ", withDetails && muted(alert.details.join(" "), " "), runbookLink(alert));
+  html(
+    "p",
+    {},
+    alert.text,
+    " ",
+    withDetails && muted(alert.details.join(" "), " "),
+    runbookLink(alert),
+  );
 
-/** What a look inside a process found, for as long as that process is the one in question. */
+/** What a look inside a process found, for as long as its class is the one in question. */
 function captures(report, scope) {
-  const isAbout = (notice) => (who) =>
-    who && (who.pid == null ? who.group === notice.group : who.pid === notice.pid);
+  const groups = [scope.grower, ...scope.alerts].map((who) => who?.group).filter(Boolean);
   const capture = report.recent_notices.find(
-    (notice) => notice.kind === "capture" && [scope.grower, ...scope.alerts].some(isAbout(notice)),
+    (notice) => notice.kind === "capture" && groups.includes(notice.group),
   );
   return (
     capture &&

@@ -125,7 +125,7 @@ function whyNoNames(report) {
       ? "The owned_objects collector is off."
       : spot
         ? `${spot.cause} ${spot.mend}`
-        : "They come from Ray's dashboard: give its address as --ray.address.";
+        : "They come from Ray's dashboard: start Ray with it, or give its address as --ray.address.";
   return muted(`The names given to actors are unavailable. ${why}`);
 }
 
