@@ -87,8 +87,8 @@ class FixtureTree:
     def end(self, pid):
         shutil.rmtree(self.proc / str(pid))
 
-    def scrape(self):
+    def scrape(self, gpu=False):
         settings = {"procfs": str(self.proc), "sysfs": str(self.sys)}
-        collectors = frozenset({"memory", "processes", "logs"})
+        collectors = frozenset({"memory", "processes", "logs", *["gpu"] * gpu})
         self._monitor = self._monitor or Monitor(Settings(collectors=collectors, **settings))
         return Scrape(render(*self._monitor.read_once()))

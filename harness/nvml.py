@@ -1,12 +1,14 @@
 """Builds the stand-in NVML library and sets what it reports."""
 
+import json
 import subprocess
 from dataclasses import dataclass, field
 from pathlib import Path
 
 GIB = 1 << 30
 NOT_AVAILABLE = 2**64 - 1
-NOT_SUPPORTED, DRIVER_NOT_LOADED, GPU_IS_LOST, VERSION_MISMATCH = 3, 9, 15, 18
+NOT_SUPPORTED, NO_PERMISSION, DRIVER_NOT_LOADED, GPU_IS_LOST, VERSION_MISMATCH = 3, 4, 9, 15, 18
+CALLS = "handle", "memory", "compute", "graphics", "mps"
 
 
 @dataclass
@@ -17,8 +19,11 @@ class Device:
     graphics: dict = field(default_factory=dict)
     mps: dict = field(default_factory=dict)
     total: int = 80 * GIB
-    error: int = 0
+    error: int = 0  # of every call
     mig_parent: int = -1  # the parent's place in the list of devices
+    errors: dict = field(default_factory=dict)  # by one of CALLS
+    numa_node: int = -1
+    model: str = "Stand-in GPU"
 
 
 class NvmlStandIn:
@@ -34,11 +39,17 @@ class NvmlStandIn:
     def set(self, *devices, driver="570.86.10", init_error=0, hangs=False):
         lines = [f"driver {driver} {init_error} {int(hangs)}"]
         for at, each in enumerate(devices):
-            lines.append(
-                f"device {each.uuid} {each.total} {each.used} {each.error} {each.mig_parent}"
-            )
+            numbers = each.total, each.used, each.error, each.mig_parent, each.numa_node
+            numbers += tuple(each.errors.get(call, 0) for call in CALLS)
+            lines.append(f"device {each.uuid} {' '.join(map(str, numbers))} {each.model}")
             for kind, sizes in (("c", each.compute), ("g", each.graphics), ("m", each.mps)):
                 lines += [f"process {at} {kind} {pid} {size}" for pid, size in sizes.items()]
         scratch = self._state.with_suffix(".new")
         scratch.write_text("\n".join(lines) + "\n")
         scratch.replace(self._state)
+
+    def play(self, recording):
+        """Answers as each moment of a file from nvml_recorder.py in turn, and yields the moment."""
+        for moment in map(json.loads, Path(recording).read_text().splitlines()):
+            self.set(*(Device(**each) for each in moment["devices"]), driver=moment["driver"])
+            yield moment

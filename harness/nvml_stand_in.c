@@ -15,7 +15,12 @@ typedef struct { unsigned pid; u64 used; unsigned gpu_instance, compute_instance
 
 static char driver[80];
 static int init_error, hangs, devices, processes;
-static struct { char uuid[96]; u64 total, used; int error, parent; } device[MAX_DEVICES];
+enum { HANDLE, MEMORY, COMPUTE, GRAPHICS, MPS, CALLS }; /* those that can fail on their own */
+static struct {
+    char uuid[96], model[96];
+    u64 total, used;
+    int error, parent, numa_node, errors[CALLS];
+} device[MAX_DEVICES];
 static struct { int device; char list; unsigned pid; u64 used; } process[MAX_PROCESSES];
 
 static void load(void) {
@@ -26,9 +31,11 @@ static void load(void) {
         devices = processes = 0;
         while (fgets(line, sizeof line, file)) {
             sscanf(line, "driver %79s %d %d", driver, &init_error, &hangs);
-            devices += sscanf(line, "device %95s %llu %llu %d %d", device[devices].uuid,
-                              &device[devices].total, &device[devices].used,
-                              &device[devices].error, &device[devices].parent) == 5;
+            __typeof__(*device) *d = &device[devices];
+            devices += sscanf(line, "device %95s %llu %llu %d %d %d %d %d %d %d %d %95[^\n]", d->uuid,
+                              &d->total, &d->used, &d->error, &d->parent, &d->numa_node,
+                              d->errors + HANDLE, d->errors + MEMORY, d->errors + COMPUTE,
+                              d->errors + GRAPHICS, d->errors + MPS, d->model) == 12;
             processes += sscanf(line, "process %d %c %u %llu", &process[processes].device,
                                 &process[processes].list, &process[processes].pid,
                                 &process[processes].used) == 4;
@@ -57,6 +64,8 @@ static int list(void *handle, char which, unsigned *count, process_t *out) {
     unsigned found = 0;
     load();
     if (DEVICE(handle).error) return DEVICE(handle).error;
+    int refusal = DEVICE(handle).errors[which == 'c' ? COMPUTE : which == 'g' ? GRAPHICS : MPS];
+    if (refusal) return refusal;
     if (has_instances(handle)) return NO_PERMISSION;
     for (int at = 0; at < processes; at++) {
         if (process[at].device != (intptr_t)handle - 1 || process[at].list != which) continue;
@@ -79,19 +88,23 @@ int nvmlDeviceGetCount_v2(unsigned *count) {
     return OK;
 }
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, void **handle) {
-    return load(), find(-1, index, handle) == OK ? OK : INVALID;
+    return load(), find(-1, index, handle) == OK ? DEVICE(*handle).errors[HANDLE] : INVALID;
 }
 int nvmlDeviceGetUUID(void *handle, char *out, unsigned size) {
     return snprintf(out, size, "%s", DEVICE(handle).uuid), DEVICE(handle).error;
 }
 int nvmlDeviceGetName(void *handle, char *out, unsigned size) {
-    return snprintf(out, size, "Stand-in GPU"), DEVICE(handle).error;
+    return snprintf(out, size, "%s", DEVICE(handle).model), DEVICE(handle).error;
 }
 int nvmlDeviceGetMemoryInfo(void *handle, memory_t *out) {
     load();
     if (has_instances(handle)) return NO_PERMISSION;
+    if (DEVICE(handle).errors[MEMORY]) return DEVICE(handle).errors[MEMORY];
     u64 total = DEVICE(handle).total, used = DEVICE(handle).used;
     return *out = (memory_t){total, total - used, used}, DEVICE(handle).error;
+}
+int nvmlDeviceGetNumaNodeId(void *handle, unsigned *node) {
+    return *node = DEVICE(handle).numa_node, DEVICE(handle).numa_node < 0 ? NOT_SUPPORTED : OK;
 }
 int nvmlDeviceGetMigMode(void *handle, unsigned *current, unsigned *pending) {
     *current = *pending = 1;

@@ -138,6 +138,11 @@ _WORDINGS = {
     ),
     "nvml_failed": _Wording("NVML failed: {}", "Check that nvidia-smi works beside the exporter."),
     "gpu_lost": _Wording("GPU {} does not answer: {}", "Look for Xid errors in dmesg."),
+    "gpu_no_access": _Wording(
+        "GPU {} refuses access ({}), as one does that belongs to another job or container",
+        "If it is Ray's, give the exporter the same devices as Ray.",
+        failure=False,
+    ),
     "gpu_unsupported": _Wording(
         "GPU {} does not report its memory: {}",
         "An integrated GPU's memory is counted as host memory.",

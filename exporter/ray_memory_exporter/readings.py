@@ -121,6 +121,7 @@ class GpuReading:
     used: int
     capacity: int
     by_pid: Mapping[int, int]  # only figures that can be trusted, under the exporter's pids
+    is_host_memory: bool = False  # whether the host's usage includes it
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ import pytest
 
 from harness import nvml
 from harness.exporter import Exporter
+from harness.fixture_tree import TOTAL, FixtureTree, write
 from harness.nvml import GIB, Device, NvmlStandIn
 from harness.sandbox import wait_for
 from harness.synthetic import SyntheticRaylet
@@ -65,6 +66,53 @@ def test_each_mig_instance_is_a_device(gpus):
 def test_one_bad_gpu_costs_only_itself(gpus, error, reason):
     gpus.set(Device("a", 1, error=error), Device("b", 2))
     assert read() == ({"1": (2, {})}, [reason])
+
+
+@pytest.mark.parametrize("call", ["handle", "memory"])
+def test_a_gpu_that_is_someone_elses_is_no_failure_unless_it_was_ours(gpus, call):
+    theirs, source = Device("a", 1, errors={call: nvml.NO_PERMISSION}), Nvml(False)
+
+    def spots(device):
+        gpus.set(device, Device("b", 2))
+        found = source.read()
+        assert found.devices[-1].used == 2
+        return [(each.reason, each.spot("gpu").failure) for each in found.problems]
+
+    assert spots(theirs) == [("gpu_no_access", False)]
+    assert spots(Device("a", 1)) == []
+    assert spots(theirs) == [("nvml_failed", True)]
+
+
+def test_a_mig_instance_that_refuses_costs_only_itself(gpus):
+    refusing = Device("MIG-a", 1, mig_parent=0, errors={"memory": nvml.NO_PERMISSION})
+    gpus.set(Device("card", 0), refusing, Device("MIG-b", 2, mig_parent=0))
+    assert read() == ({"0:1": (2, {})}, ["gpu_no_access"])
+
+
+@pytest.mark.parametrize(
+    ("quirk", "capacity", "host_memory"),
+    [
+        ({"errors": {"memory": nvml.NOT_SUPPORTED}}, TOTAL, 31 * GIB),  # GB10
+        ({"numa_node": 1}, 80 * GIB, 31 * GIB),  # GH200
+        ({"numa_node": 0}, 80 * GIB, GIB),
+        ({"numa_node": 2}, 80 * GIB, GIB),  # GH200 whose driver keeps the memory to itself
+    ],
+)
+def test_gpu_memory_that_is_the_hosts_is_blamed_there_too(
+    gpus, tmp_path, quirk, capacity, host_memory
+):
+    tree = FixtureTree(tmp_path / "tree")
+    for node, (cpus, size) in enumerate((("0-71", 480), ("", 96), ("", 0))):
+        write(tree.sys / f"devices/system/node/node{node}/cpulist", f"{cpus}\n")
+        write(tree.sys / f"devices/system/node/node{node}/meminfo", f"Node MemTotal:  {size} kB\n")
+    tree.process(200, "python", "python", "train.py", size=GIB)
+    gpus.set(Device("a", 30 * GIB, {200: 30 * GIB}, **quirk))
+    scrape = tree.scrape(gpu=True)
+    assert scrape.value("process_gpu_memory_bytes", pid=200) == 30 * GIB
+    assert scrape.value("gpu_memory_used_bytes") == 30 * GIB
+    assert scrape.value("gpu_memory_capacity_bytes") == capacity
+    assert scrape.value("process_memory_bytes", pid=200) == host_memory
+    assert scrape.sum("group_memory_bytes") == scrape.value("memory_used_bytes")
 
 
 @pytest.mark.parametrize(

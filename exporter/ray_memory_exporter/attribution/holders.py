@@ -44,6 +44,8 @@ def find_holders(
             process = readings.processes.get(pid)
             if process and (holder := holders.get(owners[process.key].key)):
                 holder.gpu = {**holder.gpu, gpu: holder.gpu.get(gpu, 0) + size}
+                if device.is_host_memory and holder.scope == HOST:
+                    holder.memory += size  # It is in none of the process's own counters.
     found = list(holders.values())
     if any(scope.name == COMMIT for scope in readings.scopes):
         commit = {process.key: process.commit for process in readings.processes.values()}

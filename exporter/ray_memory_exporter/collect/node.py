@@ -86,7 +86,7 @@ class Node:
         self._raylets = Raylets(system, settings, clock)
         self._scopes = Scopes(system, self._events)
         self._logs = Logs(settings, system.uptime(), self._events, clock)
-        self._nvml = Nvml(system.sees_host_pids(), clock)
+        self._nvml = Nvml(system.sees_host_pids(), settings.sysfs, clock)
         self._gpus: Probe[Gpus] = Probe("NVML", clock, max_age=MAX_AGE_SECONDS)
         self._no_raylet: Probe[Blind] = Probe("the list of sockets", clock)
         self._workers: Mapping[ProcessKey, Worker] = {}
@@ -101,7 +101,7 @@ class Node:
         self._logs.start_between_sweeps()
         # Where NVML is slower than a scrape can wait, a recent answer is kept ready.
         if self._gpus.value and self._gpus.value.devices and self._gpus.duration > SCRAPE.patience:
-            self._gpus.start(self._nvml.read, self._gpus.duration)
+            self._gpus.start(self._read_gpus, self._gpus.duration)
 
     @property
     def is_eventful(self) -> bool:
@@ -115,7 +115,7 @@ class Node:
         wait = partial(_wait, started + pace.total, pace.patience)
         slow: list[Probe[Any]] = []
         if "gpu" in enabled:
-            self._gpus.start(self._nvml.read, 0.0 if self._nvml.is_moving else pace.reuse_local)
+            self._gpus.start(self._read_gpus, 0.0 if self._nvml.is_moving else pace.reuse_local)
             slow.append(self._gpus)
 
         table_problem = None
@@ -154,6 +154,9 @@ class Node:
                 slow.append(self._no_raylet)
         _wait(started + pace.total, pace.last_patience, slow)
         return self._readings(processes, boot_time, table_problem, durations)
+
+    def _read_gpus(self) -> Gpus:
+        return self._nvml.read(self._scopes.host_limit or 0)
 
     def _of_cluster(
         self, processes: Iterable[Process], program: str, watch: RayletWatch

@@ -1,6 +1,7 @@
 """GPU memory, from the NVML helper process, with only the per-process figures that can be true."""
 
 import re
+from pathlib import Path
 from typing import NamedTuple
 
 from ray_memory_exporter.blind_spots import Blind
@@ -26,9 +27,11 @@ def works_in_containers(driver: str) -> bool:
 
 
 class Nvml:
-    def __init__(self, sees_host_pids: bool, clock: Clock = SYSTEM_CLOCK) -> None:
-        self._clock = clock
-        self._sees_host_pids = sees_host_pids
+    def __init__(
+        self, sees_host_pids: bool, sysfs: str = "/sys", clock: Clock = SYSTEM_CLOCK
+    ) -> None:
+        self._sees_host_pids, self._sysfs, self._clock = sees_host_pids, sysfs, clock
+        self._readable: set[str] = set()
         self._helper = HelperProcess("ray_memory_exporter.sources.nvml_helper")
         self._has_worked = False
         self._retry_at = 0.0
@@ -36,7 +39,7 @@ class Nvml:
         self._used: list[int] = []
         self.is_moving = False  # whether the last two readings differ
 
-    def read(self) -> Gpus:
+    def read(self, host_memory: int = 0) -> Gpus:
         if self._clock.monotonic() < self._retry_at:
             return self._last_failure
         try:
@@ -53,19 +56,37 @@ class Nvml:
         for device in reply["devices"]:
             gpu = device["gpu"]
             if "error" in device:
-                reason = "gpu_lost" if device["lost"] else "gpu_unsupported"
-                gpus.problems.append(Blind(reason, gpu, device["error"]))
+                if device["reason"] == "gpu_no_access" and gpu in self._readable:
+                    gpus.problems.append(
+                        Blind("nvml_failed", f"access to GPU {gpu} was taken away")
+                    )
+                else:
+                    gpus.problems.append(Blind(device["reason"], gpu, device["error"]))
                 continue
+            self._readable.add(gpu)
             if trusted and not device["complete"]:
                 gpus.problems.append(Blind("gpu_processes_hidden", gpu))
             names = label(device["uuid"]), label(device["model"])
             by_pid = device["by_pid"] if trusted else {}
-            gpus.devices.append(
-                GpuReading(gpu, *names, driver, device["used"], device["capacity"], by_pid)
-            )
+            # A GPU with no memory of its own, such as GB10, can take all of the host's.
+            sizes = device["used"], device["capacity"] or host_memory
+            is_host_memory = not device["capacity"] or self._is_host_node(device["numa_node"])
+            gpus.devices.append(GpuReading(gpu, *names, driver, *sizes, by_pid, is_host_memory))
         used = [device.used for device in gpus.devices]
         self.is_moving, self._used = used != self._used, used
         return gpus
+
+    def _is_host_node(self, numa_node: int | None) -> bool:
+        """GH200 and GB200 can give their memory to the kernel, as a NUMA node without CPUs."""
+        node = Path(self._sysfs, f"devices/system/node/node{numa_node}")
+        try:
+            return (
+                numa_node is not None
+                and not (node / "cpulist").read_text().strip()
+                and re.search(r"MemTotal: +[1-9]", (node / "meminfo").read_text()) is not None
+            )
+        except OSError:
+            return False
 
     def _fail(self, error: str, absent: bool) -> Gpus:
         self._helper.stop()  # A node without GPUs keeps no second process.

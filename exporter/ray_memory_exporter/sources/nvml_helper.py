@@ -1,5 +1,6 @@
 """The only code that calls NVML. It runs in its own process, since a call can hang for ever."""
 
+import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -10,6 +11,10 @@ from ray_memory_exporter.helper_process import serve
 _DEADLINE = 60.0  # Starting NVML on eight cards takes seconds.
 _ABSENT = (pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_LOADED)
 _UNSUPPORTED = (pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_FUNCTION_NOT_FOUND)
+# The count of devices includes those that a container or a Slurm job may not open.
+_REASONS = {pynvml.NVML_ERROR_NO_PERMISSION: "gpu_no_access"} | dict.fromkeys(
+    _UNSUPPORTED, "gpu_unsupported"
+)
 _PROCESS_LISTS = ("Compute", "Graphics", "MPSCompute")
 
 
@@ -76,27 +81,39 @@ def _instances(index: int) -> Iterator[tuple[str, object]]:
         yield str(index), handle
 
 
+def _device(handle: object, driver: str) -> dict[str, Any]:
+    memory = _optional(pynvml.nvmlDeviceGetMemoryInfo, handle)
+    by_pid, complete = _processes(handle, driver)
+    if memory is None and not (complete or by_pid):
+        raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
+    numa_node = None
+    with contextlib.suppress(AttributeError, pynvml.NVMLError):  # Old releases lack the call.
+        numa_node = pynvml.nvmlDeviceGetNumaNodeId(handle)
+    return {
+        "uuid": _text(pynvml.nvmlDeviceGetUUID(handle)),
+        "model": _text(_optional(pynvml.nvmlDeviceGetName, handle) or ""),
+        # `used` means different things in different versions; these two do not.
+        "used": memory.total - memory.free if memory else sum(by_pid.values()),
+        "capacity": memory.total if memory else None,
+        "numa_node": numa_node,
+        "by_pid": by_pid,
+        "complete": complete,
+    }
+
+
 def _devices(index: int, driver: str) -> Iterator[dict[str, Any]]:
     try:
         for gpu, handle in _instances(index):
-            memory = pynvml.nvmlDeviceGetMemoryInfo(handle)
-            by_pid, complete = _processes(handle, driver)
-            yield {
-                "gpu": gpu,
-                "uuid": _text(pynvml.nvmlDeviceGetUUID(handle)),
-                "model": _text(_optional(pynvml.nvmlDeviceGetName, handle) or ""),
-                # `used` means different things in different versions; these two do not.
-                "used": memory.total - memory.free,
-                "capacity": memory.total,
-                "by_pid": by_pid,
-                "complete": complete,
-            }
+            try:
+                yield {"gpu": gpu, **_device(handle, driver)}
+            except pynvml.NVMLError as error:
+                yield _failure(gpu, error)
     except pynvml.NVMLError as error:
-        yield {
-            "gpu": str(index),
-            "error": _describe(error),
-            "lost": error.value not in _UNSUPPORTED,
-        }
+        yield _failure(str(index), error)
+
+
+def _failure(gpu: str, error: Any) -> dict[str, Any]:
+    return {"gpu": gpu, "error": _describe(error), "reason": _REASONS.get(error.value, "gpu_lost")}
 
 
 def _describe(error: Any) -> str:
