@@ -98,6 +98,17 @@ def test_slurms_limit_binds_although_ray_watches_the_host(tree, version):
     assert scrape.one("raylet_up").labels["scope"] == "slurm:42"
 
 
+@pytest.mark.parametrize(
+    ("env", "scope"), [(["SLURM_JOB_ID=42"], "slurm:42"), ([], "slurm:s8VSM5Q2WYAV00")]
+)
+def test_a_job_whose_cgroup_bears_its_sluid_is_named_by_its_number(tree, env, scope):
+    job = "/system.slice/gpu-7_slurmstepd.scope/s8VSM5Q2WYAV00"
+    tree.cgroup(2, job, limit=64 * GIB)
+    tree.cgroup(2, f"{job}/step_0")
+    tree.raylet(cgroup=f"0::{job}/step_0", env=env)
+    assert tree.scrape().one("raylet_up").labels["scope"] == scope
+
+
 def test_a_changed_limit_is_followed_even_to_another_cgroup(tree):
     unit = "/system.slice/ray.service"
     tree.cgroup(2, "/system.slice", 100 * GIB, 8 * GIB)

@@ -31,3 +31,16 @@ def test_only_the_owner_shows_its_objects_and_their_place_is_unknown(sandbox):
     assert scrape.value("process_object_store_bytes", pid=reader["pid"]) == 0
     assert scrape.one("process_info", pid=owner["pid"]).labels["actor_name"] == "alice"
     assert scrape.value("collector_success", collector="owned_objects") == 1
+
+
+@pytest.mark.slow
+def test_names_are_found_beyond_the_cap_on_rays_list_of_actors(sandbox):
+    cluster = Cluster(sandbox, env={"RAY_MAX_LIMIT_FROM_DATA_SOURCE": 1}, include_dashboard=True)
+    for _ in range(2):
+        cluster.actor("ended", "Env")
+        cluster.run("ray.kill(ended)")
+    pids = {name: cluster.actor(name, "Env", name=name)["pid"] for name in ("alice", "bob")}
+    Exporter(sandbox).until(
+        lambda s: all(s.all("process_info", pid=p, actor_name=name) for name, p in pids.items()),
+        "both names",
+    )

@@ -18,6 +18,7 @@ from ray_memory_exporter.sources.system import Listener, System
 # Listing objects makes the head ask every node, so it is done less often than the rest.
 _LIST_OBJECTS_EVERY = 10.0
 _LIST_OBJECTS_REST = 100
+_ACTORS_ASKED_SINGLY = 16  # at a time
 
 
 class Question(NamedTuple):
@@ -50,6 +51,7 @@ class RayApi:
         self._address, self._token_file = address, token_file
         self._in_cluster = False
         self.actor_names: Mapping[str, str] | None = None  # None until Ray has first answered
+        self._unlisted: set[str] = set()  # actors that the list of the living lacked
         self._listed: Mapping[str, Mapping[str, int]] = {}
         self._list_problem: Blind | None = None
         self._list_again_at = 0.0
@@ -112,10 +114,15 @@ class RayApi:
 
     def _update_actor_names(self, api: StateApi, question: Question) -> None:
         wanted = {worker.actor_id for worker in question.workers if worker.actor_id}
-        names = dict(self.actor_names or {})
-        if wanted - names.keys():
-            names |= api.actor_names(question.node_id)
-        self.actor_names = {actor_id: names[actor_id] for actor_id in wanted & names.keys()}
+        names = {id_: name for id_, name in (self.actor_names or {}).items() if id_ in wanted}
+        if len(wanted - names.keys() - self._unlisted) > _ACTORS_ASKED_SINGLY:
+            living = api.actor_names(("state", "=", "ALIVE"), ("node_id", "=", question.node_id))
+            names |= {actor_id: living[actor_id] for actor_id in wanted & living.keys()}
+            self._unlisted = wanted - names.keys()
+        # That list lacks an actor that is still starting, and any beyond Ray's cap.
+        for actor_id in sorted(wanted - names.keys())[:_ACTORS_ASKED_SINGLY]:
+            names[actor_id] = api.actor_names(("actor_id", "=", actor_id)).get(actor_id, "")
+        self.actor_names = names
 
     def _list_objects(self, api: StateApi, question: Question) -> Mapping[str, Mapping[str, int]]:
         if (started := self._clock.monotonic()) >= self._list_again_at:

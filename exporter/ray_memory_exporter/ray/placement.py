@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from ray_memory_exporter.blind_spots import Blind
-from ray_memory_exporter.ray.flags import RaySettings, ray_settings, system_config
+from ray_memory_exporter.ray.flags import RaySettings, ray_settings, system_config, whole_number
 from ray_memory_exporter.readings import CONTAINER, HOST, Process
 from ray_memory_exporter.sources import cgroup
 from ray_memory_exporter.sources.cgroup import Cgroup
@@ -28,6 +28,8 @@ _POD_UID = re.compile(r"pod([0-9a-f]{8}(?:[-_]?[0-9a-f]{4}){3}[-_]?[0-9a-f]{12})
 _CONTAINER_ID = re.compile(r"([0-9a-f]{12})[0-9a-f]{52}")
 _TERMINATION_LOG = re.compile(r"/([0-9a-f-]{32,36})/containers/([a-z0-9-]+)/")
 _SLURM_JOB = re.compile(r"slurm.*?/job_(\w+)")
+# Since Slurm 26.05 a job's cgroup bears its SLUID, and only the environment has its number.
+_SLURM_SLUID = re.compile(r"slurmstepd\.scope/(s[0-9A-Z]{13})(?:/|$)")
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ def locate(
     environment: dict[str, str] = {}
     try:
         root = system.root(raylet.pid)
-        environment = system.environment(raylet.pid, (*_SETTINGS, *_POD))
+        environment = system.environment(raylet.pid, (*_SETTINGS, *_POD, "SLURM_JOB_ID="))
     except PermissionError:
         problem = _why_refused(raylet)
     mounts = _mounts(system, raylet.pid)
@@ -87,7 +89,7 @@ def locate(
     watched = (limit for limit, chain, depth in limited if chain[depth].seen_by_ray)
     return replace(
         on_host,
-        scope=_scope_name(binding, raylet, mounts),
+        scope=_scope_name(binding, raylet, mounts, environment),
         cgroup=binding,
         kill_counters=(binding,) if binding.version == 2 else tuple(chain[depth:]),
         parent_cgroup=chain[depth - 1] if depth and binding.version == 2 else None,
@@ -129,12 +131,17 @@ def _why_refused(raylet: Process) -> Blind:
     return Blind("no_ptrace_access", raylet.pid)
 
 
-def _scope_name(binding: Cgroup, raylet: Process, mounts: Sequence[Mount]) -> str:
+def _scope_name(
+    binding: Cgroup, raylet: Process, mounts: Sequence[Mount], environment: dict[str, str]
+) -> str:
     from_outside = bool(raylet.pid_namespace)
     if binding.is_top and not from_outside:
         return CONTAINER
     if job := _SLURM_JOB.search(binding.path):
         return label(f"slurm:{job[1]}")
+    if job := _SLURM_SLUID.search(binding.path):
+        number = whole_number(environment.get("SLURM_JOB_ID", ""))
+        return f"slurm:{number or job[1]}"
     pod = _POD_UID.search(binding.path)
     if pod and not from_outside:
         return CONTAINER  # A privileged container sees the host's whole hierarchy.

@@ -46,8 +46,9 @@ class StateApi:
     def has_node(self, node_id: str) -> bool:
         return (node_id,) in self._list("nodes", ("node_id",), ("node_id", "=", node_id))[0]
 
-    def actor_names(self, node_id: str) -> dict[str, str]:
-        filters = ("node_id", "=", node_id), ("state", "!=", "DEAD")
+    def actor_names(self, *filters: tuple[str, str, str]) -> dict[str, str]:
+        """Ray cuts the list at 10,000 actors, dead ones included. Only `=` on `actor_id`, `state`
+        or `job_id` is applied before that."""
         rows, _ = self._list("actors", ("actor_id", "name"), *filters)
         return {str(actor_id): label(str(name or "")) for actor_id, name in rows}
 

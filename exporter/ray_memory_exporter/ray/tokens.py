@@ -11,6 +11,8 @@ from ray_memory_exporter.sources.files import SELF, Folder
 from ray_memory_exporter.sources.system import Listener, System
 
 _TOKEN = re.compile(r"[!-~]{1,8192}")
+_KUBERNETES_AUTH = "RAY_ENABLE_K8S_TOKEN_AUTH"
+_KUBERNETES_TOKEN = "/var/run/secrets/ray.io/serviceaccount/token"
 
 
 def _clean(content: bytes) -> str | None:
@@ -28,8 +30,12 @@ def check_token_file(path: str) -> None:
         raise UserError(f"--ray.token-file {path} must hold a token: one line of plain ASCII")
 
 
-def _default_path(environment: Mapping[str, str], home: str) -> str:
-    return environment.get("RAY_AUTH_TOKEN_PATH") or os.path.join(home, ".ray", "auth_token")
+def _token_paths(environment: Mapping[str, str], home: str) -> list[str]:
+    """Where Ray looks, in its order."""
+    if path := environment.get("RAY_AUTH_TOKEN_PATH"):
+        return [path]
+    uses_kubernetes = environment.get(_KUBERNETES_AUTH, "").lower() in ("1", "true")
+    return [_KUBERNETES_TOKEN] * uses_kubernetes + [os.path.join(home, ".ray", "auth_token")]
 
 
 def exporters_token(token_file: str | None, listener: Listener | None) -> Iterator[str]:
@@ -44,9 +50,11 @@ def exporters_token(token_file: str | None, listener: Listener | None) -> Iterat
     if not token_file and "RAY_AUTH_TOKEN" in os.environ:
         token = _clean(os.fsencode(os.environ["RAY_AUTH_TOKEN"]))
     else:
-        path = token_file or _default_path(os.environ, os.path.expanduser("~"))
-        with contextlib.suppress(OSError), open(path, "rb") as file:  # each time: it can rotate
-            token, owner = _clean(file.read(16384)), os.fstat(file.fileno()).st_uid
+        home = os.path.expanduser("~")
+        for path in [token_file] if token_file else _token_paths(os.environ, home):
+            with contextlib.suppress(OSError), open(path, "rb") as file:  # each time: it can rotate
+                token, owner = _clean(file.read(16384)), os.fstat(file.fileno()).st_uid
+                break
     if token and (listener is None or listener.uid in (SELF.uid, owner)):
         yield token
 
@@ -55,12 +63,14 @@ def raylets_token(system: System, raylet: Process) -> Iterator[str]:
     """The token that the raylet itself uses, read with no more than its own rights."""
     token = None
     with contextlib.suppress(OSError):
-        environment = system.environment(raylet.pid, ("RAY_AUTH_TOKEN", "HOME=", "USERPROFILE="))
+        names = "RAY_AUTH_TOKEN", _KUBERNETES_AUTH, "HOME=", "USERPROFILE="
+        environment, root = system.environment(raylet.pid, names), system.root(raylet.pid)
         if "RAY_AUTH_TOKEN" in environment:
             token = _clean(os.fsencode(environment["RAY_AUTH_TOKEN"]))
         else:
             home = environment.get("HOME") or environment.get("USERPROFILE", "/")
-            path = _default_path(environment, home)
-            token = _clean(Folder.read_path(path, system.root(raylet.pid), raylet.user, 16384))
+            for path in _token_paths(environment, home):
+                with contextlib.suppress(OSError):
+                    token = token or _clean(Folder.read_path(path, root, raylet.user, 16384))
     if token:
         yield token
