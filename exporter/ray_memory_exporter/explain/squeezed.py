@@ -8,10 +8,9 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import accumulate
 
-from ahocorasick_rs import BytesAhoCorasick, Implementation, MatchKind
-
 from ray_memory_exporter.explain.paste import Line
 from ray_memory_exporter.logs.catalogue import Message, Signature, builtin_signatures
+from ray_memory_exporter.logs.finder import Finder, finder
 
 _DROPPED = " \t\n\r\f\v'\"`\\*<>"
 _DROP = str.maketrans("", "", _DROPPED)
@@ -100,10 +99,10 @@ def skim(before: bytes, block: bytes, after: bytes) -> Counter[Signature]:
     dropped = _DROPPED.encode()
     head, body = before[-_SKIM_REACH:].translate(None, dropped), block.translate(None, dropped)
     text = head + body + after[:_SKIM_REACH].translate(None, dropped)
-    finder, candidates = _anchors()
+    find, candidates = _anchors()
     counts: Counter[Signature] = Counter()
     counted_to = 0
-    for anchor, start, end in finder.find_matches_as_indexes(text):
+    for anchor, start, end in find(text):
         if start < counted_to or not len(head) <= start < len(head) + len(body):
             continue
         window_start = max(counted_to, start - _SKIM_REACH)
@@ -121,10 +120,8 @@ def skim(before: bytes, block: bytes, after: bytes) -> Counter[Signature]:
 
 
 @functools.cache
-def _anchors() -> tuple[BytesAhoCorasick, list[list[tuple[Signature, Message]]]]:
+def _anchors() -> tuple[Finder, list[list[tuple[Signature, Message]]]]:
     candidates: dict[str, list[tuple[Signature, Message]]] = {}
     for signature, message, anchor in wordings():
         candidates.setdefault(anchor, []).append((signature, message))
-    anchors = [anchor.encode() for anchor in candidates]
-    finder = BytesAhoCorasick(anchors, MatchKind.LeftmostLongest, Implementation.DFA)
-    return finder, list(candidates.values())
+    return finder(candidates), list(candidates.values())

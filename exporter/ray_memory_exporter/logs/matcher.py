@@ -4,9 +4,8 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
-from ahocorasick_rs import BytesAhoCorasick, Implementation, MatchKind
-
 from ray_memory_exporter.logs.catalogue import Message, Signature, Source, is_source_code
+from ray_memory_exporter.logs.finder import finder
 from ray_memory_exporter.readings import KilledWorker
 from ray_memory_exporter.text import OWN_LINE, label
 
@@ -63,15 +62,13 @@ class Matcher:
         gauges = {message.anchor for each, message in self._wordings if each.level == "fact"}
         self._gauge_anchors = {i for i, anchor in enumerate(wordings_of) if anchor in gauges}
         # Only leftmost matching gets the library's SIMD search, but it hides overlapping anchors.
-        self._find_lines = _finder(wordings_of, MatchKind.LeftmostFirst)
-        self._find_anchors = _finder(wordings_of, MatchKind.Standard)
+        self._find_lines = finder(wordings_of)
+        self._find_anchors = finder(wordings_of, overlapping=True)
 
         user_anchors = {each.pattern_anchor for each, _ in self._user_patterns}
         self._every_line = "" in user_anchors
         self._find_user_lines = (
-            _finder(user_anchors, MatchKind.LeftmostFirst)
-            if user_anchors and not self._every_line
-            else None
+            finder(user_anchors) if user_anchors and not self._every_line else None
         )
 
     def scan(self, block: bytes) -> list[Hit]:
@@ -79,12 +76,12 @@ class Matcher:
 
         At most one hit of a line has a count.
         """
-        found = self._find_lines.find_matches_as_indexes(block)
+        found = self._find_lines(block)
         starts = [start for anchor, start, _ in found if anchor not in self._gauge_anchors]
         # A trainer's log is mostly step lines, and a gauge needs only the last of them.
         steps = [start for anchor, start, _ in found if anchor in self._gauge_anchors]
         if self._find_user_lines:
-            found = self._find_user_lines.find_matches_as_indexes(block)
+            found = self._find_user_lines(block)
             starts = sorted(starts + [start for _, start, _ in found])
         lines = block.split(b"\n") if self._every_line else _lines_at(block, starts)
         hits = [hit for line in lines if line and (hit := self._confirm(line.rstrip(b"\r")))]
@@ -92,7 +89,7 @@ class Matcher:
 
     def _confirm(self, line: bytes) -> Hit | None:
         text = line.decode("utf-8", "replace")
-        found = self._find_anchors.find_matches_as_indexes(line, overlapping=True)
+        found = self._find_anchors(line)
         indexes = sorted({i for anchor, _, _ in found for i in self._wordings_of_anchor[anchor]})
         wordings = [self._wordings[index] for index in indexes]
         if not self._from_worker:
@@ -166,10 +163,6 @@ def _lines_at(block: bytes, positions: list[int]) -> Iterator[bytes]:
             if end < 0:
                 end = len(block)
             yield block[block.rfind(b"\n", 0, position) + 1 : end]
-
-
-def _finder(anchors: Iterable[str], kind: MatchKind) -> BytesAhoCorasick:
-    return BytesAhoCorasick([anchor.encode() for anchor in anchors], kind, Implementation.DFA)
 
 
 def _literal(text: str) -> str:
