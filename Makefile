@@ -8,7 +8,7 @@ GRAFANA_DATA := $(if $(shell command -v npm),.tools/grafana-data/.done)
 export PATH := $(CURDIR)/$(BIN):$(PATH):$(CURDIR)/.tools/bin
 export RAY_USAGE_STATS_ENABLED := 0
 
-.PHONY: demo test test-newest test-slow test-gpu lint bench generate setup clean
+.PHONY: demo test test-newest test-slow test-gpu test-libraries lint bench generate setup clean
 
 demo: .venv/.product
 	-@scripts/fetch-tools.sh prometheus prometheus-alertmanager
@@ -16,7 +16,7 @@ demo: .venv/.product
 
 # Tests that depend on the machine's total memory use run last, alone.
 test: setup
-	$(BIN)/pytest -n 3 --dist loadfile -m 'not exclusive and not gpu and not slow'
+	$(BIN)/pytest -n 3 --dist loadfile -m 'not exclusive and not gpu and not libraries and not slow'
 	$(BIN)/pytest -m 'exclusive and not slow'
 
 # `make test` has the oldest servers that the rules support. This has those of Debian's testing suite.
@@ -29,7 +29,10 @@ test-slow: setup
 	$(BIN)/pytest -m 'slow and not gpu'
 
 test-gpu: .venv/.dev
-	$(BIN)/pytest -m gpu -s
+	$(BIN)/pytest -m gpu -s tests/real_ray/test_real_gpu.py
+
+test-libraries: .venv/.dev .tools/workloads/.done
+	$(BIN)/pytest -m libraries tests/real_ray/test_libraries.py
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -66,7 +69,7 @@ $(BIN)/pip:
 	$(PIP) install --quiet --requirement $<
 	@touch $@
 
-.tools/ray-%/.done: requirements/ray-%.txt | $(BIN)/pip
+.tools/%/.done: requirements/%.txt | $(BIN)/pip
 	$(BIN)/python -m venv --clear --without-pip $(@D)
 	$(PIP) --python $(@D)/bin/python install --quiet --requirement $<
 	@touch $@

@@ -6,7 +6,7 @@ from pathlib import Path
 from harness.sandbox import ROOT, wait_for
 
 PYTHON = ROOT / ".tools/workloads/bin/python"
-NOT_INSTALLED = "needs Ray's libraries: install requirements/workloads.txt in .tools/workloads"
+NOT_INSTALLED = "needs Ray's libraries: `make .tools/workloads/.done` installs them"
 _SCRIPT = Path(__file__).with_name("ray_libraries.py")
 _DASHBOARD_PORT = 8265
 
@@ -15,6 +15,7 @@ class Workload:
     """One library at work on a cluster of its own."""
 
     def __init__(self, sandbox, library):
+        assert PYTHON.exists(), f"This {NOT_INSTALLED}"
         self.sandbox = sandbox
         (sandbox.dir / "rounds").touch()
         environment = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}

@@ -3,9 +3,9 @@
 import pytest
 
 from harness.exporter import Exporter
-from harness.workload import NOT_INSTALLED, PYTHON, Workload, identity
+from harness.workload import Workload, identity
 
-pytestmark = [pytest.mark.ray, pytest.mark.skipif(not PYTHON.exists(), reason=NOT_INSTALLED)]
+pytestmark = [pytest.mark.ray, pytest.mark.libraries]
 
 CLASSES = {
     "serve": {"ServeController", "ProxyActor", "ServeReplica:shop:Model"},
