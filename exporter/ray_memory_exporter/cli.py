@@ -21,6 +21,7 @@ COMMANDS = {
     "report": "show what a run held, or compare two runs",
     "status": "show who holds what now, and what cannot be seen",
     "top": "watch one node or many, worst first",
+    "why": "name the line that leaks in a process, and what holds the memory",
     "explain": "say why a job died, from its log or an incident file",
     "replay": "run the forecast over recorded readings",
     "slack": "send a test message to Slack",

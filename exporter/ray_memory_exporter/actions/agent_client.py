@@ -74,9 +74,12 @@ class AgentClient:
         self._lines.close()
         self._socket.close()
 
-    def ask(self, request: str, **numbers: float) -> dict[str, Any]:
+    def set_timeout(self, seconds: float) -> None:
+        self._socket.settimeout(seconds)
+
+    def ask(self, request: str) -> dict[str, Any]:
         try:
-            line = json.dumps({"do": request, **numbers}).encode() + b"\n"
+            line = json.dumps({"do": request}).encode() + b"\n"
             self._socket.sendall(line, socket.MSG_NOSIGNAL)
         except OSError as error:
             raise AgentError("hung up") from error

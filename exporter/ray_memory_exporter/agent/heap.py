@@ -7,9 +7,10 @@ import ctypes
 import gc
 import os
 import sys
-from collections.abc import Callable
-from operator import methodcaller
+import time
 from typing import Any
+
+from .atomic import uninterrupted
 
 _MALLOC_FIELDS = "arena ordblks smblks hblks hblkhd usmblks fsmblks uordblks fordblks keepcost"
 
@@ -29,20 +30,24 @@ def _from_libc(name: str, returns: Any, *, keep_gil: bool = False) -> Any:
 _malloc_info = _from_libc("mallinfo2", _MallocInfo)
 _malloc_info_with_gil = _from_libc("mallinfo2", _MallocInfo, keep_gil=True)
 _malloc_trim = _from_libc("malloc_trim", ctypes.c_int)
+_LONGEST_READING = 0.02
 _SMALL_OBJECT_BYTES = 96  # Python counts its small blocks, and does not add up their sizes.
 
 
-def uninterrupted(*steps: Callable[[], Any]) -> list[Any]:
-    """Call functions written in C one after another, with no turn for the job in between."""
-    return list(map(methodcaller("__call__"), steps))
-
-
-def malloc_usage() -> dict[str, int]:
+class MallocMeter:
     """What `malloc` has handed out, and what it keeps although it was freed."""
-    if _malloc_info is None:
-        return {}
-    info = _malloc_info()
-    return {"in_use": info.uordblks + info.hblkhd, "free": info.fordblks}
+
+    def __init__(self) -> None:
+        self._is_affordable = _malloc_info is not None
+
+    def read(self) -> dict[str, int]:
+        if not self._is_affordable:
+            return {}
+        began = time.thread_time()
+        info = _malloc_info()
+        # It visits each free chunk, and the job's calls to `malloc` wait meanwhile.
+        self._is_affordable = time.thread_time() - began < _LONGEST_READING
+        return {"malloc_in_use": info.uordblks + info.hblkhd, "malloc_free": info.fordblks}
 
 
 def relieve() -> dict[str, int]:

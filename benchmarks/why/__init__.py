@@ -1,0 +1,1 @@
+"""How often `why` is right, on leaks in real Ray actors."""

@@ -1,0 +1,1 @@
+"""One look at a process that grows: record it, find what grew, and put that into words."""

@@ -1,0 +1,130 @@
+"""Tells the user's own code from libraries, and names the function at a line."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Sequence
+from itertools import accumulate
+from types import CodeType, ModuleType
+from typing import Any
+
+Line = tuple[str, int]
+
+_AGENT = os.path.dirname(__file__) + os.sep
+_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+_module_namespace = vars(ModuleType)["__dict__"].__get__
+_CALLERS = 2
+
+
+def modules() -> dict[str, dict[str, Any]]:
+    """Each module's variables. A lazy module stays unloaded."""
+    return {
+        name: _module_namespace(module)
+        for name, module in sys.modules.copy().items()
+        if type(name) is str and issubclass(type(module), ModuleType)
+    }
+
+
+def is_agents(file: str) -> bool:
+    return file.startswith(_AGENT)
+
+
+class UserCode:
+    def __init__(self, actor_module: str) -> None:
+        self._files: dict[str, bool] = {}
+        self._modules: dict[str, bool] = {"__main__": True}
+        self._codes: dict[str, dict[int, CodeType]] = {}
+        self._install_folders = tuple(filter(_has_installed_packages, _path_entries()))
+        # People install their own projects too, and the actor's class shows which one it is.
+        package = modules().get(actor_module.partition(".")[0], {})
+        file = package.get("__file__")
+        self._project = ""
+        if type(file) is str and package["__name__"] not in ("ray", "__main__"):
+            self._project = file.removesuffix("__init__.py")
+
+    def has_file(self, file: object) -> bool:
+        if type(file) is not str:
+            return False
+        if file not in self._files:
+            self._files[file] = self._is_users(file)
+        return self._files[file]
+
+    def _is_users(self, file: str) -> bool:
+        if file.startswith("<"):
+            return file.startswith(("<stdin", "<ipython"))
+        if self._project and file.startswith(self._project):
+            return True
+        if is_agents(file) or file.startswith(_STANDARD_LIBRARY):
+            return False
+        if "/site-packages/" in file or "/dist-packages/" in file:
+            return False
+        return not any(
+            file.startswith(folder) and os.sep in file[len(folder) :]
+            for folder in self._install_folders
+        )
+
+    def has_module(self, name: str) -> bool:
+        """A class that Ray sent by value comes from `__main__`, or from no loaded module."""
+        if name not in self._modules:
+            module = sys.modules.get(name, sys.modules.get(name.partition(".")[0]))
+            self._modules[name] = module is None or (
+                issubclass(type(module), ModuleType)
+                and self.has_file(_module_namespace(module).get("__file__"))
+            )
+        return self._modules[name]
+
+    def remember(self, code: CodeType) -> None:
+        """Traces hold only a file and a line, and the file may be on another machine."""
+        known = self._codes.setdefault(code.co_filename, {})
+        if id(code) not in known:
+            known[id(code)] = code
+            for inner in code.co_consts:
+                if type(inner) is CodeType and not inner.co_name.endswith(("comp>", "expr>")):
+                    self.remember(inner)
+
+    def codes(self) -> list[CodeType]:
+        return [code for known in self._codes.values() for code in known.values()]
+
+    def site(self, stack: Sequence[Line]) -> tuple[Line, ...]:
+        """The user's innermost line and its callers. The stack starts with the innermost frame."""
+        if any(is_agents(file) for file, _ in stack):
+            return ()
+        lines = (line for line in stack if self.has_file(line[0]))
+        return tuple(dict.fromkeys(lines))[: 1 + _CALLERS]
+
+    def describe(self, file: str, line: int) -> tuple[str, int, str, str]:
+        """The file, the line, and the function's plain and qualified names."""
+        around = [
+            code
+            for code in self._codes.get(file, {}).values()
+            if code.co_firstlineno <= line <= _last_line(code)
+        ]
+        if not around:
+            return file, line, "", ""
+        code = max(around, key=lambda code: code.co_firstlineno)
+        return file, line, code.co_name, function_name(code)
+
+
+def function_name(code: CodeType) -> str:
+    name: str = getattr(code, "co_qualname", code.co_name)
+    return name.replace("<locals>.", "")
+
+
+def _last_line(code: CodeType) -> int:
+    if sys.version_info < (3, 10):
+        steps = (step - 256 if step > 127 else step for step in code.co_lnotab[1::2])
+        return code.co_firstlineno + max(accumulate(steps), default=0)
+    return max((line for _, _, line in code.co_lines() if line), default=code.co_firstlineno)
+
+
+def _path_entries() -> list[str]:
+    return [os.path.join(os.path.abspath(entry), "") for entry in sys.path if type(entry) is str]
+
+
+def _has_installed_packages(folder: str) -> bool:
+    """As after `pip install --target`."""
+    try:
+        return any(name.endswith(".dist-info") for name in os.listdir(folder))
+    except OSError:
+        return False

@@ -1,0 +1,172 @@
+"""`why`: look into one process, and say what grows there."""
+
+import argparse
+import contextlib
+import json
+import logging
+import os
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from ray_memory_exporter.actions.capture import target, wording
+from ray_memory_exporter.actions.capture.diagnosis import diagnose
+from ray_memory_exporter.actions.capture.recorder import CaptureRecorder
+from ray_memory_exporter.commands.flags import read_settings
+from ray_memory_exporter.config import Settings
+from ray_memory_exporter.errors import UserError
+from ray_memory_exporter.monitor import Monitor
+from ray_memory_exporter.ray.programs import describe
+from ray_memory_exporter.run import registry
+from ray_memory_exporter.snapshot import Identity, ProcessLabels
+from ray_memory_exporter.sources.procfs import Procfs
+from ray_memory_exporter.text import printable
+from ray_memory_exporter.units import parse_duration
+from ray_memory_exporter.views import status_client
+
+_SECONDS, _LEAST_SECONDS, _MOST_SECONDS = 30.0, 2, 3600
+_MOST_LINES = 3  # of holders, and of sites
+
+
+def _seconds(text: str) -> float:
+    if not _LEAST_SECONDS <= (seconds := parse_duration(text)) <= _MOST_SECONDS:
+        raise argparse.ArgumentTypeError(
+            f"must be from {_LEAST_SECONDS} to {_MOST_SECONDS} seconds, not {text!r:.60}"
+        )
+    return seconds
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "target",
+        nargs="?",
+        metavar="PID|GROUP",
+        help="a process, or a group such as an actor's class (default: the fastest grower)",
+    )
+    parser.add_argument(
+        "--seconds",
+        type=_seconds,
+        default=_SECONDS,
+        metavar="N",
+        help=f"how long to watch (default: {_SECONDS:.0f})",
+    )
+    parser.add_argument(
+        "--collect",
+        action=argparse.BooleanOptionalAction,
+        default=True,
+        help="end with a garbage collection and a trim, which pause the process (default: on)",
+    )
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def run(args: argparse.Namespace) -> int:
+    if sys.platform != "linux":
+        raise UserError("why works on Linux only")
+    logging.basicConfig(level=logging.ERROR)
+    settings = replace(read_settings(args), collectors=frozenset({"processes"}))
+    process = _choose(args.target, settings)
+    pid, group = int(process.labels.pid), process.labels.group
+    with _progress_bar(f"Watching {group} (pid {pid})") as on_tick:
+        recording = CaptureRecorder(
+            process.key, args.seconds, settings.procfs, on_tick, collect=args.collect
+        ).record()
+    finding = diagnose(recording, pid, group)
+    time_left = _time_left(process) if finding.kind != "none" else None
+    if args.json:
+        seconds_left = time_left and time_left["seconds_left"]
+        extras = {"seconds_left": seconds_left, "remedy": wording.remedy(finding)}
+        print(json.dumps(finding.to_json() | extras, indent=2))
+    else:
+        left = f" The kill threshold is {time_left['time_left']} away." if time_left else ""
+        print(wording.headline(finding) + left, *wording.details(finding, _MOST_LINES), sep="\n")
+    return 0
+
+
+def _choose(wanted: str | None, settings: Settings) -> Identity:
+    snapshot, _ = Monitor(settings).read_once()
+    processes = [each for each in snapshot.memory_by_process if each.key[0] != os.getpid()]
+    if wanted is not None and wanted.isascii() and wanted.isdigit():
+        return _by_pid(wanted, processes, settings.procfs)
+    if wanted is not None:
+        candidates = target.members_of(wanted, processes)
+    else:
+        candidates = target.of_jobs(processes) or _under_run(processes, settings.procfs)
+    if not candidates:
+        raise UserError("no Ray job is running on this node; give the pid of a process")
+    if len(candidates) == 1:
+        return candidates[0]
+    rates = _forecast_rates(candidates)
+    if not any(rates.values()):
+        rates = target.glance_at_growth(candidates, settings.procfs)
+    if wanted is None:
+        return max(candidates, key=lambda each: rates.get(each, 0))
+    return target.typical(candidates, rates)
+
+
+def _by_pid(pid: str, processes: list[Identity], procfs: str) -> Identity:
+    """From outside a container, the pid that Ray prints is not the one that the kernel has."""
+    workers = [each for each in target.of_jobs(processes) if each.labels.pid == pid]
+    if local := [each for each in workers if str(each.key[0]) == pid]:
+        return local[0]
+    if len(workers) > 1:
+        own = ", ".join(f"{each.key[0]} ({each.labels.group})" for each in workers)
+        raise UserError(f"several containers have a pid {pid}; give one of: {own}")
+    if found := workers or [each for each in processes if str(each.key[0]) == pid]:
+        return found[0]
+    source = Procfs(procfs)
+    with contextlib.suppress(OSError, KeyError, ValueError):  # A worker's child has no series.
+        child = source.processes()[int(pid)]
+        program = describe(child.name, source.command(child.pid), {}).program
+        return Identity(child.key, ProcessLabels("", "", "other", program, "", pid, ""))
+    raise UserError(f"no process on this node has the pid {pid:.20}")
+
+
+def _under_run(processes: list[Identity], procfs: str) -> list[Identity]:
+    """The processes of jobs that use no Ray, known by the variable that `run` gives them."""
+    source, found = Procfs(procfs), []
+    for each in processes:
+        with contextlib.suppress(OSError):
+            if source.environment(each.key[0], (status_client.URL_VARIABLE,)):
+                found.append(each)
+    return found
+
+
+def _reports() -> Iterator[dict[str, Any]]:
+    """Of this user's runs, whose forecasts have watched for longer than `why` will."""
+    for job in registry.running():
+        with contextlib.suppress(status_client.NoReport, UserError):
+            yield status_client.fetch_report(status_client.parse_exporter_address(job.url))
+
+
+def _forecast_rates(processes: list[Identity]) -> dict[Identity, float]:
+    rates: dict[tuple[int, str], float] = {}
+    for row in (row for report in _reports() for row in report["processes"]):
+        growths = (each["growth_bytes_per_second"] or 0 for each in (row, *row["gpu_memory"]))
+        rates[row["pid"], row["group"]] = max(rates.get((row["pid"], row["group"]), 0), *growths)
+    return {each: rates.get((int(each.labels.pid), each.labels.group), 0) for each in processes}
+
+
+def _time_left(process: Identity) -> dict[str, Any] | None:
+    ends = [
+        warning["exhaustion"]
+        for report in _reports()
+        for warning in report["warnings"]
+        if warning["resource"] == "memory" and warning["group"] == process.labels.group
+    ]
+    return min(filter(None, ends), key=lambda end: end["seconds_left"], default=None)
+
+
+@contextlib.contextmanager
+def _progress_bar(title: str) -> Iterator[Callable[[float], None]]:
+    """Only on a terminal, and on standard error."""
+    if not sys.stderr.isatty():
+        yield lambda _: None
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()
+    with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task(printable(title), total=1)
+        yield lambda done: bar.update(task, completed=done)
