@@ -168,6 +168,9 @@ def has_stalled(
             mark, moved_at = level, times[index]
     pauses.append((trace.now - moved_at, trace.now))
     (longest, ended), (usual, _) = sorted(pauses, reverse=True)[:2]
-    allowed = min(max(2.5 * usual, (trace.now - since) / 10, patience[0]), patience[1])
+    lasted = max(trace.now - since, 1.0)
+    # The fewer steps it has taken, the less is known of how long a pause can be.
+    expected = usual * (2.5 + 8 * usual / lasted)
+    allowed = min(max(expected, lasted / 10, patience[0]), patience[1])
     # A rise just now may be the top of a cycle. It ends a pause only once it has lasted.
     return longest > allowed and trace.now - ended < longest / 2

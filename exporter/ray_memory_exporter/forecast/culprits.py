@@ -32,7 +32,9 @@ def growers(scene: Scene, group: GroupLabels, climb: Climb) -> dict[Identity, fl
 
 def culprits(scene: Scene, group: GroupLabels, climb: Climb) -> list[Identity]:
     gains = growers(scene, group, climb)
-    is_everyone = len(gains) > max(1, 0.6 * len(scene.members(group)))
+    # Those that have just ended count too, or two stuck actors would be all of a pool at rest.
+    members = sum(process.labels[:4] == group for process in scene.ledger.processes)
+    is_everyone = len(gains) > max(1, 0.6 * members)
     if is_everyone or len(gains) > _MOST_NAMED or sum(gains.values()) < 0.45 * climb.gained:
         return []
     return list(gains)
@@ -40,10 +42,16 @@ def culprits(scene: Scene, group: GroupLabels, climb: Climb) -> list[Identity]:
 
 def is_turnover(scene: Scene, group: GroupLabels, climb: Climb) -> bool:
     """Whether a group grew only in that its members were replaced by larger ones, as trials are."""
-    newcomers = [p for p in scene.members(group) if scene.started(p) > climb.since]
-    arrived = sum(scene.level.processes[process] for process in newcomers)
+    members, trace = scene.members(group), scene.trace(group)
+
+    def replaced_since(time: float) -> float:
+        stayed = sum(scene.level.processes[p] for p in members if scene.started(p) <= time)
+        return trace.kept[trace.index(time)] - stayed
+
+    replaced = max(replaced_since(climb.since), replaced_since((climb.since + scene.now) / 2))
     return (
-        arrived > 1.4 * climb.gained
+        bool(members)
+        and replaced > 0.35 * climb.gained
         and sum(growers(scene, group, climb).values()) < 0.45 * climb.gained
     )
 

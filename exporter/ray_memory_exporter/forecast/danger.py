@@ -7,7 +7,7 @@ How small depends on what else it could be: a load, a validation pass, or one st
 The numbers were tuned together on benchmarks/leaks. Rerun it after a change.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -32,7 +32,8 @@ LONG_REACH = 12.0  # for the part of a climb that no normal climb can account fo
 SHORT_REACH = 0.95  # for a climb that could all be normal
 _UNNAMED_REACH = 4.0  # Shorter, so that a warning with a name comes first.
 _PEAK_REACH = 2.0
-_RELAPSE_REACH = 3.0
+_RELAPSE_REACH = 3.0  # for a process that repeats the climb that killed the one before it
+_LOADING_REACH = 0.025  # for a job that has just started, and grows everywhere at once
 _TURNOVER_TRUST = 0.12
 _WOBBLE = 0.04  # Large holders drift more, so a gain must also exceed this share of their size.
 
@@ -48,11 +49,13 @@ def horizon(scene: Scene, settings: ForecastSettings) -> float:
     )
 
 
-def dangers(scene: Scene, window: float, settings: ForecastSettings) -> Iterator[Danger]:
-    """What windows of this length show, the groups first."""
-    found = _Search(scene, window, settings)
-    yield from found.of_groups()
-    yield from found.of_total()
+def dangers(
+    scene: Scene, window: float, settings: ForecastSettings, warned: Mapping[GroupLabels, float]
+) -> Iterator[Danger]:
+    """What windows of this length show. `warned` has the rates that warnings already name."""
+    search = _Search(scene, window, settings)
+    named = list(search.of_groups(warned))
+    yield from named if named or warned else search.of_total()
 
 
 class _Search:
@@ -69,13 +72,14 @@ class _Search:
             and (climb := find_climb(scene.trace(group), window, self._least_windows))
         }
 
-    def of_groups(self) -> Iterator[Danger]:
+    def of_groups(self, warned: Mapping[GroupLabels, float]) -> Iterator[Danger]:
         scene = self._scene
         climbs = {g: climb for g, climb in self._climbs.items() if not scene.stops_short(g)}
         fastest = max((climb.rate for climb in climbs.values()), default=0.0)
         together = sum(climb.rate for climb in climbs.values() if climb.rate > fastest / 4)
         for group, climb in climbs.items():
-            if climb.rate < fastest / 2:
+            # One leak is one warning, unless a far steeper one begins within it.
+            if climb.rate < max(fastest / 2, 4 * warned.get(group, 0.0)):
                 continue
             # Memory that only moves from one group to another fills nothing.
             total = _floor_rate(scene.trace(), climb)
@@ -103,7 +107,10 @@ class _Search:
     def _will_peaks_kill(self, climb: Climb) -> bool:
         scene, total = self._scene, self._scene.trace()
         room = room_above_peaks(scene, climb.since, climb.rate)
-        reach = self._trust(None, climb) * _PEAK_REACH * climb.gained
+        # A step up in the floor, as when a second job starts, lifts the peaks once.
+        lifted = total.kept_between(climb.since, scene.now)
+        step = lifted * (1 - spread_out(total, climb.since, self._normal))
+        reach = self._trust(None, climb) * _PEAK_REACH * (climb.gained - step)
         return (
             climb.evenness > 0.55
             and climb.since > scene.after_last_death
@@ -156,12 +163,15 @@ class _Search:
         scene, seconds = self._scene, climb.seconds
         length = seconds / self._normal
         reach = min(0.45 + 2.4 * length, 0.65 + 0.6 * length, SHORT_REACH)
+        young_since = climb.since - max(2 * seconds, self._normal / 8)
         if not self._climbs:
-            return 0.4 * reach
+            sizes = scene.level.processes.items()
+            young = sum(size for process, size in sizes if scene.started(process) >= young_since)
+            return _LOADING_REACH if young > climb.gained / 2 else 0.4 * reach
         main = group or max(self._climbs, key=lambda each: self._climbs[each].rate)
         rising = growers(scene, main, self._climbs[main])
         born = min(map(scene.started, rising), default=scene.now if scene.members(main) else 0.0)
-        if born < climb.since - max(2 * seconds, self._normal / 8):
+        if born < young_since:
             # One step up, or one validation pass, is seldom more than a quarter of the node.
             reach = min(reach, 0.7) + 4 * max(0.0, climb.gained / scene.level.capacity - 0.25)
             return reach if group else 0.7 * reach
@@ -170,7 +180,7 @@ class _Search:
             return _RELAPSE_REACH
         is_pool = len(rising) > max(1, 0.6 * len(scene.members(main)))
         if _company(scene, main, self._climbs[main], born) > (0.03 if is_pool else 0.12):
-            return 0.025
+            return _LOADING_REACH
         if scene.level.resource.kind == "gpu":
             return min(0.15, length)
         usual_load = 0.15 if is_pool else 0.06

@@ -48,7 +48,7 @@ class Watch:
             if _is_freed(scene, warning):
                 self._end(holder)
         for window in self._promising_windows(scene):
-            for danger in dangers(scene, window, self._settings):
+            for danger in dangers(scene, window, self._settings, self._warned_rates()):
                 self._begin(scene, danger)
         is_due = not 0 <= scene.now - self._reviewed_at < self._review_after
         if self._standing and (is_due or list(self._standing) != before):
@@ -69,6 +69,21 @@ class Watch:
             if is_near and scene.trace().kept_between(main.since, scene.now) > main.gained / 3:
                 self._estimate = scene.now, estimate
 
+    def _warned_rates(self) -> dict[GroupLabels, float]:
+        rates: dict[GroupLabels, float] = {}
+        for holder, warning in self._standing.items():
+            if group := holder.group if isinstance(holder, Identity) else holder:
+                rates[group] = rates.get(group, 0.0) + warning.growth.bytes_per_second
+        return rates
+
+    def _least_further_gain(self, scene: Scene) -> float:
+        """What a short climb must gain to matter beside the standing warnings.
+
+        Near the threshold any small rise looks dangerous, but it is not what used up the room.
+        """
+        known = sum(warning.growth.gained for warning in self._standing.values())
+        return max(scene.level.capacity / 8, known) if self._standing else 0.0
+
     def _promising_windows(self, scene: Scene) -> Iterator[float]:
         """Those whose turn it is, and in which the total rose enough for a climb to matter."""
         now, total, starts = scene.now, scene.ledger.total, scene.history.starts
@@ -78,6 +93,7 @@ class Watch:
         age, spacing = now - starts[first], (now - starts[-3]) / 2
         least = 2 * settings.leak_least_rise_ratio * scene.level.capacity
         short = settings.leak_normal_climb_seconds / MOST_WINDOWS
+        further = self._least_further_gain(scene)
         for place, window in enumerate(WINDOWS):
             if window > age:
                 return
@@ -91,7 +107,7 @@ class Watch:
             lowest = min(floors[start:])
             if window < short:
                 risen = scene.level.used - lowest
-                if risen > max(least, scene.room / (3 if window > 20 else 2)):
+                if risen > max(least, further, scene.room / (3 if window > 20 else 2)):
                     yield window
                 continue
             middle = max(start + 1, bisect_left(starts, now - 1.05 * window) - first)
@@ -108,11 +124,8 @@ class Watch:
         group, climb = danger
         kind = scene.level.resource.kind
         holders: list[Holder]
-        # Near the threshold, any small rise looks dangerous. It is not what used up the room.
-        is_small = (
-            climb.seconds < self._settings.leak_normal_climb_seconds
-            and climb.gained < scene.level.capacity / 8
-        )
+        is_short = climb.seconds < self._settings.leak_normal_climb_seconds
+        is_small = is_short and climb.gained < self._least_further_gain(scene)
         if self._standing and (group is None or is_small):
             return
         if group is None:
@@ -120,13 +133,6 @@ class Watch:
             if kind == "gpu" and scene.level.groups:
                 holders = [suspect(scene, climb.since) or _largest_rise(scene, climb)]
         else:
-            # One leak is one warning, unless a far steeper one begins within it.
-            for holder, warning in self._standing.items():
-                is_same = holder == group or (
-                    isinstance(holder, Identity) and holder.group == group
-                )
-                if is_same and climb.rate < 4 * warning.growth.bytes_per_second:
-                    return
             named = growers(scene, group, climb) if kind == "gpu" else culprits(scene, group, climb)
             holders = [*named] or [group]
         for holder in holders:
@@ -189,13 +195,10 @@ class Watch:
         if not named:
             return [self._climbs[None]]
         climbs = [c for h, c in named.items() if not (isinstance(h, Identity) and h.group in named)]
-        warned = {h.group if isinstance(h, Identity) else h for h in named}
         main = max(climbs, key=lambda climb: climb.rate)
-        for group in scene.level.groups.keys() - warned:
-            series = scene.series(group)
-            if series.floors[-1] - min(series.floors) > main.gained / 8 and not scene.stops_short(
-                group
-            ):
+        for group in scene.level.groups.keys() - self._warned_rates().keys():
+            floors = scene.series(group).floors
+            if floors[-1] - min(floors) > main.gained / 8 and not scene.stops_short(group):
                 climb = scene.steady_climb(group)
                 if climb and climb.window > main.window / 3:
                     climbs.append(climb)
