@@ -15,9 +15,7 @@ def growers(scene: Scene, group: GroupLabels, climb: Climb) -> dict[Identity, fl
     A process must have gained lately, and not all at once. So one that has just loaded is not
     blamed, nor is any in a group that grows because its members are never released.
     """
-    now, gains = scene.now, {}
-    # Until a floor has had time to show itself, it may be the top of a cycle.
-    settled = now - climb.window / 4 if len(climb.rates) > 3 else now
+    now, settled, gains = scene.now, _settled(scene, climb), {}
     for process in scene.members(group):
         series = scene.series(process)
         if series.peaks[-1] - min(series.floors) > climb.gained / 100:
@@ -30,12 +28,18 @@ def growers(scene: Scene, group: GroupLabels, climb: Climb) -> dict[Identity, fl
     return {process: gain for process, gain in gains.items() if gain > _RIVAL_SHARE * fastest}
 
 
+def _settled(scene: Scene, climb: Climb) -> float:
+    """Until a floor has had time to show itself, it may be the top of a cycle."""
+    return scene.now - climb.window / 4 if len(climb.rates) > 3 else scene.now
+
+
 def culprits(scene: Scene, group: GroupLabels, climb: Climb) -> list[Identity]:
     gains = growers(scene, group, climb)
     # Those that have just ended count too, or two stuck actors would be all of a pool at rest.
     members = sum(process.labels[:4] == group for process in scene.ledger.processes)
     is_everyone = len(gains) > max(1, 0.6 * members)
-    if is_everyone or len(gains) > _MOST_NAMED or sum(gains.values()) < 0.45 * climb.gained:
+    gained = min(climb.gained, scene.trace(group).kept_between(climb.since, _settled(scene, climb)))
+    if is_everyone or len(gains) > _MOST_NAMED or sum(gains.values()) < 0.45 * gained:
         return []
     return list(gains)
 

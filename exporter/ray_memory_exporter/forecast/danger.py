@@ -171,7 +171,7 @@ class _Search:
         main = group or max(self._climbs, key=lambda each: self._climbs[each].rate)
         rising = growers(scene, main, self._climbs[main])
         born = min(map(scene.started, rising), default=scene.now if scene.members(main) else 0.0)
-        if born < young_since:
+        if born < young_since and not self._is_end_of_load(main, born):
             # One step up, or one validation pass, is seldom more than a quarter of the node.
             reach = min(reach, 0.7) + 4 * max(0.0, climb.gained / scene.level.capacity - 0.25)
             return reach if group else 0.7 * reach
@@ -185,6 +185,13 @@ class _Search:
             return min(0.15, length)
         usual_load = 0.15 if is_pool else 0.06
         return min(0.08 + max(0.0, 8 * (length - usual_load)), reach) * (1.0 if group else 0.6)
+
+    def _is_end_of_load(self, group: GroupLabels, born: float) -> bool:
+        """Short windows see only the last part of a climb that began when its processes did."""
+        scene, climb = self._scene, self._climbs[group]
+        earlier = scene.trace(group).kept_between(born + (climb.since - born) / 2, climb.since)
+        is_unbroken = earlier > 0.6 * climb.rate * (climb.since - born) / 2
+        return scene.now - born < self._normal and is_unbroken
 
     def _has_died_before(self, group: GroupLabels, born: float, climb: Climb) -> bool:
         """Whether the group's last life climbed at about this pace until it was killed."""
