@@ -21,7 +21,7 @@ from harness.sandbox import Sandbox
 
 GIB = 1 << 30
 _ACTOR_CODE = Path(__file__).parent / "workloads/mapping_actor.py"
-_PAGE_TABLE_FILES = {"smaps", "smaps_rollup", "pagemap", "numa_maps"}
+_PAGE_TABLE_FILES = {"smaps", "smaps_rollup", "numa_maps"}
 _PAUSE = 0.5
 
 
@@ -85,11 +85,18 @@ def main():
         exporter = Exporter(sandbox)
         exporter.until(lambda s: s.all("process_memory_bytes", pid=pid), "the actor")
         row("the exporter", scrape)
+        fork = cluster.in_actor("large", "fork_a_writer(held[0])")
+        row("the exporter, while a fork copies its pages", scrape)
+        scraped = exporter.scrape().value("process_children_memory_bytes", pid=pid)
+        rollup = sandbox.path(f"/proc/{fork}/smaps_rollup").read_text()
+        copied = int(re.search(r"Private_Dirty: +(\d+)", rollup)[1]) << 10
+        sandbox.kill(fork)
         exporter.process.kill(signal.SIGTERM)
         row("a reader of `smaps_rollup`", sandbox.path(f"/proc/{pid}/smaps_rollup").read_bytes)
         of_actor, every_name = opened_under_strace(cluster, pid)
 
-    print("\nThe actor's files opened under strace:", dict(of_actor.most_common()))
+    print(f"\nThe fork had copied {copied >> 20} MiB, and was blamed for {int(scraped) >> 20}")
+    print("With no fork, the actor's files opened under strace:", dict(of_actor.most_common()))
     if not of_actor["maps"]:
         sys.exit("The exporter never read the actor's `maps`, so this measured too little")
     if walked := every_name & _PAGE_TABLE_FILES:

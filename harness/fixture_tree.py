@@ -5,6 +5,7 @@ import os
 import shutil
 
 from harness.exporter import Scrape
+from ray_memory_exporter.clock import SYSTEM_CLOCK
 from ray_memory_exporter.config import Settings
 from ray_memory_exporter.monitor import Monitor
 from ray_memory_exporter.views.metrics import render
@@ -19,7 +20,8 @@ def write(path, content):
 
 
 class FixtureTree:
-    def __init__(self, folder):
+    def __init__(self, folder, clock=SYSTEM_CLOCK, **settings):
+        self._clock, self._settings = clock, settings
         self.folder, self.proc, self.sys = folder, folder / "proc", folder / "sys"
         self._monitor = None
         self.memory(used=100 * GIB)
@@ -63,9 +65,11 @@ class FixtureTree:
             write(top / path.lstrip("/") / name, content)
         return top / path.lstrip("/")
 
-    def process(self, pid, name, *command, size=0, cgroup="0::/", env=(), inner_pid=None, start=5):
+    def process(
+        self, pid, name, *command, size=0, cgroup="0::/", env=(), inner_pid=None, start=5, parent=1
+    ):
         home, pages = self.proc / str(pid), size // mmap.PAGESIZE
-        stat = ["S", 1, *[0] * 15, 1, 0, start, size, pages, *[0] * 30]
+        stat = ["S", parent, *[0] * 15, 1, 0, start, size, pages, *[0] * 30]
         write(home / "stat", f"{pid} ({name}) {' '.join(map(str, stat))}\n")
         write(home / "statm", f"{pages} {pages} 0 0 0 0 0\n")
         ids = f"Uid:\t{os.geteuid()}\nGid:\t{os.getegid()}\nNSpid:\t{pid}\t{inner_pid or ''}\n"
@@ -88,7 +92,9 @@ class FixtureTree:
         shutil.rmtree(self.proc / str(pid))
 
     def scrape(self, gpu=False):
-        settings = {"procfs": str(self.proc), "sysfs": str(self.sys)}
+        settings = {"procfs": str(self.proc), "sysfs": str(self.sys), **self._settings}
         collectors = frozenset({"memory", "processes", "logs", *["gpu"] * gpu})
-        self._monitor = self._monitor or Monitor(Settings(collectors=collectors, **settings))
+        self._monitor = self._monitor or Monitor(
+            Settings(collectors=collectors, **settings), clock=self._clock
+        )
         return Scrape(render(*self._monitor.read_once()))

@@ -52,7 +52,7 @@ class Node:
         for child in [each for each in self.processes.values() if each.parent == pid]:
             self.change(child.pid, parent=1)
 
-    def snapshot(self, after=15, **more):
+    def snapshot(self, after=15, growing=(), **more):
         self.now += after
         readings = Readings(
             time=self.now + 1e9,
@@ -66,7 +66,7 @@ class Node:
             scopes=self.scopes,
             collectors=[Collector(name, True, 0, None) for name in COLLECTORS],
         )
-        return self._assembler.assemble(replace(readings, **more))
+        return self._assembler.assemble(replace(readings, **more), growing)
 
     def scrape(self, after=15, **more):
         return Scrape(render(self.snapshot(after, **more)))

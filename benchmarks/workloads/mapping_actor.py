@@ -24,6 +24,19 @@ def small_pages(size, sharing=mmap.MAP_PRIVATE):
     return memory
 
 
+def fork_a_writer(memory):
+    """The fork writes to a tenth of the pages within ten seconds, and then sleeps."""
+    if pid := os.fork():
+        return pid
+    offsets = range(0, len(memory), 10 * mmap.PAGESIZE)
+    for part in range(100):
+        for offset in offsets[part::100]:
+            memory[offset] = 2
+        time.sleep(0.05)
+    time.sleep(3600)
+    return os._exit(0)
+
+
 def time_mappings(seconds):
     """Maps and unmaps a page. Meanwhile its shared memory changes, so that `maps` is read.
 

@@ -32,7 +32,7 @@ from ray_memory_exporter.history.levels import levels
 from ray_memory_exporter.history.series import Past
 from ray_memory_exporter.history.timeline import History
 from ray_memory_exporter.notices.kinds import COUNTED_EVENTS
-from ray_memory_exporter.snapshot import Snapshot
+from ray_memory_exporter.snapshot import Identity, Snapshot
 
 if TYPE_CHECKING:
     from ray_memory_exporter.history.store import HistoryStore
@@ -175,7 +175,9 @@ class Monitor:
 
     def _sweep(self, pace: Pace) -> Moment:
         cpu, self._swept_at = self._clock.thread_cpu(), self._clock.monotonic()
-        snapshot = self._assembler.assemble(self._node.sweep(pace))
+        holders = [subject.holder for subject in self.latest.outlook.growth] if self.latest else []
+        growing = {holder.key for holder in holders if isinstance(holder, Identity)}
+        snapshot = self._assembler.assemble(self._node.sweep(pace), growing)
         if self._store and (spots := self._store.blind_spots()):
             snapshot = replace(snapshot, blind_spots=[*snapshot.blind_spots, *spots])
         moment = self.latest = Moment(snapshot, self._forecast(snapshot))

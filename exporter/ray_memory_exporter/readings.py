@@ -13,6 +13,7 @@ from ray_memory_exporter.blind_spots import BlindSpot
 HOST = "host"
 CONTAINER = "container"
 COMMIT = "commit"
+SMALLEST_FORK = 16 << 20  # What a smaller one copies is not looked into.
 JOB = "job"  # the scope of `run --memory-limit`
 JOB_OUTPUT = "\0job"  # the `file_group` of what the job of `run` printed; no config can name it
 
@@ -182,6 +183,8 @@ class Readings:
     processes: Mapping[int, Process] = field(default_factory=dict)
     details: Mapping[ProcessKey, Details] = field(default_factory=dict)
     segments: Mapping[ProcessKey, Segments] = field(default_factory=dict)
+    # By fork, how much of its anonymous memory spot checks found in an older relative too.
+    overlaps: Mapping[ProcessKey, int] = field(default_factory=dict)
     workers: Mapping[ProcessKey, Worker] = field(default_factory=dict)
     raylets: Sequence[RayletReading] = ()
     scopes: Sequence[ScopeReading] = ()

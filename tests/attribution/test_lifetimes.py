@@ -48,6 +48,21 @@ def test_large_processes_beyond_the_cap_do_not_take_turns():
     assert [pids(node.snapshot()) for _ in range(3)] == [{20, 21}] * 3
 
 
+def test_a_grower_or_a_far_larger_actor_takes_an_idle_ones_place_and_cycles_take_no_turns():
+    node = Node(max_processes=2)
+    for pid in (20, 21, 22):
+        node.worker(pid, MIB + pid)
+    assert pids(node.snapshot()) == {21, 22}
+    node.worker(23, MIB, role="task")
+    assert pids(node.snapshot(growing={node.processes[23].key})) == {22, 23}
+    for pid in (20, 21):
+        node.change(pid, anonymous=100 * MIB)
+    assert pids(node.snapshot()) == {20, 21}
+    node.change(20, anonymous=MIB)
+    node.change(22, anonymous=100 * MIB)
+    assert pids(node.snapshot()) == {20, 21}
+
+
 def test_a_series_stays_when_its_process_shrinks_and_gpu_memory_earns_one():
     node = Node()
     node.start(20, 1, 2 * GIB)

@@ -29,6 +29,14 @@ held.append(mmap.mmap(-1, 512 * MIB))  # shared and anonymous, as CUDA's pinned 
 for _ in range(512):
     held[-1].write(b"p" * MIB)
 """
+MAP_FILE = """
+import mmap
+with open("{}/weights", "w+b") as file:
+    file.truncate(400 * MIB)
+    held.append(mmap.mmap(file.fileno(), 0))
+for _ in range(150):
+    held[-1].write(b"p" * MIB)
+"""
 READ = "import numpy; held.append(ray.get(refs[0])); int(held[-1][::4096].sum())"
 
 
@@ -106,6 +114,14 @@ def test_a_subprocess_tree_rolls_up_and_an_orphan_is_never_lost(node):
     assert (orphan.labels["role"], orphan.labels["ray_session"]) == ("other", node.cluster.session)
     for each in (daemon, grandchild, late.process.pid):
         node.sandbox.kill(each)
+
+
+def test_a_mapped_file_on_any_tmpfs_counts(node):
+    node.sandbox.run("sh", "-c", "mkdir scratch && mount -t tmpfs tmpfs scratch")
+    pid = node.cluster.actor("a", "Mapper")["pid"]
+    before = mebibytes(node.exporter.until(lambda s: mebibytes(s, pid), "the actor"), pid)
+    node.cluster.in_actor("a", MAP_FILE.format(node.sandbox.dir / "scratch"))
+    assert mebibytes(node.exporter.scrape(), pid) - before == pytest.approx(150, abs=5)
 
 
 def test_pinned_memory_counts_and_objects_that_are_read_do_not(node):

@@ -1,7 +1,7 @@
 """Turns each sweep's readings into a Snapshot, and carries over what must outlive a sweep."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 
 from ray_memory_exporter.attribution.events import AFTER_END_SECONDS, EventCounters, WorkerOverflows
 from ray_memory_exporter.attribution.group_sums import main_scope, sum_groups
@@ -16,6 +16,7 @@ from ray_memory_exporter.readings import (
     CONTAINER,
     HOST,
     EventReading,
+    ProcessKey,
     Readings,
     ScopeReading,
 )
@@ -47,9 +48,10 @@ class Assembler:
         self._scopes: dict[str, tuple[Scope, float]] = {}
         self._job = JobView()
 
-    def assemble(self, readings: Readings) -> Snapshot:
+    def assemble(self, readings: Readings, growing: Container[ProcessKey] = ()) -> Snapshot:
+        """`growing` are those that the last forecast found to grow. They deserve a series."""
         now, owners_before = readings.uptime, self._owners
-        sizes, inherited = blame(readings.processes, readings.segments, self._inherited)
+        sizes, inherited = blame(readings, self._inherited)
         if readings.job:
             readings = self._job.narrow(readings, readings.job, sizes)
         owners = find_owners(readings, owners_before)
@@ -59,7 +61,7 @@ class Assembler:
         omitted: Counter[str] = Counter()
         if holders:  # A sweep that failed is no reason to forget.
             self._owners, self._inherited = owners, inherited
-            chosen, omitted = self._chooser.choose(holders, limits, now)
+            chosen, omitted = self._chooser.choose(holders, limits, now, growing)
         omitted_groups = self._groups.admit(readings, sum_groups(readings, holders))
 
         if CONTAINER in limits and HOST not in limits:  # A sidecar that started before Ray did.

@@ -1,45 +1,62 @@
 """How much host memory each process is to blame for, with shared pages counted once.
 
 The kernel can tell exactly, but only by walking page tables, which stalls a large process for
-seconds. These are estimates from counters. They mostly err low, and what they miss shows as
-`unattributed`. They err high for a process that reads objects and also has a large nameless
-shared mapping that it has not touched.
+seconds. These are estimates from counters and spot checks. They mostly err low, and what they
+miss shows as `unattributed`. They err high for a process that reads objects and also has a large
+nameless shared mapping that it has not touched.
 """
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 
 from ray_memory_exporter.attribution.owners import image_of
-from ray_memory_exporter.readings import Process, ProcessKey, Segments
+from ray_memory_exporter.readings import Process, ProcessKey, Readings, Segments
 
 Inherited = Mapping[ProcessKey, int]
 
 
-def blame(
-    processes: Mapping[int, Process], segments: Mapping[ProcessKey, Segments], before: Inherited
-) -> tuple[dict[ProcessKey, int], Inherited]:
+def blame(readings: Readings, before: Inherited) -> tuple[dict[ProcessKey, int], Inherited]:
     """Bytes by process, and what each fork is taken to have inherited, for the next call."""
+    processes = readings.processes
     sizes = {process.key: process.anonymous for process in processes.values()}
     inherited = _discount_forks(processes, sizes, before)
-    _add_shared(processes, segments, sizes)
+    _add_copies(readings, sizes)
+    _add_shared(processes, readings.segments, sizes)
     return sizes, inherited
+
+
+def families(processes: Mapping[int, Process]) -> Iterable[list[Process]]:
+    """The processes that may share anonymous pages, oldest first in each family."""
+    eldest: dict[ProcessKey, Process] = {}
+    found: dict[ProcessKey, list[Process]] = {}
+    for fork, source in _forks_with_sources(processes):
+        first = eldest[fork.key] = eldest.get(source.key, source)
+        found.setdefault(first.key, [first]).append(fork)
+    return found.values()
+
+
+def _forks_with_sources(processes: Mapping[int, Process]) -> Iterator[tuple[Process, Process]]:
+    """Oldest first, each fork and the process whose pages it was given."""
+    forks = sorted((p for p in processes.values() if p.forked), key=_age)
+    oldest: dict[Hashable, Process] = {}
+    if images := {fork.image for fork in forks if fork.image}:
+        for process in sorted((p for p in processes.values() if p.image in images), key=_age):
+            oldest.setdefault(image_of(process), process)
+    for fork in forks:
+        source = processes.get(fork.parent)
+        if not source or source.image != fork.image or source.started > fork.started:
+            source = oldest.get(image_of(fork))  # An orphan shares with its oldest relative.
+        if source is not None and source is not fork:
+            yield fork, source
 
 
 def _discount_forks(
     processes: Mapping[int, Process], sizes: dict[ProcessKey, int], before: Inherited
 ) -> Inherited:
     """A fork's anonymous memory includes its parent's pages. It answers for its growth."""
-    forks = sorted((p for p in processes.values() if p.forked), key=_age)
-    families: dict[Hashable, Process] = {}
-    if images := {fork.image for fork in forks if fork.image}:
-        for process in sorted((p for p in processes.values() if p.image in images), key=_age):
-            families.setdefault(image_of(process), process)
     inherited: dict[ProcessKey, int] = {}
     still_counted: dict[ProcessKey, int] = {}
-    for fork in forks:
-        source = processes.get(fork.parent)
-        if not source or source.image != fork.image or source.started > fork.started:
-            source = families.get(image_of(fork))  # An orphan shares with its oldest relative.
-        if source is None or source is fork or not (source.anonymous or source.key in inherited):
+    for fork, source in _forks_with_sources(processes):
+        if not (source.anonymous or source.key in inherited):
             continue
         share = before.get(fork.key)
         if share is None:
@@ -51,6 +68,13 @@ def _discount_forks(
         sizes[fork.key] = fork.anonymous - min(share, counted)
         still_counted[source.key] = max(counted, share)
     return inherited
+
+
+def _add_copies(readings: Readings, sizes: dict[ProcessKey, int]) -> None:
+    """Sizes cannot show a page that was copied on a write, but spot checks do."""
+    for key, overlap in readings.overlaps.items():
+        if key in sizes:
+            sizes[key] = max(sizes[key], readings.processes[key[0]].anonymous - overlap)
 
 
 def _add_shared(

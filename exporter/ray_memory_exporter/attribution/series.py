@@ -1,7 +1,7 @@
 """Which holders get a process series. A series once chosen does not flicker."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 
 from ray_memory_exporter.attribution.holders import Holder
 from ray_memory_exporter.peak import Peak
@@ -15,10 +15,10 @@ SeriesKey = tuple[ProcessKey, str, str, str, str, ProcessKey | None]
 
 
 class ChosenSeries:
-    __slots__ = ("chosen_at", "info", "labels", "peak")
+    __slots__ = ("chosen_at", "info", "labels", "largest", "peak")
 
-    def __init__(self, labels: ProcessLabels, now: float) -> None:
-        self.labels, self.chosen_at = labels, now
+    def __init__(self, labels: ProcessLabels, now: float, memory: int) -> None:
+        self.labels, self.chosen_at, self.largest = labels, now, memory
         self.peak = Peak()
         self.info: ProcessInfo | None = None
 
@@ -36,7 +36,11 @@ class SeriesChooser:
         return self._identities.values()
 
     def choose(
-        self, holders: Sequence[Holder], limits: Mapping[str, int], now: float
+        self,
+        holders: Sequence[Holder],
+        limits: Mapping[str, int],
+        now: float,
+        growing: Container[ProcessKey] = (),
     ) -> tuple[list[tuple[ChosenSeries, Holder]], Counter[str]]:
         """The chosen, and by scope how many that deserve a series were left out."""
         large = {scope: LARGE * limit for scope, limit in limits.items()}
@@ -49,40 +53,66 @@ class SeriesChooser:
             # A worker that becomes an actor is a new series, and inherits nothing.
             key = owner.key, holder.scope, owner.role, owner.group, owner.actor_id, owner.raylet
             self._identities[key] = known.get(key) or Identity(owner.key, _labels(holder))
-            if holder.gpu or holder.memory > large[holder.scope]:
+            if is_important := holder.gpu or holder.memory > large[holder.scope]:
                 important.add(key)
-            if key in self._series:
+            if series := self._series.get(key):
                 chosen[key] = holder
-            elif key in important or owner.role in ("actor", "driver"):
+                series.largest = max(series.largest, holder.memory)
+            elif is_important or owner.role in ("actor", "driver") or owner.key in growing:
                 waiting[key] = holder
 
-        def rank(key: SeriesKey) -> tuple[bool, int]:
-            return key in important, (chosen.get(key) or waiting[key]).memory
+        def rank(key: SeriesKey) -> tuple[bool, bool, int]:
+            size = (chosen.get(key) or waiting[key]).memory
+            if key in important:
+                return True, False, size
+            # By its largest size ever, so that processes that cycle do not take turns.
+            return (
+                False,
+                key[0] in growing,
+                self._series[key].largest if key in self._series else size,
+            )
 
-        has_room = not self._cap or len(chosen) < self._cap
-        for key in sorted(
-            waiting if has_room else important & waiting.keys(), key=rank, reverse=True
-        ):
-            if self._cap and len(chosen) >= self._cap:
-                if key not in important:
-                    break
-                smallest = min(chosen, key=rank)
-                # When all are important, a newcomer still gets in, but two cannot take turns.
-                has_just_passed = key not in self._was_important and smallest in self._series
-                is_larger = waiting[key].memory > _DISPLACE_MARGIN * chosen[smallest].memory
-                if smallest in important and not has_just_passed and not is_larger:
+        def displaces(key: SeriesKey, other: SeriesKey) -> bool:
+            ours, theirs = rank(key), rank(other)
+            if ours[:2] != theirs[:2]:
+                return ours > theirs
+            if key not in important:
+                return ours[2] > _far_above(theirs[2])
+            # When all are important, a newcomer still gets in, but two cannot take turns.
+            has_just_passed = key not in self._was_important and other in self._series
+            return has_just_passed or ours[2] > _DISPLACE_MARGIN * theirs[2]
+
+        hopeful = list(waiting)
+        if waiting and 0 < self._cap <= len(chosen):
+            bar = _far_above(min(series.largest for series in self._series.values()))
+            hopeful = [
+                key
+                for key, holder in waiting.items()
+                if holder.memory > bar or key[0] in growing or (important and key in important)
+            ]
+        for key in sorted(hopeful, key=rank, reverse=True):
+            if 0 < self._cap <= len(chosen):
+                if displaces(key, smallest := min(chosen, key=rank)):
+                    waiting[smallest] = chosen.pop(smallest)
+                elif key in important:
                     continue
-                waiting[smallest] = chosen.pop(smallest)
+                else:
+                    break
             chosen[key] = waiting.pop(key)
 
         self._was_important = important
         self._series = {
-            key: self._series.get(key) or ChosenSeries(self._identities[key].labels, now)
-            for key in chosen
+            key: self._series.get(key)
+            or ChosenSeries(self._identities[key].labels, now, holder.memory)
+            for key, holder in chosen.items()
         }
         # Two impostors can claim one node id, and equal labels would fail the whole scrape.
         unique = {self._series[key].labels: (self._series[key], h) for key, h in chosen.items()}
         return list(unique.values()), Counter(holder.scope for holder in waiting.values())
+
+
+def _far_above(size: int) -> int:
+    return 2 * size + (16 << 20)
 
 
 def _labels(holder: Holder) -> ProcessLabels:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from ray_memory_exporter.blind_spots import COLLECTORS, Blind
 from ray_memory_exporter.clock import SYSTEM_CLOCK, Clock
+from ray_memory_exporter.collect.forks import Forks
 from ray_memory_exporter.collect.inspector import Inspector
 from ray_memory_exporter.collect.job import JobWatch
 from ray_memory_exporter.collect.logs import Logs
@@ -83,6 +84,7 @@ class Node:
         self._hostname = host_name()
         self._events: deque[EventReading] = deque()
         self._inspector = Inspector(system, clock)
+        self._forks = Forks(system, clock)
         self._raylets = Raylets(system, settings, clock)
         self._scopes = Scopes(system, self._events)
         self._logs = Logs(settings, system.uptime(), self._events, clock)
@@ -148,6 +150,8 @@ class Node:
                     slow.append(
                         watch.start_asking(self._question(watch, processes), pace.reuse_http)
                     )
+            self._forks.start(processes)
+            slow.append(self._forks.probe)
             self._has_seen_raylet = self._has_seen_raylet or bool(self._raylets.all)
             if not self._has_seen_raylet:
                 self._no_raylet.start(self._system.why_no_raylet, 10)
@@ -245,6 +249,7 @@ class Node:
             processes=processes,
             details=self._inspector.details,
             segments=self._inspector.segments,
+            overlaps=self._forks.overlaps,
             workers=self._workers,
             raylets=raylets,
             scopes=scopes,
@@ -264,6 +269,7 @@ class Node:
     ) -> Iterator[tuple[str, Blind | None]]:
         yield from (("memory", problem) for problem in self._scopes.problems)
         yield "processes", self._inspector.problem
+        yield "processes", self._forks.probe.problem
         yield "processes", self._raylets.problem
         running = [watch for watch in self._raylets.all if watch.ended_at is None]
         if not running:

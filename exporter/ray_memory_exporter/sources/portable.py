@@ -10,6 +10,7 @@ import psutil
 
 from ray_memory_exporter.blind_spots import Blind
 from ray_memory_exporter.readings import HOST, Process, Segments, User
+from ray_memory_exporter.sources.pagemap import Region, Spots
 from ray_memory_exporter.sources.sockets import reachable
 from ray_memory_exporter.sources.system import Listener, Mount, Usage
 
@@ -87,6 +88,12 @@ class Portable:
 
     def segments(self, pid: int) -> Segments:
         return {}
+
+    def private_regions(self, pid: int) -> list[Region]:
+        return []
+
+    def check_pages(self, pid: int, within: list[Region], spacing: int) -> Spots:
+        return Spots(set(), set(), 0)
 
     def open_files(self, pid: int) -> dict[int, str]:
         with opened(pid) as process:

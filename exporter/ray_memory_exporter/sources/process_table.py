@@ -7,7 +7,7 @@ import re
 import time
 from collections.abc import Mapping
 
-from ray_memory_exporter.readings import Process, User
+from ray_memory_exporter.readings import SMALLEST_FORK, Process, User
 
 _PAGE = mmap.PAGESIZE
 _FORKED_WITHOUT_EXEC = 0x40
@@ -55,6 +55,8 @@ class ProcessTable:
         self._entries: dict[str, _Entry] = {}
         self._users: dict[User, User] = {}
         self._sweeps = 0
+        # Forks and their parents, whose page faults can move while their sizes do not.
+        self._related: set[int] = set()
 
     def read(self) -> Mapping[int, Process]:
         root = os.open(self._path, os.O_RDONLY | os.O_DIRECTORY)
@@ -69,6 +71,7 @@ class ProcessTable:
         young = time.clock_gettime(time.CLOCK_BOOTTIME) - _YOUNG_SECONDS
         is_copy = os.stat(".", dir_fd=root).st_size > 0  # of /proc; its files change in place
         known, entries, processes = self._entries, {}, {}
+        related, self._related = self._related, set()
         with os.scandir(root) as listing:
             found = [(each.name, each.inode()) for each in listing if each.name.isdigit()]
         for name, inode in found:
@@ -84,7 +87,7 @@ class ProcessTable:
                 process = entry.process
                 if process is None or process.key[1] > young or inode % _TURNS == turn or is_copy:
                     process = self._reread(root, name, entry, statm, None)
-                elif statm != entry.statm:
+                elif statm != entry.statm or process.key[0] in related:
                     process = self._reread(root, name, entry, statm, process)
             except _UNREADABLE:
                 continue
@@ -148,6 +151,8 @@ class ProcessTable:
             faulted=(int(stat[7]) + int(stat[9])) * _PAGE,
             peak_anonymous=max(peak, anonymous),
         )
+        if entry.process.forked and anonymous >= SMALLEST_FORK:
+            self._related |= {pid, entry.process.parent}
         return entry.process
 
     def _user(self, status: dict[bytes, bytes]) -> User:

@@ -1,14 +1,15 @@
 """Linux: the machine and its processes, from `/proc`. Page tables are never walked."""
 
 import contextlib
+import functools
 import os
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from ray_memory_exporter.blind_spots import Blind
 from ray_memory_exporter.readings import HOST, Process, Segments
-from ray_memory_exporter.sources import sockets
+from ray_memory_exporter.sources import pagemap, sockets
 from ray_memory_exporter.sources.files import SELF
 from ray_memory_exporter.sources.process_table import ProcessTable, read_small
 from ray_memory_exporter.sources.system import Listener, Mount, Usage, mount_of
@@ -16,11 +17,11 @@ from ray_memory_exporter.sources.system import Listener, Mount, Usage, mount_of
 _HOST_PID_NAMESPACE = "pid:[4026531836]"  # a constant of the kernel
 _MEMINFO = re.compile(rb"^(MemTotal|MemAvailable|AnonPages|Shmem): +(\d{1,16})", re.MULTILINE)
 _STORE_FILE = re.compile(r"/plasma\w{6}( \(deleted\))?$")
+# Only a filesystem with no disk behind it has a device whose major number is 0.
 _SHARED_MAPPING = re.compile(
-    rb"^([0-9a-f]+)-([0-9a-f]+) ...s ([0-9a-f]+) (\S+) (\d+) +"
-    rb"((?:/dev/zero|/dev/shm/|/memfd:|/SYSV|\[anon_shmem:).*)",
-    re.MULTILINE,
+    rb"^([0-9a-f]+)-([0-9a-f]+) ...s ([0-9a-f]+) (00:\S+) (\d+) +(\S.*)", re.MULTILINE
 )
+_NAMELESS_MEMORY = ("/dev/zero", "/memfd:", "/SYSV", "[anon_shmem:")
 _OCTAL_ESCAPE = re.compile(r"\\([0-7]{3})")
 _MAX_FILE = 8 << 20
 _MAX_DESCRIPTORS = 4096
@@ -98,19 +99,28 @@ class Procfs:
 
     def segments(self, pid: int) -> Segments:
         sizes = {}
+        mounts = functools.cache(lambda: self.mounts(pid))
         found = _SHARED_MAPPING.findall(self._read(f"{pid}/maps"))
         for start, end, offset, device, inode, raw_path in found:
             path, size = os.fsdecode(raw_path), int(end, 16) - int(start, 16)
             if _STORE_FILE.search(path):
                 continue
-            if path.startswith("/dev/shm/"):  # A named file tells how much of it was ever touched.
-                with contextlib.suppress(OSError):
+            if not path.startswith(_NAMELESS_MEMORY):
+                if _filesystem(path, mounts) != "tmpfs":
+                    continue
+                with contextlib.suppress(OSError):  # A file tells how much of it was ever touched.
                     status = os.lstat(f"{self._path}/{pid}/root{path}")
                     size = (
                         min(size, status.st_blocks * 512) if status.st_ino == int(inode) else size
                     )
             sizes[device.decode(), int(inode), int(offset, 16)] = size
         return sizes
+
+    def private_regions(self, pid: int) -> list[pagemap.Region]:
+        return pagemap.regions(self._read(f"{pid}/maps"))
+
+    def check_pages(self, pid: int, within: list[pagemap.Region], spacing: int) -> pagemap.Spots:
+        return pagemap.check(f"{self._path}/{pid}", within, spacing)
 
     def open_files(self, pid: int) -> dict[int, str]:
         folder, paths = f"{self._path}/{pid}/fd", {}
@@ -146,21 +156,24 @@ class Procfs:
             try:
                 if _STORE_FILE.search(os.readlink(link)):
                     status = os.stat(link)
-                    in_memory = self._is_tmpfs(pid, os.readlink(link))
-                    return status.st_blocks * 512 if in_memory else 0
+                    filesystem = _filesystem(os.readlink(link), lambda: self.mounts(pid))
+                    return status.st_blocks * 512 if filesystem in ("tmpfs", "hugetlbfs") else 0
             except FileNotFoundError:
                 if (closed := closed + 1) > _MAX_CLOSED:
                     break
         return None
 
-    def _is_tmpfs(self, pid: int, path: str) -> bool:
-        if path.startswith("/dev/shm/"):
-            return True
-        mount = mount_of(path, self.mounts(pid))
-        return mount is not None and mount.filesystem in ("tmpfs", "hugetlbfs")
-
     def listener(self, port: int, owners: list[int], address: str) -> Listener | None:
         return sockets.find_listener(self._path, port, owners, address, self.open_files)
+
+
+def _filesystem(path: str, mounts: Callable[[], list[Mount]]) -> str:
+    if path.startswith("/dev/shm/"):
+        return "tmpfs"
+    if path.startswith("/dev/"):
+        return "devices"  # A container has them on a tmpfs, but their mappings are not its pages.
+    mount = mount_of(path, mounts())
+    return mount.filesystem if mount else ""
 
 
 def _unescape(text: str) -> str:

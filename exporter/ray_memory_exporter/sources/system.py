@@ -5,6 +5,7 @@ from typing import NamedTuple, Protocol
 
 from ray_memory_exporter.blind_spots import Blind
 from ray_memory_exporter.readings import Process, Segments, is_under
+from ray_memory_exporter.sources.pagemap import Region, Spots
 
 
 class Usage(NamedTuple):
@@ -46,6 +47,8 @@ class System(Protocol):
     def command(self, pid: int) -> list[str]: ...
     def environment(self, pid: int, prefixes: tuple[str, ...]) -> dict[str, str]: ...
     def segments(self, pid: int) -> Segments: ...
+    def private_regions(self, pid: int) -> list[Region]: ...
+    def check_pages(self, pid: int, within: list[Region], spacing: int) -> Spots: ...
     def open_files(self, pid: int) -> dict[int, str]:
         """Paths by descriptor."""
 
