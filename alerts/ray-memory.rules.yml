@@ -228,7 +228,7 @@ groups:
               / (raymem_gpu_memory_capacity_bytes > 0) >= 0.97
             and raymem_gpu_memory_used_bytes
             and last_over_time(raymem_gpu_memory_used_bytes[5m] offset 5m)
-          )[15m:30s])
+          )[15m:1m])
         labels: {severity: warning, component: ray-memory}
         annotations:
           summary: "A GPU's memory is nearly full."
@@ -323,7 +323,7 @@ groups:
               / (raymem_object_store_capacity_bytes > 0) >= 0.95
             and raymem_object_store_used_bytes
             and last_over_time(raymem_object_store_used_bytes[5m] offset 10m)
-          )[15m:30s])
+          )[15m:1m])
         labels: {severity: warning, component: ray-memory}
         annotations:
           summary: "Ray's object store stays full."
@@ -352,7 +352,7 @@ groups:
               >= 20971520
             and raymem_spill_growth_bytes_per_second
             and last_over_time(raymem_spill_growth_bytes_per_second[5m] offset 10m)
-          )[15m:30s])
+          )[15m:1m])
         labels: {severity: warning, component: ray-memory}
         annotations:
           summary: "Ray keeps spilling objects to disk."
@@ -485,12 +485,10 @@ groups:
           runbook_url: "http://{{ $labels.instance }}/runbooks/RayMemoryGuardGaveUp.md"
           dashboard_url: "http://localhost:3000/d/raymem-actor?var-instance={{ urlquery $labels.instance }}{{ with $labels.job }}&var-job={{ urlquery . }}{{ end }}{{ with $labels.scope }}&var-scope={{ urlquery . }}{{ end }}{{ with or $labels.exported_group $labels.group }}&var-group={{ urlquery . }}{{ end }}{{ with $labels.pid }}&var-pid={{ urlquery . }}{{ end }}"
 
-      # A group's token overflows average 1 a minute over 15 min. The second line keeps one overflow
-      # from counting as a rate, whatever the thresholds.
+      # A group's token overflows average 1 a minute over 15 min.
       - alert: RayTokenOverflowRateHigh
         expr: |-
           60 * rate(raymem_group_token_overflows_total[15m]) >= 1
-          and increase(raymem_group_token_overflows_total[15m]) >= 3
           unless raymem_group_processes{role!="other", exported_role!="other"} == 0
         for: 5m
         keep_firing_for: 15m

@@ -161,6 +161,8 @@ def measure(rules: Path, nodes: int) -> float:
     seconds = (cpu_after - cpu) / ROUNDS
     late = " (or more: it missed evaluations)" if missed_after > missed else ""
     print(f"{rules.name}: {len(found)} rules, {seconds:.3f} s of CPU at {nodes} nodes{late}")
+    for rule in sorted(found, key=lambda rule: -rule["evaluationTime"])[:5]:
+        print(f"  {rule['evaluationTime']:.3f} s  {rule['name']}")
     return seconds
 
 

@@ -130,6 +130,8 @@ def _guard(t: Thresholds) -> Alert:
 def _tokens(t: Thresholds) -> list[Alert]:
     gap, window = t.scrape_gap_seconds, t.token_window_seconds
     overflows = f"raymem_group_token_overflows_total[{duration(window)}]"
+    # One or two overflows are no rate, whatever the thresholds.
+    least = max(t.token_overflows_per_minute, 3 * 60 / window)
     clipped = f">= {number(t.token_clip_ratio)}"
     # An extra log file is a group with no processes.
     ended = 'raymem_group_processes{role!="other", exported_role!="other"} == 0'
@@ -140,8 +142,7 @@ def _tokens(t: Thresholds) -> list[Alert]:
             f"A group's token overflows average {t.token_overflows_per_minute:g} a minute over"
             f" {words(window)}",
             lines(
-                f"60 * rate({overflows}) >= {number(t.token_overflows_per_minute)}",
-                f"and increase({overflows}) >= 3",
+                f"60 * rate({overflows}) >= {number(least)}",
                 f"unless {ended}",
             ),
             (
@@ -149,7 +150,6 @@ def _tokens(t: Thresholds) -> list[Alert]:
                 'logs {{ printf "%.1f" $value }} token overflows a minute.',
                 "Each one ends a trajectory or fails a request; none uses up memory.",
             ),
-            "The second line keeps one overflow from counting as a rate, whatever the thresholds.",
             dashboard="actor",
             wait=window / 3,
             keep=t.resolve_seconds,

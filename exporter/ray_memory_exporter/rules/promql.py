@@ -74,7 +74,8 @@ def held(expression: str, seconds: float) -> str:
     `keep_firing_for` would do that too, but it freezes the message, and so would go on naming a
     process that has ended.
     """
-    return f"last_over_time({block(expression)}[{duration(seconds)}:{duration(seconds / 30)}])"
+    step = min(seconds / 15, 60)  # The alert comes up to one step late.
+    return f"last_over_time({block(expression)}[{duration(seconds)}:{duration(step)}])"
 
 
 def lines(*parts: str) -> str:
