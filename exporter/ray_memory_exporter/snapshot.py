@@ -153,6 +153,7 @@ class JobUsage:
     used: int  # with `store`
     store: int  # resident, of the object stores that it started
     processes: Mapping[ProcessKey, JobProcess]
+    has_other_nodes: bool = False  # whether its drivers' cluster reaches beyond this machine
 
 
 @dataclass(frozen=True)

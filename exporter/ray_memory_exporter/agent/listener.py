@@ -144,7 +144,8 @@ def _remove_socket_file() -> None:
 def _write_last_words(path: str) -> None:
     """Give `run` the exception that ends the driver, which it cannot read off a terminal."""
     error = getattr(sys, "last_value", None)
-    if error is not None and not sys.argv[0].endswith("default_worker.py"):
+    # Not after Ctrl-C: an import would make Python forget it, and exit with 1 instead of by SIGINT.
+    if isinstance(error, Exception) and not sys.argv[0].endswith("default_worker.py"):
         import traceback
 
         text = "".join(traceback.format_exception(type(error), error, error.__traceback__))

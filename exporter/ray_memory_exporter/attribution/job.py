@@ -70,7 +70,8 @@ class JobView:
             self._outer = around[0] if around else ""
         wanted = {self._outer, *(raylet.scope for raylet in raylets)}
         scopes = [each for each in readings.scopes if each.cgroup is None or each.name in wanted]
-        narrowed = replace(readings, raylets=raylets, scopes=scopes)
+        disks = readings.disks if raylets else ()
+        narrowed = replace(readings, raylets=raylets, scopes=scopes, disks=disks)
         events = self._own_events(narrowed, job)
         if limit := job.memory_limit:
             used = _own_store(readings, job) + sum(sizes[key] for key in job.processes)

@@ -2,9 +2,7 @@
 
 import contextlib
 import os
-import stat
 import sys
-from typing import BinaryIO, NamedTuple
 
 
 def reserve_standard() -> None:
@@ -23,24 +21,3 @@ def release_inherited() -> None:
             with contextlib.suppress(OSError):
                 if descriptor != 2 and os.get_inheritable(descriptor):
                     os.dup2(nothing.fileno(), descriptor)
-
-
-class OutputFile(NamedTuple):
-    path: str  # It may have been deleted.
-    start: int  # its size before the job
-    reader: BinaryIO
-
-    def tail(self, most: int) -> bytes:
-        self.reader.seek(max(self.start, self.reader.seek(0, os.SEEK_END) - most))
-        return self.reader.read(most)
-
-
-def output_files() -> list[OutputFile]:
-    """Standard output and error, where they are files: only these can be read unnoticed."""
-    files = {}
-    for descriptor in (1, 2):
-        with contextlib.suppress(OSError):
-            status, link = os.fstat(descriptor), f"/proc/self/fd/{descriptor}"
-            if stat.S_ISREG(status.st_mode) and (path := os.readlink(link)) not in files:
-                files[path] = OutputFile(path, status.st_size, open(link, "rb"))  # noqa: SIM115
-    return list(files.values())

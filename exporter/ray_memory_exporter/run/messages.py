@@ -28,6 +28,7 @@ class Ended(NamedTuple):
     status: int | None  # negative for a signal; None if the supervisor was killed before the job
     time: float
     largest_resident: int = 0  # the kernel's record for the largest process that was waited for
+    was_asked: bool = False  # A signal had asked it to end, so its status tells of no failure.
 
 
 def say(*lines: str) -> None:

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import errno
+import math
 import os
 import shutil
 import signal
@@ -18,6 +19,8 @@ from ray_memory_exporter.run.signals import PASSED_ON, REQUESTS_TO_PAUSE, Inbox,
 
 _PR_SET_CHILD_SUBREAPER = 36
 _IMPATIENT_SECONDS = 2.0
+_REQUESTS_TO_END = {signal.SIGHUP, signal.SIGINT, signal.SIGTERM}
+_SHUTDOWN_SECONDS = 60.0  # `ray start --block` drains for up to 30, and then exits with 1.
 _MAXRSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
 
@@ -40,6 +43,7 @@ class Parent:
         self.helpers = (self._witness.pid,)
         self._statuses: dict[int | None, int] = {}  # of our own children that have ended
         self._was_asked_to_pause = False
+        self._asked_to_end_at = -math.inf
 
     def start(self, command: Sequence[str], environment: Mapping[str, str]) -> int:
         self._inbox = Inbox()
@@ -66,6 +70,8 @@ class Parent:
                 witnessed = self._witness.signals()
                 numbers += self._inbox.take(0)
                 self._was_asked_to_pause |= bool(REQUESTS_TO_PAUSE.intersection(numbers))
+                if _REQUESTS_TO_END.intersection(numbers):
+                    self._asked_to_end_at = time.monotonic()
                 if self._shares_our_group():
                     numbers = [number for number in numbers if number not in witnessed]
                 self._pass_on(numbers)
@@ -90,7 +96,8 @@ class Parent:
                     self._pause_too(os.WSTOPSIG(status))
             elif pid == self._job.pid:
                 code = os.waitstatus_to_exitcode(status)
-                return Ended(code, time.time(), usage.ru_maxrss * _MAXRSS_UNIT)
+                was_asked = time.monotonic() - self._asked_to_end_at < _SHUTDOWN_SECONDS
+                return Ended(code, time.time(), usage.ru_maxrss * _MAXRSS_UNIT, was_asked)
             elif pid in (watcher.pid, self._witness.pid):
                 self._statuses[pid] = os.waitstatus_to_exitcode(status)
                 if pid == watcher.pid:

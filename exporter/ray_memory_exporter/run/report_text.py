@@ -61,7 +61,7 @@ def findings(report: Report) -> Iterator[str]:
         yield f"The object store peaked at {size(min(peak, capacity))} of {size(capacity)}{spill}."
     counts = {EVENTS[e].summary if e in EVENTS else e: n for e, n in report.events.items()}
     if counts:
-        yield "; ".join(f"{name}: {count}" for name, count in counts.items()) + "."
+        yield " ".join(f"{name}: {count}." for name, count in counts.items())
     yield from report.caveats
     if report.request:
         first, *others = report.request.reasons or [""]

@@ -13,19 +13,24 @@ _KILLS = ("ray_oom_kill", "kernel_oom_kill")
 
 
 def what_to_request(report: Report) -> Request | None:
-    if not report.peak_bytes:
+    was_killed = any(kill in report.events for kill in _KILLS)
+    failed_early = report.exit_status and report.is_too_short and not was_killed
+    if not report.peak_bytes or failed_early:
         return None
     needed = (report.peak_bytes * (1 + _SPARE) + _WATCHER_BYTES) / _KILL_RATIO
     reasons = [
         f"the peak of {size(report.peak_bytes)}, plus {_SPARE:.0%} to spare and"
         f" {size(_WATCHER_BYTES)} for this watcher, stays below Ray's kill at {_KILL_RATIO:.0%}."
     ]
-    if any(kill in report.events for kill in _KILLS):
+    if was_killed:
         needed *= 2
         reasons = [
             f"a kill cut the run short at {size(report.peak_bytes)}, so its true need is not"
             " known. This is a guess: twice the room."
         ]
+    roles = {group.role for group in report.groups}
+    if "driver" in roles and not any(group.group == "raylet" for group in report.groups):
+        reasons.append("The cluster that it joined, with its object store, comes on top of that.")
     growth = sum(group.growth_bytes_per_second for group in report.groups)
     if report.fastest and not report.is_too_short:
         reasons.append(

@@ -6,6 +6,7 @@ inherits its descriptors as they are: nothing relays its input or output.
 
 import argparse
 import contextlib
+import gc
 import multiprocessing
 import os
 import sys
@@ -61,8 +62,11 @@ def supervise(args: argparse.Namespace) -> NoReturn:
 def _watch(supervisors_end: Any, *arguments: Any) -> None:
     supervisors_end.close()
     step_aside()
+    gc.disable()  # The job waits for these imports, and they make no garbage.
     from ray_memory_exporter.run.watcher import watch
 
+    gc.freeze()
+    gc.enable()
     watch(*arguments)
 
 

@@ -1,30 +1,37 @@
 """Adds up a job's snapshots into its report. Nothing here does I/O."""
 
+import threading
 from collections import Counter
 from dataclasses import replace
+from statistics import median
 
 from ray_memory_exporter.attribution.group_sums import OBJECT_STORE
 from ray_memory_exporter.forecast.growth import growth_at
 from ray_memory_exporter.history.levels import Level, Subject, memory_of
+from ray_memory_exporter.history.series import Past
 from ray_memory_exporter.history.timeline import History
 from ray_memory_exporter.readings import COMMIT, JOB, ProcessKey
 from ray_memory_exporter.run.report import GpuReport, GroupReport, Report
 from ray_memory_exporter.snapshot import GroupLabels, JobUsage, Snapshot
 
 _MOST_GROUPS = 500
-# A job's last seconds go to saving and shutting down. Growth is the middle one of the forecast's
-# figures at these times before a group's end.
-_BEFORE_THE_END = (2.0, 8.0, 14.0)
+# A job's last seconds go to saving and shutting down, so the forecast is asked for its figure at
+# several times before a group's end.
+_AT_THE_END, _BEFORE_THE_ENDING = (2.0, 8.0, 14.0), (16.0, 22.0, 28.0)
+_LONG_CLIMB_SECONDS = 60.0  # A shorter one that stopped before the end was loading.
 _LONGEST_ENDING = 30.0  # A group that ended earlier than this before the work did was done.
 _BLIND_SWEEPS = 30  # A shorter failure spoils no figure.
 _LEAST_UNSEEN_SPIKE = 64 << 20
 
 
 class Tally:
-    """A group is known by its name alone, so a script is one group before and after `ray.init`."""
+    """A group is known by its name alone, so a script is one group before and after `ray.init`.
+
+    Any thread may call it.
+    """
 
     def __init__(self, report: Report) -> None:
-        self._report = report
+        self._report, self._lock = report, threading.Lock()
         self._groups: dict[str, GroupReport] = {}
         self._history = History()
         self._last_seen: dict[str, float] = {}  # by group
@@ -34,6 +41,14 @@ class Tally:
         self._blind: Counter[str] = Counter()
 
     def add(self, snapshot: Snapshot) -> None:
+        with self._lock:
+            self._add(snapshot)
+
+    def report(self) -> Report:
+        with self._lock:
+            return self._sum_up()
+
+    def _add(self, snapshot: Snapshot) -> None:
         report, job = self._report, snapshot.job
         report.hostname = snapshot.hostname
         if job and job.processes:
@@ -53,7 +68,9 @@ class Tally:
         report.object_store_peak_bytes = max(report.object_store_peak_bytes, store)
         report.object_store_capacity_bytes = max(report.object_store_capacity_bytes, capacity)
         report.spill_peak_bytes = max(report.spill_peak_bytes, spill)
-        self._blind.update(spot.cause for spot in snapshot.blind_spots if spot.failure)
+        for spot in snapshot.blind_spots:  # With no raylet of its own, most are of other clusters.
+            if spot.failure and (raylets or spot.collector in ("gpu", "memory")):
+                self._blind[spot.cause] += 1
 
     def _group(self, name: str) -> GroupReport:
         if name not in self._groups and len(self._groups) >= _MOST_GROUPS:
@@ -99,22 +116,15 @@ class Tally:
             if len(self._groups) <= 1:
                 self._group(next(iter(self._groups), report.program)).peak_bytes = largest_resident
 
-    @property
-    def has_seen_ray(self) -> bool:
-        return bool(self._spans.keys() - {"other"})
-
-    def report(self) -> Report:
-        """As of the last snapshot."""
+    def _sum_up(self) -> Report:
         spans = [self._spans[role] for role in ("actor", "task") if role in self._spans]
         spans = spans or list(self._spans.values())
         past, groups = self._history.past(), []
         for name, group in self._groups.items():
-            end, rates = self._last_seen.get(name), [0.0]
+            end, growth = self._last_seen.get(name), 0.0
             if end and spans and end >= spans[0][1] - _LONGEST_ENDING:
-                subject = Subject(memory_of(JOB), _labels(name))
-                found = (growth_at(past, subject, end - before) for before in _BEFORE_THE_END)
-                rates = sorted(growth.bytes_per_second if growth else 0.0 for growth in found)
-            groups.append(replace(group, growth_bytes_per_second=round(rates[len(rates) // 2], 1)))
+                growth = _last_growth(past, name, end)
+            groups.append(replace(group, growth_bytes_per_second=round(growth, 1)))
         return replace(
             self._report,
             groups=sorted(groups, key=lambda each: each.peak_bytes, reverse=True),
@@ -123,6 +133,15 @@ class Tally:
             events=dict(+self._events),
             caveats=[cause for cause, count in self._blind.items() if count >= _BLIND_SWEEPS],
         )
+
+
+def _last_growth(past: Past, group: str, end: float) -> float:
+    def rate(time: float, least_seconds: float) -> float:
+        growth = growth_at(past, Subject(memory_of(JOB), _labels(group)), time)
+        return growth.bytes_per_second if growth and time - growth.since >= least_seconds else 0.0
+
+    at_the_end = median(rate(end - before, 0.0) for before in _AT_THE_END)
+    return at_the_end or median(rate(end - b, _LONG_CLIMB_SECONDS) for b in _BEFORE_THE_ENDING)
 
 
 def _labels(group: str) -> GroupLabels:

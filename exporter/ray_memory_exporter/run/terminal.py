@@ -2,9 +2,13 @@
 
 import contextlib
 import logging
+import math
 import queue
 import threading
+from collections import deque
 
+from ray_memory_exporter.incidents.recorder import Recorded
+from ray_memory_exporter.notices.kinds import KINDS
 from ray_memory_exporter.notices.notice import Notice
 from ray_memory_exporter.run.messages import say
 
@@ -17,7 +21,7 @@ class Terminal(logging.Handler):
     def __init__(self) -> None:
         super().__init__()
         self._waiting: queue.Queue[tuple[str, ...]] = queue.Queue(_MOST_WAITING)
-        self.shows_notices = True
+        self._deaths: deque[Notice] = deque(maxlen=_MOST_WAITING)
         threading.Thread(target=self._run, name="terminal", daemon=True).start()
 
     def say(self, *lines: str) -> None:
@@ -25,14 +29,26 @@ class Terminal(logging.Handler):
             self._waiting.put_nowait(lines)
 
     def show(self, notice: Notice) -> None:
-        if self.shows_notices:
-            self.say(notice.text, *(f"  {line}" for line in notice.details))
+        """News of a death is held back: if it ends the job, the verdict will say it, last."""
+        if KINDS[notice.kind].cause or notice.kind == "job_failed":
+            self._deaths.append(notice)
+        else:
+            self._say_notice(notice)
+
+    def show_deaths(self, until: float = math.inf, but: Recorded | None = None) -> None:
+        while self._deaths and self._deaths[0].time <= until:
+            notice = self._deaths.popleft()
+            if not (but and any(but.path in line for line in notice.details)):
+                self._say_notice(notice)
 
     def emit(self, record: logging.LogRecord) -> None:
         self.say(*self.format(record).splitlines())
 
     def drain(self) -> None:
         self._waiting.join()
+
+    def _say_notice(self, notice: Notice) -> None:
+        self.say(notice.text, *(f"  {line}" for line in notice.details))
 
     def _run(self) -> None:
         while True:

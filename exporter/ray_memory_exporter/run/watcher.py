@@ -20,11 +20,12 @@ from ray_memory_exporter.commands.flags import log_level, read_settings
 from ray_memory_exporter.config import WatchedJob
 from ray_memory_exporter.errors import UserError
 from ray_memory_exporter.incidents.recorder import Recorded
-from ray_memory_exporter.monitor import Moment
 from ray_memory_exporter.notices.notice import Notice
 from ray_memory_exporter.ray.programs import describe
 from ray_memory_exporter.run import registry, report_files
-from ray_memory_exporter.run.descriptors import output_files, release_inherited
+from ray_memory_exporter.run.descriptors import release_inherited
+from ray_memory_exporter.run.elsewhere import Elsewhere
+from ray_memory_exporter.run.job_output import output_files
 from ray_memory_exporter.run.messages import (
     LISTEN_ADDRESS,
     NOT_JUDGED,
@@ -41,6 +42,8 @@ from ray_memory_exporter.run.terminal import Terminal
 
 log = logging.getLogger(__name__)
 
+_TICK_SECONDS = 1.0
+_DYING_SECONDS = 8.0  # A driver takes a few seconds to end after its worker's death.
 _SAVE_SECONDS = 60.0  # so that a report is left even if Slurm or the kernel kills everything
 _LAST_SWEEP_SECONDS = 3.0
 _MOST_NOTICES = 200
@@ -89,15 +92,19 @@ class _Watcher:
         self._tally = Tally(
             Report(VERSION, [], program=program, memory_limit_bytes=args.memory_limit)
         )
+        self._elsewhere, self._has_said_caveat, self._saved_at = Elsewhere(program), False, 0.0
         self._notices: deque[Notice] = deque(maxlen=_MOST_NOTICES)
         self._app.notices.subscribe(self._notices.append)
         self._app.notices.subscribe(self._terminal.show)
-        self._app.monitor.subscribe(self._observe)
+        self._app.monitor.subscribe(lambda moment: self._tally.add(moment.snapshot))
 
         url = _url(self._app.web.address)
         self._environment = {"RAY_MEMORY_EXPORTER_URL": url}
         if args.agent and sys.platform == "linux":
             self._environment |= agent_environment(os.environ)
+        elif args.agent:
+            log.info("The agent needs Linux, so `why` cannot look into this job.")
+        # The agent leaves a fatal exception here, since a terminal or a pipe cannot be read back.
         self._traceback = None
         try:
             cleanup.enter_context(registry.listed(url, program))
@@ -108,19 +115,16 @@ class _Watcher:
         except OSError as error:
             log.warning("`why` will not find this run: %s: %s", error.filename, error.strerror)
 
-    def _observe(self, moment: Moment) -> None:
-        self._tally.add(moment.snapshot)
-
     def run(self) -> int:
+        """Returns the status of --max-growth."""
         self._channel.send(Ready(self._environment))
         self._started: Started = self._channel.recv()
         release_inherited()
         self._app.start()
         ended = self._wait_for_the_end()
-        self._terminal.shows_notices = False  # The verdict will say it, last.
         self._app.monitor.sweep_now(_LAST_SWEEP_SECONDS)
         death = None
-        if ended.status:
+        if ended.status and not ended.was_asked:
             death = self._app.recorder.finish(ended.status, self._started.pid, self._last_output())
         if death and death.incident.event != "job_failed":  # That one has just been announced.
             self._app.announcer.hear(death, ended_the_job=True)
@@ -128,8 +132,10 @@ class _Watcher:
         self._tally.add_kernels_record(ended.largest_resident)
         report = self._report(ended, death)
         self._terminal.say(*closing_lines(report), *self._save(report))
+        self._terminal.show_deaths(but=death)
         if death:
-            self._terminal.say(*death.verdict.text(None).splitlines(), f"Incident: {death.path}")
+            verdict = filter(None, death.verdict.text().splitlines())
+            self._terminal.say(*verdict, f"Incident: {death.path}")
         return _GATE_STATUSES[report.gate.outcome] if report.gate else 0
 
     def _wait_for_the_end(self) -> Ended:
@@ -137,16 +143,29 @@ class _Watcher:
         with contextlib.suppress(psutil.Error):
             job = psutil.Process(self._started.pid)
         with contextlib.suppress(EOFError, OSError):
-            while not self._channel.poll(_SAVE_SECONDS):
-                with contextlib.suppress(OSError):
-                    report_files.keep(self._report(Ended(None, time.time()), None))
+            while not self._channel.poll(_TICK_SECONDS):
+                self._tick()
             ended: Ended = self._channel.recv()
             return ended
         # The supervisor was killed. The job may well live on, and still be worth watching.
         with contextlib.suppress(psutil.Error):
             while job and job.is_running() and job.status() != psutil.STATUS_ZOMBIE:
-                time.sleep(0.5)
+                time.sleep(_TICK_SECONDS)
+                self._tick()
         return Ended(None, time.time())
+
+    def _tick(self) -> None:
+        now = time.time()
+        self._terminal.show_deaths(until=now - _DYING_SECONDS)
+        if moment := self._app.monitor.latest:
+            self._elsewhere.look(moment.snapshot, now - self._started.time)
+        if not self._has_said_caveat and (text := self._elsewhere.caveat(now - self._started.time)):
+            self._has_said_caveat = True
+            self._terminal.say(text)
+        if now - max(self._saved_at, self._started.time) > _SAVE_SECONDS:
+            self._saved_at = now
+            with contextlib.suppress(OSError):
+                report_files.keep(self._report(Ended(None, now), None))
 
     def _last_output(self) -> bytes:
         tails = [each.tail(_OUTPUT_BYTES) for each in self._outputs]
@@ -158,9 +177,11 @@ class _Watcher:
         report.started, report.ended = self._started.time, ended.time
         report.exit_status = ended.status
         report.notices = [notice.to_json() for notice in self._notices.copy()]
+        if caveat := self._elsewhere.caveat():
+            report.caveats.insert(0, caveat)
         report.request = what_to_request(report)
         if death:
-            report.verdict, report.incident = death.verdict.headline, death.path
+            report.verdict, report.incident = death.verdict.line, death.path
         if self._max_growth is not None and ended.status == 0:
             report.gate = report.judge(self._max_growth)
         return report
@@ -186,6 +207,8 @@ def _log_to(terminal: Terminal, args: argparse.Namespace) -> None:
     if not hasattr(args, "log.level"):
         logging.getLogger("ray_memory_exporter.monitor").setLevel(logging.ERROR)
         logging.getLogger("ray_memory_exporter.incidents.recorder").disabled = True
+        store = logging.getLogger("ray_memory_exporter.incidents.store")
+        store.addFilter(lambda record: not record.getMessage().startswith("For details"))
 
 
 def _url(address: str) -> str:

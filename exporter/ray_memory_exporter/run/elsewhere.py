@@ -1,0 +1,58 @@
+"""Notices when a job's work happens where this run cannot see it."""
+
+import contextlib
+import itertools
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+from ray_memory_exporter.snapshot import Snapshot
+
+# These hand their command to a daemon, so the work is no descendant of theirs.
+_LAUNCHERS = ("srun", "sbatch", "ssh", "docker", "kubectl")
+_PATIENCE_SECONDS = 60.0  # A script can import Ray long before it starts or joins a cluster.
+_LOOK_SECONDS = 600.0
+_MOST_PROCESSES = 8
+
+OTHER_NODES = (
+    "This Ray cluster has other nodes, and workers there are not watched or counted. To watch"
+    " them, start each with: ray-memory-exporter run -- ray start --block ..."
+)
+NO_NODE = (
+    "The job has loaded Ray, but has no Ray node on this machine. If it works through Ray Client or"
+    " `ray job submit`, its workers are on other nodes, and are not watched or counted."
+)
+
+
+class Elsewhere:
+    def __init__(self, program: str) -> None:
+        self._program = program
+        self._has_node = self._has_other_nodes = self._has_loaded_ray = False
+
+    def look(self, snapshot: Snapshot, seconds: float) -> None:
+        """`seconds` is the job's age. It reads /proc, which can block."""
+        if job := snapshot.job:
+            self._has_node |= bool(snapshot.raylets)
+            self._has_other_nodes |= job.has_other_nodes
+            if not (self._has_node or self._has_loaded_ray) and seconds < _LOOK_SECONDS:
+                self._has_loaded_ray = _has_loaded_ray(pid for pid, _ in job.processes)
+
+    def caveat(self, seconds: float = _PATIENCE_SECONDS) -> str | None:
+        if self._program in _LAUNCHERS:
+            return (
+                f"What {self._program} starts runs elsewhere, and is not watched or counted. Put"
+                " `ray-memory-exporter run --` right before the command that does the work."
+            )
+        if self._has_other_nodes:
+            return OTHER_NODES
+        if self._has_loaded_ray and not self._has_node and seconds >= _PATIENCE_SECONDS:
+            return NO_NODE
+        return None
+
+
+def _has_loaded_ray(pids: Iterable[int]) -> bool:
+    for pid in itertools.islice(pids, _MOST_PROCESSES) if sys.platform == "linux" else ():
+        with contextlib.suppress(OSError):
+            if b"/ray/_raylet.so" in Path(f"/proc/{pid}/maps").read_bytes():
+                return True
+    return False
