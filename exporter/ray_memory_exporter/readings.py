@@ -111,6 +111,7 @@ class RayletReading:
     spill_bytes: Mapping[str, int] = field(default_factory=dict)  # by device
     owned_objects: Mapping[str, Mapping[str, int]] = field(default_factory=dict)  # id, location
     actor_names: Mapping[str, str] | None = None  # by actor id; None where Ray cannot be asked
+    cluster_nodes: int = 0  # itself included; 0 if unknown
 
 
 @dataclass(frozen=True)
@@ -170,6 +171,7 @@ class JobReading:
     memory_limit: int | None
     processes: Set[ProcessKey]
     drivers: Sequence[Worker] = ()
+    sessions: Set[str] = frozenset()  # the Ray sessions of its drivers
     # By how much a process exceeded its present size since the readings before.
     spikes: Mapping[ProcessKey, int] = field(default_factory=dict)
 

@@ -8,12 +8,15 @@ from pathlib import Path
 import pytest
 
 from harness.container import LIMIT, Container
-from harness.exporter import MIB
+from harness.exporter import COMMAND, MIB
 from harness.run import Run, ray_job
+from harness.sandbox import wait_for
 from harness.slack import Slack
+from ray_memory_exporter.run.elsewhere import NO_NODE, OTHER_NODES
 
 pytestmark = pytest.mark.ray
 
+RUN = " ".join((*COMMAND, "run"))
 RAY = Path(sys.executable).with_name("ray")
 
 
@@ -82,6 +85,32 @@ def test_a_blocking_node_and_the_drivers_that_join_it_each_have_their_own_run(sa
     assert f"Crasher (pid {pid}" in message.text
     assert re.match("Incident: ", crashing.said[-1])
     assert node.report["verdict"] is None
+
+
+@pytest.mark.slow
+def test_it_says_so_when_the_cluster_has_other_nodes_or_none_here(sandbox):
+    """Each node has a pid namespace of its own, so neither sees the other's processes."""
+    sandbox.env["RAY_AUTH_MODE"] = "disabled"
+    apart = "unshare", "--pid", "--fork", "--mount-proc"
+    small = "--num-cpus=1", f"--object-store-memory={100 * MIB}"
+    head = RAY, "start", "--head", "--block", "--include-dashboard=false", *small
+    started = sandbox.start(*apart, *head, f"--temp-dir={sandbox.dir}/ray")
+    wait_for(lambda: "will now block" in started.output, "the head", 180)
+    # The second node logs to a folder of its own, as on another machine.
+    job = " ".join(map(str, ray_job(sandbox, "Sender", seconds=15, address="127.0.0.1:6379")))
+    client = "import ray, time; time.sleep(3)"
+    node = sandbox.start(
+        *apart,
+        "sh",
+        "-ec",
+        f"mount -t tmpfs tmpfs {sandbox.dir}/ray; echo alone; {RUN} -- python -c '{client}';"
+        f"echo joined; {RAY} start --address=127.0.0.1:6379 {' '.join(small)}; {RUN} -- {job}",
+    )
+    assert node.wait(180) == 0, node.output
+    print(node.output)
+    alone, _, joined = node.output.partition("joined\n")
+    assert (NO_NODE in alone, OTHER_NODES in alone) == (True, False)
+    assert (NO_NODE in joined, OTHER_NODES in joined) == (False, True)
 
 
 @pytest.mark.slow

@@ -1,5 +1,6 @@
 """Under `run`: leaves out other Ray clusters, and makes the job a scope if it has a limit."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -30,7 +31,10 @@ def job_usage(
         return None
     store = _own_store(readings, job)
     processes = {key: JobProcess(owners[key].key, job.spikes.get(key, 0)) for key in job.processes}
-    return JobUsage(store + sum(sizes[key] for key in processes), store, processes)
+    here = Counter(raylet.ray_session for raylet in readings.raylets)
+    joined = (raylet for raylet in readings.raylets if raylet.ray_session in job.sessions)
+    has_other_nodes = any(raylet.cluster_nodes > here[raylet.ray_session] for raylet in joined)
+    return JobUsage(store + sum(sizes[key] for key in processes), store, processes, has_other_nodes)
 
 
 def _own_store(readings: Readings, job: JobReading) -> int:
@@ -44,7 +48,7 @@ class JobView:
         self._seen: dict[ProcessKey, tuple[float, int]] = {}  # when last, and its pid for Ray
         self._drivers: dict[str, Worker] = {}  # by Ray's id
         self._started: set[ProcessKey] = set()  # raylets that the job started,
-        self._joined: set[ProcessKey | None] = set()  # and those that it only uses
+        self._joined: set[ProcessKey] = set()  # and those that it only uses
         self._held_back: list[tuple[float, EventReading]] = []
         self._outer = ""
         self._peak = Peak()
@@ -61,7 +65,7 @@ class JobView:
         self._seen |= {process.key: (now, process.ray_pid) for process in members}
         self._drivers |= {driver.worker_id: driver for driver in job.drivers}
         self._started |= {raylet.key for raylet in readings.raylets if raylet.key in job.processes}
-        self._joined |= {driver.raylet for driver in job.drivers}
+        self._joined |= {r.key for r in readings.raylets if r.ray_session in job.sessions}
         raylets = [r for r in readings.raylets if r.key in self._started or r.key in self._joined]
 
         if members:

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Iterable, Mapping
 
 from ray_memory_exporter.config import WatchedJob
-from ray_memory_exporter.readings import JobReading, Process, ProcessKey, Worker
+from ray_memory_exporter.readings import JobReading, Process, ProcessKey, RayletReading, Worker
 from ray_memory_exporter.sources.process_table import read_small
 
 _STATUS = re.compile(rb"\n(VmHWM|RssFile|RssShmem):\s+(\d+)")
@@ -21,17 +21,30 @@ class JobWatch:
         self._turns: deque[ProcessKey] = deque()
 
     def read(
-        self, processes: Mapping[int, Process], workers: Mapping[ProcessKey, Worker]
+        self,
+        processes: Mapping[int, Process],
+        workers: Mapping[ProcessKey, Worker],
+        raylets: Iterable[RayletReading],
     ) -> JobReading:
         if processes:  # A sweep that failed is no reason to forget.
             self._descendants = self._find_descendants(processes)
         # A driver that joined a cluster has its workers under a raylet that is not the job's.
         drivers = [w for key in self._descendants if (w := workers.get(key)) and w.role == "driver"]
-        ray_jobs = {(driver.raylet, driver.job) for driver in drivers}
-        hired = [k[0] for k, w in workers.items() if w.job and (w.raylet, w.job) in ray_jobs]
+        session: dict[ProcessKey | None, str] = {each.key: each.ray_session for each in raylets}
+        jobs = {(session[d.raylet], d.job) for d in drivers if d.raylet in session}
+        hired = [
+            k[0] for k, w in workers.items() if w.job and (session.get(w.raylet), w.job) in jobs
+        ]
         members = self._descendants | _families(hired, processes) if processes else set()
         spikes = self._spikes(members, processes)
-        return JobReading(self._job.program, self._job.memory_limit, members, drivers, spikes)
+        return JobReading(
+            self._job.program,
+            self._job.memory_limit,
+            members,
+            drivers,
+            {s for s, _ in jobs},
+            spikes,
+        )
 
     def _find_descendants(self, processes: Mapping[int, Process]) -> set[ProcessKey]:
         """Once the job's, always the job's: outside Linux an orphan leaves the supervisor."""

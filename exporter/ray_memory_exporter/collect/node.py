@@ -261,7 +261,7 @@ class Node:
             log_read_bytes=self._logs.bytes_read,
             collectors=collectors,
             blind_spots=spots,
-            job=self._job.read(processes, self._workers) if self._job else None,
+            job=self._job.read(processes, self._workers, raylets) if self._job else None,
         )
 
     def _problems(

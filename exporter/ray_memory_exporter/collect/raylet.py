@@ -290,6 +290,7 @@ class RayletWatch:
             store_capacity=self.flags.store_capacity,
             store_used=self._store_used(),
             store_resident=resident,
+            cluster_nodes=self._log.cluster_nodes if self._log else 0,
             spill_bytes=spill_bytes,
             owned_objects=answer.owned,
             actor_names={} if first_answer_pending else answer.actor_names,

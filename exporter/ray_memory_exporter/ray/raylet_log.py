@@ -19,6 +19,7 @@ _NODE_ID = re.compile(rb"Raylet of id, ([0-9a-f]{8,64}) started")
 _STORE_DUMP = re.compile(rb"Current usage: ([\d.]{1,20}(?:e-\d\d)?) / \S+ GB\n((?:.*\n){0,20})")
 _DUMP_BYTES = re.compile(rb"- bytes (evictable|restored|received): (\d{1,18})\n")
 _STATE_BYTES = re.compile(rb"- (?:pinned objects size|num bytes pending spill): (\d{1,18})\n")
+_CLUSTER_NODE = re.compile(rb"node id: (-?\d{1,20})")
 _CLEAN_STOP = re.compile(
     rb"received SIGTERM|graceful shutdown triggered[^\n]{0,40}(?<!UN)EXPECTED_TERMINATION"
     rb"|graceful shutdown triggered[^\n]{0,40}AUTOSCALER_DRAIN|Raylet is (?:being )?drained"
@@ -57,6 +58,7 @@ class RayletLog:
         self._dump_version: tuple[int, float] = (0, 0.0)
         self._pinned, self._pinned_at = 0, float("-inf")
         self._state_written = 0.0
+        self.cluster_nodes = 0  # as of `store_used`; Ray lists no more than 20
 
     def missing(self) -> tuple[Source, ...]:
         missing = []
@@ -107,6 +109,7 @@ class RayletLog:
         if len(sizes) == 2 and f"Node ID: {node_id}\n".encode() in state:
             self._pinned, self._pinned_at = sum(map(int, sizes)), written
             self._state_written = written
+            self.cluster_nodes = len(set(_CLUSTER_NODE.findall(state)))
 
     def _read_dump(self) -> None:
         status = self._folder.stat(self.name)
