@@ -19,7 +19,7 @@ _of_type = type.__dict__
 class_namespace: Callable[[type], Any] = _of_type["__dict__"].__get__
 class_name: Callable[[type], str] = _of_type["__name__"].__get__
 class_bases: Callable[[type], tuple[type, ...]] = _of_type["__mro__"].__get__
-_flags: Callable[[type], int] = _of_type["__flags__"].__get__
+class_flags: Callable[[type], int] = _of_type["__flags__"].__get__
 _HAS_GC = 1 << 14
 _C_METHODS = frozenset(
     map(id, (types.MethodDescriptorType, types.WrapperDescriptorType, types.BuiltinFunctionType))
@@ -76,7 +76,7 @@ class Layout:
         self.size: Callable[[Any], int] = _inherited(
             namespaces, "__sizeof__", types.MethodDescriptorType
         )
-        self.header = sys.getsizeof(()) - ().__sizeof__() if _flags(cls) & _HAS_GC else 0
+        self.header = sys.getsizeof(()) - ().__sizeof__() if class_flags(cls) & _HAS_GC else 0
         self.is_dead_end = any(id(base) in ids for base in _DEAD_ENDS)
         self.container: Any = next((base for base in _CONTAINERS if id(base) in ids), None)
         self.frame_attribute = _GENERATOR_FRAMES.get(id(cls))
@@ -114,7 +114,7 @@ def _inherited(namespaces: list[dict[str, Any]], name: str, *kinds: type) -> Any
 def _may_hide_memory(cls: type) -> bool:
     module = class_module(cls)
     if module == "builtins":  # as extensions' types are also called, unless they say otherwise
-        return id(cls) not in _BUILT_IN and not _flags(cls) & _HAS_GC
+        return id(cls) not in _BUILT_IN and not class_flags(cls) & _HAS_GC
     # A class written in Python can borrow a C method, as enums do.
     written_in_python = any(
         type(v) is types.FunctionType for v in class_namespace(cls).copy().values()

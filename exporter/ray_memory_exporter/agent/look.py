@@ -19,7 +19,7 @@ from . import buffers, frames, heap, ray_worker
 from .holders import Holder, add_site
 from .layouts import Layout, class_bases, class_module, class_name, class_namespace
 from .stores import lines_that_add
-from .tracer import Tracer
+from .tracer import Tracer, stack_that_made
 from .user_code import Line, UserCode, function_name, modules
 from .walk import Walk
 
@@ -33,7 +33,7 @@ _LEAST_CHANGE = 2048  # bytes
 _MOST_SUSPECTS = 24
 _LOOKUPS_PER_HOLDER = 300
 # What these hold is better named by its frame.
-_NOT_SURVEYED = ("threading", "asyncio", "concurrent", "_ray_memory_agent", "builtins")
+_NOT_SURVEYED = ("threading", "asyncio", "concurrent", "builtins", __name__.partition(".")[0])
 _NOT_VARIABLES = ("__builtins__", "__spec__", "__loader__", "__annotations__", "__ray_metadata__")
 
 
@@ -82,7 +82,7 @@ class Look:
             self._walk_users(walk)
             for owner, namespace, name, value in self._library_variables():
                 walk.budget = granted = min(left, _PER_LIBRARY_VARIABLE)
-                path, holder = f"{owner}.{name}", Holder()
+                holder = Holder(path := f"{owner}.{name}")
                 walk.add(value, holder)
                 walk.descend()
                 left -= granted - walk.budget
@@ -185,7 +185,7 @@ class Look:
 
     def find_site(self, obj: object, holder: Holder, size: float, opaque: float = 0) -> None:
         is_worth_it = holder.lookups < _LOOKUPS_PER_HOLDER or size >= 4096 or opaque
-        if is_worth_it and (stack := _tracemalloc._get_object_traceback(obj)):
+        if is_worth_it and (stack := stack_that_made(obj)):
             holder.lookups += 1
             if site := self._code.site(stack):
                 add_site(holder, site, size, opaque)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import _tracemalloc
 import contextlib
 import ctypes
+import sys
 import time
 import tracemalloc
 from collections.abc import Callable, Iterator, Sequence
@@ -14,6 +15,7 @@ from operator import itemgetter
 from typing import Any
 
 from .atomic import lazily, without_collection
+from .layouts import class_flags
 from .user_code import Line
 
 _FRAMES = 100  # enough to get from deep in a library back to the user's line
@@ -28,6 +30,19 @@ _RAW_DOMAIN, _OBJECT_DOMAINS = 0, (1, 2)
 _Allocator = ctypes.c_void_p * 5  # a context, then malloc, calloc, realloc and free
 _python = ctypes.PyDLL(None)
 _get_allocator, _set_allocator = _python.PyMem_GetAllocator, _python.PyMem_SetAllocator
+_MANAGED_DICT, _ITS_HEADER = 1 << 4, 32  # a flag of types, and the bytes before their objects
+
+if sys.version_info[:2] == (3, 11):
+    _stack_at = _python._PyTraceMalloc_GetTraceback
+    _stack_at.restype, _stack_at.argtypes = ctypes.py_object, (ctypes.c_uint, ctypes.c_size_t)
+
+
+def stack_that_made(obj: object) -> Sequence[Line] | None:
+    """Python 3.11 itself looks in the wrong place for the instances of most classes."""
+    if sys.version_info[:2] == (3, 11) and class_flags(type(obj)) & _MANAGED_DICT:
+        stack: Sequence[Line] | None = _stack_at(0, id(obj) - _ITS_HEADER)
+        return stack
+    return _tracemalloc._get_object_traceback(obj)
 
 
 class Tracer:

@@ -80,7 +80,7 @@ class UserCode:
         if id(code) not in known:
             known[id(code)] = code
             for inner in code.co_consts:
-                if type(inner) is CodeType and not inner.co_name.endswith(("comp>", "expr>")):
+                if type(inner) is CodeType:
                     self.remember(inner)
 
     def codes(self) -> list[CodeType]:
@@ -99,6 +99,7 @@ class UserCode:
             code
             for code in self._codes.get(file, {}).values()
             if code.co_firstlineno <= line <= _last_line(code)
+            and not code.co_name.endswith(("comp>", "expr>"))
         ]
         if not around:
             return file, line, "", ""

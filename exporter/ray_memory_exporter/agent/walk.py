@@ -61,7 +61,9 @@ class Walk:
         if id(obj) in self._seen:
             return
         self._seen.add(id(obj))
-        if weight > 1 and (references := getrefcount(obj)) > _SHARED:
+        # An instance with many references may have them all from its own parts, as a figure does.
+        is_plain = layout.container or layout.buffer or not layout.header
+        if weight > 1 and is_plain and (references := getrefcount(obj)) > _SHARED:
             weight = max(1, weight / references)
         if name and holder.levels_left:
             holder = self.holders.part(holder, name, layout, weight)
@@ -192,7 +194,8 @@ class Walk:
 
     def _open_container(self, container: Any, base: Any, holder: Holder, weight: float) -> None:
         length = base.__len__(container)
-        holder.entries += length * weight
+        if holder.layout is None or not holder.layout.is_sealed:
+            holder.entries += length * weight
         if length > _FEW:
             self._wide += (container, holder, weight)
         elif length:

@@ -102,7 +102,7 @@ class _Diagnosis:
 
     def _held(self) -> Finding | None:
         """Objects that the job can still reach."""
-        found = self._suspects
+        found = [suspect for suspect in self._suspects if self._is_confirmed(suspect)]
         host = sum(suspect.gains["host"] for suspect in found)
         elsewhere = sum(suspect.gain for suspect in found) - host
         hidden = self._growth - host
@@ -110,18 +110,27 @@ class _Diagnosis:
         if is_hidden and not self._is_garbage(hidden) and not self._is_allocators(hidden):
             suspects.add_hidden_gain(found, hidden)
             host += hidden
-        # Objects that only move from one holder to another leave the process as it was.
-        gained = max(self._private.amount + self._shared.amount, self._malloced.amount)
-        if gained < _ENOUGH * host and rise(self._all_held()).amount < host / 2:
-            host = 0
-        if host + elsewhere < max(_LEAST_HELD, _ENOUGH * self._growth):
+        # The holes that large temporaries leave between kept objects are part of that leak.
+        enough = _ENOUGH / 2 if host >= self._malloced.steady_amount / 2 > 0 else _ENOUGH
+        if host + elsewhere < max(_LEAST_HELD, enough * self._growth):
             return None
+        for suspect in found if host > self._growth > 0 else ():  # Shared parts count too often.
+            suspect.gains["host"] *= self._growth / host
         shown = suspects.largest(found)
         holders = [suspect.as_holder() for suspect in shown]
         memory = holders[0].memory
         growth = (self._growth or host) if memory == "host" else elsewhere
         sites = suspects.sites_of(shown, self._inside)
         return replace(self._found("retained", growth, memory), holders=holders, sites=sites)
+
+    def _is_confirmed(self, suspect: suspects.Suspect) -> bool:
+        """An estimate can drift, and objects that move between holders add nothing."""
+        host = suspect.gains["host"]
+        if self._growth >= _LEAST_HELD or host < suspect.gain / 2:
+            return True
+        gained = max(self._private.amount + self._shared.amount, self._malloced.amount)
+        is_net_gain = gained >= _ENOUGH * host or rise(self._all_held()).amount >= host / 2
+        return suspect.has_more_entries and is_net_gain
 
     def _all_held(self) -> Series:
         return [
@@ -213,7 +222,10 @@ class _Diagnosis:
         gained = self._private.amount + self._shared.amount
         if gained >= 4 * _LEAST_GROWTH:
             self._notes.append(f"It gained {size(gained)}, but not steadily.")
-        for suspect in suspects.largest(self._suspects)[:1]:
+        small = [
+            each for each in self._suspects if each.has_more_entries and each.gain < _LEAST_HELD
+        ]
+        for suspect in suspects.largest(small)[:1]:
             gain, path = size(suspect.gain), suspect.latest["path"]
             self._notes.append(f"{path} gained {gain}, which is too little to judge by.")
         return replace(self._blank, method=None)

@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping
 from ray_memory_exporter.actions.capture.recording import ChildRecording, OutsideRecording
 from ray_memory_exporter.attribution.memory import Inherited, blame
 from ray_memory_exporter.ray.programs import describe
-from ray_memory_exporter.readings import Details, Process, ProcessKey
+from ray_memory_exporter.readings import Details, Process, ProcessKey, Readings
 from ray_memory_exporter.sources.process_table import read_small
 from ray_memory_exporter.sources.procfs import Procfs
 
@@ -86,7 +86,8 @@ class OutsideWatch:
         for process in family.values():
             with contextlib.suppress(OSError):
                 segments[process.key] = self._procfs.segments(process.pid) if process.shared else {}
-        sizes, self._inherited = blame(family, segments, self._inherited)
+        readings = Readings(0, 0, 0, processes=family, segments=segments)
+        sizes, self._inherited = blame(readings, self._inherited)
         now, recording = self._elapsed(), self.recording
         recording.shared.append((now, sizes[parent.key] - parent.anonymous))
         recording.all_children.append((now, sum(sizes[child.key] for child in children)))

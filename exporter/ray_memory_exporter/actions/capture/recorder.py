@@ -23,6 +23,10 @@ class Abandoned(Exception):
     """The capture was given up, and left the process as it was."""
 
 
+class Displaced(Abandoned):
+    """Someone else wants to look into the process."""
+
+
 class CaptureRecorder:
     """`on_tick` is given the share that is done, many times a second. It may raise `Abandoned`.
 
@@ -64,7 +68,7 @@ class CaptureRecorder:
     def _wait_for_turn(self, agent: AgentClient) -> None:
         while agent.ask("begin")["is_busy"]:
             if self._is_automatic:
-                raise Abandoned
+                raise Displaced
             if self._elapsed() > _TURN_SECONDS:
                 raise AgentError("is busy with another capture")
             self._on_tick(0)
@@ -116,7 +120,7 @@ class CaptureRecorder:
             self._on_tick(min(1.0, now / self._seconds))
             answer = agent.ask("measure")
             if answer.pop("is_wanted") and self._is_automatic:
-                raise Abandoned
+                raise Displaced
             inside.measures.append((self._elapsed(), answer))
             if now >= min(walk_at, until):
                 self._walk(agent, inside, is_traced)

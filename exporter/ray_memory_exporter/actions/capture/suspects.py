@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from ray_memory_exporter.actions.capture.finding import Holder, Memory, Site
 from ray_memory_exporter.actions.capture.recording import (
@@ -19,18 +19,23 @@ _LEAST_GAIN = 32 << 10
 _LEAST_OPAQUE = 3
 _MOST_SHOWN = 5
 _LEAST_SHOWN_SHARE = 0.02
+_ELEMENTS = re.compile(r"(\[\*\])+")
+_INSIDES = re.compile(r"\._\w+|\.queue|\[\*\]\(\)\.\w+")  # of a library's object or list of caches
 
 
 @dataclass
 class Suspect:
     """A path that grew steadily, with all that lies below it."""
 
-    latest: Answer  # from the last walk that saw it
     gains: dict[Memory, float]
     opaque: float  # the gain in objects that may own more than they show
     has_more_entries: bool
-    walks: list[Answer] = field(repr=False)
+    walks: list[Answer]  # what each walk that saw it said
     hides_most: bool = False
+
+    @property
+    def latest(self) -> Answer:
+        return self.walks[-1]
 
     @property
     def gain(self) -> float:
@@ -58,9 +63,15 @@ def find_suspects(inside: InsideRecording) -> list[Suspect]:
             scale = 1 + min(20, max(0, inside.library_gains[path]) / max(late, 1))
         parts = [s for part in below[path] for s in choose(part, False, first_walk, scale)]
         whole = _suspect(inside, seen[path], first_walk, scale)
-        if whole is None or (is_root and (parts or path != "self")):
-            return parts
-        return [whole] if _is_better_name(whole, parts) else parts
+        if is_root:
+            return parts or ([whole] if whole and path == "self" else [])
+        if whole and (whole.has_more_entries or not _explain(parts, whole)):
+            return [whole]
+        walks = list(seen[path].values())
+        if parts and all(_is_detail(part, walks[-1]) for part in parts):
+            gains = {memory: sum(part.gains[memory] for part in parts) for memory in parts[0].gains}
+            return [whole or Suspect(gains, sum(part.opaque for part in parts), False, walks)]
+        return parts
 
     return [suspect for root in list(below[None]) for suspect in choose(root, True, 0, 1)]
 
@@ -79,24 +90,27 @@ def _suspect(
     def gain(name: str) -> float:
         return rise(_series(inside, seen, first, name)).steady_amount * scale
 
+    walks = list(seen.values())
     gains = {memory: gain(name) for name, memory in _MEMORIES.items()}
-    opaque = gain("opaque")
+    opaque, entries = gain("opaque"), gain("entries")
+    if entries and not any(gains.values()):  # Its length is exact, and its size only an estimate.
+        gains["host"] = entries * walks[-1]["host"] / max(entries, walks[-1]["entries"])
     if sum(gains.values()) < _LEAST_GAIN and opaque < _LEAST_OPAQUE:
         return None
-    walks = list(seen.values())
-    return Suspect(walks[-1], gains, opaque, gain("entries") > 0, walks)
+    return Suspect(gains, opaque, entries > 0, walks)
 
 
-def _is_better_name(whole: Suspect, parts: list[Suspect]) -> bool:
-    """Whether to name the whole. The best name is that of what the user would clear or bound."""
-    explained = sum(part.gain for part in parts) >= whole.gain / 2
-    if not explained or sum(part.opaque for part in parts) < whole.opaque / 2:
-        return True
-    if whole.has_more_entries:
-        return True
-    rests = [part.latest["path"].removeprefix(whole.latest["path"]) for part in parts]
-    inner = r"\[\*\]" if whole.latest["is_users"] else r"\[\*\]|\._\w+|\.queue"
-    return all(re.fullmatch(inner, rest) for rest in rests)
+def _explain(parts: list[Suspect], whole: Suspect) -> bool:
+    return (
+        sum(part.gain for part in parts) >= whole.gain / 2
+        and sum(part.opaque for part in parts) >= whole.opaque / 2
+    )
+
+
+def _is_detail(part: Suspect, whole: Answer) -> bool:
+    """The best name is that of what the user would clear or bound, not of its insides."""
+    rest = part.latest["path"].removeprefix(whole["path"])
+    return bool(_ELEMENTS.fullmatch(rest) or (not whole["is_users"] and _INSIDES.fullmatch(rest)))
 
 
 def add_hidden_gain(suspects: list[Suspect], gain: float, memory: Memory = "host") -> None:
