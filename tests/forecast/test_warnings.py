@@ -142,6 +142,14 @@ def test_a_warning_ends_soon_after_the_growth_stops_or_is_freed(then, within):
     assert 2 * HOUR - MINUTE < max(o.time for o in job.outlooks if o.warnings) < 2 * HOUR + within
 
 
+def test_a_cache_that_levels_off_is_one_warning_that_ends_before_it_is_full():
+    job = busy_node()
+    job.start("Cache", lambda t: GIB - 40 * GIB * math.expm1(-t / HOUR))
+    job.run(8 * HOUR)
+    assert len(job.told) == 1
+    assert max(o.time for o in job.outlooks if o.warnings) < 2.5 * HOUR
+
+
 def test_a_warning_outlasts_the_pauses_of_a_staircase_and_a_restart_of_the_exporter():
     job = busy_node()
     job.start("Saver", lambda t: GIB + t // (40 * MINUTE) * 4 * GIB)

@@ -16,6 +16,7 @@ WINDOWS = tuple(2 ** (step / 2) for step in range(31))  # from 1 second to 9 hou
 MOST_WINDOWS = 6
 _EVEN = 0.35  # No window's rate is below this share of the mean.
 _STEEP = 3.0  # An older window that is this much steeper was something else, such as a load.
+_SLOWING = 0.75  # A climb that levels off gains less than this share of the stretch before.
 _PAUSE_STEPS = 32
 
 
@@ -148,6 +149,25 @@ def spread_out(trace: Trace, since: float, seconds: float, of_peaks: bool = Fals
             most, gain if end == index + 1 else gain * min(1, seconds / (starts[end] - start))
         )
     return 1 - most / max(levels[-1] - levels[0], 1.0)
+
+
+def levels_off(trace: Trace, since: float, room: float) -> bool:
+    """Whether a climb slows so regularly that it will stop well short, as a cache's does."""
+    length = trace.now - since
+    marks = [since + share * length for share in (0.15, 0.35, 0.55, 0.75, 0.95)]
+    gains = [trace.kept_between(*part) for part in pairwise(marks)]
+    if not all(0 < late < _SLOWING * early for early, late in pairwise(gains)):
+        return False
+    return gains[-1] / (1 - _SLOWING) < room / 2
+
+
+def is_slowing(trace: Trace, since: float) -> bool:
+    """A much looser test: whether the last quarter gained less than the one before."""
+    quarter = (trace.now - since) / 4
+    middle = trace.now - quarter
+    return trace.kept_between(middle, trace.now) < 0.9 * trace.kept_between(
+        middle - quarter, middle
+    )
 
 
 def has_stalled(

@@ -16,6 +16,7 @@ from ray_memory_exporter.forecast.climb import (
     find_climb,
     find_peak_climb,
     has_stalled,
+    levels_off,
     new_ground,
     spread_out,
 )
@@ -63,7 +64,8 @@ class _Search:
         self._scene, self._window, self._settings = scene, window, settings
         self._normal = settings.leak_normal_climb_seconds
         # A death within a minute leaves time for no more than two or three readings.
-        self._least_windows = 2 if scene.trace().spacing > window / 2 and window < 25 else 4
+        is_sparse = scene.trace().spacing > window / 2
+        self._least_windows = (2 if window < 25 else 3) if is_sparse else 4
         self._least = 3 * settings.leak_least_rise_ratio * scene.level.capacity
         self._climbs = {
             group: climb
@@ -154,6 +156,7 @@ class _Search:
             and climb.gained > self._least + wobble
             and new_ground(trace, climb, remember_from) > 0.5
             and (climb.of_peaks or climb.gained > sampling_error(trace, climb))
+            and not levels_off(trace, climb.since, scene.room)
             and not has_stalled(
                 trace, climb.since, (10.0, self._settings.leak_hold_seconds), climb.of_peaks
             )

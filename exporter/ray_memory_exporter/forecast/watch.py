@@ -9,6 +9,8 @@ from ray_memory_exporter.forecast.climb import (
     Climb,
     find_peak_climb,
     has_stalled,
+    is_slowing,
+    levels_off,
 )
 from ray_memory_exporter.forecast.culprits import culprits, growers, suspect
 from ray_memory_exporter.forecast.danger import LONG_REACH, Danger, dangers, horizon
@@ -30,6 +32,7 @@ class Watch:
         self._climbs: dict[Holder, Climb] = {}  # the last one seen, for each standing warning
         self._looked_at = [0.0] * len(WINDOWS)
         self._reviewed_at = self._review_after = 0.0
+        self._stopped_since: float | None = None  # the start of the last climb that petered out
         self._estimate: tuple[float, Exhaustion] | None = None
 
     @property
@@ -128,6 +131,10 @@ class Watch:
         is_small = is_short and climb.gained < self._least_further_gain(scene)
         if self._standing and (group is None or is_small):
             return
+        # Other windows still see a climb that has petered out. It must pick up again to count.
+        stopped = self._stopped_since
+        if stopped is not None and not is_short and is_slowing(scene.trace(group), stopped):
+            return
         if group is None:
             holders = [None]
             if kind == "gpu" and scene.level.groups:
@@ -157,8 +164,10 @@ class Watch:
         for holder, warning in list(self._standing.items()):
             trace, since = scene.trace(holder), warning.growth.since
             patience = settings.leak_normal_climb_seconds / 10, settings.leak_hold_seconds
-            if has_stalled(trace, since, patience, warning.of_peaks):
+            is_stalled = has_stalled(trace, since, patience, warning.of_peaks)
+            if is_stalled or levels_off(trace, since, scene.room):
                 self._end(holder)
+                self._stopped_since = since
                 continue
             climb = self._climbs[holder] = self._current_climb(scene, warning)
             settled = trace.kept_between(since, now - climb.window)
