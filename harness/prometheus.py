@@ -1,7 +1,6 @@
 """Real Prometheus and Alertmanager servers in a sandbox, which ends them when it closes."""
 
 import json
-import time
 from urllib.parse import urlencode
 
 import yaml
@@ -87,15 +86,6 @@ class Prometheus(_Server):
         """An instant vector, as a list of (labels, value)."""
         result = self.api("query", query=expression)["result"]
         return [(series["metric"], float(series["value"][1])) for series in result]
-
-    def query_range(self, expression, seconds, step=1):
-        """The last `seconds`, as a list of (labels, [(time, value), ...])."""
-        now = time.time()
-        data = self.api("query_range", query=expression, start=now - seconds, end=now, step=step)
-        return [
-            (series["metric"], [(at, float(value)) for at, value in series["values"]])
-            for series in data["result"]
-        ]
 
     def wait_for(self, expression, timeout=60):
         """The first result of `expression` that is not empty."""

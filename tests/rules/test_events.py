@@ -32,12 +32,16 @@ def result():
     until, since = lambda m: np.where(m >= T, 1, np.nan), lambda m: np.where(m <= T, 1, np.nan)
     nodes = [
         event("ray-kill", "ray_oom_kill")
-        .process("Env", 5, 60 * until(10))
-        .process("LongGone", 6, 70 * until(7))
+        .process("Env", 5, 60 * until(9.9))
+        .process("JustGone", 6, 70 * until(9.3))
         .process("Successor", 7, 80 * since(12))
         .job()
         .info("gpu-7"),
-        event("kernel-kill", "kernel_oom_kill", before=0).away(13, 15),
+        event("kernel-kill", "kernel_oom_kill", before=0)
+        .process("Env", 5, 60 * until(9))
+        .job()
+        .away(9.1, 9.9)
+        .away(13, 15),
         event("never", "ray_oom_kill", minute=99, before=0),
         event("crash", "worker_crash").process("Trainer", 1, 9).job(),
         event("task-crash", "worker_crash").process("task", 1, 9, role="task").job(),
@@ -94,6 +98,7 @@ def test_a_kill_names_who_held_the_memory_before_it(result):
         "Ray killed a worker on gpu-7 because memory ran out. The victim is often a bystander. "
         "Before the kill, the largest process was Env (pid 5, actor 3f2a0000...) with 60 GiB."
     )
+    assert "was Env (pid 5" in result.says("kernel-kill", "RayKernelOomKill", 14)
 
 
 @pytest.mark.parametrize(

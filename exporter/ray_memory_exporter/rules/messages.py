@@ -121,17 +121,26 @@ def machine(gap: float) -> str:
     )
 
 
+def _at_kill(series: str, look_back: float) -> str:
+    """As of the last scrape that still had the victim or, if that failed, of the one before.
+
+    The exporter learns of a kill up to 5 s late, and a node near its end often misses a scrape.
+    """
+    last = f"{series} @ $value offset 5s"
+    earlier = f"last_over_time({series}[{duration(look_back)}] @ $value)"
+    return f"(max_over_time({series}[5s] @ $value) or {last} or {earlier} unless on () {last})"
+
+
 def largest_holders(before_kill: float = 0) -> list[str]:
     """Sentences on the scope's largest process, and on its largest group where that says more.
 
-    They are among the living or, with `before_kill`, among those of that many seconds before the
-    time that is the alert's value.
+    They are among the living or, with `before_kill`, among those that lived at the kill whose time
+    is the alert's value.
     """
     process, group = (f"raymem_{of}_memory_bytes{{$scope}}" for of in ("process", "group"))
     start, verb = "The", "is"
     if before_kill:
-        window = f"[{duration(before_kill)}] @ $value"
-        process, group = f"max_over_time({process}{window})", f"max_over_time({group}{window})"
+        process, group = _at_kill(process, before_kill), _at_kill(group, before_kill)
         start, verb = "Before the kill, the", "was"
     return [
         sentence(
