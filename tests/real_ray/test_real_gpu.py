@@ -59,6 +59,40 @@ except RuntimeError:
     import traceback
     traceback.print_exc()
 """
+TRAINING = """
+import sys, time, ray, torch
+
+class Trainer:
+    def __init__(self):
+        self.model = torch.nn.Linear(1024, 1024).cuda()
+        self.outputs, self.total = [], 0
+
+    def loss(self, output):
+        return output.tanh().square().mean()
+
+    def batch(self):
+        return torch.randn(1024, 1024, device="cuda")  # 4 MiB
+
+class Hoarder(Trainer):
+    def step(self):
+        self.outputs.append(self.model(self.batch()).detach())
+
+class Summer(Trainer):
+    def step(self):
+        self.total += self.loss(self.model(self.batch()))
+
+class Healthy(Trainer):
+    def step(self):
+        self.loss(self.model(self.batch())).backward()
+
+ray.init(num_gpus=1, object_store_memory=100 << 20, include_dashboard=False, _temp_dir=sys.argv[1])
+actors = [ray.remote(num_cpus=0, num_gpus=0.25)(c).remote() for c in (Hoarder, Summer, Healthy)]
+for step in range(10_000):
+    ray.get([actor.step.remote() for actor in actors])
+    if step == 10:
+        print("training", flush=True)
+    time.sleep(0.1)
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -156,3 +190,23 @@ def test_a_leak_is_named_before_cuda_runs_out_and_explained_after(sandbox):
     verdict = json.loads(sandbox.run(*COMMAND, "explain", "--json", path))
     print(verdict)
     assert (verdict["cause"], verdict["victim_pid"]) == ("gpu_memory", leaker)
+
+
+@pytest.mark.skipif(not HAS_PYTORCH, reason="`why` looks into PyTorch's tensors")
+def test_why_names_the_line_and_the_holder_of_cuda_tensors(sandbox):
+    script = sandbox.dir / "train.py"
+    script.write_text(TRAINING)
+    job = sandbox.start(*COMMAND, "run", "--", sys.executable, script, sandbox.dir / "ray")
+    wait_for(lambda: "training" in job.output or job.poll() is not None, "the job", 180)
+    assert job.poll() is None, job.output
+    groups = "Hoarder", "Summer", "Healthy"
+    asked = [sandbox.start(*COMMAND, "why", group, "--seconds=15", "--json") for group in groups]
+    assert [each.wait(120) for each in asked] == [0] * 3, [each.output for each in asked]
+    print(*(each.output for each in asked), sandbox.run(*COMMAND, "why", "Hoarder", "--seconds=8"))
+    hoarder, summer, healthy = (json.loads(each.output) for each in asked)
+
+    assert healthy["kind"] == "none"
+    for found, path in ((hoarder, "self.outputs"), (summer, "self.total")):
+        assert (found["kind"], found["holders"][0]["path"]) == ("retained", path)
+        assert (found["sites"][0]["file"], found["sites"][0]["function"]) == (str(script), "step")
+    assert hoarder["grew_bytes"] == pytest.approx(hoarder["seconds"] * 40 * MIB, rel=0.3)
