@@ -89,14 +89,11 @@ class Cycles:
 @case("allocator")
 class Fragments:
     def __init__(self):
-        self.pins, self.size = [], 20_000
+        self.pins = []
 
     def step(self):
-        self.size += 64  # so that no block fits in an older hole
-        blocks = []
-        for _ in range(12):
-            blocks.append(b"b" * self.size)
-            self.pins.append(b"p" * 600)
+        blocks = [b"b" * 5000 for _ in range(40 * (1 + len(self.pins)))]
+        self.pins.append(blocks[-1])  # The top of the heap stays in use.
 
 
 @case("native")

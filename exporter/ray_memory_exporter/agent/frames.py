@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from _thread import get_ident
 from itertools import compress, repeat
 from types import CoroutineType, FrameType
 from typing import Any
@@ -35,7 +36,9 @@ def thread_frames() -> list[FrameType]:
     """The frames of the job's threads, each thread's outermost first."""
     frames: list[FrameType] = []
     # In older Pythons, a collection during this call can deadlock the process.
-    for innermost in without_collection(sys._current_frames)[0].values():
+    (by_thread,) = without_collection(sys._current_frames)
+    del by_thread[get_ident()]  # Its own frame would make a cycle that keeps the whole walk.
+    for innermost in by_thread.values():
         stack = []
         frame: FrameType | None = innermost
         while frame is not None:

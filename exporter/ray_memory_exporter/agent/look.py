@@ -78,6 +78,7 @@ class Look:
         walk, before, left = self._new_walk(), self._surveyed, _PER_SURVEY
         deadline = time.thread_time() + _SURVEY_SECONDS * (1 if before is None else 2)
         sizes, changes, variables = {}, {}, {}
+        widths, self.widths = self.widths, {}  # so that both surveys take the same samples
         with buffers.without_tensor_hooks():
             self._walk_users(walk)
             for owner, namespace, name, value in self._library_variables():
@@ -99,7 +100,7 @@ class Look:
                     break
         largest = sorted(changes, key=changes.__getitem__, reverse=True)[:_MOST_SUSPECTS]
         self._suspects = [variable for path, variable in variables.items() if path in largest]
-        self._surveyed = sizes
+        self._surveyed, self.widths = sizes, widths
         return {"grown": {path: round(changes[path][1]) for path in largest}}
 
     def walk(self) -> dict[str, Any]:

@@ -124,13 +124,15 @@ class _Diagnosis:
         return replace(self._found("retained", growth, memory), holders=holders, sites=sites)
 
     def _is_confirmed(self, suspect: suspects.Suspect) -> bool:
-        """An estimate can drift, and objects that move between holders add nothing."""
+        """A few walks can mistake a cycle for a climb, and objects may only change holders."""
         host = suspect.gains["host"]
-        if self._growth >= _LEAST_HELD or host < suspect.gain / 2:
+        if host < suspect.gain / 2:
+            return suspect.never_fell or rise(self._measured("gpu_in_use")).is_steady
+        if self._growth >= _LEAST_HELD:
             return True
         gained = max(self._private.amount + self._shared.amount, self._malloced.amount)
         is_net_gain = gained >= _ENOUGH * host or rise(self._all_held()).amount >= host / 2
-        return suspect.has_more_entries and is_net_gain
+        return suspect.never_fell and is_net_gain
 
     def _all_held(self) -> Series:
         return [

@@ -1,5 +1,6 @@
 """The schedule of one capture."""
 
+import random
 import time
 from collections.abc import Callable
 
@@ -14,8 +15,8 @@ _GREETING_SECONDS = 15.0
 _TURN_SECONDS = 120.0
 _MEASURES, _WALKS = 200, 16  # in one capture
 _LONGEST_SILENCE = 5.0  # The agent ends a look whose asker says nothing for long.
-_REST_PER_WALK = 2  # times as long as the walk took, in which the job has the process to itself
-_LEAST_SHARE = 0.4  # of the time, for each half, however long the surveys take
+_REST_PER_WALK = 1.5  # times as long as the walk took, in which the job has the process to itself
+_LEAST_TRACED = 0.4  # of the time, however long the second survey takes
 _LEAST_WALKS = 4  # in each half
 
 
@@ -91,17 +92,16 @@ class CaptureRecorder:
     def _record_with(self, agent: AgentClient) -> Recording:
         inside, problem = InsideRecording(), ""
         # The first survey comes before the watch, so that the agent's own memory is no growth.
-        asked = time.monotonic()
         agent.ask("survey")
         agent.ask("walk")
-        seconds = max(self._seconds - (time.monotonic() - asked), 2 * _LEAST_SHARE * self._seconds)
+        seconds = self._seconds
         with self._watch_outside() as watch:
             try:
                 self._follow(agent, inside, seconds / 2, is_traced=False)
                 inside.quiet_until = self._elapsed()
                 inside.library_gains = agent.ask("survey")["grown"]
                 inside.is_traced_by_job = not agent.ask("trace")["is_ours"]
-                until = max(seconds, self._elapsed() + _LEAST_SHARE * self._seconds)
+                until = max(seconds, self._elapsed() + _LEAST_TRACED * seconds)
                 self._follow(agent, inside, until, is_traced=True)
                 watch.stop()
                 seconds = self._elapsed()
@@ -122,13 +122,12 @@ class CaptureRecorder:
             if answer.pop("is_wanted") and self._is_automatic:
                 raise Displaced
             inside.measures.append((self._elapsed(), answer))
-            if now >= min(walk_at, until):
+            if now >= walk_at:
                 self._walk(agent, inside, is_traced)
-                rest = _REST_PER_WALK * (self._elapsed() - now)
-                walks, walk_at = (
-                    walks + 1,
-                    max(now + self._seconds / _WALKS, self._elapsed() + rest),
-                )
+                walks, took = walks + 1, self._elapsed() - now
+                # Walks in step with the job's cycle would see that cycle as a slow climb.
+                gap = self._seconds / _WALKS * random.uniform(0.6, 1.4)
+                walk_at = now + max(gap, (1 + _REST_PER_WALK) * took)
             time.sleep(min(self._seconds / _MEASURES, _LONGEST_SILENCE))
 
     def _walk(self, agent: AgentClient, inside: InsideRecording, is_traced: bool) -> None:

@@ -13,7 +13,7 @@ _LATE_STEP = 0.02  # Tracing can slow the second half down a great deal.
 
 class Rise(NamedTuple):
     amount: float = 0.0  # over the whole series; never negative
-    is_steady: bool = False  # It rose again and again, kept what it had, and had not levelled off.
+    is_steady: bool = False  # It rose both early and late, and kept what it had.
 
     @property
     def steady_amount(self) -> float:
@@ -36,13 +36,19 @@ def rise(series: Series) -> Rise:
     kept = list(accumulate(reversed(floors), min))[::-1]
     steps = [max(0, after - max(before, floors[0])) for before, after in pairwise(kept)]
     fall = max(floor - low for floor, low in zip(floors, kept, strict=True))
+    middle = len(steps) * 3 // 5
     is_steady = (
         sum(step >= _REAL_STEP * gain for step in steps) >= 2
-        and sum(steps[len(steps) * 3 // 5 :]) >= _LATE_STEP * gain
+        and sum(steps[:middle]) >= _REAL_STEP * gain
+        and sum(steps[middle:]) >= _LATE_STEP * gain
         and fall < gain
     )
-    watched = max(times[-1] - times[0], 0.75 * length)
-    return Rise(gain * length / watched if is_steady else gain, is_steady)
+    if not is_steady:
+        return Rise(gain)
+    # One step far above the rest is the heap making room for a temporary, or the agent's own.
+    *_, second, highest = sorted(steps)
+    excess = max(0, highest - 2 * second)
+    return Rise((gain - excess) * length / max(times[-1] - times[0], 0.75 * length), True)
 
 
 def part_of(series: Series, start: float = 0.0, end: float = float("inf")) -> Series:

@@ -3,6 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 from ray_memory_exporter.actions.capture.finding import Holder, Memory, Site
 from ray_memory_exporter.actions.capture.recording import (
@@ -30,6 +31,7 @@ class Suspect:
     gains: dict[Memory, float]
     opaque: float  # the gain in objects that may own more than they show
     has_more_entries: bool
+    never_fell: bool
     walks: list[Answer]  # what each walk that saw it said
     hides_most: bool = False
 
@@ -70,7 +72,8 @@ def find_suspects(inside: InsideRecording) -> list[Suspect]:
         walks = list(seen[path].values())
         if parts and all(_is_detail(part, walks[-1]) for part in parts):
             gains = {memory: sum(part.gains[memory] for part in parts) for memory in parts[0].gains}
-            return [whole or Suspect(gains, sum(part.opaque for part in parts), False, walks)]
+            opaque = sum(part.opaque for part in parts)
+            return [whole or Suspect(gains, opaque, False, parts[0].never_fell, walks)]
         return parts
 
     return [suspect for root in list(below[None]) for suspect in choose(root, True, 0, 1)]
@@ -97,7 +100,9 @@ def _suspect(
         gains["host"] = entries * walks[-1]["host"] / max(entries, walks[-1]["entries"])
     if sum(gains.values()) < _LEAST_GAIN and opaque < _LEAST_OPAQUE:
         return None
-    return Suspect(gains, opaque, entries > 0, walks)
+    exact = _series(inside, seen, first, *(["entries"] if entries else _MEMORIES))
+    never_fell = all(before[1] <= after[1] for before, after in pairwise(exact))
+    return Suspect(gains, opaque, entries > 0, never_fell, walks)
 
 
 def _explain(parts: list[Suspect], whole: Suspect) -> bool:
