@@ -136,7 +136,8 @@ class _Search:
             has_name = group is not None or not scene.level.groups
             reach = LONG_REACH if has_name else _UNNAMED_REACH
             if room < reach * taken and self._is_real(trace, climb, room / rate):
-                beyond_normal = taken * spread_out(trace, climb.since, 1.05 * self._normal)
+                share = spread_out(trace, climb.since, 1.05 * self._normal)
+                beyond_normal = taken * (share - 2 * _WOBBLE)
                 if room < self._trust(group, climb) * reach * beyond_normal:
                     return True
         room = scene.room
@@ -173,7 +174,8 @@ class _Search:
             return _LOADING_REACH if young > climb.gained / 2 else 0.4 * reach
         main = group or max(self._climbs, key=lambda each: self._climbs[each].rate)
         rising = growers(scene, main, self._climbs[main])
-        born = min(map(scene.started, rising), default=scene.now if scene.members(main) else 0.0)
+        births = [*map(scene.started, rising)] or [scene.now if scene.members(main) else 0.0]
+        born = sorted(births)[(len(births) - 1) // 2]
         if born < young_since and not self._is_end_of_load(main, born):
             # One step up, or one validation pass, is seldom more than a quarter of the node.
             reach = min(reach, 0.7) + 4 * max(0.0, climb.gained / scene.level.capacity - 0.25)
