@@ -13,7 +13,7 @@ from .user_code import is_agents
 
 _OPTIMIZED = 0x1  # the flag of a function's code, as opposed to a module's or a class's
 _MOST_TASKS = 2000
-_OWN_REFERENCES = 4  # to a copy of the variables: the frame's, and three in `variables`
+_OWN_REFERENCES = 5  # to a copy of the variables: the frame's, and four in `variables`
 
 
 def variables(frame: FrameType) -> dict[str, Any]:
