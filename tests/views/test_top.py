@@ -34,7 +34,7 @@ def test_a_pipe_gets_one_list_worst_first_and_waits_for_no_hung_node(nodes, caps
         add(nodes, "starting", [("Env", climbing(25, 10))], seconds=120),
         nodes.add(as_release_01(healthy.report()) | {"hostname": "old"}),
         add(nodes, "leaking", [("Env", climbing(65, 30))]),
-        add(nodes, "gpu", [("Engine", steady(9))], gpu=climbing(80, 30)),
+        add(nodes, "gpu", [("Engine", climbing(25, 30))], gpu=climbing(80, 30)),
         nodes.add(healthy.report([kill]) | {"hostname": "killed"}),
     ]
     hung = nodes.hung()
@@ -45,7 +45,8 @@ def test_a_pipe_gets_one_list_worst_first_and_waits_for_no_hung_node(nodes, caps
     order = "killed", "gpu", "leaking", hung, garbled, "old", "starting", "fuller", "fine"
     assert tuple(row.split()[1] for row in rows) == order
     assert "Killed by Ray for memory 49 s ago. Env leaked." in rows[0]
-    assert re.search(r"GPU \d\d min +\+512 MiB  Engine \(100\) +▁", rows[1])
+    assert re.search(r"GPU \d\d min +\+512 MiB  Engine +100 +▁", rows[1])
+    assert "GPU 0 on x will be full" in rows[1]  # sooner than its host memory
     assert rows[3].endswith("no answer yet")  # Its own time limit has not passed.
     assert rows[6].endswith("left at this pace.")
 
@@ -67,7 +68,7 @@ def test_in_a_terminal_it_is_live_leads_to_the_actors_and_keeps_names_as_text(no
     with Tmux(*COMMAND, "top", fine.address, nodes.hung(), leaking.address, columns=columns) as top:
         _, heads, worst, down, last, *_ = top.until("1 warning, 1 down, 1 ok").splitlines()
         assert {"MEM", "GPU", "SPILL", "LEFT", "GROWER"} <= set(heads.split())
-        assert re.match(r"WARN +leaking .* \[blink\].*\.\..*\(101\) +▁[▂-▇]+█", worst)
+        assert re.match(r"WARN +leaking .* \[blink\].*\.\..*End[ 01]+▁[▂-▇]+█", worst)
         assert down.startswith("DOWN") and last.startswith("ok")
         top.press("Enter")
         assert r"[blink]\x1b[2J:fire:\u202e漢字" in top.until("Trainer")

@@ -104,6 +104,11 @@ def test_a_loaded_model_and_a_cycle_get_no_countdown(page, url):
     assert said(page, "td.growth") == "none | none"
 
 
+def test_a_process_that_was_only_just_seen_is_not_said_to_be_flat(page, url):
+    show(page, url, node_report([("Env", climbing(25, 30))], seconds=15))
+    assert said(page, "td.growth") == "measuring"
+
+
 def test_colours_begin_where_the_alerts_do(page, url):
     for memory, gpu, disk, coloured in (
         (89, 96, 94, []),

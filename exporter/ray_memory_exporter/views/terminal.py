@@ -14,7 +14,7 @@ from ray_memory_exporter.text import printable
 STYLES: Mapping[str | None, str] = {"critical": "bold red", "warning": "yellow"}
 _UNLIMITED_WIDTH = 10_000
 _GAP = 2
-_NARROWEST_NAME, _WIDEST_NAME = 14, 36
+_NARROWEST_NAME, _WIDEST_NAME, _FIRST_NAME_EXTRA = 14, 36, 4
 _SPARKLINE_SECONDS, _SPARKLINE_CELLS = 600.0, 8
 
 
@@ -69,7 +69,8 @@ def fitted_table(
     rest: str = "",
 ) -> Table:
     """One line a row. Empty columns are left out, and so are `optional` ones, in that order,
-    until the rest fits. The columns in `names` share the room, and `rest` gets what is left."""
+    until the rest fits. The columns in `names` share the room, the first with a little more,
+    and `rest` gets what is left."""
     widths = {
         head: max(len(head), *(row[head].cell_len for row in rows))
         for head in rows[0]
@@ -77,7 +78,8 @@ def fitted_table(
     }
 
     def capped(widest: int) -> dict[str, int]:
-        return {h: min(w, max(widest, len(h))) if h in names else w for h, w in widths.items()}
+        most = dict.fromkeys(names, widest) | {names[0]: widest + _FIRST_NAME_EXTRA}
+        return {head: min(w, max(most.get(head, w), len(head))) for head, w in widths.items()}
 
     def fits(widest: int) -> bool:
         return sum(capped(widest).values()) + _GAP * (len(widths) - 1) <= width

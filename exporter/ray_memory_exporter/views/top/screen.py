@@ -8,6 +8,7 @@ from rich.segment import SegmentLines
 from rich.table import Table
 from rich.text import Text
 
+from ray_memory_exporter.views.status_client import DEFAULT_PORT
 from ray_memory_exporter.views.status_table import node_view
 from ray_memory_exporter.views.terminal import STYLES, fitted_table, line, sparkline
 from ray_memory_exporter.views.top.poller import NodePoller
@@ -15,7 +16,7 @@ from ray_memory_exporter.views.top.summary import STATES, NodeSummary
 
 Row = tuple[NodePoller, NodeSummary]
 
-_FIGURES = ("MEM", "OF", "GPU", "DISK", "SPILL", "LEFT", "PER MIN", "GROWER")
+_FIGURES = ("MEM", "OF", "GPU", "DISK", "SPILL", "LEFT", "PER MIN", "GROWER", "PID")
 _MARKS = {"critical": "CRIT", "warning": "WARN", "down": "DOWN", "old": "OLD", "ok": "ok"}
 _NOTE_LINES = 3
 _MOST_PROCESSES = 250
@@ -36,17 +37,18 @@ def node_table(rows: Sequence[Row], nodes: Sequence[NodePoller], console: Consol
     hostnames, cells = Counter(node.hostname for node in nodes), []
     for node, summary in rows:
         is_named = node.hostname and hostnames[node.hostname] == 1
+        address = str(node.address).removesuffix(f":{DEFAULT_PORT}")
         words = {
             "STATE": _MARKS[summary.state],
-            "NODE": node.hostname if is_named else node.address,
-            "ADDRESS": node.address if is_named else "",
+            "NODE": node.hostname if is_named else address,
+            "ADDRESS": address if is_named else "",
             **{head: summary.cells.get(head, "") for head in _FIGURES},
             "10 MIN": sparkline(summary.times, summary.peaks, console),
             "NOTE": summary.note,
         }
         style = "dim" if summary.state == "down" else STYLES.get(summary.state, "")
         cells.append({head: line(word, style) for head, word in words.items()})
-    optional = "ADDRESS", "OF", "DISK", "PER MIN"
+    optional = "ADDRESS", "OF", "DISK", "PID", "PER MIN"
     left = "STATE", "ADDRESS", "10 MIN"
     return fitted_table(cells, console.width, ("NODE", "GROWER"), optional, left, rest="NOTE")
 

@@ -59,8 +59,7 @@ def summarize(report: Json) -> NodeSummary:
         cells["LEFT"] = label + duration(end["seconds_left"])
         note = f"{capitalized(end['time_left'])} left at this pace."
     if grower := soonest.get("grower"):
-        pid = "" if grower["pid"] is None else f" ({grower['pid']})"
-        cells["GROWER"] = grower["group"] + pid
+        cells["GROWER"], cells["PID"] = grower["group"], str(grower["pid"] or "")
         cells["PER MIN"] = f"+{size(60 * grower['growth_bytes_per_second'])}"
     state, note = min(_troubles(report), key=lambda t: STATES.index(t[0]), default=("ok", note))
     peaks = (grower or soonest).get("history_bytes", ())
@@ -89,6 +88,7 @@ def _troubles(report: Json) -> Iterator[tuple[str, str]]:
             when = f"{incident['summary']} {duration(max(0, age))} ago"
             yield incident["severity"], f"{when}. {incident['verdict']}"
     alerts = [a for key in ("scopes", "gpus", "disks") for r in report[key] for a in r["alerts"]]
+    alerts.sort(key=lambda each: math.inf if each["seconds_left"] is None else each["seconds_left"])
     for notice in (*alerts, *report["notices"]):
         if notice["severity"] in STATES:
             yield notice["severity"], notice["text"]

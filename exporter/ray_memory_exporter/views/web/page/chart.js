@@ -1,6 +1,6 @@
 // A scope's memory over time, stacked by group under the kill line; and sparklines.
 
-import { html, muted, svg } from "./dom.js";
+import { html, muted, svg, wrappable } from "./dom.js";
 import * as format from "./format.js";
 
 const COLOURS = 7;
@@ -152,7 +152,7 @@ function legend(report, scope, stack, index, heading, totals) {
       html(
         "span",
         {},
-        name,
+        wrappable(name),
         " ",
         row && muted(row.processes > 1 && `×${format.count(row.processes)} `, clusterOf(row)),
       ),

@@ -18,6 +18,10 @@ export const muted = (...children) => html("span", { class: "muted" }, children)
 
 export const note = (...children) => html("small", {}, children);
 
+/** A long class name wraps between its words. */
+export const wrappable = (name) =>
+  name.split(/(?=[A-Z][a-z])/).map((word, index) => [index > 0 && html("wbr"), word]);
+
 export const runbookLink = ({ runbook }) =>
   runbook && html("a", { href: `runbooks/${runbook}.md` }, "Runbook");
 

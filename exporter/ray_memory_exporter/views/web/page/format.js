@@ -13,6 +13,14 @@ export function size(bytes) {
 export const growth = (rate) =>
   rate * 60 >= 5 * 2 ** 20 ? `+${size(rate * 60)}/min` : `+${size(rate * 3600)}/h`;
 
+const MEASURING_SECONDS = 120;
+
+/** For what shows no growth. At first, that may only mean that it is too early to tell. */
+export function noGrowth(report, { history_bytes: history }) {
+  const since = report.history_times[history.findIndex((bytes) => bytes != null)];
+  return report.time - since >= MEASURING_SECONDS ? "none" : "measuring";
+}
+
 export function duration(seconds) {
   if (seconds < 90) return `${Math.max(0, Math.round(seconds))}\u00a0s`;
   if (seconds < 90 * 60) return `${Math.round(seconds / 60)}\u00a0min`;

@@ -57,11 +57,13 @@ function blindSpotItems(report) {
     );
 }
 
-/** An alert that still stands is at the top in today's figures, so its old ones are left out. */
+/** Without those that the page tells better: as an incident, or at the top in today's figures. */
 function pastNotices(report) {
   const isSame = (a, b) => ["kind", "state", "scope", "group"].every((key) => a[key] === b[key]);
   const standing = report.notices.map((now) => report.recent_notices.find((n) => isSame(n, now)));
-  return report.recent_notices.filter((notice) => !standing.includes(notice));
+  const isIncident = ({ kind, time }) =>
+    report.incidents.some((each) => each.event === kind && Math.abs(each.time - time) < 1);
+  return report.recent_notices.filter((each) => !standing.includes(each) && !isIncident(each));
 }
 
 export function record(report) {

@@ -1,7 +1,7 @@
 // GPUs, object stores, disks and tokens.
 
 import { sparkline } from "./chart.js";
-import { card, html, item, muted, note, svg } from "./dom.js";
+import { card, html, item, muted, note, svg, wrappable } from "./dom.js";
 import * as format from "./format.js";
 
 const TREND_SECONDS = 3600;
@@ -113,7 +113,7 @@ function diskItem(report, disk) {
 function tokenItem(report, group) {
   const rate = group.token_overflows_per_second;
   return item(
-    [html("b", {}, `${group.group} `), muted(format.clusterNames(report)(group))],
+    [html("b", {}, wrappable(group.group), " "), muted(format.clusterNames(report)(group))],
     format.count(group.token_overflows ?? 0),
     trendLine(
       sparkline(report, group.token_overflow_history, rate, TREND_SECONDS, 1),

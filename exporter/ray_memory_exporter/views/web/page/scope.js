@@ -6,7 +6,6 @@ import { html, muted, runbookLink } from "./dom.js";
 import * as format from "./format.js";
 
 const RANGES = { "10 min": 600, "1 h": 3600, "12 h": 12 * 3600, "2 days": 48 * 3600 };
-const MEASURING_SECONDS = 120; // Until then, no growth may only mean that it is too early to tell.
 
 export function headline(scope) {
   const worst = scope.alerts.find((alert) => alert.severity === scope.severity);
@@ -69,7 +68,7 @@ function blame(report, scope) {
 const figure = (name, value, detail) =>
   html("div", {}, html("dt", {}, name), html("dd", {}, value, html("small", {}, detail)));
 
-function figures(report, scope, watched) {
+function figures(report, scope) {
   const { used_bytes: used, limit_bytes: limit, exhaustion } = scope;
   const rate = exhaustion?.growth_bytes_per_second ?? scope.growth_bytes_per_second;
   const left = (time) => format.duration(time - report.time);
@@ -84,7 +83,7 @@ function figures(report, scope, watched) {
     ),
     figure(
       "Growth",
-      rate ? format.growth(rate) : watched < MEASURING_SECONDS ? "measuring" : "none",
+      rate ? format.growth(rate) : format.noGrowth(report, scope),
       exhaustion && `${left(exhaustion.earliest)} to ${left(exhaustion.latest)} left`,
     ),
   );
@@ -109,7 +108,7 @@ export function scopeCard(report, scope, view) {
         html("h2", {}, headline(scope)),
         blame(report, scope),
       ),
-      figures(report, scope, watched),
+      figures(report, scope),
     ),
     chart(report, scope, { ...view, pointer }),
     watched > RANGES["10 min"] && html("div", { class: "ranges" }, ranges),

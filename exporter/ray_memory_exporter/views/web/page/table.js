@@ -1,7 +1,7 @@
 // The table of actors and other processes.
 
 import { sparkline } from "./chart.js";
-import { html, muted } from "./dom.js";
+import { html, muted, wrappable } from "./dom.js";
 import * as format from "./format.js";
 
 export const FIRST_ROWS = 12;
@@ -22,7 +22,7 @@ function nameCell(process, report, clusterOf) {
   return html(
     "div",
     { title: title.filter(Boolean).join("\n") },
-    html("div", {}, html("b", {}, process.group), " ", process.actor_name),
+    html("div", {}, html("b", {}, wrappable(process.group)), " ", process.actor_name),
     html("small", {}, [`pid ${process.pid}`, ...facts].filter(Boolean).join(" · ")),
   );
 }
@@ -42,8 +42,10 @@ const COLUMNS = {
   growth: {
     title: "Growth",
     value: (p) => p.growth_bytes_per_second ?? 0,
-    cell: ({ growth_bytes_per_second: rate }) =>
-      rate ? html("span", { class: "rising" }, format.growth(rate)) : muted(rate === 0 && "none"),
+    cell: (p, report) =>
+      p.growth_bytes_per_second
+        ? html("span", { class: "rising" }, format.growth(p.growth_bytes_per_second))
+        : muted(format.noGrowth(report, p)),
   },
   trend: {
     title: "Last 10 min",
