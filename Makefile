@@ -11,7 +11,6 @@ export RAY_USAGE_STATS_ENABLED := 0
 .PHONY: demo test test-newest test-slow test-gpu test-libraries lint bench generate setup clean
 
 demo: .venv/.product
-	-@scripts/fetch-tools.sh prometheus prometheus-alertmanager
 	@exec $(BIN)/ray-memory-exporter demo $(ARGS)
 
 # Tests that depend on the machine's total memory use run last, alone.

@@ -247,3 +247,16 @@ def test_a_bad_flag_gets_one_line_before_the_job_starts(sandbox, flag, words):
         assert run.wait() in (1, 2)
     (line,) = run.process.output.splitlines()
     assert words in line
+
+
+def test_the_parent_for_windows_does_its_part_on_linux_too(sandbox):
+    """Its watcher is spawned, not forked, so all that it gets must survive pickling."""
+    code = (
+        "from ray_memory_exporter import cli;"
+        "from ray_memory_exporter.run import parent_windows, supervisor;"
+        "supervisor.Parent = parent_windows.Parent;"
+        "cli.main(['run', '--max-growth=1MiB/min', '--', 'true'])"
+    )
+    process = sandbox.start(*python(code))
+    assert process.wait() == 4
+    assert "true finished" in process.output

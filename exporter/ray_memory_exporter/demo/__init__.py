@@ -1,1 +1,1 @@
-"""`demo`: a small real Ray job with a leak, and the whole path from the exporter to Slack."""
+"""The small real Ray job that `demo` runs."""

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import shutil
 import signal
 import subprocess
 import time
@@ -24,6 +25,8 @@ class Parent:
 
     def start(self, command: Sequence[str], environment: Mapping[str, str]) -> int:
         step_aside()
+        # Windows itself would prefer a python.exe beside ours to the one on PATH, and find no .bat.
+        command = shutil.which(command[0]) or command[0], *command[1:]
         self._job = subprocess.Popen(command, env=environment, close_fds=False)
         return self._job.pid
 

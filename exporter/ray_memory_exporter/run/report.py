@@ -1,7 +1,7 @@
 """The run's report as it is stored. Sizes are bytes, and times are seconds since 1970."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
 VERSION = 1  # A field may be added, with a default. Any other change is a new version.
 LEAST_WORK_SECONDS = 90.0  # In a shorter run, loading cannot be told from leaking.
@@ -24,6 +24,19 @@ class GpuReport:
     model: str
     peak_bytes: int  # of the whole device
     capacity_bytes: int
+
+
+@dataclass
+class Said:
+    """A notice. The guard's acts and captures are notices too."""
+
+    time: float
+    kind: str
+    text: str
+    details: list[str] = field(default_factory=list)
+    state: str = "event"
+    group: str | None = None
+    pid: int | None = None
 
 
 @dataclass
@@ -56,7 +69,7 @@ class Report:
     gpus: list[GpuReport] = field(default_factory=list)
     events: dict[str, int] = field(default_factory=dict)  # kills, crashes and overflows
     caveats: list[str] = field(default_factory=list)  # what these figures leave out
-    notices: list[dict[str, Any]] = field(default_factory=list)  # the guard's acts and captures too
+    notices: list[Said] = field(default_factory=list)
     verdict: str | None = None
     incident: str | None = None  # its file
     request: Request | None = None

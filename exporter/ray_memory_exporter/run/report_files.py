@@ -13,6 +13,7 @@ from ray_memory_exporter.run.report import VERSION, Report
 
 MOST_KEPT = 100
 _LARGEST_FILE = 16 << 20
+_LATEST_TIME = 1e10
 _NAMES = "run-*.json"
 
 
@@ -90,6 +91,9 @@ def read(path: str) -> Report:
         version = repr(content["version"])[:20]
         raise UserError(f"{path} has version {version}; this release reads version {VERSION}")
     try:
-        return cattrs.structure(content, Report)
+        report = cattrs.structure(content, Report)
     except cattrs.BaseValidationError as error:
         raise UserError(f"{path} is damaged: {cattrs.transform_error(error)[0]}") from None
+    if not 0 <= report.started < _LATEST_TIME:
+        raise UserError(f"{path} is damaged: `started` is no time")
+    return report

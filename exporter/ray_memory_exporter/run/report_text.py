@@ -87,8 +87,8 @@ def when_and_where(report: Report) -> str:
 
 def notice_lines(report: Report) -> Iterator[str]:
     for notice in report.notices:
-        yield f"{duration(notice['time'] - report.started):>8}  {notice['text']}"
-        yield from (f"{'':8}  {line}" for line in notice["details"])
+        yield f"{duration(notice.time - report.started):>8}  {notice.text}"
+        yield from (f"{'':8}  {line}" for line in notice.details)
 
 
 def group_rows(report: Report) -> list[Sequence[str]]:

@@ -14,7 +14,6 @@ from typing import Any, NoReturn
 
 import psutil
 
-from ray_memory_exporter.actions.agent_client import agent_environment
 from ray_memory_exporter.app import App
 from ray_memory_exporter.commands.flags import log_level, read_settings
 from ray_memory_exporter.config import WatchedJob
@@ -34,7 +33,7 @@ from ray_memory_exporter.run.messages import (
     Ready,
     Started,
 )
-from ray_memory_exporter.run.report import VERSION, Report
+from ray_memory_exporter.run.report import VERSION, Report, Said
 from ray_memory_exporter.run.report_text import closing_lines
 from ray_memory_exporter.run.sizing import what_to_request
 from ray_memory_exporter.run.tally import Tally
@@ -48,6 +47,10 @@ _SAVE_SECONDS = 60.0  # so that a report is left even if Slurm or the kernel kil
 _LAST_SWEEP_SECONDS = 3.0
 _MOST_NOTICES = 200
 _OUTPUT_BYTES = 256 << 10
+_OUTSIDE_LINUX = (
+    "Outside Linux, `why` cannot look into the job, its own output is not followed, and a peak"
+    " between two readings is missed."
+)
 _GATE_STATUSES = {"passed": 0, "growing": STILL_GROWING, "too_short": NOT_JUDGED}
 
 
@@ -100,10 +103,12 @@ class _Watcher:
 
         url = _url(self._app.web.address)
         self._environment = {"RAY_MEMORY_EXPORTER_URL": url}
-        if args.agent and sys.platform == "linux":
-            self._environment |= agent_environment(os.environ)
+        if sys.platform != "linux":
+            self._terminal.say(_OUTSIDE_LINUX)
         elif args.agent:
-            log.info("The agent needs Linux, so `why` cannot look into this job.")
+            from ray_memory_exporter.actions.agent_client import agent_environment
+
+            self._environment |= agent_environment(os.environ)
         # The agent leaves a fatal exception here, since a terminal or a pipe cannot be read back.
         self._traceback = None
         try:
@@ -176,7 +181,10 @@ class _Watcher:
         report = self._tally.report()
         report.started, report.ended = self._started.time, ended.time
         report.exit_status = ended.status
-        report.notices = [notice.to_json() for notice in self._notices.copy()]
+        report.notices = [
+            Said(n.time, n.kind, n.text, list(n.details), n.state, n.group, n.pid)
+            for n in self._notices.copy()
+        ]
         if caveat := self._elsewhere.caveat():
             report.caveats.insert(0, caveat)
         report.request = what_to_request(report)

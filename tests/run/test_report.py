@@ -1,0 +1,134 @@
+"""The report: made from readings of a made-up node, then stored, read back and shown."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from harness.exporter import MIB
+from harness.made_up_node import GIB, Node
+from ray_memory_exporter import cli
+from ray_memory_exporter.readings import GpuReading, JobReading
+from ray_memory_exporter.run import report_files
+from ray_memory_exporter.run.report import VERSION, GroupReport, Report
+from ray_memory_exporter.run.sizing import what_to_request
+from ray_memory_exporter.run.tally import Tally
+
+SAMPLE = Path(__file__).with_name("samples") / "version-1.json"
+ENV, STRANGER = 20, 30
+
+
+def report_of(mebibytes, seconds, **more):
+    """`mebibytes(t)` is what the actor holds, or None once it has ended."""
+    node, tally = Node(), Tally(Report(VERSION, []))
+    node.worker(ENV, 0)
+    node.start(STRANGER, 1, 5 * GIB, "someone_else")
+    for second in range(seconds):
+        if (held := mebibytes(second)) is not None:
+            node.change(ENV, anonymous=int((50 + held) * MIB))
+        elif ENV in node.processes:
+            node.end(ENV)
+        own = {each.key for each in node.processes.values() if each.pid != STRANGER}
+        tally.add(node.snapshot(1, job=JobReading("train.py", None, own), **more))
+    return tally.report()
+
+
+@pytest.mark.parametrize(
+    ("mebibytes", "seconds", "growth"),
+    [
+        pytest.param(lambda t: 2 * t, 120, 2, id="leak"),
+        pytest.param(lambda t: 300 + t + 40 * (t % 10 > 6), 120, 1, id="leak under spikes"),
+        pytest.param(lambda t: min(30 * t, 600) + t, 120, 1, id="load, then leak"),
+        pytest.param(lambda t: 2 * min(t, 120), 140, 2, id="leak, then wait"),
+        pytest.param(lambda t: 2 * t if t < 120 else 0, 132, 2, id="leak, then free"),
+        pytest.param(lambda t: 2 * t if t < 120 else None, 200, 2, id="leak, then driver alone"),
+        pytest.param(lambda t: 2 * t + 500 * (t > 120), 126, 2, id="leak, then save"),
+        pytest.param(lambda t: 500 * (t > 120), 126, 0, id="flat, then save"),
+        pytest.param(lambda t: min(10 * t, 700), 120, 0, id="load"),
+        pytest.param(lambda t: 6 * (t % 20), 119, 0, id="short sawtooth"),
+        pytest.param(lambda t: 4 * (t % 45), 130, 0, id="long sawtooth"),
+        pytest.param(lambda t: 4 * (t % 60), 119, 0, id="two teeth"),
+    ],
+)
+def test_growth_is_as_it_stood_before_the_ending(mebibytes, seconds, growth):
+    report = report_of(mebibytes, seconds)
+    (env,) = report.groups
+    assert env.growth_bytes_per_second == pytest.approx(growth * MIB, rel=0.2)
+    peak = max(mebibytes(second) or 0 for second in range(seconds))
+    assert (env.group, env.peak_bytes) == ("Env", (50 + peak) * MIB)
+    assert report.judge(0.5 * MIB).outcome == ("growing" if growth else "passed")
+
+
+def test_the_time_before_and_after_the_workers_is_no_work():
+    report = report_of(lambda t: 5 * t if t < 40 else None, 200)
+    assert report.judge(MIB).outcome == "too_short"
+
+
+def test_gpu_peaks_are_kept_for_the_device_and_the_group():
+    gpu = GpuReading("0", "GPU-a", "H100", "570", 30 * GIB, 80 * GIB, {ENV: 20 * GIB})
+    report = report_of(lambda t: 0, 2, gpus=[gpu])
+    assert (report.gpus[0].peak_bytes, report.groups[0].gpu_peak_bytes) == (30 * GIB, 20 * GIB)
+
+
+def test_the_advice_leaves_the_peak_below_every_warning_and_says_when_no_size_will_do():
+    report = Report(VERSION, [GroupReport("Env", GIB, 0)], peak_bytes=10 * GIB, work_seconds=600)
+    request = what_to_request(report)
+    assert (request.memory_bytes, len(request.reasons)) == (13 * GIB, 1)
+    leaking = what_to_request(replace(report, groups=[GroupReport("Env", GIB, MIB)]))
+    assert "Env was still growing: add 3.52 GiB for each further hour" in leaking.reasons[1]
+    killed = what_to_request(replace(report, events={"ray_oom_kill": 1}, exit_status=1))
+    assert (killed.memory_bytes, "guess" in killed.reasons[0]) == (25 * GIB, True)
+    assert what_to_request(replace(report, exit_status=1, work_seconds=2)) is None
+
+
+@pytest.fixture
+def show(capsys, monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    return lambda *words: (cli.main(["report", *map(str, words)]), *capsys.readouterr())
+
+
+def test_the_sample_of_version_1_is_read_whole(show):
+    status, text, _ = show(SAMPLE, "--json")
+    assert json.loads(SAMPLE.read_text()).items() <= json.loads(text).items()
+    status, text, _ = show(SAMPLE)
+    assert status == 0
+    assert all(words in text for words in ("Leaker", "Next time request", "--max-growth failed"))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_report_saved_again_on_windows_reads_the_same(show, tmp_path, encoding):
+    (tmp_path / "r.json").write_text(SAMPLE.read_text(), encoding, newline="\r\n")
+    assert show(tmp_path / "r.json") == show(SAMPLE)
+
+
+def test_the_latest_is_shown_and_compared_and_names_stay_text(show):
+    assert "each `run` leaves one" in show()[2]
+    baseline = report_files.read(str(SAMPLE))
+    report_files.keep(baseline)
+    groups = [GroupReport("[bold]New\x1b[2J", 7 * GIB, 0.0)]
+    report_files.keep(replace(baseline, groups=groups, started=baseline.started + 60))
+    status, text, _ = show("--baseline", SAMPLE)
+    assert status == 0
+    rows = [line.split() for line in text.splitlines()]
+    assert ["[bold]New\\x1b[2J", "7.00", "GiB", "-", "+7.00", "GiB"] in rows
+    assert any(row[:2] == ["Leaker", "-"] for row in rows)
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        ("", "not JSON"),
+        ("[]", "lacks `version`"),
+        ('{"version": 2, "groups": []}', "has version 2"),
+        ('{"version": 1, "groups": [{"group": "Env"}]}', "peak_bytes"),
+        ('{"version": 1, "groups": [], "peak_bytes": NaN}', "not JSON"),
+        ('{"version": 1, "groups": [], "started": 1e300}', "damaged"),
+        ('{"version": 1, "groups": [], "notices": [{}]}', "damaged"),
+    ],
+)
+def test_a_bad_report_gets_one_line(show, tmp_path, content, words):
+    (tmp_path / "r.json").write_text(content)
+    status, text, complaint = show(tmp_path / "r.json")
+    assert (status, text, len(complaint.splitlines())) == (1, "", 1)
+    assert words in complaint
