@@ -13,13 +13,14 @@ LIMIT = 4 << 30
 class Container:
     """`padding` is charged to it beside its processes' anonymous memory."""
 
-    def __init__(self, sandbox):
+    def __init__(self, sandbox, limit=LIMIT, interval=0.2):
         sandbox.run("mount", "-t", "tmpfs", "tmpfs", "/sys/fs/cgroup")
         self._folder, self._proc = sandbox.path("/sys/fs/cgroup"), sandbox.path("/proc")
         assert not list(self._folder.iterdir())
-        (self._folder / "memory.max").write_text(f"{LIMIT}\n")
+        (self._folder / "memory.max").write_text(f"{limit}\n")
         (self._folder / "memory.stat").write_text("inactive_file 0\nactive_file 0\n")
         (self._folder / "memory.events").write_text("oom_kill 0\n")
+        self._interval = interval
         self.padding, self._done = 0, threading.Event()
         self._thread = threading.Thread(target=self._follow)
 
@@ -35,7 +36,7 @@ class Container:
         (self._folder / "new").replace(self._folder / "memory.current")
 
     def _follow(self):
-        while not self._done.wait(0.2):
+        while not self._done.wait(self._interval):
             self._update()
 
     def __enter__(self):

@@ -93,7 +93,7 @@ def keys_of(section: Any, prefix: str = "") -> Rows:
             about = " ".join(line[6:] for line in found[1].splitlines())
         yield f"`{name}`", _default(field), about
         for item in filter(dataclasses.is_dataclass, get_args(field.type)):
-            yield from keys_of(item, f"{name}[].")
+            yield from keys_of(item, f"{name}." if field.default is None else f"{name}[].")
 
 
 def _default(field: dataclasses.Field[Any]) -> str:

@@ -16,6 +16,7 @@ from ray_memory_exporter.incidents.store import Store
 from ray_memory_exporter.monitor import Moment, Monitor
 from ray_memory_exporter.notices.announcer import Announcer
 from ray_memory_exporter.notices.board import NoticeBoard
+from ray_memory_exporter.views import guard_metrics
 from ray_memory_exporter.views.status_json import Json, report
 from ray_memory_exporter.views.web.server import WebServer
 
@@ -64,7 +65,11 @@ class App:
         self.monitor.subscribe(lambda moment: self.recorder.observe(moment.snapshot))
 
         self.web = WebServer(
-            self.monitor, self.status, settings.listen_address, settings.web_config_file
+            self.monitor,
+            self.status,
+            settings.listen_address,
+            settings.web_config_file,
+            self._guard_metrics,
         )
         self._parts: list[Part] = [self.incidents, self.web]
 
@@ -78,10 +83,19 @@ class App:
             self.slack = SlackSender(Webhook(settings.slack_webhook_file))
             self.notices.subscribe(self.slack.send)
             self._parts.append(self.slack)
+        self.guard = None
+        if settings.guard:
+            from ray_memory_exporter.actions.guard.runner import GuardRunner
+
+            self.guard = GuardRunner(settings, self.monitor, self.recorder, self.notices, clock)
+            self._parts.append(self.guard)
         if store:
             store.follow(self.monitor.history.past)
             self.monitor.subscribe(lambda moment: store.note(*moment))
             self._parts.append(store)
+
+    def _guard_metrics(self) -> str:
+        return guard_metrics.render(self.guard.counts) if self.guard else ""
 
     def status(self, moment: Moment, brief: bool = False) -> Json:
         """What /status.json serves."""

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NewType
 
+from ray_memory_exporter.actions.guard.settings import GuardSettings
 from ray_memory_exporter.blind_spots import COLLECTORS
 from ray_memory_exporter.forecast.settings import ForecastSettings
 
@@ -45,6 +46,8 @@ class ConfigFile:
     # Ray's disk threshold, on such nodes. Ray's own warning replaces it once one is logged.
     disk_threshold: float | None = None
     forecast: ForecastSettings = field(default_factory=ForecastSettings)
+    # Switches the guard on. docs/guard.md describes it.
+    guard: GuardSettings | None = None
 
 
 @dataclass(frozen=True)
@@ -72,4 +75,5 @@ class Settings:
     listen_address: str = "127.0.0.1:0"
     web_config_file: str | None = None
     slack_webhook_file: str | None = None
+    guard: GuardSettings | None = None  # the flags and the file's section together
     job: WatchedJob | None = None

@@ -11,11 +11,12 @@ from typing import Any, get_args, get_origin
 import cattrs
 from cattrs.gen import make_dict_structure_fn, override
 
+from ray_memory_exporter.actions.guard.settings import Size
 from ray_memory_exporter.config import AbsolutePath, ConfigFile, EventName, LogFile, Pattern, Regex
 from ray_memory_exporter.errors import UserError
 from ray_memory_exporter.logs.catalogue import user_signature
 from ray_memory_exporter.text import label
-from ray_memory_exporter.units import parse_threshold
+from ray_memory_exporter.units import parse_size, parse_threshold
 from ray_memory_exporter.yaml_file import read_yaml, unknown_key
 
 _Hook = Callable[[Any, Any], Any]
@@ -56,11 +57,12 @@ def _converter() -> cattrs.Converter:
     converter = cattrs.Converter(forbid_extra_keys=True)
     converter.register_structure_hook_factory(is_dataclass, partial(_section, converter))
     converter.register_structure_hook_func(_is_tuple, partial(_items, converter))
-    hooks = {AbsolutePath: _path, EventName: _event_name, Regex: _regex}
+    hooks = {AbsolutePath: _path, EventName: _event_name, Regex: _regex, Size: _size}
     converter.register_structure_hook_func(
         lambda kind: kind in hooks, lambda value, kind: hooks[kind](value)
     )
     converter.register_structure_hook(str, lambda value, _: _text(value))
+    converter.register_structure_hook(bool, lambda value, _: _switch(value))
     return converter
 
 
@@ -103,6 +105,16 @@ def _items(converter: cattrs.Converter, value: Any, kind: Any) -> tuple[Any, ...
 
 def _number(name: str, value: Any, _: Any) -> float:
     return parse_threshold(name, str(value))
+
+
+def _size(value: Any) -> int:
+    return parse_size(str(value))
+
+
+def _switch(value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise ValueError(f"must be true or false, not {value!r:.60}")
+    return value
 
 
 def _text(value: Any) -> str:

@@ -12,8 +12,10 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from ray_memory_exporter.attribution.assembler import Assembler
+from ray_memory_exporter.attribution.expected_deaths import ExpectedDeaths
 from ray_memory_exporter.blind_spots import BlindSpot
 from ray_memory_exporter.clock import SYSTEM_CLOCK, Clock
+from ray_memory_exporter.collect.job import job_usage_now
 from ray_memory_exporter.collect.node import (
     BACKGROUND,
     ONCE,
@@ -32,7 +34,9 @@ from ray_memory_exporter.history.levels import levels
 from ray_memory_exporter.history.series import Past
 from ray_memory_exporter.history.timeline import History
 from ray_memory_exporter.notices.kinds import COUNTED_EVENTS
+from ray_memory_exporter.readings import JOB
 from ray_memory_exporter.snapshot import Identity, Snapshot
+from ray_memory_exporter.sources.files import Folder
 
 if TYPE_CHECKING:
     from ray_memory_exporter.history.store import HistoryStore
@@ -43,7 +47,7 @@ _M_ARENA_MAX = -8
 _TICK_SECONDS = 1.0
 _SHARE_SECONDS = 0.5  # Scrapes this close together get one snapshot.
 # Unasked sweeps are spaced by what the last one cost, so a large node sweeps less often.
-_BUSY_CPU_SHARE, _IDLE_CPU_SHARE = 0.02, 0.001
+_WANTED_CPU_SHARE, _BUSY_CPU_SHARE, _IDLE_CPU_SHARE = 0.1, 0.02, 0.001
 _IDLE_SECONDS = (5.0, 18.0)
 # Under `run` nothing scrapes, and a job of two minutes must be judged.
 _JOB_CPU_SHARE, _JOB_SECONDS = 0.015, (0.8, 5.0)
@@ -71,7 +75,9 @@ class Monitor:
         self._node = Node(settings, self.system, clock)
         events = (*COUNTED_EVENTS, *(pattern.event for pattern in settings.file.patterns))
         self._assembler = Assembler(settings.max_processes, events)
-        self._store = store
+        self._store, self._settings = store, settings
+        self._expected_deaths = ExpectedDeaths()
+        self._is_wanted: Callable[[], bool] = bool
         past, warnings = store.load(self.system.boot_time())[:2] if store else (Past(), ())
         self.history = History(past)
         self._forecaster = Forecaster(self.history, settings.file.forecast, warnings)
@@ -89,6 +95,23 @@ class Monitor:
     def subscribe(self, listener: Callable[[Moment], None]) -> None:
         """`listener` gets every moment, on the monitor's thread, and must not block."""
         self._listeners.append(listener)
+
+    def sweep_also_when(self, is_wanted: Callable[[], bool]) -> None:
+        """`is_wanted` is asked about once a second, on the monitor's thread."""
+        self._is_wanted = is_wanted
+
+    def usage_now(self, scope: str) -> int | None:
+        """Far cheaper than a sweep. Any thread may call this method and the next two."""
+        if scope == JOB and self.latest and (job := self.latest.snapshot.job):
+            return job_usage_now(job, self._settings.procfs)
+        return self._node.usage_now(scope)
+
+    def log_folder(self, ray_session: str) -> Folder | None:
+        return self._node.log_folder(ray_session)
+
+    def expect_death(self, process: Identity) -> None:
+        """Its end will not count as a crash."""
+        self._expected_deaths.add(process)
 
     def read_once(self) -> Moment:
         """One patient sweep, for use before `start` or instead of it."""
@@ -168,6 +191,8 @@ class Monitor:
         is_overdue = now >= self._quiet_sweep_at
         if self._has_job and is_overdue:
             return WATCHFUL
+        if now - self._swept_at > self._sweep_cost / _WANTED_CPU_SHARE and self._is_wanted():
+            return BACKGROUND
         is_affordable = now - self._swept_at > self._sweep_cost / _BUSY_CPU_SHARE
         if (is_overdue or is_affordable) and self._node.is_eventful:
             return BACKGROUND
@@ -177,7 +202,8 @@ class Monitor:
         cpu, self._swept_at = self._clock.thread_cpu(), self._clock.monotonic()
         holders = [subject.holder for subject in self.latest.outlook.growth] if self.latest else []
         growing = {holder.key for holder in holders if isinstance(holder, Identity)}
-        snapshot = self._assembler.assemble(self._node.sweep(pace), growing)
+        readings = self._expected_deaths.without_them(self._node.sweep(pace))
+        snapshot = self._assembler.assemble(readings, growing)
         if self._store and (spots := self._store.blind_spots()):
             snapshot = replace(snapshot, blind_spots=[*snapshot.blind_spots, *spots])
         moment = self.latest = Moment(snapshot, self._forecast(snapshot))
@@ -199,7 +225,8 @@ class Monitor:
         try:
             current = levels(snapshot)
             self.history.record(snapshot.time, current, snapshot.new_events)
-            outlook = self._forecaster.update(snapshot.time, current, snapshot.boot_time)
+            has_guard = self._settings.guard is not None
+            outlook = self._forecaster.update(snapshot.time, current, snapshot.boot_time, has_guard)
             return about_the_job(outlook, snapshot)
         except Exception:
             log.exception("The forecast failed")

@@ -144,6 +144,8 @@ class Event:
 class JobProcess(NamedTuple):
     owner: ProcessKey  # itself, or the worker or driver that it counts for
     spike: int  # by how much it exceeded its present size since the snapshot before
+    size: int = 0  # what it is blamed for, without its children
+    anonymous: int = 0  # as the kernel counts it, with what a fork shares
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,7 @@ class Job:
         self.limit, self.spacing, self.rest, self.now = limit, spacing, rest, 0.0
         self.settings, self.ceilings = settings or ForecastSettings(), {}
         self.history, self.sizes, self.outlooks = History(), {}, []
+        self.with_rushes = False
         self.forecaster = Forecaster(self.history, self.settings)
         self._random, self._pids = random.Random(seed), iter(range(100, 10**6))
 
@@ -56,7 +57,7 @@ class Job:
         self.used, threshold = sum(groups.values()), int(0.95 * self.limit)
         level = Level(MEMORY, self.used, self.limit, threshold, groups, sizes, None, self.ceilings)
         self.history.record(self.now, [level])
-        self.outlooks.append(self.forecaster.update(self.now, [level], 0.0))
+        self.outlooks.append(self.forecaster.update(self.now, [level], 0.0, self.with_rushes))
         return self.outlook
 
     def run(self, seconds, until=lambda outlook: False):

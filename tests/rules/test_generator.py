@@ -68,7 +68,7 @@ def test_there_is_one_plain_rule_for_each_alert(groups):
 
 def test_every_metric_that_a_rule_reads_is_published():
     published = {family.name for family in ALL_FAMILIES}
-    assert set(re.findall(r"raymem_\w+", render(LONGEST))) <= published | {"raymem_guard_gave_up"}
+    assert set(re.findall(r"raymem_\w+", render(LONGEST))) <= published
 
 
 def test_no_rule_lists_the_labels_to_keep(groups):

@@ -30,7 +30,15 @@ def job_usage(
     if (job := readings.job) is None:
         return None
     store = _own_store(readings, job)
-    processes = {key: JobProcess(owners[key].key, job.spikes.get(key, 0)) for key in job.processes}
+    processes = {
+        key: JobProcess(
+            owners[key].key,
+            job.spikes.get(key, 0),
+            sizes[key],
+            readings.processes[key[0]].anonymous,
+        )
+        for key in job.processes
+    }
     here = Counter(raylet.ray_session for raylet in readings.raylets)
     joined = (raylet for raylet in readings.raylets if raylet.ray_session in job.sessions)
     has_other_nodes = any(raylet.cluster_nodes > here[raylet.ray_session] for raylet in joined)

@@ -1,11 +1,13 @@
 """Under `run`: which processes are the job's, and what they held between two sweeps."""
 
+import mmap
 import re
 from collections import deque
 from collections.abc import Iterable, Mapping
 
 from ray_memory_exporter.config import WatchedJob
 from ray_memory_exporter.readings import JobReading, Process, ProcessKey, RayletReading, Worker
+from ray_memory_exporter.snapshot import JobUsage
 from ray_memory_exporter.sources.process_table import read_small
 
 _STATUS = re.compile(rb"\n(VmHWM|RssFile|RssShmem):\s+(\d+)")
@@ -93,3 +95,16 @@ def _families(pids: Iterable[int], processes: Mapping[int, Process]) -> set[Proc
             found.add(process.key)
             waiting += (c for c in children.get(process.pid, ()) if c.started >= process.started)
     return found
+
+
+def job_usage_now(job: JobUsage, procfs: str) -> int:
+    """The last sweep's usage, and what its processes have gained since. Any thread may call it."""
+    used = job.used
+    for (pid, _), process in job.processes.items():
+        try:
+            _, resident, mapped, _ = read_small(f"{procfs}/{pid}/statm", size=128).split(b" ", 3)
+            anonymous = (int(resident) - int(mapped)) * mmap.PAGESIZE
+        except (OSError, ValueError):
+            anonymous = 0
+        used += max(-process.size, anonymous - process.anonymous) if anonymous else -process.size
+    return used

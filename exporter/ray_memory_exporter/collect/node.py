@@ -30,6 +30,7 @@ from ray_memory_exporter.readings import (
     Readings,
     Worker,
 )
+from ray_memory_exporter.sources.files import Folder
 from ray_memory_exporter.sources.nvml import Gpus, Nvml
 from ray_memory_exporter.sources.system import System
 from ray_memory_exporter.text import label
@@ -111,6 +112,14 @@ class Node:
         events = self._events.copy()
         urgent = any(each.count and each.event in _URGENT for each in events)
         return urgent or len(events) > _MAX_PENDING_EVENTS or self._scopes.moved_fast()
+
+    def usage_now(self, scope: str) -> int | None:
+        """Any thread may call this and `log_folder`."""
+        return self._scopes.usage_now(scope)
+
+    def log_folder(self, ray_session: str) -> Folder | None:
+        notes = (each.notes for each in self._raylets.all if each.flags.ray_session == ray_session)
+        return next((each.folder for each in notes if each), None)
 
     def sweep(self, pace: Pace) -> Readings:
         started, enabled = self._clock.monotonic(), self._settings.collectors

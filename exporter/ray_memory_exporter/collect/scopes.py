@@ -129,6 +129,18 @@ class Scopes:
             # Can go below 0 for a moment, when the kill falls between the two readings.
             self._unclaimed_kills -= new_kills
 
+    def usage_now(self, scope: str) -> int | None:
+        """Any thread may call it."""
+        pool = self._cgroups.get(scope)
+        try:
+            if pool and (tenant := pool.tenant) and tenant.placement.cgroup:
+                usage = tenant.placement.cgroup.usage(tenant.counts_active_cache)
+            else:
+                usage = self._system.memory().get(scope)
+        except (OSError, KeyError, ValueError):
+            return None
+        return usage.used if usage else None
+
     def note_peak(self, scope: str, used: int) -> None:
         if pool := self._cgroups.get(scope) or self._machine.get(scope):
             pool.peak.add(self._system.uptime(), used)

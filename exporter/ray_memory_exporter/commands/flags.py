@@ -9,6 +9,7 @@ import sys
 from typing import TYPE_CHECKING
 
 from ray_memory_exporter.blind_spots import COLLECTORS
+from ray_memory_exporter.commands.guard_flags import add_guard_flags, read_guard_settings
 from ray_memory_exporter.errors import UserError
 
 if TYPE_CHECKING:
@@ -41,6 +42,7 @@ def add_server_flags(parser: argparse.ArgumentParser, listen_address: str = LIST
         "nowhere for run)",
     )
     add("--log.level", choices=_LOG_LEVELS, help="the least that is logged (default: info)")
+    add_guard_flags(parser)
     add_reading_flags(parser)
 
 
@@ -119,6 +121,7 @@ def read_settings(args: argparse.Namespace, listen_address: str = LISTEN_ADDRESS
         listen_address=flags.get("web.listen_address", listen_address),
         web_config_file=flags.get("web.config.file"),
         slack_webhook_file=flags.get("slack.webhook_file"),
+        guard=read_guard_settings(flags, file.guard),
     )
     if not settings.incidents_directory:
         raise UserError("--incidents.directory must not be empty")

@@ -10,7 +10,7 @@ from ray_memory_exporter.forecast.rush import find_rush
 from ray_memory_exporter.forecast.scene import Scene
 from ray_memory_exporter.forecast.settings import ForecastSettings
 from ray_memory_exporter.forecast.watch import Watch
-from ray_memory_exporter.history.levels import Holder, Level, Resource, Subject, memory_of
+from ray_memory_exporter.history.levels import Holder, Level, Resource, Subject
 from ray_memory_exporter.history.timeline import History
 
 _WARNED_KINDS = ("memory", "gpu", "disk")
@@ -38,7 +38,9 @@ class Forecaster:
         """The warnings alone, for one resource. `update` raises exactly the same ones."""
         return self._warn(Scene(self._history, level, now, boot_time))
 
-    def update(self, now: float, levels: Sequence[Level], boot_time: float) -> Outlook:
+    def update(
+        self, now: float, levels: Sequence[Level], boot_time: float, with_rushes: bool = False
+    ) -> Outlook:
         """Call it after the history has recorded those levels."""
         is_due = not 0 <= now - self._grown_at < _GROWTH_SECONDS
         if is_due:
@@ -55,11 +57,9 @@ class Forecaster:
             for holder, each in (self._growth.get(resource, {}) | warned).items():
                 if scene.held(holder) is not None:
                     growth[Subject(resource, holder)] = each
-            if resource.kind == "memory":
-                inner = (memory_of(g.group) for g in scene.level.ceilings if g.role == "other")
-                nested = [scenes[each] for each in inner if each in scenes and each != resource]
+            if with_rushes and resource.kind == "memory":
                 rate = watch.exhaustion.bytes_per_second if watch.exhaustion else 0.0
-                if rush := find_rush(scene, nested, rate):
+                if rush := find_rush(scene, scenes, rate, bool(watch.warnings)):
                     rushes[resource] = rush
         self._forget_unread(now)
         ends = {r: watch.exhaustion for r, watch in self._watches.items() if watch.exhaustion}

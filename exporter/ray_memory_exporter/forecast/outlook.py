@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from ray_memory_exporter.history.levels import Resource, Subject
-from ray_memory_exporter.snapshot import Identity
+from ray_memory_exporter.snapshot import GroupLabels, Identity
 
 Alert = Literal[
     "RayProcessMemoryLeak",
@@ -54,16 +54,20 @@ class EarlyWarning(NamedTuple):
 
 
 class Rush(NamedTuple):
-    """The fast path: a scope's memory may reach its threshold within about two minutes.
+    """The fast path: a scope's memory has a warning, or may reach its threshold in minutes.
 
     It needs only seconds of evidence, so a model that is loading can cause one. It is for those
     who act at the last moment, and is never a reason to tell anyone.
     """
 
     bytes_per_second: float  # of everything that climbs, together
-    swing: float  # how far the job's own recent peaks rose above its floor, growth aside
-    peak: float  # where such a peak would reach now
-    growers: Sequence[tuple[Identity, Growth]]  # living processes, fastest first; Ray's or not
+    peak: float  # where usage would lie if the job's next own peak came now
+    swing: float  # how far such a peak can be above the usage
+    step: float  # the most that the growers have gained from one reading to the next
+    # Whatever climbs, Ray's or not. A group stands for growth in none of its living processes.
+    growers: Mapping[Identity | GroupLabels, Growth]
+    # What others have lately taken without a climb, beyond all that they had held before.
+    risers: Mapping[Identity | GroupLabels, float]
 
 
 @dataclass(frozen=True)
@@ -74,6 +78,7 @@ class Outlook:
     # Only where it is in sight, which it is for every resource with a warning.
     exhaustion: Mapping[Resource, Exhaustion] = field(default_factory=dict)
     warnings: Sequence[EarlyWarning] = ()
+    # Only where the forecaster was asked for them.
     rushes: Mapping[Resource, Rush] = field(default_factory=dict)
 
     def rate(self, subject: Subject) -> float:

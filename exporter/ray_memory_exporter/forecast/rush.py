@@ -1,68 +1,184 @@
 """The fast path: who is climbing, and how fast, when the threshold is only moments away."""
 
-from collections.abc import Iterator, Sequence
-from itertools import accumulate
+import math
+from bisect import bisect_left
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import accumulate, groupby, pairwise
 
-from ray_memory_exporter.forecast.climb import WINDOWS
-from ray_memory_exporter.forecast.growth import LEAST_GAIN, steady_climb
+from ray_memory_exporter.attribution.group_sums import UNATTRIBUTED
+from ray_memory_exporter.forecast.climb import WINDOWS, Climb, find_climb, has_stalled, new_ground
+from ray_memory_exporter.forecast.growth import LEAST_GAIN, sampling_error
 from ray_memory_exporter.forecast.outlook import Rush
 from ray_memory_exporter.forecast.scene import Scene
 from ray_memory_exporter.forecast.trace import Trace
-from ray_memory_exporter.snapshot import Identity
+from ray_memory_exporter.history.levels import Resource, memory_of
+from ray_memory_exporter.snapshot import GroupLabels, Identity
 
 _AHEAD_SECONDS = 120.0
-_PEAK_SECONDS = 1800.0  # The job's own peaks are learned from this much of its past.
+_PEAK_SECONDS = 4 * 3600.0  # The job's own peaks are learned from this much of its past.
+_LATELY_SECONDS = 60.0
+_LEAST_WINDOWS = 3
+_STILL = 1 << 20
+_CYCLES = 3  # The next peak is taken to be as high as the highest of this many.
 
 
-def find_rush(scene: Scene, nested: Sequence[Scene], known_rate: float) -> Rush | None:
-    """`nested` are the scopes within this one.
+def near_enough(threshold: int) -> float:
+    """Usage this close to the threshold counts as having reached it.
+
+    Healthy jobs peak within 5% of it on a small node, and within 2% on a large one.
+    """
+    return min(0.03 * threshold, max(0.01 * threshold, 64 << 20))
+
+
+def find_rush(
+    scene: Scene, scenes: Mapping[Resource, Scene], known_rate: float, is_warned: bool = False
+) -> Rush | None:
+    """`scenes` has the other scopes, some of which may lie within this one.
 
     `known_rate` is that of the steady growth, which may be too slow to show within seconds.
     """
-    total, now, threshold = scene.trace(), scene.now, scene.level.threshold
-    if len(total.starts) < 4:
+    total, threshold = scene.trace(), scene.level.threshold
+    line = threshold - 2 * near_enough(threshold)
+    if len(total.starts) <= _LEAST_WINDOWS or not (is_warned or _reach(total, known_rate) > line):
         return None
+    climbs, others = _sort_out(list(_with_nested(scene, scenes)))
+    if not climbs:
+        return None
+    rate = sum(climb.rate for _, climb in climbs.values())
+    # Memory that is being freed is unattributed for a moment, which is no peak of the job's.
+    cyclers = [t for who, t in others.items() if getattr(who, "role", "") != UNATTRIBUTED]
+    rise, swing = _next_peak(cyclers, total)
+    own_rise = sum(_below_own_peak(*each) for each in climbs.values())
+    peak = scene.level.used + rise + own_rise
+    if not is_warned and peak + rate * _AHEAD_SECONDS < line:
+        return None
+    longest = max((climb for _, climb in climbs.values()), key=lambda climb: climb.gained)
+    lately = scene.now - min((scene.now - longest.since) / 3, _LATELY_SECONDS)
+    return Rush(
+        rate,
+        peak,
+        swing + own_rise,
+        sum(_largest_step(*each) for each in climbs.values()),
+        {who: climb.growth for who, (_, climb) in climbs.items()},
+        {who: up for who, trace in others.items() if (up := _risen(trace, lately)) > LEAST_GAIN},
+    )
+
+
+def _reach(total: Trace, known_rate: float) -> float:
+    """The highest that usage could soon be. It is cheap, and rules most moments out."""
+    now, first = total.now, total.index(total.now - _PEAK_SECONDS)
     lately = min(total.index(now - 20), len(total.starts) - 2)
-    moved = (max(total.peaks[lately:]) - total.kept[lately]) / (now - total.starts[lately])
-    highest = max(total.peaks[total.index(now - _PEAK_SECONDS) :])
-    if highest + (moved + known_rate) * _AHEAD_SECONDS < threshold:
-        return None
-    growers, swings = [], [0.0]
-    for process, trace in _moving([scene, *nested]):
-        climb = steady_climb(trace, WINDOWS[0]) or steady_climb(trace, WINDOWS[0], least_windows=3)
-        if climb:
-            growers.append((process, climb.growth))
-        else:
-            swings.append(_cycle(trace, 0.0, now - _PEAK_SECONDS)[0])
-    if not growers:
-        return None
-    growers.sort(key=lambda grower: -grower[1].bytes_per_second)
-    rate = sum(growth.bytes_per_second for _, growth in growers)
-    # Only this life of the leaker counts: its last one's end was no peak of the job's.
-    swing, floor = _cycle(total, rate, max(growers[0][1].since, now - _PEAK_SECONDS))
-    swing = max(swing, *swings)
-    peak = max(floor + swing, scene.level.used)
-    return Rush(rate, swing, peak, growers) if peak + rate * _AHEAD_SECONDS > threshold else None
+    moved = (total.peaks[-1] - total.kept[lately]) / (now - total.starts[lately])
+    peaks = zip(total.peaks[first:], total.ends[first:], strict=True)
+    highest = max(peak + known_rate * (now - time) for peak, time in peaks)
+    return highest + max(moved, known_rate) * _AHEAD_SECONDS
 
 
-def _moving(scenes: Sequence[Scene]) -> Iterator[tuple[Identity, Trace]]:
+def _with_nested(scene: Scene, scenes: Mapping[Resource, Scene]) -> Iterator[Scene]:
+    yield scene
+    rest = {resource: each for resource, each in scenes.items() if each is not scene}
+    for group in scene.level.ceilings:
+        if group.role == "other" and (inner := rest.get(memory_of(group.group))):
+            yield from _with_nested(inner, rest)
+
+
+def _sort_out(
+    scenes: Sequence[Scene],
+) -> tuple[dict[Identity | GroupLabels, tuple[Trace, Climb]], dict[Identity | GroupLabels, Trace]]:
+    """Those that climb, and the others. A group is taken whole unless a process of it climbs."""
+    climbs: dict[Identity | GroupLabels, tuple[Trace, Climb]] = {}
+    others: dict[Identity | GroupLabels, Trace] = {}
+    inner = {each.level.resource.labels[0] for each in scenes[1:]}
     for scene in scenes:
         for process in scene.level.processes:
-            series = scene.series(process)
-            lately = scene.trace().index(scene.now - _PEAK_SECONDS) - len(scene.trace().starts)
-            if max(series.peaks[lately:]) - min(series.floors[lately:]) >= LEAST_GAIN:
-                yield process, scene.trace(process)
+            if climb := _climb(scene, process):
+                climbs[process] = scene.trace(process), climb
+        split = {who.group for who in climbs if isinstance(who, Identity)}
+        for process in scene.level.processes:
+            if process not in climbs and process.group in split:
+                others[process] = scene.trace(process)
+        for group in scene.level.groups:
+            if group in split or (group.role == "other" and group.group in inner):
+                continue
+            if climb := _climb(scene, group):
+                climbs[group] = scene.trace(group), climb
+            else:
+                others[group] = scene.trace(group)
+    return climbs, others
 
 
-def _cycle(trace: Trace, rate: float, since: float) -> tuple[float, float]:
-    """The deepest fall that a series has come back from, and its floor now, growth aside.
+def _climb(scene: Scene, holder: Identity | GroupLabels) -> Climb | None:
+    series = scene.series(holder)
+    if len(series.floors) <= _LEAST_WINDOWS or series.floors[-1] - min(series.floors) < LEAST_GAIN:
+        return None
+    trace = scene.trace(holder)
+    rate_now = (trace.kept[-1] - trace.kept[-3]) / (trace.now - trace.ends[-3])
+    climb = _largest_climb(trace)
+    # There is no time to wait and see whether a pause is over, so one rise ends it.
+    if climb and rate_now < climb.rate / 8 and has_stalled(trace, climb.since, (2.0, math.inf)):
+        return None
+    if rate_now > 0 and (pause := _last_pause(trace)):
+        history = scene.history
+        before = _largest_climb(Trace(history.starts, history.ends, series, series.first + pause))
+        if before and before.rate / 3 < rate_now < 3 * before.rate:
+            gained = trace.kept[-1] - trace.kept[before.first]
+            return before._replace(gained=gained) if not climb or gained > climb.gained else climb
+    return climb
 
-    A fall that stayed, as when an actor was restarted, is no cycle.
+
+def _largest_climb(trace: Trace) -> Climb | None:
+    """It needs less evidence than steady growth does."""
+    longest = (trace.now - trace.starts[0]) / (_LEAST_WINDOWS - 0.5)
+    found = (find_climb(trace, window, _LEAST_WINDOWS) for window in WINDOWS if window <= longest)
+    for climb in sorted(filter(None, found), key=lambda climb: -climb.gained):
+        is_clear = climb.gained > max(LEAST_GAIN, sampling_error(trace, climb))
+        if is_clear and new_ground(trace, climb) > 0.5:
+            return climb
+    return None
+
+
+def _last_pause(trace: Trace) -> int:
+    """How many intervals came before the latest time that it stood still, or 0."""
+    kept = trace.kept
+    still = (at for at in reversed(range(2, len(kept))) if kept[at] - kept[at - 2] < _STILL)
+    return bisect_left(kept, kept[next(still, 0)] - _STILL)
+
+
+def _below_own_peak(trace: Trace, climb: Climb) -> float:
+    """A leaker may have a cycle of its own, which is shorter than its climb's windows."""
+    return max(trace.peaks[trace.index(trace.now - 2 * climb.window) :]) - trace.peaks[-1]
+
+
+def _largest_step(trace: Trace, climb: Climb) -> float:
+    records = trace.records(max(climb.first, len(trace.starts) - 30))
+    return max(late - early for early, late in pairwise(records))
+
+
+def _risen(trace: Trace, since: float) -> float:
+    """How far it now lies above everything that it had held before that time."""
+    before = trace.peaks[trace.index(trace.now - _PEAK_SECONDS) : trace.index(since)]
+    return trace.peaks[-1] - max(before, default=0.0)
+
+
+def _next_peak(traces: Sequence[Trace], total: Trace) -> tuple[float, float]:
+    """How far their sum will rise at its next peak, and how deep its cycle is.
+
+    A cycle is a fall that the sum has come back from. One spike is none, nor is a fall that stayed.
     """
-    first, now = trace.index(since), trace.now
-    span = range(first, len(trace.starts))
-    floors = [trace.floors[index] + rate * (now - trace.starts[index]) for index in span]
-    peaks = [trace.peaks[index] + rate * (now - trace.ends[index]) for index in span]
-    before, after = accumulate(peaks, max), reversed(list(accumulate(reversed(peaks), max)))
-    falls = (min(rims) - floor for floor, *rims in zip(floors, before, after, strict=True))
-    return max(0.0, *falls), min(floors[len(floors) // 2 :])
+    times = total.ends[total.index(total.now - _PEAK_SECONDS) :]
+    floors, peaks = [0.0] * len(times), [0.0] * len(times)
+    for trace in traces:
+        for back in range(-min(len(times), len(trace.starts)), 0):
+            floors[back] += trace.floors[back]
+            peaks[back] += trace.peaks[back]
+    before, after = list(accumulate(peaks, max)), list(accumulate(reversed(peaks), max))[::-1]
+    rims = {at: min(before[at - 1], after[at + 1]) for at in range(1, len(times) - 1)}
+    deepest = max((rim - floors[at] for at, rim in rims.items()), default=0.0)
+    if deepest < LEAST_GAIN:
+        return 0.0, 0.0
+    runs = groupby(rims, key=lambda at: rims[at] - floors[at] > deepest / 2)
+    valleys = [list(run) for is_valley, run in runs if is_valley][-_CYCLES:]
+    began, ended = times[valleys[0][0] - 1], times[valleys[-1][-1] + 1]
+    if total.now - ended > 2 * (ended - began):  # The cycle has stopped.
+        return 0.0, 0.0
+    return max(0.0, max(rims[valley[0]] for valley in valleys) - peaks[-1]), deepest

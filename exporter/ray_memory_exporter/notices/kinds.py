@@ -82,6 +82,7 @@ EVENTS = _by_name(
     NoticeKind("capture", "info", "What leaks", "RayProcessMemoryLeak"),
     NoticeKind("guard_relief", "info", "Memory given back"),
     NoticeKind("guard_hook", "info", "The guard ran the hook"),
+    NoticeKind("guard_hook_failed", "warning", "The guard's hook failed"),
     NoticeKind("guard_refusal", "warning", "The guard holds back"),
     NoticeKind("guard_dry_run", "info", "What the guard would do"),
     NoticeKind("test", "info", "Test message"),

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator, Sequence
 
 from ray_memory_exporter.attribution.group_sums import OBJECT_STORE
-from ray_memory_exporter.notices.kinds import EVENTS
+from ray_memory_exporter.notices.kinds import EVENTS, KINDS
 from ray_memory_exporter.notices.wording import rate
 from ray_memory_exporter.run.report import LEAST_WORK_SECONDS, GroupReport, Report
 from ray_memory_exporter.text import duration, size
@@ -62,6 +62,7 @@ def findings(report: Report) -> Iterator[str]:
     counts = {EVENTS[e].summary if e in EVENTS else e: n for e, n in report.events.items()}
     if counts:
         yield " ".join(f"{name}: {count}." for name, count in counts.items())
+    yield from _guard_lines(report)
     yield from report.caveats
     if report.request:
         first, *others = report.request.reasons or [""]
@@ -79,6 +80,17 @@ def findings(report: Report) -> Iterator[str]:
             yield f"--max-growth failed: {fastest.group} grew {growth}, more than {most}."
         else:
             yield f"--max-growth passed: nothing grew more than {most}."
+
+
+def _guard_lines(report: Report) -> Iterator[str]:
+    """A line for each kind of act and each class. `report` lists every single one."""
+    same: dict[tuple[str, str], list[str]] = {}
+    for notice in report.notices:
+        if notice["kind"] in KINDS and "guard" in notice["kind"].lower():
+            same.setdefault((notice["kind"], notice["group"]), []).append(notice["text"])
+    for (kind, group), texts in same.items():
+        counted = f"{KINDS[kind].summary}: {group or 'the node'}, {len(texts)} times."
+        yield texts[0] if len(texts) == 1 else counted
 
 
 def when_and_where(report: Report) -> str:

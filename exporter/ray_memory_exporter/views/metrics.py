@@ -14,6 +14,7 @@ from ray_memory_exporter.snapshot import (
     Snapshot,
 )
 from ray_memory_exporter.views.forecast_metrics import FORECAST_FAMILIES, Forecast
+from ray_memory_exporter.views.guard_metrics import GUARD_FAMILIES
 from ray_memory_exporter.views.metric_family import Family, Source
 
 _G, _P, _GPU = GroupLabels._fields, ProcessLabels._fields, GpuLabels._fields
@@ -163,7 +164,7 @@ FAMILIES: tuple[Family[Snapshot], ...] = (
            "Always 1. The exporter's version.",
            lambda s: [((__version__,), 1)]),
 )  # fmt: skip
-ALL_FAMILIES: tuple[Family[Any], ...] = (*FAMILIES, *FORECAST_FAMILIES)
+ALL_FAMILIES: tuple[Family[Any], ...] = (*FAMILIES, *FORECAST_FAMILIES, *GUARD_FAMILIES)
 
 
 def render(snapshot: Snapshot, outlook: Outlook | None = None) -> str:

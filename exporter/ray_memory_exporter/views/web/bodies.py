@@ -25,8 +25,8 @@ def expose(moment: Moment) -> bytes:
 
 
 class Bodies:
-    def __init__(self, status: StatusView) -> None:
-        self._status = status
+    def __init__(self, status: StatusView, more_metrics: Callable[[], str] = str) -> None:
+        self._status, self._more_metrics = status, more_metrics
         self._moment: Moment | None = None
         self._made: dict[tuple[View, bool], bytes] = {}
 
@@ -36,7 +36,7 @@ class Bodies:
             asyncio.get_running_loop().call_later(_KEEP_SECONDS, self._forget, moment)
         if (view, gzip) not in self._made:
             if view == "metrics":
-                pieces = iter([expose(moment)])
+                pieces = iter([expose(moment), self._more_metrics().encode()])
             else:
                 pieces = _json_pieces(self._status(moment, view == "brief status"))
             self._made[view, gzip] = b"".join(_gzip(pieces) if gzip else pieces)

@@ -7,6 +7,7 @@ import re
 import socket
 import ssl
 import threading
+from collections.abc import Callable
 
 from tornado.http1connection import HTTP1ServerConnection
 from tornado.httpserver import HTTPServer
@@ -35,10 +36,17 @@ class WebServer:
     """Binds its port when it is built, and answers from `start` on."""
 
     def __init__(
-        self, monitor: Monitor, status: StatusView, address: str, web_config_file: str | None
+        self,
+        monitor: Monitor,
+        status: StatusView,
+        address: str,
+        web_config_file: str | None,
+        more_metrics: Callable[[], str],
     ) -> None:
         config = WatchedConfig(web_config_file)
-        self._site = Site(monitor, Bodies(status), config, Passwords(), limits.Connections())
+        self._site = Site(
+            monitor, Bodies(status, more_metrics), config, Passwords(), limits.Connections()
+        )
         self._listeners = listen(address)
         host, port = self._listeners[0].getsockname()[:2]
         self.port: int = port

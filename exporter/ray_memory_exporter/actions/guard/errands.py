@@ -1,0 +1,82 @@
+"""How the guard reaches the world, and keeps track of what it has begun there."""
+
+from collections.abc import Callable, Hashable
+from concurrent.futures import Future
+from typing import Any, Protocol, TypeVar
+
+from ray_memory_exporter.actions.agent_client import RestartPolicy
+from ray_memory_exporter.clock import Clock
+from ray_memory_exporter.notices.notice import Notice
+from ray_memory_exporter.snapshot import Identity
+
+T = TypeVar("T")
+
+_EPISODE_GAP_SECONDS = 300.0
+
+
+class Hands(Protocol):
+    """None of these may keep the guard waiting."""
+
+    def usage(self, scope: str) -> int | None:
+        """The scope's usage at this very moment."""
+
+    def ask_policy(self, process: Identity) -> Future[RestartPolicy | None]: ...
+
+    def relieve(self, process: Identity) -> Future[int | None]:
+        """Its result is the bytes given back, or None without an agent."""
+
+    def run_hook(self, notice: Notice) -> Future[str | None]:
+        """Its result is what went wrong, if anything did."""
+
+    def restart(self, process: Identity, reason: str) -> None:
+        """Raises ProcessLookupError if it has ended, and OSError if it is out of reach."""
+
+    def take_charge(self, duty: str, process: Identity | None = None) -> bool:
+        """False if another guard on the node does this, for that process's class if given."""
+
+
+class Errands:
+    """Work that goes on beside the guard. Its results are taken up on the guard's own thread."""
+
+    def __init__(self) -> None:
+        self._under_way: dict[Hashable, tuple[Future[Any], Callable[[Any], None]]] = {}
+
+    def __contains__(self, name: Hashable) -> bool:
+        return name in self._under_way
+
+    def __len__(self) -> int:
+        return len(self._under_way)
+
+    def add(self, name: Hashable, future: Future[T], then: Callable[[T], None]) -> None:
+        self._under_way[name] = future, then
+
+    def finish(self) -> None:
+        for name, (future, then) in list(self._under_way.items()):
+            if future.done():
+                del self._under_way[name]
+                then(future.result())
+
+
+class Episodes:
+    """Lets a thing be done once for as long as its reason keeps coming back."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._last_held: dict[Hashable, float] = {}
+
+    def begins(self, name: Hashable) -> bool:
+        """Notes that the reason holds. True the first time, and after it has lapsed for a while."""
+        is_new = name not in self._last_held
+        self._last_held[name] = self._clock.monotonic()
+        return is_new
+
+    def prolong(self, name: Hashable) -> None:
+        if name in self._last_held:
+            self.begins(name)
+
+    def end(self, name: Hashable) -> None:
+        self._last_held.pop(name, None)
+
+    def end_lapsed(self) -> None:
+        oldest = self._clock.monotonic() - _EPISODE_GAP_SECONDS
+        self._last_held = {name: at for name, at in self._last_held.items() if at > oldest}

@@ -1,0 +1,168 @@
+"""A quick twin of a guarded node: the real history, forecast and guard, on made-up processes.
+
+Its clock is its own, so an hour takes moments. Its killer looks every 250 ms, as Ray's does.
+"""
+
+import itertools
+import random
+from concurrent.futures import Future
+from dataclasses import dataclass
+
+from harness.clock import FakeClock
+from ray_memory_exporter.actions.agent_client import RestartPolicy
+from ray_memory_exporter.actions.guard.guard import Guard
+from ray_memory_exporter.actions.guard.settings import GuardSettings
+from ray_memory_exporter.actions.guard.threats import is_worth_a_sweep
+from ray_memory_exporter.actions.guard.voice import Voice
+from ray_memory_exporter.forecast.forecaster import Forecaster
+from ray_memory_exporter.forecast.settings import ForecastSettings
+from ray_memory_exporter.history.levels import levels
+from ray_memory_exporter.history.timeline import History
+from ray_memory_exporter.snapshot import (
+    Group,
+    GroupLabels,
+    Identity,
+    ProcessLabels,
+    Scope,
+    Snapshot,
+)
+
+MIB = 1 << 20
+RESTARTABLE = RestartPolicy(-1, 0, -1)
+UNATTRIBUTED = GroupLabels("host", "", "unattributed", "unattributed")
+_RESTART_SECONDS = 1.5
+
+
+def identity(pid, group, role="actor", started=0.0, actor_id=None):
+    actor_id = actor_id or (f"a{pid}" if role == "actor" else "")
+    return Identity(
+        (pid, started), ProcessLabels("host", "s", role, group, "n", str(pid), actor_id)
+    )
+
+
+def snapshot_of(time, limit, threshold, sizes, unattributed=0):
+    sums = {UNATTRIBUTED: unattributed}
+    for process, size in sizes.items():
+        sums[process.group] = sums.get(process.group, 0) + size
+    used = sum(sums.values())
+    scope = Scope("host", "node", "", "", used, used, limit, threshold, 0, 0)
+    groups = [Group(labels, size, 1, 0.0, {}, None, {}) for labels, size in sums.items()]
+    nothing = (), (), (), (), (), (), 0, 0, (), ()
+    return Snapshot(time, "node", [scope], (), groups, *nothing, memory_by_process=sizes)
+
+
+def done(result):
+    future = Future()
+    future.set_result(result)
+    return future
+
+
+@dataclass
+class Life:
+    size: object  # a function of its age
+    policy: RestartPolicy | None
+    is_garbage: bool  # What it gained can be collected.
+    born: float
+    collected: float = 0
+
+
+class GuardedNode:
+    def __init__(self, limit, rest=0, seed=0, **settings):
+        self.limit, self.threshold = limit, int(0.95 * limit)
+        self.rest = rest if callable(rest) else lambda _: rest
+        self.clock, self.settings = FakeClock(0.0), GuardSettings(**settings)
+        self.lives, self.notices, self.acts = {}, [], []
+        self.restarts = []  # each the process, and what it held
+        self.hook_seconds, self.is_in_charge, self.frees_memory = 0, True, True
+        self.is_dead, self.steps = False, 0
+        voice = Voice(self.notices.append, self.clock)
+        self.counts, self.guard = voice.counts, Guard(self.settings, self, voice, self.clock)
+        self._history = History()
+        self._forecaster = Forecaster(self._history, ForecastSettings())
+        self._random, self._pids = random.Random(seed), itertools.count(100)
+        self._due, self._stranded, self._latest = {}, 0, None
+        self._after(0, "tick", self._tick)
+        self._after(self._random.uniform(0, 0.25), "killer", self._killer)
+
+    def start(self, group, size, role="actor", policy=RESTARTABLE, is_garbage=False, actor_id=None):
+        now = self.clock.now()
+        process = identity(next(self._pids), group, role, now, actor_id)
+        self.lives[process] = Life(size, policy, is_garbage, now)
+        return process
+
+    def run(self, seconds):
+        """Stops early if the killer strikes."""
+        end = self.clock.now() + seconds
+        while not self.is_dead and self.clock.now() < end:
+            name = min(self._due, key=lambda name: self._due[name][0])
+            time, work = self._due.pop(name)
+            self.clock.advance(max(0, time - self.clock.now()))
+            work()
+        return self
+
+    def said(self, kind):
+        return [notice for notice in self.notices if notice.kind == kind]
+
+    def _after(self, seconds, name, work):
+        self._due[name] = self.clock.now() + seconds, work
+
+    def _size(self, life):
+        return int(life.size(self.clock.now() - life.born) - life.collected)
+
+    def _killer(self):
+        self.is_dead = self.usage("host") > self.threshold
+        self._after(0.25, "killer", self._killer)
+
+    def _tick(self):
+        now, latest = self.clock.now(), self._latest
+        is_due = not latest or now - latest[0].time > self._random.uniform(5, 6.25)
+        if is_due or is_worth_a_sweep(*latest, self.usage, self.settings.caps):
+            sizes = {process: self._size(life) for process, life in self.lives.items()}
+            rest = int(self.rest(now)) + self._stranded
+            snapshot = snapshot_of(now, self.limit, self.threshold, sizes, rest)
+            self._history.record(now, current := levels(snapshot))
+            self._latest = snapshot, self._forecaster.update(now, current, 0.0, with_rushes=True)
+            self.guard.observe(*self._latest)
+            self._step()
+        self._after(self._random.uniform(1, 1.05), "tick", self._tick)
+
+    def _step(self):
+        self.steps += 1
+        self._due.pop("step", None)
+        if (wait := self.guard.step()) is not None:
+            self._after(wait, "step", self._step)
+
+    # The rest are the guard's hands.
+
+    def usage(self, scope):
+        rest = int(self.rest(self.clock.now())) + self._stranded
+        return rest + sum(map(self._size, self.lives.values()))
+
+    def ask_policy(self, process):
+        return done(self.lives[process].policy if process in self.lives else None)
+
+    def relieve(self, process):
+        self.acts.append("relieve")
+        if not (life := self.lives.get(process)) or not life.policy:
+            return done(None)
+        garbage = self._size(life) - life.size(0) if life.is_garbage else 0
+        life.collected += garbage
+        return done(garbage)
+
+    def run_hook(self, notice):
+        self.acts.append("hook")
+        future = Future()
+        self._after(self.hook_seconds, future, lambda: future.set_result(None))
+        return future
+
+    def restart(self, process, reason):
+        self.acts.append("restart")
+        life = self.lives.pop(process)
+        self.restarts.append((process, self._size(life)))
+        self._stranded += 0 if self.frees_memory else self._size(life)
+        labels = process.labels
+        same = labels.group, life.size, labels.role, life.policy, life.is_garbage, labels.actor_id
+        self._after(_RESTART_SECONDS, process, lambda: self.start(*same))
+
+    def take_charge(self, duty, process=None):
+        return self.is_in_charge
