@@ -12,7 +12,7 @@ COPY deploy/keep-running.sh /opt/venv/bin/keep-running
 
 FROM python:3.11-slim
 COPY --from=build /opt/venv /opt/venv
-# Group 0 lets root write incidents there too when it runs without CAP_DAC_OVERRIDE.
+# Group 0 lets root write there too when it runs without CAP_DAC_OVERRIDE.
 RUN install -d -o 1000 -g 0 -m 0775 /var/lib/ray-memory-exporter
 # NVIDIA_VISIBLE_DEVICES is left to the manifests: NVIDIA's runtime refuses to start a container
 # that asks for GPUs on a node without a driver.

@@ -19,6 +19,7 @@ services:
     command:
       - --web.listen-address=127.0.0.1:20265
       - --incidents.directory=/var/lib/ray-memory-exporter/incidents
+      - --history.directory=/var/lib/ray-memory-exporter/history
     # To see Ray on the host and in other containers. Added capabilities take effect only for root,
     # and Docker's AppArmor profile would refuse it the host's processes.
     pid: host

@@ -6,12 +6,13 @@ containers and volumes. This keeps them. Run it again to change the image. It ne
 """
 
 import argparse
+import functools
 import json
 import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
@@ -21,6 +22,15 @@ User = tuple[int, int]
 PATCH = Path(__file__).with_name("sidecar-patch.yaml")
 _RAYS_IMAGES = re.compile(r"(^|/)(rayproject|anyscale)/ray(-ml|-llm)?([:@]|$)")
 _RAYS_USER = (1000, 100)
+_PORT = 20265
+
+
+class Options(NamedTuple):
+    image: str
+    user: User | None
+    incidents_claim: str | None
+    slack_secret: str | None
+    scrape_from: str | None
 
 
 class BadInput(Exception):
@@ -43,17 +53,21 @@ _Dumper.add_representer(str, _Dumper.represent_text)
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 
 
-def _clusters(value: Any, name: str | None = None) -> Iterator[tuple[Object, str | None]]:
-    """Each cluster's spec, with the cluster's name where KubeRay does not make one up."""
+@functools.cache  # so that each is said once, and not for each group
+def _note(text: str) -> None:
+    print(f"add_sidecar: {text}", file=sys.stderr)
+
+
+def _clusters(value: Any, resource: Object | None = None) -> Iterator[tuple[Object, Object]]:
+    """Each cluster's spec, with the resource that holds it."""
     if isinstance(value, list):
         for item in value:
-            yield from _clusters(item)
+            yield from _clusters(item, resource)
     elif isinstance(value, dict) and "headGroupSpec" in value:
-        yield value, name
+        yield value, resource or {}
     elif isinstance(value, dict):
-        name = value["metadata"].get("name") if value.get("kind") == "RayCluster" else None
         for item in value.values():
-            yield from _clusters(item, name)
+            yield from _clusters(item, value if "kind" in value else resource)
 
 
 def _items(parent: Object, key: str) -> list[Object]:
@@ -86,10 +100,9 @@ def _fit_user(sidecar: Object, ray: Object, user: User) -> None:
     context, rays = sidecar["securityContext"], ray.get("securityContext") or {}
     context["runAsUser"], context["runAsGroup"] = user
     if rays.get("privileged"):
-        print(
-            f"add_sidecar: {ray['name']} is privileged, so a sidecar may be refused its memory "
-            "limit; the DaemonSet is not",
-            file=sys.stderr,
+        _note(
+            f"{ray['name']} is privileged, so a sidecar may be refused its memory limit;"
+            " the DaemonSet is not"
         )
     if user[0] == 0:
         # Root may look only into a process that has no capability which it lacks itself.
@@ -109,11 +122,88 @@ def _fit_environment(sidecar: Object, ray: Object, secret: str | None) -> None:
             rays = _named(ray.get("env"), "RAY_AUTH_TOKEN") or {}
             reference = (rays.get("valueFrom") or {}).get("secretKeyRef") or {"name": secret}
             variable["valueFrom"]["secretKeyRef"] |= reference
-            if reference["name"]:
+            if rays.get("value"):
+                fitted.append(dict(rays))
+            elif reference["name"]:
                 fitted.append(variable)
         elif has_gpus or not variable["name"].startswith("NVIDIA_"):
             fitted.append(variable)
     sidecar["env"] = fitted
+
+
+def _fit_address(sidecar: Object, ray: Object, cluster: Object, is_head: bool) -> None:
+    """A worker asks the head's dashboard for actors' names, where that is sure to answer it."""
+    sidecar["args"] = [flag for flag in sidecar["args"] if not flag.startswith("--ray.address=")]
+    if is_head:
+        return
+    head = cluster["headGroupSpec"].get("rayStartParams") or {}
+    auth = cluster.get("authOptions") or {}
+    wants_token = auth.get("mode") == "token" or _named(ray.get("env"), "RAY_AUTH_MODE")
+    if str(head.get("include-dashboard")).lower() == "false":
+        obstacle = "the head has no dashboard"
+    elif head.get("dashboard-host") in ("localhost", "127.0.0.1"):
+        obstacle = "the head's dashboard listens on loopback"
+    elif auth.get("enableK8sTokenAuth"):
+        obstacle = "the sidecar has no Kubernetes token for the head"
+    elif wants_token and not _named(sidecar["env"], "RAY_AUTH_TOKEN"):
+        obstacle = "the token's Secret is not known; name it in authOptions.secretName"
+    else:
+        port = head.get("dashboard-port", 8265)
+        _set_flag(sidecar, "--ray.address", f"http://$(FQ_RAY_IP):{port}")
+        return
+    _note(f"actors on workers are shown by class and pid, without their names, since {obstacle}")
+
+
+def _set_flag(sidecar: Object, flag: str, value: str) -> None:
+    others = [each for each in sidecar.get("args") or [] if not each.startswith(f"{flag}=")]
+    sidecar["args"] = [*others, f"{flag}={value}"]
+
+
+def _put(items: list[Object], item: Object) -> None:
+    items[:] = [each for each in items if each.get("name") != item["name"]] + [item]
+
+
+def _keep_incidents(pod: Object, sidecar: Object, claim: str) -> None:
+    """Each pod writes to a folder of its own, which appears with its first incident."""
+    name, folder = "ray-memory-incidents", "/mnt/ray-memory-incidents"
+    _put(pod["volumes"], {"name": name, "persistentVolumeClaim": {"claimName": claim}})
+    _put(sidecar["volumeMounts"], {"name": name, "mountPath": folder})
+    pods_name = {"fieldRef": {"fieldPath": "metadata.name"}}
+    _put(sidecar["env"], {"name": "POD_NAME", "valueFrom": pods_name})
+    _set_flag(sidecar, "--history.directory", "/var/lib/ray-memory-exporter/history")
+    _set_flag(sidecar, "--incidents.directory", f"{folder}/$(POD_NAME)")
+
+
+def _post_to_slack(pod: Object, sidecar: Object, secret: str) -> None:
+    name, folder = "ray-memory-slack", "/etc/ray-memory-slack"
+    # Optional, or a missing Secret would keep Ray's pod from starting.
+    _put(pod["volumes"], {"name": name, "secret": {"secretName": secret, "optional": True}})
+    _put(sidecar["volumeMounts"], {"name": name, "mountPath": folder, "readOnly": True})
+    _set_flag(sidecar, "--slack.webhook-file", f"{folder}/webhook-url")
+
+
+def _fit_network_policy(cluster: Object, options: Options) -> None:
+    if (policy := cluster.get("networkPolicy")) is None:
+        return
+    mode = policy.get("mode", "DenyAll")
+    if mode != "DenyAllIngress" and options.slack_secret:
+        _note(f"networkPolicy {mode} keeps the sidecars from Slack, unless egressRules allow it")
+    if mode == "DenyAllEgress":
+        return
+    if not options.scrape_from:
+        _note(f"networkPolicy {mode} closes port {_PORT}; open it with --scrape-from NAMESPACE")
+        return
+    for key in ("head", "worker"):
+        policy[key] = policy.get(key) or {}
+    # A worker group's own rules replace those of `worker`.
+    for rules in (policy["head"], policy["worker"], *(policy.get("workerGroups") or [])):
+        labels = {"kubernetes.io/metadata.name": options.scrape_from}
+        rule = {
+            "from": [{"namespaceSelector": {"matchLabels": labels}}],
+            "ports": [{"protocol": "TCP", "port": _PORT}],
+        }
+        if rule not in _items(rules, "ingressRules"):
+            rules["ingressRules"].append(rule)
 
 
 def _share_rays_folder(ray: Object, sidecar: Object, patch: Object, temp_dir: str | None) -> None:
@@ -132,29 +222,42 @@ def _share_rays_folder(ray: Object, sidecar: Object, patch: Object, temp_dir: st
     patch["volumes"][0]["name"] = shared["name"]
 
 
-def _add_to_group(
-    group: Object, image: str, user: User | None, secret: str | None, temp_dir: str | None
-) -> None:
+def _add_to_group(group: Object, cluster: Object, name: str | None, options: Options) -> None:
     patch = yaml.safe_load(PATCH.read_text(encoding="utf-8"))
-    pod = group["template"]["spec"]
+    head, pod = cluster["headGroupSpec"], group["template"]["spec"]
     ray, (sidecar,) = pod["containers"][0], patch["initContainers"]
     if not pod.get("hostPID"):  # Kubernetes refuses the two together, and either will do.
         pod["shareProcessNamespace"] = patch["shareProcessNamespace"]
-    sidecar["image"] = image
-    _fit_user(sidecar, ray, _rays_user(pod, ray, user))
-    _fit_environment(sidecar, ray, secret)
-    _share_rays_folder(ray, sidecar, patch, temp_dir)
+    _fit_user(sidecar, ray, _rays_user(pod, ray, options.user))
+    _fit_environment(sidecar, ray, (cluster.get("authOptions") or {}).get("secretName") or name)
+    _fit_address(sidecar, ray, cluster, group is head)
+    # A worker with no folder of its own takes the head's.
+    parameters = (head.get("rayStartParams") or {}) | (group.get("rayStartParams") or {})
+    _share_rays_folder(ray, sidecar, patch, parameters.get("temp-dir"))
     if earlier := _named(pod.get("initContainers"), sidecar["name"]):
-        earlier["image"] = image  # The rest may have been edited since.
-        if user:
+        if options.user:
             earlier["securityContext"] = sidecar["securityContext"]
+        sidecar = earlier  # It may have been edited since, so it gets only what is asked for.
     else:
         _items(pod, "initContainers").append(sidecar)
+    sidecar["image"] = options.image
     volumes = _items(pod, "volumes")
     volumes += [volume for volume in patch["volumes"] if not _named(volumes, volume["name"])]
+    if options.incidents_claim:
+        _keep_incidents(pod, sidecar, options.incidents_claim)
+    if options.slack_secret:
+        _post_to_slack(pod, sidecar, options.slack_secret)
 
 
-def add_sidecar(manifest: bytes, image: str, user: User | None) -> str:
+def _warn_of_restarts(cluster: Object, resource: Object) -> None:
+    if (cluster.get("upgradeStrategy") or {}).get("type") == "Recreate":
+        _note("upgradeStrategy is Recreate: applying this deletes every running pod, and its jobs")
+    is_service = resource.get("kind") == "RayService"
+    if is_service and (resource["spec"].get("upgradeStrategy") or {}).get("type") != "None":
+        _note("applying this to a running RayService starts a second cluster, and ends the first")
+
+
+def add_sidecar(manifest: bytes, options: Options) -> str:
     try:
         # Through JSON, so that groups which share a YAML anchor are patched apart.
         documents = json.loads(json.dumps([d for d in yaml.load_all(manifest, _Loader) if d]))
@@ -162,15 +265,14 @@ def add_sidecar(manifest: bytes, image: str, user: User | None) -> str:
         raise BadInput(f"the manifest is not YAML: {' '.join(str(error).split())}") from None
     try:
         clusters = list(_clusters(documents))
-        for cluster, name in clusters:
-            secret = (cluster.get("authOptions") or {}).get("secretName") or name
-            head = cluster["headGroupSpec"]
-            for group in (head, *(cluster.get("workerGroupSpecs") or [])):
-                # A worker with no folder of its own takes the head's.
-                parameters = (head.get("rayStartParams") or {}) | (
-                    group.get("rayStartParams") or {}
-                )
-                _add_to_group(group, image, user, secret, parameters.get("temp-dir"))
+        for cluster, resource in clusters:
+            # KubeRay makes up the name of a job's or a service's cluster.
+            is_named = resource.get("kind") == "RayCluster"
+            name = resource["metadata"].get("name") if is_named else None
+            for group in (cluster["headGroupSpec"], *(cluster.get("workerGroupSpecs") or [])):
+                _add_to_group(group, cluster, name, options)
+            _fit_network_policy(cluster, options)
+            _warn_of_restarts(cluster, resource)
     except (LookupError, TypeError, AttributeError) as error:
         raise BadInput(f"a Ray cluster in the manifest is incomplete: {error!r}") from None
     if not clusters:
@@ -184,6 +286,12 @@ def _user(text: str) -> User:
     return int(match[1]), int(match[2])
 
 
+def _name(text: str) -> str:
+    if not re.fullmatch(r"[a-z0-9]([-a-z0-9.]*[a-z0-9])?", text):
+        raise argparse.ArgumentTypeError(f"must be the name of a Kubernetes object, not {text!r}")
+    return text
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("file", metavar="FILE", help="your manifest, or - for standard input")
@@ -194,10 +302,17 @@ def main() -> None:
         metavar="UID:GID",
         help="the user of your Ray image, where the manifest sets none and it is not Ray's own",
     )
+    for flag, metavar, about in (
+        ("--incidents-claim", "PVC", "keep incident files on this ReadWriteMany volume claim"),
+        ("--slack-secret", "SECRET", "post to Slack directly, at this Secret's webhook-url"),
+        ("--scrape-from", "NAMESPACE", "open the cluster's networkPolicy to Prometheus there"),
+    ):
+        parser.add_argument(flag, type=_name, metavar=metavar, help=about)
     args = parser.parse_args()
+    options = Options(*(getattr(args, name) for name in Options._fields))
     try:
         manifest = sys.stdin.buffer.read() if args.file == "-" else Path(args.file).read_bytes()
-        print(add_sidecar(manifest, args.image, args.user), end="")
+        print(add_sidecar(manifest, options), end="")
     except OSError as error:
         sys.exit(f"add_sidecar: {error.filename}: {error.strerror}")
     except BadInput as error:

@@ -26,7 +26,9 @@ spec:
             image: registry.example.com/ray-memory-exporter:0.2.0
             restartPolicy: Always
             command: [keep-running, ray-memory-exporter]
-            args: [--incidents.directory=/var/lib/ray-memory-exporter/incidents]
+            args:
+              - --incidents.directory=/var/lib/ray-memory-exporter/incidents
+              - --history.directory=/var/lib/ray-memory-exporter/history
             ports:
               - {name: ray-memory, containerPort: 20265}
             env:
@@ -77,7 +79,10 @@ spec:
               image: registry.example.com/ray-memory-exporter:0.2.0
               restartPolicy: Always
               command: [keep-running, ray-memory-exporter]
-              args: [--incidents.directory=/var/lib/ray-memory-exporter/incidents]
+              args:
+                - --incidents.directory=/var/lib/ray-memory-exporter/incidents
+                - --history.directory=/var/lib/ray-memory-exporter/history
+                - --ray.address=http://$(FQ_RAY_IP):8265
               ports:
                 - {name: ray-memory, containerPort: 20265}
               env:

@@ -12,13 +12,17 @@ initContainers:
     image: registry.example.com/ray-memory-exporter:0.2.0 # FIT: your build of deploy/Dockerfile
     restartPolicy: Always
     command: [keep-running, ray-memory-exporter]
-    args: [--incidents.directory=/var/lib/ray-memory-exporter/incidents]
+    args:
+      - --incidents.directory=/var/lib/ray-memory-exporter/incidents
+      - --history.directory=/var/lib/ray-memory-exporter/history
+      # FIT: only in workers, which ask the head for actors' names. KubeRay sets the variable.
+      - --ray.address=http://$(FQ_RAY_IP):8265
     ports:
       - {name: ray-memory, containerPort: 20265}
     env:
       - name: NODE_NAME
         valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
-      # FIT: KubeRay names the Secret after the RayCluster. Without it, the raylet's token is used.
+      # FIT: KubeRay names the Secret after the RayCluster. Without it, leave out --ray.address.
       - name: RAY_AUTH_TOKEN
         valueFrom: {secretKeyRef: {name: my-raycluster, key: auth_token, optional: true}}
       # FIT: these two only in pods with GPUs. They give NVML without taking a GPU.
@@ -41,5 +45,5 @@ initContainers:
       - {name: ray-memory-state, mountPath: /var/lib/ray-memory-exporter}
 volumes:
   - {name: ray-logs, emptyDir: {}}
-  # Incident files outlive the containers here. To outlive the pod, make it a persistent volume.
+  # It ends with the pod. To keep incident files, see add_sidecar.py's --incidents-claim.
   - {name: ray-memory-state, emptyDir: {}}

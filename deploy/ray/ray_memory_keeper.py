@@ -143,7 +143,11 @@ class Keeper:
         """The exporter and the port that it got, which is 0 if it did not start."""
         # Beside Ray's sessions, which is where a container has a volume if it has one.
         incidents = Path(self._session).with_name("ray-memory-incidents") / socket.gethostname()
-        defaults = [f"--web.listen-address=:{port}", f"--incidents.directory={incidents}"]
+        defaults = [
+            f"--web.listen-address=:{port}",
+            f"--incidents.directory={incidents}",
+            f"--history.directory={self._folder / 'history'}",
+        ]
         flags = [*defaults, *flags, "--log.level=info"]  # A line of that level gives the port.
         with self._log.open("rb") as log:
             log.seek(0, os.SEEK_END)

@@ -28,8 +28,11 @@ trap 'end_monitoring $?' EXIT
 
 mapfile -t nodes < <(scontrol show hostnames "$SLURM_JOB_NODELIST")
 export RAY_ADDRESS=${nodes[0]}:6379
-# Newer Ray will not start without a token. The nodes read it from your home folder.
-ray get-auth-token --generate >/dev/null 2>&1
+# Newer Ray will not start without a token. It goes into the environment, where an exporter that
+# runs as a service can read it. A home folder on NFS would be closed to that service.
+if token=$(ray get-auth-token --generate 2>/dev/null); then
+    export RAY_AUTH_TOKEN=$token
+fi
 srun --overlap --nodes=1 --ntasks=1 --nodelist="${nodes[0]}" ray start --block --head --port=6379 &
 for node in "${nodes[@]:1}"; do
     srun --overlap --nodes=1 --ntasks=1 --nodelist="$node" \

@@ -18,6 +18,8 @@ shift
 export NODE_NAME=${SLURMD_NODENAME:-$HOSTNAME}
 target=$directory/targets/slurm-$SLURM_JOB_ID-$NODE_NAME.json
 mkdir -p "$directory/targets" || exit 1
+# The history only has to outlast a crash of the exporter, so it stays on the node.
+history=$(mktemp -d) || exit 1
 
 publish() {
     # Slack gets one message for each value of ray_io_cluster, and shows it in the title.
@@ -26,12 +28,18 @@ publish() {
 }
 
 child=
-trap 'rm -f "$target"; [[ -z $child ]] || kill "$child" 2>/dev/null' EXIT
+clean_up() {
+    rm -f "$target"
+    # It saves its history as it ends, and its output closes only then.
+    [[ -n $child ]] && kill "$child" 2>/dev/null && timeout 10 cat <&3 >&2
+    rm -rf "$history"
+}
+trap clean_up EXIT
 trap 'exit 0' TERM INT HUP
 port=0
 while :; do
     # After a crash it asks for the same port, so that its series keep their history.
-    exec 3< <(exec ray-memory-exporter --web.listen-address=":$port" \
+    exec 3< <(exec ray-memory-exporter --web.listen-address=":$port" --history.directory="$history" \
         --incidents.directory="$directory/incidents/$SLURM_JOB_ID/$NODE_NAME" "$@" \
         --log.level=info 2>&1) # A line of that level gives the port.
     child=$!

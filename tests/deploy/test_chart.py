@@ -111,8 +111,34 @@ def test_the_daemonset_has_the_two_capabilities_and_keeps_incidents_on_the_node(
         "add": ["SYS_PTRACE", "DAC_READ_SEARCH"],
     }
     ((mount,), (volume,)) = container["volumeMounts"], pod["volumes"]
-    assert container["args"] == [f"--incidents.directory={mount['mountPath']}/incidents"]
+    assert container["args"] == [
+        f"--{name}.directory={mount['mountPath']}/{name}" for name in ("incidents", "history")
+    ]
     assert volume["name"] == mount["name"] and "hostPath" in volume
+
+
+def test_without_the_operator_the_daemonset_posts_to_slack_itself():
+    off = "--set=podMonitors.enabled=false,rules.enabled=false,dashboards.enabled=false"
+    rendered = render(WITH_IMAGE, off, "--set=slack.direct=true")
+    assert set(rendered) == {"DaemonSet"}
+    pod = rendered["DaemonSet"][0]["spec"]["template"]["spec"]
+    mount, volume = pod["containers"][0]["volumeMounts"][1], pod["volumes"][1]
+    assert f"--slack.webhook-file={mount['mountPath']}/webhook-url" in pod["containers"][0]["args"]
+    assert volume == {"name": mount["name"], "secret": {"secretName": "ray-memory-slack"}}
+
+
+def test_the_daemonsets_series_name_a_ray_cluster_only_when_asked(chart):
+    def cluster_steps(rendered):
+        (endpoint,) = rendered["PodMonitor"][1]["spec"]["podMetricsEndpoints"]
+        return [step for step in endpoint["relabelings"] if step["targetLabel"] == "ray_io_cluster"]
+
+    assert not cluster_steps(chart)
+    values = "--set=daemonset.rayCluster=train,daemonset.rayClusterNodeLabel=example.com/ray-pool"
+    asked = render(WITH_IMAGE, values)
+    fixed, of_node = cluster_steps(asked)
+    assert fixed["replacement"] == "train"
+    assert of_node["sourceLabels"] == ["__meta_kubernetes_node_label_example_com_ray_pool"]
+    assert asked["PodMonitor"][1]["spec"]["attachMetadata"] == {"node": True}
 
 
 def test_for_sidecars_it_needs_no_image_and_each_scraped_namespace_reaches_slack():
@@ -132,6 +158,7 @@ def test_for_sidecars_it_needs_no_image_and_each_scraped_namespace_reaches_slack
         ([WITH_IMAGE, "--set=daemonSet.enabled=false"], "daemonSet"),
         ([WITH_IMAGE, "--set=rules.grafanaUrl=grafana.example.com"], "grafanaUrl"),
         ([WITH_IMAGE, "--set=rules.file=rules.yml"], "--set-file"),
+        (["--set=daemonset.enabled=false,slack.direct=true"], "--slack-secret"),
         ([WITH_IMAGE, "--set=podMonitors.sampleLimit=many"], "sampleLimit"),
     ],
 )

@@ -4,6 +4,7 @@ import signal
 import pytest
 import yaml
 
+from harness.prometheus import Prometheus
 from harness.sandbox import wait_for
 from tests.deploy.deploying import (
     DEPLOY,
@@ -121,6 +122,113 @@ def test_a_second_run_changes_only_the_image():
     assert patched(edited) == expected
 
 
+def with_worker(kind="RayCluster", start=None, **fields):
+    manifest = cluster(rayStartParams=start or {})
+    spec = manifest["spec"]
+    spec |= {"workerGroupSpecs": [cluster()["spec"]["headGroupSpec"]], **fields}
+    return manifest if kind == "RayCluster" else {"kind": kind, "spec": {"rayClusterSpec": spec}}
+
+
+@pytest.mark.parametrize(
+    ("manifest", "port"),
+    [
+        (with_worker(), 8265),
+        (with_worker(start={"dashboard-port": "9000"}), 9000),
+        (with_worker(start={"include-dashboard": "false"}), None),
+        (with_worker(start={"dashboard-host": "localhost"}), None),
+        (with_worker(authOptions={"mode": "token", "enableK8sTokenAuth": True}), None),
+        (with_worker("RayJob", authOptions={"mode": "token", "secretName": "s"}), 8265),
+        (with_worker("RayJob", authOptions={"mode": "token"}), None),
+    ],
+)
+def test_workers_ask_the_head_for_names_only_where_it_will_answer(manifest, port):
+    result = add_sidecar(manifest)
+    spec = yaml.safe_load(result.stdout)["spec"]
+    head, worker = (
+        [flag for flag in pod["initContainers"][0]["args"] if "ray.address" in flag]
+        for pod in pods_of(spec.get("rayClusterSpec", spec))
+    )
+    assert not head
+    assert worker == ([f"--ray.address=http://$(FQ_RAY_IP):{port}"] if port else [])
+    assert ("without their names" in result.stderr) == (port is None)
+
+
+def test_a_network_policy_is_opened_only_when_asked():
+    own = {"from": [{"podSelector": {}}]}
+    policy = {"workerGroups": [{"groupName": "gpu", "ingressRules": [own]}]}
+    manifest = with_worker(networkPolicy=policy)
+    unasked = add_sidecar(manifest)
+    assert "closes port 20265" in unasked.stderr
+    assert yaml.safe_load(unasked.stdout)["spec"]["networkPolicy"] == policy
+    twice = patched(patched(manifest, "--scrape-from=mon"), "--scrape-from=mon")
+    rule = {
+        "from": [{"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "mon"}}}],
+        "ports": [{"protocol": "TCP", "port": 20265}],
+    }
+    assert twice["spec"]["networkPolicy"] == {
+        "head": {"ingressRules": [rule]},
+        "worker": {"ingressRules": [rule]},
+        "workerGroups": [{"groupName": "gpu", "ingressRules": [own, rule]}],
+    }
+    assert not add_sidecar(with_worker(networkPolicy={"mode": "DenyAllEgress"})).stderr
+
+
+def test_it_warns_where_applying_the_result_would_end_running_work():
+    assert not add_sidecar(with_worker()).stderr
+    recreated = with_worker(upgradeStrategy={"type": "Recreate"})
+    assert "deletes every running pod" in add_sidecar(recreated).stderr
+    assert "starts a second cluster" in add_sidecar(with_worker("RayService")).stderr
+
+
+def test_a_lasting_volume_and_slack_can_be_added_to_a_sidecar_later():
+    flags = "--incidents-claim=kept", "--slack-secret=hook"
+    later = patched(patched(cluster()), *flags)
+    assert later == patched(cluster(), *flags) == patched(later, *flags)
+    pod, sidecar = head_of(later)
+    volumes = {volume["name"]: volume for volume in pod["volumes"]}
+    mounts = {mount["mountPath"]: volumes[mount["name"]] for mount in sidecar["volumeMounts"]}
+    paths = dict(flag.split("=") for flag in sidecar["args"])
+    under = {flag: mounts[path.rpartition("/")[0]] for flag, path in paths.items()}
+    assert under["--incidents.directory"]["persistentVolumeClaim"] == {"claimName": "kept"}
+    assert paths["--incidents.directory"].endswith("/$(POD_NAME)")
+    assert "POD_NAME" in names(sidecar["env"])
+    assert "emptyDir" in under["--history.directory"]
+    assert under["--slack.webhook-file"]["secret"] == {"secretName": "hook", "optional": True}
+
+
+def test_the_plain_scrape_config_keeps_living_exporters_and_labels_them(sandbox):
+    """Debian's Prometheus has no Kubernetes discovery, so it is given what that would find."""
+    (job,) = yaml.safe_load((DEPLOY / "kuberay/scrape-config.yml").read_text())["scrape_configs"]
+    del job["kubernetes_sd_configs"]
+    (port,) = head_of(cluster())[1]["ports"]
+    found = {
+        "pod_container_port_name": port["name"],
+        "pod_phase": "Running",
+        "namespace": "ray",
+        "pod_name": "w",
+        "pod_node_name": "n1",
+        "pod_label_ray_io_cluster": "mine",
+    }
+    pods = found, found | {"pod_container_port_name": "metrics"}, found | {"pod_phase": "Failed"}
+    job["static_configs"] = [
+        {
+            "targets": [f"127.0.0.1:{number}"],
+            "labels": {f"__meta_kubernetes_{name}": value for name, value in labels.items()},
+        }
+        for number, labels in enumerate(pods, 20265)
+    ]
+    prometheus = Prometheus(sandbox, scrape_configs=[job])
+    (target,) = wait_for(lambda: prometheus.api("targets")["activeTargets"], "the target")
+    assert target["labels"] == {
+        "job": "ray-memory-exporter",
+        "instance": "127.0.0.1:20265",
+        "namespace": "ray",
+        "pod": "w",
+        "node": "n1",
+        "ray_io_cluster": "mine",
+    }
+
+
 @pytest.mark.parametrize(
     ("manifest", "cause"),
     [
@@ -152,3 +260,4 @@ def test_the_sidecars_command_outlives_a_failed_start_and_ends_on_sigterm(sandbo
     container.kill(signal.SIGTERM)
     assert container.wait() == 0
     assert not processes(sandbox, *flags)
+    assert list(sandbox.dir.glob("ray-memory-exporter/history/*.sqlite"))

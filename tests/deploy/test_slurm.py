@@ -35,7 +35,9 @@ def port_of(directory, number):
 
 def test_two_jobs_on_one_node_are_scraped_and_a_test_alert_reaches_slack(sandbox):
     directory = sandbox.dir / "my monitoring"
-    jobs = [sandbox.start(SLURM / "run-exporter.sh", directory, env=job(n)) for n in (7, 8)]
+    (scratch := sandbox.dir / "scratch").mkdir()
+    script, local = SLURM / "run-exporter.sh", {"TMPDIR": scratch}
+    jobs = [sandbox.start(script, directory, env=job(n) | local) for n in (7, 8)]
     ports = [port_of(directory, number) for number in (7, 8)]
     assert ports[0] != ports[1]
     (killed := directory / "targets/slurm-6-gpu-1.json").write_text("[]")
@@ -77,6 +79,7 @@ def test_two_jobs_on_one_node_are_scraped_and_a_test_alert_reaches_slack(sandbox
     wait_for(lambda: not sandbox.listening(ports[0]), "the exporter's end")
     assert not sandbox.listening(9090) and not sandbox.listening(9093)
     assert os.listdir(directory / "targets") == ["slurm-8-gpu-1.json"]
+    assert [any(folder.glob("history-*")) for folder in scratch.iterdir()] == [True]
 
 
 @pytest.mark.parametrize(

@@ -37,7 +37,11 @@ daemonset:
     seccompProfile: {type: RuntimeDefault}
     # The runtime's profile would refuse it a privileged Ray pod. Set null before Kubernetes 1.30.
     appArmorProfile: {type: Unconfined}
-  # The folder on each node that keeps incident files.
+  # A node can hold pods of several Ray clusters, so by default its series have no ray_io_cluster.
+  # Where each node serves one, name it, or name a label of the nodes that does. The label wins.
+  rayCluster: ""
+  rayClusterNodeLabel: ""
+  # The folder on each node that keeps incident files and the history.
   stateHostPath: /var/lib/ray-memory-exporter
   # For a config file, or for the driver's libraries where the runtime does not mount them.
   extraArgs: []
@@ -82,5 +86,7 @@ slack:
   # Holds the webhook's URL. Create it in the release's namespace and each of sidecar.namespaces.
   secretName: ray-memory-slack
   secretKey: webhook-url
+  # The DaemonSet's exporters post to Slack themselves, in the place of Alertmanager.
+  direct: false
   # The title links to the dashboard. Prometheus Operator 0.88.0, and no other, needs false.
   titleLink: true

@@ -1,4 +1,7 @@
-{{- if .Values.slack.enabled }}
+{{- if and .Values.slack.direct (not .Values.daemonset.enabled) }}
+{{- fail "slack.direct is for the DaemonSet; for sidecars, use add_sidecar.py --slack-secret" }}
+{{- end }}
+{{- if and .Values.slack.enabled (not .Values.slack.direct) }}
 {{- $spec := .Files.Get "files/alertmanager-config.yaml" | fromYaml }}
 {{- range $spec.receivers }}
 {{- range .slackConfigs }}

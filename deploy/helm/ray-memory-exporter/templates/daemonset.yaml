@@ -1,5 +1,6 @@
 {{- if .Values.daemonset.enabled }}
 {{- $values := .Values.daemonset }}
+{{- $postsToSlack := and .Values.slack.enabled .Values.slack.direct }}
 {{- $repository := required "set image.repository to your build of deploy/Dockerfile, or daemonset.enabled=false if you use sidecars" .Values.image.repository }}
 apiVersion: apps/v1
 kind: DaemonSet
@@ -41,6 +42,10 @@ spec:
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args:
             - --incidents.directory=/var/lib/ray-memory-exporter/incidents
+            - --history.directory=/var/lib/ray-memory-exporter/history
+            {{- if $postsToSlack }}
+            - --slack.webhook-file=/etc/ray-memory-slack/{{ .Values.slack.secretKey }}
+            {{- end }}
             {{- range $values.extraArgs }}
             - {{ quote . }}
             {{- end }}
@@ -62,12 +67,19 @@ spec:
           securityContext: {{- toYaml $values.securityContext | nindent 12 }}
           volumeMounts:
             - {name: state, mountPath: /var/lib/ray-memory-exporter}
+            {{- if $postsToSlack }}
+            - {name: slack, mountPath: /etc/ray-memory-slack, readOnly: true}
+            {{- end }}
             {{- with $values.extraVolumeMounts }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
       volumes:
         - name: state
           hostPath: {path: {{ quote $values.stateHostPath }}, type: DirectoryOrCreate}
+        {{- if $postsToSlack }}
+        - name: slack
+          secret: {secretName: {{ quote .Values.slack.secretName }}}
+        {{- end }}
         {{- with $values.extraVolumes }}
         {{- toYaml . | nindent 8 }}
         {{- end }}

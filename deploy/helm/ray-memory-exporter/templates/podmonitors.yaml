@@ -8,10 +8,6 @@ podMetricsEndpoints:
       # The rules know a target that has never answered by this name.
       - {action: replace, targetLabel: job, replacement: ray-memory-exporter}
       - {action: replace, targetLabel: node, sourceLabels: [__meta_kubernetes_pod_node_name]}
-      # Empty for the DaemonSet, whose node may hold pods of several clusters.
-      - action: replace
-        targetLabel: ray_io_cluster
-        sourceLabels: [__meta_kubernetes_pod_label_ray_io_cluster]
 {{- end }}
 
 {{- if .Values.podMonitors.enabled }}
@@ -33,6 +29,9 @@ spec:
     matchLabels:
       ray.io/is-ray-node: "yes"
   {{- include "raymem.scrape" . | nindent 2 }}
+        - action: replace
+          targetLabel: ray_io_cluster
+          sourceLabels: [__meta_kubernetes_pod_label_ray_io_cluster]
 {{- if .Values.daemonset.enabled }}
 ---
 apiVersion: monitoring.coreos.com/v1
@@ -45,5 +44,15 @@ spec:
   selector:
     matchLabels: {{- include "raymem.selector" . | nindent 6 }}
   {{- include "raymem.scrape" . | nindent 2 }}
+  {{- with .Values.daemonset.rayCluster }}
+        - {action: replace, targetLabel: ray_io_cluster, replacement: {{ quote . }}}
+  {{- end }}
+  {{- with .Values.daemonset.rayClusterNodeLabel }}
+        - action: replace
+          targetLabel: ray_io_cluster
+          sourceLabels: [__meta_kubernetes_node_label_{{ regexReplaceAll "[^A-Za-z0-9_]" . "_" }}]
+          regex: (.+)
+  attachMetadata: {node: true}
+  {{- end }}
 {{- end }}
 {{- end }}
