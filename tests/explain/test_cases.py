@@ -20,14 +20,18 @@ LOGS = [*CASES, *(folder / "driver.log" for folder in RECORDINGS)]
 
 
 def test_every_case_is_present():
-    assert (len(CASES), len(RECORDINGS)) == (45, 12)
+    assert (len(CASES), len(RECORDINGS)) == (62, 12)
 
 
 @pytest.mark.parametrize("log", CASES, ids=lambda log: log.stem)
 def test_case(log):
     answer = json.loads(log.with_suffix(".json").read_text())
     victims = [] if answer["victim_pid"] is None else [answer["victim_pid"]]
-    assert verdict_of(log.read_bytes()) == answer | {"victims": victims}
+    wanted, unwanted = answer.pop("text_has", []), answer.pop("text_lacks", [])
+    verdict, text = explain(log)
+    text = re.sub(r"(?m)^Shown by.*", "", text)
+    assert verdict == answer | {"victims": victims}
+    assert [words for words in wanted + unwanted if words in text] == wanted
 
 
 @pytest.mark.parametrize("group", MESSAGES, ids=lambda group: group["cause"])

@@ -180,3 +180,10 @@ def test_an_ordinary_exception_is_pointed_out():
 @pytest.mark.parametrize("log", CASES, ids=lambda log: log.stem)
 def test_an_explanation_is_a_few_lines(log):
     assert 3 <= len(explain(log)[1].splitlines()) <= 10
+
+
+def test_an_unknown_death_is_not_denied():
+    verdict, text = explain(STEPS + "libfrob: FATAL: the flux ran dry\nbye\n")
+    assert verdict["cause"] == "none"
+    assert "recognised nothing" in text
+    assert "libfrob: FATAL: the flux ran dry (line 4)" in text

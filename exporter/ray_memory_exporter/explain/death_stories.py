@@ -12,6 +12,7 @@ _KERNEL = (
     " Under Kubernetes see `kubectl describe pod`; under Slurm, `sacct -j JOB`."
 )
 _WATCH = "Run ray-memory-exporter beside the next run: it keeps each worker's size and growth."
+_FAILED_CHECK = "Search the library's issues for that message, and try its newest release."
 _CLUES = {
     "collective_timeout": "A collective operation timed out ({}): another rank hung or died first.",
     "segfault": "A process crashed with a segmentation fault ({}).",
@@ -65,6 +66,18 @@ def worker(decision: Decision, evidence: Evidence) -> Story:
             "Find the rank that stopped first: read the other workers' logs from before the"
             " timeout, and set NCCL_DEBUG=INFO."
         ]
+    elif bus_error := first(deaths, "bus_error"):
+        story.headline = f"{subject} died of a SIGBUS, and the log does not show why."
+        story.shown_by = bus_error
+        story.advice[:1] = [
+            "A SIGBUS often means that /dev/shm, which holds Ray's object store, is full or smaller"
+            " than the store: check `df -h /dev/shm`. A mapped file that was cut short does it too."
+        ]
+    elif first(deaths, "failed_check"):
+        story.headline = (
+            f"{subject} died of a failed check, with no resource shown at fault."
+        )
+        story.advice = [_FAILED_CHECK]
     elif first(findings, "segfault"):
         story.headline = f"{subject} died, and the log shows no resource running out."
         story.advice = [
@@ -81,6 +94,11 @@ def node(decision: Decision, evidence: Evidence) -> Story:
         story.facts.insert(0, ("Died", f"{several(decision.ended)}, with the node."))
     if shown_by.name == "missed_heartbeats":
         story.facts.append(("Note", 'Ray\'s "OOM, preempted node, etc." is a list of guesses.'))
+    if abort := first(decision.shown_by, "daemon_abort", "daemon_crash"):
+        headline = (
+            "A node died: Ray's raylet or GCS crashed, with no resource shown at fault."
+        )
+        return Story(headline, abort, story.facts, [_FAILED_CHECK])
     story.advice = [
         "On that node, run `ray-memory-exporter explain /tmp/ray/session_latest` and"
         " `dmesg -T | ray-memory-exporter explain`.",
@@ -91,8 +109,15 @@ def node(decision: Decision, evidence: Evidence) -> Story:
 
 
 def nothing(decision: Decision, evidence: Evidence) -> Story:
-    story = Story("The log shows no death, and no failure for lack of a resource.")
-    story.facts = _last_exception(evidence) + _clues(evidence)
+    story = Story(
+        "`explain` recognised nothing fatal in this log. The run may still have died, of something"
+        " whose message it does not know."
+    )
+    story.facts = _last_exception(evidence)
+    if evidence.last_alarm and evidence.last_alarm != evidence.last_exception:
+        place, text = evidence.last_alarm
+        story.facts.append(("Last error", f"{text} ({place})"))
+    story.facts += _clues(evidence)
     if evidence.last_exception:
         story.advice = ["Read that exception's traceback."]
     else:

@@ -8,7 +8,7 @@ from ray_memory_exporter.explain.tables import Table, largest_first
 from ray_memory_exporter.explain.verdict import Party
 
 # Wordings that another failure brings about, or that say little: any other is the better cause.
-_WEAK = ("no_space_elsewhere", "fallback_failed", "allocation_failed")
+_WEAK = ("no_space_elsewhere", "fallback_failed", "allocation_failed", "memory_error")
 
 
 @dataclass(frozen=True)
@@ -75,6 +75,9 @@ def _holders(findings: list[Finding]) -> Table | None:
     by_kernel = _ended(f for f in host if f.name == "kernel_kill")
     if killed := largest_first(list(by_kernel), complete=False):
         tables.append(killed)
+    used = max((f.sighting.numbers.get("used_bytes", 0) for f in host), default=0)
+    # No other process can be larger than one that holds over half, table or no table.
+    tables += [Table((victim,)) for victim in _ended(host) if victim.held > used / 2 > 0]
     if not tables:
         return None
     largest = max((table.rows[0] for table in tables), key=lambda row: row.bytes or 0)

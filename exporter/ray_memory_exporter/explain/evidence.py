@@ -26,6 +26,11 @@ _STEP = re.compile(
 )
 _ACTOR_CLASS = re.compile(rb"^:actor_name:(\S{1,200})", re.MULTILINE)
 _EXCEPTION = re.compile(r"\s*(?:\w+\.){0,8}[A-Z]\w{0,60}(?:Error|Exception): \S")
+_ALARM = re.compile(
+    r"(?<![/\w])(?:fatal|panic(?:ked)?|abort(?:ed|ing)?|killed|died|crash(?:ed)?|terminat(?:e|ed|ing)"
+    r"|cancell?ed|critical|error|failed|failure|evicted|preempt\w*|core dumped)\b(?![/=]|:\d)",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -66,6 +71,7 @@ class Evidence:
         self.counts: Counter[str] = Counter()  # by signature
         self.actor_classes: dict[int, str] = {}  # by pid, from the heads of workers' own logs
         self.last_exception: tuple[Place, str] | None = None
+        self.last_alarm: tuple[Place, str] | None = None  # any line that looks fatal
         self.remark: tuple[Place, str] | None = None  # the first that names a resource
         self._first: dict[str, list[Finding]] = {}
         self._last: dict[str, deque[Finding]] = {}
@@ -151,11 +157,13 @@ class Evidence:
             self._step_number = step[1]
             self._steps += 1
             self._steps_at_end[self._part] = self._steps
-            self.last_exception = None
+            self.last_exception = self.last_alarm = None
             if len(self._steps_at_end) > 100_000:
                 del self._steps_at_end[next(iter(self._steps_at_end))]
         elif _EXCEPTION.match(text):
-            self.last_exception = (place(line), " ".join(text[:200].split()))
+            self.last_exception = self.last_alarm = (place(line), " ".join(text[:200].split()))
+        if _ALARM.search(text) and not text.startswith("  "):  # not a traceback's source
+            self.last_alarm = (place(line), " ".join(text[:200].split()))
 
     def _add(self, sighting: Sighting, place: Place, log: Log) -> None:
         if sighting.is_remark:

@@ -2,7 +2,13 @@
 
 from collections.abc import Callable
 
-from ray_memory_exporter.explain import death_stories, host_story, resource_stories
+from ray_memory_exporter.explain import (
+    death_stories,
+    gpu_story,
+    host_story,
+    limit_stories,
+    resource_stories,
+)
 from ray_memory_exporter.explain.decision import Decision, decide
 from ray_memory_exporter.explain.evidence import Evidence, Finding
 from ray_memory_exporter.explain.inputs import Log
@@ -12,12 +18,15 @@ from ray_memory_exporter.text import size
 
 _STORIES: dict[str, Callable[[Decision, Evidence], Story]] = {
     "host_memory": host_story.tell,
-    "gpu_memory": resource_stories.gpu,
+    "gpu_memory": gpu_story.tell,
     "token_overflow": resource_stories.tokens,
     "object_store": resource_stories.object_store,
     "disk": resource_stories.disk,
     "shared_memory": resource_stories.shared_memory,
     "commit_limit": resource_stories.commit_limit,
+    "thread_limit": limit_stories.threads,
+    "file_limit": limit_stories.files,
+    "time_limit": limit_stories.time,
     "worker_died": death_stories.worker,
     "node_died": death_stories.node,
     "none": death_stories.nothing,
@@ -29,6 +38,9 @@ _FAILURES = {
     "disk": "A write failed on a full disk",
     "shared_memory": "/dev/shm was full",
     "commit_limit": "Windows reached its commit limit",
+    "thread_limit": "A thread or a process could not be started",
+    "file_limit": "The limit on open files was reached",
+    "time_limit": "A job reached its time limit",
 }
 _WARNINGS = {
     "ray_over_threshold": "Host memory went over Ray's threshold, with no kill logged",

@@ -19,7 +19,8 @@ def tell(decision: Decision, evidence: Evidence) -> Story:
     outside = first(
         shown,
         *("kernel_kill", "kernel_killer", "kubernetes_oom", "kubernetes_memory_eviction"),
-        *("slurm_oom", "allocation_failed"),
+        *("slurm_oom", "slurm_oom_row", "scheduler_oom", "store_larger_than_ram"),
+        *("allocation_failed", "memory_error"),
     )
     numbers = usage.sighting.numbers if usage else {}
     if exact := first(shown, "ray_exact_usage"):
@@ -50,7 +51,7 @@ def tell(decision: Decision, evidence: Evidence) -> Story:
             "Read the whole kill message, with its table of top users, on the node that ran out:"
             " `ray-memory-exporter explain /tmp/ray/session_latest`."
         ]
-    if blamed.shape != "even":
+    if blamed.shape != "even" and not first(shown, "store_larger_than_ram"):
         story.advice.append(_WATCH)
     threshold = numbers.get("threshold_ratio", 0.95)
     if blame.is_set_low(threshold):
@@ -77,12 +78,19 @@ def _outside_headline(finding: Finding) -> str:
             return "Host memory ran out: a cgroup reached its limit, and the kernel killed in it."
         return "Host memory ran out, and the kernel's out-of-memory killer stepped in."
     if finding.name == "kubernetes_oom":
-        return "Host memory ran out: Kubernetes reports the container as OOMKilled."
+        words = finding.sighting.words
+        container = f"the container {words.get('container', '')}".strip()
+        limit = f", with a limit of {words['limit']}" if "limit" in words else ""
+        return f"Host memory ran out: Kubernetes reports {container} as OOMKilled{limit}."
     if finding.name == "kubernetes_memory_eviction":
         using = f", using {size(numbers['used_bytes'])}" if "used_bytes" in numbers else ""
         return f"Host memory ran out on the node, and Kubernetes evicted the pod{using}."
-    if finding.name == "slurm_oom":
+    if finding.name.startswith("slurm_oom"):
         return "Host memory ran out: the job reached its Slurm memory limit and was killed."
+    if finding.name == "scheduler_oom":
+        return "Host memory ran out: the job reached its memory limit, and its scheduler killed it."
+    if finding.name == "store_larger_than_ram":
+        return "Ray could not start: host memory is too small for the object store that was set."
     asked = f" of {size(numbers['asked_bytes'])}" if "asked_bytes" in numbers else ""
     return f"Host memory ran out: an allocation{asked} failed."
 
@@ -108,7 +116,9 @@ def _killed(decision: Decision, blamed: blame.Blame) -> list[Fact]:
 
 
 def _beyond_ray(finding: Finding) -> str:
-    if finding.name == "slurm_oom":
+    if finding.name == "store_larger_than_ram":
+        return "Lower object_store_memory (--object-store-memory), which is in bytes, or add RAM."
+    if finding.name.startswith("slurm_oom"):
         return (
             "Ask Slurm for more (--mem), or use less. Ray may not see Slurm's limit, so it gives no"
             " warning. `dmesg -T` on the node names the process that was killed."
@@ -120,6 +130,6 @@ def _beyond_ray(finding: Finding) -> str:
         )
     if finding.name == "kubernetes_memory_eviction":
         return "Set the pod's memory request equal to its limit, so that it is evicted last."
-    if finding.name == "allocation_failed":
+    if finding.name in ("allocation_failed", "memory_error"):
         return "Check that the size is what you meant; then shrink the batch, or add RAM."
     return "Give the job more memory, or find what the killed process keeps."

@@ -24,7 +24,7 @@ _CONSIDERED = Message("pid={pid}, actual memory used={bytes:gib}GB")
 _FIGURES = re.compile(r"\d")
 _LEAD_IN = re.compile(r"\b[\w.]+Error: .{0,50}$|\b(?:This|The) (?:model's|node|input).*$|\S*$")
 _LONG_ID = re.compile(r"\b([0-9a-f]{6})[0-9a-f]{18,}\b")
-_BREAKS_OFF = re.compile(r"(?:Error:[^.]{0,80}|\.py:\d+\])$")
+_BREAKS_OFF = re.compile(r"(?:Error:[^.]{0,80}|\])$")
 _FRAME = re.compile(r'File "[^"]{1,300}", line \d+, in (\w+)')
 
 
@@ -66,7 +66,11 @@ def find(lines: list[Line]) -> list[Sighting]:
 class _Passage:
     def __init__(self, lines: list[Line]) -> None:
         self.lines, self.squeezed = lines, Squeezed(lines)
-        self.matches = list(self.squeezed.matches())
+        self.matches = [
+            (signature, message, match)
+            for signature, message, match in self.squeezed.matches()
+            if re.search(signature.line, lines[self.squeezed.line_at(match.start())].text[:1000])
+        ]
         on_line: dict[int, list[re.Match[str]]] = {}
         for _, _, match in self.matches:
             on_line.setdefault(self.squeezed.line_at(match.start()), []).append(match)
@@ -103,6 +107,8 @@ class _Passage:
         for detail in signature.details:
             if extra := self._detail(detail, message, match):
                 numbers, words = detail.numbers(extra) | numbers, extra | words
+        if signature.name == "kubernetes_oom":
+            words |= tables.described_container(self.lines, index)
         level = signature.level
         following = self.lines[index + 1].text[:300] if index + 1 < len(self.lines) else ""
         if level == "error" and context.was_handled(before, after, following):

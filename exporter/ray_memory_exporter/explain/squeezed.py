@@ -123,5 +123,6 @@ def skim(before: bytes, block: bytes, after: bytes) -> Counter[Signature]:
 def _anchors() -> tuple[Finder, list[list[tuple[Signature, Message]]]]:
     candidates: dict[str, list[tuple[Signature, Message]]] = {}
     for signature, message, anchor in wordings():
-        candidates.setdefault(anchor, []).append((signature, message))
+        if not signature.line:  # Its words alone are too common to make a block worth reading.
+            candidates.setdefault(anchor, []).append((signature, message))
     return finder(candidates), list(candidates.values())

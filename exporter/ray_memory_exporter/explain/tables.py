@@ -1,4 +1,4 @@
-"""Reads who held the memory: Ray's table of top users and the kernel's dump of tasks."""
+"""Reads who held the memory: Ray's table of top users, the kernel's tasks, a pod's containers."""
 
 import re
 from dataclasses import dataclass
@@ -19,6 +19,9 @@ _END = re.compile(r"Refer\s*to\s*the|In addition, |suggestions:")
 # The same advice follows a table with its header, and Ray's summary of kills, which has no table.
 _NOT_A_TABLE = re.compile(r"MEM\(GB\)|Workers killed on this node|killed due to memory pressure")
 _KERNEL_ROW = re.compile(r"\[ *(\d{1,7})\]((?: +-?\d{1,15}){5,12}) +(\S.*)", re.ASCII)
+# `kubectl describe` starts each of its own keys with a capital, and a container's name has none.
+_CONTAINER = re.compile(r"^ *(?!terminated:|state:)([a-z0-9][-a-z0-9]{0,62}):$", re.MULTILINE)
+_MEMORY_LIMIT = re.compile(r"Limits:\n(?: *[a-z][-\w./]*: .*\n){0,9}? *memory: +(\d+\w{0,2})")
 
 
 @dataclass(frozen=True)
@@ -87,3 +90,18 @@ def kernel_dump(lines: list[Line], index: int) -> Table | None:
         _uid, _tgid, _total_vm, resident, *_ = row[2].split()
         rows.append(Party(int(row[1]), row[3], int(resident) * _PAGE))
     return largest_first(rows)
+
+
+def described_container(lines: list[Line], index: int) -> dict[str, str]:
+    """The name and memory limit of the container in whose part of `kubectl describe` a line is."""
+    above, below = (
+        "\n".join(line.text[:300] for line in part)
+        for part in (lines[max(0, index - _REACH) : index], lines[index : index + _REACH])
+    )
+    found = {}
+    if "Reason:" in lines[index].text:
+        if names := _CONTAINER.findall(above):
+            found["container"] = names[-1]
+        if limit := _MEMORY_LIMIT.search(_CONTAINER.split(below)[0]):
+            found["limit"] = limit[1]
+    return found

@@ -73,6 +73,7 @@ class Signature:
     details: tuple[Message, ...] = ()
     each: Message | None = None
     unless: tuple[str, ...] = ()
+    line: str = ""
     # A user's signature has a regular expression instead of messages.
     pattern: re.Pattern[str] | None = None
     pattern_anchor: str = ""

@@ -18,6 +18,8 @@
 #   messages  its wordings. {victims} is the number of events, {pid} a process that was ended.
 #   each      repeats after the message, once for each process
 #   unless    text on the same line that makes it something else
+#   line      a regular expression that the line must match, for words that mean little alone.
+#             Only `explain` reads it, and only where it reads line by line.
 #   details   further figures near the message, for `explain`
 #
 # The first signature that fits a line counts it, so the narrower one comes first.
@@ -86,7 +88,6 @@ anchors:
   - "ephemeral local storage"
   - "ephemeral storage limit"
   - "EmptyDir volume"
-  - "CUBLAS_STATUS_ALLOC_FAILED"
   - "RESOURCE_EXHAUSTED"
   - "KV cache pool is full"
   - "enough KV cache space"
@@ -117,10 +118,70 @@ anchors:
   - "ode: 137"
   - "code 137"
   - "Segmentation fault"
-  - "SIGSEGV received"
   - "collective operation timeout"
   - "Final validation metrics"
   - "receives a SIGTERM"
+  - "OUT_OF_M"
+  - "Out Of Memory"
+  - "TERM_MEMLIMIT"
+  - "job killed: "
+  - "alloc of size"
+  - "memory allocation of"
+  - "not enough memory"
+  - "Out of memory"
+  - "Out of Memory Error"
+  - "Insufficient memory"
+  - "OOM when allocating"
+  - "available for tasks and actors"
+  - "hipError"
+  - "cudaError"
+  - "STATUS_ALLOC_FAILED"
+  - "OUT_OF_RESOURCES"
+  - "OUT_OF_DEVICE_MEMORY"
+  - "PT_DEVMEM"
+  - "That was not possible"
+  - "207001"
+  - "EL0004"
+  - "Failed to apply for memory"
+  - "ACL_ERROR_RT_MEMORY_ALLOCATION"
+  - "paging file is too small"
+  - "1455"
+  - "页面文件太小"
+  - "Auslagerungsdatei"
+  - "fichier de pagination"
+  - "archivo de paginación"
+  - "Файл подкачки"
+  - "Resource temporarily unavailable"
+  - "new thread"
+  - "new OS thread"
+  - "native thread"
+  - "spawn worker thread"
+  - "pthread_create()"
+  - "for OMP thread"
+  - "fork: retry"
+  - "fork rejected"
+  - "oo many open files"
+  - "items of ancdata"
+  - "DUE TO "
+  - "TIMEOUT"
+  - "TERM_RUNLIMIT"
+  - "activeDeadlineSeconds"
+  - " received at"
+  - "Fatal Python error: "
+  - "(core dumped)"
+  - "with signal SIG"
+  - "received by PID"
+  - "terminated abruptly"
+  - "Killed"
+  - "Check failed"
+  - "StackTrace Information"
+  - "] (raylet) "
+  - "] (gcs_server) "
+  - "raylet/raylet("
+  - "gcs/gcs_server("
+  - "raylet exited immediately"
+  - "GCS may have been killed"
+  - "LocalRayletDiedError"
 
 host_memory:
   - name: ray_kill_one
@@ -140,7 +201,7 @@ host_memory:
     event: ray_oom_kill
     source: raylet.out
     messages:
-      - "System memory low at node with IP {node:word}. Used memory ({used_bytes:gib}GB) / total capacity ({total_bytes:gib}GB)"
+      - "System memory low at node with IP {node:text}. Used memory ({used_bytes:gib}GB) / total capacity ({total_bytes:gib}GB)"
     details:
       - "exceeds threshold {threshold_ratio},"
       - "killing latest task with name {name:word} {and actor ID|and task ID|to avoid}"
@@ -223,7 +284,7 @@ host_memory:
   - name: ray_legacy_monitor
     level: kill
     messages:
-      - "More than {threshold_ratio:percent}% of the memory on node {node:word} is used ({used_bytes:gib} / {total_bytes:gib} GB)"
+      - "More than {threshold_ratio:percent}% of the memory on node {node:text} is used ({used_bytes:gib} / {total_bytes:gib} GB)"
     details:
       - "{store_bytes:size} of shared memory is currently being used by the Ray object store"
   - name: kernel_kill
@@ -263,6 +324,23 @@ host_memory:
       - "OUT_OF_ME+ 0:125"
       - "error: Exceeded {job|step} memory limit"
       - "exceeded memory limit ({} > {}), being killed"
+      - "{task|tasks} {:word}: Out Of Memory"
+      - "Run time {}:{}:{}, OUT_OF_MEMORY"
+  - name: slurm_oom_row  # of sacct, with any columns and at any width
+    level: kill
+    messages:
+      - "OUT_OF_M{EMORY|EMOR+|EMO+|EM+|E+|+}"
+    line: '^(?!.*(?:[a-z]: | = ))(?:.*[ |])?OUT_OF_M\w{0,5}\+?(?:[ |]|$)'
+  - name: scheduler_oom  # LSF and PBS
+    level: kill
+    messages:
+      - "TERM_MEMLIMIT: job killed"
+      - "PBS: job killed: {mem|vmem} {:word} exceeded limit"
+  - name: store_larger_than_ram
+    level: error
+    messages:
+      - "the amount of memory on this node available for tasks and actors ({:word} GB) is less than"
+      - "The requested object store memory size is greater than the total available memory"
   - name: allocation_failed
     level: error
     messages:
@@ -270,6 +348,31 @@ host_memory:
       - "DefaultCPUAllocator: can't allocate memory: you tried to allocate {asked_bytes} bytes"
       - "[Errno 12] Cannot allocate memory"
       - "{instance of '|what(): |Error: }std::bad_alloc"
+      - "DefaultCPUAllocator: not enough memory: you tried to allocate {asked_bytes} bytes"
+      - "{: |error }Cannot allocate memory"
+      - "RayTaskError({Arrow|_Array|}MemoryError)"
+      # Arrow, Rust, pandas, DuckDB, OpenCV and Java
+      - "{m|re}alloc of size {asked_bytes} failed"
+      - "memory allocation of {asked_bytes} bytes failed"
+      - "C error: out of memory"
+      - "Out of Memory Error: {failed to|could not} {allocate|pin}"
+      - "(-4:Insufficient memory) Failed to allocate {asked_bytes} bytes"
+      - "java.lang.OutOfMemoryError: {Java heap space|GC overhead}"
+      # TensorFlow and XLA
+      - "OOM when allocating tensor with shape{...}by allocator {cpu|mklcpu|gpu_host|cuda_host}"
+      - "OOM when allocating tensor with shape{...}device:CPU:{} by allocator"
+      - "Allocator ({cpu|mklcpu|gpu_host_bfc|cuda_host_bfc|xla_gpu_host_bfc}) ran out of memory trying to allocate {asked_bytes:size}"
+      - "{RESOURCE_EXHAUSTED|Resource exhausted}: Out of memory allocating {asked_bytes} bytes"
+    unless:
+      - "static TLS"
+      - "ibv_"  # RDMA's limit on locked memory
+      - "cudaError"
+      - "this is not a failure"
+  - name: memory_error
+    level: error
+    messages:
+      - "MemoryError"
+    line: '^\s*MemoryError:?$|[)\]] ?MemoryError$'
 
 gpu_memory:
   - name: sampler_warm_up
@@ -281,10 +384,11 @@ gpu_memory:
     level: error
     event: gpu_oom
     messages:
-      - "{CUDA|HIP|XPU|NPU} out of memory. Tried to allocate {asked_bytes:size}"
+      - "{CUDA|HIP|XPU|NPU|MLU|MUSA} out of memory. Tried to allocate {asked_bytes:size}"
     details:
-      - "GPU {gpu} has a total {capacity|capacty} of {total_bytes:size} of which {free_bytes:size} is free"
-      - "(GPU {gpu}; {total_bytes:size} total capacity; {allocated_bytes:size} already allocated; {free_bytes:size} free"
+      - "{GPU|NPU|XPU|MLU} {gpu} has a total {capacity|capacty} of {total_bytes:size} of which {free_bytes:size} is free"
+      - "({GPU|NPU|XPU|MLU} {gpu}; {total_bytes:size} total capacity; {allocated_bytes:size} already allocated;"
+      - "; {free_bytes:size} free"
       - "this process has {own_bytes:size} memory in use"
       - "{unallocated_bytes:size} is reserved by PyTorch but unallocated"
       - "{reserved_bytes:size} reserved in total by PyTorch"
@@ -311,8 +415,13 @@ gpu_memory:
     event: gpu_oom
     messages:
       - "CUDA Error: out of memory at {...}cumem_allocator.cpp"
-      - "{CUresult|cudaError} error: 2 (out of memory)"
+      - "{CUresult|cudaError|hipError_t} error: 2 (out of memory)"
       - "CUresult error{  | }result=2{:end}"
+  - name: engine_wake_elsewhere
+    level: error
+    messages:
+      - "hipError_t error{  | }result=2{:end}"
+      - "cudaError{_t|} error{  | }result=2{:end}"
   - name: engine_batch
     level: error
     event: gpu_oom
@@ -334,15 +443,42 @@ gpu_memory:
       - "cuda runtime error (2) : out of memory"
     unless:
       - "more than 1EB"
-  - name: other_gpu_library
-    level: error
-    messages:
-      - "CUDA error: CUBLAS_STATUS_ALLOC_FAILED"
-      - "RESOURCE_EXHAUSTED: Out of memory"
   - name: allocator_retry
     level: warning
     messages:
       - "CUDA_ERROR_OUT_OF_MEMORY (may not be an issue"
+      - "from device: {CUDA|HIP}_ERROR_OUT_OF_MEMORY: out of memory"
+      - "ran out of memory trying to allocate {:size}{ with freed_by_count=0|}. The caller indicates that this is not a failure"
+  - name: xla_allocation  # TensorFlow and JAX
+    level: error
+    messages:
+      - "Allocator ({:word}) ran out of memory trying to allocate {asked_bytes:size}"
+      - "OOM when allocating tensor{ with shape| of shape}"
+      - "{RESOURCE_EXHAUSTED|Resource exhausted}: {...}Out of memory while trying to allocate {asked_bytes:size}"
+      - "RESOURCE_EXHAUSTED: {Out of memory|Failed to allocate request for|failed to allocate memory}"
+      - "Ran out of memory in memory space {hbm|vmem}"
+      - "Attempting to {allocate|reserve} {...}That was not possible. There are"
+  - name: ascend_allocation
+    level: error
+    messages:
+      - "{error code is|runtime result =|error code:|ret =|ret=} 207001{:end}"
+      - "EL0004{:|):} "
+      - "[Error]: Failed to apply for memory"
+      - "ACL_ERROR_RT_MEMORY_ALLOCATION"
+  - name: other_gpu_library
+    level: error
+    messages:
+      - "{CUBLAS|HIPBLAS|CUDNN|CUSOLVER|CUSPARSE}_STATUS_ALLOC_FAILED"
+      - "cudaErrorMemoryAllocation{:| }out of memory"
+      - "{CUDA|HIP}_ERROR_OUT_OF_MEMORY{: out of memory|] Call to|)}"
+      - "cupy.cuda.memory.OutOfMemoryError: Out of memory"
+      - "Out of memory error on GPU {gpu}"
+      - "hipErrorOutOfMemory"
+      - "{HIP|Hip|hip} {failure|failure:|error|runtime error (2) :} {2 |}'out of memory'"
+      - "HSA_STATUS_ERROR_OUT_OF_RESOURCES"
+      - "{UR_RESULT|ZE_RESULT|PI}_ERROR_OUT_OF_DEVICE_MEMORY"
+      - "PT_DEVMEM Allocation failed"
+      - "MPS backend out of memory"
   - name: kv_cache_pressure
     level: warning
     messages:
@@ -564,6 +700,63 @@ commit_limit:
     messages:
       - "[WinError 1455]"
       - "os error 1455{:end}"
+  - name: paging_file
+    level: error
+    messages:
+      - "{T|t}he paging file is too small for this operation to complete"
+      - "error code: <1455>"
+      - "页面文件太小"
+      - "Die Auslagerungsdatei ist zu klein"
+      - "Le fichier de pagination est insuffisant"
+      - "El archivo de paginación es demasiado pequeño"
+      - "Файл подкачки слишком мал"
+
+thread_limit:
+  - name: no_more_threads
+    level: error
+    messages:
+      - "pthread_create{ failed|() failed|}{ for thread|:}{...}Resource temporarily unavailable"
+      - "{Thread creation failed|thread|Failed to create thread|what()|system:11}: Resource temporarily unavailable"
+      - "{ThreadPoolBuildError|failed to spawn thread|Could not create thread}{...}Resource temporarily unavailable"
+      - "{can't start|Failed to create} new thread"
+      - "failed to create new OS thread"
+      - "unable to create {new |}native thread"
+      - "OS can't spawn worker thread"
+      - "creation via pthread_create() failed"
+      - "unable to allocate necessary resources for OMP thread"
+      - "{fork|fork failed|Cannot fork|Failed to fork}: Resource temporarily unavailable"
+      - "fork: retry: {Resource temporarily unavailable|No child processes}"
+      - "{os.fork()|fork_exec(}{...}BlockingIOError: [Errno 11] Resource temporarily unavailable"
+      - "fork rejected by pids controller"
+    details:
+      - "RLIMIT_NPROC {limit} current"
+
+file_limit:
+  - name: no_more_files
+    level: error
+    messages:
+      - "{T|t}oo many open files"
+      - "received 0 items of ancdata"  # PyTorch, passing a tensor between processes
+
+time_limit:
+  - name: out_of_time
+    level: kill
+    messages:
+      - "CANCELLED AT {:word} DUE TO TIME LIMIT"
+      - "{State: |State=}TIMEOUT"
+      - "Run time {:word}, TIMEOUT"
+      - "TERM_RUNLIMIT: job killed"
+      - "PBS: job killed: walltime {} exceeded limit"
+  - name: out_of_time_row  # of sacct
+    level: kill
+    messages:
+      - "TIMEOUT"
+    line: '^(?!.*[a-z]: )(?:.* )?\d{3,}(?:[_+]\d+)?[ |](?:.*[ |])?TIMEOUT(?:[ |]|$)|\|TIMEOUT(?:\||$)|^TIMEOUT\||(?:^| )TIMEOUT +\d+:\d+(?: |$)'
+  - name: kubernetes_deadline
+    level: kill
+    messages:
+      - "was active {on the node |}longer than {the |}specified deadline"
+      - "has passed the activeDeadlineSeconds"
 
 worker_died:
   - name: worker_terminated
@@ -619,6 +812,34 @@ worker_died:
       - "Fatal Python error: Segmentation fault"
       - "*** SIGSEGV received at"
       - "Segmentation fault (core dumped)"
+  - name: bus_error
+    level: kill
+    messages:
+      - "Fatal Python error: Bus error"
+      - "*** SIGBUS received at"
+      - "Bus error (core dumped)"
+      - "Signal 7 (SIGBUS) received by PID"
+      - "terminated with signal SIGBUS"
+  - name: fatal_signal
+    level: kill
+    messages:
+      - "Fatal Python error: {Aborted|Illegal instruction|Floating point exception|Floating-point exception}"
+      - "*** SIG{ABRT|ILL|FPE|TRAP|TERM} received at"
+      - "{Aborted|Illegal instruction|Floating point exception|trap} (core dumped)"
+      - "(SIG{KILL|ABRT|SEGV|ILL|FPE}) received by PID"
+      - "terminated with signal SIG{KILL|ABRT|SEGV|ILL|FPE}"
+      - "in the process pool was terminated abruptly"
+      - "{Engine core|Worker} proc {:word} died unexpectedly"
+  - name: killed_in_a_shell
+    level: kill
+    messages:
+      - "Killed"
+    line: '^Killed$|: line \d+: +\d+ Killed\b|^\[\d+\][+-]? +Killed\b'
+  - name: failed_check
+    level: kill
+    messages:
+      - "{.cc|.h}:{}{:|]} {...}Check failed: "
+      - "*** StackTrace Information ***"
   - name: child_died
     level: kill
     messages:
@@ -669,3 +890,20 @@ node_died:
       - "the actor's node was {terminated|preempted}"
       - "Raylet is terminated{:|.} "
       - "ray.exceptions.NodeDiedError: "
+      - "ray.exceptions.LocalRayletDiedError: "
+      - "The raylet exited immediately because"
+      - "Some Ray subprocesses exited unexpectedly"
+      - "GCS may have been killed"
+      - "DUE TO NODE FAILURE"
+  - name: daemon_abort
+    level: kill
+    messages:
+      - "] (raylet) "
+      - "] (gcs_server) "
+    line: ' C \d+ \d+\] \((?:raylet|gcs_server)\) '
+  - name: daemon_crash
+    level: kill
+    messages:
+      - "{node_manager|worker_pool|object_manager|pull_manager|cluster_task_manager|local_task_manager|agent_manager|dependency_manager|gcs_server|gcs_actor_manager|plasma_allocator|dlmalloc}.cc:{}{:|]} {...}Check failed: "
+      - "ray/raylet/raylet({+0x|_Z}"
+      - "ray/gcs/gcs_server({+0x|_Z}"

@@ -86,8 +86,8 @@ def _guard_lines(report: Report) -> Iterator[str]:
     """A line for each kind of act and each class. `report` lists every single one."""
     same: dict[tuple[str, str], list[str]] = {}
     for notice in report.notices:
-        if notice["kind"] in KINDS and "guard" in notice["kind"].lower():
-            same.setdefault((notice["kind"], notice["group"]), []).append(notice["text"])
+        if notice.kind in KINDS and "guard" in notice.kind.lower():
+            same.setdefault((notice.kind, notice.group or ""), []).append(notice.text)
     for (kind, group), texts in same.items():
         counted = f"{KINDS[kind].summary}: {group or 'the node'}, {len(texts)} times."
         yield texts[0] if len(texts) == 1 else counted

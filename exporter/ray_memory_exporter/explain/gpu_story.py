@@ -1,0 +1,148 @@
+"""Explains a lack of memory on a GPU or another accelerator."""
+
+import re
+
+from ray_memory_exporter.explain.decision import Decision
+from ray_memory_exporter.explain.evidence import Evidence, Finding
+from ray_memory_exporter.explain.story import Story, first, whereabouts
+from ray_memory_exporter.explain.verdict import several
+from ray_memory_exporter.text import size
+
+# By words in the errors: the maker's tool, and its word in PyTorch's names.
+_MAKERS = {
+    r"\bNPU\b|\baclnn|ACL_|EL0004|207001|apply for memory": ("npu-smi info", "NPU"),
+    r"\b(?:HIP|Hip|hip)(?:\b|_|Error|BLAS)|HSA_|ROCm": ("rocm-smi", "HIP"),
+    r"\bXPU\b|OUT_OF_DEVICE_MEMORY": ("xpu-smi", "XPU"),
+    r"\bTPU|\bhbm\b|\bvmem\b|That was not possible": ("tpu-info", "TPU"),
+    r"\bMLU\b": ("cnmon", "MLU"),
+    r"\bMUSA\b": ("mthreads-gmi", "MUSA"),
+    "PT_DEVMEM": ("hl-smi", "HPU"),
+    r"\bMPS\b": ("top", "MPS"),
+}
+_WAKE = (
+    "Lower gpu_memory_utilization (mem_fraction_static in SGLang), so that the engine fits beside"
+    " what training leaves on the GPU; or offload the trainer's parameters and optimiser."
+)
+
+
+def tell(decision: Decision, evidence: Evidence) -> Story:
+    story = _story(decision)
+    said = " ".join(finding.sighting.excerpt for finding in decision.shown_by)
+    if maker := next((each for words, each in _MAKERS.items() if re.search(words, said)), None):
+        tool, word = maker
+        story.advice = [
+            text.replace("nvidia-smi", tool).replace("PYTORCH_CUDA", f"PYTORCH_{word}")
+            for text in story.advice
+        ]
+    return story
+
+
+def _story(decision: Decision) -> Story:
+    # The wordings with figures first: the others often only report the same failure again.
+    finding = (
+        first(decision.shown_by, "engine_start", "kv_cache", "engine_wake", "sampler_warm_up")
+        or first(decision.shown_by, "torch_allocation", "xla_allocation")
+        or decision.shown_by[0]
+    )
+    story = Story("GPU memory ran out.", finding, whereabouts(decision))
+    n = finding.sighting.numbers
+    if finding.name == "torch_allocation":
+        _torch(story, finding)
+    elif finding.name == "engine_start":
+        wanted = f" and wanted {size(n['asked_bytes'])}" if "asked_bytes" in n else ""
+        story.headline = (
+            f"GPU memory ran out: the engine found {size(n['free_bytes'])} of"
+            f" {size(n['total_bytes'])} free at its start{wanted}."
+        )
+        story.advice = [
+            f"Find what holds the other {size(n['total_bytes'] - n['free_bytes'])} with"
+            " `nvidia-smi`: often the trainer, or a process left from an earlier run.",
+            "If they must share the GPU, lower gpu_memory_utilization.",
+        ]
+    elif finding.name == "kv_cache":
+        story.headline = f"GPU memory ran out: the engine's KV cache is too small{_cache(n)}."
+        story.advice = [
+            "Raise gpu_memory_utilization (mem_fraction_static in SGLang), lower max_model_len,"
+            " or spread the model over more GPUs.",
+            "If the GPU should have had room, look for another process on it with `nvidia-smi`.",
+        ]
+    elif finding.name.startswith("engine_wake"):
+        story.headline = "GPU memory ran out as the inference engine woke up or started."
+        story.advice = [_WAKE]
+    elif finding.name == "sampler_warm_up":
+        story.headline = "GPU memory ran out while the engine warmed up its sampler."
+        story.advice = ["Lower max_num_seqs or gpu_memory_utilization."]
+    elif finding.name == "engine_batch":
+        story.headline = "GPU memory ran out: the engine's KV cache had no room for a batch."
+        story.advice = ["Lower max_running_requests or chunked_prefill_size."]
+    elif finding.name == "nccl_allocation":
+        asked = size(n["asked_bytes"]) if "asked_bytes" in n else "its buffers"
+        story.headline = f"GPU memory ran out: NCCL could not allocate {asked}."
+        story.advice = [
+            "NCCL cannot use what PyTorch has cached. Leave it room: shrink the batch, lower"
+            " gpu_memory_utilization, or call torch.cuda.empty_cache() first."
+        ]
+    elif finding.name == "xla_allocation":
+        asked = size(n["asked_bytes"]) if "asked_bytes" in n else "a tensor"
+        story.headline = f"GPU memory ran out: TensorFlow or XLA could not allocate {asked}."
+        story.advice = [
+            "Both take most of a GPU as they start, so see with `nvidia-smi` whether two processes"
+            " share one. If so, set TF_FORCE_GPU_ALLOW_GROWTH=true or"
+            " XLA_PYTHON_CLIENT_PREALLOCATE=false; if not, shrink the batch."
+        ]
+    else:
+        story.advice = ["See who holds the GPU with `nvidia-smi`; then shrink the batch."]
+    return story
+
+
+def _cache(n: dict[str, float]) -> str:
+    if "limit" in n:
+        return f". It holds {n['limit']:,.0f} tokens, and one request may need {n['tokens']:,.0f}"
+    if "free_bytes" in n and "asked_bytes" in n:
+        return f". It has {size(n['free_bytes'])}, and one request needs {size(n['asked_bytes'])}"
+    return ""
+
+
+def _torch(story: Story, finding: Finding) -> None:
+    n = finding.sighting.numbers
+    asked, total, free = n["asked_bytes"], n.get("total_bytes"), n.get("free_bytes")
+    story.headline = f"GPU memory ran out: PyTorch asked for {size(asked)}."
+    if total is None or free is None:
+        story.advice = ["Shrink the micro-batch, or cap the length of samples."]
+        return
+    story.headline = (
+        f"GPU memory ran out on GPU {n['gpu']:.0f}: PyTorch asked for {size(asked)} with"
+        f" {size(free)} of {size(total)} free."
+    )
+    # Not the `allocated by PyTorch` figure, which can exceed the card once an engine has slept.
+    own = n.get("own_bytes", n.get("reserved_bytes"))
+    unused = n.get("unallocated_bytes", n.get("reserved_bytes", 0) - n.get("allocated_bytes", 0))
+    others = finding.sighting.table.rows if finding.sighting.table else ()
+    held = []
+    if own is not None:
+        cached = f", {size(unused)} of it reserved but unused" if unused > 0 else ""
+        held.append(f"The process itself: {size(own)}{cached}.")
+    if others:
+        held.append(f"{'Other processes' if own is not None else 'On the GPU'}: {several(others)}.")
+    if held:
+        story.facts.insert(0, ("Held by", " ".join(held)))
+
+    if asked > total:
+        story.advice = ["That is more than the whole GPU: check the shape of that tensor."]
+        return
+    if any(re.search("wake|resume", name) for name in finding.sighting.functions):
+        story.advice.append(_WAKE)
+    if own is not None and (elsewhere := total - free - own) > max(asked - free, 0.15 * total):
+        story.advice.append(
+            f"Other processes hold {size(elsewhere)} of this GPU: find them with `nvidia-smi`."
+            " If one is an inference engine, lower its gpu_memory_utilization."
+        )
+    story.advice.append(
+        "Shrink the micro-batch or cap the length of samples: one long sequence's logits can do"
+        " this. Offloading the optimiser helps too, at the cost of host RAM."
+    )
+    if unused > asked:
+        story.advice.append(
+            "More was reserved but unused than was asked for, so fragmentation played a part: try"
+            " PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True (not with vLLM's sleep mode)."
+        )
