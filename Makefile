@@ -8,7 +8,7 @@ GRAFANA_DATA := $(if $(shell command -v npm),.tools/grafana-data/.done)
 export PATH := $(CURDIR)/$(BIN):$(PATH):$(CURDIR)/.tools/bin
 export RAY_USAGE_STATS_ENABLED := 0
 
-.PHONY: demo test test-newest test-slow test-gpu test-libraries lint bench generate setup clean
+.PHONY: demo test test-newest test-slow test-gpu test-lab test-libraries lint bench generate setup clean
 
 demo: .venv/.product
 	@exec $(BIN)/ray-memory-exporter demo $(ARGS)
@@ -29,6 +29,9 @@ test-slow: setup
 
 test-gpu: .venv/.dev
 	$(BIN)/pytest -m gpu -s tests/real_ray/test_real_gpu.py
+
+test-lab: .venv/.dev
+	lab/run.sh $(ARGS)
 
 test-libraries: .venv/.dev .tools/workloads/.done
 	$(BIN)/pytest -m libraries tests/real_ray/test_libraries.py

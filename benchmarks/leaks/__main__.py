@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Iterable
 from pathlib import Path
 
-from benchmarks.leaks import devices, families, field, score
+from benchmarks.leaks import devices, families, field, score, unseen
 from benchmarks.leaks.detectors import DETECTORS
 from benchmarks.leaks.node import Scenario
 from benchmarks.leaks.real import real
@@ -14,6 +14,7 @@ SETS = {
     "hard": (families, families.HARD_FATAL | families.HARD_HEALTHY),
     "field": (field, field.FATAL | field.HEALTHY),
     "devices": (devices, devices.FATAL | devices.HEALTHY),
+    "unseen": (unseen, unseen.FATAL | unseen.HEALTHY),
 }
 
 

@@ -83,6 +83,11 @@ class App:
             self.slack = SlackSender(Webhook(settings.slack_webhook_file))
             self.notices.subscribe(self.slack.send)
             self._parts.append(self.slack)
+        if settings.captures:
+            from ray_memory_exporter.actions.capture.automatic import AutomaticCaptures
+
+            latest, attach = (lambda: self.monitor.latest), self.recorder.attach_capture
+            self._parts.append(AutomaticCaptures(latest, self.notices, attach, settings.procfs))
         self.guard = None
         if settings.guard:
             from ray_memory_exporter.actions.guard.runner import GuardRunner

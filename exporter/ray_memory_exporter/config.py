@@ -75,5 +75,6 @@ class Settings:
     listen_address: str = "127.0.0.1:0"
     web_config_file: str | None = None
     slack_webhook_file: str | None = None
+    captures: bool = False
     guard: GuardSettings | None = None  # the flags and the file's section together
     job: WatchedJob | None = None

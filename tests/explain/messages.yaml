@@ -306,6 +306,8 @@
   "traceback : Signal 7 (SIGBUS) received by PID 311",
   "ProcessExitedException: process 1 terminated with signal SIGBUS",
   "Fatal Python error: Aborted",
+  "*** Aborted at 1771000000 (unix time) try date -d @1771000000",
+  "terminate called after throwing an instance of 'c10::Error'",
   "*** SIGABRT received at time=1771000000 on cpu 2 ***",
   "Illegal instruction (core dumped)",
   "traceback : Signal 9 (SIGKILL) received by PID 311",
@@ -338,4 +340,7 @@
   "BlockingIOError: [Errno 11] Resource temporarily unavailable",
   "OpenBLAS blas_thread_init: pthread_create failed for thread 1 of 8: Operation not permitted",
   "[2026-07-07 13:30:44,120 I 512 512] (raylet) node_manager.cc:97: Initializing NodeManager",
+]}
+- {cause: object_store, lines: [
+  "pyarrow.lib.PlasmaStoreFull: object does not fit in the plasma store",
 ]}

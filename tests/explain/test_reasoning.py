@@ -183,7 +183,7 @@ def test_an_explanation_is_a_few_lines(log):
 
 
 def test_an_unknown_death_is_not_denied():
-    verdict, text = explain(STEPS + "libfrob: FATAL: the flux ran dry\nbye\n")
+    verdict, text = explain(STEPS + "(Trainer pid=5) libfrob: FATAL: the flux ran dry\nbye\n")
     assert verdict["cause"] == "none"
     assert "recognised nothing" in text
     assert "libfrob: FATAL: the flux ran dry (line 4)" in text

@@ -41,6 +41,12 @@ def add_server_flags(parser: argparse.ArgumentParser, listen_address: str = LIST
         "--incidents.directory if given, else ~/.local/state/ray-memory-exporter/history; "
         "nowhere for run)",
     )
+    add(
+        "--capture",
+        action=argparse.BooleanOptionalAction,
+        help="after a leak warning, ask the agent in that process what leaks (default: off; on "
+        "for run)",
+    )
     add("--log.level", choices=_LOG_LEVELS, help="the least that is logged (default: info)")
     add_guard_flags(parser)
     add_reading_flags(parser)
@@ -121,8 +127,11 @@ def read_settings(args: argparse.Namespace, listen_address: str = LISTEN_ADDRESS
         listen_address=flags.get("web.listen_address", listen_address),
         web_config_file=flags.get("web.config.file"),
         slack_webhook_file=flags.get("slack.webhook_file"),
+        captures=flags.get("capture", flags.get("agent", False) and sys.platform == "linux"),
         guard=read_guard_settings(flags, file.guard),
     )
+    if settings.captures and sys.platform != "linux":
+        raise UserError("--capture works only on Linux")
     if not settings.incidents_directory:
         raise UserError("--incidents.directory must not be empty")
     if sys.platform == "linux" and not os.path.exists(os.path.join(settings.procfs, "meminfo")):

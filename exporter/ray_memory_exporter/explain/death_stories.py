@@ -95,10 +95,9 @@ def node(decision: Decision, evidence: Evidence) -> Story:
     if shown_by.name == "missed_heartbeats":
         story.facts.append(("Note", 'Ray\'s "OOM, preempted node, etc." is a list of guesses.'))
     if abort := first(decision.shown_by, "daemon_abort", "daemon_crash"):
-        headline = (
-            "A node died: Ray's raylet or GCS crashed, with no resource shown at fault."
-        )
-        return Story(headline, abort, story.facts, [_FAILED_CHECK])
+        headline = "A node died: Ray's raylet or GCS crashed, with no resource shown at fault."
+        check = first(evidence.findings(), "failed_check")  # which says more than a stack's frame
+        return Story(headline, check or abort, story.facts, [_FAILED_CHECK])
     story.advice = [
         "On that node, run `ray-memory-exporter explain /tmp/ray/session_latest` and"
         " `dmesg -T | ray-memory-exporter explain`.",

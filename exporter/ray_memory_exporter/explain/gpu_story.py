@@ -13,7 +13,7 @@ _MAKERS = {
     r"\bNPU\b|\baclnn|ACL_|EL0004|207001|apply for memory": ("npu-smi info", "NPU"),
     r"\b(?:HIP|Hip|hip)(?:\b|_|Error|BLAS)|HSA_|ROCm": ("rocm-smi", "HIP"),
     r"\bXPU\b|OUT_OF_DEVICE_MEMORY": ("xpu-smi", "XPU"),
-    r"\bTPU|\bhbm\b|\bvmem\b|That was not possible": ("tpu-info", "TPU"),
+    r"\bTPU|\bhbm\b|\b[vs]mem\b|That was not possible": ("tpu-info", "TPU"),
     r"\bMLU\b": ("cnmon", "MLU"),
     r"\bMUSA\b": ("mthreads-gmi", "MUSA"),
     "PT_DEVMEM": ("hl-smi", "HPU"),
@@ -86,9 +86,9 @@ def _story(decision: Decision) -> Story:
         asked = size(n["asked_bytes"]) if "asked_bytes" in n else "a tensor"
         story.headline = f"GPU memory ran out: TensorFlow or XLA could not allocate {asked}."
         story.advice = [
-            "Both take most of a GPU as they start, so see with `nvidia-smi` whether two processes"
-            " share one. If so, set TF_FORCE_GPU_ALLOW_GROWTH=true or"
-            " XLA_PYTHON_CLIENT_PREALLOCATE=false; if not, shrink the batch."
+            "Shrink the batch, or spread the model over more devices.",
+            "Both take most of a GPU as they start. If `nvidia-smi` shows two processes on one, set"
+            " TF_FORCE_GPU_ALLOW_GROWTH=true or XLA_PYTHON_CLIENT_PREALLOCATE=false.",
         ]
     else:
         story.advice = ["See who holds the GPU with `nvidia-smi`; then shrink the batch."]

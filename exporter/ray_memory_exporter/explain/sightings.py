@@ -24,7 +24,7 @@ _CONSIDERED = Message("pid={pid}, actual memory used={bytes:gib}GB")
 _FIGURES = re.compile(r"\d")
 _LEAD_IN = re.compile(r"\b[\w.]+Error: .{0,50}$|\b(?:This|The) (?:model's|node|input).*$|\S*$")
 _LONG_ID = re.compile(r"\b([0-9a-f]{6})[0-9a-f]{18,}\b")
-_BREAKS_OFF = re.compile(r"(?:Error:[^.]{0,80}|\])$")
+_BREAKS_OFF = re.compile(r"(?:Error:[^.]{0,80}|\.py:\d+\]|^)$")
 _FRAME = re.compile(r'File "[^"]{1,300}", line \d+, in (\w+)')
 
 

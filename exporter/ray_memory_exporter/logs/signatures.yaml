@@ -93,6 +93,7 @@ anchors:
   - "enough KV cache space"
   - "object store is full"
   - "ObjectStoreFullError"
+  - "PlasmaStoreFull"
   - "utilization is over capacity"
   - "write throughput"
   - "Shared memory store full"
@@ -174,6 +175,9 @@ anchors:
   - "terminated abruptly"
   - "Killed"
   - "Check failed"
+  - "Unhandled exception: "
+  - "terminate called "
+  - "(unix time)"
   - "StackTrace Information"
   - "] (raylet) "
   - "] (gcs_server) "
@@ -456,7 +460,7 @@ gpu_memory:
       - "OOM when allocating tensor{ with shape| of shape}"
       - "{RESOURCE_EXHAUSTED|Resource exhausted}: {...}Out of memory while trying to allocate {asked_bytes:size}"
       - "RESOURCE_EXHAUSTED: {Out of memory|Failed to allocate request for|failed to allocate memory}"
-      - "Ran out of memory in memory space {hbm|vmem}"
+      - "Ran out of memory in memory space {hbm|vmem|smem}"
       - "Attempting to {allocate|reserve} {...}That was not possible. There are"
   - name: ascend_allocation
     level: error
@@ -591,6 +595,7 @@ object_store:
     messages:
       - "The local object store is full of objects that are still in scope"
       - "ObjectStoreFullError{: |): ray::}"
+      - "PlasmaStoreFull: object does not fit"
   - name: store_full_on_full_disk
     level: warning
     messages:
@@ -828,6 +833,7 @@ worker_died:
       - "{Aborted|Illegal instruction|Floating point exception|trap} (core dumped)"
       - "(SIG{KILL|ABRT|SEGV|ILL|FPE}) received by PID"
       - "terminated with signal SIG{KILL|ABRT|SEGV|ILL|FPE}"
+      - "*** Aborted at {} (unix time)"
       - "in the process pool was terminated abruptly"
       - "{Engine core|Worker} proc {:word} died unexpectedly"
   - name: killed_in_a_shell
@@ -840,6 +846,8 @@ worker_died:
     messages:
       - "{.cc|.h}:{}{:|]} {...}Check failed: "
       - "*** StackTrace Information ***"
+      - "Unhandled exception: {:word}. what():"
+      - "terminate called {after throwing an instance of|without an active exception}"
   - name: child_died
     level: kill
     messages:
@@ -882,7 +890,7 @@ node_died:
   - name: missed_heartbeats
     level: kill
     messages:
-      - "has been marked dead because the detector has missed too many heartbeats"
+      - "has been marked dead because the {detector|monitor} has missed too many heartbeats"
   - name: node_lost
     level: kill
     messages:

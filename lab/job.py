@@ -1,0 +1,76 @@
+"""job.py NAME [OPTIONS]: a Ray job that does what its scenario says. OPTIONS go to `ray.init`."""
+
+import json
+import os
+import socket
+import sys
+import time
+
+import ray
+
+MIB = 1 << 20
+STEP_MIB, STEP_SECONDS = 8, 0.4
+
+
+class Leaker:
+    def __init__(self):
+        self.history = []
+
+    def pid(self):
+        return os.getpid()
+
+    def step(self, size):
+        self.history.append(b"x" * size)
+        return os.getpid()
+
+
+class Keeper:
+    def keep(self, size):
+        self.kept = ray.put(b"x" * size)
+        return os.getpid()
+
+
+class Job:
+    def start_keeper(self, mib):
+        self.keeper = ray.remote(Keeper).remote()
+        return ray.get(self.keeper.keep.remote(mib * MIB))
+
+    def start_leaker(self, restarts=0):
+        options = {"max_restarts": restarts, "max_task_retries": restarts}
+        self.leaker = ray.remote(**options)(Leaker).remote()
+        return ray.get(self.leaker.pid.remote())
+
+    def leak(self, mib, step_mib=STEP_MIB):
+        """Returns the error that ended it early, or None."""
+        for _ in range(mib // step_mib):
+            try:
+                ray.get(self.leaker.step.remote(step_mib * MIB))
+            except ray.exceptions.RayError as error:
+                return str(error)
+            time.sleep(STEP_SECONDS)
+        return None
+
+    def leak_in_driver(self):
+        """Ray never kills a driver, so this ends with the kernel's kill."""
+        leaker = Leaker()
+        while True:
+            leaker.step(STEP_MIB * MIB)
+            time.sleep(STEP_SECONDS)
+
+
+def main(name, options="{}"):
+    options = json.loads(options)
+    if "address" not in options:
+        small = {"include_dashboard": False, "num_cpus": 0, "object_store_memory": 80 * MIB}
+        options = small | options
+    ray.init(**options)
+    connection = socket.socket(socket.AF_UNIX)
+    connection.connect(f"/run/lab/{name}")
+    job, stream = Job(), connection.makefile("rw", buffering=1)
+    for line in stream:
+        method, arguments = json.loads(line)
+        print(json.dumps(getattr(job, method)(**arguments)), file=stream, flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,101 @@
+"""A Ray pod under a real kubelet, with the sidecar that add_sidecar.py writes."""
+
+import json
+import subprocess
+import time
+from pathlib import Path
+
+import yaml
+
+from lab import guest, kubernetes
+from lab.guest import MIB, check, one, sh
+
+LIMIT_MIB, OBJECT_MIB = 1500, 20
+RAY, SIDECAR = "ray-head", "ray-memory-exporter"
+RAY_START = (
+    "export PATH=/opt/ray-default/bin:$PATH; ray get-auth-token --generate >/dev/null;"
+    f" ray start --head --block --num-cpus=0 --object-store-memory={80 * MIB}"
+    " --include-dashboard=false"
+)
+
+
+def pod_with_sidecar():
+    cluster = {"headGroupSpec": {"template": {"spec": kubernetes.ray_template(LIMIT_MIB)}}}
+    Path("/run/job.json").write_text(
+        json.dumps({"kind": "RayJob", "spec": {"rayClusterSpec": cluster}})
+    )
+    written = sh(
+        "/usr/bin/python deploy/kuberay/add_sidecar.py /run/job.json"
+        f" --image {guest.EXPORTER_IMAGE}"
+    )
+    spec = yaml.safe_load(written)["spec"]["rayClusterSpec"]["headGroupSpec"]["template"]["spec"]
+    return kubernetes.Pod("training", "ray", kubernetes.as_kuberay_would(spec, RAY_START))
+
+
+def submit(starts):
+    """Starts a driver in Ray's container, once Ray has started that many times."""
+    guest.wait_for(lambda: pod.log(RAY).count("Ray runtime started") == starts, "Ray's start", 180)
+    driver = "/opt/ray-default/bin/python", guest.JOB, job.name, '{"address": "auto"}'
+    command = pod.exec_command(RAY, *driver)
+    subprocess.Popen(f"{command} >>/results/driver.log 2>&1", shell=True)
+
+
+kubernetes.start_kubelet()
+job, pod = guest.Job("training"), pod_with_sidecar()
+exporter = pod.exporter()
+
+
+def figures():
+    submit(starts=1)
+    keeper, pid = job.ask("start_keeper", mib=OBJECT_MIB), job.ask("start_leaker")
+    status = exporter.with_actors()
+    guest.check_actor(status, pid, "container")
+    scopes = [(s["scope"], s["ray_pod"], s["limit_bytes"] // MIB) for s in status["scopes"]]
+    check(
+        scopes == [("container", pod.name, LIMIT_MIB)], "the one scope is Ray's container", scopes
+    )
+
+    def owned(status):
+        return sum(one(status["processes"], pid=keeper)["owned_object_bytes"].values())
+
+    status = exporter.until(owned, "an object's owner")
+    check(owned(status) // MIB == OBJECT_MIB, "the object counts for its owner", owned(status))
+    guest.check_sight(status)
+
+
+def container_kill():
+    job.ask("leak_in_driver")
+    job.end()
+    incident = exporter.incident("kernel_oom_kill")
+    check((incident["culprit"] or {}).get("group") == "job.py", "the driver is blamed", incident)
+    ended = guest.wait_for(lambda: pod.container(RAY)["lastState"].get("terminated"), "its end")
+    check(ended["reason"] == "OOMKilled", "the kubelet agrees that it ran out of memory", ended)
+    check(incident["verdict"][:40] in pod.log(SIDECAR), "the verdict is in the pod's log")
+    submit(starts=2)
+
+
+def rays_kill():
+    pid = job.ask("start_leaker")
+    exporter.with_actors()
+    guest.check_rays_threshold(job, exporter, "container")
+    guest.check_blames_leak(exporter.incident("ray_oom_kill"), pid)
+
+
+def clean_deletion():
+    time.sleep(10)
+    # The kubelet removes a pod's logs with it, but an open file stays readable.
+    with next(Path("/var/log/pods").glob(f"*/{SIDECAR}/0.log")).open() as log:
+        guest.save("sidecar.log", log.read())
+        sh("cp -r /var/lib/kubelet/pods/*/volumes /var/log/pods /results")
+        began = time.monotonic()
+        pod.delete()
+        guest.wait_for(lambda: "ray-memory-exp" not in sh("ps -eo comm"), "the pod's end")
+        last_words = log.read()
+    guest.save("sidecar-last-words.log", last_words)
+    check(time.monotonic() - began < 30, "the pod ends within its grace period")
+    check(
+        not any(word in last_words for word in ("WARN", "ERROR")), "it raises nothing", last_words
+    )
+
+
+guest.run_parts(figures, container_kill, rays_kill, clean_deletion)
