@@ -7,8 +7,6 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-import psutil
-
 from harness.container import Container
 from harness.exporter import COMMAND, Exporter, Scrape
 from harness.sandbox import Sandbox
@@ -36,19 +34,15 @@ class Trial:
 
 
 def trial(*flags, meter="container", servers=0, room=500 * MIB, hook=False, **job):
-    """`meter` is what the job must fit: a stand-in `container`, `--memory-limit`, or the `host`.
+    """`meter` is what the job must fit: a stand-in `container`, or the `job` of `--memory-limit`.
 
     With `servers`, that many exporters get the flags, and the job runs by itself, with no agent.
     """
     job = {"shape": "leak", "rate": 25 * MIB, "actors": 1, "restartable": True, "rooms": 3} | job
     threshold = _AT_REST + job["actors"] * _EACH_ACTOR + room
-    limit, env, flags = int(threshold / 0.95), {}, list(flags)
+    limit, flags = int(threshold / 0.95), list(flags)
     with Sandbox() as sandbox, contextlib.ExitStack() as stack:
-        if meter == "host":
-            memory = psutil.virtual_memory()
-            threshold += memory.total - memory.available
-            env["RAY_memory_usage_threshold"] = f"{threshold / memory.total:.6f}"
-        elif meter == "container":
+        if meter == "container":
             stack.enter_context(Container(sandbox, limit, interval=0.02))
         else:  # Ray kills at the limit itself, after an allowance for the exporter.
             stack.enter_context(Container(sandbox, int((limit + 70 * MIB) / 0.95), interval=0.02))
@@ -63,7 +57,7 @@ def trial(*flags, meter="container", servers=0, room=500 * MIB, hook=False, **jo
         exporters = [Exporter(sandbox, *flags) for _ in range(servers)]
         if not servers:
             command = *COMMAND, "run", *flags, "--report=report.json", "--", *command
-        process = sandbox.start(*command, env=env)
+        process = sandbox.start(*command)
         status = process.wait(420)
         if servers:
             notices = [

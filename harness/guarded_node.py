@@ -100,6 +100,16 @@ class GuardedNode:
             work()
         return self
 
+    def play(self, time, sizes, used):
+        """One recorded reading, in the place of `run`."""
+        self.clock.advance(time - self.clock.now())
+        self.lives = {
+            who: Life(lambda _, size=size: size, RESTARTABLE, False, 0)
+            for who, size in sizes.items()
+        }
+        self.rest = lambda _: used - sum(sizes.values())
+        self._sweep()
+
     def said(self, kind):
         return [notice for notice in self.notices if notice.kind == kind]
 
@@ -117,14 +127,18 @@ class GuardedNode:
         now, latest = self.clock.now(), self._latest
         is_due = not latest or now - latest[0].time > self._random.uniform(5, 6.25)
         if is_due or is_worth_a_sweep(*latest, self.usage, self.settings.caps):
-            sizes = {process: self._size(life) for process, life in self.lives.items()}
-            rest = int(self.rest(now)) + self._stranded
-            snapshot = snapshot_of(now, self.limit, self.threshold, sizes, rest)
-            self._history.record(now, current := levels(snapshot))
-            self._latest = snapshot, self._forecaster.update(now, current, 0.0, with_rushes=True)
-            self.guard.observe(*self._latest)
-            self._step()
+            self._sweep()
         self._after(self._random.uniform(1, 1.05), "tick", self._tick)
+
+    def _sweep(self):
+        now = self.clock.now()
+        sizes = {process: self._size(life) for process, life in self.lives.items()}
+        rest = int(self.rest(now)) + self._stranded
+        snapshot = snapshot_of(now, self.limit, self.threshold, sizes, rest)
+        self._history.record(now, current := levels(snapshot))
+        self._latest = snapshot, self._forecaster.update(now, current, 0.0, with_rushes=True)
+        self.guard.observe(*self._latest)
+        self._step()
 
     def _step(self):
         self.steps += 1

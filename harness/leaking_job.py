@@ -56,8 +56,6 @@ def usage(meter):
     if meter == "container":
         with open("/sys/fs/cgroup/memory.current") as file:
             return int(file.read())
-    if meter == "host":
-        return psutil.virtual_memory().total - psutil.virtual_memory().available
     sizes = [each.memory_info() for each in (psutil.Process(), *psutil.Process().children(True))]
     return sum(size.rss - size.shared for size in sizes)
 

@@ -25,8 +25,9 @@ make_image() {
 [ -f /tmp/python.image ] || make_image docker.io/library/python:3.11-slim /tmp/python.image \
     /tmp/python.tar --env PATH=/usr/bin --env PIP_NO_INDEX=1 --env PIP_FIND_LINKS=/wheels
 image=docker.io/library/ray-memory-exporter:latest
-buildah build --quiet --network host --volume /lab/wheels:/wheels:ro -f deploy/Dockerfile \
-    -t "$image" . >/dev/null </dev/null
+# Buildah's own limits are higher than a sandbox may allow.
+buildah build --quiet --ulimit nofile=4096:4096 --ulimit nproc=4096:4096 --network host \
+    --volume /lab/wheels:/wheels:ro -f deploy/Dockerfile -t "$image" . >/dev/null </dev/null
 save_image "$image" /tmp/exporter.image
 buildah rmi "$image" >/dev/null
 

@@ -13,7 +13,9 @@ from harness.sandbox import wait_for
 from tests.deploy.deploying import DEPLOY, load_script, processes, run
 
 LAUNCH = DEPLOY / "ray" / "launch.py"
-MODULES = "ray_memory_exporter ahocorasick_rs prometheus_client psutil pynvml tornado yaml"
+MODULES = (
+    "ray_memory_exporter ahocorasick_rs inotify_simple prometheus_client psutil pynvml tornado yaml"
+)
 TOKEN = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": "0123456789abcdef"}
 
 

@@ -123,8 +123,10 @@ def test_in_a_terminal_input_ctrl_z_and_ctrl_c_work(sandbox):
         wait_for(shows, seen, interval=0.02)
 
     (sandbox.dir / "asks.py").write_text(
-        "import os\nprint('ttys', *map(os.isatty, range(3)), os.tcgetpgrp(0) == os.getpgrp())\n"
-        "while True: print(input().upper())"
+        "import os, time\n"
+        "print('ttys', *map(os.isatty, range(3)), os.tcgetpgrp(0) == os.getpgrp())\n"
+        "for _ in range(2): print(input().upper())\n"
+        "while True: time.sleep(0.1)"  # Python can miss a Ctrl-C that comes just before a read.
     )
     try:
         tty = os.ttyname(screen)
@@ -257,6 +259,9 @@ def test_the_parent_for_windows_does_its_part_on_linux_too(sandbox):
         "supervisor.Parent = parent_windows.Parent;"
         "cli.main(['run', '--max-growth=1MiB/min', '--', 'true'])"
     )
-    process = sandbox.start(*python(code))
+    (sandbox.dir / "sitecustomize.py").write_text(  # On Windows, that function does nothing.
+        "from ray_memory_exporter.run import descriptors; descriptors.release_inherited = bool"
+    )
+    process = sandbox.start(*python(code), env={"PYTHONPATH": sandbox.dir})
     assert process.wait() == 4
     assert "true finished" in process.output

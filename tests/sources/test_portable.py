@@ -149,7 +149,7 @@ class RayOnWindows:
 
     def __init__(self, windows, folder):
         self.logs = folder / "logs"
-        self.logs.mkdir()
+        (self.logs / "events").mkdir(parents=True)
         python, ray = rf"{self.VENV}\Scripts\python.exe", rf"{self.VENV}\Lib\site-packages\ray"
         node, driver, worker = "cd" * 28, "01000000" + "ff" * 24, "ef" * 28
         flags = f"--session_dir={folder}", f"--node_id={node}", f"--object_store_memory={4 * GIB}"
@@ -171,6 +171,7 @@ class RayOnWindows:
             ),
             "raylet.out": "",
             "raylet.err": "",
+            "events/event_RAYLET.log": "",
             f"python-core-driver-{driver}_{self.DRIVER}.log": joined,
             f"python-core-worker-{worker}_{self.ACTOR}.log": (
                 f"{joined}Creating actor actor_id={self.ACTOR_ID}\n"

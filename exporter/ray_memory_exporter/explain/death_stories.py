@@ -74,9 +74,7 @@ def worker(decision: Decision, evidence: Evidence) -> Story:
             " than the store: check `df -h /dev/shm`. A mapped file that was cut short does it too."
         ]
     elif first(deaths, "failed_check"):
-        story.headline = (
-            f"{subject} died of a failed check, with no resource shown at fault."
-        )
+        story.headline = f"{subject} died of a failed check, with no resource shown at fault."
         story.advice = [_FAILED_CHECK]
     elif first(findings, "segfault"):
         story.headline = f"{subject} died, and the log shows no resource running out."

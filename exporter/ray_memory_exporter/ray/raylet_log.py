@@ -24,10 +24,8 @@ _CLEAN_STOP = re.compile(
     rb"received SIGTERM|graceful shutdown triggered[^\n]{0,40}(?<!UN)EXPECTED_TERMINATION"
     rb"|graceful shutdown triggered[^\n]{0,40}AUTOSCALER_DRAIN|Raylet is (?:being )?drained"
 )
-_DRIVER_LEFT = (
-    rb"Disconnecting \w+, graceful=true[^\n]{0,200}worker_id\W+(\w+)[^\n]*\n"
-    rb"(?:[^\n]*\n){0,20}?[^\n]*Driver \(pid=%d\) is disconnected[^\n]{0,200}\1"
-)
+# The driver logs this once the raylet has answered it, and a failure if the raylet is dead.
+_DRIVER_LEFT = b"Disconnected from the local raylet"
 # A raylet writes debug_state.txt every 10 s and a dump of its store every 60 s.
 _STATE_LASTS, _DUMP_LASTS = 35.0, 150.0
 
@@ -116,19 +114,23 @@ class RayletLog:
         if self._dump_version == (status.st_size, status.st_mtime):
             return
         self._dump_version = status.st_size, status.st_mtime
-        end = self._end().replace(b"\\n", b"\n")  # RAY_BACKEND_LOG_JSON puts a dump on one line.
+        # RAY_BACKEND_LOG_JSON puts a dump on one line.
+        end = self._end(self.name).replace(b"\\n", b"\n")
         if dump := _STORE_DUMP.match(end, max(0, end.rfind(b"Current usage: "))):
             size = {name: int(number) for name, number in _DUMP_BYTES.findall(dump[2])}.get
             copies = max(size(b"evictable", 0), size(b"restored", 0) + size(b"received", 0))
             with contextlib.suppress(ValueError):
                 self._dump = _Dump(round(float(dump[1]) * 1e9), copies)
 
-    def _end(self) -> bytes:
-        with self._folder.file(self.name) as file:
+    def _end(self, name: str) -> bytes:
+        with self._folder.file(name) as file:
             return file.read(max(0, file.status.st_size - _WINDOW), _WINDOW)
 
     def stopped_cleanly(self, parent_pid: int) -> bool:
         """`ray.shutdown()` gives the raylet that `ray.init()` started one second, and then kills
-        it. On a busy machine, the driver's goodbye is all that the raylet has time to log."""
-        end = self._end()
-        return bool(_CLEAN_STOP.search(end) or re.search(_DRIVER_LEFT % parent_pid, end))
+        it. On a busy machine its last lines are lost, and only its parent's log tells."""
+        if _CLEAN_STOP.search(self._end(self.name)):
+            return True
+        parents_log = re.compile(rf"python-core-driver-\w+_{parent_pid}\.log")
+        names = [each.name for each in self._folder.entries() if parents_log.fullmatch(each.name)]
+        return any(_DRIVER_LEFT in self._end(name) for name in names)

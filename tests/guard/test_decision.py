@@ -1,0 +1,117 @@
+"""The decision on random nodes, and the two parts that act for real: the signal and the hook."""
+
+import json
+import random
+import signal
+import subprocess
+from fnmatch import fnmatchcase
+
+import pytest
+
+from harness.guarded_node import MIB, RESTARTABLE, identity, snapshot_of
+from ray_memory_exporter.actions.agent_client import RestartPolicy
+from ray_memory_exporter.actions.guard import signals
+from ray_memory_exporter.actions.guard.charge import Charges
+from ray_memory_exporter.actions.guard.decision import decide, leakers, may_restart, over_cap
+from ray_memory_exporter.actions.guard.hook import Hook
+from ray_memory_exporter.actions.guard.settings import Cap, GuardSettings
+from ray_memory_exporter.forecast.outlook import Growth, Rush
+from ray_memory_exporter.notices.notice import Notice
+from ray_memory_exporter.sources.procfs import Procfs
+
+GROUPS = "Env", "EnvRunner", "Trainer", "JobSupervisor"
+ROLES = "actor", "actor", "actor", "task", "driver", "system", "other"
+POLICIES = [None, RESTARTABLE, RESTARTABLE]
+POLICIES += [RestartPolicy(*each) for each in ((0, 0, -1), (2, 2, 1), (2, 1, 1), (-1, 0, 0))]
+
+
+def random_decision(rng):
+    def globs():
+        return tuple(rng.sample(["*", "Env", "Env*", "Trainer"], rng.randint(0, 2)))
+
+    def amount():
+        return int(MIB * 10 ** rng.uniform(0, 4))
+
+    processes = [
+        identity(pid, rng.choice(GROUPS), rng.choice(ROLES)) for pid in range(rng.randint(1, 8))
+    ]
+    sizes = {each: amount() for each in processes}
+    gains = {each: sizes[each] * rng.random() for each in processes if rng.random() < 0.5}
+    growers = {who: Growth(gain / rng.uniform(5, 500), 0, gain) for who, gain in gains.items()}
+    rush = Rush(sum(each.bytes_per_second for each in growers.values()), 0, 0, 0, growers, {})
+    caps = tuple(Cap(glob, amount()) for glob in globs() if rng.random() < 0.3)
+    settings = GuardSettings(restart=globs(), caps=caps, assume_restartable=globs())
+    policies = {each: rng.choice(POLICIES) for each in processes}
+    given_up = {each.group for each in processes if rng.random() < 0.1}
+    snapshot, unexplained = snapshot_of(0, 1 << 40, 1 << 40, sizes), rng.choice([0, amount()])
+    targets = leakers(
+        snapshot, rush, unexplained, lambda who: may_restart(who, snapshot, settings.restart), {}
+    )
+    target = decide(targets + over_cap(snapshot, settings), settings, policies, given_up).target
+    if not target:
+        return False
+
+    process, policy = target.process, policies[target.process]
+    group = process.labels.group
+
+    def matches(globs):
+        return any(fnmatchcase(group, glob) for glob in globs)
+
+    assert process.labels.role == "actor" and group != "JobSupervisor"
+    assert process.group not in given_up
+    if policy:
+        assert policy.max_task_retries and policy.max_restarts != policy.restarts_used
+    else:
+        assert matches(settings.assume_restartable)
+    if not matches(cap.group for cap in caps if sizes[process] > cap.size):
+        assert matches(settings.restart) and process in growers
+        of_its_class = sum(gain for who, gain in gains.items() if who.group == process.group)
+        assert of_its_class >= max(64 * MIB, unexplained)
+        others = [
+            growth
+            for who, growth in growers.items()
+            if not may_restart(who, snapshot, settings.restart)
+        ]
+        assert (
+            sum(each.gained for each in others) <= sum(gains.values()) / 2
+            or sum(each.bytes_per_second for each in others) <= rush.bytes_per_second / 2
+        )
+    return True
+
+
+def test_it_never_picks_outside_the_rules():
+    picked = [random_decision(random.Random(seed)) for seed in range(10_000)]
+    assert 500 < sum(picked) < 9000
+
+
+def test_a_pid_with_another_start_time_is_not_hit():
+    with subprocess.Popen(["sleep", "60"]) as process:
+        pid, started = Procfs().processes()[process.pid].key
+        with pytest.raises(ProcessLookupError):
+            signals.send("/proc", (pid, started - 1), signal.SIGKILL)
+        signals.send("/proc", (pid, started), signal.SIGTERM)
+    assert process.returncode == -signal.SIGTERM
+
+
+def test_a_duty_is_one_guards_until_it_lets_go(tmp_path):
+    first, second = Charges(), Charges()
+    assert first.take("s", tmp_path, "restart Env")
+    assert not second.take("s", tmp_path, "restart Env")
+    assert second.take("s", tmp_path, "restart Trainer")
+    first.keep_only([])
+    assert second.take("s", tmp_path, "restart Env")
+
+
+@pytest.mark.parametrize(
+    ("ending", "seconds", "problem"),
+    [
+        ("", 60, None),
+        ("exit 3", 60, "failed with status 3"),
+        ("sleep 600", 2, "was killed after 2 s"),
+    ],
+)
+def test_the_hook_gets_the_notice_as_text_under_a_deadline(tmp_path, ending, seconds, problem):
+    (script := tmp_path / "hook").write_text(f'#!/bin/sh\ncat > "$0.json"\n{ending}\n')
+    script.chmod(0o755)
+    assert Hook(str(script), seconds).run(Notice(0, "guard_restart", "$(false)")) == problem
+    assert json.loads((tmp_path / "hook.json").read_text())["text"] == "$(false)"
