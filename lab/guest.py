@@ -16,7 +16,7 @@ from urllib.request import urlopen
 MIB = 1 << 20
 RESULTS, SOCKETS = Path("/results"), Path("/run/lab")
 JOB = "/lab/src/lab/job.py"
-SHARED_FOLDERS = ("/opt/ray", "/opt/ray-default", "/lab/src/lab", str(SOCKETS))
+SHARED_FOLDERS = ("/opt/ray", "/opt/ray-default", "/lab/src", str(SOCKETS))
 PYTHON_IMAGE, EXPORTER_IMAGE = "python:3.11-slim", "ray-memory-exporter"
 RAY_ENVIRONMENT = {"RAY_USAGE_STATS_ENABLED": "0"}
 

@@ -31,6 +31,7 @@ class Options(NamedTuple):
     incidents_claim: str | None
     slack_secret: str | None
     scrape_from: str | None
+    flags: list[str]
 
 
 class BadInput(Exception):
@@ -247,6 +248,8 @@ def _add_to_group(group: Object, cluster: Object, name: str | None, options: Opt
         _keep_incidents(pod, sidecar, options.incidents_claim)
     if options.slack_secret:
         _post_to_slack(pod, sidecar, options.slack_secret)
+    if new_flags := [flag for flag in options.flags if flag not in (sidecar.get("args") or [])]:
+        sidecar["args"] = [*(sidecar.get("args") or []), *new_flags]
 
 
 def _warn_of_restarts(cluster: Object, resource: Object) -> None:
@@ -292,6 +295,12 @@ def _name(text: str) -> str:
     return text
 
 
+def _flag(text: str) -> str:
+    if not re.fullmatch(r"(--)?[a-z][-_.a-z]*(=.+)?", text):
+        raise argparse.ArgumentTypeError(f"must be as in guard.restart=Env, not {text!r}")
+    return f"--{text.removeprefix('--')}"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("file", metavar="FILE", help="your manifest, or - for standard input")
@@ -308,6 +317,15 @@ def main() -> None:
         ("--scrape-from", "NAMESPACE", "open the cluster's networkPolicy to Prometheus there"),
     ):
         parser.add_argument(flag, type=_name, metavar=metavar, help=about)
+    parser.add_argument(
+        "--flag",
+        dest="flags",
+        action="append",
+        default=[],
+        type=_flag,
+        metavar="NAME=VALUE",
+        help="a flag for the exporter, such as guard.restart=Env; repeatable",
+    )
     args = parser.parse_args()
     options = Options(*(getattr(args, name) for name in Options._fields))
     try:

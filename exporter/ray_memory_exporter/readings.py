@@ -207,3 +207,8 @@ def is_under(path: str, ancestor: str) -> bool:
         return False
     rest = path[len(ancestor.rstrip("/\\")) :]
     return (rest == "" or rest[0] in "/\\") and not rest.startswith("/..")
+
+
+def is_system_slice(cgroup: str) -> bool:
+    """Under resource isolation Ray keeps its own processes there, apart from what it limits."""
+    return cgroup.endswith("/system/leaf")

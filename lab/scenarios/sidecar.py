@@ -20,13 +20,16 @@ RAY_START = (
 
 
 def pod_with_sidecar():
-    cluster = {"headGroupSpec": {"template": {"spec": kubernetes.ray_template(LIMIT_MIB)}}}
+    template = kubernetes.ray_template(LIMIT_MIB)
+    agent = "/lab/src/exporter/ray_memory_exporter/agent/boot"
+    template["containers"][0]["env"].append({"name": "PYTHONPATH", "value": agent})
+    cluster = {"headGroupSpec": {"template": {"spec": template}}}
     Path("/run/job.json").write_text(
         json.dumps({"kind": "RayJob", "spec": {"rayClusterSpec": cluster}})
     )
     written = sh(
         "/usr/bin/python deploy/kuberay/add_sidecar.py /run/job.json"
-        f" --image {guest.EXPORTER_IMAGE}"
+        f" --image {guest.EXPORTER_IMAGE} --flag guard.restart=Leaker"
     )
     spec = yaml.safe_load(written)["spec"]["rayClusterSpec"]["headGroupSpec"]["template"]["spec"]
     return kubernetes.Pod("training", "ray", kubernetes.as_kuberay_would(spec, RAY_START))
@@ -81,6 +84,19 @@ def rays_kill():
     guest.check_blames_leak(exporter.incident("ray_oom_kill"), pid)
 
 
+def why_and_the_guard():
+    pid = job.ask("start_leaker", restarts=-1)
+    exporter.with_actors(pid=pid)
+    job.tell("leak", mib=1000)
+    why = pod.exec_command(SIDECAR, "ray-memory-exporter", "why", "Leaker", "--seconds=8", "--json")
+    found = json.loads(sh(why))
+    named = [each["path"] for each in found["holders"][:1]] == ["self.history"]
+    check(named and found["sites"][0]["function"] == "step", "`why` names the holder", found)
+    error = job.answer()
+    check(error is None, "with max_restarts, the guard saves the job", error)
+    exporter.incident("guard_restart")
+
+
 def clean_deletion():
     time.sleep(10)
     # The kubelet removes a pod's logs with it, but an open file stays readable.
@@ -98,4 +114,4 @@ def clean_deletion():
     )
 
 
-guest.run_parts(figures, container_kill, rays_kill, clean_deletion)
+guest.run_parts(figures, container_kill, rays_kill, why_and_the_guard, clean_deletion)

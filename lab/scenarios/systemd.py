@@ -42,4 +42,14 @@ def kernel_kill():
     guest.save("explain.txt", sh(f"ray-memory-exporter explain {incident['file']}"))
 
 
-guest.run_parts(kernel_kill)
+def guarded():
+    sh("install -D -t /etc/systemd/system/ray-memory-exporter.service.d deploy/systemd/guard.conf")
+    guest.start_service("--guard.restart=Leaker --guard.assume-restartable=Leaker")
+    pid = job.ask("start_leaker", restarts=-1)
+    exporter.with_actors(pid=pid)
+    error = job.ask("leak", mib=LIMIT_MIB)
+    check(error is None and kernel_kills() == 1, "with the guard, the kernel kills no more", error)
+    check(guest.matching(exporter.incident("guard_restart")["victims"], group="Leaker"), "it acted")
+
+
+guest.run_parts(kernel_kill, guarded)

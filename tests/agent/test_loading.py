@@ -91,7 +91,7 @@ def test_on_a_shared_volume_the_socket_is_private_and_goes_at_exit(tmp_path):
     with job(tmp_path, IDLE, with_agent(RAY_MEMORY_EXPORTER_AGENT_DIR=str(folder))) as process:
         assert [path.stat().st_mode & 0o777 for path in (folder, *folder.iterdir())] == [
             0o700,
-            0o600,
+            0o666,
         ]
         assert agent_client.relieve(process.pid, 20)
         prompt(process)

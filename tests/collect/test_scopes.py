@@ -2,6 +2,7 @@
 
 import base64
 import json
+import os
 import shutil
 import time
 
@@ -227,3 +228,53 @@ def test_how_a_raylet_ended_is_not_changed_by_deleting_its_logs(tree, last_words
     assert tree.scrape().get("raylet_up") == up
     shutil.rmtree(tree.folder / "volume")
     assert tree.scrape().get("raylet_up") == up
+
+
+def test_a_slurm_jobs_exporter_says_nothing_of_another_job(tree):
+    own, other = slurm_job(tree, 2), SLURM[2][1].replace("42", "43")
+    tree.process(os.getpid(), "exporter", cgroup=f"0::{own}/step_1/task_0")
+    assert {each.labels["scope"] for each in tree.scrape().all("scope_info")} == {
+        "host",
+        "slurm:42",
+    }
+    tree.cgroup(2, other, limit=8 * GIB, charged=GIB)
+    tree.raylet(200, cgroup=f"0::{other}")
+    tree.scrape()
+    tree.kernel_kills(8)
+    scrape = tree.scrape()
+    assert scrape.one("memory_used_bytes").labels["scope"] == "slurm:42"
+    assert scrape.one("raylet_up").labels["scope"] == "slurm:42"
+    assert scrape.sum("events_total") == 0
+
+
+def test_under_resource_isolation_the_scope_is_the_user_slice(tree):
+    node = "/ray/ray-node_64"
+    for path in ("/ray", node, f"{node}/system/leaf"):
+        tree.cgroup(2, path)
+    write(tree.cgroup(2, f"{node}/system") / "memory.stat", f"anon {9 * GIB}\nshmem {GIB}\n")
+    user = tree.cgroup(2, f"{node}/user", charged=50 * GIB)
+    write(user / "memory.stat", f"anon {20 * GIB}\nshmem {2 * GIB}\n")
+    write(user / "memory.high", 60 * GIB)
+    log = f"ThresholdMemoryMonitor initialized with usage threshold at {60 * GIB} bytes\n"
+    tree.raylet(log=log, cgroup=f"0::{node}/system/leaf", size=GIB)
+    scrape, scope = tree.scrape(), f"cgroup:{node}/user"
+    assert scrape.value("memory_used_bytes", scope=scope) == 23 * GIB
+    assert scrape.value("memory_kill_threshold_bytes", scope=scope) == 60 * GIB
+    assert scrape.value("memory_kill_threshold_bytes", scope="host") > 1000 * GIB
+    assert not scrape.all("group_memory_bytes", scope=scope, group="raylet")
+
+
+@pytest.mark.parametrize(
+    ("setting", "limit", "used", "total"),
+    [("0", 64, 20, 64), ("1", 64, 22, 68), ("1", None, 103, 1496)],
+)
+def test_swap_counts_where_ray_counts_it(tree, setting, limit, used, total):
+    with (tree.proc / "meminfo").open("a") as file:
+        file.write(f"SwapTotal: {16 << 20} kB\nSwapFree: {13 << 20} kB\n")
+    root = tree.raylet(env=[f"RAY_count_swap_in_memory_monitor={setting}"])
+    files = tree.cgroup(2, "/", limit and limit * GIB, 32 * GIB, mount=root / "sys/fs/cgroup")
+    write(files / "memory.swap.current", 2 * GIB)
+    write(files / "memory.swap.max", 4 * GIB)
+    scrape = tree.scrape()
+    assert scrape.value("memory_used_bytes") == used * GIB
+    assert scrape.value("memory_limit_bytes") // GIB == total

@@ -208,3 +208,22 @@ def test_slack_gets_the_same_message_as_from_alerts(chart, sandbox):
     first, second = slack.messages
     assert first.attachment == second.attachment
     assert "died" in first.text and not first.pings
+
+
+@pytest.mark.parametrize(
+    ("values", "flags", "may_kill"),
+    [
+        ("restart=null", [], False),
+        ("restart={Env*}", ["--guard.restart=Env*"], True),
+        (
+            "restart={A},daemonset.guard.dryRun=true",
+            ["--guard.restart=A", "--guard.dry-run"],
+            False,
+        ),
+    ],
+)
+def test_only_a_guard_that_restarts_gets_the_right_to_kill(values, flags, may_kill):
+    (daemon,) = render(WITH_IMAGE, f"--set=daemonset.guard.{values}")["DaemonSet"]
+    (container,) = daemon["spec"]["template"]["spec"]["containers"]
+    assert [flag for flag in container["args"] if "guard" in flag] == flags
+    assert ("KILL" in container["securityContext"]["capabilities"]["add"]) == may_kill

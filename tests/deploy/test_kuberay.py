@@ -261,3 +261,9 @@ def test_the_sidecars_command_outlives_a_failed_start_and_ends_on_sigterm(sandbo
     assert container.wait() == 0
     assert not processes(sandbox, *flags)
     assert list(sandbox.dir.glob("ray-memory-exporter/history/*.sqlite"))
+
+
+def test_the_guard_is_a_flag_and_needs_no_privilege():
+    flags = "--flag", "guard.restart=Env"
+    (_, plain), (_, guarded) = head_of(cluster()), head_of(patched(cluster(), *flags), *flags)
+    assert guarded == plain | {"args": [*plain["args"], "--guard.restart=Env"]}

@@ -41,6 +41,8 @@ daemonset:
   # Where each node serves one, name it, or name a label of the nodes that does. The label wins.
   rayCluster: ""
   rayClusterNodeLabel: ""
+  # The guard; see docs/guard.md. Naming a class to restart adds the capability KILL.
+  guard: {restart: [], assumeRestartable: [], dryRun: false}
   # The folder on each node that keeps incident files and the history.
   stateHostPath: /var/lib/ray-memory-exporter
   # For a config file, or for the driver's libraries where the runtime does not mount them.

@@ -64,7 +64,8 @@ def _listen() -> None:
         os.makedirs(folder, 0o700, exist_ok=True)
         _socket_file = os.path.abspath(os.path.join(folder, name))
         listener.bind(_socket_file)
-        os.chmod(_socket_file, 0o600)
+        # A DaemonSet's root has no right to write to others' files. Each peer's user is checked.
+        os.chmod(_socket_file, 0o666)
     else:
         listener.bind("\0" + name)  # An abstract name leaves no file behind after a kill.
     listener.listen(_MOST_CONNECTIONS)

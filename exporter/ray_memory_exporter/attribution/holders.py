@@ -12,6 +12,7 @@ from ray_memory_exporter.readings import (
     RayletReading,
     Readings,
     ScopeReading,
+    is_system_slice,
     is_under,
 )
 from ray_memory_exporter.snapshot import GpuLabels
@@ -86,7 +87,8 @@ class _Placer:
         if process.key in self._in_job_scope:
             return JOB
         rays_scope = raylet.scope if raylet and raylet.scope in self._names else None
-        if rays_scope and (owner.role in ("actor", "task") or owner.key == owner.raylet):
+        is_raylet = owner.key == owner.raylet and not is_system_slice(process.cgroup)
+        if rays_scope and (owner.role in ("actor", "task") or is_raylet):
             return rays_scope
         where = process.cgroup, process.pid_namespace
         if where not in self._around:

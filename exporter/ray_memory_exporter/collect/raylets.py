@@ -1,5 +1,6 @@
 """Finds every raylet on the node, and remembers those that have ended."""
 
+import os
 from collections import Counter
 from collections.abc import Mapping
 
@@ -10,6 +11,7 @@ from ray_memory_exporter.collect.raylet import RayletWatch
 from ray_memory_exporter.collect.scopes import Tenant
 from ray_memory_exporter.config import Settings
 from ray_memory_exporter.ray.flags import RayletFlags
+from ray_memory_exporter.ray.placement import slurm_job
 from ray_memory_exporter.readings import HOST, Disk, Process, ProcessKey
 from ray_memory_exporter.sources.files import SELF
 from ray_memory_exporter.sources.system import System
@@ -27,6 +29,7 @@ class Raylets:
         self._system, self._settings = system, settings
         self._watches: dict[ProcessKey, RayletWatch] = {}
         self.problem: Blind | None = None
+        self._has_neighbour = False
 
     @property
     def all(self) -> list[RayletWatch]:
@@ -60,7 +63,13 @@ class Raylets:
         for watch in [each for each in self.all if each.ended_at is not None][:-MAX_RAYLETS]:
             del self._watches[watch.process.key]
 
-        named = {p.pid: p for p in processes.values() if p.name in RAYLET_NAMES}
+        others = _other_slurm_jobs(processes)
+        self._has_neighbour = bool(others)
+        named = {
+            p.pid: p
+            for p in processes.values()
+            if p.name in RAYLET_NAMES and p.cgroup not in others
+        }
         users = Counter(each.process.user.uid for each in self.all if each.ended_at is None)
         refused = 0
         for process in sorted(named.values(), key=lambda p: (p.user.uid != SELF.uid, p.started)):
@@ -83,8 +92,8 @@ class Raylets:
             )
         self.problem = Blind("too_many_raylets", refused) if refused else None
 
-    def settle(self) -> tuple[list[Tenant], set[str]]:
-        """Give each live raylet its scope. Returns their claims, and the scopes left behind."""
+    def settle(self) -> tuple[list[Tenant], set[str], bool]:
+        """Give each live raylet its scope. Returns what `Scopes.assign` takes."""
         before = {each.scope for each in self.live}
         for watch in self.all:
             watch.settle()
@@ -100,7 +109,7 @@ class Raylets:
             counts_active_cache = watch.flags.counts_active_cache and watch.watched_scope() != HOST
             namespace = watch.process.pid_namespace
             tenants.append(Tenant(watch.scope, watch.placement, namespace, counts_active_cache))
-        return tenants, before - {tenant.scope for tenant in tenants}
+        return tenants, before - {tenant.scope for tenant in tenants}, self._has_neighbour
 
     def disks(self) -> tuple[list[Disk], dict[ProcessKey, dict[str, int]]]:
         """Each filesystem once, and each raylet's spill bytes by device."""
@@ -124,3 +133,12 @@ class Raylets:
                     counted.add(found.folder)
                     spill_bytes[name] = spill_bytes.get(name, 0) + size
         return list(disks.values()), spilled
+
+
+def _other_slurm_jobs(processes: Mapping[int, Process]) -> set[str]:
+    """Their cgroups, if the exporter is a part of one job. It then speaks for that job alone."""
+    exporter = processes.get(os.getpid())
+    if not (exporter and (own := slurm_job(exporter.cgroup))):
+        return set()
+    cgroups = {process.cgroup for process in processes.values()}
+    return {cgroup for cgroup in cgroups if slurm_job(cgroup) not in ("", own)}

@@ -1,7 +1,7 @@
 """Samples each scope once a second, for its peak and for the kernel's kills."""
 
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from ray_memory_exporter.blind_spots import Blind
@@ -46,7 +46,8 @@ class Scopes:
         self._cgroups: dict[str, _Pool] = {}
         self._host_tenants: list[Tenant] = []
         self._host_pod = ("", "")
-        self._container_seen = float("-inf")
+        self._container_seen = self._neighbour_seen = float("-inf")
+        self._counts_swap = False
         self._machine_kills: int | None = None
         self._unclaimed_kills = 0
         self.problems: list[Blind] = []
@@ -57,13 +58,28 @@ class Scopes:
         return usage.limit if usage else None
 
     def _publishes_host(self) -> bool:
-        """A sidecar must not speak for the whole node, even while Ray's container restarts."""
-        is_sidecar = self._system.uptime() - self._container_seen < _SIDECAR_MEMORY_SECONDS
-        return bool(self._host_tenants) or not is_sidecar
+        """A sidecar must not speak for the whole node, even while Ray's container restarts.
 
-    def assign(self, tenants: Sequence[Tenant], vacated: Iterable[str]) -> None:
-        """`vacated` are scopes that a live raylet has left, because a limit changed."""
+        Nor must the exporter of one Slurm job among several.
+        """
+        is_sidecar = self._system.uptime() - self._container_seen < _SIDECAR_MEMORY_SECONDS
+        is_one_of_several = self._has_neighbour() and bool(self._cgroups)
+        return bool(self._host_tenants) or not (is_sidecar or is_one_of_several)
+
+    def _has_neighbour(self) -> bool:
+        return self._system.uptime() - self._neighbour_seen < _LINGER_SECONDS
+
+    def assign(
+        self, tenants: Sequence[Tenant], vacated: Iterable[str], has_neighbour: bool
+    ) -> None:
+        """`vacated` are scopes that a live raylet has left, because a limit changed.
+
+        A neighbour is another Slurm job than the exporter's own.
+        """
         now = self._system.uptime()
+        self._neighbour_seen = now if has_neighbour else self._neighbour_seen
+        watching_host = (each.placement for each in tenants if not each.placement.watched_limit)
+        self._counts_swap = any(each.settings.counts_swap for each in watching_host)
         self._host_tenants = [tenant for tenant in tenants if tenant.scope == HOST]
         if beside := [tenant for tenant in self._host_tenants if not tenant.pid_namespace]:
             self._host_pod = _common_pod(beside)  # for a sidecar in a pod that has no limit
@@ -83,7 +99,7 @@ class Scopes:
     def sample(self) -> None:
         now, self.problems = self._system.uptime(), []
         try:
-            machine = self._system.memory()
+            machine = self._machine_usage()
         except (OSError, KeyError) as error:
             machine, self.problems = {}, [Blind.reading("the machine's memory", error)]
         for name in {**self._machine, **machine}:
@@ -96,9 +112,15 @@ class Scopes:
         for name, pool in list(self._cgroups.items()):
             self._sample_cgroup(name, pool, now)
         if self._unclaimed_kills > 0:
-            if self._publishes_host():
+            if self._host_tenants or (self._publishes_host() and not self._has_neighbour()):
                 self._events.append(EventReading("kernel_oom_kill", self._unclaimed_kills, HOST))
             self._unclaimed_kills = 0
+
+    def _machine_usage(self) -> Mapping[str, Usage]:
+        pools = self._system.memory()
+        return (
+            {name: each.with_swap() for name, each in pools.items()} if self._counts_swap else pools
+        )
 
     def _sample_cgroup(self, name: str, pool: _Pool, now: float) -> None:
         assert pool.tenant and pool.tenant.placement.cgroup
@@ -136,7 +158,7 @@ class Scopes:
             if pool and (tenant := pool.tenant) and tenant.placement.cgroup:
                 usage = tenant.placement.cgroup.usage(tenant.counts_active_cache)
             else:
-                usage = self._system.memory().get(scope)
+                usage = self._machine_usage().get(scope)
         except (OSError, KeyError, ValueError):
             return None
         return usage.used if usage else None

@@ -89,6 +89,7 @@ class RaySettings:
     disk_threshold: float = DEFAULT_THRESHOLD
     spill_dirs: tuple[str, ...] = ()
     logs_its_stop: bool = True
+    counts_swap: bool = False
 
     def kill_threshold(self, total: int) -> int:
         """Ray multiplies in single precision, which moves the result by kilobytes."""
@@ -118,6 +119,7 @@ def ray_settings(environment: Mapping[str, str], config: Mapping[str, Any]) -> R
         disk_threshold=ratio("local_fs_capacity_threshold"),
         spill_dirs=_spill_dirs(setting("object_spilling_config")),
         logs_its_stop=environment.get("RAY_BACKEND_LOG_LEVEL", "").lower() not in _QUIET_LEVELS,
+        counts_swap=str(setting("count_swap_in_memory_monitor")).lower() in ("1", "true"),
     )
 
 

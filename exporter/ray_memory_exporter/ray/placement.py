@@ -16,6 +16,7 @@ from ray_memory_exporter.text import label
 
 _SETTINGS = (
     "RAY_memory_",
+    "RAY_count_swap_",
     "RAY_min_memory_",
     "RAY_local_fs_",
     "RAY_object_spilling_",
@@ -27,9 +28,8 @@ _KUBERNETES_NAME = re.compile(r"[a-z0-9][a-z0-9.-]{0,252}")
 _POD_UID = re.compile(r"pod([0-9a-f]{8}(?:[-_]?[0-9a-f]{4}){3}[-_]?[0-9a-f]{12})")
 _CONTAINER_ID = re.compile(r"([0-9a-f]{12})[0-9a-f]{52}")
 _TERMINATION_LOG = re.compile(r"/([0-9a-f-]{32,36})/containers/([a-z0-9-]+)/")
-_SLURM_JOB = re.compile(r"slurm.*?/job_(\w+)")
 # Since Slurm 26.05 a job's cgroup bears its SLUID, and only the environment has its number.
-_SLURM_SLUID = re.compile(r"slurmstepd\.scope/(s[0-9A-Z]{13})(?:/|$)")
+_SLURM_JOB = re.compile(r"slurm.*?/job_(\w+)|slurmstepd\.scope/(s[0-9A-Z]{13})(?:/|$)")
 
 
 @dataclass(frozen=True)
@@ -73,28 +73,53 @@ def locate(
         access_problem=problem,
     )
     try:
+        chains = list(_chains(system, sysfs, raylet, root, mounts))
         limited = [
             (limit, chain, depth)
-            for chain in _chains(system, sysfs, raylet, root, mounts)
+            for chain in chains
             for depth, each in enumerate(chain)
             if (limit := _limit(each)) and limit < host_limit
         ]
+        isolated = next((s for s in map(cgroup.user_slice, chains) if s and _limit(s)), None)
+        placement = _bound(on_host, limited) if limited else on_host
+        if outermost := placement.cgroup or isolated:
+            placement = replace(
+                placement, scope=_scope_name(outermost, raylet, mounts, environment)
+            )
+        if isolated:
+            placement = replace(
+                placement,
+                cgroup=isolated,
+                kill_counters=(isolated,),
+                watched_limit=isolated.limit(),
+            )
+        if on_host.settings.counts_swap and placement.cgroup and placement.cgroup.seen_by_ray:
+            swap = system.memory()[HOST].swap_limit
+            placement = replace(placement, cgroup=replace(placement.cgroup, host_swap=swap))
     except OSError as error:
         return replace(on_host, limit_problem=Blind.reading(f"raylet {raylet.pid}'s cgroup", error))
-    if not limited:
-        return on_host
+    return placement
+
+
+def _bound(on_host: Placement, limited: list[tuple[int, list[Cgroup], int]]) -> Placement:
+    """Each of `limited` is a limit, a chain of cgroups, and the depth of its own in that chain."""
     # Among equal limits the first is the outermost of Ray's own view, which fills first.
     _, chain, depth = min(limited, key=lambda found: found[0])
     binding = chain[depth]
     watched = (limit for limit, chain, depth in limited if chain[depth].seen_by_ray)
     return replace(
         on_host,
-        scope=_scope_name(binding, raylet, mounts, environment),
         cgroup=binding,
         kill_counters=(binding,) if binding.version == 2 else tuple(chain[depth:]),
         parent_cgroup=chain[depth - 1] if depth and binding.version == 2 else None,
         watched_limit=next(watched, None),
     )
+
+
+def slurm_job(cgroup_path: str) -> str:
+    """Empty outside every job."""
+    found = _SLURM_JOB.search(cgroup_path)
+    return found[1] or found[2] if found else ""
 
 
 def _chains(
@@ -137,11 +162,9 @@ def _scope_name(
     from_outside = bool(raylet.pid_namespace)
     if binding.is_top and not from_outside:
         return CONTAINER
-    if job := _SLURM_JOB.search(binding.path):
-        return label(f"slurm:{job[1]}")
-    if job := _SLURM_SLUID.search(binding.path):
+    if job := slurm_job(binding.path):
         number = whole_number(environment.get("SLURM_JOB_ID", ""))
-        return f"slurm:{number or job[1]}"
+        return label(f"slurm:{job if job.isdigit() else number or job}")
     pod = _POD_UID.search(binding.path)
     if pod and not from_outside:
         return CONTAINER  # A privileged container sees the host's whole hierarchy.

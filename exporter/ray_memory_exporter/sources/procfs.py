@@ -15,7 +15,7 @@ from ray_memory_exporter.sources.process_table import ProcessTable, read_small
 from ray_memory_exporter.sources.system import Listener, Mount, Usage, mount_of
 
 _HOST_PID_NAMESPACE = "pid:[4026531836]"  # a constant of the kernel
-_MEMINFO = re.compile(rb"^(MemTotal|MemAvailable|AnonPages|Shmem): +(\d{1,16})", re.MULTILINE)
+_MEMINFO = re.compile(rb"(MemTotal|MemAvailable|SwapTotal|SwapFree|AnonPages|Shmem): +(\d{1,16})")
 _STORE_FILE = re.compile(r"/plasma\w{6}( \(deleted\))?$")
 # Only a filesystem with no disk behind it has a device whose major number is 0.
 _SHARED_MAPPING = re.compile(
@@ -61,7 +61,8 @@ class Procfs:
         sizes = {name: int(kibibytes) << 10 for name, kibibytes in found}
         total = sizes[b"MemTotal"]
         held = sizes.get(b"AnonPages", 0) + sizes.get(b"Shmem", 0)
-        return {HOST: Usage(total - sizes[b"MemAvailable"], total, held)}
+        swap, free_swap = sizes.get(b"SwapTotal", 0), sizes.get(b"SwapFree", 0)
+        return {HOST: Usage(total - sizes[b"MemAvailable"], total, held, swap - free_swap, swap)}
 
     def kernel_kills(self) -> int | None:
         try:

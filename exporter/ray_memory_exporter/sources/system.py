@@ -12,6 +12,13 @@ class Usage(NamedTuple):
     used: int
     limit: int
     held: int  # what processes hold; it follows an allocation at once, where `used` can lag
+    swap_used: int = 0
+    swap_limit: int = 0
+
+    def with_swap(self) -> "Usage":
+        """As Ray counts under RAY_count_swap_in_memory_monitor."""
+        swapped = self.swap_used
+        return Usage(self.used + swapped, self.limit + self.swap_limit, self.held + swapped)
 
 
 class Mount(NamedTuple):

@@ -1,5 +1,11 @@
 {{- if .Values.daemonset.enabled }}
 {{- $values := .Values.daemonset }}
+{{- /* `helm upgrade --reuse-values` from 0.1 has no such key. */}}
+{{- $guard := $values.guard | default dict }}
+{{- $context := deepCopy $values.securityContext }}
+{{- if and $guard.restart (not $guard.dryRun) }}
+{{- $_ := set $context.capabilities "add" (append $context.capabilities.add "KILL") }}
+{{- end }}
 {{- $postsToSlack := and .Values.slack.enabled .Values.slack.direct }}
 {{- $repository := required "set image.repository to your build of deploy/Dockerfile, or daemonset.enabled=false if you use sidecars" .Values.image.repository }}
 apiVersion: apps/v1
@@ -46,6 +52,15 @@ spec:
             {{- if $postsToSlack }}
             - --slack.webhook-file=/etc/ray-memory-slack/{{ .Values.slack.secretKey }}
             {{- end }}
+            {{- range $guard.restart }}
+            - {{ printf "--guard.restart=%s" . | quote }}
+            {{- end }}
+            {{- range $guard.assumeRestartable }}
+            - {{ printf "--guard.assume-restartable=%s" . | quote }}
+            {{- end }}
+            {{- if $guard.dryRun }}
+            - --guard.dry-run
+            {{- end }}
             {{- range $values.extraArgs }}
             - {{ quote . }}
             {{- end }}
@@ -64,7 +79,7 @@ spec:
           livenessProbe: {{- toYaml . | nindent 12 }}
           {{- end }}
           resources: {{- toYaml $values.resources | nindent 12 }}
-          securityContext: {{- toYaml $values.securityContext | nindent 12 }}
+          securityContext: {{- toYaml $context | nindent 12 }}
           volumeMounts:
             - {name: state, mountPath: /var/lib/ray-memory-exporter}
             {{- if $postsToSlack }}
