@@ -32,11 +32,11 @@ class Keeper:
 
 class Job:
     def start_keeper(self, mib):
-        self.keeper = ray.remote(Keeper).remote()
+        self.keeper = ray.remote(num_cpus=0)(Keeper).remote()
         return ray.get(self.keeper.keep.remote(mib * MIB))
 
     def start_leaker(self, restarts=0):
-        options = {"max_restarts": restarts, "max_task_retries": restarts}
+        options = {"num_cpus": 0, "max_restarts": restarts, "max_task_retries": restarts}
         self.leaker = ray.remote(**options)(Leaker).remote()
         return ray.get(self.leaker.pid.remote())
 
