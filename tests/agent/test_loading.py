@@ -183,3 +183,10 @@ def test_the_setup_hook_starts_it_once(tmp_path):
     for env in dict(os.environ), with_agent():
         with job(tmp_path, code, env, sys.executable) as process:
             assert len(agent_client._addresses(f"/proc/{process.pid}")) == 1
+
+
+def test_the_job_can_take_any_free_descriptor(tmp_path):
+    code = "import os, time\ntime.sleep(0.3)\nos.close(free := os.dup(1))\n"
+    code += "for number in range(3, free + 1): os.dup2(1, number)\nprint('taken')\ninput()"
+    with job(tmp_path, code) as process:
+        assert process.first_line == "taken"

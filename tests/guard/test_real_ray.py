@@ -26,7 +26,8 @@ def test_a_job_that_leaks_more_than_its_room_finishes(meter):
     assert outcome.lives[0] > outcome.room / 2
     assert outcome.hook_calls[-1]["group"] == "Env"
     assert [call["kind"] for call in outcome.hook_calls].count("guard_restart") == 1
-    assert "The guard restarted Env" in outcome.output.rpartition("finished in")[2]
+    closing_lines = outcome.output.rpartition("finished in")[2]
+    assert "The guard restarted Env" in closing_lines and "Env was still growing" in closing_lines
 
 
 @slow

@@ -121,6 +121,8 @@ def test_memory_of_no_visible_process_restarts_nothing():
         (RestartPolicy(0, 0, -1), "no_max_restarts", "Set max_restarts"),
         (RestartPolicy(2, 2, -1), "no_restarts_left", "used up its max_restarts"),
         (RestartPolicy(-1, 0, 0), "no_max_task_retries", "Set max_task_retries"),
+        (RestartPolicy(-1, 1, 1), "no_retries_left", "used up max_task_retries"),
+        (RestartPolicy(-1, 0, -1, 1), "owns_actors", "would die with it"),
         (None, "cannot_tell", "--guard.assume-restartable"),
     ],
 )

@@ -394,3 +394,13 @@ def test_what_ended_a_job(before, ago, status, output, expected):
         assert told(scene.files[recorded.path]).cause == expected[1]
     if status == -11:
         assert recorded.verdict.headline.startswith("The job died of SIGSEGV on gpu-7: train.py")
+
+
+@pytest.mark.parametrize(("seconds", "is_suspected"), [(3, True), (60, False)])
+def test_a_failure_just_after_a_restart_points_at_the_guard(seconds, is_suspected):
+    scene = Scene()
+    scene.step([SERVER])
+    scene.recorder.record_restart(SERVER.identity, "It leaked.")
+    scene.step([], seconds=seconds)
+    recorded = scene.recorder.finish(1, 3, b"ActorUnavailableError: it is restarting")
+    assert bool(recorded and "by the guard" in recorded.verdict.headline) == is_suspected

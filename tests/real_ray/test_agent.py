@@ -23,5 +23,11 @@ def test_it_tells_whether_ray_will_restart_an_actor(sandbox, version):
     plain = cluster.actor("plain", "Plain")["pid"]
     sandbox.kill(cluster.actor("hardy", "Hardy", max_restarts=3, max_task_retries=-1)["pid"])
     hardy = cluster.run("ray.get(hardy.who.remote())")["pid"]
+    creates_an_actor = """
+        import ray
+        held.append(ray.remote(num_cpus=0)(type("Owned", (), {"__module__": "m"})).remote())
+        ray.get(held[-1].__ray_ready__.remote())
+    """
+    cluster.in_actor("hardy", creates_an_actor)
     answers = sandbox.run(sys.executable, "-c", POLICIES, plain, hardy, cluster.driver.pid)
-    assert json.loads(answers) == [[0, 0, 0], [3, 1, -1], None]
+    assert json.loads(answers) == [[0, 0, 0, 0], [3, 1, -1, 1], None]

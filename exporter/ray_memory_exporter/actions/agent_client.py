@@ -39,6 +39,7 @@ class RestartPolicy(NamedTuple):
     max_restarts: int
     restarts_used: int
     max_task_retries: int  # of the actor's least retried method
+    owned_actors: int = 0  # which would die with it
 
     @property
     def restarts_left(self) -> int:

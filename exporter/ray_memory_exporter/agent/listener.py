@@ -9,6 +9,7 @@ import _signal  # type: ignore[import-not-found]
 import _socket
 import atexit
 import os
+import select
 import sys
 from _thread import start_new_thread
 
@@ -59,7 +60,7 @@ def _listen() -> None:
     # The random part keeps others from taking the name first. Askers find it in /proc/net/unix.
     name = f"{SOCKET_NAME}-{os.getpid()}-{os.urandom(4).hex()}"
     listener = _own(_socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM))
-    listener.settimeout(None)
+    listener.setblocking(False)
     if folder := os.environ.get(FOLDER_VARIABLE):
         os.makedirs(folder, 0o700, exist_ok=True)
         _socket_file = os.path.abspath(os.path.join(folder, name))
@@ -91,8 +92,15 @@ def _close(sock: _socket.socket) -> None:
 
 
 def _accept(listener: _socket.socket) -> None:
-    while is_still_ours(listener):
-        descriptor, _ = listener._accept()  # type: ignore[attr-defined]
+    # A thread that waits in accept() reserves the lowest free descriptor, and the job's dup2()
+    # to that number would fail.
+    waiting = select.poll()
+    waiting.register(listener, select.POLLIN)
+    while is_still_ours(listener) and waiting.poll() and is_still_ours(listener):
+        try:
+            descriptor, _ = listener._accept()  # type: ignore[attr-defined]
+        except BlockingIOError:
+            continue
         connection = _own(_socket.socket(fileno=descriptor))
         peer = connection.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, 12)
         user = int.from_bytes(peer[4:8], sys.byteorder)

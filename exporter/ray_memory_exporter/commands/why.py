@@ -88,10 +88,9 @@ def _choose(wanted: str | None, settings: Settings) -> Identity:
     processes = [each for each in snapshot.memory_by_process if each.key[0] != os.getpid()]
     if wanted is not None and wanted.isascii() and wanted.isdigit():
         return _by_pid(wanted, processes, settings.procfs)
-    if wanted is not None:
-        candidates = target.members_of(wanted, processes)
-    else:
-        candidates = target.of_jobs(processes) or _under_run(processes, settings.procfs)
+    under_run = _under_run(processes, settings.procfs)
+    of_jobs = list(dict.fromkeys([*target.of_jobs(processes), *under_run]))
+    candidates = of_jobs if wanted is None else target.members_of(wanted, processes, of_jobs)
     if not candidates:
         raise UserError("no Ray job is running on this node; give the pid of a process")
     if len(candidates) == 1:
@@ -125,7 +124,7 @@ def _by_pid(pid: str, processes: list[Identity], procfs: str) -> Identity:
 def _under_run(processes: list[Identity], procfs: str) -> list[Identity]:
     """The processes of jobs that use no Ray, known by the variable that `run` gives them."""
     source, found = Procfs(procfs), []
-    for each in processes:
+    for each in (each for each in processes if each.labels.role == "other"):
         with contextlib.suppress(OSError):
             if source.environment(each.key[0], (status_client.URL_VARIABLE,)):
                 found.append(each)

@@ -132,6 +132,8 @@ class Recorder:
         with self._lock:
             if fatal := self._fatal_incident(told.cause, was_signalled):
                 return fatal
+            if not was_signalled and told.cause in ("none", "worker_died"):
+                told = self._after_a_restart() or told
             if told.cause == "none" and not was_signalled:
                 return None
             known = (each for snapshot in self._recent for each in snapshot.memory_by_process)
@@ -143,6 +145,21 @@ class Recorder:
             each.episode.facts.job = JobEnd(exit_status, told.cause, told.headline, told.advice)
             # What quotes the job's output is shown, but stays out of the file.
             return self._report(each)._replace(verdict=told)
+
+    def _after_a_restart(self) -> Verdict | None:
+        """The guard must own up to a failure that it may have caused."""
+        now = self._clock.monotonic()
+        for each in reversed(self._open):
+            is_last = now - each.episode.repeated < _FATAL_SECONDS
+            if each.episode.event == "guard_restart" and is_last and each.latest:
+                headline = "The job failed just after a restart by the guard, which may be why."
+                advice = (
+                    "If its error names a dead actor or owner, that class cannot be restarted"
+                    " safely: take it out of the --guard flags."
+                )
+                facts = [("Before", each.latest.verdict.line)]
+                return Verdict("worker_died", headline, facts, [advice])
+        return None
 
     def _fatal_incident(self, cause: str, was_signalled: bool) -> Recorded | None:
         """`cause` is what the job's own output shows."""

@@ -28,6 +28,8 @@ def what_to_request(report: Report) -> Request | None:
             f"a kill cut the run short at {size(report.peak_bytes)}, so its true need is not"
             " known. This is a guess: twice the room."
         ]
+    if any(notice.kind == "guard_restart" for notice in report.notices):
+        reasons.append("The guard's restarts held the peak down, so keep the guard on.")
     roles = {group.role for group in report.groups}
     if "driver" in roles and not any(group.group == "raylet" for group in report.groups):
         reasons.append("The cluster that it joined, with its object store, comes on top of that.")

@@ -6,10 +6,11 @@ from dataclasses import replace
 from statistics import median
 
 from ray_memory_exporter.attribution.group_sums import OBJECT_STORE
-from ray_memory_exporter.forecast.growth import growth_at
+from ray_memory_exporter.forecast.growth import growth_at, last_growth
 from ray_memory_exporter.history.levels import Level, Subject, memory_of
 from ray_memory_exporter.history.series import Past
 from ray_memory_exporter.history.timeline import History
+from ray_memory_exporter.notices.notice import Notice
 from ray_memory_exporter.readings import COMMIT, JOB, ProcessKey
 from ray_memory_exporter.run.report import GpuReport, GroupReport, Report
 from ray_memory_exporter.snapshot import GroupLabels, JobUsage, Snapshot
@@ -39,10 +40,19 @@ class Tally:
         self._gpus: dict[str, GpuReport] = {}
         self._events: Counter[str] = Counter()
         self._blind: Counter[str] = Counter()
+        self._growth_at_restart: dict[str, float] = {}  # by group
 
     def add(self, snapshot: Snapshot) -> None:
         with self._lock:
             self._add(snapshot)
+
+    def hear(self, notice: Notice) -> None:
+        """The guard's restarts turn a leak into a sawtooth, which must not pass for healthy."""
+        if notice.kind == "guard_restart" and notice.group:
+            with self._lock:
+                growth = last_growth(self._history.past(), _subject(notice.group), notice.time)
+                if growth:
+                    self._growth_at_restart[notice.group] = growth.bytes_per_second
 
     def report(self) -> Report:
         with self._lock:
@@ -123,7 +133,8 @@ class Tally:
         for name, group in self._groups.items():
             end, growth = self._last_seen.get(name), 0.0
             if end and spans and end >= spans[0][1] - _LONGEST_ENDING:
-                growth = _last_growth(past, name, end)
+                growth = _growth_before_the_ending(past, name, end)
+            growth = growth or self._growth_at_restart.get(name, 0.0)
             groups.append(replace(group, growth_bytes_per_second=round(growth, 1)))
         return replace(
             self._report,
@@ -135,13 +146,17 @@ class Tally:
         )
 
 
-def _last_growth(past: Past, group: str, end: float) -> float:
+def _growth_before_the_ending(past: Past, group: str, end: float) -> float:
     def rate(time: float, least_seconds: float) -> float:
-        growth = growth_at(past, Subject(memory_of(JOB), _labels(group)), time)
+        growth = growth_at(past, _subject(group), time)
         return growth.bytes_per_second if growth and time - growth.since >= least_seconds else 0.0
 
     at_the_end = median(rate(end - before, 0.0) for before in _AT_THE_END)
     return at_the_end or median(rate(end - b, _LONG_CLIMB_SECONDS) for b in _BEFORE_THE_ENDING)
+
+
+def _subject(group: str) -> Subject:
+    return Subject(memory_of(JOB), _labels(group))
 
 
 def _labels(group: str) -> GroupLabels:

@@ -99,6 +99,7 @@ class _Watcher:
         self._notices: deque[Notice] = deque(maxlen=_MOST_NOTICES)
         self._app.notices.subscribe(self._notices.append)
         self._app.notices.subscribe(self._terminal.show)
+        self._app.notices.subscribe(self._tally.hear)
         self._app.monitor.subscribe(lambda moment: self._tally.add(moment.snapshot))
 
         url = _url(self._app.web.address)

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ray_memory_exporter.actions.agent_client import AgentError, NoAgent
+from ray_memory_exporter.actions.agent_client import AgentError
 from ray_memory_exporter.actions.capture import target, wording
 from ray_memory_exporter.actions.capture.diagnosis import diagnose
 from ray_memory_exporter.actions.capture.finding import Finding
@@ -66,8 +66,7 @@ class AutomaticCaptures:
             except Abandoned as reason:
                 log.info("No capture of %s: %s.", name, reason)
             except AgentError as problem:
-                level = logging.INFO if isinstance(problem, NoAgent) else logging.WARNING
-                log.log(level, "No capture of %s: the agent %s.", name, problem)
+                log.info("No capture of %s: the agent %s.", name, problem)  # Often it has ended.
             except Exception:
                 log.exception("The capture of %s failed", name)
 

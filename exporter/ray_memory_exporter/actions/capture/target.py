@@ -22,12 +22,14 @@ def typical(members: Sequence[Identity], rates: Mapping[Identity, float]) -> Ide
     return sorted(growing, key=lambda member: rates.get(member, 0))[len(growing) // 2]
 
 
-def members_of(group: str, processes: Sequence[Identity]) -> list[Identity]:
+def members_of(
+    group: str, processes: Sequence[Identity], to_suggest: Sequence[Identity]
+) -> list[Identity]:
     members = [each for each in processes if each.labels.group == group]
     members = members or [each for each in processes if each.labels.group.lower() == group.lower()]
     if members:
         return members
-    known = sorted({each.labels.group for each in of_jobs(processes)})
+    known = sorted({each.labels.group for each in to_suggest})
     hint = "No Ray job is running here."
     if close := difflib.get_close_matches(group, known, 1):
         hint = f"Did you mean {close[0]}?"

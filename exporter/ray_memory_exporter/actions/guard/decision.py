@@ -15,6 +15,8 @@ Reason = Literal[
     "no_max_restarts",
     "no_restarts_left",
     "no_max_task_retries",
+    "no_retries_left",
+    "owns_actors",
     "cannot_tell",
     "other_guard",
     "cannot_signal",
@@ -161,4 +163,9 @@ def objection(
         return None if is_vouched and labels.actor_id else "cannot_tell"
     if not policy.restarts_left:
         return "no_restarts_left" if policy.max_restarts else "no_max_restarts"
-    return None if policy.max_task_retries else "no_max_task_retries"
+    if not policy.max_task_retries:
+        return "no_max_task_retries"
+    # One long call may have been under way at each restart so far.
+    if 0 < policy.max_task_retries <= policy.restarts_used:
+        return "no_retries_left"
+    return "owns_actors" if policy.owned_actors else None

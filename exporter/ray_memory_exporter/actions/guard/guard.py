@@ -32,7 +32,7 @@ from ray_memory_exporter.snapshot import GroupLabels, Identity, Snapshot
 FAST_SECONDS = 0.015  # Ray's killer looks every 0.25 s.
 _SLOW_SECONDS = 1.0
 _STALE_SECONDS = 60.0
-_ASK_AGAIN_SECONDS = 5.0
+_ASK_AGAIN_SECONDS, _ANSWER_LASTS_SECONDS = 5.0, 30.0
 _MOST_ASKED = 8
 _SETTLED_SECONDS = 10.0  # An actor that has been seen for this long is done starting.
 # Seconds of evidence cannot tell a leak from a model that is loading. With no warning, a death
@@ -200,11 +200,14 @@ class Guard:
 
     def _ask_policy(self, process: Identity) -> None:
         now, name = self._clock.monotonic(), ("policy", process)
-        is_due = now >= self._asked.get(process, float("-inf")) + _ASK_AGAIN_SECONDS
-        if is_due and not self._policies.get(process) and name not in self._errands:
+        known = self._policies.get(process)
+        pause = _ANSWER_LASTS_SECONDS if known else _ASK_AGAIN_SECONDS
+        if now >= self._asked.get(process, float("-inf")) + pause and name not in self._errands:
             self._asked[process] = now
             answer = self._hands.ask_policy(process)
-            self._errands.add(name, answer, lambda policy: self._policies.update({process: policy}))
+            self._errands.add(
+                name, answer, lambda new: self._policies.update({process: new or known})
+            )
 
     def _call_hook_once(self, resource: Resource, notice: Callable[[], Notice]) -> None:
         if self._settings.hook and self._episodes.begins(("hook", resource)):

@@ -21,6 +21,10 @@ _WHY_NOT: dict[Reason, str] = {
     "no_restarts_left": "it has used up its max_restarts. Raise that, or set it to -1.",
     "no_max_task_retries": "Ray would not retry its call, and the job would get an error. Set"
     " max_task_retries on its class, as in @ray.remote(max_restarts=-1, max_task_retries=-1).",
+    "no_retries_left": "its call may have used up max_task_retries on earlier restarts. Raise"
+    " that, or set it to -1.",
+    "owns_actors": "actors that it created would die with it. Create them in the driver, or with"
+    ' lifetime="detached".',
     "cannot_tell": "no agent tells whether Ray would start it again. Load the agent or, if its"
     " class has max_restarts and max_task_retries, pass --guard.assume-restartable.",
     "other_guard": "another guard on this node is in charge of its class.",
@@ -66,7 +70,8 @@ class Voice:
 
     def restarted(self, target: Target) -> None:
         text = f"The guard restarted {self._name(target.process)}. {self.why(target)}"
-        notice = self._notice("guard_restart", f"{text} Its state is lost.", target.process)
+        text += " Its state is lost, and so are objects that it made with ray.put."
+        notice = self._notice("guard_restart", text, target.process)
         self.counts.last_restart[notice.scope, notice.group or ""] = notice.time
         self._say("restart", notice)
 
