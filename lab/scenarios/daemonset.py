@@ -38,7 +38,8 @@ def a_scope_each():
 
 def one_container_is_killed():
     jobs["beta"].ask("leak_in_driver")
-    incident = exporter.incident("kernel_oom_kill")
+    incident = exporter.incident("ray_oom_kill")  # Ray kills the actor first, in vain.
+    check("the kernel then killed" in incident["verdict"], "the container's end is told", incident)
     check(incident["scope"] == scopes["beta"], "the kill is in that pod's scope", incident)
     check((incident["culprit"] or {}).get("group") == "job.py", "the driver is blamed", incident)
     check(pods["beta"].name in incident["verdict"], "the verdict names the pod", incident)

@@ -69,7 +69,8 @@ def figures():
 def container_kill():
     job.ask("leak_in_driver")
     job.end()
-    incident = exporter.incident("kernel_oom_kill")
+    incident = exporter.incident("ray_oom_kill")  # Ray kills the two actors first, in vain.
+    check("the kernel then killed" in incident["verdict"], "the container's end is told", incident)
     check((incident["culprit"] or {}).get("group") == "job.py", "the driver is blamed", incident)
     ended = guest.wait_for(lambda: pod.container(RAY)["lastState"].get("terminated"), "its end")
     check(ended["reason"] == "OOMKilled", "the kubelet agrees that it ran out of memory", ended)
@@ -78,6 +79,7 @@ def container_kill():
 
 
 def rays_kill():
+    time.sleep(100)  # or it would be a part of the same incident
     pid = job.ask("start_leaker")
     exporter.with_actors()
     guest.check_rays_threshold(job, exporter, "container")

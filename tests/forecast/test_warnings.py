@@ -2,6 +2,7 @@ import math
 
 import pytest
 
+from ray_memory_exporter.forecast.replay import Replay
 from ray_memory_exporter.forecast.settings import ForecastSettings
 from tests.forecast.made_up_job import GIB, HOUR, MEMORY, MIB, MINUTE, Job, ramp, sawtooth
 
@@ -165,3 +166,12 @@ def test_a_shorter_horizon_leaves_a_slow_leak_alone():
     job.start("Env", ramp(10 * GIB / HOUR))
     job.run(5 * HOUR)
     assert job.told[0][0] == pytest.approx(4 * HOUR, rel=0.1)
+
+
+@pytest.mark.parametrize("load_seconds", [90, 300])
+def test_an_engine_that_loads_and_then_reserves_a_gpu_is_no_leak(load_seconds):
+    replay = Replay("gpu")
+    for time in range(0, 900, 15):
+        weights = 0.4 * min(1, time / load_seconds)
+        held = int(80 * GIB * (weights if time < load_seconds + 30 else 0.94))
+        assert not replay.feed(time, 80 * GIB, 80 * GIB, held, [(1, "Engine", held)])

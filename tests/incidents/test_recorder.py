@@ -404,3 +404,12 @@ def test_a_failure_just_after_a_restart_points_at_the_guard(seconds, is_suspecte
     scene.step([], seconds=seconds)
     recorded = scene.recorder.finish(1, 3, b"ActorUnavailableError: it is restarting")
     assert bool(recorded and "by the guard" in recorded.verdict.headline) == is_suspected
+
+
+def test_a_whole_container_that_the_kernel_kills_after_rays_kill_is_not_passed_over():
+    """As in the lab: Ray killed two bystanders, and 13 s later the kernel killed the rest."""
+    scene = Scene()
+    grown_actor(scene)
+    scene.step([SERVER], event("ray_oom_kill", 301, 267))
+    scene.step([], event("kernel_oom_kill", session="")._replace(count=15), seconds=13)
+    assert "the kernel then killed 15 processes" in scene.only["verdict"]

@@ -163,6 +163,11 @@ def _tell_memory(verdict: Verdict, incident: Incident, blamed: blame.Blame) -> N
         low = f", over a kill threshold of only {size(threshold or 0)}" * blame.is_set_low(ratio)
         verdict.headline = f"Host memory ran out {where}, at {usage}{low}."
         verdict.gist.append(f"Ray killed {blame.killed(_of(incident, event), blamed, count or 1)}.")
+        if by_kernel := incident.event_counts.get("kernel_oom_kill"):
+            killed = f"{by_kernel} processes" if by_kernel > 1 else "a process"
+            raylet = ", and the raylet was lost" if incident.vanished_raylets else ""
+            verdict.gist.append(f"That was not enough: the kernel then killed {killed}{raylet}.")
+            verdict.facts.append(("Kernel", verdict.gist[-1]))
         verdict.advice.append(blame.about_threshold(ratio))
     else:
         killed = f"{count} processes" if count > 1 else "a process"

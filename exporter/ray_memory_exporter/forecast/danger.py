@@ -187,7 +187,10 @@ class _Search:
         if _company(scene, main, self._climbs[main], born) > (0.03 if is_pool else 0.12):
             return _LOADING_REACH
         if scene.level.resource.kind == "gpu":
-            return min(0.15, length)
+            # An engine loads its weights, and then reserves the rest of its share at once.
+            trace = scene.trace(main)
+            is_even = spread_out(trace, climb.since, trace.spacing / 2) > 0.75
+            return min(0.15, length) if is_even else 0.0
         usual_load = 0.15 if is_pool else 0.06
         return min(0.08 + max(0.0, 8 * (length - usual_load)), reach) * (1.0 if group else 0.6)
 

@@ -1,5 +1,7 @@
 """Incidents, in words, and which of them are worth a message."""
 
+import operator
+
 from ray_memory_exporter.incidents.recorder import Recorded
 from ray_memory_exporter.notices.notice import Notice
 from ray_memory_exporter.snapshot import Snapshot
@@ -17,7 +19,7 @@ class DeathWatch:
     def __init__(self, shutdown_seconds: float) -> None:
         self._shutdown_seconds = shutdown_seconds
         self._waiting: dict[str, Recorded] = {}
-        self._said: dict[str, tuple[str, bool, bool]] = {}
+        self._said: dict[str, tuple[str, bool, bool, bool]] = {}
 
     def hear(self, recorded: Recorded, ended_the_job: bool = False) -> list[Notice]:
         event = recorded.incident.event
@@ -40,11 +42,12 @@ class DeathWatch:
         return notices
 
     def _say(self, recorded: Recorded) -> list[Notice]:
-        """A storm of kills is one message, and another only if the first could name nobody."""
+        """A storm of kills is one message, and another only to name someone or a lost raylet."""
         incident, verdict, path, _ = recorded
-        known = verdict.cause, bool(verdict.victims), bool(verdict.culprit)
+        lost_raylet = bool(incident.vanished_raylets)
+        known = verdict.cause, bool(verdict.victims), bool(verdict.culprit), lost_raylet
         said = self._said.get(path)
-        if said and said[0] == known[0] and said[1] >= known[1] and said[2] >= known[2]:
+        if said and said[0] == known[0] and all(map(operator.ge, said[1:], known[1:])):
             return []
         self._said[path] = known
         if len(self._said) > _REMEMBERED:
