@@ -411,5 +411,5 @@ def test_a_whole_container_that_the_kernel_kills_after_rays_kill_is_not_passed_o
     scene = Scene()
     grown_actor(scene)
     scene.step([SERVER], event("ray_oom_kill", 301, 267))
-    scene.step([], event("kernel_oom_kill", session="")._replace(count=15), seconds=13)
+    scene.step([], event("kernel_oom_kill", count=15, session=""), seconds=13)
     assert "the kernel then killed 15 processes" in scene.only["verdict"]
