@@ -1,4 +1,4 @@
-"""Leaks that were written after `why` had passed the tuning set, and scored once before any fix."""
+"""More leaks, which were written after `why` had passed the tuning set."""
 
 import collections
 import concurrent.futures

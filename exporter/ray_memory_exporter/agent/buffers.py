@@ -39,6 +39,8 @@ def buffer_reader(
         return partial(_sized_by, "host", buffer.size.__get__)
     if "ray._raylet.ObjectRef" in bases or "ray.ObjectRef" in bases:
         return partial(_sized_by, "store", ray_worker.stored_bytes)
+    if text := bases.get("_io.StringIO"):  # It declares no size, but its position shows one.
+        return partial(_sized_by, "host", text.tell)
     if "builtins.memoryview" in bases:
         return _memory_view
     tensor = bases.get("torch._C.TensorBase") or bases.get("torch._C._TensorBase")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from types import FunctionType
 from typing import Any
 
@@ -69,6 +70,11 @@ class Holders:
             holder = self._by_path[path] = Holder(path, parent, levels)
             holder.layout, holder.is_users = layout, layout.is_users
         return holder
+
+    def mark_as_users(self, paths: Iterable[str]) -> None:
+        for path in paths:
+            if holder := self._by_path.get(path):
+                holder.is_users = True
 
     def report(self) -> list[dict[str, Any]]:
         """The holders that matter, each with all that lies below it. Call it once."""

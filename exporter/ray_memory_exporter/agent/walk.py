@@ -156,6 +156,7 @@ class Walk:
             variables.update(function.__kwdefaults__)
         self.add_variables(variables, holder, weight, "().")
         if self._look.meet_function(function):
+            self.holders.mark_as_users(f"{holder.path}().{name}" for name in variables)
             self.add_variables(dict.copy(function.__dict__), holder, weight)
 
     def _open_attributes(self, obj: Any, layout: Layout, holder: Holder, weight: float) -> set[int]:

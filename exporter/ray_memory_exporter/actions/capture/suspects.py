@@ -115,6 +115,8 @@ def _explain(parts: list[Suspect], whole: Suspect) -> bool:
 def _is_detail(part: Suspect, whole: Answer) -> bool:
     """The best name is that of what the user would clear or bound, not of its insides."""
     rest = part.latest["path"].removeprefix(whole["path"])
+    if "()." in rest and part.latest["is_users"]:  # a variable of a hook or a callback
+        return False
     return bool(_ELEMENTS.fullmatch(rest) or (not whole["is_users"] and _INSIDES.fullmatch(rest)))
 
 
