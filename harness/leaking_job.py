@@ -65,7 +65,8 @@ def main(shape, rate, actors, restartable, threshold, limit, meter, rooms, temp_
     options = {"max_restarts": -1, "max_task_retries": -1} if restartable else {}
     envs = [Env.options(**options).remote() for _ in range(actors)]
     ray.get([env.step.remote(0) for env in envs])
-    trainer = Trainer.remote()
+    # Ray's killer takes the newest restartable worker first, and so would wipe this one's state.
+    trainer = Trainer.options(max_restarts=-1, max_task_retries=-1).remote()
     steps = ray.get(trainer.step.remote())
     used = usage(meter)
     room = threshold - used

@@ -25,7 +25,7 @@ def what_to_request(report: Report) -> Request | None:
     if was_killed:
         needed *= 2
         reasons = [
-            f"a kill cut the run short at {size(report.peak_bytes)}, so its true need is not"
+            f"a kill stopped its growth at {size(report.peak_bytes)}, so its true need is not"
             " known. This is a guess: twice the room."
         ]
     if any(notice.kind == "guard_restart" for notice in report.notices):
