@@ -56,8 +56,9 @@ def warning_notice(warning: EarlyWarning, snapshot: Snapshot, outlook: Outlook) 
     details, left = [], None
     if exhaustion := outlook.exhaustion.get(resource):
         left = max(0.0, exhaustion.at - snapshot.time)
-        low, high = (max(0.0, at - snapshot.time) for at in exhaustion[1:3])
-        spread = f" ({duration(low)} to {duration(high)})" if left >= 60 and high < 1e9 else ""
+        low, high = (duration(min(max(0.0, at - snapshot.time), 1e9)) for at in exhaustion[1:3])
+        is_telling = left >= 60 and low != high and exhaustion.latest - snapshot.time < 1e9
+        spread = f" ({low} to {high})" if is_telling else ""
         text += f" {wording.capitalized(where) if holder else 'It'} {_FATE[resource.kind]}"
         text += f" in {wording.time_left(left)}{spread}."
     if isinstance(holder, GroupLabels):
