@@ -22,9 +22,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--duration",
         type=_seconds,
-        default=180,
+        default=200,
         metavar="SECONDS",
-        help="how long the job runs; the warning takes about two minutes (default: %(default)s)",
+        help="how long the job runs; the warning takes 150 s or so (default: %(default)s)",
     )
     parser.add_argument(
         "--slack.webhook-file",
