@@ -28,7 +28,7 @@ def seconds_in_a_pipe(addresses):
 def main():
     crowd = [(f"Class{number % 20}", steady(0.1)) for number in range(249)]
     well, leaking = (
-        ReportedNode([*crowd, ("Env", size)]) for size in (steady(9), climbing(25, 30))
+        ReportedNode([*crowd, ("Env", size)]) for size in (steady(9), climbing(60, 45))
     )
     briefs = [node.report(brief=True) for node in (well, leaking)]
     for name, report in (("brief", briefs[1]), ("whole", leaking.report())):
