@@ -1,6 +1,6 @@
 #!/bin/sh
 # What the guest does: one scenario, and then it saves the logs.
-export PATH=/opt/ray/bin:/opt/ray-memory-exporter/bin:$PATH PYTHONDONTWRITEBYTECODE=1
+export PATH=/opt/ray/bin:/opt/ray-memory-exporter/bin:"$PATH" PYTHONDONTWRITEBYTECODE=1
 cd /lab/src || exit 1
 cp -r lab/etc /
 # Ray and the kubelet want an address other than loopback. This one leads nowhere.

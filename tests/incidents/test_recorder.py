@@ -365,47 +365,6 @@ def test_a_restart_by_the_guard_is_no_death_and_takes_none():
     assert recorded.verdict.line.endswith('"env-3" (pid 7, 394 GiB). It had 3 s left.')
 
 
-GPU_ERROR = b"torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB\n"
-ACTOR_DIED = b"ActorDiedError: The actor died unexpectedly before finishing this task.\n"
-
-
-@pytest.mark.parametrize(
-    ("before", "ago", "status", "output", "expected"),
-    [
-        ("ray_oom_kill", 1, 0, b"", None),
-        ("ray_oom_kill", 1, -2, b"", None),
-        ("ray_oom_kill", 1, 1, b"", ("ray_oom_kill", "host_memory")),
-        ("ray_oom_kill", 60, 1, ACTOR_DIED, ("ray_oom_kill", "host_memory")),
-        ("worker_crash", 60, 1, b"KeyError: 'a'\n", None),
-        ("worker_crash", 1, 1, GPU_ERROR, ("job_failed", "gpu_memory")),
-        ("kernel_oom_kill", 1, 137, b"", ("kernel_oom_kill", "host_memory")),
-        ("token_overflow", 1, 1, ACTOR_DIED, ("job_failed", "worker_died")),
-        ("token_overflow", 1, -11, b"", ("job_failed", "worker_died")),
-    ],
-)
-def test_what_ended_a_job(before, ago, status, output, expected):
-    scene, driver = Scene(), process(3, "train.py", GIB, role="driver")
-    scene.step([driver, SERVER])
-    scene.step([driver], event(before, 9))
-    scene.step([], seconds=ago)
-    recorded = scene.recorder.finish(status, 3, output)
-    assert (recorded and (recorded.incident.event, recorded.verdict.cause)) == expected
-    if recorded:
-        assert told(scene.files[recorded.path]).cause == expected[1]
-    if status == -11:
-        assert recorded.verdict.headline.startswith("The job died of SIGSEGV on gpu-7: train.py")
-
-
-@pytest.mark.parametrize(("seconds", "is_suspected"), [(3, True), (60, False)])
-def test_a_failure_just_after_a_restart_points_at_the_guard(seconds, is_suspected):
-    scene = Scene()
-    scene.step([SERVER])
-    scene.recorder.record_restart(SERVER.identity, "It leaked.")
-    scene.step([], seconds=seconds)
-    recorded = scene.recorder.finish(1, 3, b"ActorUnavailableError: it is restarting")
-    assert bool(recorded and "by the guard" in recorded.verdict.headline) == is_suspected
-
-
 def test_a_whole_container_that_the_kernel_kills_after_rays_kill_is_not_passed_over():
     """As in the lab: Ray killed two bystanders, and 13 s later the kernel killed the rest."""
     scene = Scene()

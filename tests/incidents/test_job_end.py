@@ -1,0 +1,46 @@
+"""What `run` is told of a job that failed."""
+
+import pytest
+
+from tests.incidents.scenes import GIB, Scene, event, process, told
+
+SERVER = process(9, "Server", 0.7 * GIB)
+GPU_ERROR = b"torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB\n"
+ACTOR_DIED = b"ActorDiedError: The actor died unexpectedly before finishing this task.\n"
+
+
+@pytest.mark.parametrize(
+    ("before", "ago", "status", "output", "expected"),
+    [
+        ("ray_oom_kill", 1, 0, b"", None),
+        ("ray_oom_kill", 1, -2, b"", None),
+        ("ray_oom_kill", 1, 1, b"", ("ray_oom_kill", "host_memory")),
+        ("ray_oom_kill", 60, 1, ACTOR_DIED, ("ray_oom_kill", "host_memory")),
+        ("worker_crash", 60, 1, b"KeyError: 'a'\n", None),
+        ("worker_crash", 1, 1, GPU_ERROR, ("job_failed", "gpu_memory")),
+        ("kernel_oom_kill", 1, 137, b"", ("kernel_oom_kill", "host_memory")),
+        ("token_overflow", 1, 1, ACTOR_DIED, ("job_failed", "worker_died")),
+        ("token_overflow", 1, -11, b"", ("job_failed", "worker_died")),
+    ],
+)
+def test_what_ended_a_job(before, ago, status, output, expected):
+    scene, driver = Scene(), process(3, "train.py", GIB, role="driver")
+    scene.step([driver, SERVER])
+    scene.step([driver], event(before, 9))
+    scene.step([], seconds=ago)
+    recorded = scene.recorder.finish(status, 3, output)
+    assert (recorded and (recorded.incident.event, recorded.verdict.cause)) == expected
+    if recorded:
+        assert told(scene.files[recorded.path]).cause == expected[1]
+    if status == -11:
+        assert recorded.verdict.headline.startswith("The job died of SIGSEGV on gpu-7: train.py")
+
+
+@pytest.mark.parametrize(("seconds", "is_suspected"), [(3, True), (60, False)])
+def test_a_failure_just_after_a_restart_points_at_the_guard(seconds, is_suspected):
+    scene = Scene()
+    scene.step([SERVER])
+    scene.recorder.record_restart(SERVER.identity, "It leaked.")
+    scene.step([], seconds=seconds)
+    recorded = scene.recorder.finish(1, 3, b"ActorUnavailableError: it is restarting")
+    assert bool(recorded and "by the guard" in recorded.verdict.headline) == is_suspected
