@@ -7,6 +7,7 @@ the sandbox's processes, so Ray's monitor kills at the same point whatever else 
 import dataclasses
 import json
 import re
+import time
 
 import pytest
 
@@ -58,6 +59,8 @@ def test_slack_names_the_leaker_before_ray_kills_a_bystander(sandbox):
         leaker = cluster.run("ray.get(leaker.who.remote())")
         bystander = cluster.actor("server", "Server")
         cluster.run("busy = [each.step.remote(600) for each in (*peers, server)]")
+        # If the leak follows the peers' loads at once, they are one climb of the whole class.
+        time.sleep(2 * thresholds.leak_normal_climb_seconds)
         container.padding = cluster.logged_threshold - container.held() - ROOM
         cluster.in_actor("leaker", LEAK)
 
