@@ -146,6 +146,10 @@ def _raised_where(incident: Incident) -> str:
     return _where(incident) + (f", in {who(raisers[0], with_size=False)}" if raisers else "")
 
 
+def _processes(count: int) -> str:
+    return f"{count} processes" if count > 1 else "a process"
+
+
 def _tell_memory(verdict: Verdict, incident: Incident, blamed: blame.Blame) -> None:
     event, scope = incident.event, incident.scope
     where, usage = _where(incident), _usage(incident)
@@ -164,13 +168,13 @@ def _tell_memory(verdict: Verdict, incident: Incident, blamed: blame.Blame) -> N
         verdict.headline = f"Host memory ran out {where}, at {usage}{low}."
         verdict.gist.append(f"Ray killed {blame.killed(_of(incident, event), blamed, count or 1)}.")
         if by_kernel := incident.event_counts.get("kernel_oom_kill"):
-            killed = f"{by_kernel} processes" if by_kernel > 1 else "a process"
+            killed = _processes(by_kernel)
             raylet = ", and the raylet was lost" if incident.vanished_raylets else ""
             verdict.gist.append(f"That was not enough: the kernel then killed {killed}{raylet}.")
             verdict.facts.append(("Kernel", verdict.gist[-1]))
         verdict.advice.append(blame.about_threshold(ratio))
     else:
-        killed = f"{count} processes" if count > 1 else "a process"
+        killed = _processes(count)
         verdict.headline = f"The kernel killed {killed} {where} for lack of memory, at {usage}."
         victims = "None of the processes watched ended, so it may have been outside Ray."
         if incident.victims:

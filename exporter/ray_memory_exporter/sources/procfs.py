@@ -15,7 +15,9 @@ from ray_memory_exporter.sources.process_table import ProcessTable, read_small
 from ray_memory_exporter.sources.system import Listener, Mount, Usage, mount_of
 
 _HOST_PID_NAMESPACE = "pid:[4026531836]"  # a constant of the kernel
-_MEMINFO = re.compile(rb"(MemTotal|MemAvailable|SwapTotal|SwapFree|AnonPages|Shmem): +(\d{1,16})")
+_MEMINFO = re.compile(
+    rb"^(MemTotal|MemAvailable|SwapTotal|SwapFree|AnonPages|Shmem): +(\d{1,16})", re.MULTILINE
+)
 _STORE_FILE = re.compile(r"/plasma\w{6}( \(deleted\))?$")
 # Only a filesystem with no disk behind it has a device whose major number is 0.
 _SHARED_MAPPING = re.compile(
