@@ -45,5 +45,4 @@ printf '%s\n' "/dev/vdb /lab ext4 noatime" "/dev/vdc /results ext4 noatime" >/et
 rm -f /etc/systemd/system/*.wants/*
 systemctl mask tmp.mount
 SCRIPT
-make_disk "$lab/root" "$lab/root.new" 8G
-mv "$lab/root.new" "$lab/root.img"
+make_disk "$lab/root" "$lab/root.img" 8G

@@ -37,8 +37,9 @@ in_root() {
             PIP_NO_INDEX=1 PIP_FIND_LINKS=/lab/wheels PIP_NO_CACHE_DIR=1 sh -eu' sh "$lab"
 }
 
-# make_disk FOLDER FILE SIZE
+# make_disk FOLDER FILE SIZE: a guest that is running keeps the old disk.
 make_disk() {
-    rm -f "$2"
-    mke2fs -q -t ext4 -O ^has_journal -d "$1" "$2" "$3" >/dev/null
+    rm -f "$2.new"
+    mke2fs -q -t ext4 -O ^has_journal -d "$1" "$2.new" "$3" >/dev/null
+    mv "$2.new" "$2"
 }

@@ -11,9 +11,8 @@ for scenario; do
     exit 2
 done
 [ -f "$lab/root.img" ] || lab/build.sh
-exec 9>"$lab/lock"
-flock --nonblock 9 || { echo "lab: another run is using $lab" >&2 && exit 1; }
-lab/pack.sh
+# Guests only read the disks that they share, so different scenarios can run side by side.
+flock "$lab/lock" lab/pack.sh
 
 # With -icount the guest's clock counts instructions, so no timeout fires however slow the
 # emulation is. Newer processors' string instructions and random addresses only slow it down.
@@ -27,7 +26,7 @@ boot() (
             init_on_alloc=0 systemd.unit=lab.service systemd.setenv=SCENARIO=$1" \
         -drive "file=$lab/root.img,format=raw,if=virtio,snapshot=on" \
         -drive "file=$lab/project.img,format=raw,if=virtio,snapshot=on" \
-        -drive "file=$lab/results.img,format=raw,if=virtio" \
+        -drive "file=$2.img,format=raw,if=virtio" \
         -serial "file:$2/console.log" -serial stdio </dev/null
 )
 
@@ -37,10 +36,11 @@ for scenario in ${*:-$all}; do
     results=$lab/results/$scenario began=$(date +%s)
     rm -rf "$results"
     mkdir -p "$results"
-    make_disk "$results" "$lab/results.img" 512M
+    make_disk "$results" "$results.img" 512M
     echo "== $scenario"
     boot "$scenario" "$results" | tee "$results/checks.log"
-    debugfs -R "rdump / \"$results\"" "$lab/results.img" 2>/dev/null
+    debugfs -R "rdump / \"$results\"" "$results.img" 2>/dev/null
+    rm "$results.img"
     outcome=passed
     [ -f "$results/passed" ] || outcome=FAILED failed=yes
     echo "== $scenario $outcome in $(($(date +%s) - began)) s; its logs are in $results"
