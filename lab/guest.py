@@ -107,6 +107,7 @@ class Job:
         """Ray's image is Python's, with the guest's own copy of Ray."""
         flags += tuple(f"--env={name}={value}" for name, value in RAY_ENVIRONMENT.items())
         flags += tuple(f"--volume={path}:{path}" for path in SHARED_FOLDERS)
+        flags += ("--env=HOME=/tmp",)  # for the token that Ray makes
         flags += (f"--name={self.name}", "--network=host", "--shm-size=256m", PYTHON_IMAGE)
         command = ["/opt/ray/bin/python", JOB, self.name, json.dumps(options)]
         sh(shlex.join(["docker", "run", "--detach", *flags, *command]))

@@ -56,7 +56,7 @@ class Pod:
         self._manifest.write_text(json.dumps(manifest))
 
     def status(self):
-        pods = guest.get_json("http://127.0.0.1:10255/pods")["items"]
+        pods = guest.get_json("http://127.0.0.1:10255/pods")["items"] or []
         return next((pod["status"] for pod in pods if pod["metadata"]["name"] == self.name), {})
 
     def container(self, name):

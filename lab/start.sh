@@ -13,6 +13,7 @@ timeout 1800 /usr/bin/python -u -m "lab.scenarios.$SCENARIO" && touch /results/p
 journalctl --no-pager --output=short-monotonic >/results/journal.log
 ps -eo pid,user,time,rss,cgroup:90,args >/results/processes.txt
 find /tmp/ray /var/lib/ray-memory-exporter /var/lib/private /var/log /home/ray /run/lab \
-    /var/lib/kubelet/pods/*/volumes /var/lib/docker/volumes -path /var/log/journal -prune \
+    /var/lib/kubelet/pods/*/volumes /var/lib/docker/volumes /var/lib/docker/containers \
+    -path /var/log/journal -prune \
     -o -type f -size -4M -print0 2>/dev/null | xargs -0 cp --parents --target-directory=/results
 sync
