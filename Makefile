@@ -1,4 +1,4 @@
-# Every target sets up what it needs in .venv and .tools. None needs root.
+# Every target sets up what it needs in .venv and .tools. Only test-lab needs root.
 
 PYTHON ?= python3
 BIN := .venv/bin

@@ -7,6 +7,8 @@ from tests.incidents.scenes import GIB, Scene, event, process, told
 SERVER = process(9, "Server", 0.7 * GIB)
 GPU_ERROR = b"torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB\n"
 ACTOR_DIED = b"ActorDiedError: The actor died unexpectedly before finishing this task.\n"
+TOO_LONG = b"ValueError: maximum context length is 4096 tokens. However, you requested\n"
+STEPS, BUG = b"step 1 loss 0.3\nstep 2 loss 0.2\nstep 3 loss 0.1\n", b"KeyError: 'lr'\n"
 
 
 @pytest.mark.parametrize(
@@ -17,6 +19,11 @@ ACTOR_DIED = b"ActorDiedError: The actor died unexpectedly before finishing this
         ("ray_oom_kill", 1, 1, b"", ("ray_oom_kill", "host_memory")),
         ("ray_oom_kill", 60, 1, ACTOR_DIED, ("ray_oom_kill", "host_memory")),
         ("worker_crash", 60, 1, b"KeyError: 'a'\n", None),
+        ("worker_crash", 1, 1, BUG, None),
+        ("worker_crash", 1, 1, b"RuntimeError: a trial failed\n", ("worker_crash", "worker_died")),
+        ("token_overflow", 1, 1, GPU_ERROR + STEPS + BUG, None),
+        ("token_overflow", 1, 1, TOO_LONG + BUG, None),
+        ("token_overflow", 1, 1, TOO_LONG, ("job_failed", "token_overflow")),
         ("worker_crash", 1, 1, GPU_ERROR, ("job_failed", "gpu_memory")),
         ("kernel_oom_kill", 1, 137, b"", ("kernel_oom_kill", "host_memory")),
         ("token_overflow", 1, 1, ACTOR_DIED, ("job_failed", "worker_died")),

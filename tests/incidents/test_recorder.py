@@ -351,7 +351,7 @@ def test_listeners_hear_of_each_verdict_and_a_capture_names_the_line():
     scene.step(alive, event("ray_oom_kill", 9))
     scene.step(alive[1:], event("ray_oom_kill", 7))
     (path,) = scene.files
-    assert [(each.path, each.is_update) for each in heard] == [(path, False), (path, True)]
+    assert [each.path for each in heard] == [path, path]
     assert "env.py:12, in step\nKept in    self.history, a list" in told(scene.only).text()
 
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from ray_memory_exporter.attribution.holders import scopes_around
+from ray_memory_exporter.attribution.job_kills import Crowding, KernelKills
 from ray_memory_exporter.attribution.owners import Owners
 from ray_memory_exporter.peak import Peak
 from ray_memory_exporter.readings import (
@@ -21,7 +22,7 @@ from ray_memory_exporter.readings import (
 from ray_memory_exporter.snapshot import JobProcess, JobUsage
 
 _REMEMBER_SECONDS = 60.0  # A log can name a process after its end.
-_KERNEL_KILL_SECONDS = 5.0  # A large process takes a while to go.
+_KERNEL_KILL = "kernel_oom_kill"
 
 
 def job_usage(
@@ -57,7 +58,8 @@ class JobView:
         self._drivers: dict[str, Worker] = {}  # by Ray's id
         self._started: set[ProcessKey] = set()  # raylets that the job started,
         self._joined: set[ProcessKey] = set()  # and those that it only uses
-        self._held_back: list[tuple[float, EventReading]] = []
+        self._shared_until = 0.0  # Another job has had workers here.
+        self._kernel_kills, self._crowding = KernelKills(), Crowding()
         self._outer = ""
         self._peak = Peak()
 
@@ -75,6 +77,10 @@ class JobView:
         self._started |= {raylet.key for raylet in readings.raylets if raylet.key in job.processes}
         self._joined |= {r.key for r in readings.raylets if r.ray_session in job.sessions}
         raylets = [r for r in readings.raylets if r.key in self._started or r.key in self._joined]
+        own_jobs = {"", *(driver.job for driver in self._drivers.values())}
+        workers = readings.workers.values()
+        if any(w.raylet in self._joined and w.job not in own_jobs for w in workers):
+            self._shared_until = now + _REMEMBER_SECONDS
 
         if members:
             first = min(members, key=lambda process: process.started)
@@ -85,29 +91,37 @@ class JobView:
         disks = readings.disks if raylets else ()
         narrowed = replace(readings, raylets=raylets, scopes=scopes, disks=disks)
         events = self._own_events(narrowed, job)
+        own_sizes = {process.key: sizes[process.key] for process in members}
+        neighbours = {each.name for each in readings.scopes} - {each.name for each in scopes}
+        kills = [
+            e for e in readings.events if e.event == _KERNEL_KILL and e.scope not in neighbours
+        ]
+        events += self._kernel_kills.claim(now, kills, own_sizes, scopes)
         if limit := job.memory_limit:
             used = _own_store(readings, job) + sum(sizes[key] for key in job.processes)
-            peak = self._peak.add(now, used)
-            scopes = [*scopes, ScopeReading(JOB, used, peak, limit, inside=self._outer)]
+            own = ScopeReading(JOB, used, self._peak.add(now, used), limit, inside=self._outer)
+            outer = next((each for each in scopes if each.name == self._outer), None)
+            self._crowding.observe(now, own, outer)
+            scopes = [*scopes, own]
             raylets = [replace(r, scope=JOB) if r.key in self._started else r for r in raylets]
-            events = [each if each.scope == COMMIT else replace(each, scope=JOB) for each in events]
+            events = [self._placed(event) for event in events]
         return replace(narrowed, scopes=scopes, raylets=raylets, events=events)
 
+    def _placed(self, event: EventReading) -> EventReading:
+        if event.scope == COMMIT or self._crowding.is_others_doing(event):
+            return event
+        return replace(event, scope=JOB)
+
     def _own_events(self, readings: Readings, job: JobReading) -> list[EventReading]:
-        now = readings.uptime
-        events, kernel_kills = [], self._held_back
+        """All but the kernel's kills."""
+        events = []
         for event in readings.events:
             if event.file_group == JOB_OUTPUT:
                 events.append(self._from_driver(event, readings, job))
-            elif event.event == "kernel_oom_kill":
-                kernel_kills.append((now, event))
-            elif not event.ray_session or self._is_own(event, readings):
+            elif (
+                self._is_own(event, readings) if event.ray_session else event.event != _KERNEL_KILL
+            ):
                 events.append(event)
-        # The kernel counts kills and names no one, so a kill is the job's if it lost a process.
-        kernel_kills = [each for each in kernel_kills if now - each[0] < _KERNEL_KILL_SECONDS]
-        if any(0 < now - seen < _KERNEL_KILL_SECONDS for seen, _ in self._seen.values()):
-            events, kernel_kills = events + [event for _, event in kernel_kills], []
-        self._held_back = kernel_kills
         return events
 
     def _from_driver(
@@ -127,5 +141,8 @@ class JobView:
             if event.worker and event.worker.job:
                 return any(event.worker.job == driver.job for driver in self._drivers.values())
             pids = (event.worker.ray_pid,) if event.worker else event.pids
-            return not pids or any(pid in pids for _, pid in self._seen.values())
+            if not pids or any(pid in pids for _, pid in self._seen.values()):
+                return True
+            # A task can take its memory and be killed before any sweep has seen its worker.
+            return bool(event.killed) and readings.uptime >= self._shared_until
         return False

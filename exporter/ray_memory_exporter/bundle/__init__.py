@@ -32,6 +32,7 @@ class BundleSettings:
 
 
 Settings = BundleSettings  # its name in release 0.1
+# Release 0.1 offered these waits of seconds, which suit a trial of the whole path to Slack.
 DEMO_SETTINGS = BundleSettings(DEMO, alertmanager.DEMO_TIMINGS)
 
 

@@ -47,7 +47,11 @@ def add_server_flags(parser: argparse.ArgumentParser, listen_address: str = LIST
         help="after a leak warning, ask the agent in that process what leaks (default: off; on "
         "for run)",
     )
-    add("--log.level", choices=_LOG_LEVELS, help="the least that is logged (default: info)")
+    add(
+        "--log.level",
+        choices=_LOG_LEVELS,
+        help="the least that is logged (default: info; warn for run)",
+    )
     add_guard_flags(parser)
     add_reading_flags(parser)
 

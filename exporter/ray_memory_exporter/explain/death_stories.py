@@ -55,7 +55,7 @@ def worker(decision: Decision, evidence: Evidence) -> Story:
     elif failed := first(deaths, "actor_failed_to_start"):
         story.headline = "An actor died of an exception in its constructor, not of a resource."
         story.shown_by = failed
-        story.facts += _last_exception(evidence)
+        story.facts += last_exception(evidence)
         story.advice = ["Read that exception's traceback."]
     elif intended := first(findings, "ended_on_purpose"):
         story.headline = "An actor was ended by its own program, not for lack of a resource."
@@ -110,7 +110,7 @@ def nothing(decision: Decision, evidence: Evidence) -> Story:
         "`explain` recognised nothing fatal in this log. The run may still have died, of something"
         " whose message it does not know."
     )
-    story.facts = _last_exception(evidence)
+    story.facts = last_exception(evidence)
     if evidence.last_alarm and evidence.last_alarm != evidence.last_exception:
         place, text = evidence.last_alarm
         story.facts.append(("Last error", f"{text} ({place})"))
@@ -141,7 +141,7 @@ def _clues(evidence: Evidence) -> list[tuple[str, str]]:
     return [("Note", note) for note in notes]
 
 
-def _last_exception(evidence: Evidence) -> list[tuple[str, str]]:
+def last_exception(evidence: Evidence) -> list[tuple[str, str]]:
     if not evidence.last_exception:
         return []
     place, text = evidence.last_exception

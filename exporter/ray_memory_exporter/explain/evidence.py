@@ -23,6 +23,8 @@ _READ_CLOSELY = 20  # sightings of an error or a warning, after which skimming o
 _KEPT = 500  # sightings of a signature, at each end
 _STEP = re.compile(
     r"\b(?:global_step|[Ss]tep|[Ii]teration)(?:['\"]?[:=] ?| {1,9}(?=\d+ ?/ *\d))(\d{1,9})\b"
+    # A bare "step 2" is common in prose, so it counts only beside a figure of training.
+    r"|\b(?i:step|iter|iteration|epoch) {1,9}(\d{1,9})\b(?=.*(?i:loss|reward)[:= ]+-?\d)"
 )
 _ACTOR_CLASS = re.compile(rb"^:actor_name:(\S{1,200})", re.MULTILINE)
 _EXCEPTION = re.compile(r"\s*(?:\w+\.){0,8}[A-Z]\w{0,60}(?:Error|Exception): \S")
@@ -153,17 +155,17 @@ class Evidence:
         text = line.text[:300]
         if text.lstrip().startswith(("```", "~~~")):
             self._part += 1
-        elif (step := _STEP.search(text)) and step[1] != self._step_number:
-            self._step_number = step[1]
+        elif (step := _STEP.search(text)) and (step[1] or step[2]) != self._step_number:
+            self._step_number = step[1] or step[2]
             self._steps += 1
             self._steps_at_end[self._part] = self._steps
             self.last_exception = self.last_alarm = None
             if len(self._steps_at_end) > 100_000:
                 del self._steps_at_end[next(iter(self._steps_at_end))]
         elif _EXCEPTION.match(text):
-            self.last_exception = self.last_alarm = (place(line), " ".join(text[:200].split()))
+            self.last_exception = self.last_alarm = place(line), _quoted(text)
         if _ALARM.search(text) and not text.startswith("  "):  # not a traceback's source
-            self.last_alarm = (place(line), " ".join(text[:200].split()))
+            self.last_alarm = place(line), _quoted(text)
 
     def _add(self, sighting: Sighting, place: Place, log: Log) -> None:
         if sighting.is_remark:
@@ -197,3 +199,7 @@ def _blocks(chunks: Iterable[bytes]) -> Iterator[_Block]:
             line += data.count(b"\n")
     if pending:
         yield _Block(pending, line)
+
+
+def _quoted(text: str) -> str:
+    return " ".join(text[:200].split())

@@ -54,6 +54,9 @@ def judge(incident: Incident) -> Verdict:
         _tell_disk(verdict, incident)
     else:
         _tell_death(verdict, incident)
+    if incident.vanished_raylets and event != "raylet_gone":
+        verdict.gist.append("The raylet was lost too, and with it the node's other workers.")
+        verdict.facts.append(("Raylet", verdict.gist[-1]))
     verdict.facts += _victims(incident, blamed)
     if not event.startswith("disk"):
         verdict.facts += _memory(incident)
@@ -169,8 +172,9 @@ def _tell_memory(verdict: Verdict, incident: Incident, blamed: blame.Blame) -> N
         verdict.gist.append(f"Ray killed {blame.killed(_of(incident, event), blamed, count or 1)}.")
         if by_kernel := incident.event_counts.get("kernel_oom_kill"):
             killed = _processes(by_kernel)
-            raylet = ", and the raylet was lost" if incident.vanished_raylets else ""
-            verdict.gist.append(f"That was not enough: the kernel then killed {killed}{raylet}.")
+            for largest in _of(incident, "kernel_oom_kill")[:1]:
+                killed = who(largest) + (f" and {by_kernel - 1} more" if by_kernel > 1 else "")
+            verdict.gist.append(f"That was not enough: the kernel then killed {killed}.")
             verdict.facts.append(("Kernel", verdict.gist[-1]))
         verdict.advice.append(blame.about_threshold(ratio))
     else:

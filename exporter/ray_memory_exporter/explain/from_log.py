@@ -1,6 +1,8 @@
 """The verdict on a log."""
 
+import re
 from collections.abc import Callable
+from typing import NamedTuple
 
 from ray_memory_exporter.explain import (
     death_stories,
@@ -50,16 +52,33 @@ _WARNINGS = {
     "store_fallback": "The object store was full and overflowed to disk",
     "store_full_on_full_disk": "The object store was full",
 }
+# No library wraps a lack of resources in one of these.
+_BUG = re.compile(
+    r"(?:Key|Index|Name|Type|Attribute|UnboundLocal|ZeroDivision|ModuleNotFound|Syntax)Error:"
+)
 
 
-def judge_output(output: bytes) -> Verdict:
+class Ending(NamedTuple):
+    verdict: Verdict
+    has_bug: bool  # Its last exception is a plain mistake in the code.
+
+
+def judge_output(output: bytes) -> Ending:
+    """For the output of a job that has just failed. What it survived is not its cause."""
     evidence = Evidence()
     evidence.read(Log("", iter([output])))
-    return judge(evidence)
+    decision, last = decide(evidence), evidence.last_exception
+    has_bug = bool(last and _BUG.match(last[1]))
+    if decision.outlived or (has_bug and decision.cause == "token_overflow"):
+        decision = Decision()
+    return Ending(_verdict(decision, evidence), has_bug)
 
 
 def judge(evidence: Evidence) -> Verdict:
-    decision = decide(evidence)
+    return _verdict(decide(evidence), evidence)
+
+
+def _verdict(decision: Decision, evidence: Evidence) -> Verdict:
     story = _STORIES[decision.cause](decision, evidence)
     result: list[Fact] = []
     if story.shown_by:
@@ -67,6 +86,7 @@ def judge(evidence: Evidence) -> Verdict:
     result += story.facts
     if decision.outlived:
         result.append(("Note", "Training went on after this: later steps are in the log."))
+        result += death_stories.last_exception(evidence)
     findings = evidence.findings()
     for cause in decision.also:
         of_cause = [f for f in findings if f.cause == cause and f.sighting.level != "clue"]

@@ -1,5 +1,6 @@
 """An incident that is still going on: which events belong to it, and how it stands."""
 
+import math
 import os
 import time
 from collections import Counter
@@ -40,6 +41,7 @@ class Episode:
         self.facts = Occurrence(event=first.event, time=began, last_time=began, hostname=hostname)
         self._node = witness.node()
         self._began = self.repeated = now
+        self._kernel_killed = -math.inf
         self._counts: Counter[str] = Counter()
         self._victims: dict[tuple[str, int], Victim] = {}
         self.guess: ProcessState | None = None  # at the kernel's victim
@@ -54,6 +56,13 @@ class Episode:
 
     def is_fresh(self, now: float) -> bool:
         return now - self._began < _TOGETHER_SECONDS
+
+    def since_kernel_kill(self, now: float) -> float:
+        """The kernel's kill can also be the last act of an incident that began with Ray's."""
+        return now - self._kernel_killed
+
+    def lacks_kernels_victim(self, now: float) -> bool:
+        return not self.guess and self.since_kernel_kill(now) < _TOGETHER_SECONDS
 
     def takes(self, event: Event, now: float) -> bool:
         kinds = {self.event, event.event}
@@ -77,6 +86,8 @@ class Episode:
             facts.event, self._node = event.event, witness.node()
         if event.event == self.event or event.event in _DISK:
             self.repeated = now
+        if event.event == "kernel_oom_kill":
+            self._kernel_killed = now
         facts.last_time = round(event.time, 1)
         self._counts[event.event] += event.count
         if event.event == "raylet_gone" and len(facts.vanished_raylets) < MAX_VICTIMS:

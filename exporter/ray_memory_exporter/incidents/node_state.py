@@ -9,7 +9,7 @@ from ray_memory_exporter.history.levels import Holder, Subject, memory_of
 from ray_memory_exporter.history.series import Past, Point
 from ray_memory_exporter.incidents import incident
 from ray_memory_exporter.incidents.incident import Change, ProcessState, Trend
-from ray_memory_exporter.readings import KilledWorker
+from ray_memory_exporter.readings import JOB, KilledWorker
 from ray_memory_exporter.snapshot import GroupLabels, Identity, Snapshot
 
 Key = TypeVar("Key", GroupLabels, Identity)
@@ -74,7 +74,12 @@ class Witness:
             for each in self._processes(0)
             if (each.labels.ray_session, each.labels.pid) == (ray_session, str(pid))
         ]
-        return self._process(found[-1]) if found else None
+        if found:
+            return self._process(found[-1])
+        # The job of `run --memory-limit` is a scope within the one that ran out.
+        if self._scope != JOB and any(scope.name == JOB for scope in self._snapshots[-1].scopes):
+            return Witness(JOB, self._snapshots, self._past).victim(ray_session, pid)
+        return None
 
     def largest_vanished(self) -> ProcessState | None:
         """The kernel counts its kills without naming them, and it picks the largest."""

@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 _PROMPT_REPORTS = 10
 _NEWS_SECONDS, _REPEAT_SECONDS = 60.0, 900.0
 _FROM_COMMIT = ("commit_limit", "raylet_gone", "worker_crash")
+_DEATHS = ("worker_died", "node_died")
 _MAX_CAPTURES = 16
 _ASKED_TO_END = (1, signal.SIGINT, 13, signal.SIGTERM)  # Windows has no SIGHUP or SIGPIPE.
 _LAST_SIGNAL = 31
@@ -36,7 +37,6 @@ class Recorded(NamedTuple):
     incident: Incident
     verdict: Verdict
     path: str  # where its file is, or will be; the same for each update
-    is_update: bool
 
 
 @dataclass
@@ -128,9 +128,9 @@ class Recorder:
             return None
         from ray_memory_exporter.explain.from_log import judge_output  # The server never needs it.
 
-        told, was_signalled = judge_output(output), 0 < number <= _LAST_SIGNAL
+        (told, has_bug), was_signalled = judge_output(output), 0 < number <= _LAST_SIGNAL
         with self._lock:
-            if fatal := self._fatal_incident(told.cause, was_signalled):
+            if fatal := self._fatal_incident(told.cause, was_signalled, has_bug):
                 return fatal
             if not was_signalled and told.cause in ("none", "worker_died"):
                 told = self._after_a_restart() or told
@@ -161,16 +161,21 @@ class Recorder:
                 return Verdict("worker_died", headline, facts, [advice])
         return None
 
-    def _fatal_incident(self, cause: str, was_signalled: bool) -> Recorded | None:
-        """`cause` is what the job's own output shows."""
+    def _fatal_incident(self, cause: str, was_signalled: bool, has_bug: bool) -> Recorded | None:
+        """`cause` and `has_bug` are what the job's own output shows."""
         now = self._clock.monotonic()
         for each in sorted(self._open, key=lambda each: rank(each.episode.event)):
             event, is_last = each.episode.event, now - each.episode.repeated < _FATAL_SECONDS
             if EVENTS[event].cause == "none":
                 continue
-            if cause in (EVENTS[event].cause, "worker_died", "node_died") and not was_signalled:
-                return each.latest
-            if is_last and (event == "kernel_oom_kill" if was_signalled else cause == "none"):
+            if was_signalled:
+                is_fatal = each.episode.since_kernel_kill(now) < _FATAL_SECONDS
+            elif cause == "none":
+                # A driver's own bug takes its workers with it, and they did not cause it.
+                is_fatal = is_last and not (has_bug and EVENTS[event].cause in _DEATHS)
+            else:
+                is_fatal = cause in (EVENTS[event].cause, *_DEATHS)
+            if is_fatal:
                 return each.latest
         return None
 
@@ -211,8 +216,7 @@ class Recorder:
         each.episode.saw_kernel_counter &= self._has_kernel_counter and reads_memory
 
     def _without_kernels_victim(self, now: float) -> list[_Open]:
-        kills = (each for each in self._open if each.episode.event == "kernel_oom_kill")
-        return [each for each in kills if each.episode.is_fresh(now) and not each.episode.guess]
+        return [each for each in self._open if each.episode.lacks_kernels_victim(now)]
 
     def _is_out_of_commit(self, events: list[Event], now: float) -> bool:
         """Error 1455 and its deaths come with the raylet's scope, whose RAM may be half free."""
@@ -244,7 +248,7 @@ class Recorder:
         if (culprit := verdict.culprit) and culprit.pid is not None:
             incident.culprit = Named(culprit.pid, culprit.group)
         path = self._save(each.episode.file_name, incident)
-        recorded = each.latest = Recorded(incident, verdict, path, before is not None)
+        recorded = each.latest = Recorded(incident, verdict, path)
         if not before or before.verdict.line != verdict.line:
             # The whole of it, since a pod's log may outlive its files.
             details = textwrap.indent(verdict.text().partition("\n\n")[2], "  ")

@@ -19,7 +19,7 @@ class DeathWatch:
     def __init__(self, shutdown_seconds: float) -> None:
         self._shutdown_seconds = shutdown_seconds
         self._waiting: dict[str, Recorded] = {}
-        self._said: dict[str, tuple[str, bool, bool, bool]] = {}
+        self._said: dict[str, tuple[str, bool, bool, bool, bool]] = {}
 
     def hear(self, recorded: Recorded, ended_the_job: bool = False) -> list[Notice]:
         event = recorded.incident.event
@@ -42,10 +42,10 @@ class DeathWatch:
         return notices
 
     def _say(self, recorded: Recorded) -> list[Notice]:
-        """A storm of kills is one message, and another only to name someone or a lost raylet."""
-        incident, verdict, path, _ = recorded
-        lost_raylet = bool(incident.vanished_raylets)
-        known = verdict.cause, bool(verdict.victims), bool(verdict.culprit), lost_raylet
+        """A storm of kills is one message, and another only to name someone or a worse end."""
+        incident, verdict, path = recorded
+        worse = bool(incident.vanished_raylets), "kernel_oom_kill" in incident.event_counts
+        known = verdict.cause, bool(verdict.victims), bool(verdict.culprit), *worse
         said = self._said.get(path)
         if said and said[0] == known[0] and all(map(operator.ge, said[1:], known[1:])):
             return []

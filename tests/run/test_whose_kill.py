@@ -1,0 +1,127 @@
+"""Which kills `run` takes for its job's, from readings through to the messages."""
+
+from dataclasses import replace
+
+import pytest
+
+from harness.clock import FakeClock
+from harness.made_up_node import GIB, RAYLET, Node
+from ray_memory_exporter.history.levels import levels
+from ray_memory_exporter.history.timeline import History
+from ray_memory_exporter.incidents.recorder import Recorder
+from ray_memory_exporter.notices.deaths import DeathWatch
+from ray_memory_exporter.readings import EventReading, JobReading, KilledWorker, ScopeReading
+
+DRIVER, ENV, STRANGER = 20, 21, 30
+KERNEL_KILL = EventReading("kernel_oom_kill", 1, "host")
+
+
+def rays_kill(pid, size):
+    killed = (KilledWorker(pid, "", size),)
+    return EventReading("ray_oom_kill", 1, "host", "s", node_id="n", pids=(pid,), killed=killed)
+
+
+class Run:
+    def __init__(self, limit=None, has_joined=False):
+        self.node, self.said, self.more_scopes = Node(), [], []
+        self._limit, self._outside = limit, {STRANGER, RAYLET} if has_joined else {STRANGER}
+        self.node.worker(DRIVER, GIB, role="driver", parent=1)
+        self.node.worker(ENV, GIB // 4)
+        self.node.start(STRANGER, 1, GIB, "other.py")
+        self._history, self._clock, deaths = History(), FakeClock(), DeathWatch(10)
+        self._clock.now = lambda: self.node.now + 1e9
+        self.recorder = Recorder(self._history.past, lambda name, _: name, True, self._clock)
+        self.recorder.subscribe(lambda each: self.said.extend(n.text for n in deaths.hear(each)))
+        self._used = []
+
+    def sweep(self, *events, seconds=1):
+        node = self.node
+        self._used.append(sum(each.anonymous for each in node.processes.values()))
+        host = ScopeReading("host", self._used[-1], max(self._used[-30:]), 100 * GIB)
+        node.scopes = [host, *self.more_scopes]
+        own = {each.key for each in node.processes.values() if each.pid not in self._outside}
+        drivers = [each for each in node.workers.values() if each.role == "driver"]
+        job = JobReading("train.py", self._limit, own, drivers, {"s"})
+        self._clock.advance(seconds)
+        snapshot = node.snapshot(seconds, job=job, events=events)
+        self._history.record(snapshot.time, levels(snapshot), snapshot.new_events)
+        self.recorder.observe(snapshot)
+
+    def leak(self, pid, seconds=1):
+        for gibibytes in range(30, 93):
+            self.node.change(pid, anonymous=gibibytes * GIB)
+            self.sweep(seconds=seconds)
+        return self
+
+    def verdict(self):
+        return self.recorder.finish(-9, DRIVER, b"").verdict
+
+
+@pytest.mark.parametrize("seconds", [1, 6])
+@pytest.mark.parametrize("sweeps_to_free", [0, 2, 9])
+@pytest.mark.parametrize("counter_is_early", [False, True])
+def test_the_kernels_kill_of_a_driver_that_is_slow_to_go(seconds, sweeps_to_free, counter_is_early):
+    run = Run().leak(DRIVER, seconds)
+    if counter_is_early:
+        run.sweep(KERNEL_KILL, seconds=seconds)
+    run.node.change(DRIVER, anonymous=0)
+    run.sweep(*[KERNEL_KILL] * (not counter_is_early), seconds=seconds)
+    for _ in range(sweeps_to_free):
+        run.sweep()
+    run.node.end(DRIVER)
+    run.sweep()
+    assert (run.verdict().cause, run.verdict().culprit.pid) == ("host_memory", DRIVER)
+
+
+def test_the_kernel_finishes_what_ray_began():
+    run = Run().leak(DRIVER)
+    run.node.end(ENV)
+    run.sweep(rays_kill(ENV, GIB // 4))
+    for _ in range(20):
+        run.sweep()
+    run.node.end(DRIVER)
+    run.sweep(KERNEL_KILL)
+    assert f"the kernel then killed python (pid {DRIVER}" in run.verdict().line
+    assert run.said[1:] == [f"Update: {run.verdict().line}"]
+
+
+def test_a_raylet_that_is_lost_after_a_kill_is_told():
+    run = Run().leak(ENV)
+    run.node.end(ENV)
+    run.sweep(rays_kill(ENV, 92 * GIB))
+    run.node.raylets = [replace(run.node.raylets[0], up=False)]
+    run.sweep(seconds=20)
+    assert ["raylet was lost" in text for text in run.said] == [False, True]
+
+
+@pytest.mark.parametrize(("scope", "ended"), [("host", ENV), ("pod:other", DRIVER)])
+def test_a_neighbours_kill_is_not_the_jobs(scope, ended):
+    run = Run()
+    run.more_scopes = [ScopeReading("pod:other", GIB, GIB, GIB, "/kubepods/other")]
+    run.sweep()
+    run.node.end(ended)
+    run.sweep(replace(KERNEL_KILL, scope=scope))
+    assert not run.said
+
+
+@pytest.mark.parametrize("limit", [None, 64 * GIB, 500 * GIB])
+@pytest.mark.parametrize("leaker", [STRANGER, DRIVER])
+def test_the_memory_limit_does_not_change_who_is_blamed(limit, leaker):
+    run = Run(limit).leak(leaker)
+    run.node.end(ENV)
+    run.sweep(rays_kill(ENV, GIB // 4))
+    verdict = run.recorder.finish(1, DRIVER, b"").verdict
+    assert verdict.culprit.pid == leaker
+    assert [(each.pid, each.name) for each in verdict.victims] == [(ENV, "Env")]
+
+
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_a_task_that_no_sweep_saw_is_the_jobs_unless_the_cluster_is_shared(is_shared):
+    run = Run(has_joined=True)
+    if is_shared:
+        run.node.end(STRANGER)
+        theirs = run.node.worker(STRANGER, GIB)
+        run.node.workers[run.node.processes[STRANGER].key] = theirs._replace(job="02000000")
+    run.sweep()
+    run.sweep(rays_kill(77, 90 * GIB))
+    assert bool(run.said) != is_shared
