@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 
 MAX_LABEL_LENGTH = 120
 OWN_LINE = "ray-memory-exporter: "  # starts each line that `run` prints among a job's output
@@ -35,6 +36,11 @@ def label(raw: str | bytes) -> str:
         return shown
     digest = hashlib.blake2s(text.encode("utf-8", "surrogatepass"), digest_size=4).hexdigest()
     return f"{shown[: MAX_LABEL_LENGTH - 9]}~{digest}"
+
+
+def short_ids(text: str) -> str:
+    """A cgroup's path holds a container's or a node's id, of which Docker shows 12 digits."""
+    return re.sub(r"([0-9a-f]{12})[0-9a-f]{44,}", r"\1", text)
 
 
 def size(count: float) -> str:

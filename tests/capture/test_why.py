@@ -9,11 +9,15 @@ import pytest
 
 from harness.agent_jobs import PYTHON
 from harness.exporter import COMMAND, MIB
+from harness.guarded_node import identity
 from harness.sandbox import Sandbox, wait_for
 from ray_memory_exporter.actions.agent_client import agent_environment
+from ray_memory_exporter.commands import why
+from ray_memory_exporter.views.status_client import ExporterAddress
 
 LEAKY = Path(__file__).with_name("leaky.py")
 STEPS = "retained", "received", "garbage", "allocator", "native", "children", "healthy"
+WARNING = {"resource": "memory", "group": "Env", "exhaustion": {"seconds_left": 840}}
 
 
 def start(sandbox, step, agent=True):
@@ -139,3 +143,16 @@ def test_bad_input_gets_one_line(sandbox, arguments, status, cause):
     assert asker.wait() == status
     (line,) = asker.output.splitlines()
     assert cause in line
+
+
+@pytest.mark.parametrize(
+    ("report", "left"), [({"warnings": [WARNING]}, {"seconds_left": 840}), ({}, None)]
+)
+def test_the_time_left_comes_from_the_nodes_exporter_unless_that_is_too_old(
+    monkeypatch, report, left
+):
+    monkeypatch.setattr(why.registry, "running", list)
+    monkeypatch.setattr(
+        why.status_client, "fetch_report", {ExporterAddress("127.0.0.1"): report}.get
+    )
+    assert why._time_left(identity(7, "Env")) == left

@@ -372,3 +372,10 @@ def test_a_whole_container_that_the_kernel_kills_after_rays_kill_is_not_passed_o
     scene.step([SERVER], event("ray_oom_kill", 301, 267))
     scene.step([], event("kernel_oom_kill", count=15, session=""), seconds=13)
     assert "the kernel then killed 15 processes" in scene.only["verdict"]
+
+
+def test_a_containers_id_is_as_short_as_docker_shows_it():
+    scene, scope = Scene(), f"cgroup:/docker-{'94aa3c24' * 8}.scope"
+    scene.step([], event("worker_crash", 9, scope=scope))
+    assert " in cgroup:/docker-94aa3c2494aa.scope on gpu-7" in scene.only["verdict"]
+    assert scene.only["scope"]["scope"] == scope

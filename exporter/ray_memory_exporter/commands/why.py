@@ -132,10 +132,12 @@ def _under_run(processes: list[Identity], procfs: str) -> list[Identity]:
 
 
 def _reports() -> Iterator[dict[str, Any]]:
-    """Of this user's runs, whose forecasts have watched for longer than `why` will."""
-    for job in registry.running():
+    """Of this user's runs and the node's exporter, which have watched for longer than `why`."""
+    for url in (*(job.url for job in registry.running()), "127.0.0.1"):
         with contextlib.suppress(status_client.NoReport, UserError):
-            yield status_client.fetch_report(status_client.parse_exporter_address(job.url))
+            report = status_client.fetch_report(status_client.parse_exporter_address(url))
+            if status_client.has_forecast(report):
+                yield report
 
 
 def _forecast_rates(processes: list[Identity]) -> dict[Identity, float]:

@@ -10,7 +10,7 @@ from ray_memory_exporter.explain import blame
 from ray_memory_exporter.explain.verdict import Fact, Party, Verdict, several, who
 from ray_memory_exporter.incidents.incident import GroupState, Incident, ProcessState, Trend, Victim
 from ray_memory_exporter.notices.kinds import EVENTS
-from ray_memory_exporter.text import duration, size
+from ray_memory_exporter.text import duration, short_ids, size
 
 _KERNEL_COUNTER = {
     "moved": "The kernel's kill counter moved.",
@@ -130,7 +130,9 @@ def _where(incident: Incident) -> str:
     scope, host = incident.scope, incident.hostname
     if scope.ray_pod:
         return f"in pod {scope.ray_namespace}/{scope.ray_pod}".replace(" /", " ")
-    return f"on {host}" if scope.scope in ("host", "commit") else f"in {scope.scope} on {host}"
+    if scope.scope in ("host", "commit"):
+        return f"on {host}"
+    return f"in {short_ids(scope.scope)} on {host}"
 
 
 def _usage(incident: Incident) -> str:

@@ -6,7 +6,7 @@ from ray_memory_exporter.attribution.group_sums import OBJECT_STORE, UNATTRIBUTE
 from ray_memory_exporter.history.levels import Resource
 from ray_memory_exporter.readings import CONTAINER, HOST
 from ray_memory_exporter.snapshot import GroupLabels, Identity, Snapshot
-from ray_memory_exporter.text import duration, size
+from ray_memory_exporter.text import duration, short_ids, size
 
 _GROUPS_OF_NO_PROCESS = {
     UNATTRIBUTED: "Memory outside every visible process (the kernel, tmpfs or another tenant)",
@@ -58,7 +58,7 @@ def place(scope: str, snapshot: Snapshot) -> str:
     for each in (*snapshot.scopes, *snapshot.ended_scopes):
         if each.name == scope and each.ray_pod:
             return f"pod {each.ray_namespace}{'/' if each.ray_namespace else ''}{each.ray_pod}"
-    return snapshot.hostname + ("" if scope in (HOST, CONTAINER) else f" ({scope})")
+    return snapshot.hostname + ("" if scope in (HOST, CONTAINER) else f" ({short_ids(scope)})")
 
 
 def largest(processes: Mapping[Identity, int], groups: Mapping[GroupLabels, int]) -> list[str]:
