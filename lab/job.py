@@ -62,7 +62,7 @@ def main(name, options="{}"):
     options = json.loads(options)
     if "address" not in options:
         small = {"include_dashboard": False, "num_cpus": 0, "object_store_memory": 80 * MIB}
-        options = small | options
+        options = small | options | {"address": "local"}  # or it would join a neighbour's cluster
     ray.init(**options)
     connection = socket.socket(socket.AF_UNIX)
     connection.connect(f"/run/lab/{name}")
