@@ -26,8 +26,10 @@ def spawn(request, fds):
     actions = [(os.POSIX_SPAWN_DUP2, fd, target) for target, fd in enumerate(fds)]
     argv = request["argv"]
     os.environ["PATH"] = request["env"]["PATH"]  # posix_spawnp searches the caller's PATH
+    # Python ignores the first, and a shell ignores the others for tests run in the background.
+    defaults = signal.SIGPIPE, signal.SIGINT, signal.SIGQUIT, signal.SIGHUP
     return os.posix_spawnp(
-        argv[0], argv, request["env"], file_actions=actions, setsid=True, setsigdef=[signal.SIGPIPE]
+        argv[0], argv, request["env"], file_actions=actions, setsid=True, setsigdef=defaults
     )
 
 

@@ -35,6 +35,7 @@ def found():
     """All are asked at once."""
     cases = {step: (step, True, []) for step in STEPS}
     cases["uncollected"] = "garbage", True, ["--no-collect"]
+    cases["untrimmed"] = "allocator", True, ["--no-collect"]
     cases["no agent"] = "retained", False, []
     with Sandbox() as sandbox:
         jobs = {name: start(sandbox, step, agent) for name, (step, agent, _) in cases.items()}
@@ -52,6 +53,10 @@ def found():
 def test_each_kind_is_told(found, kind):
     assert found[kind]["kind"] == kind
     assert found[kind]["grew_bytes"] > 3 * MIB
+
+
+def test_freed_room_that_temporaries_keep_filling_is_told_without_a_trim(found):
+    assert found["untrimmed"]["kind"] == "allocator"
 
 
 def test_a_healthy_process_is_not_accused_and_a_longer_look_is_offered(found):

@@ -174,10 +174,13 @@ class _Diagnosis:
 
     def _is_allocators(self, growth: float) -> bool:
         """A trim alone proves little, since it also returns the room of any large temporary."""
-        relief, free = self._inside.relief, self._measured("malloc_free")
         if self._malloced.steady_amount >= _ENOUGH * growth:
             return False
-        return rise(free).amount >= growth / 2 or bool(relief and relief.trimmed >= growth / 2)
+        # Each temporary fills the free room for a moment, so only the whole heap has a floor.
+        parts = zip(self._measured("malloc_in_use"), self._measured("malloc_free"), strict=True)
+        heap = self._own_rise([(time, used + free) for (time, used), (_, free) in parts])
+        trimmed = self._inside.relief.trimmed if self._inside.relief else 0
+        return max(heap.amount - self._malloced.amount, trimmed) >= growth / 2
 
     def _swept_garbage(self) -> Finding | None:
         """Cycles that piled up until the survey's own allocations set off the collector."""
