@@ -100,6 +100,7 @@ def why_and_the_guard():
 
 
 def clean_deletion():
+    job.end()  # While a job has actors, Ray drains for the whole grace period.
     time.sleep(10)
     # The kubelet removes a pod's logs with it, but an open file stays readable.
     with next(Path("/var/log/pods").glob(f"*/{SIDECAR}/0.log")).open() as log:
