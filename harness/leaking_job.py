@@ -14,6 +14,7 @@ import psutil
 import ray
 
 MIB = 1 << 20
+ACTIVATIONS = 20 * MIB
 OUTSIDER = """
 import sys, time
 held = []
@@ -31,7 +32,7 @@ class Trainer:
 
     def step(self):
         self.steps += 1
-        self.activations = b"a" * (20 * MIB) if self.steps % 30 < 10 else None
+        self.activations = b"a" * ACTIVATIONS if self.steps % 30 < 10 else None
         return self.steps
 
 
@@ -41,11 +42,11 @@ class Env:
         self.held = []
         gc.disable()
 
-    def step(self, size, as_garbage=False, most=None):
+    def step(self, size, as_garbage=False, is_full=False):
         block = [b"x" * size]
         if as_garbage:
             block.append(block)
-        elif most and sum(len(each[0]) for each in self.held) + size > most:
+        elif is_full:
             self.held.clear()
         else:
             self.held.append(block)
@@ -68,21 +69,21 @@ def main(shape, rate, actors, restartable, threshold, limit, meter, rooms, temp_
     # Ray's killer takes the newest restartable worker first, and so would wipe this one's state.
     trainer = Trainer.options(max_restarts=-1, max_task_retries=-1).remote()
     steps = ray.get(trainer.step.remote())
-    used = usage(meter)
-    room = threshold - used
+    room = threshold - usage(meter)
     print(json.dumps({"room": room}), flush=True)
 
     period = min(0.1, 10 * MIB * actors / rate) * (2 if actors > 1 else 1)
-    size, most = int(rate * period / actors), None
+    size = int(rate * period / actors)
     count = int(rooms * room / actors / size)
-    if shape == "sawtooth":
-        most = int(0.9 * limit) - used
     if shape == "outsider":  # It stops just short of the threshold, while the Env grows a little.
         subprocess.Popen([sys.executable, "-c", OUTSIDER, str(int(0.9 * room)), str(size)])
         size //= 12
     lives, working, due = {}, 0.0, time.monotonic()
     for _ in range(count):
-        calls = [env.step.remote(size, shape == "garbage", most) for env in envs]
+        # By the meter, since Ray's own processes can still be starting and growing.
+        spike = 0 if steps % 30 < 10 else ACTIVATIONS
+        is_full = shape == "sawtooth" and usage(meter) + spike + size > 0.9 * limit
+        calls = [env.step.remote(size, shape == "garbage", is_full) for env in envs]
         steps += 1
         assert ray.get(trainer.step.remote()) == steps, "the trainer lost its state"
         for pid in ray.get(calls):

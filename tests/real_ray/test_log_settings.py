@@ -9,8 +9,9 @@ pytestmark = pytest.mark.ray
 
 KILL_AT_ONCE = {"RAY_memory_usage_threshold": "0.001"}
 BE_KILLED = """
+env = actor("Env")
 try:
-    ray.get(actor("Env").step.remote(100))
+    ray.get(env.step.remote(100))
 except ray.exceptions.RayError as error:
     cause = str(error)
 cause
