@@ -158,7 +158,8 @@ def test_spilled_objects_belong_to_their_owner_and_not_to_a_reader(node):
     def spill_is_settled(scrape):
         files = cluster.session_dir.glob("ray_spilled_objects*/*")
         on_disk = sum(file.stat().st_size for file in files)
-        return scrape.value("spill_bytes", node_id=cluster.node_id) == on_disk >= 240 * MIB
+        # The store has room for two of the six, which Ray may or may not spill as well.
+        return scrape.value("spill_bytes", node_id=cluster.node_id) == on_disk >= 160 * MIB
 
     scrape = node.exporter.until(spill_is_settled, "the spill files' sizes")
     assert scrape.value("object_store_capacity_bytes", node_id=cluster.node_id) == 100 * MIB
@@ -172,8 +173,10 @@ def test_spilled_objects_belong_to_their_owner_and_not_to_a_reader(node):
     def owned(scrape, pid, **location):
         return scrape.sum("process_object_store_bytes", pid=pid, **location) / MIB
 
-    scrape = node.exporter.until(lambda s: owned(s, owner, location="spilled") > 239, "the owner")
-    assert owned(scrape, owner) == pytest.approx(240, abs=0.1)
+    scrape = node.exporter.until(
+        lambda s: owned(s, owner, location="spilled") > 159 and abs(owned(s, owner) - 240) < 0.1,
+        "all six under their owner",
+    )
     assert owned(scrape, reader) == 0
     token = (node.sandbox.dir / ".ray/auth_token").read_text().strip()
     assert token not in scrape.text + node.exporter.process.output + node.exporter.status()
