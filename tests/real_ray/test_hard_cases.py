@@ -73,10 +73,9 @@ def test_forks_count_inherited_pages_once_and_their_leaks_in_full(node):
     )
     late = Exporter(node.sandbox)  # It never saw the children before the leak.
     for scrape in (leaked, late.until(lambda s: mebibytes(s, pid), "the actor")):
-        assert mebibytes(scrape, pid) - mebibytes(forked, pid) == pytest.approx(500, rel=0.05)
-        assert mebibytes(scrape, pid, "process_children_memory_bytes") == pytest.approx(
-            500, rel=0.05
-        )
+        # Each of the eight has also copied a few MiB, which only a spot check finds.
+        assert 470 < mebibytes(scrape, pid) - mebibytes(forked, pid) < 550
+        assert 490 < mebibytes(scrape, pid, "process_children_memory_bytes") < 550
     late.process.kill()
 
 
