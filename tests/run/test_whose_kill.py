@@ -85,6 +85,15 @@ def test_the_kernel_finishes_what_ray_began():
     assert run.said[1:] == [f"Update: {run.verdict().line}"]
 
 
+def test_rays_kill_counts_although_its_raylet_has_stopped_before_the_log_is_read():
+    run = Run().leak(ENV)
+    for pid in (ENV, DRIVER, RAYLET):
+        run.node.end(pid)
+    run.node.raylets = []
+    run.sweep(rays_kill(ENV, 92 * GIB))
+    assert f"Ray killed Env (pid {ENV}" in run.recorder.finish(1, DRIVER, b"").verdict.line
+
+
 def test_a_raylet_that_is_lost_after_a_kill_is_told():
     run = Run().leak(ENV)
     run.node.end(ENV)

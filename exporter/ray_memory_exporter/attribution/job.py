@@ -58,6 +58,8 @@ class JobView:
         self._drivers: dict[str, Worker] = {}  # by Ray's id
         self._started: set[ProcessKey] = set()  # raylets that the job started,
         self._joined: set[ProcessKey] = set()  # and those that it only uses
+        # By session and node. One that stopped cleanly is in no readings when its last lines come.
+        self._raylets: dict[tuple[str, str], ProcessKey] = {}
         self._shared_until = 0.0  # Another job has had workers here.
         self._kernel_kills, self._crowding = KernelKills(), Crowding()
         self._outer = ""
@@ -77,6 +79,7 @@ class JobView:
         self._started |= {raylet.key for raylet in readings.raylets if raylet.key in job.processes}
         self._joined |= {r.key for r in readings.raylets if r.ray_session in job.sessions}
         raylets = [r for r in readings.raylets if r.key in self._started or r.key in self._joined]
+        self._raylets |= {(raylet.ray_session, raylet.node_id): raylet.key for raylet in raylets}
         own_jobs = {"", *(driver.job for driver in self._drivers.values())}
         workers = readings.workers.values()
         if any(w.raylet in self._joined and w.job not in own_jobs for w in workers):
@@ -134,15 +137,13 @@ class JobView:
         return replace(event, scope=self._outer or None, file_group=job.program)
 
     def _is_own(self, event: EventReading, readings: Readings) -> bool:
-        origin = event.ray_session, event.node_id
-        for raylet in (r for r in readings.raylets if (r.ray_session, r.node_id) == origin):
-            if raylet.key in self._started:
-                return True
-            if event.worker and event.worker.job:
-                return any(event.worker.job == driver.job for driver in self._drivers.values())
-            pids = (event.worker.ray_pid,) if event.worker else event.pids
-            if not pids or any(pid in pids for _, pid in self._seen.values()):
-                return True
-            # A task can take its memory and be killed before any sweep has seen its worker.
-            return bool(event.killed) and readings.uptime >= self._shared_until
-        return False
+        raylet = self._raylets.get((event.ray_session, event.node_id))
+        if raylet is None or raylet in self._started:
+            return raylet is not None
+        if event.worker and event.worker.job:
+            return any(event.worker.job == driver.job for driver in self._drivers.values())
+        pids = (event.worker.ray_pid,) if event.worker else event.pids
+        if not pids or any(pid in pids for _, pid in self._seen.values()):
+            return True
+        # A task can take its memory and be killed before any sweep has seen its worker.
+        return bool(event.killed) and readings.uptime >= self._shared_until
