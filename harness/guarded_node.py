@@ -9,8 +9,8 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 
 from harness.clock import FakeClock
-from ray_memory_exporter.actions.agent_client import RestartPolicy
 from ray_memory_exporter.actions.guard.guard import Guard
+from ray_memory_exporter.actions.guard.policy import RestartPolicy
 from ray_memory_exporter.actions.guard.settings import GuardSettings
 from ray_memory_exporter.actions.guard.threats import is_worth_a_sweep
 from ray_memory_exporter.actions.guard.voice import Voice

@@ -9,11 +9,11 @@ from fnmatch import fnmatchcase
 import pytest
 
 from harness.guarded_node import MIB, RESTARTABLE, identity, snapshot_of
-from ray_memory_exporter.actions.agent_client import RestartPolicy
 from ray_memory_exporter.actions.guard import signals
 from ray_memory_exporter.actions.guard.charge import Charges
 from ray_memory_exporter.actions.guard.decision import decide, leakers, may_restart, over_cap
 from ray_memory_exporter.actions.guard.hook import Hook
+from ray_memory_exporter.actions.guard.policy import RestartPolicy
 from ray_memory_exporter.actions.guard.settings import Cap, GuardSettings
 from ray_memory_exporter.forecast.outlook import Growth, Rush
 from ray_memory_exporter.notices.notice import Notice

@@ -5,7 +5,7 @@ from itertools import pairwise
 import pytest
 
 from harness.guarded_node import MIB, RESTARTABLE, GuardedNode
-from ray_memory_exporter.actions.agent_client import RestartPolicy
+from ray_memory_exporter.actions.guard.policy import RestartPolicy
 from ray_memory_exporter.actions.guard.settings import Cap
 from ray_memory_exporter.views import guard_metrics
 

@@ -12,7 +12,7 @@ pytestmark = pytest.mark.ray
 
 POLICIES = """
 import json, sys
-from ray_memory_exporter.actions.agent_client import restart_policy
+from ray_memory_exporter.actions.guard.policy import restart_policy
 print(json.dumps([restart_policy(int(pid), 30) for pid in sys.argv[1:]]))
 """
 

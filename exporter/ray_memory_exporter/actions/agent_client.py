@@ -33,19 +33,6 @@ class Relief(NamedTuple):
     returned: int  # how far the process's memory fell in all
 
 
-class RestartPolicy(NamedTuple):
-    """In both limits, -1 stands for none."""
-
-    max_restarts: int
-    restarts_used: int
-    max_task_retries: int  # of the actor's least retried method
-    owned_actors: int = 0  # which would die with it
-
-    @property
-    def restarts_left(self) -> int:
-        return -1 if self.max_restarts < 0 else max(0, self.max_restarts - self.restarts_used)
-
-
 def agent_environment(environment: Mapping[str, str]) -> dict[str, str]:
     """What to add to a job's environment so that its Python processes load the agent."""
     path = environment.get("PYTHONPATH")
@@ -109,16 +96,6 @@ def relieve(pid: int, timeout: float, procfs: str = "/proc") -> Relief | None:
             return agent.relieve()
     except AgentError:
         return None
-
-
-def restart_policy(pid: int, timeout: float, procfs: str = "/proc") -> RestartPolicy | None:
-    """Whether Ray will restart this actor and retry its call. None if that cannot be told."""
-    try:
-        with AgentClient(pid, timeout, procfs) as agent:
-            answer = agent.ask("restart_policy")
-    except AgentError:
-        return None
-    return RestartPolicy(*(answer[name] for name in RestartPolicy._fields))
 
 
 def _connect(pid: int, timeout: float, procfs: str) -> socket.socket:

@@ -8,7 +8,7 @@ import time
 from _thread import allocate_lock
 from typing import TYPE_CHECKING, Any
 
-from . import heap, ray_worker
+from . import heap, restart
 from .listener import in_forked_child, is_still_ours
 
 if TYPE_CHECKING:
@@ -69,7 +69,7 @@ class _Conversation:
         if request == "relieve":
             return heap.relieve()
         if request == "restart_policy":
-            return ray_worker.restart_policy()
+            return restart.restart_policy()
         if request == "begin":
             if not self._has_turn and _turn.lock.acquire(blocking=False):
                 self._has_turn = True

@@ -3,53 +3,19 @@
 from __future__ import annotations
 
 import sys
-from importlib import import_module
 from typing import Any
 
 
-def _worker() -> Any:
+def worker() -> Any:
     return getattr(sys.modules.get("ray._private.worker"), "global_worker", None)
 
 
 def actor() -> object | None:
     """The instance that this worker runs, if it is an actor."""
-    return next(iter(list(getattr(_worker(), "actors", {}).values())), None)
+    return next(iter(list(getattr(worker(), "actors", {}).values())), None)
 
 
 def stored_bytes(object_ref: object) -> int:
     """The size of the object that an ObjectRef keeps alive. It asks no other process."""
-    found = _worker().core_worker.get_local_object_locations([object_ref])
+    found = worker().core_worker.get_local_object_locations([object_ref])
     return sum(place["object_size"] or 0 for place in found.values())
-
-
-def restart_policy() -> dict[str, int]:
-    """Whether Ray would restart this actor and retry its call. -1 stands for no limit."""
-    worker, state = _worker(), sys.modules["ray._private.state"].state
-    if actor() is None:
-        raise LookupError("not an actor")
-    if hasattr(state, "_connect_and_get_accessor"):
-        gcs = state._connect_and_get_accessor()
-    else:  # older releases
-        state._check_connected()
-        gcs = state.global_state_accessor
-    table = import_module("ray.core.generated.gcs_pb2").ActorTableData
-    entry = table.FromString(gcs.get_actor_info(worker.actor_id))
-    # Unless it is detached, an actor ends with the process that created it.
-    own_id = entry.address.worker_id
-    alive = gcs.get_actor_table(worker.current_job_id, "ALIVE") if entry.max_restarts else []
-    related = [table.FromString(each) for each in alive if own_id in each]
-    owned = [a for a in related if a.owner_address.worker_id == own_id and not a.is_detached]
-    handle = worker.core_worker.get_actor_handle(worker.actor_id)
-    # A method can override its class, and any of them may be running, so the weakest counts.
-    retries = [
-        handle._ray_method_max_task_retries.get(method, handle._ray_max_task_retries)
-        for method in handle._ray_method_signatures
-        if not method.startswith("_") or method == "__call__"
-    ] or [handle._ray_max_task_retries]
-    return {
-        "max_restarts": entry.max_restarts,
-        "restarts_used": entry.num_restarts
-        - getattr(entry, "num_restarts_due_to_node_preemption", 0),
-        "max_task_retries": min((count for count in retries if count >= 0), default=-1),
-        "owned_actors": len(owned),
-    }

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from fnmatch import fnmatchcase
 from typing import Literal, NamedTuple
 
-from ray_memory_exporter.actions.agent_client import RestartPolicy
+from ray_memory_exporter.actions.guard.policy import RestartPolicy
 from ray_memory_exporter.actions.guard.settings import GuardSettings
 from ray_memory_exporter.forecast.outlook import Growth, Rush
 from ray_memory_exporter.snapshot import GroupLabels, Identity, Snapshot

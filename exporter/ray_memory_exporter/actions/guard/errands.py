@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable
 from concurrent.futures import Future
 from typing import Any, Protocol, TypeVar
 
-from ray_memory_exporter.actions.agent_client import RestartPolicy
+from ray_memory_exporter.actions.guard.policy import RestartPolicy
 from ray_memory_exporter.clock import Clock
 from ray_memory_exporter.notices.notice import Notice
 from ray_memory_exporter.snapshot import Identity

@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from ray_memory_exporter.actions.agent_client import RestartPolicy
 from ray_memory_exporter.actions.guard.decision import (
     LEAST_GAIN,
     Refusal,
@@ -18,6 +17,7 @@ from ray_memory_exporter.actions.guard.decision import (
     over_cap,
 )
 from ray_memory_exporter.actions.guard.errands import Episodes, Errands, Hands
+from ray_memory_exporter.actions.guard.policy import RestartPolicy
 from ray_memory_exporter.actions.guard.relief import Relief
 from ray_memory_exporter.actions.guard.settings import GuardSettings
 from ray_memory_exporter.actions.guard.tally import RestartRecord

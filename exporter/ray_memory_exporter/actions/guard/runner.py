@@ -8,7 +8,7 @@ from concurrent.futures import Future
 from typing import TypeVar
 
 from ray_memory_exporter.actions import agent_client
-from ray_memory_exporter.actions.guard import signals
+from ray_memory_exporter.actions.guard import policy, signals
 from ray_memory_exporter.actions.guard.charge import Charges
 from ray_memory_exporter.actions.guard.guard import Guard
 from ray_memory_exporter.actions.guard.hook import Hook
@@ -93,9 +93,9 @@ class GuardRunner:
     def usage(self, scope: str) -> int | None:
         return self._monitor.usage_now(scope)
 
-    def ask_policy(self, process: Identity) -> Future[agent_client.RestartPolicy | None]:
+    def ask_policy(self, process: Identity) -> Future[policy.RestartPolicy | None]:
         pid = process.key[0]
-        return _in_thread(lambda: agent_client.restart_policy(pid, _POLICY_SECONDS, self._procfs))
+        return _in_thread(lambda: policy.restart_policy(pid, _POLICY_SECONDS, self._procfs))
 
     def relieve(self, process: Identity) -> Future[int | None]:
         def ask() -> int | None:
