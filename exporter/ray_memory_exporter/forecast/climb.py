@@ -18,6 +18,9 @@ _EVEN = 0.35  # No window's rate is below this share of the mean.
 _STEEP = 3.0  # An older window that is this much steeper was something else, such as a load.
 _SLOWING = 0.75  # A climb that levels off gains less than this share of the stretch before.
 _PAUSE_STEPS = 32
+_PARTIAL = 0.8  # of the slowest other window's rate
+_OLDER = 0.8  # the weight of a window, beside the next newer one
+_STUDENT_80 = 1.5  # standard errors to each side, for four to six windows
 
 
 class Climb(NamedTuple):
@@ -29,12 +32,16 @@ class Climb(NamedTuple):
     of_peaks: bool = False
 
     @property
-    def rate(self) -> float:
-        """Recent windows count for more. The oldest may hold only the climb's first moments."""
+    def whole_rates(self) -> Sequence[float]:
+        """Without the oldest window's, if that holds only the climb's first moments."""
         rates = self.rates
-        if len(rates) > 2 and rates[-1] < 0.8 * min(rates[:-1]):
-            rates = rates[:-1]
-        weights = [0.8**age for age in range(len(rates))]
+        return rates[:-1] if len(rates) > 2 and rates[-1] < _PARTIAL * min(rates[:-1]) else rates
+
+    @property
+    def rate(self) -> float:
+        """The mean rate, in which recent windows count for more."""
+        rates = self.whole_rates
+        weights = [_OLDER**age for age in range(len(rates))]
         return sum(r * w for r, w in zip(rates, weights, strict=True)) / sum(weights)
 
     @property
@@ -45,6 +52,14 @@ class Climb(NamedTuple):
     @property
     def evenness(self) -> float:
         return min(self.rates) * len(self.rates) / sum(self.rates)
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """The rate's 80% interval, from how much its windows differ."""
+        rate, rates = self.rate, self.whole_rates
+        variance = sum((each - rate) ** 2 for each in rates) / (len(rates) - 1)
+        error = _STUDENT_80 * (variance / len(rates)) ** 0.5
+        return max(0.0, rate - error), rate + error
 
     @property
     def growth(self) -> Growth:

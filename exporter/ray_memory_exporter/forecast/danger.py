@@ -21,11 +21,11 @@ from ray_memory_exporter.forecast.climb import (
     spread_out,
 )
 from ray_memory_exporter.forecast.culprits import growers, is_turnover, main_group
-from ray_memory_exporter.forecast.growth import sampling_error
 from ray_memory_exporter.forecast.scene import Scene
 from ray_memory_exporter.forecast.settings import ForecastSettings
 from ray_memory_exporter.forecast.time_left import room_above_peaks
 from ray_memory_exporter.forecast.trace import Trace
+from ray_memory_exporter.forecast.trend import sampling_error
 from ray_memory_exporter.snapshot import GroupLabels
 
 # A "reach" is how many times its own gain a climb is expected to go on for.

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from ray_memory_exporter.forecast.climb import Climb
-from ray_memory_exporter.forecast.growth import LEAST_GAIN
 from ray_memory_exporter.forecast.outlook import EarlyWarning, Growth, Outlook, Rush
 from ray_memory_exporter.forecast.rush import find_rush
 from ray_memory_exporter.forecast.scene import Scene
 from ray_memory_exporter.forecast.settings import ForecastSettings
+from ray_memory_exporter.forecast.trend import LEAST_GAIN
 from ray_memory_exporter.forecast.watch import Watch
 from ray_memory_exporter.history.levels import Holder, Level, Resource, Subject
 from ray_memory_exporter.history.timeline import History

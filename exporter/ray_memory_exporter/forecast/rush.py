@@ -7,10 +7,10 @@ from itertools import accumulate, groupby, pairwise
 
 from ray_memory_exporter.attribution.group_sums import UNATTRIBUTED
 from ray_memory_exporter.forecast.climb import WINDOWS, Climb, find_climb, has_stalled, new_ground
-from ray_memory_exporter.forecast.growth import LEAST_GAIN, sampling_error
 from ray_memory_exporter.forecast.outlook import Rush
 from ray_memory_exporter.forecast.scene import Scene
 from ray_memory_exporter.forecast.trace import Trace
+from ray_memory_exporter.forecast.trend import LEAST_GAIN, sampling_error
 from ray_memory_exporter.history.levels import Resource, memory_of
 from ray_memory_exporter.snapshot import GroupLabels, Identity
 

@@ -3,8 +3,8 @@
 from functools import cached_property
 
 from ray_memory_exporter.forecast.climb import Climb
-from ray_memory_exporter.forecast.growth import steady_climb
 from ray_memory_exporter.forecast.trace import Trace
+from ray_memory_exporter.forecast.trend import steady_climb
 from ray_memory_exporter.history.levels import Holder, Level
 from ray_memory_exporter.history.series import Series
 from ray_memory_exporter.history.timeline import History
@@ -47,10 +47,12 @@ class Scene:
 
     def steady_climb(self, holder: Holder = None) -> Climb | None:
         if holder not in self._climbs:
-            # A process that is still here has outlived any kill, so its own past stands.
-            remember_from = 0.0 if isinstance(holder, Identity) else self.after_last_death
-            self._climbs[holder] = steady_climb(self.trace(holder), remember_from=remember_from)
+            self._climbs[holder] = steady_climb(self.trace(holder), lambda: self.parts(holder))
         return self._climbs[holder]
+
+    def parts(self, holder: Holder) -> list[Trace]:
+        """Returns the traces of the processes in a group or in the total."""
+        return [self.trace(p) for p in self.level.processes if holder in (None, p.labels[:4])]
 
     def members(self, group: GroupLabels) -> list[Identity]:
         return [process for process in self.level.processes if process.labels[:4] == group]

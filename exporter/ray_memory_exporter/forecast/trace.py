@@ -1,11 +1,12 @@
 """One series with its times, and the questions that the forecast asks of it."""
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import accumulate
 
-from ray_memory_exporter.history.series import Series
+from ray_memory_exporter.history.levels import Subject
+from ray_memory_exporter.history.series import Past, Series
 
 
 class Trace:
@@ -54,3 +55,11 @@ class Trace:
     def records(self, first: int) -> list[float]:
         """For each interval from `first` on, the highest peak since `first`."""
         return list(accumulate(self.peaks[first:], max))
+
+
+def trace_until(past: Past, subject: Subject, time: float) -> Trace | None:
+    """Returns a subject's trace up to `time`, or None if it had not been read by then."""
+    if (series := past.series.get(subject)) is None:
+        return None
+    stop = min(series.stop, bisect_right(past.ends, time))
+    return Trace(past.starts, past.ends, series, stop) if stop > series.first else None

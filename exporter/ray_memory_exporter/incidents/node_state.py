@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from ray_memory_exporter.forecast.growth import last_growth
+from ray_memory_exporter.forecast.trend import last_trend
 from ray_memory_exporter.history.levels import Holder, Subject, memory_of
 from ray_memory_exporter.history.series import Past, Point
 from ray_memory_exporter.incidents import incident
@@ -125,7 +125,7 @@ class Witness:
             return Trend(memory_bytes=None, growth=None)
         end, _, size = points[-1]
         change = None
-        if growth := last_growth(self._past, Subject(self._memory, holder), end):
+        if growth := last_trend(self._past, Subject(self._memory, holder), end).growth:
             seconds, rate = round(end - growth.since, 1), round(growth.bytes_per_second)
             change = Change(round(growth.gained), seconds, rate, climbing=True)
         elif len(points) > 1:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from statistics import median
 
 from ray_memory_exporter.attribution.group_sums import OBJECT_STORE
-from ray_memory_exporter.forecast.growth import growth_at, last_growth
+from ray_memory_exporter.forecast.trend import last_trend, trend_at
 from ray_memory_exporter.history.levels import Level, Subject, memory_of
 from ray_memory_exporter.history.series import Past
 from ray_memory_exporter.history.timeline import History
@@ -50,8 +50,8 @@ class Tally:
         """The guard's restarts turn a leak into a sawtooth, which must not pass for healthy."""
         if notice.kind == "guard_restart" and notice.group:
             with self._lock:
-                growth = last_growth(self._history.past(), _subject(notice.group), notice.time)
-                if growth:
+                trend = last_trend(self._history.past(), _subject(notice.group), notice.time)
+                if growth := trend.growth:
                     self._growth_at_restart[notice.group] = growth.bytes_per_second
 
     def report(self) -> Report:
@@ -148,7 +148,7 @@ class Tally:
 
 def _growth_before_the_ending(past: Past, group: str, end: float) -> float:
     def rate(time: float, least_seconds: float) -> float:
-        growth = growth_at(past, _subject(group), time)
+        growth = trend_at(past, _subject(group), time).growth
         return growth.bytes_per_second if growth and time - growth.since >= least_seconds else 0.0
 
     at_the_end = median(rate(end - before, 0.0) for before in _AT_THE_END)

@@ -1,8 +1,10 @@
 import random
+from statistics import median
 
 import pytest
 
-from ray_memory_exporter.forecast.growth import growth_at, last_growth
+from ray_memory_exporter.forecast.blame import blame_at
+from ray_memory_exporter.forecast.trend import last_trend, trend_at
 from ray_memory_exporter.history.levels import Subject
 from tests.forecast.made_up_job import GIB, HOUR, MEMORY, MIB, MINUTE, Job, ramp, sawtooth
 
@@ -64,7 +66,7 @@ def test_growth_is_zero_soon_after_a_load_has_finished(load):
     assert job.rate(model) == pytest.approx(10 * GIB / load, rel=0.1)
     job.run(3 * load)
     assert set(rates_since(job, model, 1.15 * load + 30)) == {0}
-    assert growth_at(job.history.past(), Subject(MEMORY, model)) is None
+    assert trend_at(job.history.past(), Subject(MEMORY, model)).state == "flat"
 
 
 def test_a_slow_leak_in_steps_has_its_mean_rate():
@@ -83,5 +85,63 @@ def test_a_leak_that_stalls_at_the_limit_is_still_what_led_to_the_death(stall):
     leaker = job.start("Leaker", ramp(50 * MIB, stop=20))
     job.run(20 + stall)
     past = job.history.past()
-    assert last_growth(past, Subject(MEMORY, leaker))[0] == pytest.approx(50 * MIB, rel=0.25)
-    assert last_growth(past, Subject(MEMORY, model)) is None
+    trend = last_trend(past, Subject(MEMORY, leaker))
+    assert trend.bytes_per_second == pytest.approx(50 * MIB, rel=0.25)
+    assert last_trend(past, Subject(MEMORY, model)).state == "flat"
+    assert list(blame_at(past, MEMORY, job.now).culprits) == [leaker]
+
+
+@pytest.mark.parametrize("spacing", [1, 2, 5])
+@pytest.mark.parametrize("step", [1, 3])
+def test_a_model_that_has_loaded_is_not_blamed_for_the_steps_of_another(spacing, step):
+    job = Job(4 * GIB, spacing)
+    job.start("Model", ramp(150 * MIB, stop=7))
+    job.run(29)
+    leaker = job.start("Leaker", lambda t: 200 * MIB * min(3, 1 + t // step))
+    job.run(3 * step)
+    assert set(blame_at(job.history.past(), MEMORY, job.now).culprits) <= {leaker}
+
+
+@pytest.mark.parametrize("load", [1, 20, 110])
+@pytest.mark.parametrize("peak", [GIB, 6 * GIB])
+def test_a_leak_below_an_earlier_peak_is_growth(peak, load):
+    job, rate = Job(64 * GIB, 2), 100 * MIB / MINUTE
+    leaker = job.start(
+        "Leaker", lambda t: 2 * GIB + (peak * min(1, t / load) if t < 120 else rate * (t - 120))
+    )
+    job.run(10 * MINUTE)
+    for holder in (leaker, leaker.group, None):
+        assert job.rate(holder) == pytest.approx(rate, rel=0.1)
+
+
+def test_a_leaker_s_next_lives_are_growth_of_its_class_and_of_the_node():
+    job = Job(4 * GIB, 2)
+    job.start("Env", ramp(0))
+    for _ in range(3):
+        leaker = job.start("Env", ramp(10 * MIB))
+        job.run(70)
+        for holder in (leaker, leaker.group, None):
+            assert job.rate(holder) == pytest.approx(10 * MIB, rel=0.15)
+        job.run(100)
+        job.end(leaker)
+        job.run(3)
+
+
+@pytest.mark.parametrize(("every", "seconds"), [(60, 20), (60, 150), (60, 200), (30, 100)])
+def test_a_few_steps_are_too_short_to_tell(every, seconds):
+    job = Job(64 * GIB, 1)
+    leaker = job.start("Leaker", lambda t: GIB + t // every * 200 * MIB)
+    job.run(seconds)
+    trend = trend_at(job.history.past(), Subject(MEMORY, leaker))
+    assert trend.state != "flat" and trend.high > 100 * MIB / every
+
+
+def test_the_interval_usually_holds_the_true_rate():
+    trends = []
+    for seed in range(20):
+        job, noise = Job(64 * GIB, 5, seed), random.Random(seed)
+        leaker = job.start("Leaker", lambda t, noise=noise: noise.gauss(GIB + MIB * t, 10 * MIB))
+        job.run(300)
+        trends.append(trend_at(job.history.past(), Subject(MEMORY, leaker)))
+    assert sum(each.low < MIB < each.high for each in trends) >= 16
+    assert median(each.high - each.low for each in trends) < MIB / 2

@@ -1,0 +1,101 @@
+"""The one answer to "who is to blame?": a few processes, their group, or nobody.
+
+Gains add up, so those are named who took most of what was taken. `blame` decides that from any
+amounts. The other functions measure the amounts, and call it.
+"""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import NamedTuple, TypeVar
+
+from ray_memory_exporter.forecast.trace import Trace, trace_until
+from ray_memory_exporter.forecast.trend import LEAST_GAIN, last_trend
+from ray_memory_exporter.history.levels import Resource, Subject
+from ray_memory_exporter.history.series import Past
+from ray_memory_exporter.snapshot import GroupLabels, Identity
+
+_MOST_NAMED = 3
+_RIVAL = 0.45  # of the largest gain. Whoever gained less is not named beside it.
+_ENOUGH = 0.45  # of a gain. Those who are named for it must have taken this much.
+_WHOLE_GROUP = 0.6  # When more than this share of a group's processes grow, the group is named.
+_MOST_MEASURED = 50  # holders, for one death
+_STILL_THERE_SECONDS = 30.0  # A victim's last reading comes a little before its death is known.
+
+Culprit = Identity | GroupLabels
+_Who = TypeVar("_Who", Identity, GroupLabels)
+
+
+class Blame(NamedTuple):
+    """Each mapping has what they gained, largest first. With no evidence both are empty."""
+
+    culprits: Mapping[Culprit, float] = {}
+    # The processes that took a real part: the culprits themselves, or those within their groups.
+    growers: Mapping[Identity, float] = {}
+
+    @property
+    def main(self) -> Culprit | None:
+        return next(iter(self.culprits), None)
+
+    def includes(self, process: Identity) -> bool:
+        return process in self.culprits or process.group in self.culprits
+
+
+def blame(
+    gains: Mapping[Culprit, float], total: float = 0.0, members: Mapping[GroupLabels, int] = {}
+) -> Blame:
+    """Names those who took most of `total`, or of all the gains if that is more.
+
+    `gains` may be rates or sizes too. A group that is not in it gained what its processes did.
+    `members` is how many processes each group has, if `gains` does not list them all.
+    """
+    by_group: dict[GroupLabels, dict[Identity, float]] = {}
+    for who, gain in gains.items():
+        if isinstance(who, Identity):
+            by_group.setdefault(who.group, {})[who] = gain
+    groups = {group: sum(own.values()) for group, own in by_group.items()}
+    groups |= {who: gain for who, gain in gains.items() if isinstance(who, GroupLabels)}
+    leading = _leading(groups)
+    whole = max(total, sum(gain for gain in groups.values() if gain > 0))
+    if len(leading) > _MOST_NAMED or sum(groups[each] for each in leading) < _ENOUGH * whole:
+        return Blame()
+    culprits: dict[Culprit, float] = {}
+    growers: dict[Identity, float] = {}
+    for group in leading:
+        own = by_group.get(group, {})
+        rising = {who: own[who] for who in _leading(own)}
+        growers |= rising
+        few = min(_MOST_NAMED, max(1, _WHOLE_GROUP * members.get(group, len(own))))
+        if len(rising) <= few and sum(rising.values()) >= _ENOUGH * groups[group]:
+            culprits.update(rising.items())
+        else:
+            culprits[group] = groups[group]
+    return Blame(
+        dict(sorted(culprits.items(), key=lambda each: -each[1])),
+        dict(sorted(growers.items(), key=lambda each: -each[1])),
+    )
+
+
+def _leading(gains: Mapping[_Who, float]) -> list[_Who]:
+    least = _RIVAL * max(gains.values(), default=0.0)
+    return [who for who, gain in gains.items() if gain >= least and gain > 0]
+
+
+def blame_at(past: Past, resource: Resource, until: float) -> Blame:
+    """Returns who is to blame for the growth that led up to `until`, the time of a death.
+
+    Only growth counts. It names nobody if the memory went in one step, or was there all along.
+    """
+    traces: dict[Culprit, Trace] = {}
+    for subject in past.series:
+        if subject.resource == resource and subject.holder:
+            trace = trace_until(past, subject, until)
+            if trace and trace.now >= until - _STILL_THERE_SECONDS:
+                traces[subject.holder] = trace
+    risen = {who: max(each.peaks) - min(each.floors) for who, each in traces.items()}
+    gains = {}
+    for who in sorted(risen, key=lambda who: -risen[who])[:_MOST_MEASURED]:
+        if risen[who] > LEAST_GAIN and (
+            growth := last_trend(past, Subject(resource, who), until).growth
+        ):
+            gains[who] = growth.gained
+    return blame(gains, members=Counter(who.group for who in traces if isinstance(who, Identity)))
