@@ -71,11 +71,3 @@ class StandInNodes(contextlib.ExitStack):
         reserved = self.enter_context(socket.socket())
         reserved.bind(("127.0.0.1", 0))
         return f"127.0.0.1:{reserved.getsockname()[1]}"
-
-
-def as_release_01(report):
-    """Without the fields that came later."""
-    later = {"warnings", "notices", "recent_notices", "exhaustion", "alerts", "severity"}
-    later |= {"grower", "largest", "object_store", "spill"}
-    drop = lambda fields: {key: value for key, value in fields.items() if key not in later}  # noqa: E731
-    return json.loads(json.dumps(report), object_hook=drop) | {"version": "0.1.0"}

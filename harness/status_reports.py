@@ -48,13 +48,15 @@ class ReportedNode:
     user or a program can word.
     """
 
-    def __init__(self, actors, seconds=1800, text="x", events=(), troubled=False, **sizes):
+    def __init__(
+        self, actors, seconds=1800, text="x", events=(), troubled=False, thresholds=None, **sizes
+    ):
         self._actors, self._text, self._troubled = actors, text, troubled
         self._sizes = {"gpu": steady(50), "disk": steady(40), "spill": steady(1)} | sizes
         self._started, self._events = NOW - seconds - 3600, dict(events)
         self.history, self.notices = History(), NoticeBoard()
         forecaster = Forecaster(self.history, ForecastSettings())
-        tracker = NoticeTracker(LevelThresholds())
+        tracker = NoticeTracker(thresholds or LevelThresholds())
         for ago in range(seconds, -1, -15):
             self.snapshot = self._snapshot(ago)
             current = levels(self.snapshot)
@@ -63,6 +65,7 @@ class ReportedNode:
             for notice in tracker.update(self.snapshot, current, self.outlook):
                 self.notices.publish(notice)
         self.notices.set_standing(tracker.standing)
+        self.notices.levels = tracker.levels
 
     def report(self, incidents=(), brief=False):
         """As a client receives it."""

@@ -6,8 +6,9 @@ from harness.exporter import Scrape
 from harness.made_up_node import GIB, Node
 from ray_memory_exporter.forecast.outlook import EarlyWarning, Exhaustion, Growth, Outlook
 from ray_memory_exporter.history.levels import Resource, Subject, levels, memory_of
+from ray_memory_exporter.notices.wording import process_name
 from ray_memory_exporter.readings import Disk
-from ray_memory_exporter.snapshot import Gpu, GpuLabels
+from ray_memory_exporter.snapshot import Gpu, GpuLabels, GroupLabels, ProcessInfo
 from ray_memory_exporter.views.metrics import render
 
 HOST, GPU = memory_of("host"), GpuLabels("3", "GPU-abc")
@@ -120,3 +121,45 @@ def test_a_warning_has_its_alerts_labels_even_for_a_culprit_past_the_cap(snapsho
         "raymem_warning_gained_bytes": 2 * GIB,
     }
     assert scrape.one("warning_suspect_info").labels == {"alertname": "RayMemoryRunningOut", **own}
+    hint = scrape.one("warning_hint_info", alertname="RayMemoryRunningOut").labels["hint"]
+    assert hint == f"{process_name(leaker)} grew most."
+
+
+def test_a_hint_tells_of_children_a_name_and_a_group_with_no_single_culprit(snapshot):
+    parent = snapshot.processes[0]
+    parent = parent._replace(children_memory=8 * GIB, info=ProcessInfo("<!channel>", "", ""))
+    unseen = GroupLabels("host", "", "unattributed", "unattributed")
+    warnings = [
+        EarlyWarning(alert, Subject(HOST, holder), 900, CLIMB, GIB)
+        for alert, holder in (
+            ("RayProcessMemoryLeak", parent.identity),
+            ("RayProcessMemoryLeak", process(snapshot, 12)),
+            ("RayGroupMemoryLeak", parent.identity.group),
+            ("RayGroupMemoryLeak", unseen),
+        )
+    ]
+    outlook = Outlook(1000, {}, {HOST: END}, warnings)
+    scrape = Scrape(render(replace(snapshot, processes=[parent]), outlook))
+    assert [sample.labels["hint"] for sample in scrape.all("warning_hint_info")] == [
+        "Its child processes hold most of that. Its name is <!channel>.",
+        "No single one of its processes stands out.",
+        "That is outside every visible process (the kernel, tmpfs or another tenant).",
+    ]
+
+
+def test_the_largest_holders_are_published_by_the_names_that_notices_use(snapshot):
+    owner = snapshot.processes[0]._replace(owned_objects={"memory": GIB, "spilled": GIB})
+    twins = [snapshot.raylets[0], replace(snapshot.raylets[0], node_id="twin")]
+    scrape = Scrape(render(replace(snapshot, processes=[owner], raylets=twins)))
+    name = process_name(owner.identity)
+
+    def largest(**labels):
+        found = scrape.all("largest_holder_bytes", **labels)
+        return [(s.labels["holder_kind"], s.labels["holder"], round(s.value / GIB)) for s in found]
+
+    assert largest(resource="memory", scope="host") == [
+        ("process", name, 9),
+        ("group", "unattributed (outside every visible process)", 80),
+    ]
+    assert largest(resource="gpu", gpu=3) == [("process", name, 1)]
+    assert largest(resource="object_store", scope="host") == [("owner", name, 2)]

@@ -17,6 +17,7 @@ from ray_memory_exporter.monitor import Moment, Monitor
 from ray_memory_exporter.notices.announcer import Announcer
 from ray_memory_exporter.notices.board import NoticeBoard
 from ray_memory_exporter.views import guard_metrics
+from ray_memory_exporter.views.metrics import render_thresholds
 from ray_memory_exporter.views.status_json import Json, report
 from ray_memory_exporter.views.web.server import WebServer
 
@@ -69,11 +70,11 @@ class App:
             self.status,
             settings.listen_address,
             settings.web_config_file,
-            self._guard_metrics,
+            lambda: render_thresholds(settings.file) + self._guard_metrics(),
         )
         self._parts: list[Part] = [self.incidents, self.web]
 
-        self.announcer = Announcer(self.notices)
+        self.announcer = Announcer(self.notices, settings.file.alerts)
         self.monitor.subscribe(lambda moment: self.announcer.observe(*moment))
         self.recorder.subscribe(self.announcer.hear)
         self.slack = None

@@ -10,6 +10,7 @@ from typing import NewType
 from ray_memory_exporter.actions.guard.settings import GuardSettings
 from ray_memory_exporter.blind_spots import COLLECTORS
 from ray_memory_exporter.forecast.settings import ForecastSettings
+from ray_memory_exporter.notices.thresholds import LevelThresholds
 
 # config_loader.py has a check for each of these.
 AbsolutePath = NewType("AbsolutePath", str)
@@ -46,6 +47,7 @@ class ConfigFile:
     # Ray's disk threshold, on such nodes. Ray's own warning replaces it once one is logged.
     disk_threshold: float | None = None
     forecast: ForecastSettings = field(default_factory=ForecastSettings)
+    alerts: LevelThresholds = field(default_factory=LevelThresholds)
     # Switches the guard on. docs/guard.md describes it.
     guard: GuardSettings | None = None
 

@@ -15,6 +15,7 @@ from ray_memory_exporter.actions.guard.settings import Size
 from ray_memory_exporter.config import AbsolutePath, ConfigFile, EventName, LogFile, Pattern, Regex
 from ray_memory_exporter.errors import UserError
 from ray_memory_exporter.logs.catalogue import user_signature
+from ray_memory_exporter.notices.thresholds import RuleThresholds, check_order, numbers
 from ray_memory_exporter.text import label
 from ray_memory_exporter.units import parse_size, parse_threshold
 from ray_memory_exporter.yaml_file import read_yaml, unknown_key
@@ -27,8 +28,10 @@ def load_config(path: str) -> ConfigFile:
         config = _converter().structure(read_yaml(path), ConfigFile)
     except (cattrs.BaseValidationError, ValueError) as error:
         raise UserError(f"{path}: {_describe(error)}") from None
-    if config.forecast.leak_normal_climb_seconds >= config.forecast.leak_horizon_seconds:
-        raise UserError(f"{path}: leak_normal_climb_seconds must be below leak_horizon_seconds")
+    try:
+        check_order(numbers(config.forecast) | numbers(config.alerts))
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from None
     return config
 
 
@@ -46,10 +49,22 @@ def _describe(error: BaseException, where: str = "") -> str:
     where = where or "the file"
     if isinstance(error, cattrs.ForbiddenExtraKeysError):
         known = [each.name for each in fields(error.cl)]
-        return unknown_key(min(error.extra_fields, key=str), where, known)
+        extra = min(error.extra_fields, key=str)
+        return _misplaced(extra) or unknown_key(extra, where, known)
     if isinstance(error, UserError):
         return f"{where}: {error}"
     return f"{where} is missing" if isinstance(error, KeyError) else f"{where} {error}"
+
+
+def _misplaced(key: object) -> str:
+    """Where a threshold belongs, or "" for any other key."""
+    defaults = ConfigFile()
+    for section in ("forecast", "alerts"):
+        if key in numbers(getattr(defaults, section)):
+            return f"{key} belongs in the section {section}"
+    if key in numbers(RuleThresholds()):
+        return f"{key} acts only in Prometheus; give it to bundle --threshold"
+    return ""
 
 
 def _converter() -> cattrs.Converter:
@@ -67,13 +82,13 @@ def _converter() -> cattrs.Converter:
 
 
 def _section(converter: cattrs.Converter, section: type) -> _Hook:
-    numbers: dict[str, Any] = {
+    number_hooks: dict[str, Any] = {
         each.name: override(struct_hook=partial(_number, each.name))
         for each in fields(section)
         if each.type in (float, float | None)
     }
     known = [each.name for each in fields(section)]
-    structure: _Hook = make_dict_structure_fn(section, converter, **numbers)
+    structure: _Hook = make_dict_structure_fn(section, converter, **number_hooks)
 
     def hook(value: Any, _: Any) -> Any:
         if section is LogFile and isinstance(value, str):

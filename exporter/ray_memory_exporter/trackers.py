@@ -14,7 +14,6 @@ from ray_memory_exporter.views.status_client import (
     Json,
     default_address,
     fetch_report,
-    has_forecast,
     parse_exporter_address,
 )
 
@@ -84,8 +83,7 @@ def flatten(report: Json) -> dict[str, float]:
     """Figures with one name, such as those of a class in two clusters, are added up."""
     totals: Counter[str] = Counter()
     for *path, value in _figures(report):
-        is_guess = path[-1] == "growth_bytes_per_second" and not has_forecast(report)
-        if value is not None and not is_guess:
+        if value is not None:
             # MLflow refuses other characters, and a slash would begin a section.
             words = (re.sub(r"[^A-Za-z0-9_-]+", "_", str(word)).strip("_") or "_" for word in path)
             totals["/".join(("raymem", *words))] += value
@@ -117,4 +115,4 @@ def _figures(report: Json) -> Iterator[tuple[Any, ...]]:
         yield "object_store", "spill_bytes", sum(raylet["spill_bytes"].values())
     for disk in report["disks"]:
         yield from resource(("disk", disk["device"]), disk, "available_bytes")
-    yield "warnings", len(report["warnings"]) if has_forecast(report) else None
+    yield "warnings", len(report["warnings"])

@@ -8,7 +8,7 @@ import pytest
 
 from harness.exporter import COMMAND, Exporter
 from harness.sandbox import wait_for
-from harness.stand_in_nodes import StandInNodes, as_release_01
+from harness.stand_in_nodes import StandInNodes
 from harness.status_reports import NOW, ReportedNode, climbing, steady
 from ray_memory_exporter.cli import main
 from ray_memory_exporter.errors import UserError
@@ -81,15 +81,12 @@ def test_it_shows_the_latest_capture_and_act_of_the_guard(nodes, capsys):
     assert "30 s ago: Ran ./checkpoint.sh." in shown and "Gave back" not in shown
 
 
-def test_the_plain_slope_of_release_01_is_not_shown_as_growth(nodes, capsys):
-    assert main(["status", nodes.add(as_release_01(ReportedNode(LEAKING).report())).address]) == 0
-    shown = capsys.readouterr().out
-    assert "release 0.1" in shown and "Trainer" in shown and "512 MiB" not in shown
-
-
 def test_an_address_that_gives_no_report_gets_one_line(nodes, capsys):
+    too_old = ReportedNode(LEAKING, seconds=15).report()
+    del too_old["warnings"]
     for arguments, cause in (
         ([nodes.refusing()], "nothing listens there"),
+        ([nodes.add(too_old).address], "older than 0.2"),
         ([nodes.add({"status": "ok"}).address], "not ray-memory-exporter"),
         ([nodes.add("", status=401).address], "wants a password"),
         ([nodes.add("", status=503).address], "HTTP 503"),

@@ -3,7 +3,7 @@ import re
 import pytest
 
 from harness.exporter import COMMAND
-from harness.stand_in_nodes import StandInNodes, as_release_01
+from harness.stand_in_nodes import StandInNodes
 from harness.status_reports import NOW, ReportedNode, climbing, steady
 from harness.tmux import Tmux
 from ray_memory_exporter.cli import main
@@ -32,7 +32,6 @@ def test_a_pipe_gets_one_list_worst_first_and_waits_for_no_hung_node(nodes, caps
         nodes.add_reported(healthy, hostname="fine"),
         add(nodes, "fuller", [("Env", steady(50))]),
         add(nodes, "starting", [("Env", climbing(25, 10))], seconds=120),
-        nodes.add(as_release_01(healthy.report()) | {"hostname": "old"}),
         add(nodes, "leaking", [("Env", climbing(65, 30))]),
         add(nodes, "gpu", [("Engine", climbing(25, 30))], gpu=climbing(80, 30)),
         nodes.add(healthy.report([kill]) | {"hostname": "killed"}),
@@ -41,14 +40,14 @@ def test_a_pipe_gets_one_list_worst_first_and_waits_for_no_hung_node(nodes, caps
     garbled = nodes.add(healthy.report() | {"scopes": [1]}).address
     assert main(["top", hung, garbled, *(each.address for each in servers)]) == 0
     tally, _, *rows = capsys.readouterr().out.splitlines()
-    assert tally == "9 nodes: 1 critical, 2 warning, 2 down, 1 old, 3 ok"
-    order = "killed", "gpu", "leaking", hung, garbled, "old", "starting", "fuller", "fine"
+    assert tally == "8 nodes: 1 critical, 2 warning, 2 down, 3 ok"
+    order = "killed", "gpu", "leaking", hung, garbled, "starting", "fuller", "fine"
     assert tuple(row.split()[1] for row in rows) == order
     assert "Killed by Ray for memory 49 s ago. Env leaked." in rows[0]
     assert re.search(r"GPU \d\d min +\+512 MiB  Engine +100 +▁", rows[1])
     assert "GPU 0 on x will be full" in rows[1]  # sooner than its host memory
     assert rows[3].endswith("no answer yet")  # Its own time limit has not passed.
-    assert rows[6].endswith("left at this pace.")
+    assert rows[5].endswith("left at this pace.")
 
 
 def test_with_no_answer_it_fails_and_a_bad_url_gets_one_line(nodes, capsys, monkeypatch):

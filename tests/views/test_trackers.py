@@ -3,7 +3,7 @@ import threading
 
 import pytest
 
-from harness.stand_in_nodes import StandInNodes, as_release_01
+from harness.stand_in_nodes import StandInNodes
 from harness.status_reports import GIB, ReportedNode, climbing, steady
 from ray_memory_exporter import trackers
 from ray_memory_exporter.trackers import current_figures
@@ -37,13 +37,6 @@ def test_the_figures_are_flat_and_one_request_serves_many_steps(nodes, monkeypat
         "warnings": 1,
     }
     assert {key: figures[f"raymem/{key}"] for key in expected} == pytest.approx(expected, rel=0.1)
-
-
-def test_release_01_gives_sizes_and_no_growth(nodes, monkeypatch):
-    monkeypatch.setattr(trackers, "_WAIT_SECONDS", 30)
-    figures = current_figures(nodes.add(as_release_01(ReportedNode(ACTORS).report())).address)
-    assert figures["raymem/memory/host/used_bytes"] == 65 * GIB
-    assert not [key for key in figures if "growth" in key]
 
 
 def test_no_fault_reaches_the_loop_and_each_is_logged_once(nodes, monkeypatch, caplog):

@@ -15,14 +15,12 @@ from ray_memory_exporter.views.status_client import (
     NoReport,
     NotListening,
     fetch_report,
-    has_forecast,
     parse_exporter_address,
 )
 from ray_memory_exporter.views.status_table import node_view
 from ray_memory_exporter.views.terminal import line, make_console, text_lines
 
 _DISK_PATIENCE = 3.0
-_NO_FORECAST = "is of release 0.1, which has no forecast"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -62,10 +60,7 @@ def _report_and_source(args: argparse.Namespace) -> tuple[Json, str]:
         return _read_once(args), "read once as the flags say, so growth is not known"
     address = local_exporter()
     try:
-        report = fetch_report(address)
-        if not has_forecast(report):
-            raise NoReport(f"it {_NO_FORECAST}")
-        return report, f"from the exporter at {address}"
+        return fetch_report(address), f"from the exporter at {address}"
     except NotListening:
         pass
     except NoReport as problem:
@@ -78,13 +73,13 @@ def _ask(address: ExporterAddress) -> tuple[Json, str]:
         report = fetch_report(address)
     except NoReport as problem:
         raise UserError(f"no report from {address}: {problem}") from None
-    age = "" if has_forecast(report) else f"; it {_NO_FORECAST}"
-    return report, f"from the exporter at {address}{age}"
+    return report, f"from the exporter at {address}"
 
 
 def _read_once(args: argparse.Namespace) -> Json:
     from ray_memory_exporter.incidents.store import Store
     from ray_memory_exporter.monitor import Monitor
+    from ray_memory_exporter.notices.announcer import Announcer
     from ray_memory_exporter.notices.board import NoticeBoard
     from ray_memory_exporter.views.status_json import report
 
@@ -93,4 +88,6 @@ def _read_once(args: argparse.Namespace) -> Json:
     monitor = Monitor(settings)
     snapshot, outlook = monitor.read_once()
     incidents = Store(settings.incidents_directory).read_once(_DISK_PATIENCE)
-    return report(snapshot, monitor.history.past(), outlook, NoticeBoard(), incidents)
+    board = NoticeBoard()
+    Announcer(board, settings.file.alerts).observe(snapshot, outlook)
+    return report(snapshot, monitor.history.past(), outlook, board, incidents)

@@ -135,9 +135,7 @@ def _reports() -> Iterator[dict[str, Any]]:
     """Of this user's runs and the node's exporter, which have watched for longer than `why`."""
     for url in (*(job.url for job in registry.running()), "127.0.0.1"):
         with contextlib.suppress(status_client.NoReport, UserError):
-            report = status_client.fetch_report(status_client.parse_exporter_address(url))
-            if status_client.has_forecast(report):
-                yield report
+            yield status_client.fetch_report(status_client.parse_exporter_address(url))
 
 
 def _forecast_rates(processes: list[Identity]) -> dict[Identity, float]:

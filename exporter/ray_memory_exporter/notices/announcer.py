@@ -17,8 +17,7 @@ from ray_memory_exporter.snapshot import Snapshot
 class Announcer:
     """Any thread may call it."""
 
-    def __init__(self, board: NoticeBoard) -> None:
-        thresholds = LevelThresholds()
+    def __init__(self, board: NoticeBoard, thresholds: LevelThresholds) -> None:
         self._board, self._lock = board, threading.Lock()
         self._tracker, self._deaths = (
             NoticeTracker(thresholds),
@@ -29,6 +28,7 @@ class Announcer:
         with self._lock:
             notices = self._tracker.update(snapshot, levels(snapshot), outlook)
             self._board.set_standing(self._tracker.standing)
+            self._board.levels = self._tracker.levels
             self._publish(notices + self._deaths.observe(snapshot))
 
     def hear(self, recorded: Recorded, ended_the_job: bool = False) -> None:

@@ -5,6 +5,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 
+from ray_memory_exporter.notices.levels import JudgedLevels
 from ray_memory_exporter.notices.notice import Notice
 
 log = logging.getLogger(__name__)
@@ -20,6 +21,7 @@ class NoticeBoard:
         self._subscribers: list[Callable[[Notice], None]] = []
         self._recent: deque[Notice] = deque(maxlen=MAX_RECENT)
         self._standing: Sequence[Notice] = ()
+        self.levels = JudgedLevels()
 
     def subscribe(self, subscriber: Callable[[Notice], None]) -> None:
         """It is called on the publisher's thread, so it must not wait for anything."""

@@ -1,37 +1,95 @@
 """How full things are right now, in words: the backstop behind the forecast's warnings."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from operator import itemgetter
+from typing import Literal, NamedTuple
 
+from ray_memory_exporter.attribution.group_sums import UNATTRIBUTED
 from ray_memory_exporter.forecast.outlook import Outlook
-from ray_memory_exporter.history.levels import Level, Subject
+from ray_memory_exporter.history.levels import Level, Resource, Subject
 from ray_memory_exporter.notices import wording
 from ray_memory_exporter.notices.condition import Condition, notice_of
 from ray_memory_exporter.notices.leaks import spill_bytes
 from ray_memory_exporter.notices.thresholds import LevelThresholds
-from ray_memory_exporter.snapshot import Snapshot
+from ray_memory_exporter.snapshot import GroupLabels, Snapshot
 from ray_memory_exporter.text import size
+
+# A group is named beside the largest process only if it holds this many times as much.
+_NOTABLE_GROUP = 1.2
+
+
+class JudgedLevels(NamedTuple):
+    """What the last sweep's levels came to. Views show this, and judge nothing again."""
+
+    thresholds: LevelThresholds = LevelThresholds()
+    crossed: Mapping[Resource, Condition] = {}  # however briefly
+    overflow_rates: Mapping[GroupLabels, float] = {}  # a second
+
+
+class Largest(NamedTuple):
+    kind: Literal["process", "group", "owner"]
+    name: str
+    size: int
 
 
 def level_conditions(
     snapshot: Snapshot, levels: Sequence[Level], outlook: Outlook, t: LevelThresholds
+) -> dict[Resource, Condition]:
+    """The condition of each resource that is over one of its thresholds."""
+    return {
+        level.resource: condition
+        for level in levels
+        for condition in _of_level(level, snapshot, outlook, t)
+    }
+
+
+def largest_holders(level: Level, snapshot: Snapshot) -> Iterator[Largest]:
+    """The largest process, and the largest group where that says more; for a store, the owner."""
+    if level.resource.kind == "object_store":
+        owned = {
+            process.identity: sum(process.owned_objects.values())
+            for process in snapshot.processes
+            if process.owned_objects and process.labels.scope == level.resource.labels[0]
+        }
+        if any(owned.values()):
+            owner = max(owned, key=owned.__getitem__)
+            yield Largest("owner", wording.process_name(owner), owned[owner])
+    elif level.resource.kind in ("memory", "gpu"):
+        process, most = max(level.processes.items(), key=itemgetter(1), default=(None, 0))
+        if process:
+            yield Largest("process", wording.process_name(process), most)
+        group, held = max(level.groups.items(), key=itemgetter(1), default=(None, 0))
+        if group and held > _NOTABLE_GROUP * most:
+            unseen = " (outside every visible process)" if group.role == UNATTRIBUTED else ""
+            yield Largest("group", group.group + unseen, held)
+
+
+def _holders(level: Level, snapshot: Snapshot) -> list[str]:
+    return [
+        f"The largest {each.kind} is {each.name} with {size(each.size)}."
+        for each in largest_holders(level, snapshot)
+    ]
+
+
+def _of_level(
+    level: Level, snapshot: Snapshot, outlook: Outlook, t: LevelThresholds
 ) -> Iterator[Condition]:
-    for level in levels:
-        kind, used, capacity = level.resource.kind, level.used, level.capacity
-        if kind == "spill":
-            yield from _spilling(level, snapshot, outlook, t)
-        elif not capacity:
-            continue
-        elif kind == "memory":
-            yield from _memory(level, snapshot, t)
-        elif kind == "gpu" and used >= t.gpu_high_ratio * capacity:
-            holders = wording.largest(level.processes, level.groups)
-            yield _full(level, snapshot, "RayGpuMemoryHigh", holders, t.gpu_high_for_seconds, t)
-        elif kind == "disk" and used >= min(t.disk_critical_ratio * capacity, level.threshold):
-            details = _disk_details(level, snapshot, outlook)
-            yield _full(level, snapshot, "RayDiskCritical", details, t.disk_critical_for_seconds, t)
-        elif kind == "object_store" and used >= t.object_store_full_ratio * capacity:
-            owner = _object_owner(level, snapshot)
-            yield _full(level, snapshot, "RayObjectStoreFull", owner, t.object_store_for_seconds, t)
+    kind, used, capacity = level.resource.kind, level.used, level.capacity
+    if kind == "spill":
+        yield from _spilling(level, snapshot, outlook, t)
+    elif not capacity:
+        return
+    elif kind == "memory":
+        yield from _memory(level, snapshot, t)
+    elif kind == "gpu" and used >= t.gpu_high_ratio * capacity:
+        holders = _holders(level, snapshot)
+        yield _full(level, snapshot, "RayGpuMemoryHigh", holders, t.gpu_high_for_seconds, t)
+    elif kind == "disk" and used >= min(t.disk_critical_ratio * capacity, level.threshold):
+        details = _disk_details(level, snapshot, outlook)
+        yield _full(level, snapshot, "RayDiskCritical", details, t.disk_critical_for_seconds, t)
+    elif kind == "object_store" and used >= t.object_store_full_ratio * capacity:
+        owner = _holders(level, snapshot)
+        yield _full(level, snapshot, "RayObjectStoreFull", owner, t.object_store_for_seconds, t)
 
 
 def _memory(level: Level, snapshot: Snapshot, t: LevelThresholds) -> Iterator[Condition]:
@@ -41,7 +99,7 @@ def _memory(level: Level, snapshot: Snapshot, t: LevelThresholds) -> Iterator[Co
         alert = "RayMemoryCritical" if peak >= critical else "RayMemoryHigh"
         details = [f"The kill threshold is {wording.percent(level.threshold / limit)}."]
         if level.used >= 0.9 * peak:
-            details += wording.largest(level.processes, level.groups)
+            details += _holders(level, snapshot)
         else:  # Whoever made the peak no longer holds it.
             details.append(f"It has since fallen to {wording.percent(level.used / limit)}.")
         yield _full(level._replace(used=peak), snapshot, alert, details, 0, t)
@@ -88,7 +146,7 @@ def _spilling(
         scope, *_, device = level.resource.labels
         ray = f"Ray on {wording.place(scope, snapshot)}"
         text = f"{ray} spills {wording.rate(growth)} to {device}."
-        owner = _object_owner(level, snapshot)
+        owner = _holders(Level(Resource("object_store", level.resource.labels[:-1]), 0), snapshot)
         yield Condition(
             ("spilling", *level.resource.labels),
             notice_of(snapshot, "RayObjectStoreSpilling", text, owner, scope=scope),
@@ -96,16 +154,3 @@ def _spilling(
             t.object_store_for_seconds,
             t.resolve_seconds,
         )
-
-
-def _object_owner(level: Level, snapshot: Snapshot) -> list[str]:
-    owned = {
-        process.identity: sum(process.owned_objects.values())
-        for process in snapshot.processes
-        if process.labels.scope == level.resource.labels[0] and any(process.owned_objects.values())
-    }
-    if not owned:
-        return []
-    owner = max(owned, key=owned.__getitem__)
-    name = wording.process_name(owner)
-    return [f"The largest owner on this node is {name} with {size(owned[owner])} of objects."]

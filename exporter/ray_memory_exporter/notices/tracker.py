@@ -8,7 +8,7 @@ from ray_memory_exporter.history.levels import Level
 from ray_memory_exporter.notices import wording
 from ray_memory_exporter.notices.condition import Condition, Topic
 from ray_memory_exporter.notices.leaks import leak_conditions
-from ray_memory_exporter.notices.levels import level_conditions
+from ray_memory_exporter.notices.levels import JudgedLevels, level_conditions
 from ray_memory_exporter.notices.notice import Notice
 from ray_memory_exporter.notices.thresholds import LevelThresholds
 from ray_memory_exporter.notices.tokens import TokenWatch
@@ -35,17 +35,20 @@ class NoticeTracker:
         self._holding_since: dict[Topic, float] = {}
         self._troubles: list[_Trouble] = []
         self.standing: Sequence[Notice] = ()
+        self.levels = JudgedLevels(thresholds)
 
     def update(self, snapshot: Snapshot, levels: Sequence[Level], outlook: Outlook) -> list[Notice]:
         """The notices to publish now."""
         now = snapshot.time
         if self._started is None:
             self._started = now
+        crossed = level_conditions(snapshot, levels, outlook, self._thresholds)
         conditions = [
-            *level_conditions(snapshot, levels, outlook, self._thresholds),
+            *crossed.values(),
             *leak_conditions(snapshot, outlook),
             *self._tokens.conditions(snapshot),
         ]
+        self.levels = JudgedLevels(self._thresholds, crossed, self._tokens.rates)
         self._holding_since = {c.topic: self._holding_since.get(c.topic, now) for c in conditions}
         notices, standing = [], []
         covered: set[Topic] = set()

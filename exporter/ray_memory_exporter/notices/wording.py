@@ -1,7 +1,5 @@
 """The phrases that notices share."""
 
-from collections.abc import Mapping
-
 from ray_memory_exporter.attribution.group_sums import OBJECT_STORE, UNATTRIBUTED
 from ray_memory_exporter.history.levels import Resource
 from ray_memory_exporter.readings import CONTAINER, HOST
@@ -59,18 +57,6 @@ def place(scope: str, snapshot: Snapshot) -> str:
         if each.name == scope and each.ray_pod:
             return f"pod {each.ray_namespace}{'/' if each.ray_namespace else ''}{each.ray_pod}"
     return snapshot.hostname + ("" if scope in (HOST, CONTAINER) else f" ({short_ids(scope)})")
-
-
-def largest(processes: Mapping[Identity, int], groups: Mapping[GroupLabels, int]) -> list[str]:
-    """Sentences on the largest process, and on the largest group where that says more."""
-    lines, most = [], 0
-    if processes:
-        process = max(processes, key=processes.__getitem__)
-        most = processes[process]
-        lines.append(f"The largest process is {process_name(process)} with {size(most)}.")
-    if groups and groups[group := max(groups, key=groups.__getitem__)] > 1.2 * most:
-        lines.append(f"The largest group is {group.group} with {size(groups[group])}.")
-    return lines
 
 
 def capitalized(text: str) -> str:

@@ -13,8 +13,6 @@ from ray_memory_exporter.units import parse_threshold
 class Thresholds(ForecastSettings, LevelThresholds):
     """Names end in their unit. A `_ratio` is a share, above 0 and at most 1."""
 
-    # RayOomKill, RayKernelOomKill and RayWorkerCrash fire for this long after the last event.
-    event_seconds: float = 15 * MINUTE
     # RayMemoryExporterDown and RayMemoryExporterBlind wait this long.
     exporter_for_seconds: float = 10 * MINUTE
     # Missed scrapes and exporter restarts of up to this length change no alert.

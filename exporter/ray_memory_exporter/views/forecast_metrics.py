@@ -3,8 +3,10 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
+from ray_memory_exporter.attribution.group_sums import UNATTRIBUTED
 from ray_memory_exporter.forecast.outlook import EarlyWarning, Outlook
 from ray_memory_exporter.history.levels import Kind, Subject
+from ray_memory_exporter.notices import wording
 from ray_memory_exporter.snapshot import GpuLabels, GroupLabels, Identity, ProcessLabels, Snapshot
 from ray_memory_exporter.views.metric_family import Family, Row
 
@@ -19,6 +21,7 @@ _RESOURCES: dict[Kind, tuple[str, str, tuple[str, ...]]] = {
 }
 # Those that do not apply to a warning are empty, and Prometheus drops an empty label.
 WARNING_LABELS = ("alertname", *_P, *_GPU, "device")
+_NOTABLE_CHILDREN = 0.1  # of their parent's figure
 
 
 class Forecast(NamedTuple):
@@ -96,6 +99,31 @@ def _suspects(forecast: Forecast) -> Iterable[Row]:
     return (((w.alert, *w.suspect.labels), 1) for w in forecast.outlook.warnings if w.suspect)
 
 
+def _hint(warning: EarlyWarning, snapshot: Snapshot) -> Iterator[str]:
+    """Sentences for the alert's message. They hold no figure, since each would be a new series."""
+    holder = warning.subject.holder
+    if warning.suspect:
+        yield f"{wording.process_name(warning.suspect)} grew most."
+    if isinstance(holder, GroupLabels):
+        if holder.role == UNATTRIBUTED:
+            yield "That is outside every visible process (the kernel, tmpfs or another tenant)."
+        elif any(group.labels == holder and group.processes > 1 for group in snapshot.groups):
+            yield "No single one of its processes stands out."
+    elif holder and (own := next((p for p in snapshot.processes if p.identity == holder), None)):
+        children = own.children_memory or 0
+        if warning.subject.resource.kind == "memory" and children > _NOTABLE_CHILDREN * own.memory:
+            share = "most" if 2 * children > own.memory else "part"
+            yield f"Its child processes hold {share} of that."
+        if own.info and own.info.actor_name:
+            yield f"Its name is {own.info.actor_name}."
+
+
+def _hints(forecast: Forecast) -> Iterable[Row]:
+    snapshot, outlook = forecast
+    hints = {_warning_labels(w): " ".join(_hint(w, snapshot)) for w in outlook.warnings}
+    return (((*labels, hint), 1) for labels, hint in hints.items() if hint)
+
+
 FORECAST_FAMILIES: tuple[Family[Forecast], ...] = (
     Family("raymem_forecast_timestamp_seconds", None, (),
            "When the forecast was last made.",
@@ -153,4 +181,7 @@ FORECAST_FAMILIES: tuple[Family[Forecast], ...] = (
     Family("raymem_warning_suspect_info", None, ("alertname", *_P),
            "Always 1. The living process that grew most, where a warning blames none.",
            _suspects),
+    Family("raymem_warning_hint_info", None, (*WARNING_LABELS, "hint"),
+           "Always 1. What a warning's message adds in words, such as the suspect.",
+           _hints),
 )  # fmt: skip

@@ -4,7 +4,9 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from ray_memory_exporter import __version__
+from ray_memory_exporter.config import ConfigFile
 from ray_memory_exporter.forecast.outlook import Outlook
+from ray_memory_exporter.notices.thresholds import as_text, changed
 from ray_memory_exporter.snapshot import (
     EventCount,
     GpuLabels,
@@ -13,6 +15,7 @@ from ray_memory_exporter.snapshot import (
     ProcessLabels,
     Snapshot,
 )
+from ray_memory_exporter.views.alert_metrics import ALERT_FAMILIES, THRESHOLDS_FAMILY
 from ray_memory_exporter.views.forecast_metrics import FORECAST_FAMILIES, Forecast
 from ray_memory_exporter.views.guard_metrics import GUARD_FAMILIES
 from ray_memory_exporter.views.metric_family import Family, Source
@@ -163,8 +166,14 @@ FAMILIES: tuple[Family[Snapshot], ...] = (
     Family("raymem_build_info", None, ("version",),
            "Always 1. The exporter's version.",
            lambda s: [((__version__,), 1)]),
+    *ALERT_FAMILIES,
 )  # fmt: skip
-ALL_FAMILIES: tuple[Family[Any], ...] = (*FAMILIES, *FORECAST_FAMILIES, *GUARD_FAMILIES)
+ALL_FAMILIES: tuple[Family[Any], ...] = (
+    *FAMILIES,
+    THRESHOLDS_FAMILY,
+    *FORECAST_FAMILIES,
+    *GUARD_FAMILIES,
+)
 
 
 def render(snapshot: Snapshot, outlook: Outlook | None = None) -> str:
@@ -177,3 +186,9 @@ def render(snapshot: Snapshot, outlook: Outlook | None = None) -> str:
 
     forecast = lines(FORECAST_FAMILIES, Forecast(snapshot, outlook)) if outlook else ()
     return "\n".join([*lines(FAMILIES, snapshot), *forecast, ""])
+
+
+def render_thresholds(config: ConfigFile) -> str:
+    """The series by which the rules see whether this exporter was given their thresholds."""
+    labels = as_text(changed(config.alerts)), as_text(changed(config.forecast))
+    return "\n".join([*THRESHOLDS_FAMILY.lines(labels), ""])

@@ -82,11 +82,6 @@ def parse_exporter_address(text: str) -> ExporterAddress:
     return ExporterAddress(host, port, url.scheme == "https", prefix, login)
 
 
-def has_forecast(report: Json) -> bool:
-    """Release 0.1 has none, and its `growth_bytes_per_second` is a plain slope."""
-    return "warnings" in report
-
-
 def fetch_report(address: ExporterAddress, brief: bool = False) -> Json:
     try:
         report = json.loads(_get(address, "/status.json?brief" if brief else "/status.json"))
@@ -109,6 +104,8 @@ def fetch_report(address: ExporterAddress, brief: bool = False) -> Json:
     lists = "scopes", "groups", "gpus", "raylets", "disks", "incidents", "blind_spots"
     if not isinstance(report, dict) or not all(isinstance(report.get(k), list) for k in lists):
         raise NoReport(_NOT_AN_EXPORTER)
+    if "warnings" not in report:
+        raise NoReport("its exporter is older than 0.2; upgrade it")
     return report
 
 

@@ -8,6 +8,7 @@ from ray_memory_exporter.history.levels import Holder, Resource, Subject, memory
 from ray_memory_exporter.history.series import Past
 from ray_memory_exporter.notices.board import NoticeBoard
 from ray_memory_exporter.notices.kinds import EVENTS, NoticeKind
+from ray_memory_exporter.notices.thresholds import numbers
 from ray_memory_exporter.readings import Disk
 from ray_memory_exporter.snapshot import (
     Event,
@@ -35,7 +36,7 @@ def report(
     brief: bool = False,
 ) -> Json:
     """A brief report is for those who ask often: its size does not depend on the processes."""
-    trends = Trends(snapshot, past, outlook, brief)
+    trends = Trends(snapshot, past, outlook, notices.levels, brief)
     counts_logs = snapshot.collects("logs")
     groups = sorted(snapshot.groups, key=lambda group: -(group.memory or 0))
     listed = incidents[:_BRIEF_INCIDENTS] if brief else incidents
@@ -43,6 +44,7 @@ def report(
         "version": __version__,
         "time": snapshot.time,
         "hostname": snapshot.hostname,
+        "thresholds": numbers(notices.levels.thresholds),
         "history_times": trends.times(),
         "scopes": [_scope(scope, trends) for scope in snapshot.scopes],
         "groups": [_group(group, trends, counts_logs) for group in groups],

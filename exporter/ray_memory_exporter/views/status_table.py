@@ -9,7 +9,7 @@ from rich.text import Text
 
 from ray_memory_exporter.notices import wording
 from ray_memory_exporter.text import duration, size
-from ray_memory_exporter.views.status_client import Json, has_forecast
+from ray_memory_exporter.views.status_client import Json
 from ray_memory_exporter.views.terminal import STYLES, fitted_table, line, percent, sparkline
 
 _SMALLEST_ROW = 1 << 20
@@ -17,7 +17,6 @@ _RECENT_SECONDS = 3600.0
 
 
 def node_view(report: Json, console: Console, max_rows: int = 25) -> Iterator[RenderableType]:
-    """It takes the reports of release 0.1 too, and leaves out their growth."""
     sections: list[Sequence[RenderableType]] = [
         list(_notices(report)),
         *(list(_scope(scope, report, console, max_rows)) for scope in report["scopes"]),
@@ -35,8 +34,6 @@ def is_warned(resource: Json) -> bool:
 
 def _trend(resource: Json, report: Json) -> str:
     """What follows a resource's figures: its growth, and the time left if that is in sight."""
-    if not has_forecast(report):
-        return ""
     end = resource["exhaustion"]
     rate = (end or resource)["growth_bytes_per_second"]
     words = f"; grows {wording.rate(rate)}" if rate else ""
@@ -48,7 +45,7 @@ def _trend(resource: Json, report: Json) -> str:
 
 
 def _resource_line(figures: str, resource: Json, report: Json) -> Text:
-    return line(figures + _trend(resource, report), STYLES.get(resource.get("severity"), ""))
+    return line(figures + _trend(resource, report), STYLES.get(resource["severity"], ""))
 
 
 def _notices(report: Json) -> Iterator[Text]:
@@ -59,7 +56,7 @@ def _notices(report: Json) -> Iterator[Text]:
         if notice["kind"].startswith(("capture", "guard_"))
         and report["time"] - notice["time"] < _RECENT_SECONDS
     }
-    for notice in (*report.get("notices", ()), *latest.values()):
+    for notice in (*report["notices"], *latest.values()):
         age = duration(max(0, report["time"] - notice["time"]))
         title = notice["kind"] if notice["state"] == "firing" else f"{notice['summary']}, {age} ago"
         yield line(f"{title}: {notice['text']}", STYLES.get(notice["severity"], ""))
@@ -76,11 +73,11 @@ def _scope(scope: Json, report: Json, console: Console, max_rows: int) -> Iterat
     )
     yield _resource_line(figures, scope, report)
     holders = sorted(_holders(scope["scope"], report), key=lambda row: -row["memory_bytes"])
-    growers = sorted(holders, key=lambda row: -_growth(row, report))[:3]
+    growers = sorted(holders, key=lambda row: -_growth(row))[:3]
     shown = [
         row
         for rank, row in enumerate(holders)
-        if rank < max_rows or row["gpu_memory"] or (_growth(row, report) and row in growers)
+        if rank < max_rows or row["gpu_memory"] or (_growth(row) and row in growers)
     ]
     sessions = sorted({row["ray_session"] for row in holders} - {""})
     if rows := [_cells(row, report, sessions, console) for row in shown]:
@@ -98,8 +95,8 @@ def _scope(scope: Json, report: Json, console: Console, max_rows: int) -> Iterat
         yield line(f"  cluster {number} is {session}")
 
 
-def _growth(row: Json, report: Json) -> int:
-    return (row["growth_bytes_per_second"] or 0) if has_forecast(report) else 0
+def _growth(row: Json) -> int:
+    return row["growth_bytes_per_second"] or 0
 
 
 def _group_key(row: Json) -> tuple[str, ...]:
@@ -129,7 +126,7 @@ def _holders(scope: str, report: Json) -> Iterator[Json]:
 
 
 def _cells(row: Json, report: Json, sessions: Sequence[str], console: Console) -> dict[str, Text]:
-    growth, objects = _growth(row, report), row.get("owned_object_bytes", {})
+    growth, objects = _growth(row), row.get("owned_object_bytes", {})
     count = row.get("processes", 0)  # of a group's row
     in_session = len(sessions) > 1 and row["ray_session"]
     cells = {
@@ -160,11 +157,11 @@ def _resources(report: Json) -> Iterator[Text]:
             continue
         used, capacity = raylet["object_store_used_bytes"], raylet["object_store_capacity_bytes"]
         figures = " of ".join("?" if each is None else size(each) for each in (used, capacity))
-        store = raylet.get("object_store", {})
+        store = raylet["object_store"]
         yield _resource_line(f"Object store of {name}: {figures}", store, report)
         for device, spilled in raylet["spill_bytes"].items():
             if spilled:
-                spill = raylet.get("spill", {}).get(device, {})
+                spill = raylet["spill"][device]
                 yield _resource_line(f"  {size(spilled)} spilled to {device}", spill, report)
     for disk in report["disks"]:
         available, capacity = disk["available_bytes"], disk["capacity_bytes"]

@@ -9,8 +9,7 @@ from ray_memory_exporter.history.levels import Level, Resource, Subject, levels
 from ray_memory_exporter.history.series import Past
 from ray_memory_exporter.notices import wording
 from ray_memory_exporter.notices.leaks import warning_notice
-from ray_memory_exporter.notices.levels import level_conditions
-from ray_memory_exporter.notices.thresholds import LevelThresholds
+from ray_memory_exporter.notices.levels import JudgedLevels
 from ray_memory_exporter.snapshot import GroupLabels, Identity, Snapshot
 
 Json = dict[str, Any]
@@ -22,7 +21,10 @@ _MOST_OF_GROUP = 0.6  # A process with this share of its group's figure is named
 class Trends:
     """A brief report has ten minutes of history, and only for each scope and its grower."""
 
-    def __init__(self, snapshot: Snapshot, past: Past, outlook: Outlook, brief: bool) -> None:
+    def __init__(
+        self, snapshot: Snapshot, past: Past, outlook: Outlook, judged: JudgedLevels, brief: bool
+    ) -> None:
+        self._judged = judged
         self._snapshot, self._past, self._outlook, self._brief = snapshot, past, outlook, brief
         self._levels = {level.resource: level for level in levels(snapshot)}
         self._first = bisect_left(past.ends, snapshot.time - _BRIEF_HISTORY_SECONDS) if brief else 0
@@ -39,18 +41,19 @@ class Trends:
 
     def of_overflows(self, group: GroupLabels) -> Json:
         subject = Subject(Resource("overflows", (group.scope,)), group)
+        rate = self._judged.overflow_rates.get(group, 0.0)
         return {
-            "token_overflows_per_second": self._rate(subject),
+            "token_overflows_per_second": rate if len(self._past.ends) > 1 else None,
             **({} if self._brief else {"token_overflow_history": self._peaks(subject)}),
         }
 
     def of_resource(self, resource: Resource) -> Json:
         level = self._levels.get(resource, Level(resource, 0))
         warnings = [w for w in self._outlook.warnings if w.subject.resource == resource]
-        # Unlike a message, a colour does not wait to see whether a level lasts.
-        crossed = level_conditions(self._snapshot, [level], self._outlook, LevelThresholds())
         alerts = [warning_notice(each, self._snapshot, self._outlook) for each in warnings]
-        alerts += [condition.notice for condition in crossed]
+        # Unlike a message, a colour does not wait to see whether a level lasts.
+        if crossed := self._judged.crossed.get(resource):
+            alerts.append(crossed.notice)
         severities = {alert.severity for alert in alerts}
         fields = self.of(Subject(resource)) | {
             "exhaustion": self._exhaustion(resource),

@@ -17,7 +17,7 @@ from ray_memory_exporter.views.top.summary import STATES, NodeSummary
 Row = tuple[NodePoller, NodeSummary]
 
 _FIGURES = ("MEM", "OF", "GPU", "DISK", "SPILL", "LEFT", "PER MIN", "GROWER", "PID")
-_MARKS = {"critical": "CRIT", "warning": "WARN", "down": "DOWN", "old": "OLD", "ok": "ok"}
+_MARKS = {"critical": "CRIT", "warning": "WARN", "down": "DOWN", "ok": "ok"}
 _NOTE_LINES = 3
 _MOST_PROCESSES = 250
 

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from ray_memory_exporter.notices.kinds import EVENTS
+from ray_memory_exporter.notices.thresholds import LevelThresholds
 from ray_memory_exporter.notices.wording import capitalized
 from ray_memory_exporter.text import duration, size
-from ray_memory_exporter.views.status_client import Json, has_forecast
+from ray_memory_exporter.views.status_client import Json
 from ray_memory_exporter.views.status_table import is_warned
 from ray_memory_exporter.views.terminal import percent
 
-STATES = ("critical", "warning", "down", "old", "ok")  # worst first
-_RECENT_SECONDS = 15 * 60.0
+STATES = ("critical", "warning", "down", "ok")  # worst first
 
 
 @dataclass(frozen=True)
@@ -46,10 +46,6 @@ def summarize(report: Json) -> NodeSummary:
         "SPILL": size(spilled) if spilled else "",
     }
     fullness = _fullness(scope) if scope else 0.0
-    if not has_forecast(report):
-        return NodeSummary(
-            "old", "Release 0.1 has no forecast or warnings.", cells, fullness=fullness
-        )
 
     resources: list[tuple[str, Json]] = [("", scope or {"alerts": []})]
     resources += [("GPU ", gpu) for gpu in report["gpus"]] + [("disk ", d) for d in report["disks"]]
@@ -82,9 +78,11 @@ def _fullest(usages: list[tuple[int, int]]) -> str:
 
 def _troubles(report: Json) -> Iterator[tuple[str, str]]:
     """States and their reasons. Among equals, the first is shown."""
+    # A fleet may still have exporters of 0.2, whose thresholds are the defaults.
+    recent = report.get("thresholds", {}).get("event_seconds", LevelThresholds.event_seconds)
     for incident in report["incidents"]:
         age = report["time"] - incident.get("last_time", incident["time"])
-        if age < _RECENT_SECONDS and incident["severity"] in STATES:
+        if age < recent and incident["severity"] in STATES:
             when = f"{incident['summary']} {duration(max(0, age))} ago"
             yield incident["severity"], f"{when}. {incident['verdict']}"
     alerts = [a for key in ("scopes", "gpus", "disks") for r in report[key] for a in r["alerts"]]

@@ -3,7 +3,6 @@
 import { html, runbookLink } from "./dom.js";
 import * as format from "./format.js";
 
-const RECENT_SECONDS = 15 * 60;
 const MOST_NAMES = 6;
 
 // By the exporter's clock, which need not agree with the browser's.
@@ -14,10 +13,12 @@ export const ago = (report, time) =>
     `${format.duration(report.time - time)} ago`,
   );
 
+const isRecent = (report, time) => report.time - time < report.thresholds.event_seconds;
+
 const lastTime = (incident) => incident.last_time ?? incident.time;
 
 export const recentIncidents = (report) =>
-  report.incidents.filter((incident) => report.time - lastTime(incident) < RECENT_SECONDS);
+  report.incidents.filter((incident) => isRecent(report, lastTime(incident)));
 
 export const incidentId = (incident) => incident.name ?? `incident-${incident.time}`;
 
@@ -66,7 +67,7 @@ function deaths(report) {
     );
   const untold = new Map();
   for (const event of report.events) {
-    if (event.severity === "info" || report.time - event.time >= RECENT_SECONDS) continue;
+    if (event.severity === "info" || !isRecent(report, event.time)) continue;
     if (!isTold(event)) untold.set(event.event, [...(untold.get(event.event) ?? []), event]);
   }
   // A crash loop makes many incidents, and gets one line.
@@ -99,7 +100,7 @@ function standing(report) {
 function guardActs(report) {
   const recent = report.recent_notices.filter(
     ({ kind, time }) =>
-      kind.startsWith("guard_") && kind !== "guard_restart" && report.time - time < RECENT_SECONDS,
+      kind.startsWith("guard_") && kind !== "guard_restart" && isRecent(report, time),
   );
   return recent
     .filter((notice) => notice === recent.find((each) => each.kind === notice.kind))

@@ -1,0 +1,48 @@
+"""Series that put names into the alerts' messages, so that the rules need no logic for that.
+
+Figures are values and never labels, so a series changes only when a name does.
+"""
+
+from collections.abc import Iterable, Iterator
+
+from ray_memory_exporter.history.levels import levels
+from ray_memory_exporter.notices import wording
+from ray_memory_exporter.notices.levels import largest_holders
+from ray_memory_exporter.snapshot import Snapshot
+from ray_memory_exporter.views.metric_family import Family, Row
+
+
+def _places(snapshot: Snapshot) -> Iterator[Row]:
+    yield ("", snapshot.hostname), 1
+    for scope in (*snapshot.scopes, *snapshot.ended_scopes):
+        yield (scope.name, wording.place(scope.name, snapshot)), 1
+
+
+def _largest(snapshot: Snapshot) -> Iterable[Row]:
+    # Two raylets of one scope have the same owner, and equal series would fail the whole scrape.
+    rows: dict[tuple[str, ...], int] = {}
+    for level in levels(snapshot):
+        kind, (first, *_) = level.resource
+        scope, gpu = ("", first) if kind == "gpu" else (first, "")
+        for largest in largest_holders(level, snapshot):
+            rows[kind, scope, gpu, largest.kind, largest.name] = largest.size
+    return rows.items()
+
+
+ALERT_FAMILIES: tuple[Family[Snapshot], ...] = (
+    Family("raymem_place_info", None, ("scope", "place"),
+           "Always 1. What messages call a scope or, with no scope, the machine.",
+           _places),
+    Family("raymem_largest_holder_bytes", None,
+           ("resource", "scope", "gpu", "holder_kind", "holder"),
+           "What the largest process, group or owner holds of memory, a gpu or an object_store.",
+           _largest),
+)  # fmt: skip
+
+THRESHOLDS_FAMILY: Family[tuple[str, str]] = Family(
+    "raymem_thresholds_info",
+    None,
+    ("alerts", "forecast"),
+    "Always 1. The thresholds that the config file changes in each of those sections.",
+    lambda changed: [(changed, 1)],
+)
