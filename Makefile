@@ -47,8 +47,7 @@ bench: .venv/.dev
 	$(BIN)/python -m benchmarks.cost $(ARGS)
 
 generate: .venv/.dev
-	$(BIN)/python -m ray_memory_exporter.rules > alerts/ray-memory.rules.yml
-	$(BIN)/python -m ray_memory_exporter.bundle
+	$(BIN)/python scripts/alert_files.py
 	$(BIN)/python -m dashboards.generator
 	$(BIN)/python deploy/helm/generate.py
 	$(BIN)/python scripts/doc_tables.py

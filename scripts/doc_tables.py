@@ -11,11 +11,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, get_args
 
-from ray_memory_exporter import cli, rules
+from ray_memory_exporter import cli
+from ray_memory_exporter.bundle.thresholds import DEFAULTS, Thresholds
 from ray_memory_exporter.config import ConfigFile
-from ray_memory_exporter.notices.kinds import ALERTS
-from ray_memory_exporter.rules.promql import GROUP, PROCESS
-from ray_memory_exporter.rules.thresholds import Thresholds
+from ray_memory_exporter.snapshot import GroupLabels, ProcessLabels
 from ray_memory_exporter.text import duration
 from ray_memory_exporter.views.forecast_metrics import WARNING_LABELS
 from ray_memory_exporter.views.metrics import ALL_FAMILIES
@@ -55,28 +54,28 @@ def metrics() -> Rows:
     yield from ((f"`{each.name}`", _labels(each.labels), each.help) for each in ALL_FAMILIES)
 
 
-def alerts() -> Rows:
-    yield "Alert", "Severity", "Labels", "Fires when"
-    for group in rules.groups().values():
-        for rule in group:
-            yield f"`{rule.name}`", ALERTS[rule.name].severity, _labels(rule.labels), rule.when
-
-
 def _labels(names: Sequence[str]) -> str:
     text = ", ".join(names)
-    for letter, labels in (("W", WARNING_LABELS), ("P", PROCESS), ("G", GROUP)):
+    letters = {"W": WARNING_LABELS, "P": ProcessLabels._fields, "G": GroupLabels._fields}
+    for letter, labels in letters.items():
         text = text.replace(", ".join(labels), letter)
     return text
 
 
 def thresholds() -> Rows:
-    yield "Threshold", "Default", "Meaning"
-    yield from keys_of(Thresholds)
+    yield "Threshold", "Section", "Default", "Meaning"
+    for key, *rest in keys_of(Thresholds):
+        section, _, name = key.strip("`").partition(".")
+        if name in DEFAULTS.by_name():
+            yield f"`{name}`", "" if section == "rules" else f"`{section}`", *rest
 
 
 def config_keys() -> Rows:
+    """All but the thresholds, which have a table of their own."""
     yield "Key", "Default", "Meaning"
-    yield from keys_of(ConfigFile)
+    for key, *rest in keys_of(ConfigFile):
+        if key.strip("`").partition(".")[2] not in DEFAULTS.by_name():
+            yield key, *rest
 
 
 def keys_of(section: Any, prefix: str = "") -> Rows:
@@ -112,7 +111,6 @@ TABLES: dict[str, Callable[..., Rows]] = {
     "commands": commands,
     "flags": flags,
     "metrics": metrics,
-    "alerts": alerts,
     "thresholds": thresholds,
     "config_keys": config_keys,
 }

@@ -10,7 +10,7 @@ from ray_memory_exporter.config_loader import load_config
 from ray_memory_exporter.notices.kinds import COUNTED_EVENTS
 from scripts import doc_tables
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def page(name):

@@ -4,7 +4,6 @@ Slack is a stand-in, and so are the files of a container's cgroup. They follow t
 the sandbox's processes, so Ray's monitor kills at the same point whatever else the machine runs.
 """
 
-import dataclasses
 import json
 import re
 import time
@@ -18,6 +17,7 @@ from harness.prometheus import Alertmanager, Prometheus
 from harness.sandbox import wait_for
 from harness.slack import Slack
 from ray_memory_exporter import bundle
+from tests.bundle import quick
 
 ROOM, RATE = 900 * MIB, 24 * MIB
 TARGET_LABELS = {"role": "head", "group": "gpu-nodes"}  # They displace the exporter's.
@@ -36,8 +36,8 @@ threading.Thread(target=leak, daemon=True).start()
 @pytest.mark.ray
 def test_slack_names_the_leaker_before_ray_kills_a_bystander(sandbox):
     files, incidents = sandbox.dir / "bundle", sandbox.dir / "incidents"
-    thresholds = dataclasses.replace(bundle.DEMO_SETTINGS.thresholds, leak_normal_climb_seconds=7.5)
-    settings = dataclasses.replace(bundle.DEMO_SETTINGS, thresholds=thresholds)
+    thresholds = quick.THRESHOLDS.replaced(leak_normal_climb_seconds=7.5)
+    settings = bundle.BundleSettings(thresholds, quick.TIMINGS)
     with Container(sandbox) as container, Slack(sandbox) as slack:
         bundle.write(files, settings)
         settings.webhook_path(files).write_text(slack.url)
@@ -60,7 +60,7 @@ def test_slack_names_the_leaker_before_ray_kills_a_bystander(sandbox):
         bystander = cluster.actor("server", "Server")
         cluster.run("busy = [each.step.remote(600) for each in (*peers, server)]")
         # If the leak follows the peers' loads at once, they are one climb of the whole class.
-        time.sleep(2 * thresholds.leak_normal_climb_seconds)
+        time.sleep(2 * thresholds.forecast.leak_normal_climb_seconds)
         container.padding = cluster.logged_threshold - container.held() - ROOM
         cluster.in_actor("leaker", LEAK)
 
@@ -81,6 +81,8 @@ def test_slack_names_the_leaker_before_ray_kills_a_bystander(sandbox):
             return None
 
         path = wait_for(incident_of_the_bystander, "Ray's kill", 120)
+        kill = slack.wait_for("RayOomKill").text
+        assert f"the largest process was &lt;!channel&gt; (pid {leaker['pid']}, " in kill
 
     assert [message.pings for message in slack.messages if message.pings] == []
     named = {pid for m in slack.containing("Leak") for pid in re.findall(r"pid (\d+)", m.text)}

@@ -23,7 +23,7 @@ spec:
               - {name: ray-logs, mountPath: /tmp/ray}
         initContainers:
           - name: ray-memory-exporter
-            image: registry.example.com/ray-memory-exporter:0.2.0
+            image: registry.example.com/ray-memory-exporter:0.3.0
             restartPolicy: Always
             command: [keep-running, ray-memory-exporter]
             args:
@@ -76,7 +76,7 @@ spec:
                 - {name: ray-logs, mountPath: /tmp/ray}
           initContainers:
             - name: ray-memory-exporter
-              image: registry.example.com/ray-memory-exporter:0.2.0
+              image: registry.example.com/ray-memory-exporter:0.3.0
               restartPolicy: Always
               command: [keep-running, ray-memory-exporter]
               args:

@@ -9,7 +9,7 @@ initContainers:
   # A native sidecar (Kubernetes 1.29 or newer): it ends with the pod, and holds no job open.
   # It has no probes, and keep-running keeps the container up, so it leaves the pod's readiness alone.
   - name: ray-memory-exporter
-    image: registry.example.com/ray-memory-exporter:0.2.0 # FIT: your build of deploy/Dockerfile
+    image: registry.example.com/ray-memory-exporter:0.3.0 # FIT: your build of deploy/Dockerfile
     restartPolicy: Always
     command: [keep-running, ray-memory-exporter]
     args:

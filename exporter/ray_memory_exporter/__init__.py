@@ -1,3 +1,3 @@
 """Names the Ray actor that is filling a node's memory, GPU or disk."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"

@@ -14,8 +14,8 @@ from harness.prometheus import Alertmanager
 from harness.sandbox import ROOT, Sandbox, wait_for
 from harness.slack import Slack
 from harness.tools import program
-from ray_memory_exporter import bundle, rules
-from ray_memory_exporter.bundle import alertmanager, slack
+from ray_memory_exporter import bundle
+from ray_memory_exporter.bundle import alertmanager, rules, slack
 
 QUICK = alertmanager.Timings("200ms", "200ms", "1h", "200ms", "200ms", "1h")
 DASHBOARD = "http://grafana:3000/d/raymem-actor?var-instance=gpu-7%3A20265&var-pid=70473"

@@ -11,12 +11,16 @@ from harness.prometheus import Alertmanager
 from harness.sandbox import ROOT
 from harness.slack import Slack
 from harness.tools import program
-from ray_memory_exporter import bundle, rules
-from ray_memory_exporter.bundle.__main__ import committed_files
+from ray_memory_exporter import bundle
+from ray_memory_exporter.bundle import rules
 from ray_memory_exporter.commands import bundle as command
+from ray_memory_exporter.config import ConfigFile
 from ray_memory_exporter.config_loader import load_config
 from ray_memory_exporter.errors import UserError
 from ray_memory_exporter.forecast.settings import ForecastSettings
+from ray_memory_exporter.notices.thresholds import LevelThresholds
+from scripts.alert_files import committed_files
+from tests.bundle import quick
 
 
 def run(*argv):
@@ -42,7 +46,7 @@ def webhook_files(folder):
 
 @pytest.mark.parametrize("name", committed_files())
 def test_the_committed_files_are_current(name):
-    stale = "run python -m ray_memory_exporter.bundle"
+    stale = "run make generate"
     assert (ROOT / name).read_text(encoding="utf-8") == committed_files()[name], stale
 
 
@@ -84,20 +88,41 @@ def test_thresholds_and_urls_reach_the_files(tmp_path, monkeypatch):
     subprocess.run([program("promtool"), "check", "rules", folder / bundle.RULES_FILE], check=True)
 
 
-def test_thresholds_that_need_the_exporter_are_written_for_it_and_taken_back(tmp_path, capsys):
+def test_thresholds_are_written_for_the_exporter_and_taken_back(tmp_path, capsys):
     config = tmp_path / bundle.EXPORTER_FILE
-    stricter = ("--threshold", "leak_horizon_seconds=2h")
-    run(tmp_path, *stricter)
-    assert "< 7200" in alerts(tmp_path)["RayProcessMemoryLeak"]["expr"]
+    run(tmp_path, "--threshold", "scrape_gap_seconds=2m")
     assert not config.exists() and "exporter.yml" not in capsys.readouterr().out
 
-    run(tmp_path, *stricter, "--threshold", "leak_least_rise_ratio=0.00001")
-    assert load_config(str(config)).forecast == ForecastSettings(leak_least_rise_ratio=0.00001)
-    said = capsys.readouterr().out
-    assert "cannot honour leak_least_rise_ratio alone" in said and f"--config.file={config}" in said
+    run(tmp_path, "--threshold=leak_least_rise_ratio=0.00001", "--threshold=gpu_high_ratio=0.99")
+    assert load_config(str(config)) == ConfigFile(
+        forecast=ForecastSettings(leak_least_rise_ratio=0.00001),
+        alerts=LevelThresholds(gpu_high_ratio=0.99),
+    )
+    assert f"--config.file={config}" in capsys.readouterr().out
 
     run(tmp_path)
-    assert load_config(str(config)).forecast == ForecastSettings()
+    assert load_config(str(config)) == ConfigFile()
+
+
+def test_thresholds_can_be_stated_once_in_the_exporters_config_file(tmp_path, capsys):
+    config = tmp_path / "mine.yml"
+    config.write_text("alerts: {gpu_high_ratio: 0.99}\nforecast: {leak_horizon_seconds: 12h}")
+    run(tmp_path / "file", "--config.file", config)
+    assert "exporter.yml" not in capsys.readouterr().out
+    run(
+        tmp_path / "flags",
+        "--threshold=gpu_high_ratio=0.99",
+        "--threshold=leak_horizon_seconds=12h",
+    )
+    assert alerts(tmp_path / "file") == alerts(tmp_path / "flags")
+
+
+def test_the_exporters_config_file_may_be_an_edited_copy_of_ours(tmp_path):
+    config = tmp_path / bundle.EXPORTER_FILE
+    run(tmp_path, "--threshold=gpu_high_ratio=0.98")
+    config.write_text("alerts: {gpu_high_ratio: 0.99}  # mine")
+    assert run(tmp_path, "--config.file", config) == 0
+    assert config.read_text().endswith("# mine") and not list(tmp_path.glob("*.new"))
 
 
 def test_an_exporters_config_that_we_never_wrote_is_left_alone(tmp_path):
@@ -124,6 +149,11 @@ def test_the_webhook_can_be_kept_elsewhere(tmp_path):
         ("--threshold", "memory_critical_ratio=nan", "memory_critical_ratio"),
         ("--threshold", "leak_horizon_seconds=soon", "such as 30m"),
         ("--threshold", "leak_horizon_seconds=-1h", "leak_horizon_seconds"),
+        ("--threshold", "leak_horizon_seconds=48", "must be below leak_horizon_seconds"),
+        ("--threshold", "memory_high_margin_ratio=0.96", "must be below memory_critical_ratio"),
+        ("--threshold", "shutdown_seconds=1h", "must be below event_seconds"),
+        ("--threshold", "spill_bytes_per_second=inf", "a finite number"),
+        ("--config.file", "/no/such.yml", "cannot read"),
         ("--grafana-url", "grafana:3000", "Grafana URL"),
         ("--runbook-url", "http://wiki/{{ x }}", "runbook URL"),
         ("--prometheus-url", "http://[", "Prometheus URL"),
@@ -199,7 +229,7 @@ def test_the_printed_test_alert_reaches_slack(sandbox, capsys):
     folder = sandbox.dir / "bundle"
     run(folder)
     curl = re.search(r"curl .*\\\n.*", capsys.readouterr().out)[0]
-    bundle.write(folder, bundle.DEMO_SETTINGS)
+    bundle.write(folder, quick.SETTINGS)
     with Slack(sandbox) as slack:
         (folder / bundle.WEBHOOK_FILE).write_text(slack.url)
         Alertmanager(sandbox, folder / bundle.ALERTMANAGER_FILE)

@@ -3,7 +3,8 @@ import re
 import pytest
 import yaml
 
-from ray_memory_exporter import rules, shipped
+from ray_memory_exporter import shipped
+from ray_memory_exporter.bundle import rules
 
 RUNBOOKS = sorted(shipped.folder("runbooks").iterdir())
 

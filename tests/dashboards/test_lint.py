@@ -14,7 +14,7 @@ import yaml
 
 from harness.grafana import BOARDS, VARIABLE, panels, variables
 from harness.sandbox import ROOT
-from ray_memory_exporter import rules
+from ray_memory_exporter.bundle import rules
 from ray_memory_exporter.views.metrics import ALL_FAMILIES
 
 DATASOURCE = {"type": "prometheus", "uid": "${datasource}"}

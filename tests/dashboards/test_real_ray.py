@@ -1,6 +1,5 @@
 """Every query, on a real Prometheus that scrapes the real exporter beside a real Ray job."""
 
-import dataclasses
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
@@ -11,8 +10,8 @@ from harness.grafana import BOARDS, View, variables
 from harness.nvml import GIB, NOT_AVAILABLE, Device, NvmlStandIn
 from harness.prometheus import Prometheus
 from harness.sandbox import Sandbox
-from ray_memory_exporter import rules
-from ray_memory_exporter.rules.thresholds import DEMO
+from ray_memory_exporter.bundle import rules
+from tests.bundle import quick
 
 pytestmark = [pytest.mark.ray, pytest.mark.xdist_group("dashboards")]
 
@@ -42,7 +41,7 @@ def start_prometheus(box, exporter):
         "bare": {"instance": "box"},
     }
     always_full = {"memory_critical_ratio": 0.002, "memory_high_margin_ratio": 0.001}
-    thresholds = dataclasses.replace(DEMO, token_window_seconds=5, **always_full)
+    thresholds = quick.THRESHOLDS.replaced(token_window_seconds=5, **always_full)
     (box.dir / "rules.yml").write_text(rules.render(thresholds))
     address = f"127.0.0.1:{exporter.port}"
     scrape_configs = [

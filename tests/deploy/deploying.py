@@ -13,7 +13,7 @@ from harness.tools import LOCAL
 
 DEPLOY = ROOT / "deploy"
 CHART = DEPLOY / "helm" / "ray-memory-exporter"
-IMAGE = "registry.example.com/ray-memory-exporter:0.2.0"
+IMAGE = "registry.example.com/ray-memory-exporter:0.3.0"
 WITH_IMAGE = "--set=image.repository=registry.example.com/ray-memory-exporter"
 
 

@@ -10,7 +10,8 @@ from harness.prometheus import Alertmanager
 from harness.sandbox import ROOT, wait_for
 from harness.slack import Slack
 from harness.tools import program
-from ray_memory_exporter import __version__, rules
+from ray_memory_exporter import __version__
+from ray_memory_exporter.bundle import rules
 from tests.deploy.deploying import (
     CHART,
     DEPLOY,

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import yaml
 
-from ray_memory_exporter.rules import render
-from ray_memory_exporter.rules.thresholds import DEFAULTS
+from ray_memory_exporter.bundle.rules import render
+from ray_memory_exporter.bundle.thresholds import DEFAULTS
 from tests.rules import promtool
 
 GIB = 2**30
@@ -23,7 +23,7 @@ class Node:
         self.name, self.target, self.step = name, {**target, "instance": name}, step
         self.t = np.arange(minutes * 60 // step + 1) * step / 60
         self.absent = np.zeros(len(self.t), bool)
-        self.rows, self.groups = [], {}
+        self.rows, self.groups, self.processes = [], {}, {}
 
     def add(self, metric, values, **labels):
         """NaN leaves the series out of that scrape. A target's labels win, as in Prometheus."""
@@ -53,6 +53,7 @@ class Node:
         started = 60 * self.t[np.argmax(~np.isnan(gib))] if started is None else started
         self.add("raymem_process_memory_bytes", gib * GIB, **labels)
         self.add("raymem_process_start_timestamp_seconds", started + 0 * gib, **labels)
+        self.processes[process_name(group, pid)] = gib
         self.groups.setdefault((role, group), []).append(gib)
         return self
 
@@ -63,30 +64,46 @@ class Node:
             self.add("raymem_group_memory_bytes", np.nansum(members, 0) * GIB, **labels)
             self.add("raymem_group_processes", np.isfinite(members).sum(0), **labels)
             used = used + np.nansum(members, 0)
+        most = self.largest("process", self.processes)
+        sums = {group: np.nansum(members, 0) for (_, group), members in self.groups.items()}
+        self.largest("group", sums, above=1.2 * most)
         return self.memory(used, **memory)
+
+    def largest(self, kind, gib_by_name, above=0, resource="memory", **labels):
+        """Publishes whoever is largest at each scrape, and returns that size."""
+        sizes = np.nan_to_num([gib + 0 * self.t for gib in gib_by_name.values()])
+        labels = {"resource": resource, "holder_kind": kind, **(labels or {"scope": "host"})}
+        for row, name in enumerate(gib_by_name):
+            leads = (sizes.argmax(0) == row) & (sizes[row] > above)
+            held = np.where(leads, sizes[row] * GIB, np.nan)
+            self.add("raymem_largest_holder_bytes", held, holder=name, **labels)
+        return sizes.max(0)
 
     def forecast(self):
         return self.add("raymem_forecast_timestamp_seconds", 60 * self.t)
 
-    def warning(self, alert, labels, stands, ends, gib=12, per_hour=12, since=0):
-        """The exporter's warning, where `stands` is 1. `ends` and `since` are minutes."""
+    def warning(self, alert, labels, stands, ends, gib=12, per_hour=12):
+        """The exporter's warning, where `stands` is 1. `ends` is a minute."""
         for figure, value in {
             "timestamp_seconds": 60 * self.t,
             "exhaustion_timestamp_seconds": 60 * ends,
             "held_bytes": gib * GIB,
             "growth_bytes_per_second": per_hour * GIB / 3600,
-            "growth_start_timestamp_seconds": 60 * since,
-            "gained_bytes": per_hour * GIB * (self.t - since) / 60,
         }.items():
             self.add(f"raymem_warning_{figure}", value * stands, alertname=alert, **labels)
         return self
 
-    def info(self, hostname, **pod):
-        return self.add("raymem_scope_info", 1, scope="host", hostname=hostname, **pod)
+    def info(self, place):
+        self.add("raymem_place_info", 1, place=place)
+        return self.add("raymem_place_info", 1, scope="host", place=place)
 
     def samples(self):
         for metric, labels, values in self.rows:
             yield metric, labels, np.where(self.absent, np.nan, values)
+
+
+def process_name(group, pid):
+    return f"{group} (pid {pid}, actor 3f2a0000)"
 
 
 def process_labels(group, pid, role="actor"):

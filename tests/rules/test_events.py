@@ -96,7 +96,7 @@ def test_a_kill_fires_at_once_and_resolves(result):
 def test_a_kill_names_who_held_the_memory_before_it(result):
     assert result.says("ray-kill", "RayOomKill", 24) == (
         "Ray killed a worker on gpu-7 because memory ran out. The victim is often a bystander. "
-        "Before the kill, the largest process was Env (pid 5, actor 3f2a0000...) with 60 GiB."
+        "Before the kill, the largest process was Env (pid 5, actor 3f2a0000) with 60GiB."
     )
     assert "was Env (pid 5" in result.says("kernel-kill", "RayKernelOomKill", 14)
 
@@ -108,7 +108,7 @@ def test_a_kill_names_who_held_the_memory_before_it(result):
         ("crash", "RayWorkerCrash", 15, "A Ray worker on crash died unexpectedly"),
         ("raylet-died", "RayletGone", 15, "The raylet of node 01234567... on raylet-died "),
         ("overflowing", "RayTokenOverflowRateHigh", 20, "TaskRunner on overflowing logs 4.0 token"),
-        ("clipping", "RayTokenClipRatioHigh", 20, "TaskRunner on clipping cuts at least 35.0% of"),
+        ("clipping", "RayTokenClipRatioHigh", 20, "TaskRunner on clipping cuts at least 35% of"),
     ],
 )
 def test_messages(result, name, alert, minute, start):

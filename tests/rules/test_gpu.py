@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.rules.nodes import GIB, TARGET, Node, play, process_labels
+from tests.rules.nodes import GIB, TARGET, Node, play, process_name
 
 HIGH = "RayGpuMemoryHigh"
 GPU = {"gpu": "3", "uuid": "GPU-abc"}
@@ -11,8 +11,9 @@ T = Node("", MINUTES).t
 
 def gpu(name, *holders, hidden=0):
     node = Node(name, MINUTES).add("raymem_gpu_memory_capacity_bytes", 80 * GIB, **GPU)
-    for pid, gib in enumerate(holders, 1):
-        node.add("raymem_process_gpu_memory_bytes", gib * GIB, **process_labels("W", pid), **GPU)
+    named = {process_name("W", pid): gib for pid, gib in enumerate(holders, 1)}
+    most = node.largest("process", named, resource="gpu", gpu="3")
+    node.largest("group", {"unattributed": hidden}, 1.2 * most, resource="gpu", gpu="3")
     return node.add(
         "raymem_gpu_memory_used_bytes",
         (np.nansum([h + 0 * T for h in holders], 0) + hidden) * GIB,
@@ -31,23 +32,23 @@ def result():
         gpu("hog-ended", np.where(T < 8, 70, np.nan), 9),
         gpu("other-tenant", 9, hidden=70),
     ]
-    return play("gpu", nodes, [(HIGH, 9)], every=60)
+    return play("levels", nodes, [(HIGH, 9)], every=60)
 
 
 def test_a_device_that_stays_nearly_full_names_its_largest_holder(result):
     assert result.fired(HIGH) == {"full", "other-tenant", "hog-ended"}
     assert result.only("full", HIGH).labels == {**TARGET, "instance": "full", **GPU}
     assert result.says("full", HIGH, 9) == (
-        "GPU 3 on gpu-7 has been 98.1% full for 5 min. "
-        "The largest process is W (pid 2, actor 3f2a0000...) with 40 GiB."
+        "GPU 3 on gpu-7 has been 98.12% full for 5m. It is now at 78.5GiB. "
+        "The largest process is W (pid 2, actor 3f2a0000) with 39.5GiB."
     )
     assert result.says("other-tenant", HIGH, 9).endswith(
-        "Processes out of the exporter's sight hold 70 GiB."
+        "The largest group is unattributed with 70GiB."
     )
 
 
 def test_the_alert_outlasts_its_cause_but_names_only_the_living(result):
     assert 21 <= result.only("hog-ended", HIGH).last <= 23
     assert result.says("hog-ended", HIGH, 9).endswith(
-        "It has fallen to 11.2%. The largest process is W (pid 2, actor 3f2a0000...) with 9.0 GiB."
+        "It is now at 9GiB. The largest process is W (pid 2, actor 3f2a0000) with 9GiB."
     )

@@ -27,7 +27,7 @@ def result(request):
         .process(HOSTILE, 70474, 533.25)
         .job(besides=336.66, limit=1480)
         .info("gpu-7"),
-        node("pod").memory(96).info("gpu-7", ray_pod="worker-x", ray_namespace="ml"),
+        node("pod").memory(96).info("pod ml/worker-x"),
         node("at-80").memory(0.8 * 1480, limit=1480),
         node("at-89.9").memory(89.9),
         node("at-90").memory(90),
@@ -74,20 +74,21 @@ def test_teeth_missed_scrapes_and_a_new_largest_holder_do_not_notify_again(resul
 
 def test_the_message_names_the_place_and_the_largest_holder(result):
     assert result.says("large", CRITICAL, 12) == (
-        "Memory on gpu-7 reached 95.0% of 1480 GiB. Killing starts at 95%. "
-        f"The largest process is {HOSTILE} (pid 70473, actor 3f2a0000...) with 536 GiB. "
-        f"The largest group is {HOSTILE} with 1070 GiB."
+        "Memory on gpu-7 reached 95.02% of its limit. It is now at 1.373TiB. "
+        "Killing starts at 1.373TiB. "
+        f"The largest process is {HOSTILE} (pid 70473, actor 3f2a0000) with 536.5GiB. "
+        f"The largest group is {HOSTILE} with 1.045TiB."
     )
-    assert result.says("pod", CRITICAL, 12).startswith("Memory on pod ml/worker-x reached 96.0%")
+    assert result.says("pod", CRITICAL, 12).startswith("Memory on pod ml/worker-x reached 96%")
     assert result.says("bare", HIGH, 12) == (
-        "Memory on bare reached 95.0% of 100 GiB. Killing starts at 95%. It has fallen to 50.0%."
+        "Memory on bare reached 95% of its limit. It is now at 50GiB. Killing starts at 95GiB."
     )
 
 
 def test_a_process_that_has_ended_is_not_named(result):
     assert result.says("hog-ended", CRITICAL, 12) == (
-        "Memory on hog-ended reached 96.0% of 100 GiB. Killing starts at 95%. It has fallen to "
-        "6.0%. The largest process is Trainer (pid 2, actor 3f2a0000...) with 6.0 GiB."
+        "Memory on hog-ended reached 96% of its limit. It is now at 6GiB. Killing starts at "
+        "95GiB. The largest process is Trainer (pid 2, actor 3f2a0000) with 6GiB."
     )
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.rules.nodes import GIB, RAYLET, TARGET, Node, play, process_labels
+from tests.rules.nodes import GIB, RAYLET, TARGET, Node, play, process_name
 
 CRITICAL = "RayDiskCritical"
 FULL, SPILLING = "RayObjectStoreFull", "RayObjectStoreSpilling"
@@ -36,9 +36,7 @@ def result():
     filling = disk("filling", 50 - T, per_hour=60).away(30, 32)
     filling.add("raymem_spill_bytes", 100 * GIB, **RAYLET, **DEVICE)
     full = store("full", 99).away(6, 7)
-    for location, gib in (("memory", 60), ("spilled", 30)):
-        labels = process_labels("Buffer", 7)
-        full.add("raymem_process_object_store_bytes", gib * GIB, location=location, **labels)
+    full.largest("owner", {process_name("Buffer", 7): 90}, resource="object_store")
     nodes = [
         still,
         filling,
@@ -54,7 +52,7 @@ def result():
         spill("spill-trickle", 2),
     ]
     read = [(CRITICAL, 20), (FULL, 20), (SPILLING, 20)]
-    return play("storage", nodes, read)
+    return play("levels", nodes, read)
 
 
 def test_a_full_disk_is_critical_within_five_minutes(result):
@@ -66,12 +64,12 @@ def test_a_full_disk_is_critical_within_five_minutes(result):
 
 def test_the_message_tells_a_still_disk_from_a_filling_one(result):
     assert result.says("still", CRITICAL, 20) == (
-        "Disk /dev/nvme0n1p1 (/var/tmp/ray) on gpu-7 is 98.5% full with 74 GiB free. "
-        "It is not growing. Above 95%, tasks fail if Ray must spill."
+        "Disk /dev/nvme0n1p1 (/var/tmp/ray) on gpu-7 is 98.5% full with 73.86GiB free. "
+        "It is not growing. Above Ray's threshold, tasks fail if it must spill."
     )
     assert result.says("filling", CRITICAL, 20).endswith(
-        "It fills by 60 GiB an hour. Above 95%, tasks fail if Ray must spill. "
-        "Ray's spill files hold 100 GiB."
+        "It fills by 60GiB an hour. Above Ray's threshold, tasks fail if it must spill. "
+        "Ray's spill files hold 100GiB."
     )
 
 
@@ -79,8 +77,8 @@ def test_the_object_store_must_stay_full(result):
     assert result.fired(FULL) == {"full"}
     assert result.only("full", FULL).first == 10
     assert result.says("full", FULL, 20) == (
-        "The object store on full has been 99.0% full for 10 min. The largest owner on this "
-        "node is Buffer (pid 7, actor 3f2a0000...) with 90 GiB of objects."
+        "The object store on full has been 99% full for 10m. The largest owner on this "
+        "node is Buffer (pid 7, actor 3f2a0000) with 90GiB."
     )
 
 
@@ -88,5 +86,5 @@ def test_spilling_must_be_hard_and_lasting(result):
     assert result.fired(SPILLING) == {"spilling"}
     assert result.only("spilling", SPILLING).first <= 11
     assert result.says("spilling", SPILLING, 20).startswith(
-        "Ray on spilling spills 85 MiB a second to /dev/nvme0n1p1."
+        "Ray on spilling spills 85MiB a second to /dev/nvme0n1p1."
     )

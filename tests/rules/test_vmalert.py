@@ -13,6 +13,7 @@ from harness.sandbox import wait_for
 from harness.slack import Slack
 from ray_memory_exporter import bundle
 from ray_memory_exporter.notices.kinds import ALERTS
+from tests.bundle import quick
 from tests.rules.nodes import play
 from tests.rules.test_every_alert import READ_AT, TARGETS, troubled
 
@@ -44,7 +45,7 @@ def test_each_alert_has_the_labels_and_words_that_prometheus_gives_it(sandbox):
     nodes = [node for name, target in TARGETS.items() for node in troubled(name, target)]
     expected = play(None, nodes, [(alert, READ_AT) for alert in ALERTS], every=60)
     load(sandbox, nodes)
-    bundle.write(sandbox.dir, bundle.BundleSettings(timings=bundle.DEMO_SETTINGS.timings))
+    bundle.write(sandbox.dir, bundle.BundleSettings(timings=quick.TIMINGS))
     rules = sandbox.dir / bundle.RULES_FILE
     rules.write_text(re.sub(r"(?m)^ +for: .*\n", "", rules.read_text()))  # Those take minutes.
 
@@ -80,4 +81,4 @@ def test_each_alert_has_the_labels_and_words_that_prometheus_gives_it(sandbox):
             wait_for(lambda: not any(differences()), "every alert", 25)
         finally:
             print(*differences(), vmalert.output[-2000:], sep="\n")
-        assert "Env (pid 2, actor 3f2a0000...)" in slack.wait_for("RayProcessMemoryLeak").text
+        assert "Env (pid 2, actor 3f2a0000)" in slack.wait_for("RayProcessMemoryLeak").text

@@ -6,10 +6,10 @@ from typing import Literal
 
 import yaml
 
-from ray_memory_exporter import rules, shipped
-from ray_memory_exporter.bundle import alertmanager, folder, grafana, slack
+from ray_memory_exporter import shipped
+from ray_memory_exporter.bundle import alertmanager, folder, grafana, rules, slack
+from ray_memory_exporter.bundle.thresholds import DEFAULTS, Thresholds
 from ray_memory_exporter.errors import UserError
-from ray_memory_exporter.rules.thresholds import DEMO, Thresholds
 
 RULES_FILE = "ray-memory.rules.yml"
 ALERTMANAGER_FILE = "alertmanager.yml"
@@ -19,21 +19,22 @@ EXPORTER_FILE = "exporter.yml"
 
 @dataclass(frozen=True)
 class BundleSettings:
-    thresholds: Thresholds = field(default_factory=Thresholds)
+    thresholds: Thresholds = DEFAULTS
     timings: alertmanager.Timings = field(default_factory=alertmanager.Timings)
-    grafana_url: str = "http://localhost:3000"
+    configured: Thresholds = DEFAULTS  # what the exporters' own config file already says
+    grafana_url: str = rules.GRAFANA_URL
     prometheus_url: str = "http://localhost:9090"
     runbook_url: str | None = None  # None: on the exporter that the alert is about
     webhook_file: Path | None = None  # None: WEBHOOK_FILE in the bundle's folder
 
+    @property
+    def needs_exporter_file(self) -> bool:
+        """Whether some threshold is one that the exporters have yet to be given."""
+        return self.thresholds.for_exporter() != self.configured.for_exporter()
+
     def webhook_path(self, directory: Path) -> Path:
         """Absolute, because Alertmanager would look for a relative one where it was started."""
         return (self.webhook_file or directory / WEBHOOK_FILE).absolute()
-
-
-Settings = BundleSettings  # its name in release 0.1
-# Release 0.1 offered these waits of seconds, which suit a trial of the whole path to Slack.
-DEMO_SETTINGS = BundleSettings(DEMO, alertmanager.DEMO_TIMINGS)
 
 
 def alertmanager_files(webhook_file: str, timings: alertmanager.Timings) -> dict[str, str]:
@@ -53,10 +54,11 @@ def write(directory: Path, settings: BundleSettings) -> folder.Outcome:
     }
     files |= _shipped("runbooks", "*.md") | _shipped("dashboards", "*.json")
     # Once it exists it is kept current, so that no exporter goes on with a threshold that is gone.
-    if (options := settings.thresholds.for_exporter()) or folder.wrote(directory, EXPORTER_FILE):
+    is_in_use = settings.configured == DEFAULTS and folder.wrote(directory, EXPORTER_FILE)
+    if settings.needs_exporter_file or is_in_use:
         files[EXPORTER_FILE] = (
-            "# The thresholds that rules cannot honour alone. Give this to each exporter, with"
-            " --config.file.\n" + yaml.safe_dump({"forecast": options})
+            "# The thresholds of these rules. Give this to each exporter, with --config.file.\n"
+            + yaml.safe_dump(settings.thresholds.for_exporter())
         )
     return folder.update(directory, files)
 

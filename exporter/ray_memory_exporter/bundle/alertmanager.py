@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ray_memory_exporter.bundle import slack
-from ray_memory_exporter.rules.promql import arriving_as
 
 TEMPLATE_FILE = "slack.tmpl"
 
@@ -30,11 +29,6 @@ class Timings:
     urgent_repeat_interval: str = "4h"
 
 
-DEMO_TIMINGS = Timings(
-    group_wait="1s", group_interval="5s", urgent_group_wait="1s", urgent_group_interval="5s"
-)
-
-
 @dataclass(frozen=True)
 class Inhibition:
     why: str
@@ -44,7 +38,9 @@ class Inhibition:
 
     @property
     def equal(self) -> tuple[str, ...]:
-        return (*CLUSTER_LABELS, "instance", *arriving_as(self.same))
+        # Where a target has a label of one of these names, Prometheus renames the exporter's.
+        renamed = (f"exported_{name}" for name in self.same if name in ("role", "group"))
+        return (*CLUSTER_LABELS, "instance", *self.same, *renamed)
 
     @property
     def required(self) -> tuple[str, ...]:

@@ -1,17 +1,18 @@
 """`bundle DIR`: write the alert rules, Alertmanager's files, the runbooks and the dashboards."""
 
 import argparse
-import dataclasses
 import difflib
 import json
 import shlex
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from ray_memory_exporter import bundle
+from ray_memory_exporter.bundle.rules import check_url
+from ray_memory_exporter.bundle.thresholds import DEFAULTS, Thresholds
+from ray_memory_exporter.config_loader import load_config
 from ray_memory_exporter.errors import UserError
-from ray_memory_exporter.rules.thresholds import Thresholds, checked
 from ray_memory_exporter.text import printable
+from ray_memory_exporter.units import parse_threshold
 
 _TEST_ALERT = [{"labels": {"alertname": "RayMemoryTest"}, "annotations": {"summary": "It works."}}]
 
@@ -26,6 +27,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=[],
         help="change a threshold, such as memory_critical_ratio=0.9 or leak_horizon_seconds=12h;"
         " may be repeated",
+    )
+    parser.add_argument(
+        "--config.file",
+        metavar="FILE",
+        default=argparse.SUPPRESS,
+        help="take the thresholds from the exporters' config file",
     )
     parser.add_argument(
         "--grafana-url",
@@ -51,18 +58,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.formatter_class = argparse.RawDescriptionHelpFormatter
     parser.epilog = "thresholds and their defaults:\n" + "\n".join(
-        f"  {name}={value:.10g}" for name, value in dataclasses.asdict(defaults.thresholds).items()
+        f"  {name}={value:.10g}" for name, value in DEFAULTS.by_name().items()
     )
 
 
 def run(args: argparse.Namespace) -> int:
     directory = _path("DIR", args.directory)
     webhook = args.slack_webhook_file
+    configured = _configured(vars(args).get("config.file"))
+    check_url("Prometheus", args.prometheus_url)
     settings = bundle.BundleSettings(
-        thresholds=_thresholds(args.threshold),
+        thresholds=configured.replaced(**dict(map(_threshold, args.threshold))),
+        configured=configured,
         grafana_url=args.grafana_url,
         runbook_url=args.runbook_url,
-        prometheus_url=_prometheus_url(args.prometheus_url),
+        prometheus_url=args.prometheus_url,
         webhook_file=None if webhook is None else _path("--slack-webhook-file", webhook),
     )
     outcome = bundle.write(directory, settings)
@@ -75,10 +85,11 @@ def run(args: argparse.Namespace) -> int:
             " yours. The other files are up to date"
         )
     print(_next_steps(directory, settings))
-    if names := settings.thresholds.for_exporter():
+    if settings.needs_exporter_file:
         print(
-            f"6. The rules cannot honour {', '.join(names)} alone. Start each exporter with this"
-            " config file,\n   or add its `forecast` section to yours:\n"
+            "6. Start each exporter with this config file, or copy its sections into yours. Until\n"
+            "   then the leak alerts, the page and direct Slack do not obey your thresholds, and\n"
+            "   RayMemoryThresholdsDiffer says so:\n"
             f"     --config.file={shlex.quote(str(directory / bundle.EXPORTER_FILE))}"
         )
     return 0
@@ -95,36 +106,33 @@ def _path(what: str, text: str) -> Path:
     return path
 
 
-def _prometheus_url(url: str) -> str:
+def _configured(config_file: str | None) -> Thresholds:
+    """The thresholds that the exporters already have."""
+    if config_file is None:
+        return DEFAULTS
+    config = load_config(config_file)
+    return Thresholds(config.alerts, config.forecast)
+
+
+def _threshold(assignment: str) -> tuple[str, float]:
+    name, equals, text = (part.strip() for part in assignment.partition("="))
+    if not equals:
+        raise UserError(f"--threshold takes NAME=VALUE, not {assignment!r}")
+    if name not in DEFAULTS.by_name():
+        close = difflib.get_close_matches(name, DEFAULTS.by_name(), n=1)
+        hint = f"did you mean {close[0]}?" if close else "`bundle --help` lists them"
+        raise UserError(f"unknown threshold {name!r}; {hint}")
     try:
-        parts = urlsplit(url)
-        if parts.scheme in ("http", "https") and parts.hostname and url.isprintable():
-            return url
-    except ValueError:
-        pass
-    raise UserError(f"the Prometheus URL must start with http://HOST or https://HOST, not {url!r}")
-
-
-def _thresholds(assignments: list[str]) -> Thresholds:
-    known = [field.name for field in dataclasses.fields(Thresholds)]
-    values = {}
-    for assignment in assignments:
-        name, equals, text = (part.strip() for part in assignment.partition("="))
-        if not equals:
-            raise UserError(f"--threshold takes NAME=VALUE, not {assignment!r}")
-        if name not in known:
-            close = difflib.get_close_matches(name, known, n=1)
-            hint = f"did you mean {close[0]}?" if close else "`bundle --help` lists them"
-            raise UserError(f"unknown threshold {name!r}; {hint}")
-        values[name] = checked(name, text)
-    return Thresholds(**values)
+        return name, parse_threshold(name, text)
+    except argparse.ArgumentTypeError as error:
+        raise UserError(f"threshold {name} {error}") from None
 
 
 def _next_steps(directory: Path, settings: bundle.BundleSettings) -> str:
     changed = [
         f"{name}={value:.10g}"
-        for name, value in dataclasses.asdict(settings.thresholds).items()
-        if value != getattr(Thresholds(), name)
+        for name, value in settings.thresholds.by_name().items()
+        if value != DEFAULTS.by_name()[name]
     ]
     webhook = shlex.quote(str(settings.webhook_path(directory)))
     return f"""\

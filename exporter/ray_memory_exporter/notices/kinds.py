@@ -51,6 +51,8 @@ ALERTS = _by_name(
     _alert("RayMemoryExporterDown", "warning", "Prometheus cannot scrape the exporter."),
     _alert("RayMemoryExporterBlind", "warning", "The exporter cannot read one of its sources."),
     _alert("RayMemoryExporterOutdated", "warning", "An exporter is too old for these rules."),
+    _alert("RayMemoryThresholdsDiffer", "warning",
+           "An exporter was not given the same thresholds as these rules."),
     _alert("RayMemoryGuardGaveUp", "critical", "The guard has stopped restarting a leaking class."),
 )
 

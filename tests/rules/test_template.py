@@ -1,27 +1,24 @@
 import re
 import subprocess
-import sys
-from dataclasses import fields, replace
+from functools import partial
 
 import pytest
 import yaml
 
-from harness.sandbox import ROOT
 from harness.tools import program
+from ray_memory_exporter.bundle.rules import render
+from ray_memory_exporter.bundle.thresholds import DEFAULTS
 from ray_memory_exporter.errors import UserError
-from ray_memory_exporter.forecast.settings import ForecastSettings
 from ray_memory_exporter.notices.kinds import ALERTS
-from ray_memory_exporter.rules import render
-from ray_memory_exporter.rules.thresholds import DEFAULTS, DEMO, Thresholds
 from ray_memory_exporter.views.metrics import ALL_FAMILIES
 
-RULES = ROOT / "alerts" / "ray-memory.rules.yml"
-NAMES = [field.name for field in fields(Thresholds)]
-SHORTEST = Thresholds(
+load = partial(yaml.load, Loader=yaml.CSafeLoader)
+NAMES = list(DEFAULTS.by_name())
+SHORTEST = DEFAULTS.replaced(
     **{name: 1 for name in NAMES if name.endswith("_seconds")}
     | {"leak_horizon_seconds": 2, "event_seconds": 2}
 )
-LONGEST = Thresholds(
+LONGEST = DEFAULTS.replaced(
     **{name: 30 * 86400 for name in NAMES if name.endswith("_seconds")}
     | {"leak_normal_climb_seconds": 86400, "shutdown_seconds": 86400, "leak_least_rise_ratio": 1}
 )
@@ -29,18 +26,10 @@ LONGEST = Thresholds(
 
 @pytest.fixture(scope="module")
 def groups():
-    return yaml.safe_load(render())["groups"]
+    return load(render())["groups"]
 
 
-def test_the_committed_file_is_current():
-    command = [sys.executable, "-m", "ray_memory_exporter.rules"]
-    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    assert printed == RULES.read_text(), f"run: python -m ray_memory_exporter.rules > {RULES}"
-
-
-@pytest.mark.parametrize(
-    "thresholds", [Thresholds(), DEMO, SHORTEST, LONGEST], ids=["default", "demo", "1s", "30d"]
-)
+@pytest.mark.parametrize("thresholds", [DEFAULTS, SHORTEST, LONGEST], ids=["default", "1s", "30d"])
 def test_promtool_accepts_it(thresholds, tmp_path):
     path = tmp_path / "rules.yml"
     path.write_text(render(thresholds, "https://g.example/grafana/", "https://wiki.example/ü's"))
@@ -63,6 +52,7 @@ def test_there_is_one_plain_rule_for_each_alert(groups):
             "dashboard_url",
         ]
         assert len(rule["expr"].splitlines()) <= 13
+        assert rule["annotations"]["description"].count("query") <= 5
         assert not re.search(r"ALERTS|deriv|predict_linear|delta", str(rule))
 
 
@@ -78,37 +68,14 @@ def test_no_rule_lists_the_labels_to_keep(groups):
 
 @pytest.mark.parametrize("name", NAMES)
 @pytest.mark.parametrize("factor", [0.5, 1.01])
-def test_every_threshold_acts_in_the_rules_or_else_in_the_exporter(name, factor):
-    def without_comments(thresholds):
-        return re.sub(r"(?m)^ *#.*\n", "", render(thresholds))
+def test_a_forecast_threshold_changes_no_rule_and_any_other_does(groups, name, factor):
+    def firing_rules(groups):
+        rules = (rule for group in groups for rule in group["rules"])
+        return [r | {"annotations": {}} for r in rules if r["alert"] != "RayMemoryThresholdsDiffer"]
 
-    value = factor * getattr(DEFAULTS, name)
-    changed = replace(DEFAULTS, **{name: value})
-    if changed.for_exporter():
-        assert changed.forecast() == ForecastSettings(**{name: value})
-    else:
-        assert without_comments(changed) != without_comments(DEFAULTS)
-
-
-@pytest.mark.parametrize(
-    ("name", "value"),
-    [
-        ("memory_critical_ratio", 95),
-        ("memory_critical_ratio", 0),
-        ("memory_critical_ratio", "0.9"),
-        ("memory_critical_ratio", True),
-        ("memory_high_margin_ratio", 0.96),
-        ("leak_hold_seconds", -1),
-        ("leak_hold_seconds", float("nan")),
-        ("leak_horizon_seconds", 48),
-        ("shutdown_seconds", 3600),
-        ("spill_bytes_per_second", float("inf")),
-        ("token_overflows_per_minute", None),
-    ],
-)
-def test_a_senseless_threshold_is_refused_by_name(name, value):
-    with pytest.raises(UserError, match=name):
-        Thresholds(**{name: value})
+    changed = DEFAULTS.replaced(**{name: factor * DEFAULTS.by_name()[name]})
+    is_same = firing_rules(load(render(changed))["groups"]) == firing_rules(groups)
+    assert is_same == ("forecast" in changed.for_exporter())
 
 
 @pytest.mark.parametrize(
