@@ -192,6 +192,7 @@ def test_a_damaged_file_is_begun_again_and_says_so(tmp_path, damage, while_runni
     os.utime(path, (0, 1))
     life = (life if while_running else Life(tmp_path)).leak(20)
     assert [reason for reason, _ in life.problems] == ["history_damaged"]
+    assert (tmp_path / f"history-damaged-{path.name}").exists()
     life.clock.advance(3601)
     assert life.problems == []
     life.kill()
@@ -218,6 +219,62 @@ def test_a_full_or_read_only_disk_costs_only_the_saves_until_it_is_mended(sandbo
     sandbox.run("sh", "-c", "mkdir disk && mount -t tmpfs -o size=128k,ro tmpfs disk")
     code = f"from tests.history.test_store import *; fill_a_disk(Path('{sandbox.dir}/disk'))"
     sandbox.run(sys.executable, "-c", code, cwd=ROOT)  # where the mount can be seen
+
+
+def assert_both_survive(folder, earlier, later):
+    """The first life leaked for 40 s. The second began without that, and leaked for 20."""
+    later.kill()
+    past = Life(folder).loaded.past
+    sizes = [point.peak // MIB for point in past.points(Subject(HOST, worker(1)))]
+    assert (past.starts[0], past.ends[-1]) == (earlier.history.starts[0], later.now)
+    assert (max(sizes), sizes[-1], list(past.ends)) == (39, 19, sorted(past.ends))
+    assert KILL in past.events
+
+
+@pytest.mark.parametrize("fault", ["unreadable", "hung", "locked", "locked, then failing"])
+def test_a_fault_at_the_start_costs_neither_the_history_before_nor_that_since(
+    tmp_path, monkeypatch, fault
+):
+    earlier, mended, read = Life(tmp_path).leak(), threading.Event(), StoreFile.read
+
+    def faulty(file):
+        if fault == "hung":
+            mended.wait(60)
+        if fault == "unreadable" and not mended.is_set():
+            raise OSError("disk I/O error")
+        return read(file)
+
+    if "locked" not in fault:
+        earlier.kill()
+    with monkeypatch.context() as patch:
+        patch.setattr(StoreFile, "read", faulty)
+        patch.setattr(store, "LOAD_SECONDS", 0.05 if fault == "hung" else 60)
+        later = Life(tmp_path)
+        assert not later.loaded.past.ends
+        later.now = earlier.now + 100
+        earlier.kill()
+        mended.set()
+        later.store.save()
+    if "failing" in fault:
+        later.kill()  # It opens a file again, and now the first is free.
+    assert_both_survive(tmp_path, earlier, later.leak(20))
+
+
+def start_read_only(disk):
+    earlier = Life(disk).leak()
+    earlier.kill()
+    os.system(f"mount -o remount,ro {disk}")
+    later = Life(disk)
+    assert (last_size(later.loaded.past), later.loaded.warnings) == (39 * MIB, [WARNING])
+    assert [reason for reason, _ in later.leak(10).problems] == ["history_not_saved"]
+    os.system(f"mount -o remount,rw {disk}")
+    assert_both_survive(disk, earlier, later.leak(20))
+
+
+def test_a_folder_that_is_read_only_at_the_start_is_read_and_later_added_to(sandbox):
+    sandbox.run("sh", "-c", "mkdir disk && mount -t tmpfs tmpfs disk")
+    code = f"from tests.history.test_store import *; start_read_only(Path('{sandbox.dir}/disk'))"
+    sandbox.run(sys.executable, "-c", code, cwd=ROOT)
 
 
 def test_a_hung_disk_delays_neither_the_start_nor_a_sweep(tmp_path, monkeypatch):

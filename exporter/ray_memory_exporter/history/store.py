@@ -7,10 +7,12 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 
 from ray_memory_exporter.blind_spots import Blind, BlindSpot
 from ray_memory_exporter.clock import SYSTEM_CLOCK, Clock
 from ray_memory_exporter.forecast.outlook import Outlook
+from ray_memory_exporter.history.join import joined
 from ray_memory_exporter.history.series import Past
 from ray_memory_exporter.history.store_file import (
     VERSION,
@@ -50,7 +52,9 @@ class HistoryStore:
         self._disk = threading.Lock()
         self._wake = threading.Event()
         self._past: Callable[[], Past] = Past
-        self._loaded, self._standing = Saved(), Saved()
+        self._standing = Saved()
+        # What the files held. A disk that was late with it must not lose it at the next save.
+        self._found = Saved()
         self._problem: Blind | None = None
         self._damage: tuple[Blind, float] | None = None
         self._hung_at = float("inf")
@@ -63,12 +67,7 @@ class HistoryStore:
         thread.join(LOAD_SECONDS)
         if thread.is_alive():
             self._hung_at = self._clock.monotonic()
-        saved, self._loaded = self._loaded, Saved()
-        if abs(saved.boot_time - boot_time) <= _SAME_BOOT_SECONDS:
-            return saved
-        # After a reboot, a new process can have the pid and the start time of an old one.
-        series = {s: v for s, v in saved.past.series.items() if not isinstance(s.holder, Identity)}
-        return Saved(replace(saved.past, series=series), (), boot_time)
+        return self._found
 
     def follow(self, past: Callable[[], Past]) -> None:
         """`past` gives what is to be saved."""
@@ -120,24 +119,41 @@ class HistoryStore:
             self._hung_at = float("inf")
 
     def _read(self) -> None:
-        own = self._open()
-        self._loaded = own if own.past.ends else self._of_a_predecessor()
+        try:
+            self._open()
+        except OSError:
+            self._read_others()  # A folder that is read-only or full can still be read.
+            raise
 
-    def _of_a_predecessor(self) -> Saved:
-        """An exporter that has moved to another port still watches the same host."""
-        paths = [entry.path for entry in os.scandir(self._directory) if self._is_kin(entry)]
-        for path in sorted(paths, key=os.path.getmtime, reverse=True):
-            with contextlib.suppress(NotOurs, Damaged, OSError):
-                with contextlib.closing(StoreFile(path, 0)) as file:
-                    saved = file.read()
-                if saved.past.ends:
-                    return saved
-        return Saved()
+    def _add_found(self, saved: Saved) -> None:
+        if not saved.past.ends:
+            return
+        if abs(saved.boot_time - self._standing.boot_time) > _SAME_BOOT_SECONDS:
+            # After a reboot, a new process can have the pid and the start time of an old one.
+            kept = {
+                s: v for s, v in saved.past.series.items() if not isinstance(s.holder, Identity)
+            }
+            saved = Saved(replace(saved.past, series=kept), (), self._standing.boot_time)
+        older, newer = sorted((self._found, saved), key=lambda each: list(each.past.ends[-1:]))
+        self._found = newer._replace(past=joined(older.past, newer.past))
 
-    def _is_kin(self, entry: "os.DirEntry[str]") -> bool:
-        name = entry.name
-        is_of_this_host = name.startswith(self._of_this_host) and bool(_FILE_NAME.fullmatch(name))
-        return is_of_this_host and not name.startswith(f"{self._name}-")
+    def _read_others(self) -> None:
+        """Reads the free files of this exporter's name, which has several after one was locked.
+
+        With no history there, it reads the host's newest: the exporter may have changed its port.
+        """
+        names = filter(_FILE_NAME.fullmatch, os.listdir(self._directory))
+        paths = [Path(self._directory, n) for n in names if n.startswith(self._of_this_host)]
+        own = {path for path in paths if path.name.rpartition("-")[0] == self._name}
+        for path in sorted(paths, key=lambda path: (path in own, _modified(path)), reverse=True):
+            if path not in own and self._found.past.ends:
+                return
+            if not self._file or str(path) != self._file.path:
+                with (
+                    contextlib.suppress(NotOurs, Damaged, OSError),
+                    contextlib.closing(StoreFile(str(path), 0, to_write=False)) as file,
+                ):
+                    self._add_found(file.read())
 
     def _write(self) -> None:
         if self._file and self._file.was_touched:
@@ -145,22 +161,26 @@ class HistoryStore:
         if not self._file:
             self._open()
         if self._file and (past := self._past()).ends:
-            self._file.write(self._standing._replace(past=past))
+            whole = joined(self._found.past, past)
+            if whole is past:  # The history in memory has it all.
+                self._found = Saved()
+            self._file.write(self._standing._replace(past=whole))
 
     def _close(self) -> None:
         if self._file:
             self._file.close()
         self._file = None
 
-    def _open(self) -> Saved:
+    def _open(self) -> None:
         """Takes the first file of its name that is free."""
         os.makedirs(self._directory, exist_ok=True)
         for number in range(1, _MOST_OF_ONE_NAME + 1):
             path = os.path.join(self._directory, f"{self._name}-{number}.sqlite")
             with contextlib.suppress(NotOurs):
-                saved = self._open_file(path, _DYING_SECONDS if number == 1 else 0)
+                self._add_found(self._open_file(path, _DYING_SECONDS if number == 1 else 0))
+                self._read_others()
                 self._prune(path)
-                return saved
+                return
         raise OSError("no file there can be locked")
 
     def _open_file(self, path: str, patience: float) -> Saved:
@@ -171,8 +191,15 @@ class HistoryStore:
             self._close()
             if version_of(path) > VERSION:
                 raise NotOurs from None
+            Path(
+                path
+            ).read_bytes()  # SQLite takes a failed read for damage. This raises it as such.
             self._damage = Blind("history_damaged", path, error), self._clock.monotonic()
-            _remove(path)
+            aside = os.path.join(self._directory, f"history-damaged-{os.path.basename(path)}")
+            with contextlib.suppress(FileNotFoundError):
+                os.replace(f"{path}-journal", f"{aside}-journal")
+            os.replace(path, aside)
+            os.utime(aside)  # It is then pruned like any file that has just been abandoned.
             self._file = StoreFile(path, 0)
             return Saved()
 
@@ -195,6 +222,13 @@ class HistoryStore:
 
 def _plain(text: str) -> str:
     return re.sub(r"[^A-Za-z0-9.]+", "-", text).strip("-")[:100]
+
+
+def _modified(path: Path) -> float:
+    try:
+        return path.stat().st_mtime
+    except OSError:
+        return 0.0
 
 
 def _remove(path: str) -> None:

@@ -41,7 +41,7 @@ class Damaged(Exception):
 class StoreFile:
     """It stays locked until it is closed or its process ends. A disk's faults raise `OSError`."""
 
-    def __init__(self, path: str, patience: float) -> None:
+    def __init__(self, path: str, patience: float, to_write: bool = True) -> None:
         self.path = path
         self._numbers: dict[Subject, int] = {}
         self._events: Sequence[Event] = ()
@@ -53,19 +53,19 @@ class StoreFile:
             )
         try:
             with _translated_errors():
-                self._lock_and_prepare()
+                self._lock_and_prepare(to_write)
         except Exception:
             self.close()
             raise
 
-    def _lock_and_prepare(self) -> None:
+    def _lock_and_prepare(self, to_write: bool) -> None:
         db = self._db
         db.execute("PRAGMA locking_mode = EXCLUSIVE")
-        db.execute("BEGIN EXCLUSIVE")
+        db.execute("BEGIN EXCLUSIVE" if to_write else "BEGIN")
         (version,) = db.execute("PRAGMA user_version").fetchone()
         if version > VERSION:
             raise NotOurs
-        if not version:
+        if to_write and not version:
             db.execute("CREATE TABLE saves (id INTEGER PRIMARY KEY, about BLOB, figures BLOB)")
             db.execute(f"PRAGMA user_version = {VERSION}")
         db.execute("COMMIT")
