@@ -23,6 +23,7 @@ PATCH = Path(__file__).with_name("sidecar-patch.yaml")
 _RAYS_IMAGES = re.compile(r"(^|/)(rayproject|anyscale)/ray(-ml|-llm)?([:@]|$)")
 _RAYS_USER = (1000, 100)
 _PORT = 20265
+_GANG_LABELS = ("ray.io/gang-scheduling-enabled", "ray.io/scheduler-name", "volcano.sh/queue-name")
 
 
 class Options(NamedTuple):
@@ -223,7 +224,32 @@ def _share_rays_folder(ray: Object, sidecar: Object, patch: Object, temp_dir: st
     patch["volumes"][0]["name"] = shared["name"]
 
 
-def _add_to_group(group: Object, cluster: Object, name: str | None, options: Options) -> None:
+def _is_gang(cluster: Object, resource: Object) -> bool:
+    labels = (resource.get("metadata") or {}).get("labels") or {}
+    scheduler = cluster["headGroupSpec"]["template"]["spec"].get("schedulerName")
+    return any(label in labels for label in _GANG_LABELS) or scheduler in ("volcano", "yunikorn")
+
+
+def _place(pod: Object, sidecar: Object, is_gang: bool) -> None:
+    """In a gang it is an ordinary container, since KubeRay leaves native sidecars out of a gang's
+    size. YuniKorn would then hold too little room for each pod, and give the gang up."""
+    if is_gang and _named(pod.get("initContainers"), sidecar["name"]):
+        pod["initContainers"].remove(sidecar)
+        if not pod["initContainers"]:
+            del pod["initContainers"]
+    if not _earlier(pod, sidecar["name"]):
+        _items(pod, "containers" if is_gang else "initContainers").append(sidecar)
+    if is_gang:
+        sidecar.pop("restartPolicy", None)
+
+
+def _earlier(pod: Object, name: str) -> Object | None:
+    return _named(pod.get("initContainers"), name) or _named(pod["containers"], name)
+
+
+def _add_to_group(group: Object, cluster: Object, resource: Object, options: Options) -> None:
+    # KubeRay makes up the name of a job's or a service's cluster.
+    name = resource["metadata"].get("name") if resource.get("kind") == "RayCluster" else None
     patch = yaml.safe_load(PATCH.read_text(encoding="utf-8"))
     head, pod = cluster["headGroupSpec"], group["template"]["spec"]
     ray, (sidecar,) = pod["containers"][0], patch["initContainers"]
@@ -235,12 +261,11 @@ def _add_to_group(group: Object, cluster: Object, name: str | None, options: Opt
     # A worker with no folder of its own takes the head's.
     parameters = (head.get("rayStartParams") or {}) | (group.get("rayStartParams") or {})
     _share_rays_folder(ray, sidecar, patch, parameters.get("temp-dir"))
-    if earlier := _named(pod.get("initContainers"), sidecar["name"]):
+    if earlier := _earlier(pod, sidecar["name"]):
         if options.user:
             earlier["securityContext"] = sidecar["securityContext"]
         sidecar = earlier  # It may have been edited since, so it gets only what is asked for.
-    else:
-        _items(pod, "initContainers").append(sidecar)
+    _place(pod, sidecar, _is_gang(cluster, resource))
     sidecar["image"] = options.image
     volumes = _items(pod, "volumes")
     volumes += [volume for volume in patch["volumes"] if not _named(volumes, volume["name"])]
@@ -269,11 +294,8 @@ def add_sidecar(manifest: bytes, options: Options) -> str:
     try:
         clusters = list(_clusters(documents))
         for cluster, resource in clusters:
-            # KubeRay makes up the name of a job's or a service's cluster.
-            is_named = resource.get("kind") == "RayCluster"
-            name = resource["metadata"].get("name") if is_named else None
             for group in (cluster["headGroupSpec"], *(cluster.get("workerGroupSpecs") or [])):
-                _add_to_group(group, cluster, name, options)
+                _add_to_group(group, cluster, resource, options)
             _fit_network_policy(cluster, options)
             _warn_of_restarts(cluster, resource)
     except (LookupError, TypeError, AttributeError) as error:

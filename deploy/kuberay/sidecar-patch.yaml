@@ -8,6 +8,7 @@ containers:
 initContainers:
   # A native sidecar (Kubernetes 1.29 or newer): it ends with the pod, and holds no job open.
   # It has no probes, and keep-running keeps the container up, so it leaves the pod's readiness alone.
+  # FIT: under gang scheduling it goes into `containers`, with no restartPolicy, to be counted.
   - name: ray-memory-exporter
     image: registry.example.com/ray-memory-exporter:0.3.0 # FIT: your build of deploy/Dockerfile
     restartPolicy: Always

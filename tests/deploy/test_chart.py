@@ -39,6 +39,20 @@ def test_lint():
     output(tool("helm"), "lint", "--strict", CHART, WITH_IMAGE)
 
 
+@pytest.mark.parametrize("own", [[], [{"key": "pool", "operator": "Exists"}]])
+def test_gpu_operator_can_clear_a_node_whatever_affinity_is_set(own):
+    required, terms = "requiredDuringSchedulingIgnoredDuringExecution", [{"matchExpressions": own}]
+    given = {"nodeAffinity": {required: {"nodeSelectorTerms": terms * 2}}} if own else {}
+    rendered = render(WITH_IMAGE, f"--set-json=daemonset.affinity={json.dumps(given)}")
+    affinity = rendered["DaemonSet"][0]["spec"]["template"]["spec"]["affinity"]
+    terms = affinity["nodeAffinity"][required]["nodeSelectorTerms"]
+    assert len(terms) == 1 + len(own)
+    for *others, rule in (term["matchExpressions"] for term in terms):
+        assert others == own
+        assert (rule["key"], rule["operator"]) == ("nvidia.com/gpu.deploy.client", "NotIn")
+        assert {"paused-for-driver-upgrade", "paused-for-mig-change"} <= set(rule["values"])
+
+
 def test_the_generated_file_is_fresh():
     generator = load_script(DEPLOY / "helm" / "generate.py")
     assert generator.OUTPUT.read_text() == generator.render(), "run python deploy/helm/generate.py"

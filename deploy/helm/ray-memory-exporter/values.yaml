@@ -11,6 +11,7 @@ daemonset:
   # GPU Operator 25.10 and later need "nvidia", unless its NRI plugin is on.
   runtimeClassName: ""
   nodeSelector: {}
+  # The chart adds a rule by which GPU Operator can clear a node for a driver upgrade.
   affinity: {}
   tolerations:
     - operator: Exists

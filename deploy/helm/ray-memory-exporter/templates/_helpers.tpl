@@ -39,3 +39,20 @@ Windows, the file holds only its target's path.
 {{- end -}}
 {{- $text -}}
 {{- end -}}
+
+{{/*
+The DaemonSet's affinity: the user's, and off any node that GPU Operator has asked its GPU clients
+to leave. A node without the label matches NotIn. Terms are alternatives, so each gets the rule.
+*/}}
+{{- define "raymem.affinity" -}}
+{{- $rule := dict "key" "nvidia.com/gpu.deploy.client" "operator" "NotIn" "values" (list "false" "paused-for-driver-upgrade" "paused-for-mig-change") }}
+{{- $affinity := deepCopy (.affinity | default dict) }}
+{{- $node := $affinity.nodeAffinity | default dict }}
+{{- $required := $node.requiredDuringSchedulingIgnoredDuringExecution | default dict }}
+{{- $terms := $required.nodeSelectorTerms | default (list dict) }}
+{{- range $terms }}
+{{- $_ := set . "matchExpressions" (append (.matchExpressions | default list) $rule) }}
+{{- end }}
+{{- $_ := set $node "requiredDuringSchedulingIgnoredDuringExecution" (dict "nodeSelectorTerms" $terms) }}
+{{- toYaml (set $affinity "nodeAffinity" $node) }}
+{{- end }}

@@ -31,7 +31,8 @@ spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
       nodeSelector: {{- merge dict ($values.nodeSelector | default dict) (dict "kubernetes.io/os" "linux") | toYaml | nindent 8 }}
-      {{- range $key := list "runtimeClassName" "priorityClassName" "affinity" "tolerations" }}
+      affinity: {{- include "raymem.affinity" $values | nindent 8 }}
+      {{- range $key := list "runtimeClassName" "priorityClassName" "tolerations" }}
       {{- with get $values $key }}
       {{- dict $key . | toYaml | nindent 6 }}
       {{- end }}
