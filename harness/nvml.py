@@ -36,8 +36,8 @@ class NvmlStandIn:
         self.env = {"LD_LIBRARY_PATH": str(folder), "NVML_STAND_IN": str(self._state)}
         self.set()
 
-    def set(self, *devices, driver="570.86.10", init_error=0, hangs=False):
-        lines = [f"driver {driver} {init_error} {int(hangs)}"]
+    def set(self, *devices, driver="570.86.10", init_error=0, hangs=False, init_seconds=0):
+        lines = [f"driver {driver} {init_error} {int(hangs)} {int(1000 * init_seconds)}"]
         for at, each in enumerate(devices):
             numbers = each.total, each.used, each.error, each.mig_parent, each.numa_node
             numbers += tuple(each.errors.get(call, 0) for call in CALLS)
@@ -47,6 +47,15 @@ class NvmlStandIn:
         scratch = self._state.with_suffix(".new")
         scratch.write_text("\n".join(lines) + "\n")
         scratch.replace(self._state)
+
+    @property
+    def openings(self):
+        return self._state.with_suffix(".opens").read_text().count("o")
+
+    @property
+    def is_open(self):
+        """Whether a reset of a GPU would be refused."""
+        return self._state.with_suffix(".opens").read_text().endswith("o")
 
     def play(self, recording):
         """Answers as each moment of a file from nvml_recorder.py in turn, and yields the moment."""

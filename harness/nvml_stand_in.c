@@ -14,7 +14,7 @@ typedef struct { u64 total, free, used; } memory_t;
 typedef struct { unsigned pid; u64 used; unsigned gpu_instance, compute_instance; } process_t;
 
 static char driver[80];
-static int init_error, hangs, devices, processes;
+static int init_error, hangs, init_milliseconds, devices, processes;
 enum { HANDLE, MEMORY, COMPUTE, GRAPHICS, MPS, CALLS }; /* those that can fail on their own */
 static struct {
     char uuid[96], model[96];
@@ -30,7 +30,7 @@ static void load(void) {
         if (!file) abort();
         devices = processes = 0;
         while (fgets(line, sizeof line, file)) {
-            sscanf(line, "driver %79s %d %d", driver, &init_error, &hangs);
+            sscanf(line, "driver %79s %d %d %d", driver, &init_error, &hangs, &init_milliseconds);
             __typeof__(*device) *d = &device[devices];
             devices += sscanf(line, "device %95s %llu %llu %d %d %d %d %d %d %d %d %95[^\n]", d->uuid,
                               &d->total, &d->used, &d->error, &d->parent, &d->numa_node,
@@ -76,8 +76,19 @@ static int list(void *handle, char which, unsigned *count, process_t *out) {
     return *count = found, status;
 }
 
-int nvmlInitWithFlags(unsigned flags) { return load(), init_error; }
-int nvmlShutdown(void) { return OK; }
+/* Adds a letter to the file beside the state: "o" when it is opened, and "c" when it is closed. */
+static int note(char letter) {
+    char path[4096];
+    snprintf(path, sizeof path, "%s.opens", getenv("NVML_STAND_IN"));
+    FILE *file = fopen(path, "a");
+    if (file) fputc(letter, file), fclose(file);
+    return OK;
+}
+
+int nvmlInitWithFlags(unsigned flags) {
+    return load(), usleep(1000 * init_milliseconds), init_error ? init_error : note('o');
+}
+int nvmlShutdown(void) { return note('c'); }
 const char *nvmlErrorString(int error) { return "stand-in error"; }
 int nvmlSystemGetDriverVersion(char *out, unsigned size) {
     return load(), snprintf(out, size, "%s", driver), OK;

@@ -12,9 +12,15 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+from ray_memory_exporter.process_title import set_title
+
+_KILLED = (-9, -15)  # by SIGKILL or SIGTERM, which we never send
+
 
 class HelperEnded(Exception):
-    pass
+    def __init__(self, status: int) -> None:
+        super().__init__(f"its process ended with status {status}")
+        self.status = status
 
 
 class HelperProcess:
@@ -26,7 +32,17 @@ class HelperProcess:
         self._child: subprocess.Popen[bytes] | None = None
 
     def ask(self, request: Any) -> Any:
+        """Raises `HelperEnded` if the child ends over it."""
         message = marshal.dumps(request)
+        try:
+            return self._ask(message)
+        except HelperEnded as ended:
+            if ended.status not in _KILLED:
+                raise
+        # Not the request's fault. While it starts, the child is a `python` like any other to pkill.
+        return self._ask(message)
+
+    def _ask(self, message: bytes) -> Any:
         child = self._child = self._child or subprocess.Popen(
             [sys.executable, "-m", self._module],
             stdin=subprocess.PIPE,
@@ -42,7 +58,7 @@ class HelperProcess:
             return marshal.load(child.stdout)
         except (OSError, EOFError, ValueError):
             self.stop()
-            raise HelperEnded(f"its process ended with status {child.returncode}") from None
+            raise HelperEnded(child.returncode) from None
 
     def stop(self) -> None:
         child, self._child = self._child, None
@@ -53,9 +69,10 @@ class HelperProcess:
             child.stdout.close()
 
 
-def serve(answer: Callable[[Any], Any], deadline: float) -> None:
+def serve(role: str, answer: Callable[[Any], Any], deadline: float) -> None:
     """The child's side. It exits when its input closes, however the exporter ended, and when one
     request outlasts the deadline, even in code that holds the interpreter's lock."""
+    set_title(role)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # A library's stray print must not corrupt the replies.

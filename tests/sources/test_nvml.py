@@ -5,6 +5,7 @@ import signal
 import pytest
 
 from harness import nvml
+from harness.clock import FakeClock
 from harness.exporter import Exporter
 from harness.fixture_tree import TOTAL, FixtureTree, write
 from harness.nvml import GIB, Device, NvmlStandIn
@@ -124,9 +125,55 @@ def test_a_driver_that_does_not_start(gpus, error, reason):
     assert read() == ({}, [reason])
 
 
+BUSY, IDLE = Device("busy", 9, {7: 5}), Device("idle", 1)
+
+
+@pytest.mark.parametrize(
+    ("devices", "stays_open"),
+    [
+        ([IDLE, IDLE], False),
+        ([BUSY, IDLE], False),
+        ([BUSY, Device("lost", 1, error=nvml.GPU_IS_LOST)], False),
+        ([BUSY, BUSY], True),
+        ([BUSY, Device("theirs", 1, errors={"handle": nvml.NO_PERMISSION})], True),
+    ],
+)
+def test_nvml_stays_open_only_while_jobs_hold_every_gpu(gpus, devices, stays_open):
+    source = Nvml(False)
+    gpus.set(*devices)
+    source.read()
+    assert gpus.is_open == stays_open
+    gpus.set(IDLE)
+    wait_for(lambda: len(source.read().devices) == 1 and not gpus.is_open, "NVML to be closed")
+
+
+def test_where_opening_is_slow_it_is_rare_and_no_reading_waits_for_it(gpus):
+    source = Nvml(False, clock=(clock := FakeClock()))
+    gpus.set(IDLE, init_seconds=0.5)
+    first = source.read()
+    clock.advance(4)
+    assert (source.read(), gpus.openings, gpus.is_open) == (first, 1, False)
+    gpus.set(BUSY, hangs=True)
+    clock.advance(60)
+    assert source.read() == first
+    clock.advance(31)
+    assert [problem.reason for problem in source.read().problems] == ["timeout"]
+    gpus.set(BUSY)
+    wait_for(lambda: [each.by_pid for each in source.read().devices] == [{7: 5}], "the job")
+    assert (gpus.openings, gpus.is_open) == (2, True)
+
+
+def test_a_job_is_watched_closely_even_if_the_idle_gpus_beside_it_are_slow_to_wake(gpus):
+    source = Nvml(False)
+    gpus.set(BUSY, IDLE, init_seconds=2.1)
+    source.read()
+    gpus.set(Device("busy", 10, {7: 6}), IDLE)
+    assert (source.read().devices[0].by_pid, gpus.openings) == ({7: 6}, 1)
+
+
 def helpers(sandbox):
     commands = sandbox.path("/proc").glob("[0-9]*/cmdline")
-    return [path for path in commands if b"nvml_helper" in path.read_bytes()]
+    return [path for path in commands if b"\0nvml\0" in path.read_bytes()]
 
 
 def test_a_node_without_gpus_is_ordinary(sandbox, gpus):

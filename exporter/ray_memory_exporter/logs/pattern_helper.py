@@ -33,4 +33,4 @@ def _answer(request: tuple[tuple[tuple[str, str], ...], bytes]) -> tuple[list[An
 
 
 if __name__ == "__main__":
-    serve(_answer, _DEADLINE)
+    serve("patterns", _answer, _DEADLINE)

@@ -1,17 +1,24 @@
 """GPU memory, from the NVML helper process, with only the per-process figures that can be true."""
 
 import re
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ray_memory_exporter.blind_spots import Blind
 from ray_memory_exporter.clock import SYSTEM_CLOCK, Clock
 from ray_memory_exporter.helper_process import HelperEnded, HelperProcess
+from ray_memory_exporter.probe import Probe
 from ray_memory_exporter.readings import GpuReading
 from ray_memory_exporter.text import label
 
 _RETRY_WITHOUT_DRIVER = 600.0
 _RETRY_AFTER_FAILURE = 5.0
+# Without persistence mode, opening NVML wakes each idle GPU, which takes seconds. It then stays
+# closed for some multiple of that time, so that a reset finds the GPU free.
+_QUICK_OPENING_SECONDS = 0.25
+_REST_WHEN_IDLE, _REST_WHEN_IN_USE, _LONGEST_REST_SECONDS = 10, 4, 60.0
+_LONGEST_OPENING_SECONDS = 30.0
 
 
 class Gpus(NamedTuple):
@@ -35,20 +42,39 @@ class Nvml:
         self._helper = HelperProcess("ray_memory_exporter.sources.nvml_helper")
         self._has_worked = False
         self._retry_at = 0.0
-        self._last_failure = Gpus([], [])
+        self._latest = Gpus([], [])
+        self._reopen_at: float | None = None  # set while NVML is closed and slow to open
+        self._reopening: Probe[None] = Probe("NVML", clock, _LONGEST_OPENING_SECONDS)
         self._used: list[int] = []
         self.is_moving = False  # whether the last two readings differ
 
     def read(self, host_memory: int = 0) -> Gpus:
-        if self._clock.monotonic() < self._retry_at:
-            return self._last_failure
+        """Where NVML is slow to open, the last reading stands while the next is being taken."""
+        now = self._clock.monotonic()
+        if self._reopen_at is None:
+            if now >= self._retry_at:
+                self._refresh(host_memory)
+            return self._latest
+        if now >= self._reopen_at:
+            self._reopening.start(partial(self._refresh, host_memory))
+        return Gpus([], [problem]) if (problem := self._reopening.problem) else self._latest
+
+    def _refresh(self, host_memory: int) -> None:
         try:
             reply = self._helper.ask(None)
         except HelperEnded as ended:
             reply = {"error": str(ended), "absent": False}
         if "error" in reply:
-            return self._fail(reply["error"], reply["absent"] and not self._has_worked)
-        self._has_worked = True
+            self._fail(reply["error"], reply["absent"] and not self._has_worked)
+            return
+        self._has_worked, self._latest = True, self._gpus_of(reply, host_memory)
+        is_in_use = any(device.get("by_pid") for device in reply["devices"])
+        opening = reply["reopening_seconds"]
+        rest = opening * (_REST_WHEN_IN_USE if is_in_use else _REST_WHEN_IDLE)
+        reopen_at = self._clock.monotonic() + min(rest, _LONGEST_REST_SECONDS)
+        self._reopen_at = reopen_at if opening > _QUICK_OPENING_SECONDS else None
+
+    def _gpus_of(self, reply: dict[str, Any], host_memory: int) -> Gpus:
         driver, gpus = label(reply["driver"]), Gpus([], [])
         trusted = self._sees_host_pids or works_in_containers(driver)
         if not trusted and reply["devices"]:
@@ -88,10 +114,10 @@ class Nvml:
         except OSError:
             return False
 
-    def _fail(self, error: str, absent: bool) -> Gpus:
+    def _fail(self, error: str, absent: bool) -> None:
         self._helper.stop()  # A node without GPUs keeps no second process.
         self._retry_at = self._clock.monotonic() + (
             _RETRY_WITHOUT_DRIVER if absent else _RETRY_AFTER_FAILURE
         )
-        self._last_failure = Gpus([], [Blind("no_gpu") if absent else Blind("nvml_failed", error)])
-        return self._last_failure
+        self._latest = Gpus([], [Blind("no_gpu") if absent else Blind("nvml_failed", error)])
+        self._reopen_at = None

@@ -1,6 +1,7 @@
 """The only code that calls NVML. It runs in its own process, since a call can hang for ever."""
 
 import contextlib
+import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -9,6 +10,7 @@ import pynvml
 from ray_memory_exporter.helper_process import serve
 
 _DEADLINE = 60.0  # Starting NVML on eight cards takes seconds.
+_SLOW_OPENING_SECONDS = 2.0
 _ABSENT = (pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_LOADED)
 _UNSUPPORTED = (pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_FUNCTION_NOT_FOUND)
 # The count of devices includes those that a container or a Slurm job may not open.
@@ -120,20 +122,44 @@ def _describe(error: Any) -> str:
     return type(error).__name__.removeprefix("NVMLError_")
 
 
+def _should_stay_open(devices: list[dict[str, Any]], opening_seconds: float) -> bool:
+    """While NVML is open, no GPU can be reset or repartitioned, and the driver cannot be unloaded.
+
+    That costs nothing if jobs hold every GPU anyway. Where they hold only some, it stays open only
+    if opening it for each reading would leave those jobs unwatched for long.
+    """
+    ours = [each for each in devices if each.get("reason") != "gpu_no_access"]
+    in_use = [bool(each.get("by_pid")) for each in ours]
+    needs_reset = any(each.get("reason") == "gpu_lost" for each in ours)
+    is_slow = opening_seconds > _SLOW_OPENING_SECONDS
+    return any(in_use) and (all(in_use) or is_slow) and not needs_reset
+
+
 class _Reader:
-    started = False
+    """`reopening_seconds` in an answer is what the next one will cost, beyond the reading."""
+
+    def __init__(self) -> None:
+        self._is_open, self._opening_seconds = False, 0.0
 
     def __call__(self, _request: None) -> dict[str, Any]:
+        was_open, began = self._is_open, time.monotonic()
         try:
-            if not self.started:
+            if not was_open:
                 pynvml.nvmlInit()
-                self.started = True
+                self._is_open = True
             driver = _text(_optional(pynvml.nvmlSystemGetDriverVersion) or "")
             cards = range(pynvml.nvmlDeviceGetCount())
+            devices = [each for index in cards for each in _devices(index, driver)]
+            if not was_open:  # NVML may wake a GPU only when it is first asked about it.
+                self._opening_seconds = time.monotonic() - began
+            if not _should_stay_open(devices, self._opening_seconds):
+                self._is_open = False
+                pynvml.nvmlShutdown()
         except pynvml.NVMLError as error:
             return {"error": _describe(error), "absent": error.value in _ABSENT}
-        return {"driver": driver, "devices": [each for i in cards for each in _devices(i, driver)]}
+        reopening = 0.0 if self._is_open else self._opening_seconds
+        return {"driver": driver, "devices": devices, "reopening_seconds": reopening}
 
 
 if __name__ == "__main__":
-    serve(_Reader(), _DEADLINE)
+    serve("nvml", _Reader(), _DEADLINE)
