@@ -64,6 +64,7 @@ class App:
             self.monitor.history.past, self.incidents.save, has_kernel_counter, clock
         )
         self.monitor.subscribe(lambda moment: self.recorder.observe(moment.snapshot))
+        self.monitor.show_blind_spots(self.incidents.blind_spots)
 
         self.web = WebServer(
             self.monitor,
@@ -83,6 +84,7 @@ class App:
 
             self.slack = SlackSender(Webhook(settings.slack_webhook_file))
             self.notices.subscribe(self.slack.send)
+            self.monitor.show_blind_spots(self.slack.blind_spots)
             self._parts.append(self.slack)
         if settings.captures:
             from ray_memory_exporter.actions.capture.automatic import AutomaticCaptures
@@ -98,6 +100,7 @@ class App:
         if store:
             store.follow(self.monitor.history.past)
             self.monitor.subscribe(lambda moment: store.note(*moment))
+            self.monitor.show_blind_spots(store.blind_spots)
             self._parts.append(store)
 
     def _guard_metrics(self) -> str:

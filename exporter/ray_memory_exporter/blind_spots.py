@@ -128,8 +128,16 @@ _WORDINGS = {
         "Mend that disk, or name another folder with --history.directory.",
     ),
     "history_damaged": _Wording(
-        "The history in {} was damaged ({}), and has been begun again",
+        "The history in {} was damaged ({}), and has been set aside and begun again",
         "If it happens again, look at that disk.",
+    ),
+    "incidents_not_saved": _Wording(
+        "Incidents cannot be written to {} ({}), and wait in memory",
+        "Mend that disk, or name another folder with --incidents.directory.",
+    ),
+    "slack_not_delivered": _Wording(
+        "Slack has not taken {} ({})",
+        "Check the webhook and its channel. A new URL in its file is used with no restart.",
     ),
     "no_gpu": _Wording(
         "NVIDIA's driver is not here, so there are no GPU figures",

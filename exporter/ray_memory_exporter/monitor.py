@@ -6,7 +6,7 @@ import logging
 import random
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
@@ -75,7 +75,8 @@ class Monitor:
         self._node = Node(settings, self.system, clock)
         events = (*COUNTED_EVENTS, *(pattern.event for pattern in settings.file.patterns))
         self._assembler = Assembler(settings.max_processes, events)
-        self._store, self._settings = store, settings
+        self._settings = settings
+        self._spot_sources: list[Callable[[], Iterable[BlindSpot]]] = []
         self._expected_deaths = ExpectedDeaths()
         self._is_wanted: Callable[[], bool] = bool
         past, warnings = store.load(self.system.boot_time())[:2] if store else (Past(), ())
@@ -95,6 +96,10 @@ class Monitor:
     def subscribe(self, listener: Callable[[Moment], None]) -> None:
         """`listener` gets every moment, on the monitor's thread, and must not block."""
         self._listeners.append(listener)
+
+    def show_blind_spots(self, source: Callable[[], Iterable[BlindSpot]]) -> None:
+        """Each snapshot will also have those that `source` returns. It must not block."""
+        self._spot_sources.append(source)
 
     def sweep_also_when(self, is_wanted: Callable[[], bool]) -> None:
         """`is_wanted` is asked about once a second, on the monitor's thread."""
@@ -204,7 +209,7 @@ class Monitor:
         growing = {holder.key for holder in holders if isinstance(holder, Identity)}
         readings = self._expected_deaths.without_them(self._node.sweep(pace))
         snapshot = self._assembler.assemble(readings, growing)
-        if self._store and (spots := self._store.blind_spots()):
+        if spots := [spot for source in self._spot_sources for spot in source()]:
             snapshot = replace(snapshot, blind_spots=[*snapshot.blind_spots, *spots])
         moment = self.latest = Moment(snapshot, self._forecast(snapshot))
         self._sweep_cost = self._clock.thread_cpu() - cpu

@@ -85,6 +85,35 @@ def test_a_full_disk_costs_the_file_only_until_it_has_room(sandbox, monkeypatch,
     assert caplog.text.count("Cannot write") == 1
 
 
+def test_incidents_wait_out_a_long_fault_and_a_stop_tries_once_more(tmp_path):
+    (folder := tmp_path / "incidents").touch()
+    kept, scene = started(folder)
+    for event_name in ("ray_oom_kill", *["worker_crash"] * (MAX_FILES + 5)):
+        scene.step([], event(event_name, 7), seconds=1000)
+    assert not kept.flush(30)
+    assert [spot.reason for spot in kept.blind_spots()] == ["incidents_not_saved"]
+    folder.unlink()
+    assert kept.flush(30) and not kept.blind_spots()
+    events = [json.loads(path.read_text())["event"] for path in sorted(folder.iterdir())]
+    assert events == ["ray_oom_kill", *["worker_crash"] * (MAX_FILES - 1)]
+
+
+def test_files_that_cannot_be_read_just_now_are_not_pruned_and_are_listed_later(
+    tmp_path, monkeypatch
+):
+    kept, scene = started(tmp_path)
+    paths = [crash(kept, scene) for _ in range(3)]
+    monkeypatch.setattr(store, "MAX_FILES", 2)
+    monkeypatch.setattr(store, "_RETRY_SECONDS", 0.05)
+    with monkeypatch.context() as patch:
+        patch.setattr(store, "parse_summary", lambda *_: os.close(-1))
+        paths.append(crash(kept, scene))
+        again, _ = started(tmp_path)
+        assert again.read_once(10) == []
+    assert sorted(map(str, tmp_path.iterdir())) == paths
+    wait_for(lambda: len(again.listing()) == 4, "the list", 10)
+
+
 def test_an_unusable_folder_is_reported_before_any_death(tmp_path, caplog):
     (tmp_path / "file").touch()
     started(tmp_path / "file" / "incidents")

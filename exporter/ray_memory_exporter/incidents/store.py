@@ -4,11 +4,15 @@ import contextlib
 import logging
 import os
 import re
+import stat
+import tempfile
 import threading
 import time
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
 
+from ray_memory_exporter.blind_spots import Blind, BlindSpot
 from ray_memory_exporter.errors import UserError
 from ray_memory_exporter.incidents.incident import (
     MAX_BYTES,
@@ -25,7 +29,8 @@ log = logging.getLogger(__name__)
 MAX_FILES = 50
 MAX_LISTED = 20
 _VICTIMS_LISTED = 20
-_MAX_WAITING = 5
+_MAX_WAITING_BYTES = 32 << 20
+_STOP_SECONDS = 4.0  # for the folder, of the five that the whole stop may take
 _WRITE_SECONDS = 1.0
 _RETRY_SECONDS = 30.0  # A disk that spilling filled is free again once the job has died.
 _ABANDONED_SECONDS = 3600.0
@@ -41,22 +46,44 @@ def default_directory() -> str:
     return os.path.join(state, "ray-memory-exporter", "incidents")
 
 
+class _Waiting(NamedTuple):
+    event: str
+    content: bytes
+
+
 class Store:
     def __init__(self, directory: str) -> None:
         self._directory = os.path.abspath(directory)
         self._lock = threading.Lock()
         self._wake, self._loaded = threading.Event(), threading.Event()
         self._tried = threading.Event()
-        self._waiting: dict[str, bytes] = {}
+        self._waiting: dict[str, _Waiting] = {}
         self._listed: dict[str, Json] = {}
         self._hidden_until: dict[str, float] = {}
         self._failed: set[str] = set()
+        self._problem: Blind | None = None
+        self._rescued: dict[str, str] = {}  # by name, the path that it got instead
 
     def start(self) -> None:
         threading.Thread(target=self._run, name="incidents", daemon=True).start()
 
     def stop(self) -> None:
-        self.flush()
+        """What the folder still does not take goes to a temporary one."""
+        if self.flush(_STOP_SECONDS):
+            return
+        with contextlib.suppress(OSError):
+            folder = tempfile.mkdtemp(prefix="ray-memory-incidents-")
+            for name, waiting in self._waiting.copy().items():
+                Path(folder, name).write_bytes(waiting.content)
+                self._rescued[name] = os.path.join(folder, name)
+            log.warning("The incidents that could not be written are in %s", printable(folder))
+
+    def place_of(self, path: str) -> str:
+        """After `stop`: where the incident is that `save` gave this path."""
+        return self._rescued.get(os.path.basename(path), path)
+
+    def blind_spots(self) -> list[BlindSpot]:
+        return [self._problem.spot("incidents")] if self._problem and self._waiting else []
 
     def read_once(self, patience: float) -> list[Json]:
         """What the folder holds, for use instead of `start`."""
@@ -75,9 +102,13 @@ class Store:
         """Returns the path at once. A later version replaces one that is still waiting."""
         content = encode(incident)
         with self._lock:
-            self._waiting[name] = content
-            for dropped in list(self._waiting)[:-_MAX_WAITING]:
-                del self._waiting[dropped]
+            waiting = self._waiting
+            waiting[name] = _Waiting(incident.event, content)
+            for dropped in _most_expendable({n: each.event for n, each in waiting.items()}):
+                size = sum(len(each.content) for each in waiting.values())
+                if len(waiting) <= MAX_FILES and size <= _MAX_WAITING_BYTES:
+                    break
+                del waiting[dropped]
             if name not in self._listed:  # It is listed with its file, unless that takes long.
                 self._hidden_until[name] = time.monotonic() + _WRITE_SECONDS
             self._list(name, incident, self._listed.get(name, {}).get("file", ""))
@@ -87,6 +118,7 @@ class Store:
 
     def flush(self, seconds: float | None = None) -> bool:
         """Waits until each file has been tried, and returns whether all are on disk."""
+        self._tried.clear()  # The disk may have recovered since the last try.
         self._wake.set()
         if self._waiting:
             self._tried.wait(seconds)
@@ -113,28 +145,33 @@ class Store:
             self._hidden_until.pop(oldest, None)
 
     def _run(self) -> None:
-        self._load()
+        is_loaded = self._load()
         self._warn_if_unusable()
         while True:
-            self._wake.wait(_RETRY_SECONDS if self._waiting else None)
+            self._wake.wait(_RETRY_SECONDS if self._waiting or not is_loaded else None)
             self._wake.clear()
+            is_loaded = is_loaded or self._load()
             with self._lock:
                 waiting = dict(self._waiting)
             self._failed &= waiting.keys()
-            for name, content in waiting.items():
-                self._try_to_write(name, content)
+            for name, each in waiting.items():
+                self._try_to_write(name, each)
             with self._lock:
                 if self._waiting.items() <= waiting.items():
                     self._tried.set()
 
-    def _load(self) -> None:
+    def _load(self) -> bool:
+        """Lists what the folder holds, and returns whether it gave anything."""
+        has_read = False
         for path in incident_files(self._directory)[-MAX_LISTED:]:
             name = os.path.basename(path)
             if incident := read_summary(path):
+                has_read = True
                 with self._lock:
                     if name not in self._listed:
                         self._list(name, incident, printable(path))
         self._loaded.set()
+        return has_read
 
     def _warn_if_unusable(self) -> None:
         """Now, while it can be mended, and not only after the first death."""
@@ -148,18 +185,20 @@ class Store:
                 printable(nearest),
             )
 
-    def _try_to_write(self, name: str, content: bytes) -> None:
+    def _try_to_write(self, name: str, waiting: _Waiting) -> None:
         path = os.path.join(self._directory, name)
         try:
-            self._write(name, content)
+            self._write(name, waiting.content)
         except OSError as error:
+            self._problem = Blind("incidents_not_saved", self._directory, error.strerror)
             if name not in self._failed:
                 log.warning("Cannot write %s: %s", printable(path), error.strerror)
             self._failed.add(name)
             return
+        self._problem = None
         self._prune(name)
         with self._lock:
-            if self._waiting.get(name) is content:
+            if self._waiting.get(name) is waiting:
                 del self._waiting[name]
             self._hidden_until.pop(name, None)
             entry = self._listed.get(name)
@@ -192,14 +231,24 @@ class Store:
                 if name[0] != "." or time.time() - os.path.getmtime(path) > _ABANDONED_SECONDS:
                     os.unlink(path)
 
-    def _surplus(self, names: list[str]) -> Iterator[str]:
-        """The oldest of the commonest event, so that a crash loop cannot push out a memory kill."""
-        by_event: dict[str, list[str]] = {}
+    def _surplus(self, names: list[str]) -> list[str]:
+        """Those to remove. One that cannot be read just now might be the one that matters most."""
+        events = {}
         for name in names if len(names) >= MAX_FILES else ():
-            summary = read_summary(os.path.join(self._directory, name))
-            by_event.setdefault(summary.event if summary else "", []).append(name)
-        for _ in range(len(names) + 1 - MAX_FILES):
-            yield max(by_event.values(), key=len).pop(0)
+            with contextlib.suppress(OSError):
+                summary = _summary(os.path.join(self._directory, name))
+                events[name] = summary.event if summary else ""
+        return list(_most_expendable(events))[: max(0, len(events) + 1 - MAX_FILES)]
+
+
+def _most_expendable(events: Mapping[str, str]) -> Iterator[str]:
+    """The names, each time the oldest of the commonest event, so that a crash loop cannot push out
+    a memory kill. `events` has each name's event, oldest first."""
+    by_event: dict[str, list[str]] = {}
+    for name, event in events.items():
+        by_event.setdefault(event, []).append(name)
+    for _ in events:
+        yield max(by_event.values(), key=len).pop(0)
 
 
 def _names(directory: str) -> list[str]:
@@ -215,8 +264,14 @@ def incident_files(directory: str) -> list[str]:
 
 
 def read_summary(path: str) -> Summary | None:
-    with contextlib.suppress(OSError, UserError):
-        if os.path.isfile(path):
-            with open(path, "rb") as file:
-                return parse_summary(file.read(MAX_BYTES), path)
+    with contextlib.suppress(OSError):
+        return _summary(path)
+    return None
+
+
+def _summary(path: str) -> Summary | None:
+    """None if it is no incident. Raises OSError if the disk does not give it."""
+    if stat.S_ISREG(os.stat(path).st_mode):
+        with contextlib.suppress(UserError), open(path, "rb") as file:
+            return parse_summary(file.read(MAX_BYTES), path)
     return None
