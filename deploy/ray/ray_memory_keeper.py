@@ -67,6 +67,7 @@ class Keeper:
             self._unpack(packages)
             if os.fork() == 0:
                 self._detach()
+                self._rename()
                 self._keep(flags)
                 sys.exit(0)
             os.close(self._lock)
@@ -115,6 +116,14 @@ class Keeper:
             Path("/proc/self/oom_score_adj").write_text(raylets)
         except OSError as error:
             print(f"The kernel may kill the exporter early: {error}", flush=True)
+
+    def _rename(self) -> None:
+        """Takes the exporter's name in `ps`, which a job's `pkill ray` or `pkill python` spares."""
+        sys.path.insert(0, str(self._folder / "packages"))
+        with contextlib.suppress(ImportError):  # Then the exporter will not start, and say why.
+            from ray_memory_exporter.process_title import set_title
+
+            set_title("keeper")
 
     def _keep(self, flags: list[str]) -> None:
         exporter, port = self._run(_USUAL_PORT, flags)

@@ -16,9 +16,12 @@ fi
 monitoring=${RAY_MEMORY_DIR:-$HOME/ray-memory} # shared by all nodes; holds run-exporter.sh
 # --overlap takes no CPU, memory or GPU from Ray's steps. With the two zeros, the end of one node's
 # exporter does not end the others. RAY_MEMORY_FLAGS may hold flags, such as --guard.restart=Env.
-read -ra flags <<<"${RAY_MEMORY_FLAGS:-}"
-srun --overlap --nodes="$SLURM_JOB_NUM_NODES" --ntasks="$SLURM_JOB_NUM_NODES" --ntasks-per-node=1 \
-    --kill-on-bad-exit=0 --wait=0 "$monitoring/run-exporter.sh" "$monitoring" "${flags[@]}" &
+# The folder and the flags stay off srun's command line, where `pkill -f ray` would match them.
+# shellcheck disable=SC2016
+EXPORTER_DIR=$monitoring EXPORTER_FLAGS=${RAY_MEMORY_FLAGS:-} srun --overlap --export=ALL \
+    --nodes="$SLURM_JOB_NUM_NODES" --ntasks="$SLURM_JOB_NUM_NODES" --ntasks-per-node=1 \
+    --kill-on-bad-exit=0 --wait=0 \
+    bash -fc 'exec "$EXPORTER_DIR/run-exporter.sh" "$EXPORTER_DIR" $EXPORTER_FLAGS' &
 end_monitoring() {
     # Slurm ends the exporters with this script. After a failure, let Prometheus see why first.
     [[ $1 -eq 0 ]] || sleep "${RAY_MEMORY_LINGER:-60}"

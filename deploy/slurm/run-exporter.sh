@@ -10,7 +10,14 @@ fail() {
     exit 1
 }
 
-[[ $# -ge 1 && $1 != -* ]] || fail "usage: $0 DIR [EXPORTER FLAGS]"
+# It starts again with its arguments in the environment. On its command line, they and its own path
+# would be a match for a job's `pkill -f ray`.
+if [[ $# -gt 0 ]]; then
+    KEEPER_WORDS=$(printf '%q ' "$@") exec -a memory-exporter-keeper bash /dev/fd/9 9<"$0"
+fi
+eval "set -- ${KEEPER_WORDS:-}"
+
+[[ $# -ge 1 && $1 != -* ]] || fail "usage: run-exporter.sh DIR [EXPORTER FLAGS]"
 [[ ${SLURM_JOB_ID:-} =~ ^[0-9]+$ ]] || fail "SLURM_JOB_ID is not set; run this with srun in a job"
 command -v ray-memory-exporter >/dev/null || fail "ray-memory-exporter is not on PATH on $HOSTNAME"
 directory=$1

@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 from ray_memory_exporter import __version__
 from ray_memory_exporter.commands.flags import add_server_flags
 from ray_memory_exporter.errors import UserError
+from ray_memory_exporter.process_title import NAME, set_title
 from ray_memory_exporter.text import printable
 
 PROGRAM = "ray-memory-exporter"
@@ -45,6 +46,8 @@ def build_parser(arguments: Sequence[str]) -> argparse.ArgumentParser:
         usage=f"{PROGRAM} [FLAGS] | COMMAND [FLAGS]",
         description="Names the Ray actor that is filling a node's memory, GPU or disk. "
         "With no command, serves /metrics, /-/healthy and a status page.",
+        epilog=f"On Linux its processes are named {NAME}, so that a launch script's `pkill ray` "
+        f"and `pkill python` spare them. `pgrep -a {NAME}` lists them.",
     )
     parser.add_argument("--version", action="version", version=f"{PROGRAM} {__version__}")
     add_server_flags(parser)
@@ -64,7 +67,9 @@ def command_module(command: str) -> Any:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    arguments = sys.argv[1:] if arguments is None else arguments
+    if arguments is None:  # This is the program, and no call from another.
+        arguments = sys.argv[1:]
+        set_title(next((word for word in arguments if word in COMMANDS), ""))
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
+from ray_memory_exporter.run.registry import with_socket
 from ray_memory_exporter.views.status_client import (
     Json,
     default_address,
@@ -68,7 +69,7 @@ class _Feed:
     def _ask(self) -> None:
         try:
             address = parse_exporter_address(self._address) if self._address else default_address()
-            figures = flatten(fetch_report(address, brief=True))
+            figures = flatten(fetch_report(with_socket(address), brief=True))
             self._latest, self._problem = (time.monotonic(), figures), ""
         except Exception as error:
             if not self._problem:

@@ -4,6 +4,7 @@ import signal
 import pytest
 import yaml
 
+from harness.clean_up import doomed
 from harness.prometheus import Prometheus
 from harness.sandbox import wait_for
 from tests.deploy.deploying import (
@@ -56,6 +57,16 @@ def test_the_sidecar_takes_nothing_from_ray_and_holds_nothing_up():
         assert set(sidecar["resources"]["limits"]) == {"cpu", "memory"}
         assert sidecar["securityContext"]["capabilities"] == {"drop": ["ALL"]}
         assert ("NVIDIA_VISIBLE_DEVICES" in names(sidecar["env"])) == has_gpu
+
+
+@pytest.mark.parametrize("label", ["ray.io/gang-scheduling-enabled", "volcano.sh/queue-name"])
+def test_in_a_gang_all_that_a_pod_requests_is_in_the_containers_that_kuberay_adds_up(label):
+    labels = {"metadata": {"name": "mine", "labels": {label: "true"}}}
+    gang = patched(cluster() | labels)
+    assert gang == patched(gang) == patched(patched(cluster()) | labels)
+    (pod,) = pods_of(gang["spec"])
+    assert names(pod["containers"]) == ["ray", "ray-memory-exporter"]
+    assert "initContainers" not in pod and "restartPolicy" not in pod["containers"][1]
 
 
 def test_a_rayjob_keeps_what_it_had():
@@ -257,9 +268,10 @@ def test_the_sidecars_command_outlives_a_failed_start_and_ends_on_sigterm(sandbo
         wait_for(lambda: "starting it again" in container.output, "the failure")
     assert "cannot listen" in container.output
     until_listening(sandbox, container, port)
+    wait_for(lambda: not doomed(sandbox), "nothing that `pkill -f ray` would match", 10)
     container.kill(signal.SIGTERM)
     assert container.wait() == 0
-    assert not processes(sandbox, *flags)
+    assert not processes(sandbox, "memory-exporter", f":{port}")
     assert list(sandbox.dir.glob("ray-memory-exporter/history/*.sqlite"))
 
 

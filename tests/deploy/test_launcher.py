@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from harness.clean_up import doomed, matching
 from harness.cluster import MINIMAL, ray_python
 from harness.exporter import Scrape
 from harness.sandbox import wait_for
@@ -78,7 +79,7 @@ class Nodes:
         return Scrape(self.sandbox.http(port, "/metrics").body.decode())
 
     def exporters(self):
-        return processes(self.sandbox, "ray_memory_exporter")
+        return sorted(matching(self.sandbox, "-f", "^memory-exporter :"))
 
 
 @pytest.mark.ray
@@ -86,7 +87,7 @@ def test_every_node_gets_one_exporter_that_is_no_worker_of_ray(sandbox):
     nodes = Nodes(sandbox, ray_python(MINIMAL))
     nodes.add()
     shipped = f"--packages={packages(sandbox.dir / 'packages')}"
-    launcher = nodes.launch(shipped, "--", "--max-processes=7")
+    launcher = nodes.launch(shipped, "--", "--no-collector.disk")
     first_two = nodes.until_targets(2, launcher)
     early_raylets = set(processes(sandbox, "--num_prestart_python_workers=0"))
 
@@ -96,7 +97,10 @@ def test_every_node_gets_one_exporter_that_is_no_worker_of_ray(sandbox):
     assert len({scrape.one("raylet_up").labels["node_id"] for scrape in scrapes}) == 3
     assert not any(scrape.sum("events_total") for scrape in scrapes)
     exporters = nodes.exporters()
-    assert exporters == processes(sandbox, "--max-processes=7", "-m") and len(exporters) == 3
+    keepers = processes(sandbox, "memory-exporter", "keeper")
+    assert len(exporters) == len(keepers) == 3
+    assert not doomed(sandbox) & {*exporters, *keepers}
+    assert not any(scrape.all("collector_success", collector="disk") for scrape in scrapes)
 
     # Nothing of the launcher's is left for Ray's killer, nor marked for the kernel's.
     def tasks():

@@ -7,6 +7,7 @@ import signal
 
 import pytest
 
+from harness.clean_up import doomed
 from harness.cluster import MINIMAL, ray_python
 from harness.sandbox import wait_for
 from harness.slack import Slack
@@ -40,6 +41,7 @@ def test_two_jobs_on_one_node_are_scraped_and_a_test_alert_reaches_slack(sandbox
     jobs = [sandbox.start(script, directory, env=job(n) | local) for n in (7, 8)]
     ports = [port_of(directory, number) for number in (7, 8)]
     assert ports[0] != ports[1]
+    wait_for(lambda: not doomed(sandbox), "nothing that `pkill -f ray` would match", 10)
     (killed := directory / "targets/slurm-6-gpu-1.json").write_text("[]")
     stand_in(sandbox.dir, "squeue", r"printf '7 RUNNING\n8 RUNNING\n'")
     # Only the waits differ from what a user runs.
@@ -60,7 +62,7 @@ def test_two_jobs_on_one_node_are_scraped_and_a_test_alert_reaches_slack(sandbox
         slack.wait_for("RayMemoryTest")
 
         # A crashed exporter comes back on its port.
-        first = processes(sandbox, f"--incidents.directory={directory}/incidents/7/gpu-1")[0]
+        (first,) = processes(sandbox, "memory-exporter", f":{ports[0]}")
         sandbox.kill(first)
 
         def scraped():

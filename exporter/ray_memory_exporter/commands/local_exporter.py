@@ -1,4 +1,4 @@
-"""Which exporter `status` and `top` ask when they are given no address."""
+"""Which exporter `status` and `top` ask, and by which way."""
 
 import os
 import socket
@@ -14,7 +14,14 @@ from ray_memory_exporter.views.status_client import (
 DEFAULT_HELP = f"${URL_VARIABLE}, else this machine's exporter, else your newest `run`"
 
 
-def local_exporter() -> ExporterAddress:
+def find_exporter(given: str | None = None) -> ExporterAddress:
+    """The exporter at the address that the user gave, or else this machine's."""
+    return registry.with_socket(
+        _local_exporter() if given is None else parse_exporter_address(given)
+    )
+
+
+def _local_exporter() -> ExporterAddress:
     """The default address, unless nothing listens there and a job runs under `run`."""
     address = default_address()
     jobs = [] if os.environ.get(URL_VARIABLE) else registry.running()

@@ -7,6 +7,7 @@ from ray_memory_exporter.app import App
 from ray_memory_exporter.commands.flags import log_level, read_settings
 from ray_memory_exporter.notices.kinds import KINDS
 from ray_memory_exporter.notices.notice import Notice
+from ray_memory_exporter.process_title import set_title
 from ray_memory_exporter.text import printable
 
 log = logging.getLogger(__name__)
@@ -15,6 +16,7 @@ log = logging.getLogger(__name__)
 def run(args: argparse.Namespace) -> int:
     logging.basicConfig(level=log_level(args), format="%(asctime)s %(levelname)s %(message)s")
     app = App(read_settings(args))
+    set_title(f":{app.web.port}")
     app.notices.subscribe(_log)
     app.serve_until_signalled()
 

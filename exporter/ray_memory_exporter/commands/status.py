@@ -6,7 +6,7 @@ import logging
 import sys
 
 from ray_memory_exporter.commands.flags import add_reading_flags, read_settings
-from ray_memory_exporter.commands.local_exporter import DEFAULT_HELP, local_exporter
+from ray_memory_exporter.commands.local_exporter import DEFAULT_HELP, find_exporter
 from ray_memory_exporter.errors import UserError
 from ray_memory_exporter.text import printable
 from ray_memory_exporter.views.status_client import (
@@ -15,7 +15,6 @@ from ray_memory_exporter.views.status_client import (
     NoReport,
     NotListening,
     fetch_report,
-    parse_exporter_address,
 )
 from ray_memory_exporter.views.status_table import node_view
 from ray_memory_exporter.views.terminal import line, make_console, text_lines
@@ -55,10 +54,10 @@ def _report_and_source(args: argparse.Namespace) -> tuple[Json, str]:
     if args.address is not None:
         if has_reading_flags:
             raise UserError("flags on what to read cannot change the exporter at an ADDRESS")
-        return _ask(parse_exporter_address(args.address))
+        return _ask(find_exporter(args.address))
     if has_reading_flags:
         return _read_once(args), "read once as the flags say, so growth is not known"
-    address = local_exporter()
+    address = find_exporter()
     try:
         return fetch_report(address), f"from the exporter at {address}"
     except NotListening:

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from rich.console import Console
 from rich.live import Live
 
-from ray_memory_exporter.commands.local_exporter import DEFAULT_HELP, local_exporter
-from ray_memory_exporter.views.status_client import TIMEOUT_SECONDS, parse_exporter_address
+from ray_memory_exporter.commands.local_exporter import DEFAULT_HELP, find_exporter
+from ray_memory_exporter.views.status_client import TIMEOUT_SECONDS
 from ray_memory_exporter.views.terminal import make_console, text_lines
 from ray_memory_exporter.views.top.keyboard import keyboard
 from ray_memory_exporter.views.top.poller import NodePoller
@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    addresses = [parse_exporter_address(text) for text in args.addresses] or [local_exporter()]
+    addresses = [find_exporter(text) for text in args.addresses or [None]]
     nodes = [NodePoller(address) for address in dict.fromkeys(addresses)]
     console = make_console()
     if console.is_terminal and not console.is_dumb_terminal:

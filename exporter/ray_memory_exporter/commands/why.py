@@ -14,6 +14,7 @@ from ray_memory_exporter.actions.capture import target, wording
 from ray_memory_exporter.actions.capture.diagnosis import diagnose
 from ray_memory_exporter.actions.capture.recorder import CaptureRecorder
 from ray_memory_exporter.commands.flags import read_settings
+from ray_memory_exporter.commands.local_exporter import find_exporter
 from ray_memory_exporter.config import Settings
 from ray_memory_exporter.errors import UserError
 from ray_memory_exporter.monitor import Monitor
@@ -135,7 +136,7 @@ def _reports() -> Iterator[dict[str, Any]]:
     """Of this user's runs and the node's exporter, which have watched for longer than `why`."""
     for url in (*(job.url for job in registry.running()), "127.0.0.1"):
         with contextlib.suppress(status_client.NoReport, UserError):
-            yield status_client.fetch_report(status_client.parse_exporter_address(url))
+            yield status_client.fetch_report(find_exporter(url))
 
 
 def _forecast_rates(processes: list[Identity]) -> dict[Identity, float]:

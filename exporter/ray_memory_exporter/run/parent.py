@@ -15,7 +15,14 @@ from multiprocessing.process import BaseProcess
 from typing import NoReturn
 
 from ray_memory_exporter.run.messages import Ended, say
-from ray_memory_exporter.run.signals import PASSED_ON, REQUESTS_TO_PAUSE, Inbox, Witness, suffer
+from ray_memory_exporter.run.signals import (
+    PASSED_ON,
+    REQUESTS_TO_PAUSE,
+    SPREAD_SECONDS,
+    Inbox,
+    Witness,
+    suffer,
+)
 
 _PR_SET_CHILD_SUBREAPER = 36
 _IMPATIENT_SECONDS = 2.0
@@ -39,8 +46,9 @@ class Parent:
         if sys.platform == "linux":
             # The job's orphans and daemons become our children, and so are still known as its.
             ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-        self._witness = Witness()
-        self.helpers = (self._witness.pid,)
+        self._group_witness = Witness(is_in_our_group=True)
+        self._name_witness = Witness(is_in_our_group=False)
+        self.helpers = (self._group_witness.pid, self._name_witness.pid)
         self._statuses: dict[int | None, int] = {}  # of our own children that have ended
         self._was_asked_to_pause = False
         self._asked_to_end_at = -math.inf
@@ -67,14 +75,14 @@ class Parent:
         while not (ended := self._reap(watcher)):
             numbers = self._inbox.take(None)
             if PASSED_ON.intersection(numbers):
-                witnessed = self._witness.signals()
+                time.sleep(SPREAD_SECONDS)
+                to_group, by_name = self._group_witness.signals(), self._name_witness.signals()
                 numbers += self._inbox.take(0)
                 self._was_asked_to_pause |= bool(REQUESTS_TO_PAUSE.intersection(numbers))
                 if _REQUESTS_TO_END.intersection(numbers):
                     self._asked_to_end_at = time.monotonic()
-                if self._shares_our_group():
-                    numbers = [number for number in numbers if number not in witnessed]
-                self._pass_on(numbers)
+                witnessed = by_name | to_group if self._shares_our_group() else by_name
+                self._pass_on([number for number in numbers if number not in witnessed])
         return ended
 
     def _shares_our_group(self) -> bool:
@@ -98,7 +106,7 @@ class Parent:
                 code = os.waitstatus_to_exitcode(status)
                 was_asked = time.monotonic() - self._asked_to_end_at < _SHUTDOWN_SECONDS
                 return Ended(code, time.time(), usage.ru_maxrss * _MAXRSS_UNIT, was_asked)
-            elif pid in (watcher.pid, self._witness.pid):
+            elif pid in (watcher.pid, *self.helpers):
                 self._statuses[pid] = os.waitstatus_to_exitcode(status)
                 if pid == watcher.pid:
                     say("The watcher has ended. The job goes on unwatched.")
@@ -127,9 +135,9 @@ class Parent:
         return self._statuses[watcher.pid]
 
     def exit(self, status: int) -> NoReturn:
-        if self._witness.pid not in self._statuses:
-            os.kill(self._witness.pid, signal.SIGKILL)
-            os.waitpid(self._witness.pid, 0)
+        for witness in set(self.helpers) - self._statuses.keys():
+            os.kill(witness, signal.SIGKILL)
+            os.waitpid(witness, 0)
         if status < 0:
             suffer(-status)
         os._exit(status if status >= 0 else 128 - status)  # A container's pid 1 is immune.

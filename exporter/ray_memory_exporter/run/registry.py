@@ -7,10 +7,13 @@ import stat
 import sys
 import tempfile
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 import psutil
+
+from ray_memory_exporter.views.status_client import ExporterAddress, parse_exporter_address
 
 
 class RunningJob(NamedTuple):
@@ -18,6 +21,7 @@ class RunningJob(NamedTuple):
     pid: int  # of its watcher
     started: float  # likewise, since pids are reused
     command: str
+    socket: str = ""  # where its watcher listens for this user, if its port has TLS or a password
 
 
 def private_folder(create: bool = True) -> Path:
@@ -37,17 +41,19 @@ def private_folder(create: bool = True) -> Path:
 
 
 @contextlib.contextmanager
-def listed(url: str, command: str) -> Iterator[None]:
-    """Lists the calling process for as long as the block runs."""
+def listed(url: str, command: str) -> Iterator[str]:
+    """Lists the calling process for as long as the block runs. Yields a path for its socket."""
     me = psutil.Process()
     descriptor, path = tempfile.mkstemp(".json", "run-", private_folder())
+    socket = str(Path(path).with_suffix(".sock"))
     try:
         with open(descriptor, "w") as file:
-            json.dump(RunningJob(url, me.pid, me.create_time(), command)._asdict(), file)
-        yield
+            json.dump(RunningJob(url, me.pid, me.create_time(), command, socket)._asdict(), file)
+        yield socket
     finally:
-        with contextlib.suppress(OSError):
-            os.unlink(path)
+        for each in (path, socket):
+            with contextlib.suppress(OSError):
+                os.unlink(each)
 
 
 def running() -> list[RunningJob]:
@@ -60,3 +66,14 @@ def running() -> list[RunningJob]:
                 if abs(psutil.Process(job.pid).create_time() - job.started) < 1:
                     jobs.append(job)
     return sorted(jobs, key=lambda job: job.started, reverse=True)
+
+
+def with_socket(address: ExporterAddress) -> ExporterAddress:
+    """The address, by way of its socket if it is that of one of this user's runs.
+
+    The user then needs no authority, certificate or password: only they can open the folder.
+    """
+    for job in running():
+        if os.path.exists(job.socket) and parse_exporter_address(job.url) == address:
+            return replace(address, socket=job.socket)
+    return address

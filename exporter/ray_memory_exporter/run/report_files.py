@@ -1,23 +1,29 @@
 """Writes reports and reads them back. The user's folder keeps the latest hundred."""
 
 import contextlib
+import errno
 import json
 import os
+import shutil
+import tempfile
 import time
 from dataclasses import asdict
 from pathlib import Path
 
 from ray_memory_exporter.errors import UserError
-from ray_memory_exporter.incidents.store import default_directory
 from ray_memory_exporter.run.report import VERSION, Report
 
 MOST_KEPT = 100
 _LARGEST_FILE = 16 << 20
 _LATEST_TIME = 1e10
 _NAMES = "run-*.json"
+# A file may be writable where its folder is not, or be mounted into a container by itself.
+_NOT_REPLACEABLE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.EBUSY, errno.ENAMETOOLONG)
 
 
 def folder() -> Path:
+    from ray_memory_exporter.incidents.store import default_directory  # slow, for the supervisor
+
     return Path(default_directory()).with_name("reports")
 
 
@@ -25,29 +31,107 @@ def to_json(report: Report) -> str:
     return json.dumps(asdict(report), indent=1) + "\n"
 
 
+def _write_whole(name: str | Path, content: bytes) -> None:
+    """Whenever the writer is killed, the file holds either all of this or what it held before."""
+    path = Path(os.path.realpath(name))
+    part = path.with_name(f".{path.name}.{os.getpid()}.part")
+    try:
+        with part.open("wb") as file:
+            with contextlib.suppress(OSError):
+                shutil.copymode(path, part)
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        part.replace(path)
+    except OSError as error:
+        with contextlib.suppress(OSError):
+            part.unlink()
+        if error.errno not in _NOT_REPLACEABLE:
+            raise
+        path.write_bytes(content)
+
+
+def _chosen_path(name: str) -> str:
+    path = os.path.abspath(os.path.expanduser(name))
+    if name.endswith(os.sep) or os.path.isdir(path):
+        raise UserError(f"cannot write --report {name}: it must name a file, not a folder")
+    return path
+
+
+def _is_stream(path: str) -> bool:
+    """Whether it is a pipe, a device or a descriptor, which can take one report only."""
+    is_descriptor = path.startswith(("/dev/fd/", "/dev/std", "/proc/"))
+    return is_descriptor or (os.path.exists(path) and not os.path.isfile(path))
+
+
+class ClaimedFile:
+    """The supervisor's side of --report. From the start, the file tells of this run and no other.
+
+    It holds a report with no figures and no exit status until the watcher has more to say.
+    """
+
+    def __init__(self, name: str | None, program: str) -> None:
+        path = None if name is None else _chosen_path(name)
+        self._path = None if path is None or _is_stream(path) else Path(path)
+        self._previous: tuple[bytes, os.stat_result] | None = None
+        if self._path:
+            empty = Report(VERSION, [], program, started=time.time(), ended=time.time())
+            try:
+                with contextlib.suppress(FileNotFoundError), self._path.open("r+b") as file:
+                    self._previous = file.read(), os.fstat(file.fileno())
+                _write_whole(self._path, to_json(empty).encode())
+            except OSError as error:
+                raise UserError(f"cannot write --report {name}: {error.strerror}") from None
+
+    def give_back(self) -> None:
+        """Leaves the file as it was found, for a run that was refused."""
+        with contextlib.suppress(OSError):
+            if self._path and self._previous:
+                content, status = self._previous
+                _write_whole(self._path, content)
+                os.utime(self._path, ns=(status.st_atime_ns, status.st_mtime_ns))
+            elif self._path:
+                self._path.resolve().unlink()
+
+    def finish(self, exit_status: int | None, caveat: str) -> None:
+        """Adds the job's end to the last report, if the watcher did not."""
+        with contextlib.suppress(OSError, UserError):
+            if self._path and (report := read(str(self._path))).exit_status is None:
+                report.exit_status, report.ended = exit_status, time.time()
+                report.caveats.insert(0, caveat)
+                _write_whole(self._path, to_json(report).encode())
+
+
 class ChosenFile:
-    """The file of --report, tried before the job starts."""
+    """The watcher's side of --report."""
 
     def __init__(self, name: str) -> None:
-        self.path = os.path.abspath(os.path.expanduser(name))
-        self._stream = None
+        self.path = _chosen_path(name)
         try:
-            if name.endswith(os.sep) or os.path.isdir(self.path):
-                raise IsADirectoryError(0, "it must name a file, not a folder")
-            is_new = not os.path.lexists(self.path)
-            stream = open(self.path, "a")  # noqa: SIM115
+            self._stream = open(self.path, "a") if _is_stream(self.path) else None  # noqa: SIM115
         except OSError as error:
             raise UserError(f"cannot write --report {name}: {error.strerror}") from None
-        if os.path.isfile(self.path) and not self.path.startswith(("/dev/fd/", "/dev/std")):
-            stream.close()
-        else:
-            self._stream = stream  # a pipe or a device, which may not open a second time
-        if is_new:
-            os.unlink(self.path)
 
-    def write(self, report: Report) -> None:
-        with self._stream or open(self.path, "w") as stream:
-            stream.write(to_json(report))
+    def is_of_a_later_run(self, started: float) -> bool:
+        try:
+            return not self._stream and read(self.path).started > started
+        except UserError:
+            return False
+
+    def write(self, report: Report, is_last: bool) -> None:
+        if not self._stream:
+            _write_whole(self.path, to_json(report).encode())
+        elif is_last:
+            with self._stream:
+                self._stream.write(to_json(report))
+
+
+def rescue(report: Report) -> str:
+    """Writes a report that has no other place into the temporary folder. Returns the path."""
+    descriptor, path = tempfile.mkstemp(".json", "ray-memory-report-")
+    with open(descriptor, "w") as file:
+        file.write(to_json(report))
+    return path
 
 
 def keep(report: Report) -> str:
@@ -55,12 +139,7 @@ def keep(report: Report) -> str:
     stamp = time.strftime("%Y%m%d-%H%M%S", time.gmtime(report.started))
     path = folder() / f"run-{stamp}-{os.getpid()}.json"
     path.parent.mkdir(0o700, parents=True, exist_ok=True)
-    part = path.with_suffix(".part")
-    try:
-        part.write_text(to_json(report))
-        part.replace(path)
-    finally:
-        part.unlink(missing_ok=True)
+    _write_whole(path, to_json(report).encode())
     for old in kept()[MOST_KEPT:]:
         old.unlink(missing_ok=True)
     return str(path)

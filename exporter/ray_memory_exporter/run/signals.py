@@ -3,18 +3,21 @@
 The job stays in the supervisor's process group, so the terminal's Ctrl-C, Ctrl-Z and changes of
 size reach it directly. A signal that was sent to the supervisor alone must be passed on, and one
 that was sent to the whole group must not be, or the job would get it twice. A signal does not say
-which it is. So a third member of the group, the witness, is asked whether it got the signal too.
+which it is. So another member of the group, a witness, is asked whether it got the signal too.
+
+A signal that was sent by name, or to every process, must not be passed on either: the job got it
+if it was meant to, and may even be the sender. A second witness tells of those. It is outside the
+group, and looks exactly like the supervisor in `ps`.
 """
 
-import contextlib
 import os
 import resource
 import select
 import signal
 import socket
-import time
 from typing import NoReturn
 
+from ray_memory_exporter.process_title import set_title
 from ray_memory_exporter.run.descriptors import release_inherited
 
 _FAULTS = ("SIGSEGV", "SIGBUS", "SIGFPE", "SIGILL", "SIGTRAP", "SIGSYS")
@@ -22,27 +25,30 @@ _NOT_PASSED_ON = ("SIGKILL", "SIGSTOP", "SIGCHLD", "SIGPIPE", "SIGXFSZ", *_FAULT
 PASSED_ON = signal.valid_signals() - {signal.Signals[name] for name in _NOT_PASSED_ON}
 REQUESTS_TO_PAUSE = {signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU}
 # Slurm and systemd signal a job's processes one after another.
-_SPREAD_SECONDS = 0.03
+SPREAD_SECONDS = 0.03
 _ANSWER_SECONDS = 1.0
 
 
 class Witness:
     """A child that blocks every signal, and ends when the supervisor does."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_in_our_group: bool) -> None:
         self._channel, theirs = socket.socketpair()
         before = signal.pthread_sigmask(signal.SIG_BLOCK, PASSED_ON)
         self.pid = os.fork()
         if not self.pid:
             self._channel.close()
+            if is_in_our_group:
+                set_title("signal-witness")
             _testify(theirs)
+        if not is_in_our_group:
+            os.setpgid(self.pid, self.pid)
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
         theirs.close()
         self._channel.settimeout(_ANSWER_SECONDS)
 
     def signals(self) -> set[int]:
         """Those that it got since it was last asked."""
-        time.sleep(_SPREAD_SECONDS)
         try:
             self._channel.send(b"?")
             return set(self._channel.recv(1024))
@@ -54,8 +60,6 @@ def _testify(channel: socket.socket) -> NoReturn:
     try:
         release_inherited()
         os.close(2)
-        with contextlib.suppress(OSError), open("/proc/self/comm", "w") as name:
-            name.write("signal-witness")  # so that `killall` takes it for no one else
         while channel.recv(1):
             got = {0}  # An answer is never empty.
             while pending := signal.sigpending():

@@ -15,8 +15,10 @@ from collections.abc import Mapping
 from typing import Any, NoReturn
 
 from ray_memory_exporter.errors import UserError
+from ray_memory_exporter.process_title import set_title
 from ray_memory_exporter.run.descriptors import release_inherited, reserve_standard
 from ray_memory_exporter.run.messages import NOT_JUDGED, STILL_GROWING, Ready, Started, say
+from ray_memory_exporter.run.report_files import ClaimedFile
 
 if sys.platform == "win32":
     from ray_memory_exporter.run.parent_windows import Parent, step_aside
@@ -25,10 +27,13 @@ else:
 
 _READY_SECONDS = 60.0  # The watcher's imports may come from a slow network filesystem.
 _LAST_WORDS_SECONDS = 20.0
+_UNFINISHED = "The watcher did not finish, so the figures of this run are incomplete."
 
 
 def supervise(args: argparse.Namespace) -> NoReturn:
+    set_title("run")
     reserve_standard()
+    report = ClaimedFile(args.report, os.path.basename(args.job[0]))
     environment, parent = _own_environment(), Parent()
     context: Any = multiprocessing.get_context(parent.START_METHOD)
     channel, theirs = context.Pipe()
@@ -42,7 +47,13 @@ def supervise(args: argparse.Namespace) -> NoReturn:
         say(f"{args.job[0]}: {'no such program' if is_missing else error.strerror}")
         channel.close()
         parent.wait_for_watcher(watcher, _LAST_WORDS_SECONDS)
-        parent.exit(127 if is_missing else 126)
+        status = 127 if is_missing else 126
+        report.finish(status, "The job could not be started.")
+        parent.exit(status)
+    except UserError:
+        watcher.kill()
+        report.give_back()
+        raise
     except BaseException:
         watcher.kill()
         raise
@@ -54,13 +65,15 @@ def supervise(args: argparse.Namespace) -> NoReturn:
         channel.send(ended)
     gate = parent.wait_for_watcher(watcher, _LAST_WORDS_SECONDS)
     if gate not in (0, STILL_GROWING, NOT_JUDGED):
-        say("The watcher did not finish, so this run may have no report.")
+        say(_UNFINISHED)
+        report.finish(ended.status, _UNFINISHED)
         gate = 0 if args.max_growth is None else NOT_JUDGED
     parent.exit(ended.status or gate)
 
 
 def _watch(supervisors_end: Any, *arguments: Any) -> None:
     supervisors_end.close()
+    set_title("watcher")
     step_aside()
     gc.disable()  # The job waits for these imports, and they make no garbage.
     from ray_memory_exporter.run.watcher import watch

@@ -43,7 +43,7 @@ log = logging.getLogger(__name__)
 
 _TICK_SECONDS = 1.0
 _DYING_SECONDS = 8.0  # A driver takes a few seconds to end after its worker's death.
-_SAVE_SECONDS = 60.0  # so that a report is left even if Slurm or the kernel kills everything
+_SAVE_SECONDS = 60.0  # at most, so that a report is left if Slurm or the kernel kills everything
 _LAST_SWEEP_SECONDS = 3.0
 _MOST_NOTICES = 200
 _OUTPUT_BYTES = 256 << 10
@@ -102,7 +102,9 @@ class _Watcher:
         self._app.notices.subscribe(self._tally.hear)
         self._app.monitor.subscribe(lambda moment: self._tally.add(moment.snapshot))
 
-        url = _url(self._app.web.address)
+        self._is_orphan = False
+
+        url = self._app.web.local_url
         self._environment = {"RAY_MEMORY_EXPORTER_URL": url}
         if sys.platform != "linux":
             self._terminal.say(_OUTSIDE_LINUX)
@@ -113,11 +115,13 @@ class _Watcher:
         # The agent leaves a fatal exception here, since a terminal or a pipe cannot be read back.
         self._traceback = None
         try:
-            cleanup.enter_context(registry.listed(url, program))
+            socket_path = cleanup.enter_context(registry.listed(url, program))
             self._traceback = cleanup.enter_context(
                 tempfile.NamedTemporaryFile(dir=registry.private_folder())  # noqa: SIM115
             )
             self._environment["RAY_MEMORY_EXPORTER_LAST_WORDS"] = self._traceback.name
+            if hasattr(args, "web.config.file") and sys.platform != "win32":
+                self._app.web.admit_owner_at(socket_path)
         except OSError as error:
             log.warning("`why` will not find this run: %s: %s", error.filename, error.strerror)
 
@@ -141,7 +145,7 @@ class _Watcher:
         self._terminal.show_deaths(but=death)
         if death:
             verdict = filter(None, death.verdict.text().splitlines())
-            self._terminal.say(*verdict, f"Incident: {death.path}")
+            self._terminal.say(*verdict, f"Incident: {report.incident}")
         return _GATE_STATUSES[report.gate.outcome] if report.gate else 0
 
     def _wait_for_the_end(self) -> Ended:
@@ -154,6 +158,7 @@ class _Watcher:
             ended: Ended = self._channel.recv()
             return ended
         # The supervisor was killed. The job may well live on, and still be worth watching.
+        self._is_orphan = True
         with contextlib.suppress(psutil.Error):
             while job and job.is_running() and job.status() != psutil.STATUS_ZOMBIE:
                 time.sleep(_TICK_SECONDS)
@@ -168,10 +173,13 @@ class _Watcher:
         if not self._has_said_caveat and (text := self._elsewhere.caveat(now - self._started.time)):
             self._has_said_caveat = True
             self._terminal.say(text)
-        if now - max(self._saved_at, self._started.time) > _SAVE_SECONDS:
-            self._saved_at = now
+        # Often at first, so that a job which is killed early has figures too.
+        if now - self._saved_at > min(_SAVE_SECONDS, (now - self._started.time) / 2):
+            self._saved_at, report = now, self._report(Ended(None, now), None)
             with contextlib.suppress(OSError):
-                report_files.keep(self._report(Ended(None, now), None))
+                self._write_chosen(report, is_last=False)
+            with contextlib.suppress(OSError):
+                report_files.keep(report)
 
     def _last_output(self) -> bytes:
         tails = [each.tail(_OUTPUT_BYTES) for each in self._outputs]
@@ -188,26 +196,42 @@ class _Watcher:
         ]
         if caveat := self._elsewhere.caveat():
             report.caveats.insert(0, caveat)
+        if self._app.slack and (undelivered := self._app.slack.undelivered()):
+            report.caveats.append(
+                f"{undelivered}. `ray-memory-exporter report` shows what was said."
+            )
         report.request = what_to_request(report)
         if death:
-            report.verdict, report.incident = death.verdict.line, death.path
+            report.verdict = death.verdict.line
+            report.incident = self._app.incidents.place_of(death.path)
         if self._max_growth is not None and ended.status == 0:
             report.gate = report.judge(self._max_growth)
         return report
 
     def _save(self, report: Report) -> list[str]:
         """Returns what to say of it."""
+        lines, path = [], None
         try:
-            line = f"Report: {report_files.keep(report)}"
+            path = report_files.keep(report)
         except OSError as error:
-            line = f"Cannot keep the report in {report_files.folder()}: {error.strerror}"
-        if self._chosen:
-            try:
-                self._chosen.write(report)
-            except OSError as error:
-                return [f"Cannot write --report {self._chosen.path}: {error.strerror}", line]
-            line = f"Report: {self._chosen.path}"
-        return [line]
+            lines.append(f"Cannot keep the report in {report_files.folder()}: {error.strerror}")
+        try:
+            if chosen := self._write_chosen(report, is_last=True):
+                lines, path = [], chosen
+        except OSError as error:
+            assert self._chosen
+            lines.append(f"Cannot write --report {self._chosen.path}: {error.strerror}")
+        with contextlib.suppress(OSError):
+            lines.append(f"Report: {path or report_files.rescue(report)}")
+        return lines
+
+    def _write_chosen(self, report: Report, is_last: bool) -> str | None:
+        """Returns the path of --report, if that was given and is still this run's."""
+        # Whoever killed `run` may have started it again, while this job and its watcher live on.
+        if not self._chosen or (self._is_orphan and self._chosen.is_of_a_later_run(report.started)):
+            return None
+        self._chosen.write(report, is_last)
+        return self._chosen.path
 
 
 def _log_to(terminal: Terminal, args: argparse.Namespace) -> None:
@@ -216,9 +240,7 @@ def _log_to(terminal: Terminal, args: argparse.Namespace) -> None:
     if not hasattr(args, "log.level"):
         logging.getLogger("ray_memory_exporter.monitor").setLevel(logging.ERROR)
         logging.getLogger("ray_memory_exporter.incidents.recorder").disabled = True
+        slack = logging.getLogger("ray_memory_exporter.views.slack")
+        slack.addFilter(lambda record: record.funcName != "stop")  # The report says it.
         store = logging.getLogger("ray_memory_exporter.incidents.store")
         store.addFilter(lambda record: not record.getMessage().startswith("For details"))
-
-
-def _url(address: str) -> str:
-    return "http://" + address.replace("0.0.0.0:", "127.0.0.1:").replace("[::]:", "[::1]:")

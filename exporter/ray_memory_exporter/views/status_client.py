@@ -5,6 +5,7 @@ import http.client
 import json
 import os
 import re
+import socket
 import ssl
 import time
 import zlib
@@ -39,6 +40,7 @@ class ExporterAddress:
     tls: bool = False
     prefix: str = ""
     login: str = field(default="", repr=False)  # user:password
+    socket: str = ""  # a Unix socket that leads to the same exporter, with no TLS and no password
 
     def __str__(self) -> str:
         host = f"[{self.host}]" if ":" in self.host else self.host
@@ -119,13 +121,17 @@ def _get(address: ExporterAddress, path: str) -> bytes:
     host, port, deadline = address.host, address.port, time.monotonic() + TIMEOUT_SECONDS
     connection = (
         http.client.HTTPSConnection(host, port, timeout=TIMEOUT_SECONDS, context=_tls_context())
-        if address.tls
+        if address.tls and not address.socket
         else http.client.HTTPConnection(host, port, timeout=TIMEOUT_SECONDS)
     )
     headers = {"Accept-Encoding": "gzip"}
     if address.login:
         headers["Authorization"] = f"Basic {base64.b64encode(os.fsencode(address.login)).decode()}"
     try:
+        if address.socket:
+            connection.sock = socket.socket(socket.AF_UNIX)
+            connection.sock.settimeout(TIMEOUT_SECONDS)
+            connection.sock.connect(address.socket)
         connection.request("GET", address.prefix + path, headers=headers)
         with connection.getresponse() as response:
             _check_status(response.status, address)

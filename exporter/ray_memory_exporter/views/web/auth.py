@@ -5,6 +5,7 @@ import base64
 import hashlib
 import os
 import re
+import socket
 from collections import deque
 from collections.abc import Mapping
 from typing import Any
@@ -24,6 +25,11 @@ Users = Mapping[bytes, bytes]
 
 class TooManyGuesses(Exception):
     pass
+
+
+def is_owner(client: socket.socket | None) -> bool:
+    """Whether it came by the Unix socket, which only the exporter's own user can open."""
+    return client is not None and client.family not in (socket.AF_INET, socket.AF_INET6)
 
 
 def parse_users(value: Any) -> Users:

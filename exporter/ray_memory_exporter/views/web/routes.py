@@ -15,7 +15,7 @@ from tornado.web import Application, HTTPError, RequestHandler, stream_request_b
 from ray_memory_exporter import shipped
 from ray_memory_exporter.monitor import Monitor
 from ray_memory_exporter.views.web import limits
-from ray_memory_exporter.views.web.auth import Passwords, TooManyGuesses
+from ray_memory_exporter.views.web.auth import Passwords, TooManyGuesses, is_owner
 from ray_memory_exporter.views.web.bodies import Bodies, View
 from ray_memory_exporter.views.web.complaints import complain
 from ray_memory_exporter.views.web.config import WatchedConfig
@@ -98,7 +98,8 @@ class _Handler(RequestHandler):
         self.site.connections.wait_for_client(self._stream, limits.RESPONSE_SECONDS)
 
     async def get(self, *parts: str) -> None:
-        await self._check_password()
+        if not is_owner(self._stream.socket):
+            await self._check_password()
         self.site.connections.keep(self._stream)
         body, content_type = await self.answer(*parts)
         with contextlib.suppress(StreamClosedError):

@@ -9,16 +9,16 @@ import ssl
 import threading
 from collections.abc import Callable
 
+from tornado import netutil
 from tornado.http1connection import HTTP1ServerConnection
 from tornado.httpserver import HTTPServer
 from tornado.httputil import HTTPConnection, HTTPMessageDelegate
 from tornado.iostream import IOStream, SSLIOStream, UnsatisfiableReadError
-from tornado.netutil import bind_sockets
 
 from ray_memory_exporter.errors import UserError
 from ray_memory_exporter.monitor import Monitor
 from ray_memory_exporter.views.web import limits
-from ray_memory_exporter.views.web.auth import Passwords
+from ray_memory_exporter.views.web.auth import Passwords, is_owner
 from ray_memory_exporter.views.web.bodies import Bodies, StatusView
 from ray_memory_exporter.views.web.complaints import complain
 from ray_memory_exporter.views.web.config import WatchedConfig
@@ -51,8 +51,14 @@ class WebServer:
         host, port = self._listeners[0].getsockname()[:2]
         self.port: int = port
         self.address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+        local = self.address.replace("0.0.0.0:", "127.0.0.1:").replace("[::]:", "[::1]:")
+        self.local_url = f"{'https' if config.current.tls else 'http'}://{local}"
         self._stopping = asyncio.Event()
         self._thread = threading.Thread(target=self._run, name="web", daemon=True)
+
+    def admit_owner_at(self, path: str) -> None:
+        """Also listens on a Unix socket that only this user can open, with no TLS or password."""
+        self._listeners.append(netutil.bind_unix_socket(path, mode=0o600))
 
     def start(self) -> None:
         # Tornado logs each bad request in the client's own words. `complain` takes its place.
@@ -91,7 +97,9 @@ def listen(address: str) -> list[socket.socket]:
             f"--web.listen-address must be HOST:PORT, [IPV6]:PORT or :PORT, not {address!r}"
         )
     try:
-        listeners = bind_sockets(int(match[3]), match[1] or match[2] or None, backlog=_BACKLOG)
+        listeners = netutil.bind_sockets(
+            int(match[3]), match[1] or match[2] or None, backlog=_BACKLOG
+        )
     except (OSError, UnicodeError) as error:
         cause = getattr(error, "strerror", None) or error
         raise UserError(f"cannot listen on {address}: {cause}") from None
@@ -126,9 +134,10 @@ class _CappedServer(HTTPServer):
             await asyncio.sleep(0)  # In a flood, those already taken get their turn.
 
     def _take(self, client: socket.socket, peer: tuple[str, int]) -> None:
-        tls = self._config.current.tls
+        tls = None if is_owner(client) else self._config.current.tls
         try:
-            client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            if not is_owner(client):
+                client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             client.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _KERNEL_BUFFER_BYTES)
             if tls:
                 client = tls.context.wrap_socket(client, True, do_handshake_on_connect=False)
