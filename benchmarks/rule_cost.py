@@ -1,9 +1,8 @@
-"""What one evaluation of a rule file costs a real Prometheus that watches a healthy fleet.
+"""What one evaluation of the rules costs a real Prometheus that watches a healthy fleet.
 
-    python -m benchmarks.rule_cost [--nodes 100] [--against OTHER.rules.yml]
+    python -m benchmarks.rule_cost [--nodes 100]
 
-The server starts from a backfill of as much history as the rules read. For a file with recording
-rules, a first, short run on one node learns which series they record.
+The server starts from a backfill of as much history as the rules read.
 """
 
 import argparse
@@ -23,7 +22,7 @@ from harness.tools import program
 from ray_memory_exporter import __version__
 
 RULES = ROOT / "alerts" / "ray-memory.rules.yml"
-SCRAPE_SECONDS, EVALUATION_SECONDS = 15, 30  # in the backfill
+SCRAPE_SECONDS = 15  # in the backfill
 GIB = 2**30
 ROUNDS = 3
 PAGE_PORT = 8000
@@ -50,6 +49,7 @@ def node() -> Node:
         ("raymem_disk_threshold_ratio", {"device": "d"}, 0.95),
         ("raymem_collector_success", {"collector": "memory"}, 1),
         ("raymem_build_info", {"version": __version__}, 1),
+        ("raymem_thresholds_info", {}, 1),
         ("raymem_forecast_timestamp_seconds", {}, started),
         ("raymem_spill_growth_bytes_per_second", {**raylet, "device": "d"}, 0),
     ]
@@ -96,10 +96,7 @@ def _backfill(box: Sandbox, rules: str, series: Node, nodes: int) -> None:
     history = {name: _history_read(name, rules) for name, _, _ in series}
     with text.open("w") as out:
         for name, selector, value in _fleet(sorted(series, key=lambda one: one[0]), nodes):
-            step = SCRAPE_SECONDS
-            if ":" in name:  # A record that no rule scans costs the same however sparse it is.
-                step = EVALUATION_SECONDS * (1 if f"{name}[" in rules else 4)
-            times = range(end - history[name], end, step)
+            times = range(end - history[name], end, SCRAPE_SECONDS)
             # Constant values would be unfairly cheap to decode.
             noise = rng.integers(2**20, size=len(times)) * (value >= GIB)
             out.writelines(
@@ -113,10 +110,10 @@ def _backfill(box: Sandbox, rules: str, series: Node, nodes: int) -> None:
 
 
 @contextmanager
-def _server(rules: Path, records: Node, nodes: int, interval: int) -> Iterator[Prometheus]:
+def _server(rules: Path, nodes: int, interval: int) -> Iterator[Prometheus]:
     """Prometheus, scraping one page that holds the whole fleet."""
     with Sandbox() as box:
-        _backfill(box, rules.read_text(), node() + records, nodes)
+        _backfill(box, rules.read_text(), node(), nodes)
         page = "".join(f"{selector} {value}\n" for _, selector, value in _fleet(node(), nodes))
         (box.dir / "fleet.txt").write_text(page)
         box.start(sys.executable, "-m", "http.server", "--bind=127.0.0.1", PAGE_PORT)
@@ -128,18 +125,6 @@ def _server(rules: Path, records: Node, nodes: int, interval: int) -> Iterator[P
         yield server
 
 
-def _records(rules: Path) -> Node:
-    if "- record:" not in rules.read_text():
-        return []
-    with _server(rules, [], 1, 2) as server:
-        found = server.query('{__name__=~".+:raymem_.+",job="fleet"}')
-    ours = ("__name__", "instance", "job")
-    return [
-        (labels["__name__"], {k: v for k, v in labels.items() if k not in ours}, value)
-        for labels, value in found
-    ]
-
-
 def _cpu_and_missed_evaluations(server: Prometheus) -> tuple[float, float]:
     page = server.sandbox.http(server.port, "/metrics").body.decode()
     (cpu,) = re.findall(r"^process_cpu_seconds_total (.*)", page, re.M)
@@ -147,11 +132,10 @@ def _cpu_and_missed_evaluations(server: Prometheus) -> tuple[float, float]:
     return float(cpu), sum(map(float, missed))
 
 
-def measure(rules: Path, nodes: int) -> float:
-    """The server's CPU seconds for one evaluation of every group, and one scrape."""
-    records = _records(rules)
-    interval = 4 + (nodes // 8 if records else nodes // 100)
-    with _server(rules, records, nodes, interval) as server:
+def measure(rules: Path, nodes: int) -> None:
+    """Prints the server's CPU seconds for one evaluation of every group, and one scrape."""
+    interval = 4 + nodes // 100
+    with _server(rules, nodes, interval) as server:
         cpu, missed = _cpu_and_missed_evaluations(server)
         time.sleep(ROUNDS * interval)
         cpu_after, missed_after = _cpu_and_missed_evaluations(server)
@@ -163,17 +147,12 @@ def measure(rules: Path, nodes: int) -> float:
     print(f"{rules.name}: {len(found)} rules, {seconds:.3f} s of CPU at {nodes} nodes{late}")
     for rule in sorted(found, key=lambda rule: -rule["evaluationTime"])[:5]:
         print(f"  {rule['evaluationTime']:.3f} s  {rule['name']}")
-    return seconds
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--nodes", type=int, default=100)
-    parser.add_argument("--against", type=Path, help="another rule file, such as release 0.1's")
-    args = parser.parse_args()
-    own = measure(RULES, args.nodes)
-    if args.against:
-        print(f"That one costs {measure(args.against.absolute(), args.nodes) / own:.0f} times ours")
+    measure(RULES, parser.parse_args().nodes)
 
 
 if __name__ == "__main__":
