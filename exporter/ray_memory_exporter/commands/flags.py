@@ -61,7 +61,7 @@ def add_reading_flags(parser: argparse.ArgumentParser) -> None:
     add(
         "--config.file",
         metavar="FILE",
-        help="YAML with patterns, log files, the forecast's options",
+        help="YAML with patterns, log files and thresholds",
     )
     add(
         "--ray.address",
