@@ -1,6 +1,6 @@
-"""What the agent costs a process: asleep, during a capture, and on a heap of 20 million objects.
+"""What the agent costs a process: asleep, during captures, and on a heap of 20 million objects.
 
-python -m benchmarks.agent_cost [asleep] [capture] [heap]
+python -m benchmarks.agent_cost [asleep] [capture] [unasked] [heap]
 """
 
 import json
@@ -11,10 +11,14 @@ import subprocess
 import sys
 import tempfile
 import time
+from bisect import bisect
 from pathlib import Path
 
-from harness.agent_jobs import PYTHON, job, prompt, with_agent
+from harness.agent_jobs import PYTHON, as_under_run, job, prompt, with_agent
 from harness.exporter import COMMAND, MIB
+from ray_memory_exporter.actions.capture.diagnosis import diagnose
+from ray_memory_exporter.actions.capture.recorder import CaptureRecorder
+from ray_memory_exporter.sources.procfs import Procfs
 
 STEPS = {
     "small objects": "[{'a': n, 'b': str(n)} for n in range(5000)]",
@@ -35,6 +39,18 @@ while True:
         input()
         print(json.dumps([steps / (now - began), longest]))
         steps, longest, began = 0, 0, now
+"""
+# It leaks, and has enough objects to keep the walks long. It prints when each step ended.
+TIMED_LOOP = """
+import asyncio, json, select, time
+table = {n: [{'a': str(m)} for m in range(40)] for n in range(3000)}
+kept, ends = [], []
+print('ready')
+while len(ends) % 50 or not select.select([0], [], [], 0)[0]:
+    batch = [{'a': n, 'b': str(n)} for n in range(2000)]
+    kept.append(bytes(range(250)) * 10)
+    ends.append(time.monotonic())
+print(json.dumps(ends))
 """
 HEAP = """
 import collections, gc
@@ -66,27 +82,52 @@ def why(process, seconds):
 
 
 def asleep(folder):
-    environments = {"without": dict(os.environ), "with": with_agent()}
-    starts, sizes, speeds = ({name: [] for name in environments} for _ in range(3))
+    """The Python has loaded what Ray or PyTorch would have, so only the agent's own cost shows."""
+    environments = {"without": dict(os.environ), "waiting": as_under_run(), "started": with_agent()}
+    code = "import contextlib, ctypes, dis, json, socket, tracemalloc, typing, weakref\n"
+    starts, sizes, spaces = ({name: [] for name in environments} for _ in range(3))
     for _ in range(30):
         for name, environment in environments.items():
             began = time.perf_counter()
-            with job(folder, "print('ready'); input()", environment) as process:
+            with job(folder, code + "print('ready'); input()", environment) as process:
                 starts[name].append(time.perf_counter() - began)
+                time.sleep(0.02)
                 sizes[name].append(memory(process.pid, "VmRSS"))
-    for _ in range(7):
-        for name, environment in environments.items():
-            code = LOOP.format(setup="", step=STEPS["small objects"])
-            with job(folder, code, environment) as process:
-                time.sleep(0.6)
-                speeds[name].append(tally(process)[0])
-    added = [
-        statistics.median(s["with"]) - statistics.median(s["without"]) for s in (starts, sizes)
-    ]
-    print(f"asleep: the start takes {1000 * added[0]:.1f} ms and {added[1] / 1e6:.2f} MB more")
-    for name, each in speeds.items():
-        spread = f"{min(each):.0f} to {max(each):.0f}"
-        print(f"  {name} the agent: {statistics.median(each):.0f} steps a second ({spread})")
+                spaces[name].append(memory(process.pid, "VmSize"))
+    for name in "waiting", "started":
+        start, size, space = (
+            statistics.median(each[name]) - statistics.median(each["without"])
+            for each in (starts, sizes, spaces)
+        )
+        print(f"{name}: {1000 * start:+.1f} ms to start, {size / MIB:+.2f} MiB of memory,", end=" ")
+        print(f"{space / MIB:+.0f} MiB of address space")
+
+
+def unasked(folder):
+    """The target is 1.5 in the slowest second. The seconds around the capture are its peer."""
+    for seconds in 5, 20:
+        with job(folder, TIMED_LOOP) as process:
+            time.sleep(4)
+            began, key = time.monotonic(), Procfs().processes()[process.pid].key
+            recorder = CaptureRecorder(key, seconds, "/proc", lambda _: None, is_automatic=True)
+            found = diagnose(recorder.record(), process.pid, "job")
+            ended = time.monotonic()
+            time.sleep(3)
+            ends = json.loads(prompt(process))
+        around = steps_by_second(ends, began - 3, began) + steps_by_second(ends, ended, ended + 3)
+        usual, during = statistics.median(around), steps_by_second(ends, began, ended + 0.2)
+        print(
+            f"unasked, {ended - began:.1f} s of {seconds}: {usual / min(during):.2f} times as slow "
+            f"in its slowest second, {usual / statistics.mean(during):.2f} on average; "
+            f"{usual / min(around):.2f} in the slowest second with no capture"
+        )
+        print(f"  found {found.holders[0].path}, {found.sites[0].action} at {found.sites[0].line}")
+
+
+def steps_by_second(ends, start, end):
+    """The number of steps in one second, starting at each tenth."""
+    starts = (start + tenth / 10 for tenth in range(int(10 * (end - start - 1)) + 1))
+    return [bisect(ends, each + 1) - bisect(ends, each) for each in starts]
 
 
 def capture(folder):
@@ -119,6 +160,6 @@ def heap(folder):
 if __name__ == "__main__":
     print(subprocess.run([PYTHON, "--version"], capture_output=True, text=True).stdout.strip())
     with tempfile.TemporaryDirectory() as scratch:
-        for part in (asleep, capture, heap):
+        for part in (asleep, capture, unasked, heap):
             if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
                 part(Path(scratch))

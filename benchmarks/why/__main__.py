@@ -45,13 +45,19 @@ def main():
     parser.add_argument("cases", nargs="*")
     parser.add_argument("--at-once", type=int, default=6)
     parser.add_argument("--python", default=workload.PYTHON, help="the job's interpreter")
+    parser.add_argument("--unasked", metavar="SECONDS", help="score captures that nobody asked for")
+    parser.add_argument("--load", nargs="+", default=[], metavar="MODULE", help="in each actor")
     args = parser.parse_args()
+    why = [*PROGRAM, "why", "--json", "--seconds=20"]
+    if args.unasked:
+        why = [sys.executable, str(HERE / "unasked.py"), args.unasked]
     source = HERE / f"{args.set}.py"
     with Sandbox() as sandbox:
         options = {
             "cases": args.cases,
             "at_once": args.at_once,
-            "why": [*PROGRAM, "why", "--json", "--seconds=20"],
+            "why": why,
+            "load": args.load,
             "ray": {"_temp_dir": str(sandbox.dir / "ray")},
         }
         command = *PROGRAM, "run", "--", args.python, source, json.dumps(options)

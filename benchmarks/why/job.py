@@ -3,7 +3,9 @@
 A case is a class with a `step`. A line that counts as its first site ends with `# site: NAME`.
 """
 
+import importlib
 import json
+import os
 import subprocess
 import sys
 import threading
@@ -30,10 +32,16 @@ def _drive(actor, arguments, pause, done):
         ray.get(actor.step.remote(*arguments()))
 
 
-def _ask_at_once(names, why):
+def _ask_at_once(names, why, modules):
+    def load(_):  # Nested, so that Ray sends it by value.
+        for name in modules:
+            importlib.import_module(name)
+        return os.getpid()
+
     done, actors, threads = threading.Event(), {}, []
     for name in names:
         actors[name] = ray.remote(num_cpus=0)(CASES[name][0]).remote()
+    pids = ray.get([actor.__ray_call__.remote(load) for actor in actors.values()])
     for name, actor in actors.items():
         cls, pause, _ = CASES[name]
         arguments = getattr(cls, "arguments", tuple)
@@ -42,7 +50,10 @@ def _ask_at_once(names, why):
     for thread in threads:
         thread.start()
     time.sleep(_WARM_UP_SECONDS)
-    askers = {name: subprocess.Popen([*why, name], stdout=subprocess.PIPE) for name in names}
+    askers = {
+        name: subprocess.Popen([*why, str(pid)], stdout=subprocess.PIPE)
+        for name, pid in zip(names, pids, strict=True)
+    }
     for name, asker in askers.items():
         found = json.loads(asker.communicate()[0] or "null")
         print("RESULT", json.dumps({"case": name, "truth": CASES[name][2], "found": found}))
@@ -58,4 +69,4 @@ def main():
     ray.init(num_cpus=1, include_dashboard=False, object_store_memory=1 << 30, **options["ray"])
     names, at_once = options["cases"] or list(CASES), options["at_once"]
     for start in range(0, len(names), at_once):
-        _ask_at_once(names[start : start + at_once], options["why"])
+        _ask_at_once(names[start : start + at_once], options["why"], options["load"])
