@@ -8,7 +8,7 @@ GRAFANA_DATA := $(if $(shell command -v npm),.tools/grafana-data/.done)
 export PATH := $(CURDIR)/$(BIN):$(PATH):$(CURDIR)/.tools/bin
 export RAY_USAGE_STATS_ENABLED := 0
 
-.PHONY: demo test test-newest test-slow test-gpu test-lab test-libraries lint bench generate setup clean
+.PHONY: demo test test-newest test-pythons test-slow test-gpu test-lab test-libraries lint bench generate setup clean
 
 demo: .venv/.product
 	@exec $(BIN)/ray-memory-exporter demo $(ARGS)
@@ -23,6 +23,11 @@ test-newest: setup
 	scripts/fetch-tools.sh --newest prometheus promtool prometheus-alertmanager victoria-metrics
 	PATH="$(CURDIR)/.tools/newest/bin:$$PATH" $(BIN)/pytest -m 'not gpu' tests/rules \
 		tests/bundle/test_alertmanager.py tests/dashboards/test_figures.py tests/test_end_to_end.py
+
+# The agent runs on the job's Python. These are the oldest and the newest that Ray has wheels for.
+test-pythons: .venv/.dev .tools/python-3.9/.done .tools/python-3.14/.done
+	for version in 3.9 3.14; do AGENT_PYTHON=$(CURDIR)/.tools/python-$$version/bin/python \
+		$(BIN)/pytest tests/agent tests/capture/test_why.py || exit; done
 
 test-slow: setup
 	$(BIN)/pytest -m 'slow and not gpu'
@@ -68,6 +73,11 @@ $(BIN)/pip:
 
 .venv/.dev: requirements/dev.txt .venv/.product
 	$(PIP) install --quiet --requirement $<
+	@touch $@
+
+.tools/python-%/.done: requirements/python-%.txt
+	micromamba create --quiet --yes --prefix $(CURDIR)/$(@D) --channel conda-forge python=$* pip
+	$(@D)/bin/python -m pip install --quiet --requirement $<
 	@touch $@
 
 .tools/%/.done: requirements/%.txt | $(BIN)/pip

@@ -5,16 +5,26 @@ import os
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 from ray_memory_exporter.actions.agent_client import agent_environment
 
-# AGENT_PYTHON runs the jobs on another interpreter. It needs no package.
+# AGENT_PYTHON runs the jobs on another interpreter. Only test_unnoticed.py needs Ray in it.
 PYTHON = os.environ.get("AGENT_PYTHON", sys.executable)
 
 
-def with_agent(**variables):
+# A job with these variables has a running agent, though it uses neither Ray nor CUDA.
+STARTED = agent_environment({"PYTHONPATH": str(Path(__file__).with_name("agent_at_start"))})
+
+
+def as_under_run(**variables):
+    """An environment in which the agent waits for Ray or CUDA."""
     environment = {**os.environ, **variables}
     return environment | agent_environment(environment)
+
+
+def with_agent(**variables):
+    return {**os.environ, **variables, **STARTED}
 
 
 @contextlib.contextmanager

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from harness.agent_jobs import PYTHON, job, prompt, with_agent
+from harness.agent_jobs import PYTHON, as_under_run, job, prompt, with_agent
 from harness.sandbox import wait_for
 from harness.users import NEEDS_ROOT
 from ray_memory_exporter.actions import agent_client
@@ -22,18 +22,19 @@ MIB = 1 << 20
 
 
 def output(code, env, *flags):
-    done = subprocess.run([PYTHON, *flags, "-c", code], env=env, capture_output=True, text=True)
+    done = subprocess.run(
+        [PYTHON, *flags, "-c", code], env=env, capture_output=True, text=True, timeout=60
+    )
     return done.returncode, done.stdout, done.stderr
 
 
-def test_a_job_sees_the_same_path_threads_signals_and_warnings():
+def test_a_running_agent_takes_none_of_the_jobs_signals_and_shows_in_no_list_of_threads():
     code = """if True:
-        import os, signal, sys, threading
-        print(sys.path, threading.active_count(), 'sitecustomize' in sys.modules, flush=True)
+        import _thread, os, signal, threading
+        print(threading.active_count(), _thread.stack_size())
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
         os.kill(os.getpid(), signal.SIGUSR1)
         print(signal.sigwait([signal.SIGUSR1]), signal.pthread_sigmask(signal.SIG_BLOCK, []))
-        os.fork() or os._exit(0)
     """
     plain = output(code, os.environ, "-Wdefault")
     assert plain[0] == 0
@@ -46,7 +47,7 @@ def test_the_jobs_own_sitecustomize_runs_as_before(tmp_path, theirs):
     code = "import sys; print(getattr(sys.modules.get('sitecustomize'), 'MARK', None))"
     plain = output(code, os.environ | {"PYTHONPATH": str(tmp_path)})
     assert plain[1].startswith("theirs")
-    assert output(code, with_agent(PYTHONPATH=str(tmp_path))) == plain
+    assert output(code, as_under_run(PYTHONPATH=str(tmp_path))) == plain
 
 
 def test_asleep_it_is_never_scheduled(tmp_path):
@@ -65,11 +66,41 @@ def test_asleep_it_is_never_scheduled(tmp_path):
         assert switches() == before
 
 
-def test_a_forked_child_has_its_own_agent(tmp_path):
-    code = "import os\nif not os.fork():\n    print(os.getpid())\ninput()"
+def test_a_fork_inherits_no_thread_and_no_socket(tmp_path):
+    code = """
+        import os
+        if not os.fork():
+            print(len(os.listdir('/proc/self/task')), len(os.listdir('/proc/self/fd')) - 1)
+        input()
+    """
     with job(tmp_path, code) as process:
-        for pid in process.pid, int(process.first_line):
-            assert agent_client.relieve(pid, 20)
+        assert process.first_line == "1 3"
+        assert agent_client.relieve(process.pid, 20)
+
+
+def test_a_child_forked_by_a_thread_ends_when_it_exits():
+    code = """if True:
+        import os, sys, threading
+        def fork():
+            print(os.waitpid(os.fork() or sys.exit(), 0)[1])
+        threading.Thread(target=fork).start()
+    """
+    assert output(code, with_agent())[:2] == (0, "0\n")
+
+
+def test_near_a_limit_on_address_space_it_takes_none(tmp_path):
+    code = """
+        import resource, time
+        size = lambda: int(open('/proc/self/statm').read().split()[0]) * resource.getpagesize()
+        time.sleep(0.2)
+        resource.setrlimit(resource.RLIMIT_AS, (size() + (150 << 20), -1))
+        print('ready'); input()
+        print(len(bytes(145 << 20)) >> 20)
+    """
+    with job(tmp_path, code) as process:
+        with pytest.raises(AgentError, match="too near the process's memory rlimit"):
+            AgentClient(process.pid, 20)
+        assert prompt(process) == "145"
 
 
 def test_a_job_that_reuses_the_agents_descriptor_keeps_its_file(tmp_path):
@@ -172,16 +203,27 @@ def test_relief_reports_what_cycles_and_the_allocator_held(tmp_path):
 
 def test_the_exception_that_ends_a_driver_is_left_for_run(tmp_path):
     (words := tmp_path / "words").touch()
-    env = with_agent(RAY_MEMORY_EXPORTER_LAST_WORDS=str(words))
+    env = as_under_run(RAY_MEMORY_EXPORTER_LAST_WORDS=str(words))
     assert output("raise SystemExit(2)", env)[0] == 2
     assert not words.read_text()
     assert output("raise MemoryError('full')", env)[2].endswith("MemoryError: full\n")
     assert words.read_text().endswith("MemoryError: full\n")
 
 
+def test_below_another_python_only_a_driver_leaves_last_words(tmp_path):
+    (words := tmp_path / "words").touch()
+    env = as_under_run(RAY_MEMORY_EXPORTER_LAST_WORDS=str(words))
+    launcher = "import subprocess, sys; subprocess.run([sys.executable, '-c', {!r}])"
+    output(launcher.format("1 / 0"), env)
+    assert not words.read_text()
+    start = "import sys; sys.meta_path[0].find_spec.__globals__['start']()"
+    output(launcher.format(f"{start}; 1 / 0"), env)
+    assert "ZeroDivisionError" in words.read_text()
+
+
 def test_the_setup_hook_starts_it_once(tmp_path):
     code = "from ray_memory_exporter.agent import start\nstart()\nstart()\n" + IDLE
-    for env in dict(os.environ), with_agent():
+    for env in dict(os.environ), as_under_run(), with_agent():
         with job(tmp_path, code, env, sys.executable) as process:
             assert len(agent_client._addresses(f"/proc/{process.pid}")) == 1
 

@@ -3,25 +3,30 @@
 import json
 import signal
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from harness.agent_jobs import PYTHON
+from harness.agent_jobs import PYTHON, STARTED, job
 from harness.exporter import COMMAND, MIB
 from harness.guarded_node import identity
 from harness.sandbox import Sandbox, wait_for
 from ray_memory_exporter.actions.agent_client import agent_environment
+from ray_memory_exporter.actions.capture import wording
+from ray_memory_exporter.actions.capture.diagnosis import diagnose
+from ray_memory_exporter.actions.capture.recorder import CaptureRecorder
 from ray_memory_exporter.commands import why
-from ray_memory_exporter.views.status_client import ExporterAddress
+from ray_memory_exporter.sources.procfs import Procfs
+from ray_memory_exporter.views.status_client import URL_VARIABLE, ExporterAddress
 
 LEAKY = Path(__file__).with_name("leaky.py")
 STEPS = "retained", "received", "garbage", "allocator", "native", "children", "healthy"
 WARNING = {"resource": "memory", "group": "Env", "exhaustion": {"seconds_left": 840}}
 
 
-def start(sandbox, step, agent=True):
-    process = sandbox.start(PYTHON, LEAKY, step, env=agent_environment({}) if agent else {})
+def start(sandbox, step, env=STARTED):
+    process = sandbox.start(PYTHON, LEAKY, step, env=env)
     wait_for(lambda: "ready" in process.output, "the job to start")
     return process
 
@@ -33,12 +38,12 @@ def line_of(step):
 @pytest.fixture(scope="module")
 def found():
     """All are asked at once."""
-    cases = {step: (step, True, []) for step in STEPS}
-    cases["uncollected"] = "garbage", True, ["--no-collect"]
-    cases["untrimmed"] = "allocator", True, ["--no-collect"]
-    cases["no agent"] = "retained", False, []
+    cases = {step: (step, STARTED, []) for step in STEPS}
+    cases["uncollected"] = "garbage", STARTED, ["--no-collect"]
+    cases["untrimmed"] = "allocator", STARTED, ["--no-collect"]
+    cases["no agent"] = "retained", {}, []
     with Sandbox() as sandbox:
-        jobs = {name: start(sandbox, step, agent) for name, (step, agent, _) in cases.items()}
+        jobs = {name: start(sandbox, step, env) for name, (step, env, _) in cases.items()}
         askers = {
             name: sandbox.start(*COMMAND, "why", jobs[name].pid, "--json", "--seconds=8", *flags)
             for name, (_, _, flags) in cases.items()
@@ -98,6 +103,19 @@ def test_without_the_agent_it_tells_what_it_can_and_how_to_get_the_rest(found):
     assert "ray-memory-exporter run --" in blind["remedy"]
 
 
+@pytest.mark.parametrize(
+    ("env", "advice"),
+    [(agent_environment({}), "agent.start()"), ({"PYTHONPATH": "/its/own"}, ":${PYTHONPATH}")],
+)
+def test_run_is_not_advised_to_someone_who_used_it(tmp_path, env, advice):
+    with job(tmp_path, "print('ready'); input()", env | {URL_VARIABLE: "http://x"}) as process:
+        key = Procfs().processes()[process.pid].key
+        finding = diagnose(CaptureRecorder(key, 0.1, "/proc", print).record(), process.pid, "job")
+    remedy = wording.remedy(replace(finding, kind="unknown"))
+    assert advice in remedy
+    assert "run --" not in remedy
+
+
 def test_a_process_that_ends_midway_is_reported(sandbox):
     job = start(sandbox, "healthy")
     asker = sandbox.start(*COMMAND, "why", job.pid, "--seconds=600")
@@ -124,7 +142,7 @@ def test_a_job_computes_the_same_under_a_look_and_when_its_asker_is_killed(sandb
             results.add(work())
             print('traced' if wanted else f'{len(results)} result')
     """
-    job = sandbox.start(sys.executable, "-c", code, env=agent_environment({}))
+    job = sandbox.start(sys.executable, "-c", code, env=STARTED)
     wait_for(lambda: job.output, "the job to start")
     asker = sandbox.start(*COMMAND, "why", job.pid, "--seconds=4")
     wait_for(lambda: "traced" in job.output or asker.poll() is not None, "tracing", 120, 0.02)

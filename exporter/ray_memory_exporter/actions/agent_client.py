@@ -12,9 +12,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ray_memory_exporter.agent import listener
+from ray_memory_exporter.agent import sockets
 
-BOOT_FOLDER = str(Path(listener.__file__).with_name("boot"))
+BOOT_FOLDER = str(Path(sockets.__file__).with_name("boot"))
 _PROTOCOL = 1
 _LONGEST_ANSWER = 16 << 20
 
@@ -27,10 +27,15 @@ class NoAgent(AgentError):
     pass
 
 
+class NotLoaded(NoAgent):
+    pass
+
+
 class Relief(NamedTuple):
     collected: int  # bytes of the objects that the collection freed
     trimmed: int  # bytes that the trim then gave back to the kernel
     returned: int  # how far the process's memory fell in all
+    has_collected: bool = True  # not where that could spoil a CUDA graph
 
 
 def agent_environment(environment: Mapping[str, str]) -> dict[str, str]:
@@ -46,8 +51,11 @@ class AgentClient:
         self._socket = _connect(pid, timeout, procfs)
         self._lines = self._socket.makefile("rb")
         try:
-            if self._read().get("protocol") != _PROTOCOL:
+            greeting = self._read()
+            if greeting.get("protocol") != _PROTOCOL:
                 raise AgentError("is of another release")
+            if "refusal" in greeting:
+                raise AgentError(greeting["refusal"])
         except AgentError:
             self.close()
             raise
@@ -65,9 +73,11 @@ class AgentClient:
     def set_timeout(self, seconds: float) -> None:
         self._socket.settimeout(seconds)
 
-    def ask(self, request: str) -> dict[str, Any]:
+    def ask(self, request: str, seconds: float | None = None) -> dict[str, Any]:
+        """A request that outlasts `seconds` is given up, and its answer has `is_late`."""
         try:
-            line = json.dumps({"do": request}).encode() + b"\n"
+            limit = {} if seconds is None else {"seconds": seconds}
+            line = json.dumps({"do": request, **limit}).encode() + b"\n"
             self._socket.sendall(line, socket.MSG_NOSIGNAL)
         except OSError as error:
             raise AgentError("hung up") from error
@@ -78,7 +88,7 @@ class AgentClient:
 
     def relieve(self) -> Relief:
         answer = self.ask("relieve")
-        return Relief(*(answer[name] for name in Relief._fields))
+        return Relief(**{name: answer[name] for name in Relief._fields if name in answer})
 
     def _read(self) -> dict[str, Any]:
         try:
@@ -99,7 +109,7 @@ def relieve(pid: int, timeout: float, procfs: str = "/proc") -> Relief | None:
 
 
 def _connect(pid: int, timeout: float, procfs: str) -> socket.socket:
-    problem = NoAgent("is not loaded")
+    problem: NoAgent = NotLoaded("is not loaded")
     for address in _addresses(f"{procfs}/{pid}"):
         connection = socket.socket(socket.AF_UNIX)
         try:
@@ -114,7 +124,7 @@ def _connect(pid: int, timeout: float, procfs: str) -> socket.socket:
         except PermissionError:
             problem = NoAgent("answers only its own user and root")
         except OSError:
-            problem = NoAgent(f"is out of reach from here: see {listener.FOLDER_VARIABLE}")
+            problem = NoAgent(f"is out of reach from here: see {sockets.FOLDER_VARIABLE}")
         connection.close()
     raise problem
 
@@ -124,7 +134,7 @@ def _addresses(process: str) -> list[bytes]:
     try:
         pids = re.search(rb"\n(?:NSpid:.*)\t(\d+)\n", Path(process, "status").read_bytes())
         own_pid = pids[1] if pids else os.path.basename(process).encode()
-        name = rb" ([@/].*%s-%s-[0-9a-f]{8})$" % (listener.SOCKET_NAME.encode(), own_pid)
+        name = rb" ([@/].*%s-%s-[0-9a-f]{8})$" % (sockets.SOCKET_NAME.encode(), own_pid)
         paths = re.findall(name, Path(process, "net/unix").read_bytes(), re.MULTILINE)
     except OSError:
         return []

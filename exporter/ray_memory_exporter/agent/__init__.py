@@ -4,6 +4,6 @@ This folder stands alone: it needs the standard library of Python 3.9 or newer a
 the package, so it loads by its path into any environment. Hence its relative imports.
 """
 
-from .listener import start
+from .triggers import start
 
 __all__ = ["start"]

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from . import ray_worker
+from . import gil
 
 _ARROW = ("Table", "RecordBatch", "ChunkedArray", "Array")
 _OBJECTS_OF_AN_ARRAY = 32
@@ -24,6 +24,7 @@ class Buffer(NamedTuple):
     parts: Sequence[object] = ()  # objects that it keeps alive
     stands_for: float = 1  # each of the parts, where they are a sample
     hides_more: bool = False
+    stored_id: bytes = b""  # of an object in Ray's store, whose size is asked later
 
 
 def buffer_reader(
@@ -37,8 +38,8 @@ def buffer_reader(
             return partial(_sized_by, "host", measure)
     if buffer := bases.get("pyarrow.lib.Buffer"):
         return partial(_sized_by, "host", buffer.size.__get__)
-    if "ray._raylet.ObjectRef" in bases or "ray.ObjectRef" in bases:
-        return partial(_sized_by, "store", ray_worker.stored_bytes)
+    if reference := bases.get("ray._raylet.ObjectRef") or bases.get("ray.ObjectRef"):
+        return partial(_object_ref, reference)
     if text := bases.get("_io.StringIO"):  # It declares no size, but its position shows one.
         return partial(_sized_by, "host", text.tell)
     if "builtins.memoryview" in bases:
@@ -49,8 +50,13 @@ def buffer_reader(
         return partial(_tensor, tensor)
     for namespace in namespaces:
         if "_sequence_nr" in namespace and "next_functions" in namespace:
-            return partial(_autograd_node, namespace["next_functions"])
+            return partial(_autograd_node, namespace["next_functions"], namespace["_sequence_nr"])
     return None
+
+
+def is_made_on_demand(reader: object) -> bool:
+    """Whether its objects are wrappers that come and go, told apart only by `address`."""
+    return getattr(reader, "func", None) is _autograd_node
 
 
 def without_tensor_hooks() -> contextlib.AbstractContextManager[object]:
@@ -59,16 +65,28 @@ def without_tensor_hooks() -> contextlib.AbstractContextManager[object]:
     return switch()
 
 
+def started_cuda() -> Any:
+    """`torch.cuda`, if the process has started to use it."""
+    cuda = sys.modules.get("torch.cuda")
+    return cuda if getattr(cuda, "__dict__", {}).get("_initialized") else None
+
+
 def gpu_usage() -> dict[str, int]:
-    """PyTorch's own count of its CUDA memory, if it has started to use any."""
-    cuda: Any = sys.modules.get("torch.cuda")
-    if not getattr(cuda, "_initialized", False):
+    """PyTorch's own count of its CUDA memory, where it keeps one."""
+    if (cuda := started_cuda()) is None:
         return {}
-    devices = range(cuda.device_count())
-    return {
-        "gpu_in_use": sum(map(cuda.memory_allocated, devices)),
-        "gpu_reserved": sum(map(cuda.memory_reserved, devices)),
-    }
+    try:
+        devices = range(gil.released(cuda.device_count))
+        return {
+            "gpu_in_use": sum(map(cuda.memory_allocated, devices)),
+            "gpu_reserved": sum(map(cuda.memory_reserved, devices)),
+        }
+    except Exception:  # A pluggable allocator, such as RMM's, keeps none.
+        return {}
+
+
+def _object_ref(base: Any, reference: object) -> Buffer:
+    return Buffer("store", stored_id=base.binary(reference))
 
 
 def _sized_by(place: str, measure: Callable[[Any], int], owner: object) -> Buffer:
@@ -109,7 +127,8 @@ def _tensor(base: Any, tensor: object) -> Buffer:
     )
 
 
-def _autograd_node(next_functions: Any, node: object) -> Buffer:
+def _autograd_node(next_functions: Any, number: Any, node: object) -> Buffer:
     """The tensors that it saved are left alone: reading one can run the job's hooks."""
     parts = [following for following, _ in next_functions.__get__(node) if following is not None]
-    return Buffer(parts=parts, hides_more=True)
+    address = 2 * number(node) + 1  # odd, as no real one is
+    return Buffer(address=address, parts=parts, hides_more=True)

@@ -1,31 +1,34 @@
-"""The fixed set of requests. Each is a line of JSON, and so is its answer."""
+"""The fixed set of requests. Each is a line of JSON, and so is its answer.
+
+A conversation keeps the GIL except while it waits. So the job's collector, which any allocation
+can set off, does not run the job's finalizers on this thread.
+"""
 
 from __future__ import annotations
 
 import _socket
 import json
+import select
 import time
-from _thread import allocate_lock
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from . import heap, restart
-from .listener import in_forked_child, is_still_ours
-
-if TYPE_CHECKING:
-    from .look import Look
+from . import gil, heap, unpatched
+from .look import Look
+from .pace import OutOfTime
+from .sockets import is_still_ours
 
 PROTOCOL = 1
 _OF_A_LOOK = ("measure", "survey", "walk", "trace", "sites", "stop_tracing", "stores")
 _LONGEST_REQUEST = 1024
 _PATIENCE = 30.0  # with an asker that has fallen silent
-_TICK = 0.02
+_TICK, _TRACED_TICK = 20, 4  # milliseconds
 
 
 class _Turn:
     """One look at a time, because tracing belongs to the whole process."""
 
     def __init__(self) -> None:
-        self.lock = allocate_lock()
+        self.lock = unpatched.allocate_lock()
         self.look: Look | None = None
         self.is_wanted = False  # by another asker
 
@@ -36,50 +39,80 @@ class _Turn:
                 look.end()
         finally:
             self.is_wanted = False
-            self.lock = allocate_lock()
+            self.lock = unpatched.allocate_lock()
 
 
 _turn = _Turn()
-in_forked_child.append(_turn.end)
+end_inherited_look = _turn.end
 
 
 def converse(connection: _socket.socket) -> None:
-    _Conversation(connection).run()
+    connection.setblocking(False)
+    gil.take()
+    try:
+        _Conversation(connection).run()
+    finally:
+        gil.give()
+
+
+def refuse(connection: _socket.socket, reason: str) -> None:
+    """`reason` completes "The agent ..."."""
+    connection.send(_line({"protocol": PROTOCOL, "refusal": reason}), _socket.MSG_NOSIGNAL)
+
+
+def _line(answer: dict[str, Any]) -> bytes:
+    return json.dumps(answer).encode() + b"\n"
+
+
+def _restart_policy() -> dict[str, Any]:
+    from . import restart
+
+    return restart.restart_policy()
 
 
 class _Conversation:
     def __init__(self, connection: _socket.socket) -> None:
         self._connection = connection
         self._has_turn = False
+        self._waiting = unpatched.poll()
+        self._waiting.register(connection, select.POLLIN)
 
     def run(self) -> None:
         try:
             self._send({"protocol": PROTOCOL})
             while line := self._receive():
                 try:
-                    answer = self._answer(json.loads(line)["do"])
+                    answer = self._answer(json.loads(line))
+                except OutOfTime:
+                    answer = {"is_late": True}
                 except Exception as error:
                     answer = {"error": type(error).__name__}  # Its text could quote the job's data.
                 self._send(answer)
+        except OSError:  # The asker has gone.
+            pass
         finally:
+            if self._has_turn and _turn.look:
+                _turn.look.stop_tracing()
             if self._has_turn:
                 _turn.end()
 
-    def _answer(self, request: str) -> dict[str, Any]:
-        if request == "relieve":
-            return heap.relieve()
-        if request == "restart_policy":
-            return restart.restart_policy()
-        if request == "begin":
+    def _answer(self, request: dict[str, Any]) -> dict[str, Any]:
+        """`seconds` is the most that a request may take or, for `begin`, an unasked look."""
+        name, seconds = request["do"], float(request.get("seconds", "inf"))
+        if name == "relieve":
+            return gil.released(heap.relieve)
+        if name == "restart_policy":
+            return gil.released(_restart_policy)
+        if name == "begin":
             if not self._has_turn and _turn.lock.acquire(blocking=False):
                 self._has_turn = True
-                from .look import Look
-
-                _turn.look = Look()
+                _turn.look = Look(seconds if "seconds" in request else None)
             _turn.is_wanted = not self._has_turn
-            return {"is_busy": not self._has_turn}
-        if request in _OF_A_LOOK and self._has_turn:
-            answer: dict[str, Any] = getattr(_turn.look, request)()
+            return {"is_busy": not self._has_turn, "can_walk": gil.CAN_BE_KEPT}
+        if name in _OF_A_LOOK and self._has_turn and (look := _turn.look):
+            look.pace.deadline = time.monotonic() + seconds
+            look.pace.rest()  # for what earlier requests took
+            answer: dict[str, Any] = getattr(look, name)()
             return {**answer, "is_wanted": _turn.is_wanted}
         return {"error": "unknown request"}
 
@@ -89,22 +122,32 @@ class _Conversation:
         while not line.endswith(b"\n"):
             if len(line) > _LONGEST_REQUEST or time.monotonic() > deadline:
                 return b""
-            if not is_still_ours(self._connection):
-                return b""
-            if self._has_turn and _turn.look:
-                _turn.look.keep_limits()
-            self._connection.settimeout(_TICK)
-            try:
-                part = self._connection.recv(_LONGEST_REQUEST)
-            except _socket.timeout:
-                continue
-            if not part:
-                return b""
-            line += part
+            if self._wait():
+                if not (part := gil.released(self._read)):
+                    return b""
+                line += part
         return line
 
+    def _wait(self) -> object:
+        if self._has_turn and (look := _turn.look):
+            tick = _TRACED_TICK if look.pace.is_tracing else _TICK
+            return look.pace.wait(self._waiting.poll, tick)
+        return gil.released(self._waiting.poll, 1000)
+
+    def _read(self) -> bytes:
+        return self._connection.recv(_LONGEST_REQUEST) if is_still_ours(self._connection) else b""
+
     def _send(self, answer: dict[str, Any]) -> None:
-        if is_still_ours(self._connection):
-            self._connection.settimeout(_PATIENCE)
-            # Without the flag, a dead asker would send SIGPIPE, which some jobs let kill them.
-            self._connection.sendall(json.dumps(answer).encode() + b"\n", _socket.MSG_NOSIGNAL)
+        rest, deadline = _line(answer), time.monotonic() + _PATIENCE
+        self._waiting.modify(self._connection, select.POLLOUT)
+        while rest := rest[gil.released(self._write, rest) :]:
+            while not self._wait():
+                if time.monotonic() > deadline:
+                    raise TimeoutError
+        self._waiting.modify(self._connection, select.POLLIN)
+
+    def _write(self, data: bytes) -> int:
+        if not is_still_ours(self._connection):
+            raise BrokenPipeError
+        # Without the flag, a dead asker would send SIGPIPE, which some jobs let kill them.
+        return self._connection.send(data, _socket.MSG_NOSIGNAL)

@@ -1,83 +1,58 @@
-"""The variables of running threads and waiting tasks."""
+"""The frames of running threads and waiting tasks. Each function is a step of a trail."""
 
 from __future__ import annotations
 
 import sys
-from _thread import get_ident
-from itertools import compress, repeat
+import weakref
+from collections.abc import Iterable
 from types import CoroutineType, FrameType
 from typing import Any
 
-from .atomic import lazily, without_collection
+from .internals import frame_variables
 from .user_code import is_agents
 
-_OPTIMIZED = 0x1  # the flag of a function's code, as opposed to a module's or a class's
-_MOST_TASKS = 2000
-_OWN_REFERENCES = 5  # to a copy of the variables: the frame's, and four in `variables`
+
+def threads(_: object = None) -> dict[str, FrameType]:
+    """The innermost frame of each of the job's threads."""
+    return {
+        str(thread): frame
+        for thread, frame in sys._current_frames().items()
+        if not is_agents(frame.f_code.co_filename)
+    }
 
 
-def variables(frame: FrameType) -> dict[str, Any]:
-    code = frame.f_code
-    if not code.co_flags & _OPTIMIZED or frame.f_trace is not None:  # A debugger may be editing.
-        return {}
-    held = frame.f_locals
-    found = dict(held)
-    # Before 3.13, asking leaves a copy in the frame, which would keep every temporary alive.
-    # One with further references is in use by the job, which has called `locals` or `eval`.
-    if type(held) is dict:
-        names = *code.co_varnames, *code.co_cellvars, *code.co_freevars
-        is_unused = map(_OWN_REFERENCES.__ge__, lazily(sys.getrefcount, held))
-        pop = map(dict.pop, repeat(held), compress(names, is_unused), repeat(None))
-        list(pop)
-    return found
+def of_thread(innermost: FrameType) -> dict[str, FrameType]:
+    stack = [innermost]
+    while (caller := stack[-1].f_back) is not None:
+        stack.append(caller)
+    return _keyed(reversed(stack))
 
 
-def thread_frames() -> list[FrameType]:
-    """The frames of the job's threads, each thread's outermost first."""
-    frames: list[FrameType] = []
-    # In older Pythons, a collection during this call can deadlock the process.
-    (by_thread,) = without_collection(sys._current_frames)
-    del by_thread[get_ident()]  # Its own frame would make a cycle that keeps the whole walk.
-    for innermost in by_thread.values():
-        stack = []
-        frame: FrameType | None = innermost
-        while frame is not None:
-            stack.append(frame)
-            frame = frame.f_back
-        # A profiler in Python is handed a frame, and writes the copy of its variables back.
-        if not is_agents(stack[-1].f_code.co_filename) and not any(map(_is_hook, stack)):
-            frames += reversed(stack)
-    return frames
-
-
-def _is_hook(frame: FrameType) -> bool:
-    code = frame.f_code
-    return {"frame", "event"} <= set(code.co_varnames[: code.co_argcount])
-
-
-def task_frames() -> list[tuple[FrameType, float]]:
-    """The frames of asyncio's tasks, each with the number of tasks that it stands for."""
-    tasks = _tasks()
-    weight = max(1, len(tasks) / _MOST_TASKS)
-    get_coroutine = sys.modules["asyncio"].Task.get_coro if tasks else None
-    frames = []
-    for position in range(min(len(tasks), _MOST_TASKS)):
-        coroutine = get_coroutine(tasks[int(position * weight)])  # type: ignore[misc]
-        while type(coroutine) is CoroutineType and (frame := coroutine.cr_frame) is not None:
-            frames.append((frame, weight))
-            coroutine = None if coroutine.cr_running else coroutine.cr_await
-    return frames
-
-
-def _tasks() -> list[Any]:
+def tasks(_: object = None) -> list[Any]:
+    """Asyncio's tasks, or weak references to them."""
     module: Any = sys.modules.get("asyncio.tasks")
     if not hasattr(sys.modules.get("asyncio"), "Task"):
         return []
     if sys.version_info >= (3, 14):  # They are listed only by loop.
-        running = (f for f in thread_frames() if f.f_code.co_name == "run_forever")
-        loops = (variables(frame).get("self") for frame in running)
-        tasks = [task for loop in loops if loop is not None for task in module.all_tasks(loop)]
-    else:
-        registry = module._scheduled_tasks if sys.version_info >= (3, 12) else module._all_tasks
-        tasks = [reference() for reference in list(registry.data)]
-    return [task for task in tasks if issubclass(type(task), module.Task)]
+        frames = (frame for thread in threads().values() for frame in of_thread(thread).values())
+        running = (frame for frame in frames if frame.f_code.co_name == "run_forever")
+        loops = (frame_variables(frame).get("self") for frame in running)
+        return [task for loop in loops if loop is not None for task in module.all_tasks(loop)]
+    registry = module._scheduled_tasks if sys.version_info >= (3, 12) else module._all_tasks
+    return list(registry.data)
+
+
+def of_task(task: Any) -> dict[str, FrameType]:
+    base = sys.modules["asyncio.tasks"].Task
+    task = task() if type(task) is weakref.ref else task
+    coroutine = base.get_coro(task) if issubclass(type(task), base) else None
+    stack = []
+    while type(coroutine) is CoroutineType and (frame := coroutine.cr_frame) is not None:
+        stack.append(frame)
+        coroutine = None if coroutine.cr_running else coroutine.cr_await
+    return _keyed(stack)
+
+
+def _keyed(stack: Iterable[FrameType]) -> dict[str, FrameType]:
+    """Outermost first, under keys that lead nowhere once another function is at that depth."""
+    return {f"{depth} {id(frame.f_code)}": frame for depth, frame in enumerate(stack)}

@@ -8,9 +8,12 @@ import gc
 import os
 import sys
 import time
+from itertools import repeat
+from operator import itemgetter
 from typing import Any
 
-from .atomic import uninterrupted
+from . import buffers
+from .atomic import either, lazily, uninterrupted
 
 _MALLOC_FIELDS = "arena ordblks smblks hblks hblkhd usmblks fsmblks uordblks fordblks keepcost"
 
@@ -59,20 +62,36 @@ def relieve() -> dict[str, int]:
         _malloc_trim(ctypes.c_size_t(0))
     after = _resident()
     return {
-        "collected": collected,
+        "collected": collected or 0,
+        "has_collected": collected is not None,
         "trimmed": max(0, between - after),
         "returned": max(0, before - after),
     }
 
 
-def _collect() -> int:
+def _uses_a_gpu() -> bool:
+    with open("/proc/self/maps", "rb") as file:
+        maps = file.read()
+    return buffers.started_cuda() is not None or b" /dev/nvidia" in maps or b" /dev/kfd" in maps
+
+
+def _collect() -> int | None:
+    """The bytes freed, or None where the job has good reason to have switched the collector off.
+
+    Freeing a CUDA graph or a kernel spoils a graph that is being captured, so libraries switch it
+    off meanwhile. No other thread can tell that from a job that has it off for good.
+    """
+    is_on = map(all, zip(lazily(gc.isenabled), map(itemgetter(0), lazily(gc.get_threshold))))
+    collect = either(is_on if _uses_a_gpu() else repeat(True), lazily(gc.collect), repeat(None))
     meters = (
         _malloc_info_with_gil or _MallocInfo,
         sys.getallocatedblocks,
         _tracemalloc.get_traced_memory,
         _tracemalloc.get_tracemalloc_memory,
     )
-    readings = uninterrupted(*meters, gc.collect, *meters)
+    readings = uninterrupted(*meters, collect.__next__, *meters)
+    if readings[len(meters)] is None:
+        return None
 
     def held(info: Any, blocks: int, traced: tuple[int, int], tracer: int) -> tuple[int, int]:
         malloced = info.uordblks + info.hblkhd - tracer

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from types import FunctionType
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from .layouts import Layout
@@ -22,7 +21,7 @@ class Holder:
 
     __slots__ = (
         "entries", "gpu", "host", "is_users", "layout", "levels_left", "lookups", "opaque",
-        "parent", "path", "sites", "store",
+        "parent", "path", "sites", "store", "trail",
     )  # fmt: skip
 
     def __init__(self, path: str = "", parent: Holder | None = None, levels: int = 0) -> None:
@@ -33,6 +32,7 @@ class Holder:
         self.entries = 0.0
         self.opaque = 0.0  # objects that may own more than was counted
         self.lookups = 0
+        self.trail = 0  # to its first object
         self.sites: dict[tuple[Line, ...], list[float]] | None = None  # bytes and opaque objects
 
     @property
@@ -57,7 +57,7 @@ class Holders:
         # The links of a chain and the branches of a tree count as entries of the first one.
         above = None if layout.container else parent
         while above is not None:
-            if above.layout is layout and layout.cls is not FunctionType:
+            if above.layout is layout and not layout.is_function:
                 above.entries += weight
                 return above
             above = above.parent
@@ -71,14 +71,21 @@ class Holders:
             holder.layout, holder.is_users = layout, layout.is_users
         return holder
 
+    def get(self, path: str) -> Holder | None:
+        return self._by_path.get(path)
+
     def mark_as_users(self, paths: Iterable[str]) -> None:
         for path in paths:
             if holder := self._by_path.get(path):
                 holder.is_users = True
 
-    def report(self) -> list[dict[str, Any]]:
+    def notable(self, breathe: Callable[[], None]) -> list[Holder]:
         """The holders that matter, each with all that lies below it. Call it once."""
+        found = []
         for holder in reversed(self._by_path.values()):
+            breathe()
+            if holder.total >= _LEAST_REPORTED or holder.opaque >= 2:
+                found.append(holder)
             if (parent := holder.parent) is not None:
                 parent.host += holder.host
                 parent.gpu += holder.gpu
@@ -86,9 +93,9 @@ class Holders:
                 parent.opaque += holder.opaque
                 for site, amounts in (holder.sites or {}).items():
                     add_site(parent, site, *amounts)
-        notable = [h for h in self._by_path.values() if h.total >= _LEAST_REPORTED or h.opaque >= 2]
-        notable.sort(key=lambda holder: -holder.total - _LEAST_REPORTED * holder.opaque)
-        return [_as_json(holder) for holder in notable[:_MOST_REPORTED]]
+        found.reverse()
+        found.sort(key=lambda holder: -holder.total - _LEAST_REPORTED * holder.opaque)
+        return found[:_MOST_REPORTED]
 
 
 def add_site(holder: Holder, site: tuple[Line, ...], size: float, opaque: float) -> None:
@@ -99,7 +106,7 @@ def add_site(holder: Holder, site: tuple[Line, ...], size: float, opaque: float)
     amounts[1] += opaque
 
 
-def _as_json(holder: Holder) -> dict[str, Any]:
+def as_json(holder: Holder) -> dict[str, Any]:
     sites = sorted((holder.sites or {}).items(), key=lambda item: (-item[1][0], -item[1][1]))
     return {
         "path": holder.path,

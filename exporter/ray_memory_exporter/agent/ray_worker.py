@@ -15,7 +15,16 @@ def actor() -> object | None:
     return next(iter(list(getattr(worker(), "actors", {}).values())), None)
 
 
-def stored_bytes(object_ref: object) -> int:
-    """The size of the object that an ObjectRef keeps alive. It asks no other process."""
-    found = worker().core_worker.get_local_object_locations([object_ref])
-    return sum(place["object_size"] or 0 for place in found.values())
+def functions() -> list[Any]:
+    """The remote functions that this worker has loaded. Ray sends their globals along with them."""
+    manager = getattr(worker(), "function_actor_manager", None)
+    return [
+        info.function for info in getattr(manager, "_function_execution_info", {}).values() if info
+    ]
+
+
+def stored_bytes(ids: list[bytes]) -> dict[bytes, int]:
+    """The sizes of objects in Ray's store. It asks no other process, but releases the GIL."""
+    reference = sys.modules["ray._raylet"].ObjectRef
+    found = worker().core_worker.get_local_object_locations([reference(each) for each in ids])
+    return {each.binary(): place["object_size"] or 0 for each, place in found.items()}

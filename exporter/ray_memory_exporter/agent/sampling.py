@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterator
-from itertools import chain, compress, islice
+from itertools import compress, islice
 from typing import Any
 
 _LONGEST_COPY = 1 << 15  # from each end; about a millisecond
@@ -12,18 +12,20 @@ _SIZED = frozenset(map(id, (list, dict, set, deque, bytes, bytearray, str)))
 _OUTLIER = 256
 
 
-def as_sequences(container: Any, base: Any) -> list[Any]:
-    """Lists or tuples of its elements: one, or a dict's values and then its keys.
+def values(container: Any) -> Any:
+    """A list or tuple of its elements, or a dict's values. If long, perhaps only the ends."""
+    cls = type(container)
+    if issubclass(cls, (list, tuple)):
+        return container
+    if issubclass(cls, dict):
+        return _ends(dict.values(container))
+    if issubclass(cls, deque):
+        return _ends(container, deque)
+    return _copy((set if issubclass(cls, set) else frozenset).__iter__, container)
 
-    Of a long dict, set or deque they have only the ends.
-    """
-    if base is list or base is tuple:
-        return [container]
-    if base is dict:
-        return [_ends(dict.values(container)), _ends(dict.keys(container))]
-    if base is deque:
-        return [_ends(container, deque)]
-    return [_copy(base.__iter__, container)]
+
+def keys(container: Any) -> list[Any]:
+    return _ends(dict.keys(container))
 
 
 def _ends(view: Any, base: Any = None) -> list[Any]:
@@ -36,25 +38,27 @@ def _ends(view: Any, base: Any = None) -> list[Any]:
 
 
 def _copy(iterate: Any, container: Any, count: int = _LONGEST_COPY) -> list[Any]:
-    # The iterator is made inside the call that drains it, so the job cannot get in between.
-    return list(islice(chain.from_iterable(map(iterate, (container,))), count))
+    return list(islice(iterate(container), count))
 
 
 def first(elements: Any, count: int) -> Any:
     return _base(elements).__getitem__(elements, slice(count))
 
 
-def sample(elements: Any, length: int, width: int) -> Iterator[tuple[Any, float]]:
-    """Elements, each with the number that it stands for among the container's `length`."""
-    base = _base(elements)
-    at_hand = base.__len__(elements)
+def element(elements: Any, index: int) -> Any:
+    return _base(elements).__getitem__(elements, index)
+
+
+def count(elements: Any) -> int:
+    return _base(elements).__len__(elements)  # type: ignore[no-any-return]
+
+
+def sample(at_hand: int, length: int, width: int) -> Iterator[tuple[int, float]]:
+    """Indexes among those `at_hand`, each with the number that it stands for among all `length`."""
     for index, stride in picks(at_hand, width):
         # The older half also stands for a middle that was not copied.
         missing = 2 * (length - at_hand) / at_hand if index < at_hand // 2 else 0
-        try:
-            yield base.__getitem__(elements, index), stride * (1 + max(0, missing))
-        except IndexError:  # It has shrunk.
-            continue
+        yield index, stride * (1 + max(0, missing))
 
 
 def _base(elements: Any) -> Any:
@@ -81,12 +85,12 @@ def picks(length: int, width: int) -> Iterator[tuple[int, int]]:
         end, stride = start, 2 * stride
 
 
-def longest(sequence: Any) -> list[Any]:
-    """The one built-in element that is far longer than the rest, which a sample would miss."""
+def longest(sequence: Any) -> list[int]:
+    """The index of a built-in element far longer than the rest, which a sample would miss."""
     elements = first(sequence, 2 * _LONGEST_COPY)
-    sized = list(compress(elements, map(_SIZED.__contains__, map(id, map(type, elements)))))
-    lengths = list(map(len, sized))
+    is_sized = list(map(_SIZED.__contains__, map(id, map(type, elements))))
+    lengths = list(map(len, compress(elements, is_sized)))
     most = max(lengths, default=0)
     if most < _OUTLIER or most * len(elements) < 16 * sum(lengths):
         return []
-    return [sized[lengths.index(most)]]
+    return [next(islice(compress(range(len(elements)), is_sized), lengths.index(most), None))]

@@ -1,12 +1,13 @@
 """Finds, in the user's bytecode, the lines that add to a container of a given name.
 
 What an actor is sent was made by Ray, in no line of the user's. The line that keeps it is theirs.
+It also stands in where the line that makes the objects did not run while it was traced.
 """
 
 from __future__ import annotations
 
 import dis
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from types import CodeType
 
 from .user_code import Line
@@ -15,16 +16,37 @@ _ADDING_METHODS = frozenset({
     "add", "append", "appendleft", "extend", "heappush", "insert", "put", "put_nowait",
     "setdefault", "update", "write",
 })  # fmt: skip
+_ASSIGNMENTS = ("STORE_ATTR", "STORE_FAST", "STORE_DEREF", "STORE_GLOBAL")
 
 
-def lines_that_add(name: str, codes: Iterable[CodeType]) -> list[Line]:
-    return [
-        (code.co_filename, line)
-        for code in codes
-        if name in (*code.co_names, *code.co_varnames, *code.co_freevars, *code.co_cellvars)
-        for line, instructions in _by_line(code).items()
-        if any(_mentions(each, name) for each in instructions) and any(map(_adds, instructions))
-    ]
+class Stores:
+    def __init__(self, breathe: Callable[[], None]) -> None:
+        self._breathe = breathe
+        self._known: dict[tuple[int, str], tuple[list[Line], list[Line]]] = {}
+
+    def lines(self, name: str, codes: Iterable[CodeType]) -> list[Line]:
+        """Those that add to `name` or, if none does, those that assign to it after `__init__`."""
+        adding, assigning = [], []
+        for code in codes:
+            self._breathe()
+            if name in (*code.co_names, *code.co_varnames, *code.co_freevars, *code.co_cellvars):
+                if (key := (id(code), name)) not in self._known:
+                    self._known[key] = _search(name, code)
+                adding += self._known[key][0]
+                assigning += self._known[key][1]
+        return adding or assigning
+
+
+def _search(name: str, code: CodeType) -> tuple[list[Line], list[Line]]:
+    adding, assigning = [], []
+    for line, instructions in _by_line(code).items():
+        if any(_mentions(each, name) for each in instructions) and any(map(_adds, instructions)):
+            adding.append((code.co_filename, line))
+        if code.co_name not in ("__init__", "<module>") and any(
+            each.opname in _ASSIGNMENTS and each.argval == name for each in instructions
+        ):
+            assigning.append((code.co_filename, line))
+    return adding, assigning
 
 
 def _by_line(code: CodeType) -> dict[int, list[dis.Instruction]]:

@@ -9,13 +9,13 @@ import sys
 import time
 import tracemalloc
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
-from itertools import compress, starmap
+from itertools import compress
 from operator import itemgetter
 from typing import Any
 
-from .atomic import lazily, without_collection
+from . import unpatched
 from .layouts import class_flags
+from .pace import Pace
 from .user_code import Line
 
 _FRAMES = 100  # enough to get from deep in a library back to the user's line
@@ -25,6 +25,7 @@ _MOST_TRACES = 200_000  # Forgetting them holds the GIL for about 30 ms.
 _LONGEST_PAUSE = 0.03
 _LONGEST_TRACING = 1800.0
 _TRACES_READ = 3000
+_SHORTEST_TRACING = 0.05  # for threads that wait in the raw allocator's hook: see _Hooks
 _RAW_DOMAIN, _OBJECT_DOMAINS = 0, (1, 2)
 
 _Allocator = ctypes.c_void_p * 5  # a context, then malloc, calloc, realloc and free
@@ -46,42 +47,89 @@ def stack_that_made(obj: object) -> Sequence[Line] | None:
 
 
 class Tracer:
-    def __init__(self) -> None:
+    """With `most_debt`, it traces only while the job's loss stays below that, in bursts if need be.
+
+    Stopping forgets every trace, so `before_cut` is called first. Merely being on slows the job too
+    much for a pause to do.
+    """
+
+    def __init__(self, pace: Pace, most_debt: float | None, before_cut: Callable[[], None]) -> None:
+        self._pace, self._most_debt, self._before_cut = pace, most_debt, before_cut
         self._until = time.monotonic() + _LONGEST_TRACING
         self._seconds_per_trace = 1e-6
-        self._is_recording, self._is_held = True, False
-        self.is_ours = not _tracemalloc.is_tracing()
+        self._hooks: _Hooks | None = None
+        self._may_stop_at = 0.0
+        self._is_held = self.was_cut = False
+        self.is_ours = not _tracemalloc.is_tracing() and not _may_start_unseen()
         if self.is_ours:
             # The job must find tracing off, and must keep it if it turns it on.
-            self._originals = {name: vars(tracemalloc)[name] for name in ("start", "is_tracing")}
-            vars(tracemalloc).update(start=partial(self._hand_over, tracemalloc.start))
-            vars(tracemalloc).update(is_tracing=self._is_tracing_for_the_job)
-            self._hooks = _Hooks()
+            stand_ins = {
+                "start": self._hand_over,
+                "is_tracing": lambda: not self.is_ours and _tracemalloc.is_tracing(),
+                "get_traced_memory": self._unless_ours(_tracemalloc.get_traced_memory, (0, 0)),
+                "_get_object_traceback": self._unless_ours(
+                    _tracemalloc._get_object_traceback, None
+                ),
+            }
+            self._originals = {name: vars(tracemalloc)[name] for name in stand_ins}
+            vars(tracemalloc).update(stand_ins)
+            self.keep_limits()
+
+    def _unless_ours(self, function: Callable[..., Any], when_off: object) -> Callable[..., Any]:
+        return lambda *arguments: when_off if self.is_ours else function(*arguments)
+
+    def _hand_over(self, *arguments: Any) -> None:
+        """Runs on the job's thread."""
+        self._is_held = True
+        unpatched.sleep(self.seconds_until_stoppable)
+        self.stop()
+        _tracemalloc.start(*arguments)
+
+    @property
+    def seconds_until_stoppable(self) -> float:
+        return max(0, self._may_stop_at - time.monotonic())
 
     def stop(self) -> None:
         if self.is_ours:
             self.is_ours = False
+            self._switch_off()
             vars(tracemalloc).update(self._originals)
+            self._originals.clear()  # or `start` would seem to be the job's, at the next look
+
+    def _switch_off(self) -> None:
+        hooks, self._hooks, self._pace.is_tracing = self._hooks, None, False
+        if hooks:
             _tracemalloc.stop()
-
-    def _hand_over(self, start: Callable[..., None], *arguments: Any) -> None:
-        self.stop()
-        start(*arguments)
-
-    def _is_tracing_for_the_job(self) -> bool:
-        return not self.is_ours and _tracemalloc.is_tracing()
 
     def keep_limits(self) -> None:
         """To be called many times a second."""
         if not self.is_ours:
             return
         count = _trace_count()
-        if time.monotonic() > self._until or count > 2 * _MOST_TRACES:
+        if self._hooks is None:
+            if not self._is_held and (self._most_debt is None or self._pace.debt == 0):
+                self._switch_on()
+        elif self.seconds_until_stoppable:
+            self._hooks.record_new_objects(not self._is_held)
+        elif time.monotonic() > self._until or count > 2 * _MOST_TRACES:
             self.stop()
-        elif self._is_held or count > _MOST_TRACES:
-            self._record(False)
+        elif self._most_debt is not None and self._pace.debt > self._most_debt:
+            self._hooks.record_new_objects(False)
+            self.was_cut = True
+            self._before_cut()
+            self._switch_off()
         else:
-            self._record(count < _MANY_TRACES or not self._is_recording)
+            is_wanted = count < _MANY_TRACES or (
+                count < _MOST_TRACES and not self._hooks.is_recording
+            )
+            self._hooks.record_new_objects(is_wanted and not self._is_held)
+
+    def _switch_on(self) -> None:
+        if _tracemalloc.is_tracing():  # The job has started it since.
+            self.stop()
+        else:
+            self._hooks, self._pace.is_tracing = _Hooks(), True
+            self._may_stop_at = time.monotonic() + _SHORTEST_TRACING
 
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
@@ -92,27 +140,31 @@ class Tracer:
             yield
         finally:
             self._is_held = False
-
-    def _record(self, is_wanted: bool) -> None:
-        if is_wanted != self._is_recording:
-            self._is_recording = is_wanted
-            self._hooks.record_new_objects(is_wanted)
+            self.keep_limits()
 
     @property
     def overhead(self) -> int:
-        return _trace_count() * _SPENT_PER_TRACE if self.is_ours else 0
+        return _trace_count() * _SPENT_PER_TRACE if self._hooks else 0
 
     def live_bytes(self) -> Iterator[tuple[Sequence[Line], float]] | None:
         """Stacks, and the bytes made there that still live. None if that would take a pause."""
         count = _trace_count()
-        if count * self._seconds_per_trace > _LONGEST_PAUSE or not _tracemalloc.is_tracing():
+        if self.was_cut or not _tracemalloc.is_tracing():
             return None
-        began, traces, ended = without_collection(
-            time.thread_time, _tracemalloc._get_traces, time.thread_time
-        )
+        if count * self._seconds_per_trace > _LONGEST_PAUSE:
+            return None
+        began, traces = time.thread_time(), _tracemalloc._get_traces()
         if count > 5000:
-            self._seconds_per_trace = (ended - began) / count
+            self._seconds_per_trace = (time.thread_time() - began) / count
         return _sampled(traces)
+
+
+def _may_start_unseen() -> bool:
+    """Whether the job has its own reference to `start`, as after `from tracemalloc import start`.
+
+    That call would do nothing while we trace, and our stop would then end the job's tracing.
+    """
+    return sys.getrefcount(_tracemalloc.start) > sys.getrefcount(_tracemalloc._get_traces)
 
 
 class _Hooks:
@@ -129,7 +181,7 @@ class _Hooks:
         raw = plain[_RAW_DOMAIN]
         raw[0] = raw[0] or _allocator(_RAW_DOMAIN)[0]  # for a thread that has just read the hook
         _set_allocator(_RAW_DOMAIN, raw)
-        time.sleep(0.05)  # for threads that already wait in the hook
+        self.is_recording = True
         self._all = [(domain, _allocator(domain)) for domain in _OBJECT_DOMAINS]
         self._frees_only = [
             (domain, _Allocator(hooked[0], *plain[domain][1:3], *hooked[3:]))
@@ -138,9 +190,11 @@ class _Hooks:
         ]
 
     def record_new_objects(self, is_wanted: bool) -> None:
-        hooks = self._all if is_wanted else self._frees_only
         # The job may stop the tracing at any time, and then no hook must be put back.
-        list(starmap(_set_allocator, compress(hooks, lazily(_tracemalloc.is_tracing))))
+        if is_wanted != self.is_recording and _tracemalloc.is_tracing():
+            self.is_recording = is_wanted
+            for domain, allocator in self._all if is_wanted else self._frees_only:
+                _set_allocator(domain, allocator)
 
 
 def _allocator(domain: int) -> Any:

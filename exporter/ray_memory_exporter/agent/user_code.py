@@ -9,6 +9,8 @@ from itertools import accumulate
 from types import CodeType, ModuleType
 from typing import Any
 
+from . import gil
+
 Line = tuple[str, int]
 
 _AGENT = os.path.dirname(__file__) + os.sep
@@ -17,13 +19,14 @@ _module_namespace = vars(ModuleType)["__dict__"].__get__
 _CALLERS = 2
 
 
-def modules() -> dict[str, dict[str, Any]]:
-    """Each module's variables. A lazy module stays unloaded."""
-    return {
-        name: _module_namespace(module)
-        for name, module in sys.modules.copy().items()
-        if type(name) is str and issubclass(type(module), ModuleType)
-    }
+def module_variables(name: str) -> dict[str, Any]:
+    """Empty if no module has that name. A lazy module stays unloaded."""
+    module = sys.modules.get(name)
+    return _module_namespace(module) or {} if issubclass(type(module), ModuleType) else {}
+
+
+def module_names() -> list[str]:
+    return [name for name in sys.modules if type(name) is str]
 
 
 def is_agents(file: str) -> bool:
@@ -34,10 +37,10 @@ class UserCode:
     def __init__(self, actor_module: str) -> None:
         self._files: dict[str, bool] = {}
         self._modules: dict[str, bool] = {"__main__": True}
-        self._codes: dict[str, dict[int, CodeType]] = {}
-        self._install_folders = tuple(filter(_has_installed_packages, _path_entries()))
+        self._codes: dict[str, dict[tuple[int, str], CodeType]] = {}
+        self._install_folders = gil.released(_install_folders)
         # People install their own projects too, and the actor's class shows which one it is.
-        package = modules().get(actor_module.partition(".")[0], {})
+        package = module_variables(actor_module.partition(".")[0])
         file = package.get("__file__")
         self._project = ""
         if type(file) is str and package["__name__"] not in ("ray", "__main__"):
@@ -77,8 +80,9 @@ class UserCode:
     def remember(self, code: CodeType) -> None:
         """Traces hold only a file and a line, and the file may be on another machine."""
         known = self._codes.setdefault(code.co_filename, {})
-        if id(code) not in known:
-            known[id(code)] = code
+        if (key := (code.co_firstlineno, code.co_name)) not in known:
+            # A copy, so that the job's own code can be freed.
+            known[key] = code.replace(co_consts=(None,) * len(code.co_consts))
             for inner in code.co_consts:
                 if type(inner) is CodeType:
                     self.remember(inner)
@@ -119,8 +123,9 @@ def _last_line(code: CodeType) -> int:
     return max((line for _, _, line in code.co_lines() if line), default=code.co_firstlineno)
 
 
-def _path_entries() -> list[str]:
-    return [os.path.join(os.path.abspath(entry), "") for entry in sys.path if type(entry) is str]
+def _install_folders() -> list[str]:
+    entries = [os.path.join(os.path.abspath(each), "") for each in sys.path if type(each) is str]
+    return list(filter(_has_installed_packages, entries))
 
 
 def _has_installed_packages(folder: str) -> bool:

@@ -44,9 +44,10 @@ class _Diagnosis:
             "none",
             method=self._method(),
             busy_lines=[f"{f.file}:{f.line} in {f.function}" for f in self._outside.busy_lines],
-            collected_bytes=relief.collected if relief else None,
+            collected_bytes=relief.collected if relief and relief.has_collected else None,
             trimmed_bytes=relief.trimmed if relief else None,
             has_agent=recording.inside is not None,
+            no_agent_reason=recording.no_agent_reason,
             notes=self._notes,
         )
 
@@ -56,7 +57,11 @@ class _Diagnosis:
         elif self._recording.agent_problem:
             self._notes.append(f"The agent {self._recording.agent_problem}.")
         if self._inside.is_traced_by_job:
-            self._notes.append("The job runs tracemalloc itself, so sites have only its frames.")
+            self._notes.append("The job uses tracemalloc itself, so sites are only what it traces.")
+        if not self._inside.can_walk:
+            self._notes.append("The agent cannot look for holders in this build of Python.")
+        if self._inside.relief and not self._inside.relief.has_collected:
+            self._notes.append("With the collector off, a collection could spoil a CUDA graph.")
         findings = filter(
             None, (self._in_children(), self._on_gpu(), self._held() or self._loose())
         )
@@ -144,8 +149,8 @@ class _Diagnosis:
         """Growth that no holder explains."""
         inside, growth = self._inside, self._growth
         if growth < _LEAST_GROWTH:
-            return self._swept_garbage()
-        if not inside.quiet_until:
+            return None
+        if not inside.quiet_until or not inside.measures:
             is_shared = self._shared.steady_amount > growth / 2
             where = "shared memory, outside Ray's object store" if is_shared else "private memory"
             return replace(self._found("unknown", growth), notes=[*self._notes, f"It is {where}."])
@@ -158,12 +163,15 @@ class _Diagnosis:
             pins = suspects.largest(self._suspects)
             holders, sites = [pin.as_holder() for pin in pins], suspects.sites_of(pins, inside)
             return replace(self._found("allocator", growth), holders=holders, sites=sites)
+        if any(answer.get("was_cut") for _, answer in inside.measures):
+            note = "No holder was found, and the job is too busy to be traced for long unasked."
+            return replace(self._found("unknown", growth), notes=[*self._notes, note])
         if not is_pythons:
             return self._found("native", growth)
-        if inside.relief:
+        if inside.relief and inside.relief.has_collected:
             note = "No holder was found: it may be inside an extension, or too deep to reach."
             return replace(self._found("retained", growth), sites=sites, notes=[*self._notes, note])
-        if not inside.measures[-1][1]["collects"]:
+        if inside.can_walk and not inside.measures[-1][1]["collects"]:
             note = "The collector is off and nothing holds these objects. No collection was tried."
             return replace(self._found("garbage", growth), sites=sites, notes=[*self._notes, note])
         note = "Python objects grow, but no holder was found. Only a collection can tell more."
@@ -181,24 +189,6 @@ class _Diagnosis:
         heap = self._own_rise([(time, used + free) for (time, used), (_, free) in parts])
         trimmed = self._inside.relief.trimmed if self._inside.relief else 0
         return max(heap.amount - self._malloced.amount, trimmed) >= growth / 2
-
-    def _swept_garbage(self) -> Finding | None:
-        """Cycles that piled up until the survey's own allocations set off the collector."""
-        quiet_until, collections = self._inside.quiet_until, self._measured("collections")
-        malloced = self._measured("malloc_in_use")
-        before, after = part_of(malloced, end=quiet_until), part_of(malloced, quiet_until)
-        gain = rise(before).steady_amount
-        if gain < _LEAST_GROWTH or not after:
-            return None
-        is_held = rise(part_of(self._all_held(), end=quiet_until)).amount >= _ENOUGH * gain
-        was_collected = part_of(collections, quiet_until)[0][1] > collections[len(before) - 1][1]
-        fell = min(value for _, value in before[-5:]) - min(value for _, value in after[:5])
-        if is_held or not was_collected or fell < gain / 2:
-            return None
-        growth = gain * self._recording.seconds / quiet_until
-        return replace(
-            self._found("garbage", growth), sites=suspects.traced_sites(self._inside, growth)
-        )
 
     def _on_gpu(self) -> Finding | None:
         """Growth in PyTorch's own figures for CUDA that no holder explains."""

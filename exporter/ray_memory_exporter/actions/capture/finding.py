@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 Kind = Literal["retained", "garbage", "allocator", "native", "children", "none", "unknown"]
 Memory = Literal["host", "gpu", "object_store"]
+NoAgentReason = Literal["not_installed", "left_out", "not_started", "no_answer"]
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,7 @@ class Finding:
     collected_bytes: int | None = None  # None if there was no collection
     trimmed_bytes: int | None = None
     has_agent: bool = True
+    no_agent_reason: NoAgentReason | None = None
     notes: list[str] = field(default_factory=list)
 
     def to_json(self) -> dict[str, Any]:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ray_memory_exporter.actions.agent_client import Relief
+from ray_memory_exporter.actions.capture.finding import NoAgentReason
 
 Series = list[tuple[float, float]]
 Answer = dict[str, Any]
@@ -52,6 +53,7 @@ class InsideRecording:
     library_gains: dict[str, int] = field(default_factory=dict)  # in the quiet half, by variable
     stores: dict[str, Stack] = field(default_factory=dict)  # lines that add to each name
     is_traced_by_job: bool = False
+    can_walk: bool = True  # not in a Python whose GIL the agent cannot keep
     relief: Relief | None = None
     after_relief: Answer = field(default_factory=dict)
 
@@ -62,6 +64,7 @@ class Recording:
     outside: OutsideRecording
     inside: InsideRecording | None = None
     agent_problem: str = ""  # completes "The agent ..."
+    no_agent_reason: NoAgentReason | None = None
 
 
 def as_stack(frames: list[list[Any]]) -> Stack:

@@ -149,7 +149,7 @@ def sites_of(suspects: list[Suspect], inside: InsideRecording) -> list[Site]:
         stores = inside.stores.get(name, ())
         is_hidden = suspect.hides_most and opaque.total() > 0
         shares: dict[Stack, float] = dict(opaque if is_hidden else sizes)
-        if not shares and not stores and suspect is suspects[0]:
+        if not shares and not (stores and suspect.latest["entries"]) and suspect is suspects[0]:
             shares = traced  # a buffer that grows in place
         for stack, share in shares.items():
             made[stack] += suspect.gain * share / max(1, sum(shares.values()))

@@ -3,7 +3,14 @@
 import os
 from collections.abc import Iterator
 
-from ray_memory_exporter.actions.capture.finding import Finding, Holder, Kind, Memory, Site
+from ray_memory_exporter.actions.capture.finding import (
+    Finding,
+    Holder,
+    Kind,
+    Memory,
+    NoAgentReason,
+    Site,
+)
 from ray_memory_exporter.notices.wording import rate
 from ray_memory_exporter.text import duration, printable, size
 
@@ -41,6 +48,15 @@ _REMEDIES: dict[tuple[Kind, Memory], str] = {
     "`memray attach --native {pid}` can name the function. Until then, restart it now and then.",
     ("unknown", "gpu"): "torch.cuda.memory._record_memory_history() shows what made each tensor.",
 }
+_WITHOUT_AGENT: dict[NoAgentReason, str] = {
+    "not_installed": "For the line and the holder, start the job with "
+    "`ray-memory-exporter run -- COMMAND`.",
+    "left_out": "For the line and the holder, leave out --no-agent. Where the job or its "
+    "runtime_env sets PYTHONPATH, end the value with :${PYTHONPATH}.",
+    "not_started": "The agent starts only where Ray connects or CUDA starts. For the line and the "
+    "holder, have this program call ray_memory_exporter.agent.start().",
+    "no_answer": "For the line and the holder, deal with what the note says and ask again.",
+}
 
 
 def headline(finding: Finding) -> str:
@@ -65,11 +81,12 @@ def remedy(finding: Finding) -> str:
         if finding.children:
             return f"Look into the child: {_WHY} {finding.children[0].pid}"
         return "End or reuse the processes that it starts."
-    if not finding.has_agent:
-        return (
-            "For the line and the holder, start the job with `ray-memory-exporter run -- COMMAND`."
-            f" If memray is installed in the job, `memray attach {finding.pid}` works now."
-        )
+    if finding.no_agent_reason:
+        memray = f"If memray is installed in the job, `memray attach {finding.pid}` works now."
+        return f"{_WITHOUT_AGENT[finding.no_agent_reason]} {memray}"
+    was_refused = finding.collected_bytes is None and finding.trimmed_bytes is not None
+    if was_refused and finding.kind == "unknown":
+        return "Have the job call gc.collect() between steps, and see whether that ends the growth."
     known = _REMEDIES.get((finding.kind, finding.memory))
     return known.format(pid=finding.pid) if known else f"Look again, with a collection: {again}"
 

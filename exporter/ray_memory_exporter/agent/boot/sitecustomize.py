@@ -1,4 +1,4 @@
-"""With this folder on PYTHONPATH, every Python starts the agent and then the job's own file.
+"""With this folder on PYTHONPATH, every Python sets the agent's triggers, then runs the job's file.
 
 Any Python that a job starts reads this, so its syntax suits even Python 2.
 """
@@ -8,15 +8,20 @@ import sys
 
 _here = os.path.dirname(os.path.abspath(__file__))
 sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != _here]
+sys.path_importer_cache.pop(_here, None)
 
 if sys.version_info >= (3, 9) and sys.platform == "linux":
-    try:
-        # A name of its own, because the job may have another release of the package.
-        _package = sys.modules["_ray_memory_agent"] = type(sys)("_ray_memory_agent")
-        _package.__path__ = [os.path.dirname(_here)]
-        __import__("_ray_memory_agent.listener").listener.start()
+    # A name of its own, because the job may have another release of the package.
+    _package = sys.modules["_ray_memory_agent"] = type(sys)("_ray_memory_agent")
+    _package.__path__ = [os.path.dirname(_here)]
+    try:  # noqa: SIM105 (an import of contextlib would show in sys.modules)
+        __import__("_ray_memory_agent.triggers").triggers.install()
     except Exception:
         pass
+    # These come back if the agent starts.
+    sys.modules.pop("_ray_memory_agent")
+    sys.modules.pop("_ray_memory_agent.triggers", None)
+    sys.path_importer_cache.pop(_package.__path__[0], None)
 
 # If there is no other, Python ignores the ImportError, as it does at every start.
 _this_module = sys.modules.pop("sitecustomize")
