@@ -86,7 +86,7 @@ def test_a_groups_warning_gets_one_follow_up_and_no_collection(watched):
 
 @pytest.mark.parametrize("watched", [600], indirect=True)
 def test_it_gives_way_to_a_person_and_ends_near_the_kill_threshold(watched, caplog):
-    has_begun = "'_ray_memory_agent.look' in sys.modules"
+    has_begun = "sys.modules['_ray_memory_agent.conversation']._turn.look is not None"
     watched.warn()
     wait_for(lambda: prompt(watched.process, has_begun) == "True", "the capture to begin")
     with AgentClient(watched.process.pid, 60) as agent:

@@ -193,7 +193,7 @@ def test_a_daemon_that_the_job_leaves_is_neither_awaited_nor_ended(sandbox):
 
 
 def test_the_agent_is_loaded_unless_refused(sandbox):
-    code = python("import sys; print('agent', hasattr(sys, '_ray_memory_agent'))")
+    code = python("import sys; print('agent', 'RayMemory' in str(sys.meta_path))")
     runs = Run(sandbox, code), Run(sandbox, code, "--no-agent")
     assert [run.wait_for(r"agent (\w+)")[1] for run in runs] == ["True", "False"]
     assert [run.wait() for run in runs] == [0, 0]
