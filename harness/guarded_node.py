@@ -3,6 +3,7 @@
 Its clock is its own, so an hour takes moments. Its killer looks every 250 ms, as Ray's does.
 """
 
+import errno
 import itertools
 import random
 from concurrent.futures import Future
@@ -10,10 +11,10 @@ from dataclasses import dataclass
 
 from harness.clock import FakeClock
 from ray_memory_exporter.actions.guard.guard import Guard
-from ray_memory_exporter.actions.guard.policy import RestartPolicy
+from ray_memory_exporter.actions.guard.policy import ActorState, Load, RestartPolicy
+from ray_memory_exporter.actions.guard.reporter import Reporter
 from ray_memory_exporter.actions.guard.settings import GuardSettings
 from ray_memory_exporter.actions.guard.threats import is_worth_a_sweep
-from ray_memory_exporter.actions.guard.voice import Voice
 from ray_memory_exporter.forecast.forecaster import Forecaster
 from ray_memory_exporter.forecast.settings import ForecastSettings
 from ray_memory_exporter.history.levels import levels
@@ -63,6 +64,7 @@ class Life:
     policy: RestartPolicy | None
     is_garbage: bool  # What it gained can be collected.
     born: float
+    load: object  # the seconds that its first call takes, and whether that is its constructor
     collected: float = 0
 
 
@@ -74,9 +76,10 @@ class GuardedNode:
         self.lives, self.notices, self.acts = {}, [], []
         self.restarts = []  # each the process, and what it held
         self.hook_seconds, self.is_in_charge, self.frees_memory = 0, True, True
-        self.is_dead, self.steps = False, 0
-        voice = Voice(self.notices.append, self.clock)
-        self.counts, self.guard = voice.counts, Guard(self.settings, self, voice, self.clock)
+        self.is_dead, self.steps, self.failing_signals = False, 0, 0
+        self.captures = []  # when each began, and with how many seconds left
+        reporter = Reporter(self.notices.append, self.clock)
+        self.counts, self.guard = reporter.counts, Guard(self.settings, self, reporter, self.clock)
         self._history = History()
         self._forecaster = Forecaster(self._history, ForecastSettings())
         self._random, self._pids = random.Random(seed), itertools.count(100)
@@ -84,10 +87,19 @@ class GuardedNode:
         self._after(0, "tick", self._tick)
         self._after(self._random.uniform(0, 0.25), "killer", self._killer)
 
-    def start(self, group, size, role="actor", policy=RESTARTABLE, is_garbage=False, actor_id=None):
+    def start(
+        self,
+        group,
+        size,
+        role="actor",
+        policy=RESTARTABLE,
+        is_garbage=False,
+        actor_id=None,
+        load=(0, True),
+    ):
         now = self.clock.now()
         process = identity(next(self._pids), group, role, now, actor_id)
-        self.lives[process] = Life(size, policy, is_garbage, now)
+        self.lives[process] = Life(size, policy, is_garbage, now, load)
         return process
 
     def run(self, seconds):
@@ -104,7 +116,7 @@ class GuardedNode:
         """One recorded reading, in the place of `run`."""
         self.clock.advance(time - self.clock.now())
         self.lives = {
-            who: Life(lambda _, size=size: size, RESTARTABLE, False, 0)
+            who: Life(lambda _, size=size: size, RESTARTABLE, False, 0, None)
             for who, size in sizes.items()
         }
         self.rest = lambda _: used - sum(sizes.values())
@@ -146,14 +158,32 @@ class GuardedNode:
         if (wait := self.guard.step()) is not None:
             self._after(wait, "step", self._step)
 
-    # The rest are the guard's hands.
+    # The rest are the guard's effects.
 
     def usage(self, scope):
         rest = int(self.rest(self.clock.now())) + self._stranded
         return rest + sum(map(self._size, self.lives.values()))
 
-    def ask_policy(self, process):
-        return done(self.lives[process].policy if process in self.lives else None)
+    def ask_actor(self, process):
+        life = self.lives.get(process)
+        if not life or not life.policy:
+            return done(ActorState())
+        if life.load is None:
+            return done(ActorState(life.policy))
+        (seconds, in_constructor), age = life.load, self.clock.now() - life.born
+        if age < seconds:
+            return done(ActorState(life.policy, Load(life.size(0), 0, age, in_constructor)))
+        loaded = life.size(seconds)
+        return done(ActorState(life.policy, Load(loaded, self._size(life) - loaded)))
+
+    def capture(self, process, seconds_left):
+        self.captures.append((self.clock.now(), seconds_left))
+
+    def drain(self, process):
+        self.acts.append("drain")
+        future = Future()
+        self._after(0.2, future, lambda: future.set_result(None))
+        return future
 
     def relieve(self, process):
         self.acts.append("relieve")
@@ -170,13 +200,16 @@ class GuardedNode:
         return future
 
     def restart(self, process, reason):
+        if self.failing_signals:
+            self.failing_signals -= 1
+            raise OSError(errno.EMFILE, "Too many open files")
         self.acts.append("restart")
         life = self.lives.pop(process)
         self.restarts.append((process, self._size(life)))
         self._stranded += 0 if self.frees_memory else self._size(life)
         labels = process.labels
         same = labels.group, life.size, labels.role, life.policy, life.is_garbage, labels.actor_id
-        self._after(_RESTART_SECONDS, process, lambda: self.start(*same))
+        self._after(_RESTART_SECONDS, process, lambda: self.start(*same, life.load))
 
-    def take_charge(self, duty, process=None):
+    def take_duty(self, duty, process=None):
         return self.is_in_charge

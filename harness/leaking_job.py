@@ -38,9 +38,17 @@ class Trainer:
 
 @ray.remote(num_cpus=0)
 class Env:
-    def __init__(self):
+    def __init__(self, argument=None):
         self.held = []
         gc.disable()
+
+    def share(self):
+        return ray.put(b"x" * MIB)
+
+    def load(self, size, seconds):
+        for _ in range(size // MIB):
+            self.held.append(b"x" * MIB)
+            time.sleep(seconds * MIB / size)
 
     def step(self, size, as_garbage=False, is_full=False):
         block = [b"x" * size]
@@ -61,16 +69,25 @@ def usage(meter):
     return sum(size.rss - size.shared for size in sizes)
 
 
-def main(shape, rate, actors, restartable, threshold, limit, meter, rooms, temp_dir):
+def main(shape, rate, actors, restartable, threshold, limit, meter, rooms, temp_dir, load=0):
     ray.init(num_cpus=1, object_store_memory=80 * MIB, include_dashboard=False, _temp_dir=temp_dir)
     options = {"max_restarts": -1, "max_task_retries": -1} if restartable else {}
-    envs = [Env.options(**options).remote() for _ in range(actors)]
+    argument = b"x" * 200_000 if shape == "large_argument" else None
+    envs = [Env.options(**options).remote(argument) for _ in range(actors)]
     ray.get([env.step.remote(0) for env in envs])
     # Ray's killer takes the newest restartable worker first, and so would wipe this one's state.
     trainer = Trainer.options(max_restarts=-1, max_task_retries=-1).remote()
     steps = ray.get(trainer.step.remote())
     room = threshold - usage(meter)
     print(json.dumps({"room": room}), flush=True)
+
+    if shape == "load":  # in one first call, to 93% of the limit or else by the given size
+        size = load or int(0.93 * limit) - usage(meter)
+        ray.get(envs[0].load.remote(size, size / rate))
+        print(f"loaded to {usage(meter) / limit:.1%}", flush=True)
+        time.sleep(5)
+        return
+    shared = ray.get(envs[0].share.remote()) if shape == "shared_object" else None
 
     period = min(0.1, 10 * MIB * actors / rate) * (2 if actors > 1 else 1)
     size = int(rate * period / actors)
@@ -91,6 +108,8 @@ def main(shape, rate, actors, restartable, threshold, limit, meter, rooms, temp_
         started, due = due, max(due + period, time.monotonic())
         working += due - started if due - started < 0.5 else period  # Restarts do not count.
         time.sleep(max(0, due - time.monotonic()))
+    if shared:
+        ray.get(shared)
     reached = count * size * actors / working
     print(json.dumps({"room": room, "lives": list(lives.values()), "rate": reached}), flush=True)
 

@@ -86,16 +86,20 @@ class App:
             self.notices.subscribe(self.slack.send)
             self.monitor.show_blind_spots(self.slack.blind_spots)
             self._parts.append(self.slack)
+        captures = None
         if settings.captures:
             from ray_memory_exporter.actions.capture.automatic import AutomaticCaptures
 
             latest, attach = (lambda: self.monitor.latest), self.recorder.attach_capture
-            self._parts.append(AutomaticCaptures(latest, self.notices, attach, settings.procfs))
+            captures = AutomaticCaptures(latest, self.notices, attach, settings.procfs)
+            self._parts.append(captures)
         self.guard = None
         if settings.guard:
             from ray_memory_exporter.actions.guard.runner import GuardRunner
 
-            self.guard = GuardRunner(settings, self.monitor, self.recorder, self.notices, clock)
+            self.guard = GuardRunner(
+                settings, self.monitor, self.recorder, self.notices, clock, captures
+            )
             self._parts.append(self.guard)
         if store:
             store.follow(self.monitor.history.past)

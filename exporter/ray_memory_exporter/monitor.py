@@ -77,7 +77,7 @@ class Monitor:
         self._assembler = Assembler(settings.max_processes, events)
         self._settings = settings
         self._spot_sources: list[Callable[[], Iterable[BlindSpot]]] = []
-        self._expected_deaths = ExpectedDeaths()
+        self.expected_deaths = ExpectedDeaths()
         self._is_wanted: Callable[[], bool] = bool
         past, warnings = store.load(self.system.boot_time())[:2] if store else (Past(), ())
         self.history = History(past)
@@ -106,17 +106,13 @@ class Monitor:
         self._is_wanted = is_wanted
 
     def usage_now(self, scope: str) -> int | None:
-        """Far cheaper than a sweep. Any thread may call this method and the next two."""
+        """Far cheaper than a sweep. Any thread may call this method and the next."""
         if scope == JOB and self.latest and (job := self.latest.snapshot.job):
             return job_usage_now(job, self._settings.procfs)
         return self._node.usage_now(scope)
 
     def log_folder(self, ray_session: str) -> Folder | None:
         return self._node.log_folder(ray_session)
-
-    def expect_death(self, process: Identity) -> None:
-        """Its end will not count as a crash."""
-        self._expected_deaths.add(process)
 
     def read_once(self) -> Moment:
         """One patient sweep, for use before `start` or instead of it."""
@@ -207,7 +203,7 @@ class Monitor:
         cpu, self._swept_at = self._clock.thread_cpu(), self._clock.monotonic()
         holders = [subject.holder for subject in self.latest.outlook.growth] if self.latest else []
         growing = {holder.key for holder in holders if isinstance(holder, Identity)}
-        readings = self._expected_deaths.without_them(self._node.sweep(pace))
+        readings = self.expected_deaths.without_them(self._node.sweep(pace))
         snapshot = self._assembler.assemble(readings, growing)
         if spots := [spot for source in self._spot_sources for spot in source()]:
             snapshot = replace(snapshot, blind_spots=[*snapshot.blind_spots, *spots])

@@ -4,16 +4,19 @@ import json
 import random
 import signal
 import subprocess
+import sys
 from fnmatch import fnmatchcase
 
+import psutil
 import pytest
 
 from harness.guarded_node import MIB, RESTARTABLE, identity, snapshot_of
+from harness.sandbox import wait_for
 from ray_memory_exporter.actions.guard import signals
-from ray_memory_exporter.actions.guard.charge import Charges
-from ray_memory_exporter.actions.guard.decision import decide, leakers, may_restart, over_cap
+from ray_memory_exporter.actions.guard.decision import decide, leakers, may_restart, near_cap
+from ray_memory_exporter.actions.guard.duties import Duties
 from ray_memory_exporter.actions.guard.hook import Hook
-from ray_memory_exporter.actions.guard.policy import RestartPolicy
+from ray_memory_exporter.actions.guard.policy import ActorState, RestartPolicy
 from ray_memory_exporter.actions.guard.settings import Cap, GuardSettings
 from ray_memory_exporter.forecast.outlook import Growth, Rush
 from ray_memory_exporter.notices.notice import Notice
@@ -45,9 +48,15 @@ def random_decision(rng):
     given_up = {each.group for each in processes if rng.random() < 0.1}
     snapshot, unexplained = snapshot_of(0, 1 << 40, 1 << 40, sizes), rng.choice([0, amount()])
     targets = leakers(
-        snapshot, rush, unexplained, lambda who: may_restart(who, snapshot, settings.restart), {}
+        snapshot,
+        rush,
+        unexplained,
+        lambda who: may_restart(who, snapshot, settings.restart),
+        lambda _: 0,
     )
-    target = decide(targets + over_cap(snapshot, settings), settings, policies, given_up).target
+    targets += [each for each in near_cap(snapshot, settings) if each.held > each.cap]
+    states = {who: ActorState(policy) for who, policy in policies.items()}
+    target = decide(targets, settings, states, given_up).target
     if not target:
         return False
 
@@ -60,7 +69,8 @@ def random_decision(rng):
     assert process.labels.role == "actor" and group != "JobSupervisor"
     assert process.group not in given_up
     if policy:
-        assert policy.max_task_retries and policy.max_restarts != policy.restarts_used
+        assert policy.max_restarts != policy.restarts_used
+        assert policy.max_task_retries or matches(settings.assume_restartable)
     else:
         assert matches(settings.assume_restartable)
     if not matches(cap.group for cap in caps if sizes[process] > cap.size):
@@ -88,13 +98,40 @@ def test_a_pid_with_another_start_time_is_not_hit():
     with subprocess.Popen(["sleep", "60"]) as process:
         pid, started = Procfs().processes()[process.pid].key
         with pytest.raises(ProcessLookupError):
-            signals.send("/proc", (pid, started - 1), signal.SIGKILL)
-        signals.send("/proc", (pid, started), signal.SIGTERM)
+            signals.kill("/proc", (pid, started - 1))
+        process.terminate()
     assert process.returncode == -signal.SIGTERM
 
 
+FAMILY = """
+import subprocess, threading
+def start():
+    engine = subprocess.Popen(["sh", "-c", "sleep 60 & echo $$ $!; wait"])
+    engine.wait()
+threading.Thread(target=start).start()
+print(subprocess.Popen(["sleep", "60"], start_new_session=True).pid, flush=True)
+"""
+
+
+def test_an_actors_descendants_end_with_it_unless_they_have_left_its_process_group():
+    def has_ended(process):
+        try:
+            return process.status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return True
+
+    with subprocess.Popen([sys.executable, "-c", FAMILY], stdout=subprocess.PIPE) as actor:
+        lines = sorted((actor.stdout.readline().split() for _ in range(2)), key=len)
+        (daemon,), engines = ([psutil.Process(int(pid)) for pid in line] for line in lines)
+        signals.kill("/proc", Procfs().processes()[actor.pid].key)
+        wait_for(lambda: all(map(has_ended, engines)), "the engine and its child to end", 10)
+        assert not has_ended(daemon)
+        daemon.kill()
+    assert actor.returncode == -signal.SIGKILL
+
+
 def test_a_duty_is_one_guards_until_it_lets_go(tmp_path):
-    first, second = Charges(), Charges()
+    first, second = Duties(), Duties()
     assert first.take("s", tmp_path, "restart Env")
     assert not second.take("s", tmp_path, "restart Env")
     assert second.take("s", tmp_path, "restart Trainer")

@@ -1,5 +1,7 @@
 """The guard on real Ray, with Ray's own killer armed against a stand-in for a container's files."""
 
+import re
+
 import pytest
 
 from harness.guard_trial import MIB, trial
@@ -53,11 +55,44 @@ def test_garbage_is_collected_and_nothing_is_restarted():
 
 
 @slow
-@pytest.mark.parametrize("shape", ["sawtooth", "outsider"])
-def test_memory_that_is_no_leak_of_an_actors_restarts_nothing(shape):
-    outcome = trial("--guard.restart=*", shape=shape, rooms=2)
+def test_a_sawtooth_restarts_nothing():
+    outcome = trial("--guard.restart=*", shape="sawtooth", rooms=2)
+    assert (outcome.status, restarted(outcome)) == (0, []), outcome.output
+
+
+@slow
+def test_memory_that_an_outsider_took_restarts_nothing():
+    outcome = trial("--guard.restart=*", shape="outsider", rooms=2)
     assert not restarted(outcome), outcome.output
-    assert shape == "outsider" or outcome.status == 0
+    assert "no actor that it may restart" in outcome.said("guard_refusal")[0]["text"]
+
+
+@slow
+@pytest.mark.parametrize(
+    ("shape", "advice"),
+    [("large_argument", "ray.put(data)"), ("shared_object", "Return the values")],
+)
+def test_an_actor_whose_restart_would_fail_the_job_is_left_past_its_cap(shape, advice):
+    outcome = trial("--guard.cap=Env=200MiB", shape=shape, rooms=0.6)
+    assert (outcome.status, restarted(outcome)) == (0, []), outcome.output
+    (refusal,) = outcome.said("guard_refusal")
+    assert advice in refusal["text"]
+
+
+@slow
+def test_a_model_that_loads_to_93_percent_in_one_call_is_left_alone():
+    outcome = trial("--guard.restart=*", shape="load", room=1336 * MIB, rate=60 * MIB)
+    assert (outcome.status, outcome.ray_kills) == (0, 0), outcome.output
+    assert float(re.search(r"loaded to (.+)%", outcome.output)[1]) == pytest.approx(93, abs=1)
+    assert not [each for each in outcome.notices if "guard" in each["kind"].lower()]
+
+
+@slow
+def test_it_gives_up_loudly_on_a_cap_below_the_load():
+    outcome = trial("--guard.cap=Env=250MiB", shape="load", load=260 * MIB, rate=12 * MIB)
+    assert (outcome.status, restarted(outcome)) == (0, []), outcome.output
+    (alert,) = outcome.said("RayMemoryGuardGaveUp")
+    assert "Raise the cap" in alert["text"]
 
 
 @slow

@@ -1,5 +1,6 @@
 """The guard from forecast to act, on a quick twin of a node."""
 
+import math
 from itertools import pairwise
 
 import pytest
@@ -14,6 +15,10 @@ LIMIT, REST, BASE = 2000 * MIB, 600 * MIB, 70 * MIB
 
 def leak(rate=25 * MIB, every=0.1, base=BASE):
     return lambda age: base + rate * every * (age // every)
+
+
+def ramp(height, seconds):
+    return lambda age: BASE + height * min(1, age / seconds)
 
 
 def square(height, period):
@@ -122,7 +127,16 @@ def test_memory_of_no_visible_process_restarts_nothing():
         (RestartPolicy(2, 2, -1), "no_restarts_left", "used up its max_restarts"),
         (RestartPolicy(-1, 0, 0), "no_max_task_retries", "Set max_task_retries"),
         (RestartPolicy(-1, 1, 1), "no_retries_left", "used up max_task_retries"),
-        (RestartPolicy(-1, 0, -1, 1), "owns_actors", "would die with it"),
+        (RESTARTABLE._replace(owns_actors=True), "owns_actors", "would die with it"),
+        (RESTARTABLE._replace(owns_objects=True), "owns_objects", "Return the values"),
+        (RESTARTABLE._replace(arguments="lost"), "lost_arguments", "ray.put(data)"),
+        (RESTARTABLE._replace(arguments="unknown"), "unknown_arguments", "assume-restartable"),
+        (RESTARTABLE._replace(library="ray"), "rays_own", "keeps its own state"),
+        (RestartPolicy(0, 0, 0, in_process_group=True), "in_process_group", "--guard.hook"),
+        (RestartPolicy(0, 0, 0, "rllib"), "no_max_restarts", "restart_failed_env_runners=True"),
+        (RestartPolicy(9, 9, 0, "rllib"), "no_restarts_left", "max_num_env_runner_restarts"),
+        (RestartPolicy(0, 0, 0, "data"), "no_max_restarts", "map_batches"),
+        (RestartPolicy(0, 0, 0, "train"), "restarts_the_run", "FailureConfig"),
         (None, "cannot_tell", "--guard.assume-restartable"),
     ],
 )
@@ -134,10 +148,96 @@ def test_it_holds_back_early_if_the_actor_would_not_come_back(policy, reason, ad
     assert refusal.time < 15
 
 
-def test_vouching_counts_only_where_no_agent_knows_better():
-    assert leaking_node(policy=None, assume_restartable=("Env",)).run(60).restarts
-    known = leaking_node(policy=RestartPolicy(0, 0, 0), assume_restartable=("Env",))
-    assert not known.run(60).restarts
+@pytest.mark.parametrize(
+    ("policy", "is_restarted"),
+    [
+        (None, True),
+        (RestartPolicy(-1, 0, 0), True),
+        (RESTARTABLE._replace(owns_objects=True, owns_actors=True, arguments="unknown"), True),
+        (RestartPolicy(0, 0, 0, "train", in_process_group=True), True),
+        (RestartPolicy(0, 0, 0), False),
+        (RESTARTABLE._replace(arguments="lost"), False),
+        (RESTARTABLE._replace(library="ray"), False),
+    ],
+)
+def test_vouching_counts_unless_the_actor_is_known_to_stay_dead(policy, is_restarted):
+    node = leaking_node(policy=policy, assume_restartable=("Env",)).run(60)
+    assert bool(node.restarts) == is_restarted
+
+
+@pytest.mark.parametrize(
+    ("policy", "acts"),
+    [
+        (RestartPolicy(1000, 0, 0, "rllib", owns_objects=True), ["relieve", "restart"]),
+        (RestartPolicy(0, 0, 0, "serve", "lost"), ["relieve", "drain", "restart"]),
+    ],
+)
+def test_a_library_that_replaces_its_actors_needs_no_options(policy, acts):
+    node = leaking_node(policy=policy).run(60)
+    assert (node.is_dead, node.acts) == (False, acts)
+
+
+def test_a_signal_that_fails_is_sent_again():
+    node = leaking_node()
+    node.failing_signals = 1
+    node.run(60)
+    assert (node.is_dead, len(node.restarts), reasons(node)) == (False, 1, {"cannot_signal"})
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seconds", [8, 60])
+@pytest.mark.parametrize("in_constructor", [True, False])
+def test_a_load_to_93_percent_is_left_alone(in_constructor, seconds, seed):
+    node = GuardedNode(2048 * MIB, REST, seed, restart=("*",))
+    weights = 0.93 * node.limit - REST - BASE
+    node.start("Model", ramp(weights, seconds), load=(seconds, in_constructor))
+    node.run(seconds + 120)
+    assert (node.is_dead, node.acts, node.notices) == (False, [], [])
+
+
+def test_a_leak_on_top_of_a_large_load_is_still_restarted():
+    node, load = GuardedNode(LIMIT, REST, restart=("*",)), ramp(900 * MIB, 10)
+    node.start("Env", lambda age: load(age) + 10 * MIB * max(0, age - 10), load=(10, True))
+    assert (node.run(150).is_dead, len(node.restarts)) == (False, 3)
+
+
+def test_one_call_that_fills_the_node_is_restarted_at_the_brink_but_not_for_ever():
+    node = GuardedNode(LIMIT, REST, restart=("*",))
+    node.start("Env", leak(), load=(math.inf, False))
+    (alert,) = node.run(600).said("RayMemoryGuardGaveUp")
+    assert [held + REST > 0.99 * node.threshold for _, held in node.restarts] == [True] * 3
+    assert "split that call" in alert.text
+
+
+@pytest.mark.parametrize("in_constructor", [True, False])
+def test_it_gives_up_loudly_on_a_cap_below_the_load(in_constructor):
+    node = GuardedNode(100 * LIMIT, REST, caps=(Cap("Model", 250 * MIB),))
+    node.start("Model", ramp(260 * MIB, 45), load=(45, in_constructor))
+    (alert,) = node.run(600).notices
+    assert (alert.kind, alert.severity, alert.time < 45) == (
+        "RayMemoryGuardGaveUp",
+        "critical",
+        True,
+    )
+    assert "Raise the cap" in alert.text
+    assert (node.acts, len(node.counts.given_up)) == ([], 1)
+
+
+def test_a_cap_holds_again_once_a_peak_in_the_load_is_over():
+    node = GuardedNode(100 * LIMIT, REST, caps=(Cap("Env", 500 * MIB),))
+    node.start(
+        "Env", lambda age: 600 * MIB if 1 < age < 20 else BASE + 5 * MIB * age, load=(20, True)
+    )
+    states = [each.state for each in node.run(100).said("RayMemoryGuardGaveUp")]
+    assert states[:2] == ["firing", "resolved"]
+    assert [500 * MIB < held < 530 * MIB for _, held in node.restarts] == [True]
+
+
+@pytest.mark.parametrize("settings", [{}, {"restart": (), "caps": (Cap("Env", 700 * MIB),)}])
+def test_a_capture_starts_in_time_before_the_restart(settings):
+    node = leaking_node(**settings).run(45)
+    ((began, _), *_), (restart, *_) = node.captures, node.said("guard_restart")
+    assert restart.time - began > 8
 
 
 def test_a_dry_run_says_each_step_and_takes_none():
@@ -180,7 +280,8 @@ def test_a_cap_holds_however_much_room_there_is():
 
 
 def test_it_gives_up_on_a_restart_loop():
-    node = leaking_node(lambda _: 600 * MIB, caps=(Cap("Env", 500 * MIB),)).run(300)
+    node = leaking_node(lambda age: 600 * MIB if age else BASE, caps=(Cap("Env", 500 * MIB),))
+    node.run(300)
     (alert,) = node.said("RayMemoryGuardGaveUp")
     assert len(node.restarts) == 6
     assert (alert.severity, alert.group) == ("critical", "Env")

@@ -10,15 +10,22 @@ import _socket
 import json
 import select
 import time
+from collections.abc import Callable
 from typing import Any
 
-from . import gil, heap, unpatched
+from . import gil, heap, restart, unpatched
 from .look import Look
 from .pace import OutOfTime
 from .sockets import is_still_ours
 
 PROTOCOL = 1
 _OF_A_LOOK = ("measure", "survey", "walk", "trace", "sites", "stop_tracing", "stores")
+_OF_THE_GUARD: dict[str, Callable[[], dict[str, Any]]] = {
+    "relieve": heap.relieve,
+    "restart_policy": restart.restart_policy,
+    "references": restart.references,
+    "drain": restart.drain,
+}
 _LONGEST_REQUEST = 1024
 _PATIENCE = 30.0  # with an asker that has fallen silent
 _TICK, _TRACED_TICK = 20, 4  # milliseconds
@@ -64,12 +71,6 @@ def _line(answer: dict[str, Any]) -> bytes:
     return json.dumps(answer).encode() + b"\n"
 
 
-def _restart_policy() -> dict[str, Any]:
-    from . import restart
-
-    return restart.restart_policy()
-
-
 class _Conversation:
     def __init__(self, connection: _socket.socket) -> None:
         self._connection = connection
@@ -99,10 +100,8 @@ class _Conversation:
     def _answer(self, request: dict[str, Any]) -> dict[str, Any]:
         """`seconds` is the most that a request may take or, for `begin`, an unasked look."""
         name, seconds = request["do"], float(request.get("seconds", "inf"))
-        if name == "relieve":
-            return gil.released(heap.relieve)
-        if name == "restart_policy":
-            return gil.released(_restart_policy)
+        if name in _OF_THE_GUARD:
+            return gil.released(_OF_THE_GUARD[name])
         if name == "begin":
             if not self._has_turn and _turn.lock.acquire(blocking=False):
                 self._has_turn = True

@@ -100,6 +100,9 @@ def _start_agent() -> None:
             from .listener import listen
 
             listen()
+        from .calls import follow_calls
+
+        follow_calls()
     except Exception:
         pass
 

@@ -1,6 +1,8 @@
 """Ray logs a worker that the guard ended as it does any crash. This takes such lines back out."""
 
 from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 from ray_memory_exporter.readings import EventReading, Readings
@@ -13,10 +15,19 @@ class ExpectedDeaths:
     def __init__(self) -> None:
         self._expected: deque[tuple[str, str, int]] = deque(maxlen=_REMEMBERED)
 
-    def add(self, process: Identity) -> None:
-        """Any thread may call it."""
+    @contextmanager
+    def of(self, process: Identity) -> Iterator[None]:
+        """For a block that kills the process: unless the block fails, its end is no crash.
+
+        Any thread may call it.
+        """
         labels = process.labels
-        self._expected.append((labels.ray_session, labels.node_id, int(labels.pid)))
+        self._expected.append(death := (labels.ray_session, labels.node_id, int(labels.pid)))
+        try:
+            yield
+        except OSError:
+            self._expected.remove(death)
+            raise
 
     def without_them(self, readings: Readings) -> Readings:
         if not self._expected:

@@ -60,8 +60,7 @@ def add_guard_flags(parser: argparse.ArgumentParser) -> None:
         action="append",
         type=_glob,
         metavar="GLOB",
-        help="where no agent can tell, trust that such a class has max_restarts and "
-        "max_task_retries; repeatable",
+        help="trust that the job survives the restart of such a class; repeatable",
     )
     add(
         "--guard.hook",

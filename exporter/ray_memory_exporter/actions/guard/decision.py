@@ -5,32 +5,25 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from fnmatch import fnmatchcase
 from typing import Literal, NamedTuple
 
-from ray_memory_exporter.actions.guard.policy import RestartPolicy
+from ray_memory_exporter.actions.guard.policy import ActorState, Library, Objection, objection
 from ray_memory_exporter.actions.guard.settings import GuardSettings
+from ray_memory_exporter.forecast.blame import blame
 from ray_memory_exporter.forecast.outlook import Growth, Rush
 from ray_memory_exporter.snapshot import GroupLabels, Identity, Snapshot
 
-Reason = Literal[
-    "someone_else",
-    "no_max_restarts",
-    "no_restarts_left",
-    "no_max_task_retries",
-    "no_retries_left",
-    "owns_actors",
-    "cannot_tell",
-    "other_guard",
-    "cannot_signal",
-]
+Reason = Objection | Literal["someone_else", "other_guard", "cannot_signal"]
 
 # A class that has gained less than this has no leak that is worth its state.
 LEAST_GAIN = 64 << 20
-# Ray's libraries keep their own state in these actors.
+# Ray's libraries keep their own state in these actors. An agent knows any such actor by its
+# module, so the names matter only where there is none.
 _RAYS_OWN_ACTORS = frozenset(
     {
         *("JobSupervisor", "ServeController", "ProxyActor"),
         *("TrainController", "TrainStateActor", "SynchronizationActor"),
         *("_StatsActor", "ActorLocationTracker", "AutoscalingRequester"),
-        "_AutoscalingCoordinatorActor",
+        *("_AutoscalingCoordinatorActor", "HashShuffleAggregator", "PreemptionWatcher"),
+        *("_WandbLoggingActor", "_QueueActor"),
     }
 )
 
@@ -40,13 +33,14 @@ class Target(NamedTuple):
     held: int
     excess: float  # what it has leaked, or holds past its cap
     growth: Growth | None = None
-    cap: int | None = None
+    cap: int = 0  # where that is the reason
 
 
 class Refusal(NamedTuple):
     reason: Reason
     about: Identity | GroupLabels | None  # None if it is not known who took the memory
     scope: str = ""
+    library: Library = ""
 
 
 class Decision(NamedTuple):
@@ -59,25 +53,24 @@ def leakers(
     rush: Rush,
     unexplained: float,
     is_suspect: Callable[[Identity], bool],
-    fresh_sizes: Mapping[str, float],
+    loaded: Callable[[Identity], float],
 ) -> list[Target]:
     """The suspects whose growth is the cause, the one that has leaked most first.
 
-    `fresh_sizes` has, by actor id, what an earlier life held before it leaked. Up to that size a
-    new life is only loading.
+    `loaded` gives what a new life of an actor would take again at once, which is no leak.
     """
-    growers = {
-        who: growth
-        for who, growth in rush.growers.items()
-        if isinstance(who, Identity) and who in snapshot.memory_by_process and is_suspect(who)
-    }
+    sizes, growers = snapshot.memory_by_process, {}
+    for who, growth in rush.growers.items():
+        if isinstance(who, Identity) and who in sizes and is_suspect(who):
+            leaked = min(growth.gained, sizes[who] - loaded(who))
+            if leaked > 0:
+                growers[who] = growth._replace(gained=leaked)
     causes = _causes(rush, unexplained, growers)
-    targets = []
-    for who, growth in growers.items():
-        if who.group in causes:
-            held = snapshot.memory_by_process[who]
-            leaked = min(growth.gained, held - fresh_sizes.get(who.labels.actor_id, 0))
-            targets.append(Target(who, held, max(1.0, leaked), growth))
+    targets = [
+        Target(who, sizes[who], leak.gained, rush.growers[who])
+        for who, leak in growers.items()
+        if who.group in causes
+    ]
     targets.sort(key=lambda target: -target.excess)
     return [target for target in targets if target.excess >= targets[0].excess / 2]
 
@@ -103,17 +96,17 @@ def _causes(
 def _leading(
     groups: Collection[GroupLabels], amounts: Mapping[GroupLabels, float], total: float
 ) -> set[GroupLabels]:
-    if sum(amounts[group] for group in groups) < total / 2:
-        return set()
-    return {group for group in groups if amounts[group] >= max(amounts.values()) / 2}
+    named = blame({group: amounts[group] for group in groups}, total).culprits
+    # A restart costs an actor its state, so it takes a clearer case than a warning does.
+    return {group for group in groups if group in named and sum(named.values()) >= total / 2}
 
 
-def over_cap(snapshot: Snapshot, settings: GuardSettings) -> list[Target]:
-    """The one that is furthest past its cap first."""
+def near_cap(snapshot: Snapshot, settings: GuardSettings) -> list[Target]:
+    """The actors that hold over half of their cap, the one that is furthest past it first."""
     targets = []
     for who, held in snapshot.memory_by_process.items() if settings.caps else ():
-        passed = (cap for cap in settings.caps if held > cap.size)
-        if sizes := [cap.size for cap in passed if may_restart(who, snapshot, [cap.group])]:
+        near = (cap for cap in settings.caps if held > cap.size / 2)
+        if sizes := [cap.size for cap in near if may_restart(who, snapshot, [cap.group])]:
             targets.append(Target(who, held, held - min(sizes), cap=min(sizes)))
     return sorted(targets, key=lambda target: -target.excess)
 
@@ -138,34 +131,25 @@ def is_of_the_job(process: Identity, snapshot: Snapshot) -> bool:
 def decide(
     targets: Iterable[Target],
     settings: GuardSettings,
-    policies: Mapping[Identity, RestartPolicy | None],
+    states: Mapping[Identity, ActorState],
     given_up: Collection[GroupLabels],
 ) -> Decision:
-    """The first target that will come back. A policy is None where the agent could not tell."""
+    """The first target that will come back, and why others would not."""
     chosen, refusals = None, []
     for target in targets:
         process = target.process
-        if process.group in given_up or process not in policies:  # It has yet to answer.
+        if process.group in given_up or process not in states:  # It has yet to answer.
             continue
-        if reason := objection(process, policies[process], settings):
-            refusals.append(Refusal(reason, process))
+        if refusal := refusal_of(process, states[process], settings):
+            refusals.append(refusal)
         else:
             chosen = chosen or target
     return Decision(chosen, refusals)
 
 
-def objection(
-    process: Identity, policy: RestartPolicy | None, settings: GuardSettings
-) -> Reason | None:
-    if policy is None:
-        labels = process.labels  # With no actor id, only its title suggests that it is an actor.
-        is_vouched = any(fnmatchcase(labels.group, glob) for glob in settings.assume_restartable)
-        return None if is_vouched and labels.actor_id else "cannot_tell"
-    if not policy.restarts_left:
-        return "no_restarts_left" if policy.max_restarts else "no_max_restarts"
-    if not policy.max_task_retries:
-        return "no_max_task_retries"
-    # One long call may have been under way at each restart so far.
-    if 0 < policy.max_task_retries <= policy.restarts_used:
-        return "no_retries_left"
-    return "owns_actors" if policy.owned_actors else None
+def refusal_of(process: Identity, state: ActorState, settings: GuardSettings) -> Refusal | None:
+    labels, policy = process.labels, state.policy
+    is_vouched = any(fnmatchcase(labels.group, glob) for glob in settings.assume_restartable)
+    # With no actor id and no agent, only its title suggests that it is an actor.
+    reason = objection(policy, is_vouched and bool(labels.actor_id or policy))
+    return Refusal(reason, process, library=policy.library if policy else "") if reason else None

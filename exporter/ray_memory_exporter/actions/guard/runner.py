@@ -1,19 +1,18 @@
-"""The guard's thread, and its hands on the real node."""
+"""The guard's thread, and its effects on the real node."""
 
 import logging
-import signal
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from ray_memory_exporter.actions import agent_client
 from ray_memory_exporter.actions.guard import policy, signals
-from ray_memory_exporter.actions.guard.charge import Charges
+from ray_memory_exporter.actions.guard.duties import Duties
 from ray_memory_exporter.actions.guard.guard import Guard
 from ray_memory_exporter.actions.guard.hook import Hook
+from ray_memory_exporter.actions.guard.reporter import Reporter
 from ray_memory_exporter.actions.guard.threats import is_worth_a_sweep
-from ray_memory_exporter.actions.guard.voice import Voice
 from ray_memory_exporter.clock import Clock
 from ray_memory_exporter.config import Settings
 from ray_memory_exporter.incidents.recorder import Recorder
@@ -22,11 +21,14 @@ from ray_memory_exporter.notices.board import NoticeBoard
 from ray_memory_exporter.notices.notice import Notice
 from ray_memory_exporter.snapshot import Identity
 
+if TYPE_CHECKING:
+    from ray_memory_exporter.actions.capture.automatic import AutomaticCaptures
+
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_POLICY_SECONDS, _RELIEF_SECONDS = 5.0, 30.0
+_RELIEF_SECONDS = 30.0
 _CPU_SHARE = 0.2  # the most that the fast loop may take of one core
 _JOB_ID_DIGITS = 8  # An actor's id ends in that of its job.
 
@@ -41,17 +43,18 @@ class GuardRunner:
         recorder: Recorder,
         board: NoticeBoard,
         clock: Clock,
+        captures: "AutomaticCaptures | None",
     ) -> None:
         assert settings.guard
         own = self._settings = settings.guard
         if own.restart or own.caps:
             signals.check_support(settings.procfs)
         self._procfs, self._job, self._clock = settings.procfs, settings.job, clock
-        self._monitor, self._recorder = monitor, recorder
+        self._monitor, self._recorder, self._captures = monitor, recorder, captures
         self._hook = Hook(own.hook, own.hook_timeout_seconds) if own.hook else None
-        voice = Voice(board.publish, clock)
-        self.counts, self._guard = voice.counts, Guard(own, self, voice, clock)
-        self._charges = Charges()
+        reporter = Reporter(board.publish, clock)
+        self.counts, self._guard = reporter.counts, Guard(own, self, reporter, clock)
+        self._duties = Duties()
         self._ray_sessions: list[str] = []
         self._wake, self._is_stopped = threading.Event(), False
         monitor.subscribe(lambda _: self._wake.set())
@@ -81,7 +84,7 @@ class GuardRunner:
                 if (moment := self._monitor.latest) and moment is not observed:
                     observed = moment
                     self._ray_sessions = [r.ray_session for r in moment.snapshot.raylets if r.up]
-                    self._charges.keep_only(self._ray_sessions)
+                    self._duties.keep_only(self._ray_sessions)
                     self._guard.observe(*moment)
                 cpu = self._clock.thread_cpu()
                 if (wait := self._guard.step()) is not None:
@@ -93,9 +96,23 @@ class GuardRunner:
     def usage(self, scope: str) -> int | None:
         return self._monitor.usage_now(scope)
 
-    def ask_policy(self, process: Identity) -> Future[policy.RestartPolicy | None]:
-        pid = process.key[0]
-        return _in_thread(lambda: policy.restart_policy(pid, _POLICY_SECONDS, self._procfs))
+    def ask_actor(self, process: Identity) -> Future[policy.ActorState | None]:
+        assert self._monitor.latest
+        others = self._monitor.latest.snapshot.memory_by_process
+
+        def find_process(ray_pid: int) -> int | None:
+            same = (each for each in others if each.labels.pid == str(ray_pid) and each != process)
+            session = process.labels.ray_session
+            return next((each.key[0] for each in same if each.labels.ray_session == session), None)
+
+        return _in_thread(lambda: policy.ask_actor(process.key[0], self._procfs, find_process))
+
+    def capture(self, process: Identity, seconds_left: float | None) -> None:
+        if self._captures:
+            self._captures.start_before_restart(process, seconds_left)
+
+    def drain(self, process: Identity) -> Future[None]:
+        return _in_thread(lambda: policy.drain(process.key[0], self._procfs))
 
     def relieve(self, process: Identity) -> Future[int | None]:
         def ask() -> int | None:
@@ -110,13 +127,11 @@ class GuardRunner:
         return _in_thread(lambda: hook.run(notice))
 
     def restart(self, process: Identity, reason: str) -> None:
-        signals.send(self._procfs, process.key, 0)
-        self._monitor.expect_death(process)
-        # A process that is being asked to end goes on allocating, and there is no time for that.
-        signals.send(self._procfs, process.key, signal.SIGKILL)
+        with self._monitor.expected_deaths.of(process):
+            signals.kill(self._procfs, process.key)
         _in_thread(lambda: self._recorder.record_restart(process, reason))
 
-    def take_charge(self, duty: str, process: Identity | None = None) -> bool:
+    def take_duty(self, duty: str, process: Identity | None = None) -> bool:
         if process:
             labels = process.labels
             session, whose = labels.ray_session, (labels.actor_id[-_JOB_ID_DIGITS:], labels.group)
@@ -124,7 +139,7 @@ class GuardRunner:
             session = min(self._ray_sessions, default="")
             whose = str(self._job.supervisor if self._job else ""), self._settings.hook
         folder = self._monitor.log_folder(session)
-        return not folder or self._charges.take(session, folder.reopen_path, f"{duty} {whose}")
+        return not folder or self._duties.take(session, folder.reopen_path, f"{duty} {whose}")
 
 
 def _in_thread(work: Callable[[], T]) -> Future[T | None]:

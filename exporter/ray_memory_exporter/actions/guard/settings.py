@@ -26,7 +26,7 @@ class GuardSettings:
     restart: tuple[str, ...] = ()
     # Sizes past which actors are restarted, whether or not memory is short.
     caps: tuple[Cap, ...] = ()
-    # Globs of the classes that you know to have `max_restarts` and `max_task_retries`.
+    # Globs of the classes whose restart you know your job to survive.
     assume_restartable: tuple[str, ...] = ()
     # Say what would be done, and do nothing.
     dry_run: bool = False

@@ -5,10 +5,14 @@ sender's pid namespace, and it never comes to mean a later process with the same
 """
 
 import ctypes
+import errno
+import glob
 import os
+import signal
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
+from pathlib import Path
 
 from ray_memory_exporter.errors import UserError
 from ray_memory_exporter.readings import ProcessKey
@@ -28,22 +32,55 @@ def check_support(procfs: str) -> None:
         ) from None
 
 
-def send(procfs: str, key: ProcessKey, number: int) -> None:
-    """Raises ProcessLookupError if that process has ended, and OSError if it is out of reach."""
+def kill(procfs: str, key: ProcessKey) -> None:
+    """Kills a worker, and its descendants in its process group, as Ray does since 2.57.
+
+    On older Ray those would live on, and an engine among them would keep the GPU from the new
+    actor. Raises ProcessLookupError if the worker has ended, and OSError if it is out of reach.
+    """
+    with _folder(f"{procfs}/{key[0]}") as worker:
+        _, group, started = _status(worker)
+        if started != key[1]:
+            raise ProcessLookupError
+        descendants = _descendants(procfs, key[0], group)
+        # A process that is asked to end goes on allocating, and there is no time for that.
+        _send(worker, signal.SIGKILL)
+    for pid, started in descendants:
+        with suppress(OSError), _folder(f"{procfs}/{pid}") as descendant:
+            if _status(descendant)[2] == started:
+                _send(descendant, signal.SIGKILL)
+
+
+def _descendants(procfs: str, pid: int, group: int) -> list[ProcessKey]:
+    found = []
+    for path in glob.glob(f"{glob.escape(procfs)}/{pid}/task/*/children"):
+        children: list[str] = []
+        with suppress(OSError):
+            children = Path(path).read_text().split()
+        for child in map(int, children):
+            with suppress(OSError), _folder(f"{procfs}/{child}") as folder:
+                parent, its_group, started = _status(folder)
+                if (parent, its_group) == (pid, group):
+                    found += [(child, started), *_descendants(procfs, child, group)]
+    return found
+
+
+def _status(folder: int) -> tuple[int, int, float]:
+    """A process's parent, process group and start time."""
     try:
-        with _folder(f"{procfs}/{key[0]}") as pidfd:
-            with open("stat", "rb", opener=partial(os.open, dir_fd=pidfd)) as file:
-                ticks = int(file.read().rpartition(b") ")[2].split()[19])
-            if ticks / os.sysconf("SC_CLK_TCK") != key[1]:
-                raise ProcessLookupError
-            _send(pidfd, number)
+        with open("stat", "rb", opener=partial(os.open, dir_fd=folder)) as file:
+            fields = file.read().rpartition(b") ")[2].split()
     except FileNotFoundError:
         raise ProcessLookupError from None
+    return int(fields[1]), int(fields[2]), int(fields[19]) / os.sysconf("SC_CLK_TCK")
 
 
 @contextmanager
 def _folder(path: str) -> Iterator[int]:
-    descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+    except FileNotFoundError:
+        raise ProcessLookupError(errno.ESRCH, os.strerror(errno.ESRCH)) from None
     try:
         yield descriptor
     finally:

@@ -16,6 +16,9 @@ from ray_memory_exporter.snapshot import GroupLabels, Identity, Snapshot
 # The margin below the threshold is this much time at the rate of growth, one step of the growth,
 # and these shares of the job's own swing and of what has leaked.
 _MARGIN_SECONDS, _MARGIN_OF_SWING, _MARGIN_OF_GAIN = 1.0, 0.15, 0.02
+# A load may rightly come very near the threshold. Only within this time of it, and at most this
+# share, is it taken not to fit.
+_BRINK_SECONDS, _BRINK_SHARE = 0.5, 0.005
 _SWEEP_MOVE = 0.01  # of the room that is left
 
 
@@ -41,6 +44,12 @@ class Threat:
         wanted = _MARGIN_SECONDS * rush.bytes_per_second + rush.step
         wanted += _MARGIN_OF_SWING * rush.swing + _MARGIN_OF_GAIN * self.gained
         return min(max(wanted, most / 3), most)
+
+    @property
+    def brink(self) -> float:
+        """The room at which even an actor that seems to be loading is past saving otherwise."""
+        wanted = _BRINK_SECONDS * self.rush.bytes_per_second + self.rush.step
+        return min(wanted, _BRINK_SHARE * self.threshold)
 
     def room(self, usage: int, age: float) -> float:
         """What the job's next peak leaves."""

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from ray_memory_exporter.actions.guard.decision import Reason, Refusal, Target
+from ray_memory_exporter.actions.guard.decision import Refusal, Target
+from ray_memory_exporter.actions.guard.policy import explain
 from ray_memory_exporter.actions.guard.tally import Action, GuardCounts
 from ray_memory_exporter.actions.guard.threats import Threat
 from ray_memory_exporter.clock import Clock
@@ -13,27 +14,16 @@ from ray_memory_exporter.notices.condition import notice_of
 from ray_memory_exporter.notices.leaks import warning_notice
 from ray_memory_exporter.notices.notice import Notice
 from ray_memory_exporter.snapshot import GroupLabels, Identity, Snapshot
-from ray_memory_exporter.text import duration, size
+from ray_memory_exporter.text import size
 
-_WHY_NOT: dict[Reason, str] = {
-    "no_max_restarts": "Ray would not start it again. Set max_restarts and max_task_retries on"
-    " its class, as in @ray.remote(max_restarts=-1, max_task_retries=-1).",
-    "no_restarts_left": "it has used up its max_restarts. Raise that, or set it to -1.",
-    "no_max_task_retries": "Ray would not retry its call, and the job would get an error. Set"
-    " max_task_retries on its class, as in @ray.remote(max_restarts=-1, max_task_retries=-1).",
-    "no_retries_left": "its call may have used up max_task_retries on earlier restarts. Raise"
-    " that, or set it to -1.",
-    "owns_actors": "actors that it created would die with it. Create them in the driver, or with"
-    ' lifetime="detached".',
-    "cannot_tell": "no agent tells whether Ray would start it again. Load the agent or, if its"
-    " class has max_restarts and max_task_retries, pass --guard.assume-restartable.",
+_OUT_OF_REACH = {
     "other_guard": "another guard on this node is in charge of its class.",
-    "cannot_signal": "it may not signal it. Run the exporter as the job's user or with CAP_KILL,"
-    " and in the job's pid namespace or one around it.",
+    "cannot_signal": "the kernel refused the signal. The guard goes on trying. Run the exporter as"
+    " the job's user or with CAP_KILL, and in the job's pid namespace or one around it.",
 }
 
 
-class Voice:
+class Reporter:
     def __init__(self, publish: Callable[[Notice], None], clock: Clock) -> None:
         self._publish, self._clock = publish, clock
         self.counts = GuardCounts()
@@ -60,7 +50,7 @@ class Voice:
 
     def why(self, target: Target) -> str:
         if target.growth is None:
-            return f"It held {size(target.held)}, and its cap is {size(target.cap or 0)}."
+            return f"It held {size(target.held)}, and its cap is {size(target.cap)}."
         rate = wording.rate(target.growth.bytes_per_second)
         return f"It held {size(target.held)} and grew {rate}, and the kill threshold was near."
 
@@ -70,7 +60,7 @@ class Voice:
 
     def restarted(self, target: Target) -> None:
         text = f"The guard restarted {self._name(target.process)}. {self.why(target)}"
-        text += " Its state is lost, and so are objects that it made with ray.put."
+        text += " Its state is lost."
         notice = self._notice("guard_restart", text, target.process)
         self.counts.last_restart[notice.scope, notice.group or ""] = notice.time
         self._say("restart", notice)
@@ -97,9 +87,13 @@ class Voice:
         self._would(f"restart {self._name(target.process)}. {self.why(target)}", target.process)
 
     def refused(self, refusal: Refusal) -> None:
-        reason, about, scope = refusal
+        reason, about, scope, library = refusal
         if about and reason != "someone_else":
-            text = f"The guard will not restart {self._name(about)}: {_WHY_NOT[reason]}"
+            if reason == "other_guard" or reason == "cannot_signal":
+                why = _OUT_OF_REACH[reason]
+            else:
+                why = explain(reason, library)
+            text = f"The guard will not restart {self._name(about)}: {why}"
         else:
             text = f"Memory on {wording.place(scope, self._snapshot)} is running out, but the guard"
             text += " restarts nothing: the cause is no actor that it may restart."
@@ -108,15 +102,26 @@ class Voice:
         self.counts.refusals[notice.scope, notice.group or "", reason] += 1
         self._publish(notice)
 
-    def gave_up(self, process: Identity, loop: tuple[int, float] | None) -> None:
-        if process.group not in self.counts.given_up:
-            self.counts.given_up.add(process.group)
-            why = "its last restarts gave no memory back"
-            if loop:
-                why = f"one of its actors was restarted {loop[0]} times in {duration(loop[1])}"
-            text = f"The guard has given up on {self._name(process.group)}: {why}."
-            text += " It restarts no more of them, so the job may now run out of memory."
-            self._publish(self._notice("RayMemoryGuardGaveUp", text, process))
+    def gave_up(self, process: Identity, why: str) -> None:
+        self.counts.given_up.add(process.group)
+        text = f"The guard has given up on {self._name(process.group)}: {why}."
+        text += " It restarts no more of them, so the job may now run out of memory."
+        self._publish(self._notice("RayMemoryGuardGaveUp", text, process))
+
+    def gave_up_cap(self, target: Target) -> None:
+        if target.process.group not in self.counts.given_up:
+            self.counts.given_up.add(target.process.group)
+            text = f"The guard has given up on the cap of {self._name(target.process)}. It has"
+            text += f" passed {size(target.cap)} while loading, in its constructor or a first"
+            text += " call, so a restart would only load it again. Raise the cap."
+            self._publish(self._notice("RayMemoryGuardGaveUp", text, target.process))
+
+    def resumed_cap(self, group: GroupLabels) -> None:
+        self.counts.given_up.discard(group)
+        if any(each.group == group for each in self._snapshot.memory_by_process):
+            text = f"The guard keeps {self._name(group)} to its cap again."
+            notice = self._notice("RayMemoryGuardGaveUp", text, group)
+            self._publish(replace(notice, state="resolved"))
 
     def _would(self, what: str, about: Identity | None, scope: str = "") -> None:
         text = f"Dry run: the guard would {what}"

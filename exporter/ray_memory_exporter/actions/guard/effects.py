@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable
 from concurrent.futures import Future
 from typing import Any, Protocol, TypeVar
 
-from ray_memory_exporter.actions.guard.policy import RestartPolicy
+from ray_memory_exporter.actions.guard.policy import ActorState
 from ray_memory_exporter.clock import Clock
 from ray_memory_exporter.notices.notice import Notice
 from ray_memory_exporter.snapshot import Identity
@@ -14,13 +14,19 @@ T = TypeVar("T")
 _EPISODE_GAP_SECONDS = 300.0
 
 
-class Hands(Protocol):
-    """None of these may keep the guard waiting."""
+class Effects(Protocol):
+    """What the guard can do on the node. None of these may keep it waiting."""
 
     def usage(self, scope: str) -> int | None:
         """The scope's usage at this very moment."""
 
-    def ask_policy(self, process: Identity) -> Future[RestartPolicy | None]: ...
+    def ask_actor(self, process: Identity) -> Future[ActorState | None]: ...
+
+    def capture(self, process: Identity, seconds_left: float | None) -> None:
+        """Starts to look for the line that leaks, before a restart destroys the evidence."""
+
+    def drain(self, process: Identity) -> Future[None]:
+        """Done when a Serve replica has finished the requests that it has accepted."""
 
     def relieve(self, process: Identity) -> Future[int | None]:
         """Its result is the bytes given back, or None without an agent."""
@@ -29,13 +35,13 @@ class Hands(Protocol):
         """Its result is what went wrong, if anything did."""
 
     def restart(self, process: Identity, reason: str) -> None:
-        """Raises ProcessLookupError if it has ended, and OSError if it is out of reach."""
+        """Kills it. Raises ProcessLookupError if it has ended, and OSError if that fails."""
 
-    def take_charge(self, duty: str, process: Identity | None = None) -> bool:
+    def take_duty(self, duty: str, process: Identity | None = None) -> bool:
         """False if another guard on the node does this, for that process's class if given."""
 
 
-class Errands:
+class Pending:
     """Work that goes on beside the guard. Its results are taken up on the guard's own thread."""
 
     def __init__(self) -> None:

@@ -15,7 +15,7 @@ _FLOCK = "hhqqi4x"  # struct flock: type, whence, start, length, pid
 _OFD_GETLK, _OFD_SETLK = 36, 37  # Not every build of Python has their names.
 
 
-class Charges:
+class Duties:
     def __init__(self) -> None:
         self._folders: dict[str, int] = {}  # by Ray session
         self._held: set[tuple[str, str]] = set()
