@@ -2,9 +2,11 @@
 
 from dataclasses import replace
 
-from harness.made_up_node import GIB, Node
+import pytest
+
+from harness.made_up_node import GIB, RAYLET, Node
 from ray_memory_exporter.attribution.groups import MAX_GROUPS
-from ray_memory_exporter.readings import EventReading, GpuReading
+from ray_memory_exporter.readings import Details, EventReading, GpuReading
 
 HOUR = 3600
 MIB = 1 << 20
@@ -152,3 +154,18 @@ def test_a_clip_ratio_ends_with_its_process():
     assert node.scrape(after=6 * HOUR).value("group_token_clip_ratio", sequence="prompt") == 0.5
     node.end(20)
     assert not node.scrape().all("group_token_clip_ratio")
+
+
+@pytest.mark.parametrize("are_logs_known", [True, False])
+def test_workers_keep_their_names_while_they_follow_their_raylet_out(are_logs_known):
+    node = Node()
+    for pid, role in ((20, "actor"), (21, "actor"), (22, "task")):
+        node.worker(pid, GIB, role=role, details=Details("worker"))
+    node.start(23, 20, GIB, "child")
+    before = {who: size for who, size in node.snapshot().memory_by_process.items() if size}
+    node.end(RAYLET)
+    node.raylets, node.workers = [], node.workers if are_logs_known else {}
+    for _ in range(3):
+        assert node.snapshot(after=1).memory_by_process == before
+    left = node.snapshot(after=600).memory_by_process
+    assert {who.labels.role for who in left} == {"other"}

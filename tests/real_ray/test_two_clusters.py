@@ -262,7 +262,10 @@ def test_a_clean_stop_leaves_no_series_and_a_vanished_raylet_reads_0(node):
         lambda s: [up.value for up in s.all("raylet_up")] == [0], "one raylet, down"
     )
     assert scrape.one("raylet_up").labels["node_id"] == node.second.node_id
-    assert not scrape.all("process_memory_bytes", ray_session=node.first.session)
+    node.exporter.until(
+        lambda s: not s.all("process_memory_bytes", ray_session=node.first.session),
+        "its workers' end",
+    )
     assert not scrape.all("object_store_used_bytes") + scrape.all("disk_available_bytes")
     assert scrape.value("memory_kill_threshold_bytes") == int(
         0.95 * scrape.value("memory_limit_bytes")

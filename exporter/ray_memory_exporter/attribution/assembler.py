@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Container, Iterable, Mapping
+from dataclasses import replace
 
 from ray_memory_exporter.attribution.events import AFTER_END_SECONDS, EventCounters, WorkerOverflows
 from ray_memory_exporter.attribution.group_sums import main_scope, sum_groups
@@ -17,6 +18,7 @@ from ray_memory_exporter.readings import (
     HOST,
     EventReading,
     ProcessKey,
+    RayletReading,
     Readings,
     ScopeReading,
 )
@@ -34,6 +36,7 @@ from ray_memory_exporter.snapshot import (
 
 _THRESHOLD_WITHOUT_RAY = 0.95
 _NAME_WAIT_SECONDS = 120.0
+_SHUTDOWN_SECONDS = 60.0  # Workers follow their raylet out within this time.
 _NO_OBJECTS: Mapping[str, int] = {}
 
 
@@ -46,6 +49,7 @@ class Assembler:
         self._counters = EventCounters(event_names)
         self._overflows = WorkerOverflows()
         self._scopes: dict[str, tuple[Scope, float]] = {}
+        self._raylets: dict[ProcessKey, tuple[RayletReading, float]] = {}  # and when last seen
         self._job = JobView()
 
     def assemble(self, readings: Readings, growing: Container[ProcessKey] = ()) -> Snapshot:
@@ -54,8 +58,9 @@ class Assembler:
         sizes, inherited = blame(readings, self._inherited)
         if readings.job:
             readings = self._job.narrow(readings, readings.job, sizes)
-        owners = find_owners(readings, owners_before)
-        holders = find_holders(readings, owners, sizes)
+        with_stopped = self._with_stopped_raylets(readings)
+        owners = find_owners(with_stopped, owners_before)
+        holders = find_holders(with_stopped, owners, sizes)
         limits = {scope.name: scope.limit for scope in readings.scopes}
         chosen: list[tuple[ChosenSeries, Holder]] = []
         omitted: Counter[str] = Counter()
@@ -114,6 +119,25 @@ class Assembler:
             memory_by_process={identity: holder.memory for identity, holder in everyone},
             gpu_memory_by_process={i: holder.gpu for i, holder in everyone if holder.gpu},
             job=job_usage(readings, owners, sizes),
+        )
+
+    def _with_stopped_raylets(self, readings: Readings) -> Readings:
+        """Adds those that have just stopped, or their workers would get new labels as they end."""
+        now, current = readings.uptime, {raylet.key: raylet for raylet in readings.raylets}
+        stopped = {
+            key: (replace(raylet, up=False, owned_objects={}), seen)
+            for key, (raylet, seen) in self._raylets.items()
+            if key not in current and now - seen < _SHUTDOWN_SECONDS
+        }
+        self._raylets = {key: (raylet, now) for key, raylet in current.items()} | stopped
+        if not stopped:
+            return readings
+        # A driver can go on without Ray, as a notebook does.
+        workers = readings.workers.items()
+        return replace(
+            readings,
+            raylets=[raylet for raylet, _ in self._raylets.values()],
+            workers={key: w for key, w in workers if w.role != "driver" or w.raylet not in stopped},
         )
 
     def _count(self, reading: EventReading, readings: Readings, owners_before: Owners) -> Event:

@@ -140,7 +140,8 @@ class _Finder:
             is_new_driver = above and above.role == "driver" and above.key[1] > remembered.key[1]
             return above if is_new_driver else remembered
         if before and before.role in ("actor", "task") and before.key == process.key:
-            return None  # Its raylet has gone.
+            # Its raylet has ended. It keeps its name for as long as that raylet is remembered.
+            return before if before.raylet in self._raylets else None
         origin = self._forked_from(process) if process.forked and process.image else None
         if origin and origin.role in ADOPTING_ROLES:
             return origin
