@@ -11,8 +11,8 @@ from ray_memory_exporter import __version__
 from ray_memory_exporter.clock import SYSTEM_CLOCK, Clock
 from ray_memory_exporter.collect.node import host_name
 from ray_memory_exporter.config import Settings
-from ray_memory_exporter.incidents.recorder import Recorder
-from ray_memory_exporter.incidents.store import Store
+from ray_memory_exporter.deaths.recorder import Recorder
+from ray_memory_exporter.deaths.store import Store
 from ray_memory_exporter.monitor import Moment, Monitor
 from ray_memory_exporter.notices.announcer import Announcer
 from ray_memory_exporter.notices.board import NoticeBoard
@@ -58,7 +58,7 @@ class App:
         self.monitor = Monitor(settings, store, clock=clock)
         self.notices = NoticeBoard()
 
-        self.incidents = Store(settings.incidents_directory)
+        self.incidents = Store(settings.incidents_directory, settings.job is not None)
         has_kernel_counter = self.monitor.system.kernel_kills() is not None
         self.recorder = Recorder(
             self.monitor.history.past, self.incidents.save, has_kernel_counter, clock

@@ -183,3 +183,9 @@ class Snapshot:
 
     def collects(self, collector: str) -> bool:
         return any(each.name == collector for each in self.collectors)
+
+    def scopes_around(self) -> dict[str, str]:
+        """By the name of each nested scope, the scope around it, where it shows as one group."""
+        names = [scope.name for scope in self.scopes]
+        groups = (group.labels for group in self.groups if not group.processes)
+        return {g.group: g.scope for g in groups if g.role == "other" and g.group in names}

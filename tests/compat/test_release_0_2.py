@@ -17,8 +17,8 @@ from harness.status_reports import ReportedNode, climbing
 from ray_memory_exporter.bundle.thresholds import DEFAULTS
 from ray_memory_exporter.cli import main
 from ray_memory_exporter.config import ConfigFile
-from ray_memory_exporter.incidents import incident
-from ray_memory_exporter.incidents.store import Store
+from ray_memory_exporter.deaths import incident
+from ray_memory_exporter.deaths.store import Store
 from ray_memory_exporter.snapshot import Event
 from ray_memory_exporter.views.metrics import ALL_FAMILIES
 from ray_memory_exporter.views.web import tls

@@ -24,7 +24,7 @@ def explain(log):
             file.flush()
             return explain(Path(file.name))
     verdict = command.explain(str(log), warn=print)
-    return verdict.as_json(), verdict.text()
+    return verdict.death.as_json(), verdict.text()
 
 
 def verdict_of(log):

@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 from ray_memory_exporter.commands import explain as command
 from ray_memory_exporter.errors import UserError
 from ray_memory_exporter.explain.evidence import Evidence
-from ray_memory_exporter.explain.from_log import judge
+from ray_memory_exporter.explain.from_log import verdict_on
 from ray_memory_exporter.explain.inputs import Log
 from tests.explain import pastes
 from tests.explain.explaining import CASES, HERE, case, explain, verdict_of
@@ -121,7 +121,7 @@ def test_a_failure_across_blocks_of_a_large_log(name, lines_before):
     log = CHATTER * lines_before + pastes.wrap_at(case(name), 120) + CHATTER * 2
     evidence = Evidence()  # a folder's files have a short tail, so this is skimmed
     evidence.read(Log("file", iter([(log + "x\n" * 5 + "y" * 200_000).encode()])))
-    assert judge(evidence).as_json() == verdict_of(case(name))
+    assert verdict_on(evidence).death.as_json() == verdict_of(case(name))
 
 
 def test_a_large_log_keeps_exact_counts_and_line_numbers():

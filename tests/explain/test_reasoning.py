@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.explain.explaining import CASES, case, explain, verdict_of
+from tests.explain.explaining import CASES, HERE, case, explain, verdict_of
 
 GPU = case("gpu-torch-capacty-typo")
 DEATH = case("died-new-three-guesses")
@@ -187,3 +187,12 @@ def test_an_unknown_death_is_not_denied():
     assert verdict["cause"] == "none"
     assert "recognised nothing" in text
     assert "libfrob: FATAL: the flux ran dry (line 4)" in text
+
+
+def test_a_worker_whose_size_is_what_it_wrote_to_the_store_is_not_told_to_keep_less():
+    log = (HERE / "recordings/2.61-memory-kill/driver.log").read_text()
+    assert "Look at what pid 174 keeps" in explain(log)[1]
+    verdict, text = explain(log.replace("bytes in use: 0", "bytes in use: 1150000000"))
+    assert "Held by    The object store (1.07 GiB) held 53% of all in use" in text
+    assert "drop the refs" in text and "Look at what pid" not in text
+    assert verdict["culprit_pid"] == 174  # the largest row of Ray's table, as for any log

@@ -6,11 +6,13 @@ import pytest
 
 from harness.clock import FakeClock
 from harness.made_up_node import GIB, RAYLET, Node
+from ray_memory_exporter.deaths.recorder import Recorder
 from ray_memory_exporter.history.levels import levels
 from ray_memory_exporter.history.timeline import History
-from ray_memory_exporter.incidents.recorder import Recorder
 from ray_memory_exporter.notices.deaths import DeathWatch
+from ray_memory_exporter.notices.levels import largest_holders
 from ray_memory_exporter.readings import EventReading, JobReading, KilledWorker, ScopeReading
+from tests.deaths.scenes import finish
 
 DRIVER, ENV, STRANGER = 20, 21, 30
 KERNEL_KILL = EventReading("kernel_oom_kill", 1, "host")
@@ -46,6 +48,7 @@ class Run:
         snapshot = node.snapshot(seconds, job=job, events=events)
         self._history.record(snapshot.time, levels(snapshot), snapshot.new_events)
         self.recorder.observe(snapshot)
+        self.snapshot = snapshot
 
     def leak(self, pid, seconds=1):
         for gibibytes in range(30, 93):
@@ -54,7 +57,7 @@ class Run:
         return self
 
     def verdict(self):
-        return self.recorder.finish(-9, DRIVER, b"").verdict
+        return finish(self.recorder, -9, DRIVER, b"").verdict
 
 
 @pytest.mark.parametrize("seconds", [1, 6])
@@ -70,7 +73,7 @@ def test_the_kernels_kill_of_a_driver_that_is_slow_to_go(seconds, sweeps_to_free
         run.sweep()
     run.node.end(DRIVER)
     run.sweep()
-    assert (run.verdict().cause, run.verdict().culprit.pid) == ("host_memory", DRIVER)
+    assert (run.verdict().death.cause, run.verdict().death.culprit.pid) == ("host_memory", DRIVER)
 
 
 def test_the_kernel_finishes_what_ray_began():
@@ -91,7 +94,7 @@ def test_rays_kill_counts_although_its_raylet_has_stopped_before_the_log_is_read
         run.node.end(pid)
     run.node.raylets = []
     run.sweep(rays_kill(ENV, 92 * GIB))
-    assert f"Ray killed Env (pid {ENV}" in run.recorder.finish(1, DRIVER, b"").verdict.line
+    assert f"Ray killed Env (pid {ENV}" in finish(run.recorder, 1, DRIVER, b"").verdict.line
 
 
 def test_a_raylet_that_is_lost_after_a_kill_is_told():
@@ -113,15 +116,17 @@ def test_a_neighbours_kill_is_not_the_jobs(scope, ended):
     assert not run.said
 
 
-@pytest.mark.parametrize("limit", [None, 64 * GIB, 500 * GIB])
-@pytest.mark.parametrize("leaker", [STRANGER, DRIVER])
+@pytest.mark.parametrize("limit", [None, 64 * GIB, 117 * GIB, 500 * GIB])
+@pytest.mark.parametrize("leaker", [STRANGER, DRIVER, ENV])
 def test_the_memory_limit_does_not_change_who_is_blamed(limit, leaker):
     run = Run(limit).leak(leaker)
     run.node.end(ENV)
     run.sweep(rays_kill(ENV, GIB // 4))
-    verdict = run.recorder.finish(1, DRIVER, b"").verdict
-    assert verdict.culprit.pid == leaker
-    assert [(each.pid, each.name) for each in verdict.victims] == [(ENV, "Env")]
+    verdict = finish(run.recorder, 1, DRIVER, b"").verdict
+    assert verdict.death.culprit.pid == leaker
+    assert " in job" not in verdict.headline and "of 100 GiB (9" in verdict.headline
+    assert f"(pid {leaker}, 92.0 GiB)" in dict(verdict.facts)["Largest"]
+    assert [(each.pid, each.name) for each in verdict.death.victims] == [(ENV, "Env")]
 
 
 @pytest.mark.parametrize("is_shared", [False, True])
@@ -134,3 +139,28 @@ def test_a_task_that_no_sweep_saw_is_the_jobs_unless_the_cluster_is_shared(is_sh
     run.sweep()
     run.sweep(rays_kill(77, 90 * GIB))
     assert bool(run.said) != is_shared
+
+
+def test_the_nodes_largest_process_can_be_inside_the_job():
+    snapshot = Run(limit=117 * GIB).leak(ENV).snapshot
+    assert next(largest_holders(levels(snapshot)[0], snapshot)).name.startswith(f"Env (pid {ENV}")
+
+
+def test_a_kill_in_a_half_empty_container_on_a_full_node_is_the_nodes():
+    run = Run()
+    run.more_scopes = [ScopeReading("pod:a", 2 * GIB, 2 * GIB, 50 * GIB, "/kubepods/a")]
+    run.node.raylets = [replace(run.node.raylets[0], scope="pod:a")]
+    run.leak(STRANGER).node.end(ENV)
+    run.sweep(replace(KERNEL_KILL, scope="pod:a"))
+    assert f"other.py (pid {STRANGER}, 92.0 GiB) had been growing" in run.said[0]
+    assert f"Env (pid {ENV}, 256 MiB) vanished" in run.said[0]
+
+
+def test_the_kernels_kill_at_a_limit_that_only_the_user_knows_is_in_the_job():
+    run = Run(limit=40 * GIB)
+    for gibibytes in range(1, 39):
+        run.node.change(DRIVER, anonymous=gibibytes * GIB)
+        run.sweep()
+    run.node.end(DRIVER)
+    run.sweep(KERNEL_KILL)
+    assert " in job on " in run.verdict().headline

@@ -11,7 +11,7 @@ from harness.browser import PHONE, Proxy
 from harness.sandbox import Sandbox
 from harness.status_reports import NOW, ReportedNode, climbing, steady
 from ray_memory_exporter import shipped
-from ray_memory_exporter.notices.kinds import INCIDENT_EVENTS
+from ray_memory_exporter.events import CAUSES
 from ray_memory_exporter.notices.notice import Notice
 from ray_memory_exporter.snapshot import Event
 from tests.web.clients import Server
@@ -168,8 +168,8 @@ def test_both_of_two_crashes_are_named_with_or_without_incidents(page, url):
 
 
 def test_no_incident_is_headed_by_a_raw_word(page, url):
-    show(page, url, node_report([], [incident(each, 5, {}) for each in INCIDENT_EVENTS], seconds=0))
-    assert page.locator("#warnings li").count() == len(INCIDENT_EVENTS)
+    show(page, url, node_report([], [incident(each, 5, {}) for each in CAUSES], seconds=0))
+    assert page.locator("#warnings li").count() == len(CAUSES)
     assert "_" not in said(page, "#warnings b, #incidents b")
 
 

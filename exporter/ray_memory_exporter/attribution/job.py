@@ -1,15 +1,16 @@
 """Under `run`: leaves out other Ray clusters, and makes the job a scope if it has a limit."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from ray_memory_exporter.attribution.holders import scopes_around
-from ray_memory_exporter.attribution.job_kills import Crowding, KernelKills
 from ray_memory_exporter.attribution.owners import Owners
 from ray_memory_exporter.peak import Peak
 from ray_memory_exporter.readings import (
     COMMIT,
+    HOST,
     JOB,
     JOB_OUTPUT,
     EventReading,
@@ -23,6 +24,8 @@ from ray_memory_exporter.snapshot import JobProcess, JobUsage
 
 _REMEMBER_SECONDS = 60.0  # A log can name a process after its end.
 _KERNEL_KILL = "kernel_oom_kill"
+_TOGETHER_SECONDS = 5.0  # The counter and the victim's size do not move in the same instant.
+_NEARLY_FULL = 0.8
 
 
 def job_usage(
@@ -61,7 +64,7 @@ class JobView:
         # By session and node. One that stopped cleanly is in no readings when its last lines come.
         self._raylets: dict[tuple[str, str], ProcessKey] = {}
         self._shared_until = 0.0  # Another job has had workers here.
-        self._kernel_kills, self._crowding = KernelKills(), Crowding()
+        self._kernel_kills = _KernelKills()
         self._outer = ""
         self._peak = Peak()
 
@@ -103,17 +106,10 @@ class JobView:
         if limit := job.memory_limit:
             used = _own_store(readings, job) + sum(sizes[key] for key in job.processes)
             own = ScopeReading(JOB, used, self._peak.add(now, used), limit, inside=self._outer)
-            outer = next((each for each in scopes if each.name == self._outer), None)
-            self._crowding.observe(now, own, outer)
             scopes = [*scopes, own]
             raylets = [replace(r, scope=JOB) if r.key in self._started else r for r in raylets]
-            events = [self._placed(event) for event in events]
+            events = [e if e.scope == COMMIT else replace(e, scope=JOB) for e in events]
         return replace(narrowed, scopes=scopes, raylets=raylets, events=events)
-
-    def _placed(self, event: EventReading) -> EventReading:
-        if event.scope == COMMIT or self._crowding.is_others_doing(event):
-            return event
-        return replace(event, scope=JOB)
 
     def _own_events(self, readings: Readings, job: JobReading) -> list[EventReading]:
         """All but the kernel's kills."""
@@ -147,3 +143,46 @@ class JobView:
             return True
         # A task can take its memory and be killed before any sweep has seen its worker.
         return bool(event.killed) and readings.uptime >= self._shared_until
+
+
+class _Loss(NamedTuple):
+    time: float
+    was_largest: bool
+
+
+class _KernelKills:
+    """The kernel counts kills and names no one, so a kill is the job's if it lost a process."""
+
+    def __init__(self) -> None:
+        self._sizes: Mapping[ProcessKey, int] = {}
+        self._losses: list[_Loss] = []
+        self._held_back: list[tuple[float, EventReading]] = []
+        self._last_sweep = 0.0
+
+    def claim(
+        self,
+        now: float,
+        kills: Sequence[EventReading],
+        sizes: Mapping[ProcessKey, int],
+        scopes: Sequence[ScopeReading],
+    ) -> list[EventReading]:
+        """`sizes` are those of the job's processes. Returns the kills now known to be the job's."""
+        since, self._last_sweep = min(now - _TOGETHER_SECONDS, self._last_sweep), now
+        # A victim stays listed, with a size of 0, for as long as the kernel takes to free it.
+        lost = [size for key, size in self._sizes.items() if size and not sizes.get(key)]
+        self._losses = [loss for loss in self._losses if loss.time >= since]
+        if lost:
+            self._losses.append(_Loss(now, max(lost) == max(self._sizes.values())))
+        self._sizes = sizes
+
+        # The machine's counter also moves for any container that meets a limit of its own.
+        host_was_full = any(s.name == HOST and s.peak > _NEARLY_FULL * s.limit for s in scopes)
+        is_hosts = any(host_was_full or loss.was_largest for loss in self._losses)
+        waiting = [each for each in self._held_back if each[0] >= since]
+        claimed, self._held_back = [], []
+        for time, kill in (*waiting, *((now, kill) for kill in kills)):
+            if is_hosts if kill.scope == HOST else self._losses:
+                claimed.append(kill)
+            else:
+                self._held_back.append((time, kill))
+        return claimed

@@ -19,6 +19,7 @@ from ray_memory_exporter.collect.raylet import MAX_AGE_SECONDS, RayletWatch
 from ray_memory_exporter.collect.raylets import Raylets
 from ray_memory_exporter.collect.scopes import Scopes
 from ray_memory_exporter.config import Settings
+from ray_memory_exporter.events import FAILURES
 from ray_memory_exporter.probe import Probe
 from ray_memory_exporter.ray.api import Question
 from ray_memory_exporter.ray.worker_index import SweptProcesses
@@ -53,7 +54,6 @@ QUIET = BACKGROUND._replace(reuse_local=14.0, reuse_raylet=14.0)
 WATCHFUL = BACKGROUND._replace(reuse_local=2.0, reuse_http=15.0)
 ONCE = Pace(patience=6.0, last_patience=6.0, total=12.0, reuse_local=0.0, reuse_http=0.0)
 
-_URGENT = {"ray_oom_kill", "kernel_oom_kill", "worker_crash", "gpu_oom", "disk_full"}
 _MAX_PENDING_EVENTS = 1000
 
 
@@ -110,7 +110,7 @@ class Node:
     def is_eventful(self) -> bool:
         """Whether a sweep now would see something that the next scrape could miss."""
         events = self._events.copy()
-        urgent = any(each.count and each.event in _URGENT for each in events)
+        urgent = any(each.count and each.event in FAILURES for each in events)
         return urgent or len(events) > _MAX_PENDING_EVENTS or self._scopes.moved_fast()
 
     def usage_now(self, scope: str) -> int | None:

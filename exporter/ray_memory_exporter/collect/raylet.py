@@ -27,6 +27,7 @@ MAX_AGE_SECONDS = 5.0  # of a GPU or disk figure that a scrape shows
 _RELOCATE_AFTER_SECONDS = 1.0
 _ASK_RAY_AFTER_SECONDS = 2.0
 _OPENS_LOGS_SECONDS = 10.0
+_STORE_GROWTH, _STORE_GROWTH_BYTES = 1.25, 64 << 20  # after which its owners are asked for again
 
 
 class Notes(NamedTuple):
@@ -75,6 +76,7 @@ class RayletWatch:
         )
         self.reading_log: Probe[Notes] = Probe(flags.log_dir, clock)
         self.asking: Probe[Answer] = Probe("Ray's HTTP ports", clock, deadline=5.0, rest=20)
+        self._store_when_asked = 0
         self.directories: dict[str, Directory] = {}  # by path
         self._log: RayletLog | None = None
         self._folder: Folder | None = None
@@ -173,9 +175,17 @@ class RayletWatch:
         return tuple(each for each in ("raylet.out", "raylet.err") if each in silent)
 
     def start_asking(self, question: Question, unless_newer_than: float) -> Probe[Answer]:
+        store = (self.locating.value and self.locating.value[1]) or 0
+        # If the store fills the node, the verdict needs to know whose objects those were.
+        if store > _STORE_GROWTH * self._store_when_asked + _STORE_GROWTH_BYTES:
+            unless_newer_than = 0.0
         pause = max(unless_newer_than, _ASK_RAY_AFTER_SECONDS)
-        self.asking.start(partial(self._api.ask, question), pause)
+        self.asking.start(partial(self._ask, question, store), pause)
         return self.asking
+
+    def _ask(self, question: Question, store: int) -> Answer:
+        self._store_when_asked = store
+        return self._api.ask(question)
 
     def start_measuring_disks(self, unless_newer_than: float) -> Iterator[Probe[Any]]:
         assert self.placement

@@ -11,13 +11,14 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
+from ray_memory_exporter.deaths import incident
+from ray_memory_exporter.deaths.incident_verdict import verdict_on
+from ray_memory_exporter.deaths.store import each_once, incident_files, read_summaries
+from ray_memory_exporter.deaths.verdict import Verdict
 from ray_memory_exporter.errors import UserError
-from ray_memory_exporter.explain import from_incident, from_log
+from ray_memory_exporter.explain import from_log
 from ray_memory_exporter.explain.evidence import Evidence
 from ray_memory_exporter.explain.inputs import Input
-from ray_memory_exporter.explain.verdict import Verdict
-from ray_memory_exporter.incidents import incident
-from ray_memory_exporter.incidents.store import incident_files, read_summary
 from ray_memory_exporter.text import size
 
 _PROGRESS_INTERVAL = 0.25
@@ -48,7 +49,7 @@ def run(args: argparse.Namespace) -> int:
         for warning in warnings:
             print(f"warning: {warning}", file=sys.stderr)
     if args.json:
-        print(json.dumps(verdict.as_json()))
+        print(json.dumps(verdict.death.as_json()))
         return 0
     width = min(shutil.get_terminal_size().columns, _WIDEST) if sys.stdout.isatty() else None
     text = verdict.text(width)
@@ -71,7 +72,7 @@ def explain(argument: str, warn: Callable[[str], None]) -> Verdict:
             evidence.read(replace(log, chunks=chunks), progress.show)
     finally:
         progress.clear()
-    return from_log.judge(evidence)
+    return from_log.verdict_on(evidence)
 
 
 def _incident(chunks: Iterator[bytes], name: str) -> Verdict:
@@ -80,19 +81,19 @@ def _incident(chunks: Iterator[bytes], name: str) -> Verdict:
         content += chunk
         if len(content) > _LARGEST_INCIDENT:
             raise UserError(f"{name} is too large to be one incident file")
-    return from_incident.judge(incident.parse(bytes(content), name))
+    return verdict_on(incident.parse(bytes(content), name))
 
 
 def _newest_incident(paths: list[str], warn: Callable[[str], None]) -> Verdict:
-    summaries = {path: summary for path in paths if (summary := read_summary(path))}
-    newest, *earlier = sorted(summaries, key=lambda path: -summaries[path].time) or paths[-1:]
+    summaries = read_summaries(paths)
+    newest, *earlier = each_once(summaries) or paths[-1:]
     verdict = explain(newest, warn)
     verdict.facts.append(("File", newest))
     verdict.footnotes = [
         ("Earlier", f"{os.path.basename(path)}: {summaries[path].verdict.partition('. ')[0]}")
         for path in earlier
     ]
-    for path in sorted(set(paths) - {newest, *earlier}):
+    for path in sorted(set(paths) - {newest, *summaries}):
         warn(f"skipped {os.path.basename(path)}, which cannot be read")
     return verdict
 

@@ -107,7 +107,7 @@ def _history_directory(flags: dict[str, str], default_incidents: str) -> str:
 
 def read_settings(args: argparse.Namespace, listen_address: str = LISTEN_ADDRESS) -> "Settings":
     from ray_memory_exporter.config import ConfigFile, Settings
-    from ray_memory_exporter.incidents.store import default_directory
+    from ray_memory_exporter.deaths.store import default_directory
     from ray_memory_exporter.ray.http import parse_address
     from ray_memory_exporter.ray.tokens import check_token_file
 

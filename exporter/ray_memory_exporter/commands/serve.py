@@ -5,7 +5,7 @@ import logging
 
 from ray_memory_exporter.app import App
 from ray_memory_exporter.commands.flags import log_level, read_settings
-from ray_memory_exporter.notices.kinds import KINDS
+from ray_memory_exporter.events import CAUSES
 from ray_memory_exporter.notices.notice import Notice
 from ray_memory_exporter.process_title import set_title
 from ray_memory_exporter.text import printable
@@ -22,6 +22,6 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _log(notice: Notice) -> None:
-    if not KINDS[notice.kind].cause:  # The recorder logs incidents itself.
+    if notice.kind not in CAUSES:  # The recorder logs incidents itself.
         level = logging.INFO if notice.severity == "info" else logging.WARNING
         log.log(level, "%s", printable(" ".join(notice.lines)))

@@ -76,7 +76,7 @@ def _ask(address: ExporterAddress) -> tuple[Json, str]:
 
 
 def _read_once(args: argparse.Namespace) -> Json:
-    from ray_memory_exporter.incidents.store import Store
+    from ray_memory_exporter.deaths.store import Store
     from ray_memory_exporter.monitor import Monitor
     from ray_memory_exporter.notices.announcer import Announcer
     from ray_memory_exporter.notices.board import NoticeBoard

@@ -6,16 +6,16 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import accumulate
+from typing import cast
 
+from ray_memory_exporter.deaths.death import Party
+from ray_memory_exporter.events import UNEXPLAINED, Cause
 from ray_memory_exporter.explain import sightings
 from ray_memory_exporter.explain.inputs import Log
 from ray_memory_exporter.explain.paste import Line, tidy
 from ray_memory_exporter.explain.sightings import Sighting
 from ray_memory_exporter.explain.squeezed import skim
-from ray_memory_exporter.explain.verdict import Party
 from ray_memory_exporter.logs.catalogue import Signature
-
-DEATHS = ("node_died", "worker_died")
 
 _BLOCK = 1 << 16
 _TAIL_BLOCKS = 16  # the end of a log is always read closely, and so all of any paste
@@ -58,8 +58,19 @@ class Finding:
         return self.sighting.signature.name
 
     @property
-    def cause(self) -> str:
-        return self.sighting.signature.cause
+    def cause(self) -> Cause:
+        return cast(Cause, self.sighting.signature.cause)
+
+    def __str__(self) -> str:
+        return f"{self.place}: {self.sighting.excerpt}"
+
+
+def first(findings: Iterable[Finding], *names: str) -> Finding | None:
+    """Returns the earliest finding of the first of these signatures that has one."""
+    earliest: dict[str, Finding] = {}
+    for finding in findings:
+        earliest.setdefault(finding.name, finding)
+    return next((earliest[name] for name in names if name in earliest), None)
 
 
 @dataclass(frozen=True)
@@ -169,7 +180,7 @@ class Evidence:
 
     def _add(self, sighting: Sighting, place: Place, log: Log) -> None:
         if sighting.is_remark:
-            if not self.remark and sighting.signature.cause not in DEATHS:
+            if not self.remark and sighting.signature.cause not in UNEXPLAINED:
                 self.remark = (place, sighting.excerpt)
             return
         self._order += 1

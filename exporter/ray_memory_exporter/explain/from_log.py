@@ -1,37 +1,36 @@
 """The verdict on a log."""
 
 import re
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Set
 
+from ray_memory_exporter.deaths.recorder import JobOutput
+from ray_memory_exporter.deaths.verdict import Fact, Verdict
+from ray_memory_exporter.events import Cause
 from ray_memory_exporter.explain import (
-    death_stories,
-    gpu_story,
-    host_story,
-    limit_stories,
-    resource_stories,
+    gpu_verdict,
+    host_verdict,
+    resource_verdicts,
+    unexplained_verdicts,
 )
-from ray_memory_exporter.explain.decision import Decision, decide
-from ray_memory_exporter.explain.evidence import Evidence, Finding
+from ray_memory_exporter.explain.evidence import Evidence, Finding, first
 from ray_memory_exporter.explain.inputs import Log
-from ray_memory_exporter.explain.story import Story, first
-from ray_memory_exporter.explain.verdict import Fact, Verdict
+from ray_memory_exporter.explain.judge import LoggedDeath, judge
 from ray_memory_exporter.text import size
 
-_STORIES: dict[str, Callable[[Decision, Evidence], Story]] = {
-    "host_memory": host_story.tell,
-    "gpu_memory": gpu_story.tell,
-    "token_overflow": resource_stories.tokens,
-    "object_store": resource_stories.object_store,
-    "disk": resource_stories.disk,
-    "shared_memory": resource_stories.shared_memory,
-    "commit_limit": resource_stories.commit_limit,
-    "thread_limit": limit_stories.threads,
-    "file_limit": limit_stories.files,
-    "time_limit": limit_stories.time,
-    "worker_died": death_stories.worker,
-    "node_died": death_stories.node,
-    "none": death_stories.nothing,
+_TELLERS: dict[Cause, Callable[[LoggedDeath, Evidence], Verdict]] = {
+    "host_memory": host_verdict.tell,
+    "gpu_memory": gpu_verdict.tell,
+    "token_overflow": resource_verdicts.tokens,
+    "object_store": resource_verdicts.object_store,
+    "disk": resource_verdicts.disk,
+    "shared_memory": resource_verdicts.shared_memory,
+    "commit_limit": resource_verdicts.commit_limit,
+    "thread_limit": resource_verdicts.threads,
+    "file_limit": resource_verdicts.files,
+    "time_limit": resource_verdicts.time,
+    "worker_died": unexplained_verdicts.worker,
+    "node_died": unexplained_verdicts.node,
+    "none": unexplained_verdicts.nothing,
 }
 _FAILURES = {
     "host_memory": "Host memory ran out",
@@ -58,53 +57,35 @@ _BUG = re.compile(
 )
 
 
-class Ending(NamedTuple):
-    verdict: Verdict
-    has_bug: bool  # Its last exception is a plain mistake in the code.
-
-
-def judge_output(output: bytes) -> Ending:
-    """For the output of a job that has just failed. What it survived is not its cause."""
+def read_output(output: bytes, survived: Set[Cause]) -> JobOutput:
+    """Returns what the output of a job that has just failed shows, without what it survived."""
     evidence = Evidence()
     evidence.read(Log("", iter([output])))
-    decision, last = decide(evidence), evidence.last_exception
+    death, last = judge(evidence, survived), evidence.last_exception
     has_bug = bool(last and _BUG.match(last[1]))
-    if decision.outlived or (has_bug and decision.cause == "token_overflow"):
-        decision = Decision()
-    return Ending(_verdict(decision, evidence), has_bug)
+    if death.outlived or (has_bug and death.cause == "token_overflow"):
+        death = LoggedDeath()
+    return JobOutput(_verdict(death, evidence), has_bug)
 
 
-def judge(evidence: Evidence) -> Verdict:
-    return _verdict(decide(evidence), evidence)
+def verdict_on(evidence: Evidence) -> Verdict:
+    return _verdict(judge(evidence), evidence)
 
 
-def _verdict(decision: Decision, evidence: Evidence) -> Verdict:
-    story = _STORIES[decision.cause](decision, evidence)
-    result: list[Fact] = []
-    if story.shown_by:
-        result.append(("Shown by", f"{story.shown_by.place}: {story.shown_by.sighting.excerpt}"))
-    result += story.facts
-    if decision.outlived:
-        result.append(("Note", "Training went on after this: later steps are in the log."))
-        result += death_stories.last_exception(evidence)
+def _verdict(death: LoggedDeath, evidence: Evidence) -> Verdict:
+    verdict = _TELLERS[death.cause](death, evidence)
+    if death.outlived:
+        verdict.facts.append(("Note", "Training went on after this: later steps are in the log."))
+        verdict.facts += unexplained_verdicts.last_exception(evidence)
     findings = evidence.findings()
-    for cause in decision.also:
+    for cause in death.also:
         of_cause = [f for f in findings if f.cause == cause and f.sighting.level != "clue"]
         if {f.name for f in of_cause} != {"store_full_on_full_disk"}:  # which the headline says
-            result.append(_also(of_cause, decision, evidence))
-    culprit = decision.table.rows[0] if decision.table else None
-    return Verdict(
-        decision.cause,
-        story.headline,
-        result,
-        story.advice,
-        culprit,
-        decision.victims,
-        decision.also,
-    )
+            verdict.facts.append(_also(of_cause, death, evidence))
+    return verdict
 
 
-def _also(findings: list[Finding], decision: Decision, evidence: Evidence) -> Fact:
+def _also(findings: list[Finding], death: LoggedDeath, evidence: Evidence) -> Fact:
     failures = [f for f in findings if f.sighting.level != "warning"]
     finding = (failures or findings)[0]
     if finding.cause == "token_overflow":
@@ -113,7 +94,7 @@ def _also(findings: list[Finding], decision: Decision, evidence: Evidence) -> Fa
         text = f"{count:,} token overflow{'s' if count > 1 else ''}"
         text += f" in {', '.join(writers[:3])}{', ...' if writers[3:] else ''}" if writers else ""
     elif not failures and first(findings, "disk_warning"):
-        state = resource_stories.disk_state([f for f in findings if f.name == "disk_warning"])
+        state = resource_verdicts.disk_state([f for f in findings if f.name == "disk_warning"])
         text = f"{state} Spilling to it would fail"
     elif not failures and (spills := [f for f in findings if f.name == "spilling"]):
         spilled = max(f.sighting.numbers["spilled_bytes"] for f in spills)
@@ -123,6 +104,6 @@ def _also(findings: list[Finding], decision: Decision, evidence: Evidence) -> Fa
     since = "first at " if len(findings) > 1 else ""
     # A second failure that training did not outlive may have had its part in the end.
     harmless = all(evidence.outlived(f) for f in failures)
-    if decision.cause == "disk" and finding.cause == "object_store":
+    if death.cause == "disk" and finding.cause == "object_store":
         harmless = False
     return ("Not fatal" if harmless else "Also", f"{text} ({since}{finding.place}).")

@@ -4,11 +4,11 @@ import re
 from bisect import bisect_right
 from dataclasses import dataclass, field
 
+from ray_memory_exporter.deaths.death import Party
 from ray_memory_exporter.explain import context, tables
 from ray_memory_exporter.explain.paste import Line
 from ray_memory_exporter.explain.squeezed import Squeezed, fields, pattern, squeeze
 from ray_memory_exporter.explain.tables import Table
-from ray_memory_exporter.explain.verdict import Party
 from ray_memory_exporter.logs.catalogue import Level, Message, Signature, is_source_code
 
 _DETAIL_REACH = 700  # characters

@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 from itertools import islice
 
+from ray_memory_exporter.deaths.death import Party
 from ray_memory_exporter.explain.paste import Line
-from ray_memory_exporter.explain.verdict import Party
 
 _GIB = 1 << 30
 _PAGE = 4096  # the dump does not say; arm64 kernels may use larger pages

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from ray_memory_exporter.blind_spots import Blind, BlindSpot
 from ray_memory_exporter.clock import SYSTEM_CLOCK, Clock
+from ray_memory_exporter.events import DEATHS
 from ray_memory_exporter.forecast.outlook import Outlook
 from ray_memory_exporter.history.join import joined
 from ray_memory_exporter.history.series import Past
@@ -35,7 +36,6 @@ _MOST_OF_ONE_NAME = 16
 _ABANDONED_SECONDS = 600.0
 _DAMAGE_SHOWN_SECONDS = 3600.0
 _SAME_BOOT_SECONDS = 30.0  # The time of boot is derived from the clock, and drifts with it.
-_DEATHS = ("ray_oom_kill", "kernel_oom_kill", "worker_crash")
 _FILE_NAME = re.compile(r"history-.*-\d+\.sqlite")
 
 
@@ -77,7 +77,7 @@ class HistoryStore:
         """After each sweep. A death or a new warning is saved without waiting for its turn."""
         before = {(each.alert, each.subject) for each in self._standing.warnings}
         self._standing = Saved(Past(), outlook.warnings, snapshot.boot_time)
-        has_died = any(event.event in _DEATHS for event in snapshot.new_events)
+        has_died = any(event.event in DEATHS for event in snapshot.new_events)
         if has_died or before != {(each.alert, each.subject) for each in outlook.warnings}:
             self._wake.set()
 

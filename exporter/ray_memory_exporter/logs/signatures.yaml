@@ -248,6 +248,7 @@ host_memory:
     details:
       - "(IP: {node:word}, ID:"
       - "memory usage threshold of {threshold_ratio}"
+      - "- bytes in use: {store_bytes}"
   - name: ray_over_threshold  # also logged when there is nothing to kill
     level: warning
     event: ray_oom_kill

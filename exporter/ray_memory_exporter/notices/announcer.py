@@ -3,9 +3,9 @@
 import threading
 from collections.abc import Iterable
 
+from ray_memory_exporter.deaths.recorder import Recorded
 from ray_memory_exporter.forecast.outlook import Outlook
 from ray_memory_exporter.history.levels import levels
-from ray_memory_exporter.incidents.recorder import Recorded
 from ray_memory_exporter.notices.board import NoticeBoard
 from ray_memory_exporter.notices.deaths import DeathWatch
 from ray_memory_exporter.notices.notice import Notice

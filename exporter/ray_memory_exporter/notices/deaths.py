@@ -1,15 +1,10 @@
 """Incidents, in words, and which of them are worth a message."""
 
-import operator
-
-from ray_memory_exporter.incidents.recorder import Recorded
+from ray_memory_exporter.deaths.recorder import Recorded
+from ray_memory_exporter.events import CRASHES, FAILURES
 from ray_memory_exporter.notices.notice import Notice
 from ray_memory_exporter.snapshot import Snapshot
 
-# The guard speaks for itself, and RayDiskCritical for a nearly full disk.
-_SAID_ELSEWHERE = ("guard_restart", "disk_full_warning")
-# Good runs often end with one of these, so it counts only if the job or the node outlives it.
-_MAY_BE_A_SHUTDOWN = ("worker_crash", "raylet_gone")
 _REMEMBERED = 100
 
 
@@ -19,13 +14,14 @@ class DeathWatch:
     def __init__(self, shutdown_seconds: float) -> None:
         self._shutdown_seconds = shutdown_seconds
         self._waiting: dict[str, Recorded] = {}
-        self._said: dict[str, tuple[str, bool, bool, bool, bool]] = {}
+        self._said: dict[str, set[str]] = {}  # by path, what its messages have told
 
     def hear(self, recorded: Recorded, ended_the_job: bool = False) -> list[Notice]:
         event = recorded.incident.event
-        if event in _SAID_ELSEWHERE:
-            return []
-        if event in _MAY_BE_A_SHUTDOWN and not ended_the_job:
+        if event not in (*FAILURES, "job_failed"):
+            return []  # The guard speaks for itself, and RayDiskCritical for a nearly full disk.
+        # Good runs often end with a crash, so it counts only if the job or the node outlives it.
+        if event in CRASHES and not ended_the_job:
             self._waiting[recorded.path] = recorded
             return []
         self._waiting.pop(recorded.path, None)
@@ -42,14 +38,19 @@ class DeathWatch:
         return notices
 
     def _say(self, recorded: Recorded) -> list[Notice]:
-        """A storm of kills is one message, and another only to name someone or a worse end."""
+        """Returns one message for a storm of kills, and another only if there is news."""
         incident, verdict, path = recorded
-        worse = bool(incident.vanished_raylets), "kernel_oom_kill" in incident.event_counts
-        known = verdict.cause, bool(verdict.victims), bool(verdict.culprit), *worse
-        said = self._said.get(path)
-        if said and said[0] == known[0] and all(map(operator.ge, said[1:], known[1:])):
+        news = {
+            verdict.death.cause: True,
+            "a victim": verdict.death.victims,
+            "a culprit": verdict.death.culprit,
+            "the raylet's loss": incident.vanished_raylets,
+            "the kernel's kill": "kernel_oom_kill" in incident.event_counts,
+        }
+        known, said = {what for what, holds in news.items() if holds}, self._said.get(path, set())
+        if known <= said:
             return []
-        self._said[path] = known
+        self._said[path] = known | said
         if len(self._said) > _REMEMBERED:
             del self._said[next(iter(self._said))]
         culprit = incident.culprit
@@ -57,13 +58,18 @@ class DeathWatch:
             incident.time,
             incident.event,
             f"Update: {verdict.line}" if said else verdict.line,
-            (*(f"Try: {advice}" for advice in verdict.advice[:1]), f"Incident: {path}"),
+            (*(f"Try: {advice}" for advice in verdict.advice[:1]), incident_line(path)),
             hostname=incident.hostname,
             scope=incident.scope.scope,
             group=culprit.group if culprit else None,
             pid=culprit.pid if culprit else None,
         )
         return [notice]
+
+
+def incident_line(path: str) -> str:
+    """The last of the details in each notice of an incident."""
+    return f"Incident: {path}"
 
 
 def _job_outlived(time: float, snapshot: Snapshot) -> bool:

@@ -2,6 +2,8 @@
 
 from typing import Literal, NamedTuple
 
+from ray_memory_exporter.events import TITLES
+
 Severity = Literal["critical", "warning", "info"]
 
 
@@ -11,11 +13,14 @@ class NoticeKind(NamedTuple):
     summary: str  # a sentence for an alert, a title for an event
     runbook: str = ""  # the alert whose runbook helps, if any does
     counted: bool = False  # an event that has a counter in every scope
-    cause: str = ""  # the verdict's cause, for an event that starts an incident
 
 
 def _alert(name: str, severity: Severity, summary: str) -> NoticeKind:
     return NoticeKind(name, severity, summary, runbook=name)
+
+
+def _event(name: str, severity: Severity, runbook: str = "", counted: bool = True) -> NoticeKind:
+    return NoticeKind(name, severity, TITLES[name], runbook, counted)
 
 
 def _by_name(*kinds: NoticeKind) -> dict[str, NoticeKind]:
@@ -56,29 +61,20 @@ ALERTS = _by_name(
     _alert("RayMemoryGuardGaveUp", "critical", "The guard has stopped restarting a leaking class."),
 )
 
-# Of events that come together, the first here explains the others.
 EVENTS = _by_name(
-    NoticeKind("guard_restart", "warning", "Restarted by the guard", cause="none"),
-    NoticeKind("ray_oom_kill", "critical", "Killed by Ray for memory", "RayOomKill",
-               counted=True, cause="host_memory"),
-    NoticeKind("kernel_oom_kill", "critical", "Killed by the kernel for memory",
-               "RayKernelOomKill", counted=True, cause="host_memory"),
-    NoticeKind("commit_limit", "critical", "Commit limit reached",
-               counted=True, cause="commit_limit"),
-    NoticeKind("gpu_oom", "critical", "GPU out of memory", "RayGpuMemoryHigh",
-               counted=True, cause="gpu_memory"),
-    NoticeKind("disk_full", "critical", "Disk full", "RayDiskCritical", counted=True, cause="disk"),
-    NoticeKind("raylet_gone", "critical", "Raylet gone", "RayletGone", cause="node_died"),
-    NoticeKind("worker_crash", "warning", "Worker crashed", "RayWorkerCrash",
-               counted=True, cause="worker_died"),
-    NoticeKind("disk_full_warning", "warning", "Disk nearly full", "RayDiskCritical",
-               counted=True, cause="none"),
-    NoticeKind("token_overflow", "info", "Token overflow", "RayTokenOverflowRateHigh",
-               counted=True),
-    NoticeKind("worker_terminated", "info", "Worker ended by SIGTERM", counted=True),
-    NoticeKind("object_store_full", "warning", "Object store full", "RayObjectStoreFull",
-               counted=True),
-    NoticeKind("shared_memory_full", "warning", "Shared memory full", counted=True),
+    _event("guard_restart", "warning", counted=False),
+    _event("ray_oom_kill", "critical", "RayOomKill"),
+    _event("kernel_oom_kill", "critical", "RayKernelOomKill"),
+    _event("commit_limit", "critical"),
+    _event("gpu_oom", "critical", "RayGpuMemoryHigh"),
+    _event("disk_full", "critical", "RayDiskCritical"),
+    _event("raylet_gone", "critical", "RayletGone", counted=False),
+    _event("worker_crash", "warning", "RayWorkerCrash"),
+    _event("disk_full_warning", "warning", "RayDiskCritical"),
+    _event("token_overflow", "info", "RayTokenOverflowRateHigh"),
+    _event("worker_terminated", "info"),
+    _event("object_store_full", "warning", "RayObjectStoreFull"),
+    _event("shared_memory_full", "warning"),
     # The rest are only ever notices.
     NoticeKind("job_failed", "critical", "The job failed"),
     NoticeKind("capture", "info", "What leaks", "RayProcessMemoryLeak"),
@@ -93,4 +89,3 @@ EVENTS = _by_name(
 
 KINDS = ALERTS | EVENTS
 COUNTED_EVENTS = tuple(name for name, kind in EVENTS.items() if kind.counted)
-INCIDENT_EVENTS = tuple(name for name, kind in EVENTS.items() if kind.cause)

@@ -1,6 +1,6 @@
 """How full things are right now, in words: the backstop behind the forecast's warnings."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from operator import itemgetter
 from typing import Literal, NamedTuple
 
@@ -11,7 +11,7 @@ from ray_memory_exporter.notices import wording
 from ray_memory_exporter.notices.condition import Condition, notice_of
 from ray_memory_exporter.notices.leaks import spill_bytes
 from ray_memory_exporter.notices.thresholds import LevelThresholds
-from ray_memory_exporter.snapshot import GroupLabels, Snapshot
+from ray_memory_exporter.snapshot import GroupLabels, Identity, Snapshot
 from ray_memory_exporter.text import size
 
 # A group is named beside the largest process only if it holds this many times as much.
@@ -55,13 +55,22 @@ def largest_holders(level: Level, snapshot: Snapshot) -> Iterator[Largest]:
             owner = max(owned, key=owned.__getitem__)
             yield Largest("owner", wording.process_name(owner), owned[owner])
     elif level.resource.kind in ("memory", "gpu"):
-        process, most = max(level.processes.items(), key=itemgetter(1), default=(None, 0))
+        process, most = max(_processes(level, snapshot), key=itemgetter(1), default=(None, 0))
         if process:
             yield Largest("process", wording.process_name(process), most)
         group, held = max(level.groups.items(), key=itemgetter(1), default=(None, 0))
         if group and held > _NOTABLE_GROUP * most:
             unseen = " (outside every visible process)" if group.role == UNATTRIBUTED else ""
             yield Largest("group", group.group + unseen, held)
+
+
+def _processes(level: Level, snapshot: Snapshot) -> Iterable[tuple[Identity, int]]:
+    """With those of the scopes within it, such as the job of `run --memory-limit`."""
+    if level.resource.kind != "memory" or len(snapshot.scopes) == 1:
+        return level.processes.items()
+    (own,) = level.resource.labels
+    scopes = {own, *(name for name, around in snapshot.scopes_around().items() if around == own)}
+    return (each for each in snapshot.memory_by_process.items() if each[0].labels.scope in scopes)
 
 
 def _holders(level: Level, snapshot: Snapshot) -> list[str]:

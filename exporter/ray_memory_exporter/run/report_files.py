@@ -22,7 +22,7 @@ _NOT_REPLACEABLE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.EBUSY, errno.E
 
 
 def folder() -> Path:
-    from ray_memory_exporter.incidents.store import default_directory  # slow, for the supervisor
+    from ray_memory_exporter.deaths.store import default_directory  # slow, for the supervisor
 
     return Path(default_directory()).with_name("reports")
 

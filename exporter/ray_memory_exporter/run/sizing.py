@@ -2,6 +2,7 @@
 
 import math
 
+from ray_memory_exporter.events import KILLS
 from ray_memory_exporter.notices.wording import rate
 from ray_memory_exporter.run.report import Report, Request
 from ray_memory_exporter.text import size
@@ -9,11 +10,10 @@ from ray_memory_exporter.text import size
 _SPARE = 0.15  # for the kernel's share, and for the difference between two runs
 _WATCHER_BYTES = 64 << 20
 _KILL_RATIO = 0.95
-_KILLS = ("ray_oom_kill", "kernel_oom_kill")
 
 
 def what_to_request(report: Report) -> Request | None:
-    was_killed = any(kill in report.events for kill in _KILLS)
+    was_killed = any(kill in report.events for kill in KILLS)
     failed_early = report.exit_status and report.is_too_short and not was_killed
     if not report.peak_bytes or failed_early:
         return None

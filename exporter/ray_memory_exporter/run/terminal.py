@@ -7,8 +7,9 @@ import queue
 import threading
 from collections import deque
 
-from ray_memory_exporter.incidents.recorder import Recorded
-from ray_memory_exporter.notices.kinds import KINDS
+from ray_memory_exporter.deaths.recorder import Recorded
+from ray_memory_exporter.events import CAUSES
+from ray_memory_exporter.notices.deaths import incident_line
 from ray_memory_exporter.notices.notice import Notice
 from ray_memory_exporter.run.messages import say
 
@@ -30,7 +31,7 @@ class Terminal(logging.Handler):
 
     def show(self, notice: Notice) -> None:
         """News of a death is held back: if it ends the job, the verdict will say it, last."""
-        if KINDS[notice.kind].cause or notice.kind == "job_failed":
+        if notice.kind in (*CAUSES, "job_failed"):
             self._deaths.append(notice)
         else:
             self._say_notice(notice)
@@ -38,7 +39,7 @@ class Terminal(logging.Handler):
     def show_deaths(self, until: float = math.inf, but: Recorded | None = None) -> None:
         while self._deaths and self._deaths[0].time <= until:
             notice = self._deaths.popleft()
-            if not (but and any(but.path in line for line in notice.details)):
+            if not (but and incident_line(but.path) in notice.details):
                 self._say_notice(notice)
 
     def emit(self, record: logging.LogRecord) -> None:

@@ -17,8 +17,9 @@ import psutil
 from ray_memory_exporter.app import App
 from ray_memory_exporter.commands.flags import log_level, read_settings
 from ray_memory_exporter.config import WatchedJob
+from ray_memory_exporter.deaths import recorder
+from ray_memory_exporter.deaths.recorder import Recorded
 from ray_memory_exporter.errors import UserError
-from ray_memory_exporter.incidents.recorder import Recorded
 from ray_memory_exporter.notices.notice import Notice
 from ray_memory_exporter.ray.programs import describe
 from ray_memory_exporter.run import registry, report_files
@@ -135,7 +136,10 @@ class _Watcher:
         self._app.monitor.sweep_now(_LAST_SWEEP_SECONDS)
         death = None
         if ended.status and not ended.was_asked:
-            death = self._app.recorder.finish(ended.status, self._started.pid, self._last_output())
+            from ray_memory_exporter.explain.from_log import read_output  # slow to import
+
+            output = read_output(self._last_output(), self._app.recorder.survived())
+            death = self._app.recorder.finish(ended.status, self._started.pid, output)
         if death and death.incident.event != "job_failed":  # That one has just been announced.
             self._app.announcer.hear(death, ended_the_job=True)
         self._app.stop()
@@ -239,8 +243,6 @@ def _log_to(terminal: Terminal, args: argparse.Namespace) -> None:
     logging.basicConfig(level=log_level(args, "warn"), format="%(message)s", handlers=[terminal])
     if not hasattr(args, "log.level"):
         logging.getLogger("ray_memory_exporter.monitor").setLevel(logging.ERROR)
-        logging.getLogger("ray_memory_exporter.incidents.recorder").disabled = True
+        recorder.log.disabled = True
         slack = logging.getLogger("ray_memory_exporter.views.slack")
         slack.addFilter(lambda record: record.funcName != "stop")  # The report says it.
-        store = logging.getLogger("ray_memory_exporter.incidents.store")
-        store.addFilter(lambda record: not record.getMessage().startswith("For details"))

@@ -15,7 +15,7 @@ from ray_memory_exporter.actions.guard.reporter import Reporter
 from ray_memory_exporter.actions.guard.threats import is_worth_a_sweep
 from ray_memory_exporter.clock import Clock
 from ray_memory_exporter.config import Settings
-from ray_memory_exporter.incidents.recorder import Recorder
+from ray_memory_exporter.deaths.recorder import Recorder
 from ray_memory_exporter.monitor import Monitor
 from ray_memory_exporter.notices.board import NoticeBoard
 from ray_memory_exporter.notices.notice import Notice

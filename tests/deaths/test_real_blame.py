@@ -5,13 +5,14 @@ import sys
 
 import pytest
 
-from harness.cluster import Cluster
+from harness.cluster import MINIMAL, NEWEST, Cluster
 from harness.exporter import COMMAND, MIB, Exporter
 from harness.sandbox import wait_for
 
 pytestmark = pytest.mark.ray
 
-# Charges what the sandbox's processes hold and, once the file "outside" exists, 1 GiB a minute.
+# Charges what the sandbox's processes hold, the largest mapping of the object store and, once the
+# file "outside" exists, 1 GiB a minute.
 ACCOUNTANT = """
 import glob, os, time
 def own(path):
@@ -20,8 +21,14 @@ def own(path):
         return (resident - shared) * os.sysconf("SC_PAGESIZE")
     except (OSError, ValueError):
         return 0
+def store(path):
+    try:
+        return int(open(path).read().partition("RssShmem:")[2].split()[0]) << 10
+    except (OSError, IndexError):
+        return 0
 while True:
     used = sum(map(own, glob.glob("/proc/[0-9]*/statm")))
+    used += max(map(store, glob.glob("/proc/[0-9]*/status")))
     if os.path.exists("outside"):
         used += int((time.time() - os.path.getmtime("outside")) * 2**30 / 60)
     with open("/sys/fs/cgroup/new", "w") as file:
@@ -32,14 +39,14 @@ while True:
 
 
 class Node:
-    def __init__(self, sandbox, limit_mib):
+    def __init__(self, sandbox, limit_mib, **options):
         steps = ["mount -t tmpfs tmpfs /sys/fs/cgroup", "cd /sys/fs/cgroup", 'test -z "$(ls)"']
         steps += [f"echo {limit_mib * MIB} > memory.max", "echo 0 > memory.current"]
         steps += ["printf 'inactive_file 0\\nactive_file 0\\n' > memory.stat"]
         sandbox.run("sh", "-c", " && ".join(steps))
         sandbox.start(sys.executable, "-c", ACCOUNTANT)
         self.sandbox, self.folder = sandbox, sandbox.dir / "incidents"
-        self.cluster = Cluster(sandbox)
+        self.cluster = Cluster(sandbox, **options)
         self.exporter = Exporter(sandbox, f"--incidents.directory={self.folder}")
 
     def hold(self, name, mib):
@@ -104,3 +111,29 @@ def test_memory_outside_ray_leaves_no_culprit_in_it(sandbox):
     assert "Memory outside every visible process" in told
     assert "bystander" in told
     assert "bystander" in of_the_log
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("version", [NEWEST, MINIMAL])
+def test_results_that_the_driver_keeps_are_blamed_on_the_object_store(sandbox, version):
+    node = Node(sandbox, 1900, version=version, object_store_memory=1500 * MIB)
+    actor = node.hold("Producer", 1)
+    node.cluster.run("""
+        kept = []
+        try:
+            while True:
+                kept.append(producer.run.remote("b'x' * 20 * MIB"))
+                ray.wait(kept[-1:], fetch_local=False)
+                ray.get(producer.who.remote())
+                time.sleep(0.5)
+        except ray.exceptions.RayError:
+            pass
+    """)
+    answer, told, of_the_log = node.verdicts()
+    assert (answer["culprit_pid"], answer["victims"]) == (None, [actor])
+    assert "Grew       The object store" in told
+    driver = node.cluster.run("__import__('os').getpid()")
+    assert f"(pid {driver})" in told.partition("\nRefs")[2].partition("\n")[0]
+    assert f"Look at what pid {actor} keeps" not in told
+    if version == NEWEST:  # Older versions' kill message does not give the store's size.
+        assert "Held by    The object store" in of_the_log

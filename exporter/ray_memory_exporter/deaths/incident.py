@@ -9,12 +9,14 @@ from typing import Any, Literal, TypeVar
 
 from ray_memory_exporter import __version__
 from ray_memory_exporter.errors import UserError
-from ray_memory_exporter.notices.kinds import INCIDENT_EVENTS
+from ray_memory_exporter.events import CAUSES, Cause
+from ray_memory_exporter.readings import JOB
 
 FORMAT = "ray-memory-exporter/incident"
 VERSION = 1  # Raise it only for a change that an older reader would get wrong.
 MAX_BYTES = 1 << 20
 _LAST_DATE = 2**33
+_SEEN_APART_SECONDS = 20.0  # Two exporters notice one event at most a sweep apart.
 
 T = TypeVar("T")
 
@@ -28,7 +30,7 @@ class Change:
 
 
 @dataclass(kw_only=True)
-class Trend:
+class MemoryState:
     memory_bytes: int | None
     growth: Change | None
     jump_bytes: int = 0  # gained in its last seconds, over anything that it held before
@@ -43,7 +45,7 @@ class Trend:
 
 
 @dataclass(kw_only=True)
-class ScopeState(Trend):
+class ScopeState(MemoryState):
     scope: str
     ray_pod: str
     ray_namespace: str
@@ -53,7 +55,7 @@ class ScopeState(Trend):
 
 
 @dataclass(kw_only=True)
-class GroupState(Trend):
+class GroupState(MemoryState):
     ray_session: str
     role: str
     group: str
@@ -67,7 +69,7 @@ class GpuShare:
 
 
 @dataclass(kw_only=True)
-class ProcessState(Trend):
+class ProcessState(MemoryState):
     ray_session: str
     role: str = ""
     group: str = ""
@@ -77,6 +79,7 @@ class ProcessState(Trend):
     actor_name: str = ""
     task_name: str = ""
     children_memory_bytes: int | None = None
+    owned_bytes: int | None = None  # of the objects in the store, when Ray last said
     gpu_memory: list[GpuShare] = field(default_factory=list)
 
 
@@ -137,7 +140,7 @@ class JobEnd:
     """How the command of `run` ended, and the verdict on its output."""
 
     exit_status: int  # negative for a signal
-    cause: str
+    cause: Cause
     headline: str
     advice: list[str]
 
@@ -185,6 +188,11 @@ class ScopeName:
 
 
 @dataclass
+class ListedVictim(Named):
+    ray_session: str = ""
+
+
+@dataclass
 class Summary:
     """What a list of incidents shows. Every format version has the fields without a default."""
 
@@ -193,9 +201,38 @@ class Summary:
     event: str
     time: float
     last_time: float = 0.0
+    hostname: str = ""
     scope: ScopeName | None = None
     culprit: Named | None = None
-    victims: list[Named] = field(default_factory=list)
+    victims: list[ListedVictim] = field(default_factory=list)
+
+    def is_same_as(self, other: "Summary") -> bool:
+        """Whether both are records of one incident, as a server and `run` each write."""
+        is_alike = (self.hostname, self.event) == (other.hostname, other.event)
+        if not is_alike or self.event == "job_failed":  # Only its own `run` records that.
+            return False
+        ends = (max(each.time, each.last_time) for each in (self, other))
+        if max(self.time, other.time) - min(ends) > _SEEN_APART_SECONDS:
+            return False
+        ours, theirs = ({(v.ray_session, v.pid) for v in each.victims} for each in (self, other))
+        if ours or theirs:
+            return bool(ours & theirs)
+        scopes = {each.scope.scope for each in (self, other) if each.scope}
+        return len(scopes - {JOB}) <= 1
+
+
+def summary_of(incident: Incident) -> Summary:
+    return Summary(
+        FORMAT,
+        incident.verdict,
+        incident.event,
+        incident.time,
+        incident.last_time,
+        incident.hostname,
+        ScopeName(incident.scope.scope),
+        incident.culprit,
+        [ListedVictim(v.pid, v.group, v.event, v.ray_session) for v in incident.victims],
+    )
 
 
 def encode(incident: Incident) -> bytes:
@@ -221,7 +258,7 @@ def parse(content: bytes, name: str) -> Incident:
             f' to {VERSION}; upgrade ray-memory-exporter, or read the file\'s "verdict" field'
         )
     incident = _structure(fields, Incident, name)
-    if incident.event not in INCIDENT_EVENTS and not incident.job:
+    if incident.event not in CAUSES and not incident.job:
         raise _damaged(name, "event is missing or wrong")
     if not 0 <= incident.time < _LAST_DATE:
         raise _damaged(name, "time is missing or wrong")

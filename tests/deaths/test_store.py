@@ -7,9 +7,10 @@ import threading
 import pytest
 
 from harness.sandbox import wait_for
-from ray_memory_exporter.incidents import store
-from ray_memory_exporter.incidents.store import MAX_FILES, Store, default_directory
-from tests.incidents.scenes import Scene, event
+from ray_memory_exporter.cli import main
+from ray_memory_exporter.deaths import store
+from ray_memory_exporter.deaths.store import MAX_FILES, Store, default_directory
+from tests.deaths.scenes import Scene, event
 
 
 def started(directory):
@@ -148,3 +149,29 @@ def test_the_default_folder(monkeypatch, state, expected):
     monkeypatch.setenv("HOME", "/home/a")
     monkeypatch.setenv("XDG_STATE_HOME", state)
     assert default_directory() == f"{expected}/ray-memory-exporter/incidents"
+
+
+def test_a_new_run_lists_only_its_own_job(tmp_path):
+    crash(*started(tmp_path))
+    kept = Store(str(tmp_path), is_for_one_job=True)
+    kept.start()
+    scene = Scene(save=kept.save)
+    scene.step(seconds=5)
+    own = crash(kept, scene)
+    assert [entry["file"] for entry in kept.listing()] == [own]
+
+
+@pytest.mark.parametrize(("others", "incidents"), [((7,), 1), ((7, 8), 1), ((8,), 2)])
+def test_a_kill_that_a_server_and_run_both_saw_is_one_incident(tmp_path, capsys, others, incidents):
+    server = Store(str(tmp_path))
+    run = Store(str(tmp_path), is_for_one_job=True)
+    for kept, late, scope, victims in ((run, 3, "job", others), (server, 1, "host", (7,))):
+        kept.start()
+        scene = Scene(save=kept.save)
+        scene.step([], event("ray_oom_kill", *victims, scope=scope), seconds=late)
+        assert kept.flush(10)
+    listed = Store(str(tmp_path)).read_once(10)
+    assert len(listed) == len(server.listing()) == incidents
+    assert sorted(each["pid"] for one in listed for each in one["victims"]) == sorted({7, *others})
+    assert main(["explain", str(tmp_path)]) == 0
+    assert capsys.readouterr().out.count("Host memory ran out") == incidents

@@ -2,10 +2,10 @@
 
 import textwrap
 
-from ray_memory_exporter.explain.decision import Decision
-from ray_memory_exporter.explain.evidence import Evidence
-from ray_memory_exporter.explain.story import Story, first
-from ray_memory_exporter.explain.verdict import Party, several
+from ray_memory_exporter.deaths.death import Party
+from ray_memory_exporter.deaths.verdict import Verdict, several
+from ray_memory_exporter.explain.evidence import Evidence, first
+from ray_memory_exporter.explain.judge import LoggedDeath
 
 _KERNEL = (
     "On its node, `dmesg -T | ray-memory-exporter explain` shows whether the kernel killed it."
@@ -27,102 +27,109 @@ _CLUES = {
 }
 
 
-def worker(decision: Decision, evidence: Evidence) -> Story:
+def worker(death: LoggedDeath, evidence: Evidence) -> Verdict:
     findings = evidence.findings()
-    deaths = decision.shown_by
+    deaths = death.findings
     shown_by = first(deaths, "worker_terminated", "worker_crashed", "child_died") or deaths[0]
-    dead = decision.ended or ((decision.raiser,) if decision.raiser else ())
+    dead = death.ended or ((death.raiser,) if death.raiser else ())
     subject = f"{len(dead)} workers" if len(dead) > 1 else "A worker"
-    story = Story(f"{subject} died, and the log does not show why.", shown_by)
+    verdict = Verdict(death, f"{subject} died, and the log does not show why.", shown_by)
     if dead:
-        story.facts.append(("Died", several(dead) + "."))
-    story.facts += _clues(evidence)
-    story.advice = [_own_log(dead[0] if dead else None), _KERNEL, _WATCH]
+        verdict.facts.append(("Died", several(dead) + "."))
+    verdict.facts += _clues(evidence)
+    verdict.advice = [_own_log(dead[0] if dead else None), _KERNEL, _WATCH]
 
     finished = first(findings, "run_finished")
     if first(findings, "sigterm") and not first(findings, "three_guesses"):
-        story.headline = f"{subject} died of a SIGTERM, and the log does not show why it was sent."
-        story.advice = [
+        verdict.headline = (
+            f"{subject} died of a SIGTERM, and the log does not show why it was sent."
+        )
+        verdict.advice = [
             "Out-of-memory killers send SIGKILL, not SIGTERM. Look for a time limit, a preemption,"
             " a scale-down, a deleted pod or `ray stop`."
         ]
         if finished:
-            story.headline = f"{subject} ended on SIGTERM, and no resource is shown to be at fault."
-            story.advice = [
+            verdict.headline = (
+                f"{subject} ended on SIGTERM, and no resource is shown to be at fault."
+            )
+            verdict.advice = [
                 f"Probably nothing: the run had printed its final metrics ({finished.place}), and"
                 " successful runs often end this way."
             ]
     elif failed := first(deaths, "actor_failed_to_start"):
-        story.headline = "An actor died of an exception in its constructor, not of a resource."
-        story.shown_by = failed
-        story.facts += last_exception(evidence)
-        story.advice = ["Read that exception's traceback."]
+        verdict.headline = "An actor died of an exception in its constructor, not of a resource."
+        verdict.shown_by = failed
+        verdict.facts += last_exception(evidence)
+        verdict.advice = ["Read that exception's traceback."]
     elif intended := first(findings, "ended_on_purpose"):
-        story.headline = "An actor was ended by its own program, not for lack of a resource."
-        story.shown_by = intended
-        story.advice = ["Keep its handle alive, and call ray.kill only when its work is done."]
+        verdict.headline = "An actor was ended by its own program, not for lack of a resource."
+        verdict.shown_by = intended
+        verdict.advice = ["Keep its handle alive, and call ray.kill only when its work is done."]
     elif first(findings, "collective_timeout"):
-        story.advice[:1] = [
+        verdict.advice[:1] = [
             "Find the rank that stopped first: read the other workers' logs from before the"
             " timeout, and set NCCL_DEBUG=INFO."
         ]
     elif bus_error := first(deaths, "bus_error"):
-        story.headline = f"{subject} died of a SIGBUS, and the log does not show why."
-        story.shown_by = bus_error
-        story.advice[:1] = [
+        verdict.headline = f"{subject} died of a SIGBUS, and the log does not show why."
+        verdict.shown_by = bus_error
+        verdict.advice[:1] = [
             "A SIGBUS often means that /dev/shm, which holds Ray's object store, is full or smaller"
             " than the store: check `df -h /dev/shm`. A mapped file that was cut short does it too."
         ]
     elif first(deaths, "failed_check"):
-        story.headline = f"{subject} died of a failed check, with no resource shown at fault."
-        story.advice = [_FAILED_CHECK]
+        verdict.headline = f"{subject} died of a failed check, with no resource shown at fault."
+        verdict.advice = [_FAILED_CHECK]
     elif first(findings, "segfault"):
-        story.headline = f"{subject} died, and the log shows no resource running out."
-        story.advice = [
+        verdict.headline = f"{subject} died, and the log shows no resource running out."
+        verdict.advice = [
             "Read the stack below the fault: it names the native library. Check that its build"
             " matches your PyTorch and CUDA."
         ]
-    return story
+    return verdict
 
 
-def node(decision: Decision, evidence: Evidence) -> Story:
-    shown_by = first(decision.shown_by, "missed_heartbeats") or decision.shown_by[0]
-    story = Story("A node died, and the log does not show why.", shown_by, _clues(evidence))
-    if decision.ended:
-        story.facts.insert(0, ("Died", f"{several(decision.ended)}, with the node."))
+def node(death: LoggedDeath, evidence: Evidence) -> Verdict:
+    shown_by = first(death.findings, "missed_heartbeats") or death.findings[0]
+    verdict = Verdict(
+        death, "A node died, and the log does not show why.", shown_by, _clues(evidence)
+    )
+    if death.ended:
+        verdict.facts.insert(0, ("Died", f"{several(death.ended)}, with the node."))
     if shown_by.name == "missed_heartbeats":
-        story.facts.append(("Note", 'Ray\'s "OOM, preempted node, etc." is a list of guesses.'))
-    if abort := first(decision.shown_by, "daemon_abort", "daemon_crash"):
+        verdict.facts.append(("Note", 'Ray\'s "OOM, preempted node, etc." is a list of guesses.'))
+    if abort := first(death.findings, "daemon_abort", "daemon_crash"):
         headline = "A node died: Ray's raylet or GCS crashed, with no resource shown at fault."
         check = first(evidence.findings(), "failed_check")  # which says more than a stack's frame
-        return Story(headline, check or abort, story.facts, [_FAILED_CHECK])
-    story.advice = [
+        return Verdict(death, headline, check or abort, verdict.facts, [_FAILED_CHECK])
+    verdict.advice = [
         "On that node, run `ray-memory-exporter explain /tmp/ray/session_latest` and"
         " `dmesg -T | ray-memory-exporter explain`.",
         "If it is gone, ask its manager: `kubectl describe pod`, `sacct -j JOB`, or your cloud's"
         " record of preemptions.",
     ]
-    return story
+    return verdict
 
 
-def nothing(decision: Decision, evidence: Evidence) -> Story:
-    story = Story(
+def nothing(death: LoggedDeath, evidence: Evidence) -> Verdict:
+    verdict = Verdict(
+        death,
         "`explain` recognised nothing fatal in this log. The run may still have died, of something"
-        " whose message it does not know."
+        " whose message it does not know.",
     )
-    story.facts = last_exception(evidence)
+    verdict.facts = last_exception(evidence)
     if evidence.last_alarm and evidence.last_alarm != evidence.last_exception:
         place, text = evidence.last_alarm
-        story.facts.append(("Last error", f"{text} ({place})"))
-    story.facts += _clues(evidence)
+        verdict.facts.append(("Last error", f"{text} ({place})"))
+    verdict.facts += _clues(evidence)
     if evidence.last_exception:
-        story.advice = ["Read that exception's traceback."]
+        verdict.advice = ["Read that exception's traceback."]
     else:
-        story.advice = [
+        verdict.advice = [
             "If the run did die, give `explain` the end of the driver's output, the node's"
             " /tmp/ray/session_latest folder, or the output of `dmesg -T`."
         ]
-    return story
+    return verdict
 
 
 def _own_log(process: Party | None) -> str:

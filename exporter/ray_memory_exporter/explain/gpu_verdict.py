@@ -2,10 +2,10 @@
 
 import re
 
-from ray_memory_exporter.explain.decision import Decision
-from ray_memory_exporter.explain.evidence import Evidence, Finding
-from ray_memory_exporter.explain.story import Story, first, whereabouts
-from ray_memory_exporter.explain.verdict import several
+from ray_memory_exporter.deaths.verdict import Verdict, several
+from ray_memory_exporter.explain.evidence import Evidence, Finding, first
+from ray_memory_exporter.explain.judge import LoggedDeath
+from ray_memory_exporter.explain.resource_verdicts import whereabouts
 from ray_memory_exporter.text import size
 
 # By words in the errors: the maker's tool, and its word in PyTorch's names.
@@ -25,74 +25,74 @@ _WAKE = (
 )
 
 
-def tell(decision: Decision, evidence: Evidence) -> Story:
-    story = _story(decision)
-    said = " ".join(finding.sighting.excerpt for finding in decision.shown_by)
+def tell(death: LoggedDeath, evidence: Evidence) -> Verdict:
+    verdict = _verdict(death)
+    said = " ".join(finding.sighting.excerpt for finding in death.findings)
     if maker := next((each for words, each in _MAKERS.items() if re.search(words, said)), None):
         tool, word = maker
-        story.advice = [
+        verdict.advice = [
             text.replace("nvidia-smi", tool).replace("PYTORCH_CUDA", f"PYTORCH_{word}")
-            for text in story.advice
+            for text in verdict.advice
         ]
-    return story
+    return verdict
 
 
-def _story(decision: Decision) -> Story:
+def _verdict(death: LoggedDeath) -> Verdict:
     # The wordings with figures first: the others often only report the same failure again.
     finding = (
-        first(decision.shown_by, "engine_start", "kv_cache", "engine_wake", "sampler_warm_up")
-        or first(decision.shown_by, "torch_allocation", "xla_allocation")
-        or decision.shown_by[0]
+        first(death.findings, "engine_start", "kv_cache", "engine_wake", "sampler_warm_up")
+        or first(death.findings, "torch_allocation", "xla_allocation")
+        or death.findings[0]
     )
-    story = Story("GPU memory ran out.", finding, whereabouts(decision))
+    verdict = Verdict(death, "GPU memory ran out.", finding, whereabouts(death))
     n = finding.sighting.numbers
     if finding.name == "torch_allocation":
-        _torch(story, finding)
+        _torch(verdict, finding)
     elif finding.name == "engine_start":
         wanted = f" and wanted {size(n['asked_bytes'])}" if "asked_bytes" in n else ""
-        story.headline = (
+        verdict.headline = (
             f"GPU memory ran out: the engine found {size(n['free_bytes'])} of"
             f" {size(n['total_bytes'])} free at its start{wanted}."
         )
-        story.advice = [
+        verdict.advice = [
             f"Find what holds the other {size(n['total_bytes'] - n['free_bytes'])} with"
             " `nvidia-smi`: often the trainer, or a process left from an earlier run.",
             "If they must share the GPU, lower gpu_memory_utilization.",
         ]
     elif finding.name == "kv_cache":
-        story.headline = f"GPU memory ran out: the engine's KV cache is too small{_cache(n)}."
-        story.advice = [
+        verdict.headline = f"GPU memory ran out: the engine's KV cache is too small{_cache(n)}."
+        verdict.advice = [
             "Raise gpu_memory_utilization (mem_fraction_static in SGLang), lower max_model_len,"
             " or spread the model over more GPUs.",
             "If the GPU should have had room, look for another process on it with `nvidia-smi`.",
         ]
     elif finding.name.startswith("engine_wake"):
-        story.headline = "GPU memory ran out as the inference engine woke up or started."
-        story.advice = [_WAKE]
+        verdict.headline = "GPU memory ran out as the inference engine woke up or started."
+        verdict.advice = [_WAKE]
     elif finding.name == "sampler_warm_up":
-        story.headline = "GPU memory ran out while the engine warmed up its sampler."
-        story.advice = ["Lower max_num_seqs or gpu_memory_utilization."]
+        verdict.headline = "GPU memory ran out while the engine warmed up its sampler."
+        verdict.advice = ["Lower max_num_seqs or gpu_memory_utilization."]
     elif finding.name == "engine_batch":
-        story.headline = "GPU memory ran out: the engine's KV cache had no room for a batch."
-        story.advice = ["Lower max_running_requests or chunked_prefill_size."]
+        verdict.headline = "GPU memory ran out: the engine's KV cache had no room for a batch."
+        verdict.advice = ["Lower max_running_requests or chunked_prefill_size."]
     elif finding.name == "nccl_allocation":
         asked = size(n["asked_bytes"]) if "asked_bytes" in n else "its buffers"
-        story.headline = f"GPU memory ran out: NCCL could not allocate {asked}."
-        story.advice = [
+        verdict.headline = f"GPU memory ran out: NCCL could not allocate {asked}."
+        verdict.advice = [
             "NCCL cannot use what PyTorch has cached. Leave it room: shrink the batch, lower"
             " gpu_memory_utilization, or call torch.cuda.empty_cache() first."
         ]
     elif finding.name == "xla_allocation":
         asked = size(n["asked_bytes"]) if "asked_bytes" in n else "a tensor"
-        story.headline = f"GPU memory ran out: TensorFlow or XLA could not allocate {asked}."
-        story.advice = [
+        verdict.headline = f"GPU memory ran out: TensorFlow or XLA could not allocate {asked}."
+        verdict.advice = [
             "Shrink the batch, or spread the model over more devices.",
             "Both take most of a GPU as they start. If `nvidia-smi` shows two processes on one, set"
             " TF_FORCE_GPU_ALLOW_GROWTH=true or XLA_PYTHON_CLIENT_PREALLOCATE=false.",
         ]
     else:
-        story.advice = ["See who holds the GPU with `nvidia-smi`; then shrink the batch."]
-    return story
+        verdict.advice = ["See who holds the GPU with `nvidia-smi`; then shrink the batch."]
+    return verdict
 
 
 def _cache(n: dict[str, float]) -> str:
@@ -103,14 +103,14 @@ def _cache(n: dict[str, float]) -> str:
     return ""
 
 
-def _torch(story: Story, finding: Finding) -> None:
+def _torch(verdict: Verdict, finding: Finding) -> None:
     n = finding.sighting.numbers
     asked, total, free = n["asked_bytes"], n.get("total_bytes"), n.get("free_bytes")
-    story.headline = f"GPU memory ran out: PyTorch asked for {size(asked)}."
+    verdict.headline = f"GPU memory ran out: PyTorch asked for {size(asked)}."
     if total is None or free is None:
-        story.advice = ["Shrink the micro-batch, or cap the length of samples."]
+        verdict.advice = ["Shrink the micro-batch, or cap the length of samples."]
         return
-    story.headline = (
+    verdict.headline = (
         f"GPU memory ran out on GPU {n['gpu']:.0f}: PyTorch asked for {size(asked)} with"
         f" {size(free)} of {size(total)} free."
     )
@@ -125,24 +125,24 @@ def _torch(story: Story, finding: Finding) -> None:
     if others:
         held.append(f"{'Other processes' if own is not None else 'On the GPU'}: {several(others)}.")
     if held:
-        story.facts.insert(0, ("Held by", " ".join(held)))
+        verdict.facts.insert(0, ("Held by", " ".join(held)))
 
     if asked > total:
-        story.advice = ["That is more than the whole GPU: check the shape of that tensor."]
+        verdict.advice = ["That is more than the whole GPU: check the shape of that tensor."]
         return
     if any(re.search("wake|resume", name) for name in finding.sighting.functions):
-        story.advice.append(_WAKE)
+        verdict.advice.append(_WAKE)
     if own is not None and (elsewhere := total - free - own) > max(asked - free, 0.15 * total):
-        story.advice.append(
+        verdict.advice.append(
             f"Other processes hold {size(elsewhere)} of this GPU: find them with `nvidia-smi`."
             " If one is an inference engine, lower its gpu_memory_utilization."
         )
-    story.advice.append(
+    verdict.advice.append(
         "Shrink the micro-batch or cap the length of samples: one long sequence's logits can do"
         " this. Offloading the optimiser helps too, at the cost of host RAM."
     )
     if unused > asked:
-        story.advice.append(
+        verdict.advice.append(
             "More was reserved but unused than was asked for, so fragmentation played a part: try"
             " PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True (not with vLLM's sleep mode)."
         )

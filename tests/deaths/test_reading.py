@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 
 from harness.sandbox import ROOT
 from ray_memory_exporter.cli import main
+from ray_memory_exporter.deaths.incident import VERSION
 from ray_memory_exporter.errors import UserError
-from ray_memory_exporter.incidents.incident import VERSION
-from ray_memory_exporter.notices.kinds import INCIDENT_EVENTS as EVENTS
-from tests.incidents.scenes import GIB, Scene, event, process, told
+from ray_memory_exporter.events import CAUSES
+from tests.deaths.scenes import GIB, Scene, event, process, told
 
 SAMPLES = Path(__file__).with_name("samples")
 TEXT = (SAMPLES / "version-1.json").read_text()
@@ -130,7 +130,7 @@ ODD = [None, True, 0, -1, 1e-320, 1e19, 10**400, float("inf"), "", "x", [], [Non
 
 @settings(max_examples=300)
 @given(
-    st.sampled_from(EVENTS),
+    st.sampled_from(list(CAUSES)),
     st.lists(st.tuples(st.sampled_from(list(places(SAMPLE))), st.sampled_from(ODD)), max_size=2),
 )
 def test_no_damage_gives_a_traceback(kind, damage):
@@ -146,7 +146,7 @@ def test_no_damage_gives_a_traceback(kind, damage):
         assert damage, error
     else:
         assert "\nTry " in checked.text()
-        assert list(checked.as_json()) == list(ANSWER)
+        assert list(checked.death.as_json()) == list(ANSWER)
 
 
 def test_the_manual_names_every_field_and_event():
@@ -156,4 +156,4 @@ def test_the_manual_names_every_field_and_event():
     scene.step([], event("ray_oom_kill", 7))
     keys = {key for each in (SAMPLE, scene.only) for *_, key in places(each)}
     documented = set(re.findall(r"`(\w+)`", (ROOT / "docs" / "incidents.md").read_text()))
-    assert {key for key in keys if isinstance(key, str)} | set(EVENTS) <= documented
+    assert {key for key in keys if isinstance(key, str)} | set(CAUSES) <= documented

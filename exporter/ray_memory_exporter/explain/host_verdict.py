@@ -1,64 +1,64 @@
 """Explains a log that shows a lack of host memory."""
 
-from ray_memory_exporter.explain import blame
-from ray_memory_exporter.explain.decision import Decision
-from ray_memory_exporter.explain.evidence import Evidence, Finding
-from ray_memory_exporter.explain.story import Story, first
-from ray_memory_exporter.explain.verdict import Fact, several, who
+from ray_memory_exporter.deaths import memory_verdict
+from ray_memory_exporter.deaths.death import MemoryUse
+from ray_memory_exporter.deaths.verdict import Fact, Verdict, several, who
+from ray_memory_exporter.explain.evidence import Evidence, Finding, first
+from ray_memory_exporter.explain.judge import LoggedDeath, usage_of
 from ray_memory_exporter.text import size
 
+_LEAST_STORE = 1 << 20  # A smaller one is not worth a sentence.
 _WATCH = (
     "One reading cannot tell growth from a peak. Run the job under `ray-memory-exporter run`: it"
     " shows which process grows, and how long is left."
 )
 
 
-def tell(decision: Decision, evidence: Evidence) -> Story:
-    shown = decision.shown_by
-    usage = first(shown, "ray_usage", "ray_legacy_monitor", "ray_kill_early", "ray_exact_usage")
+def tell(death: LoggedDeath, evidence: Evidence) -> Verdict:
+    shown = death.findings
+    usage, numbers = usage_of(shown)
     outside = first(
         shown,
         *("kernel_kill", "kernel_killer", "kubernetes_oom", "kubernetes_memory_eviction"),
         *("slurm_oom", "slurm_oom_row", "scheduler_oom", "store_larger_than_ram"),
         *("allocation_failed", "memory_error"),
     )
-    numbers = usage.sighting.numbers if usage else {}
-    if exact := first(shown, "ray_exact_usage"):
-        numbers = exact.sighting.numbers | numbers
     if usage:
-        story = Story(_usage_headline(numbers, usage.sighting.words.get("node")), usage)
+        verdict = Verdict(death, _usage_headline(numbers, usage.sighting.words.get("node")), usage)
     elif outside:
-        story = Story(_outside_headline(outside), outside)
+        verdict = Verdict(death, _outside_headline(outside), outside)
     else:
-        story = Story(
+        verdict = Verdict(
+            death,
             "Host memory ran out and Ray's memory monitor stepped in. The node's figures are not"
             " in this log.",
             first(shown, "ray_kill_raised", "ray_kill_error", "ray_kill_summary") or shown[0],
         )
-    table = decision.table
-    rows, whole = (table.rows, table.complete) if table else ((), False)
-    blamed = blame.blame(rows, numbers.get("used_bytes"), whole=whole)
-    ((label, held),) = blame.holders(blamed) or [("Held by", "The log does not say.")]
-    if "store_bytes" in numbers:
-        held += f" The object store held {size(numbers['store_bytes'])}."
-    story.facts = [(label, held), *_killed(decision, blamed)]
-    of_the_job = (*decision.victims, decision.raiser, None if usage else blamed.culprit)
-    story.advice = blame.advice(blamed, [each.pid for each in of_the_job if each])
+    memory = death.memory
+    assert memory
+    whole = memory.shape not in ("partial", "unknown")
+    verdict.facts = memory_verdict.holders(memory) or [("Held by", "The log does not say.")]
+    if numbers.get("store_bytes", 0) >= _LEAST_STORE and memory.shape != "store":
+        label, held = verdict.facts[0]
+        verdict.facts[0] = label, f"{held} The object store held {size(numbers['store_bytes'])}."
+    verdict.facts += _killed(death, memory)
+    of_the_job = (*death.victims, death.raiser, None if usage else death.culprit)
+    verdict.advice = memory_verdict.advice(memory, [each.pid for each in of_the_job if each])
     if not whole and outside and not usage:
-        story.advice.insert(0, _beyond_ray(outside))
+        verdict.advice.insert(0, _beyond_ray(outside))
     elif not whole:
-        story.advice = [
+        verdict.advice = [
             "Read the whole kill message, with its table of top users, on the node that ran out:"
             " `ray-memory-exporter explain /tmp/ray/session_latest`."
         ]
-    if blamed.shape != "even" and not first(shown, "store_larger_than_ram"):
-        story.advice.append(_WATCH)
+    if memory.shape not in ("even", "store") and not first(shown, "store_larger_than_ram"):
+        verdict.advice.append(_WATCH)
     threshold = numbers.get("threshold_ratio", 0.95)
-    if blame.is_set_low(threshold):
-        story.advice.insert(0, blame.about_threshold(threshold))
+    if memory_verdict.is_set_low(threshold):
+        verdict.advice.insert(0, memory_verdict.about_threshold(threshold))
     elif usage and usage.name != "ray_legacy_monitor":
-        story.advice.append(blame.about_threshold(threshold))
-    return story
+        verdict.advice.append(memory_verdict.about_threshold(threshold))
+    return verdict
 
 
 def _usage_headline(numbers: dict[str, float], node: str | None) -> str:
@@ -95,24 +95,24 @@ def _outside_headline(finding: Finding) -> str:
     return f"Host memory ran out: an allocation{asked} failed."
 
 
-def _killed(decision: Decision, blamed: blame.Blame) -> list[Fact]:
-    rows = {row.pid: row for row in blamed.users}
-    if not decision.ended:
-        early = first(decision.shown_by, "ray_kill_early")
+def _killed(death: LoggedDeath, memory: MemoryUse) -> list[Fact]:
+    rows = {row.pid: row for row in memory.users}
+    if not death.ended:
+        early = first(death.findings, "ray_kill_early")
         if early and (name := early.sighting.words.get("name", "").removesuffix(".__init__")):
             return [("Killed", f"{name}, for being the newest task. It may be a bystander.")]
-        if decision.raiser:
-            note = ", the largest user" if decision.raiser.pid == next(iter(rows), None) else ""
-            return [("Raised in", f"{who(decision.raiser)}{note}.")]
+        if death.raiser:
+            note = ", the largest user" if death.raiser.pid == next(iter(rows), None) else ""
+            return [("Raised in", f"{who(death.raiser)}{note}.")]
         return []
-    if not any(finding.sighting.ended for finding in decision.shown_by):
-        return [("Died", f"{several(decision.ended)}.")]
-    victims = [rows.get(p.pid, p) if p.bytes is None else p for p in decision.ended]
-    text = f"{blame.killed(victims, blamed)}."
-    by_ray = any(finding.name.startswith("ray_") for finding in decision.shown_by)
-    if by_ray and (not rows or any(map(blamed.is_bystander, victims))):
-        text += f" {blame.NEWEST_FIRST}"
-    return [("Killed", text + (" Ray will retry the task." if decision.retried else ""))]
+    if not any(finding.sighting.ended for finding in death.findings):
+        return [("Died", f"{several(death.ended)}.")]
+    victims = [rows.get(p.pid, p) if p.bytes is None else p for p in death.ended]
+    text = f"{memory_verdict.killed(victims, memory)}."
+    by_ray = any(finding.name.startswith("ray_") for finding in death.findings)
+    if by_ray and (not rows or any(map(memory.is_bystander, victims))):
+        text += f" {memory_verdict.NEWEST_FIRST}"
+    return [("Killed", text + (" Ray will retry the task." if death.retried else ""))]
 
 
 def _beyond_ray(finding: Finding) -> str:

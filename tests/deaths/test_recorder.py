@@ -3,11 +3,11 @@ import logging
 
 import pytest
 
-from ray_memory_exporter.incidents.episode import MAX_VICTIMS
-from ray_memory_exporter.incidents.incident import MAX_BYTES
+from ray_memory_exporter.deaths.episode import MAX_VICTIMS
+from ray_memory_exporter.deaths.incident import MAX_BYTES
 from ray_memory_exporter.readings import Collector, Disk
 from ray_memory_exporter.snapshot import Gpu, GpuLabels, Raylet, Scope
-from tests.incidents.scenes import GIB, MIB, NODE, SESSION, Scene, event, process, told
+from tests.deaths.scenes import GIB, MIB, NODE, SESSION, Scene, event, process, told
 
 SERVER = process(9, "Server", 0.7 * GIB)
 DISK = Disk("/dev/md0", 74 * GIB, 4921 * GIB, 0.95, (("/var/tmp/ray", "spill"),))
@@ -37,7 +37,7 @@ def test_a_bystanders_death_names_the_leaker_its_rate_and_the_victim(caplog):
     assert caplog.messages[0].startswith(f"Incident: {scene.only['verdict']}\n  Grew ")
     assert "\n  Try        Look at what pid 7 keeps." in caplog.messages[0]
     assert len(scene.only["scope"]["history"]) > 100
-    assert told(scene.only).as_json() == {
+    assert told(scene.only).death.as_json() == {
         "cause": "host_memory",
         "culprit_pid": 7,
         "victim_pid": 9,
@@ -52,7 +52,7 @@ def test_the_leaker_need_not_be_among_the_largest():
     for minute in range(60):
         scene.step([process(7, "Env", minute * GIB / 2), SERVER, *steady], seconds=60)
     scene.step(steady, event("ray_oom_kill", 9, 7))
-    assert told(scene.only).as_json()["culprit_pid"] == 7
+    assert told(scene.only).death.as_json()["culprit_pid"] == 7
     assert scene.only["verdict"].endswith("1 of them a bystander.")
 
 
@@ -96,7 +96,7 @@ def test_a_victims_pages_are_not_blamed_on_something_outside_ray():
         scene.step([process(7, "Env", (300 + minute) * GIB), *trainers()], seconds=60)
     scene.step(trainers(), event("ray_oom_kill", 7), unattributed=360 * GIB)
     assert "outside" not in scene.only["verdict"]
-    assert told(scene.only).as_json()["culprit_pid"] == 7
+    assert told(scene.only).death.as_json()["culprit_pid"] == 7
 
 
 def test_a_victim_named_later_is_matched_within_its_scope_and_session(caplog):
@@ -145,7 +145,7 @@ def test_a_silent_death_has_its_last_size_and_growth():
         "A worker died on gpu-7: Reward (pid 7, 242 GiB). It had been growing 5.00 GiB an hour"
     )
     assert "The kernel's kill counter did not move." in scene.only["verdict"]
-    assert told(scene.only).as_json()["cause"] == "worker_died"
+    assert told(scene.only).death.as_json()["cause"] == "worker_died"
 
 
 def test_a_victims_last_reading_survives_a_quick_next_sweep():
@@ -202,10 +202,10 @@ def test_a_disk_that_stays_full_is_one_quiet_incident_and_hides_no_death(caplog)
         scene.step([SERVER], *warning, seconds=10, disks=[disk])
     assert "/dev/md0 (/var/tmp/ray) was 98.5% full, with 74.0 GiB free" in scene.only["verdict"]
     assert (len(caplog.messages), scene.saves <= 9) == (1, True)
-    answer = told(scene.only).as_json()
+    answer = told(scene.only).death.as_json()
     assert (answer["cause"], answer["also"]) == ("none", ["disk"])
     scene.step([], event("disk_full_warning"), event("worker_crash", 9), disks=[DISK])
-    answer = told(scene.incidents[1]).as_json()
+    answer = told(scene.incidents[1]).death.as_json()
     assert (answer["cause"], answer["also"]) == ("worker_died", ["disk"])
 
 
@@ -214,7 +214,7 @@ def test_failed_writes_are_one_incident_with_the_warnings_around_them():
     scene.step([], event("disk_full_warning"), disks=[DISK])
     for _ in range(100):
         scene.step([], event("disk_full_warning"), event("disk_full"), seconds=5, disks=[DISK])
-    assert told(scene.only).as_json()["cause"] == "disk"
+    assert told(scene.only).death.as_json()["cause"] == "disk"
     assert scene.saves == 2
 
 
@@ -234,7 +234,7 @@ def test_a_gpu_failure_names_the_device_and_its_holder_as_they_were():
         "GPU memory ran out on gpu-7, in Trainer (pid 7)."
         " GPU 1 had 77.0 GiB of 80.0 GiB in use; Engine (pid 8) held 50.0 GiB."
     )
-    answer = told(scene.only).as_json()
+    answer = told(scene.only).death.as_json()
     assert list(answer.values()) == ["gpu_memory", None, 7, [7], ["token_overflow"]]
 
 
@@ -244,7 +244,7 @@ def test_a_vanished_raylet_is_one_incident_for_as_long_as_it_is_missed():
         raylet = Raylet("host", SESSION, NODE, tick < 3, None, None, {})
         scene.step(raylets=[raylet], seconds=20)
     assert scene.only["verdict"].startswith("The raylet of node ab12cd34 on gpu-7 vanished")
-    assert told(scene.only).as_json()["cause"] == "node_died"
+    assert told(scene.only).death.as_json()["cause"] == "node_died"
 
 
 def test_an_ordinary_run_and_its_end_are_no_incident():
@@ -281,7 +281,7 @@ def test_a_leak_that_stalls_at_the_limit_is_still_a_leak(step, every, stall):
         size = 60 * MIB + step * min(steps, int(second / every))
         scene.step([model, process(7, "Leaker", size)])
     scene.step([model], event("kernel_oom_kill", session=""), event("worker_crash", 7))
-    assert told(scene.only).culprit.pid == 7
+    assert told(scene.only).death.culprit.pid == 7
     assert "had been growing" in scene.only["verdict"]
     growth = scene.only["victims"][0]["growth"]
     assert growth["bytes_per_second"] == pytest.approx(step / every, rel=0.25)
@@ -296,8 +296,8 @@ def test_an_earlier_crash_does_not_freeze_the_figures_of_a_kill(gap, incidents):
         scene.step([MODEL, process(7, "Leaker", 1.3 * GIB * second / gap)])
     scene.step([MODEL], event("ray_oom_kill", 7))
     verdict = told(scene.incidents[-1])
-    assert (len(scene.incidents), verdict.culprit.pid) == (incidents, 7)
-    assert verdict.victims[0].pid == 7
+    assert (len(scene.incidents), verdict.death.culprit.pid) == (incidents, 7)
+    assert verdict.death.victims[0].pid == 7
 
 
 @pytest.mark.parametrize("was_seen", [True, False])
@@ -308,7 +308,7 @@ def test_a_task_that_no_sweep_saw_grow_is_blamed_by_rays_figures(was_seen):
     kill = event("ray_oom_kill", 7, killed=[(7, "load_all", int(1.2 * GIB))])
     scene.step([MODEL], kill, unattributed=2.2 * GIB)  # Its pages are not yet free.
     verdict = told(scene.only)
-    assert verdict.culprit.pid == scene.only["culprit"]["pid"] == 7
+    assert verdict.death.culprit.pid == scene.only["culprit"]["pid"] == 7
     assert "load_all (pid 7, 1.20 GiB) had taken 1." in verdict.line
     assert "outside" not in verdict.text()
 
@@ -322,7 +322,7 @@ def test_memory_outside_ray_leaves_no_culprit_in_it(seconds):
         scene.step(actors, unattributed=GIB + GIB * second / seconds)
     scene.step([], event("ray_oom_kill", 6, 5), unattributed=2 * GIB)
     verdict = told(scene.only)
-    assert verdict.culprit is None
+    assert verdict.death.culprit is None
     assert verdict.line.endswith("all bystanders.")
     assert verdict.advice[0].startswith("Look outside the job")
 
@@ -361,7 +361,11 @@ def test_a_restart_by_the_guard_is_no_death_and_takes_none():
     recorded = scene.recorder.record_restart(alive[0].identity, "It had 3 s left.")
     scene.step(alive[1:], event("worker_crash", 9))
     restart, crash = map(told, scene.incidents)
-    assert (restart.cause, restart.victims[0].pid, crash.cause) == ("none", 7, "worker_died")
+    assert (restart.death.cause, restart.death.victims[0].pid, crash.death.cause) == (
+        "none",
+        7,
+        "worker_died",
+    )
     assert recorded.verdict.line.endswith('"env-3" (pid 7, 394 GiB). It had 3 s left.')
 
 

@@ -1,46 +1,49 @@
-"""Decides, from the evidence, what ended the run, who held the memory and who was ended."""
+"""Decides the `Death` that a log shows: its cause, who held the memory and who was ended."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass, replace
 
-from ray_memory_exporter.explain.evidence import DEATHS, Evidence, Finding
+from ray_memory_exporter.deaths.death import Death, MemoryUse, Party, shape_of, total
+from ray_memory_exporter.events import UNEXPLAINED, Cause
+from ray_memory_exporter.explain.evidence import Evidence, Finding, first
 from ray_memory_exporter.explain.tables import Table, largest_first
-from ray_memory_exporter.explain.verdict import Party
 
 # Wordings that another failure brings about, or that say little: any other is the better cause.
 _WEAK = ("no_space_elsewhere", "fallback_failed", "allocation_failed", "memory_error")
+# The object store is blamed if it held these shares of the largest users, and of all in use.
+_MOSTLY, _LARGE_STORE = 0.8, 0.3
 
 
 @dataclass(frozen=True)
-class Decision:
-    cause: str = "none"
-    shown_by: tuple[Finding, ...] = ()
-    table: Table | None = None
+class LoggedDeath(Death):
+    findings: tuple[Finding, ...] = ()  # those that show its cause
     ended: tuple[Party, ...] = ()  # killed or dead
     raiser: Party | None = None
-    also: tuple[str, ...] = ()
     outlived: bool = False  # training went on after it
     retried: bool = False
 
-    @property
-    def victims(self) -> tuple[Party, ...]:
-        return self.ended or ((self.raiser,) if self.raiser else ())
 
-
-def decide(evidence: Evidence) -> Decision:
+def judge(evidence: Evidence, survived: Set[Cause] = frozenset()) -> LoggedDeath:
+    """`survived` are the causes of failures that the job is known to have outlived."""
     findings = evidence.findings()
-    problems = sorted({f.cause for f in findings if f.sighting.level != "clue"} - set(DEATHS))
+    problems = sorted({f.cause for f in findings if f.sighting.level != "clue"} - {*UNEXPLAINED})
     failures = [f for f in findings if f.sighting.level in ("kill", "error")]
+    # When one rank fails, the others can hang for minutes before they die of it.
+    if survived and not first(findings, "collective_timeout"):
+        lines = [f.place.line for f in failures if f.cause in UNEXPLAINED]
+        lines += [evidence.last_exception[0].line] if evidence.last_exception else []
+        last = max(lines, default=0)
+        failures = [f for f in failures if f.cause not in survived or f.place.line >= last]
     if not failures:
-        return Decision(also=tuple(problems))
+        return LoggedDeath(also=tuple(problems))
 
     kills = [f.name for f in failures if f.name in ("ray_kill_retried", "ray_kill_raised")]
     retried = kills[-1:] == ["ray_kill_retried"]
-    deaths = [f for f in failures if f.cause in DEATHS and not evidence.outlived(f)]
+    deaths = [f for f in failures if f.cause in UNEXPLAINED and not evidence.outlived(f)]
     death_files = {death.place.file for death in deaths}
 
     def weight(finding: Finding) -> int:
-        if finding.cause in DEATHS:
+        if finding.cause in UNEXPLAINED:
             return 0 if evidence.outlived(finding) else 3 if finding.cause == "node_died" else 2
         if evidence.outlived(finding):
             return 4 if finding.sighting.level == "kill" else 1
@@ -56,16 +59,45 @@ def decide(evidence: Evidence) -> Decision:
     shown_by = [f for f in of_cause if evidence.outlived(f) == outlived]
     ended = _ended(of_cause if cause == "host_memory" else shown_by) or _ended(deaths)
     classes = evidence.actor_classes
-    return Decision(
+    ended = tuple(replace(p, name=p.name or classes.get(p.pid or 0, "")) for p in ended)
+    raiser = _raiser(shown_by)
+    memory = _memory_use(_holders(findings), shown_by) if cause == "host_memory" else None
+    return LoggedDeath(
         cause=cause,
-        shown_by=tuple(shown_by),
-        table=_holders(findings) if cause == "host_memory" else None,
-        ended=tuple(replace(p, name=p.name or classes.get(p.pid or 0, "")) for p in ended),
-        raiser=_raiser(shown_by),
+        victims=ended or ([raiser] if raiser else []),
+        culprit=memory.users[0] if memory and memory.users else None,  # A log shows no growth.
+        memory=memory,
+        findings=tuple(shown_by),
+        ended=ended,
+        raiser=raiser,
         also=tuple(problem for problem in problems if problem != cause),
         outlived=outlived,
         retried=retried and cause == "host_memory",
     )
+
+
+def usage_of(findings: Sequence[Finding]) -> tuple[Finding | None, dict[str, float]]:
+    """Returns the message in which Ray gives the node's usage, and its figures."""
+    found = first(findings, "ray_usage", "ray_legacy_monitor", "ray_kill_early", "ray_exact_usage")
+    exact = first(findings, "ray_exact_usage")
+    numbers = found.sighting.numbers if found else {}
+    return found, (exact.sighting.numbers if exact else {}) | numbers
+
+
+def _memory_use(table: Table | None, findings: Sequence[Finding]) -> MemoryUse:
+    users, numbers = table.rows if table else (), usage_of(findings)[1]
+    used, store = numbers.get("used_bytes"), numbers.get("store_bytes", 0)
+    if table and not table.complete:
+        return MemoryUse("partial", users, used)
+    memory = MemoryUse(shape_of(users, used), users, used)
+    # Ray's figure for a worker includes the objects that it wrote to the store.
+    if users and used and store >= max(_MOSTLY * total(memory.largest), _LARGE_STORE * used):
+        words = (
+            f"held {store / used:.0%} of all in use, which Ray also counts in its workers' sizes"
+        )
+        blamed = Party(None, "The object store", store, "object_store", "object_store", trend=words)
+        return replace(memory, shape="store", blamed=[blamed])
+    return memory
 
 
 def _holders(findings: list[Finding]) -> Table | None:

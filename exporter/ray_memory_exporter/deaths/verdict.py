@@ -1,9 +1,10 @@
-"""What is concluded about a death, from a log or an incident alike, and how it is shown."""
+"""A `Death` in words, and how those are shown."""
 
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from ray_memory_exporter.deaths.death import Death, Party
 from ray_memory_exporter.text import printable, size
 
 Fact = tuple[str, str]  # label and text
@@ -12,35 +13,13 @@ _LABEL_WIDTH = 11
 _LONGEST_NAME = 60
 
 
-@dataclass(frozen=True)
-class Party:
-    """A process that had a part in a death or, with no pid, a group. Much may be unknown."""
-
-    pid: int | None
-    name: str = ""
-    bytes: float | None = None
-    # Only an incident knows the rest.
-    role: str = ""
-    group: str = ""
-    processes: int = 1
-    rise: float = 0  # how much of `bytes` it gained in a climb or a jump that lasted to the end
-    trend: str = ""  # the words after its name, such as "was not growing"
-    mostly_children: bool = False
-
-    @property
-    def held(self) -> float:
-        return self.bytes or 0
-
-
 @dataclass
 class Verdict:
-    cause: str
+    death: Death
     headline: str
+    shown_by: object = None  # the place in a log that proves it, as `str` gives it
     facts: list[Fact] = field(default_factory=list)
     advice: list[str] = field(default_factory=list)
-    culprit: Party | None = None
-    victims: Sequence[Party] = ()
-    also: Sequence[str] = ()  # the other causes that show
     gist: list[str] = field(default_factory=list)  # the sentences that `line` adds to the headline
     footnotes: list[Fact] = field(default_factory=list)  # shown after the advice
 
@@ -49,20 +28,12 @@ class Verdict:
         """For a log, a list or a chat message."""
         return printable(" ".join([self.headline, *self.gist]))
 
-    def as_json(self) -> dict[str, object]:
-        victims = [victim.pid for victim in self.victims]
-        return {
-            "cause": self.cause,
-            "culprit_pid": self.culprit.pid if self.culprit else None,
-            "victim_pid": next(iter(victims), None),
-            "victims": victims,
-            "also": list(self.also),
-        }
-
     def text(self, width: int | None = None) -> str:
         """Wrapped to `width`, if there is one. Nothing from a log can act on the terminal."""
         lines, previous = [_fill(self.headline, width), ""], ""
-        for label, text in (*self.facts, *(("Try", each) for each in self.advice), *self.footnotes):
+        proof = [("Shown by", str(self.shown_by))] if self.shown_by else []
+        advice = [("Try", each) for each in self.advice]
+        for label, text in (*proof, *self.facts, *advice, *self.footnotes):
             margin = (label if label != previous else "").ljust(_LABEL_WIDTH)
             lines.append(_fill(text, width, margin))
             previous = label

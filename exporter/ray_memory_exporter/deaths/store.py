@@ -8,19 +8,20 @@ import stat
 import tempfile
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ray_memory_exporter.blind_spots import Blind, BlindSpot
-from ray_memory_exporter.errors import UserError
-from ray_memory_exporter.incidents.incident import (
+from ray_memory_exporter.deaths.incident import (
     MAX_BYTES,
     Incident,
     Summary,
     encode,
     parse_summary,
+    summary_of,
 )
+from ray_memory_exporter.errors import UserError
 from ray_memory_exporter.text import label, printable
 
 Json = dict[str, Any]
@@ -52,13 +53,15 @@ class _Waiting(NamedTuple):
 
 
 class Store:
-    def __init__(self, directory: str) -> None:
-        self._directory = os.path.abspath(directory)
+    def __init__(self, directory: str, is_for_one_job: bool = False) -> None:
+        """For one job, it lists nothing that the folder held before, and `run` names the files."""
+        self._directory, self._is_for_one_job = os.path.abspath(directory), is_for_one_job
         self._lock = threading.Lock()
         self._wake, self._loaded = threading.Event(), threading.Event()
         self._tried = threading.Event()
         self._waiting: dict[str, _Waiting] = {}
-        self._listed: dict[str, Json] = {}
+        self._listed: dict[str, Summary] = {}
+        self._on_disk: set[str] = set()  # of those listed
         self._hidden_until: dict[str, float] = {}
         self._failed: set[str] = set()
         self._problem: Blind | None = None
@@ -95,8 +98,9 @@ class Store:
         """Newest first, from memory. `file` is empty for an incident that is not on disk."""
         with self._lock:
             now = time.monotonic()
-            ready = [e for n, e in self._listed.items() if now >= self._hidden_until.get(n, now)]
-        return sorted(ready, key=lambda entry: -entry["time"])
+            ready = {n: s for n, s in self._listed.items() if now >= self._hidden_until.get(n, now)}
+            paths = {name: os.path.join(self._directory, name) for name in self._on_disk}
+        return [_entry(name, each, paths.get(name, "")) for name, each in each_once(ready).items()]
 
     def save(self, name: str, incident: Incident) -> str:
         """Returns the path at once. A later version replaces one that is still waiting."""
@@ -111,7 +115,7 @@ class Store:
                 del waiting[dropped]
             if name not in self._listed:  # It is listed with its file, unless that takes long.
                 self._hidden_until[name] = time.monotonic() + _WRITE_SECONDS
-            self._list(name, incident, self._listed.get(name, {}).get("file", ""))
+            self._list(name, summary_of(incident))
             self._tried.clear()
         self._wake.set()
         return os.path.join(self._directory, name)
@@ -124,28 +128,15 @@ class Store:
             self._tried.wait(seconds)
         return not self._waiting
 
-    def _list(self, name: str, incident: Incident | Summary, path: str) -> None:
-        culprit = incident.culprit
-        self._listed[name] = {
-            "file": path,
-            "time": incident.time,
-            "event": printable(incident.event[:2000]),
-            "verdict": printable(incident.verdict[:2000]),
-            "name": name,
-            "scope": label(incident.scope.scope) if incident.scope else "",
-            "last_time": incident.last_time or incident.time,
-            "culprit": culprit and {"pid": culprit.pid, "group": label(culprit.group)},
-            "victims": [
-                {"pid": each.pid, "group": label(each.group), "event": label(each.event)}
-                for each in incident.victims[:_VICTIMS_LISTED]
-            ],
-        }
+    def _list(self, name: str, summary: Summary) -> None:
+        self._listed[name] = summary
         for oldest in sorted(self._listed)[:-MAX_LISTED]:
             del self._listed[oldest]
             self._hidden_until.pop(oldest, None)
+            self._on_disk.discard(oldest)
 
     def _run(self) -> None:
-        is_loaded = self._load()
+        is_loaded = self._is_for_one_job or self._load()
         self._warn_if_unusable()
         while True:
             self._wake.wait(_RETRY_SECONDS if self._waiting or not is_loaded else None)
@@ -162,16 +153,14 @@ class Store:
 
     def _load(self) -> bool:
         """Lists what the folder holds, and returns whether it gave anything."""
-        has_read = False
-        for path in incident_files(self._directory)[-MAX_LISTED:]:
-            name = os.path.basename(path)
-            if incident := read_summary(path):
-                has_read = True
-                with self._lock:
-                    if name not in self._listed:
-                        self._list(name, incident, printable(path))
+        summaries = read_summaries(incident_files(self._directory)[-MAX_LISTED:])
+        for path, incident in summaries.items():
+            with self._lock:
+                if (name := os.path.basename(path)) not in self._listed:
+                    self._on_disk.add(name)
+                    self._list(name, incident)
         self._loaded.set()
-        return has_read
+        return bool(summaries)
 
     def _warn_if_unusable(self) -> None:
         """Now, while it can be mended, and not only after the first death."""
@@ -201,10 +190,10 @@ class Store:
             if self._waiting.get(name) is waiting:
                 del self._waiting[name]
             self._hidden_until.pop(name, None)
-            entry = self._listed.get(name)
-            if entry:
-                self._listed[name] = entry | {"file": printable(path)}
-        if not entry or not entry["file"]:
+            is_new = name not in self._on_disk
+            if name in self._listed:
+                self._on_disk.add(name)
+        if is_new and not self._is_for_one_job:
             log.warning("For details, run: ray-memory-exporter explain %s", printable(path))
 
     def _write(self, name: str, content: bytes) -> None:
@@ -241,6 +230,24 @@ class Store:
         return list(_most_expendable(events))[: max(0, len(events) + 1 - MAX_FILES)]
 
 
+def _entry(name: str, incident: Summary, path: str) -> Json:
+    culprit = incident.culprit
+    return {
+        "file": printable(path),
+        "time": incident.time,
+        "event": printable(incident.event[:2000]),
+        "verdict": printable(incident.verdict[:2000]),
+        "name": name,
+        "scope": label(incident.scope.scope) if incident.scope else "",
+        "last_time": incident.last_time or incident.time,
+        "culprit": culprit and {"pid": culprit.pid, "group": label(culprit.group)},
+        "victims": [
+            {"pid": each.pid, "group": label(each.group), "event": label(each.event)}
+            for each in incident.victims[:_VICTIMS_LISTED]
+        ],
+    }
+
+
 def _most_expendable(events: Mapping[str, str]) -> Iterator[str]:
     """The names, each time the oldest of the commonest event, so that a crash loop cannot push out
     a memory kill. `events` has each name's event, oldest first."""
@@ -263,10 +270,23 @@ def incident_files(directory: str) -> list[str]:
     return [os.path.join(directory, name) for name in _names(directory) if _NAME.fullmatch(name)]
 
 
-def read_summary(path: str) -> Summary | None:
-    with contextlib.suppress(OSError):
-        return _summary(path)
-    return None
+def read_summaries(paths: Iterable[str]) -> dict[str, Summary]:
+    """By path, of those that can be read."""
+    summaries = {}
+    for path in paths:
+        with contextlib.suppress(OSError):
+            if summary := _summary(path):
+                summaries[path] = summary
+    return summaries
+
+
+def each_once(summaries: Mapping[str, Summary]) -> dict[str, Summary]:
+    """Newest first. Of several records of one incident, it keeps the one with the most victims."""
+    kept: dict[str, Summary] = {}
+    for path in sorted(summaries, key=lambda path: -len(summaries[path].victims)):
+        if not any(map(summaries[path].is_same_as, kept.values())):
+            kept[path] = summaries[path]
+    return dict(sorted(kept.items(), key=lambda each: -each[1].time))
 
 
 def _summary(path: str) -> Summary | None:

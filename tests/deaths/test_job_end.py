@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.incidents.scenes import GIB, Scene, event, process, told
+from tests.deaths.scenes import GIB, Scene, event, finish, process, told
 
 SERVER = process(9, "Server", 0.7 * GIB)
 GPU_ERROR = b"torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB\n"
@@ -35,10 +35,10 @@ def test_what_ended_a_job(before, ago, status, output, expected):
     scene.step([driver, SERVER])
     scene.step([driver], event(before, 9))
     scene.step([], seconds=ago)
-    recorded = scene.recorder.finish(status, 3, output)
-    assert (recorded and (recorded.incident.event, recorded.verdict.cause)) == expected
+    recorded = finish(scene.recorder, status, 3, output)
+    assert (recorded and (recorded.incident.event, recorded.verdict.death.cause)) == expected
     if recorded:
-        assert told(scene.files[recorded.path]).cause == expected[1]
+        assert told(scene.files[recorded.path]).death.cause == expected[1]
     if status == -11:
         assert recorded.verdict.headline.startswith("The job died of SIGSEGV on gpu-7: train.py")
 
@@ -49,5 +49,36 @@ def test_a_failure_just_after_a_restart_points_at_the_guard(seconds, is_suspecte
     scene.step([SERVER])
     scene.recorder.record_restart(SERVER.identity, "It leaked.")
     scene.step([], seconds=seconds)
-    recorded = scene.recorder.finish(1, 3, b"ActorUnavailableError: it is restarting")
+    recorded = finish(scene.recorder, 1, 3, b"ActorUnavailableError: it is restarting")
     assert bool(recorded and "by the guard" in recorded.verdict.headline) == is_suspected
+
+
+NO_SPACE = b"OSError: [Errno 28] No space left on device\n"
+
+
+@pytest.mark.parametrize("minutes", [1, 50])
+@pytest.mark.parametrize("is_printed", [False, True])
+@pytest.mark.parametrize(("error", "words"), [("disk_full", NO_SPACE), ("gpu_oom", GPU_ERROR)])
+def test_an_error_that_the_job_survived_does_not_explain_a_crash(error, words, is_printed, minutes):
+    scene = Scene()
+    scene.step([SERVER], event(error, 9))
+    for _ in range(6 * minutes):
+        scene.step([SERVER], event("disk_full_warning"), seconds=10)
+    scene.step([], event("worker_crash", 9))
+    recorded = finish(scene.recorder, 1, 3, words * is_printed + ACTOR_DIED)
+    assert recorded.verdict.line.startswith("A worker died on gpu-7: Server (pid 9")
+
+
+def test_a_kill_that_the_job_survived_does_not_explain_a_crash():
+    scene = Scene()
+    scene.step([SERVER], event("ray_oom_kill", 8))
+    scene.step([], event("worker_crash", 9), seconds=100)
+    assert finish(scene.recorder, 1, 3, ACTOR_DIED).incident.event == "worker_crash"
+
+
+def test_a_disk_that_fails_again_does_explain_the_crash_that_follows():
+    scene = Scene()
+    scene.step([SERVER], event("disk_full", 9))
+    scene.step([SERVER], event("disk_full", 9), seconds=3000)
+    scene.step([], event("worker_crash", 9))
+    assert finish(scene.recorder, 1, 3, NO_SPACE + ACTOR_DIED).incident.event == "disk_full"

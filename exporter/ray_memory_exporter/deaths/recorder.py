@@ -1,4 +1,7 @@
-"""Watches the snapshots for deaths. It logs each verdict itself and leaves the disk to `Store`."""
+"""Makes incidents of the snapshots' events, and says which of them ended the job of `run`.
+
+It logs each verdict itself, and leaves the disk to `Store`.
+"""
 
 import logging
 import signal
@@ -10,13 +13,14 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from ray_memory_exporter.clock import SYSTEM_CLOCK, Clock
-from ray_memory_exporter.explain.from_incident import judge
-from ray_memory_exporter.explain.verdict import Verdict
+from ray_memory_exporter.deaths.death import Death
+from ray_memory_exporter.deaths.episode import STORM_SECONDS, TOGETHER_SECONDS, Episode, rank
+from ray_memory_exporter.deaths.incident import Incident, JobEnd, Named
+from ray_memory_exporter.deaths.incident_verdict import verdict_on
+from ray_memory_exporter.deaths.last_readings import LastReadings, scope_that_ran_out
+from ray_memory_exporter.deaths.verdict import Verdict
+from ray_memory_exporter.events import CAUSES, CRASHES, UNEXPLAINED, Cause
 from ray_memory_exporter.history.series import Past
-from ray_memory_exporter.incidents.episode import Episode, rank
-from ray_memory_exporter.incidents.incident import Incident, JobEnd, Named
-from ray_memory_exporter.incidents.node_state import Witness
-from ray_memory_exporter.notices.kinds import EVENTS, INCIDENT_EVENTS
 from ray_memory_exporter.readings import COMMIT, HOST
 from ray_memory_exporter.snapshot import Event, Identity, Snapshot
 
@@ -25,18 +29,24 @@ log = logging.getLogger(__name__)
 # The pod may be gone in seconds, so the first news goes out at once. A long storm then slows down.
 _PROMPT_REPORTS = 10
 _NEWS_SECONDS, _REPEAT_SECONDS = 60.0, 900.0
-_FROM_COMMIT = ("commit_limit", "raylet_gone", "worker_crash")
-_DEATHS = ("worker_died", "node_died")
+_FROM_COMMIT = {"commit_limit", *CRASHES}
 _MAX_CAPTURES = 16
 _ASKED_TO_END = (1, signal.SIGINT, 13, signal.SIGTERM)  # Windows has no SIGHUP or SIGPIPE.
 _LAST_SIGNAL = 31
-_FATAL_SECONDS = 15.0  # A job that went on for longer than this survived the incident.
+_FATAL_SECONDS = 15.0  # With no word in its output, a job that went on for longer survived.
 
 
 class Recorded(NamedTuple):
     incident: Incident
     verdict: Verdict
     path: str  # where its file is, or will be; the same for each update
+
+
+class JobOutput(NamedTuple):
+    """What the end of a failed job's output shows."""
+
+    verdict: Verdict
+    has_bug: bool  # Its last exception is a plain mistake in the code.
 
 
 @dataclass
@@ -71,6 +81,7 @@ class Recorder:
         self._recent: deque[Snapshot] = deque(maxlen=3)
         self._gone: set[tuple[str, str, str]] = set()
         self._open: list[_Open] = []
+        self._failed_at: dict[Cause, float] = {}  # It outlasts the incidents.
         self._captures: dict[tuple[str, int], dict[str, Any]] = {}
         self._listeners: list[Callable[[Recorded], None]] = []
 
@@ -82,7 +93,7 @@ class Recorder:
         """Call it after the history has recorded the snapshot."""
         with self._lock:
             self._recent.append(snapshot)
-            events = [event for event in snapshot.new_events if event.event in INCIDENT_EVENTS]
+            events = [event for event in snapshot.new_events if event.event in CAUSES]
             events += self._newly_gone(snapshot)
             if events or self._open:
                 now = self._clock.monotonic()
@@ -117,32 +128,46 @@ class Recorder:
                 if each.has_changed:
                     self._report(each)
 
-    def finish(self, exit_status: int, pid: int, output: bytes) -> Recorded | None:
-        """For `run`, after the last sweep: what killed the job, if anything did.
+    def survived(self) -> set[Cause]:
+        """Returns the causes of failures that the job outlived, which so cannot explain its end.
 
-        `exit_status` is negative for a signal, and `output` is the end of what the job printed.
+        Another failure came well after each, or it was an error with minutes of work after it.
+        """
+        with self._lock:
+            now, newest = self._clock.monotonic(), max(self._failed_at.values(), default=0.0)
+            return {
+                cause
+                for cause, time in self._failed_at.items()
+                # A driver can ask for a killed worker's result at any later time.
+                if newest - time > TOGETHER_SECONDS
+                or (now - time > STORM_SECONDS and cause not in ("host_memory", *UNEXPLAINED))
+            }
+
+    def finish(self, exit_status: int, pid: int, output: JobOutput) -> Recorded | None:
+        """For `run`, after the last sweep: returns what killed the job, if anything did.
+
+        `exit_status` is negative for a signal.
         """
         self.flush()
         number = -exit_status if exit_status < 0 else exit_status - 128  # as a shell reports it
         if exit_status == 0 or number in _ASKED_TO_END or not self._recent:
             return None
-        from ray_memory_exporter.explain.from_log import judge_output  # The server never needs it.
-
-        (told, has_bug), was_signalled = judge_output(output), 0 < number <= _LAST_SIGNAL
+        told, was_signalled = output.verdict, 0 < number <= _LAST_SIGNAL
         with self._lock:
-            if fatal := self._fatal_incident(told.cause, was_signalled, has_bug):
+            if fatal := self._fatal_incident(output, was_signalled):
                 return fatal
-            if not was_signalled and told.cause in ("none", "worker_died"):
+            if not was_signalled and told.death.cause in ("none", "worker_died"):
                 told = self._after_a_restart() or told
-            if told.cause == "none" and not was_signalled:
+            cause = told.death.cause
+            if cause == "none" and not was_signalled:
                 return None
             known = (each for snapshot in self._recent for each in snapshot.memory_by_process)
             command = next((each for each in known if each.key[0] == pid), None)
             each = self._begin_own("job_failed", command)
-            if told.cause == "none":
+            if cause == "none":
                 each.episode.facts.job = JobEnd(-number, "worker_died", "", [])
                 return self._report(each)
-            each.episode.facts.job = JobEnd(exit_status, told.cause, told.headline, told.advice)
+            each.episode.facts.job = JobEnd(exit_status, cause, told.headline, told.advice)
             # What quotes the job's output is shown, but stays out of the file.
             return self._report(each)._replace(verdict=told)
 
@@ -150,7 +175,7 @@ class Recorder:
         """The guard must own up to a failure that it may have caused."""
         now = self._clock.monotonic()
         for each in reversed(self._open):
-            is_last = now - each.episode.repeated < _FATAL_SECONDS
+            is_last = now - each.episode.failed_at < _FATAL_SECONDS
             if each.episode.event == "guard_restart" and is_last and each.latest:
                 headline = "The job failed just after a restart by the guard, which may be why."
                 advice = (
@@ -158,26 +183,26 @@ class Recorder:
                     " safely: take it out of the --guard flags."
                 )
                 facts = [("Before", each.latest.verdict.line)]
-                return Verdict("worker_died", headline, facts, [advice])
+                return Verdict(Death("worker_died"), headline, facts=facts, advice=[advice])
         return None
 
-    def _fatal_incident(self, cause: str, was_signalled: bool, has_bug: bool) -> Recorded | None:
-        """`cause` and `has_bug` are what the job's own output shows."""
-        now = self._clock.monotonic()
-        for each in sorted(self._open, key=lambda each: rank(each.episode.event)):
-            event, is_last = each.episode.event, now - each.episode.repeated < _FATAL_SECONDS
-            if EVENTS[event].cause == "none":
-                continue
+    def _fatal_incident(self, output: JobOutput, was_signalled: bool) -> Recorded | None:
+        now, shown = self._clock.monotonic(), output.verdict.death.cause
+        harmless = {"none", *self.survived()}
+
+        def is_fatal(episode: Episode) -> bool:
             if was_signalled:
-                is_fatal = each.episode.since_kernel_kill(now) < _FATAL_SECONDS
-            elif cause == "none":
-                # A driver's own bug takes its workers with it, and they did not cause it.
-                is_fatal = is_last and not (has_bug and EVENTS[event].cause in _DEATHS)
-            else:
-                is_fatal = cause in (EVENTS[event].cause, *_DEATHS)
-            if is_fatal:
-                return each.latest
-        return None
+                return episode.since_kernel_kill(now) < _FATAL_SECONDS
+            if episode.cause in harmless:
+                return False
+            if shown != "none":
+                return shown in (episode.cause, *UNEXPLAINED)
+            # A driver's own bug takes its workers with it, and they did not cause it.
+            is_effect = output.has_bug and episode.cause in UNEXPLAINED
+            return now - episode.failed_at < _FATAL_SECONDS and not is_effect
+
+        fatal = [each for each in self._open if is_fatal(each.episode)]
+        return min(fatal, key=lambda each: rank(each.episode.event)).latest if fatal else None
 
     def _begin_own(self, name: str, victim: Identity | None) -> _Open:
         """An incident that no snapshot brought."""
@@ -186,9 +211,9 @@ class Recorder:
         if victim:
             scope, ray_session, _, group, node_id, pid, _ = victim.labels
             event = Event(event.time, scope, name, 1, ray_session, node_id, group, (int(pid),))
-        witness = Witness(event.scope, list(self._recent), self._past())
-        self._open.append(each := _Open(Episode(event, snapshot.hostname, witness, now)))
-        self._add(each, event, witness, now)
+        readings = LastReadings(event.scope, list(self._recent), self._past())
+        self._open.append(each := _Open(Episode(event, snapshot.hostname, readings, now)))
+        self._add(each, event, readings, now)
         return each
 
     def _take(self, events: list[Event], now: float) -> None:
@@ -198,20 +223,22 @@ class Recorder:
         if self._is_out_of_commit(events, now):
             events = [replace(e, scope=COMMIT) if e.event in _FROM_COMMIT else e for e in events]
         for event in sorted(events, key=lambda e: (rank(e.event), not e.count)):
-            witness = Witness(event.scope, snapshots, past)
+            readings = LastReadings(scope_that_ran_out(event, snapshots), snapshots, past)
             takers = [each for each in self._open if each.episode.takes(event, now)]
             if not takers and event.count:  # else the tail of a message from before the start
-                takers = [_Open(Episode(event, snapshots[-1].hostname, witness, now))]
+                takers = [_Open(Episode(event, snapshots[-1].hostname, readings, now))]
                 self._open += takers
             if takers:
-                self._add(min(takers, key=lambda e: rank(e.episode.event)), event, witness, now)
+                self._add(min(takers, key=lambda e: rank(e.episode.event)), event, readings, now)
         for each in self._without_kernels_victim(now):
-            if guess := Witness(each.episode.scope, snapshots, past).largest_vanished():
+            if guess := LastReadings(each.episode.scope, snapshots, past).largest_vanished():
                 each.episode.guess, each.has_news, each.has_changed = guess, True, True
 
-    def _add(self, each: _Open, event: Event, witness: Witness, now: float) -> None:
-        each.has_news |= each.episode.add(event, witness, now)
+    def _add(self, each: _Open, event: Event, readings: LastReadings, now: float) -> None:
+        each.has_news |= each.episode.add(event, readings, now)
         each.has_changed = True
+        if each.episode.cause != "none":
+            self._failed_at[each.episode.cause] = each.episode.failed_at
         reads_memory = any(c.name == "memory" and c.success for c in self._recent[-1].collectors)
         each.episode.saw_kernel_counter &= self._has_kernel_counter and reads_memory
 
@@ -243,16 +270,16 @@ class Recorder:
         incident, before = each.episode.incident(), each.latest
         named = _named(incident)
         incident.captures = [capture for key, capture in self._captures.items() if key in named]
-        verdict = judge(incident)
+        verdict = verdict_on(incident)
         incident.verdict = verdict.line
-        if (culprit := verdict.culprit) and culprit.pid is not None:
+        if (culprit := verdict.death.culprit) and culprit.pid is not None:
             incident.culprit = Named(culprit.pid, culprit.group)
         path = self._save(each.episode.file_name, incident)
         recorded = each.latest = Recorded(incident, verdict, path)
         if not before or before.verdict.line != verdict.line:
             # The whole of it, since a pod's log may outlive its files.
             details = textwrap.indent(verdict.text().partition("\n\n")[2], "  ")
-            level = logging.WARNING if verdict.cause == "none" else logging.ERROR
+            level = logging.WARNING if verdict.death.cause == "none" else logging.ERROR
             heading = "Incident, updated" if before else "Incident"
             log.log(level, "%s: %s\n%s", heading, verdict.line, details)
             for listener in self._listeners:

@@ -3,30 +3,19 @@
 import contextlib
 import signal
 import time
-from collections import Counter
-from dataclasses import replace
 
-from ray_memory_exporter.explain import blame
-from ray_memory_exporter.explain.verdict import Fact, Party, Verdict, several, who
-from ray_memory_exporter.incidents.incident import GroupState, Incident, ProcessState, Trend, Victim
-from ray_memory_exporter.notices.kinds import EVENTS
+from ray_memory_exporter.deaths import memory_verdict
+from ray_memory_exporter.deaths.death import MemoryUse, Party
+from ray_memory_exporter.deaths.incident import Incident, Victim
+from ray_memory_exporter.deaths.judge import judge, other_trouble, party
+from ray_memory_exporter.deaths.verdict import Fact, Verdict, several, who
+from ray_memory_exporter.events import TITLES
 from ray_memory_exporter.text import duration, short_ids, size
 
 _KERNEL_COUNTER = {
     "moved": "The kernel's kill counter moved.",
     "did_not_move": "The kernel's kill counter did not move.",
     "unknown": "Whether the kernel killed is unknown: its counter could not be read.",
-}
-_NO_PROCESS = {
-    "unattributed": "Memory outside every visible process",
-    "object_store": "The object store",
-}
-# Events that are no cause of a death by themselves, but show trouble with a resource.
-_TROUBLE = {
-    "disk_full_warning": "disk",
-    "object_store_full": "object_store",
-    "shared_memory_full": "shared_memory",
-    "token_overflow": "token_overflow",
 }
 _ENDED = {
     "ray_oom_kill": "Killed",
@@ -35,19 +24,15 @@ _ENDED = {
     "guard_restart": "Restarted",
     "job_failed": "Ended",
 }
-_MEMORY = ("host_memory", "commit_limit")
 _LISTED = 5
-_NOTABLE_BYTES, _NOTABLE_SHARE = 16 << 20, 0.02
 _NEAR = 0.9  # of the kill threshold
 
 
-def judge(incident: Incident) -> Verdict:
-    event = incident.event
-    verdict = Verdict(incident.job.cause if incident.job else EVENTS[event].cause, "")
-    verdict.victims = [_party(each) for each in incident.victims if event != "disk_full_warning"]
-    blamed = _blame(incident) if EVENTS[event].cause in _MEMORY else None
-    if blamed:
-        _tell_memory(verdict, incident, blamed)
+def verdict_on(incident: Incident) -> Verdict:
+    event, verdict = incident.event, Verdict(judge(incident), "")
+    memory = verdict.death.memory
+    if memory:
+        _tell_memory(verdict, incident, memory)
     elif event == "gpu_oom":
         _tell_gpu(verdict, incident)
     elif event.startswith("disk"):
@@ -57,73 +42,17 @@ def judge(incident: Incident) -> Verdict:
     if incident.vanished_raylets and event != "raylet_gone":
         verdict.gist.append("The raylet was lost too, and with it the node's other workers.")
         verdict.facts.append(("Raylet", verdict.gist[-1]))
-    verdict.facts += _victims(incident, blamed)
+    verdict.facts += _victims(incident, memory)
     if not event.startswith("disk"):
         verdict.facts += _memory(incident)
-    trouble = _other_trouble(incident)
-    verdict.also = sorted({_resource(each) for each in (*trouble, event)} - {verdict.cause, ""})
-    if trouble:
-        kinds = ", ".join(f"{EVENTS[each].summary} ({count:,})" for each, count in trouble.items())
+    if trouble := other_trouble(incident):
+        kinds = ", ".join(f"{TITLES[each]} ({count:,})" for each, count in trouble.items())
         verdict.facts.append(("Also", f"Shortly before: {kinds}."))
     when = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(incident.time))
     lasted = incident.last_time - incident.time
     more = f", and for {duration(lasted)} more." if lasted >= 1 else ""
     verdict.facts.append(("When", when + more))
     return verdict
-
-
-def _party(state: ProcessState | GroupState) -> Party:
-    name = _NO_PROCESS.get(state.role, state.group)
-    party = Party(None, name, state.memory_bytes, state.role, state.group)
-    party = replace(party, rise=state.rise, trend=_trend(state))
-    if isinstance(state, GroupState):
-        return replace(party, processes=state.processes)
-    if state.role in ("task", ""):
-        name = state.task_name or ("a task worker" if state.role else name or "a worker")
-    return replace(
-        party,
-        pid=state.pid,
-        name=f'{name} "{state.actor_name}"' if state.actor_name else name,
-        role=state.role or "task",
-        mostly_children=(state.children_memory_bytes or 0) > party.held / 2,
-    )
-
-
-def _trend(state: Trend) -> str:
-    growth, notable = state.growth, max(_NOTABLE_BYTES, _NOTABLE_SHARE * (state.memory_bytes or 0))
-    if state.jump_bytes >= max(notable, 2 * growth.bytes if growth and growth.climbing else 0):
-        return f"had taken {size(state.jump_bytes)} within seconds"
-    if state.memory_bytes is None:
-        return "was too short-lived to have been watched"
-    if growth is None:
-        return "was not watched long enough to show growth"
-    span = duration(max(1, growth.seconds))
-    if growth.climbing:
-        units = ((3600, "an hour"), (60, "a minute"))
-        seconds, unit = next((u for u in units if growth.seconds >= u[0] / 2), (1, "a second"))
-        return f"had been growing {size(growth.bytes_per_second * seconds)} {unit} for {span}"
-    if growth.bytes >= notable:
-        return f"had grown by {size(growth.bytes)} in the last {span}, but not steadily"
-    return "was not growing"
-
-
-def _blame(incident: Incident) -> blame.Blame:
-    # A victim's figures can be later than the node's, and Ray may have seen one that no sweep did.
-    by_ray = incident.event == "ray_oom_kill"  # It names each of its victims.
-    victims = [each for each in incident.victims if each.event == incident.event or not by_ray]
-    states = {(p.ray_session, p.pid): p for p in (*incident.processes, *victims)}
-    processes = [_party(each) for each in states.values() if each.memory_bytes]
-    # What a victim took between two sweeps is in no process that was seen, but it is the victim's.
-    unseen = sum(each.jump_bytes for each in victims)
-    groups = []
-    for group in incident.groups:
-        if group.role != "unattributed":
-            groups.append(_party(group))
-        elif any(each.memory_bytes is None for each in victims):
-            groups.append(_party(replace(group, jump_bytes=0)))
-        else:
-            groups.append(replace(_party(group), rise=group.rise - unseen))
-    return blame.blame(processes, incident.scope.peak_bytes, groups)
 
 
 def _where(incident: Incident) -> str:
@@ -143,7 +72,7 @@ def _usage(incident: Incident) -> str:
 
 
 def _of(incident: Incident, event: str) -> list[Party]:
-    return [_party(each) for each in incident.victims if each.event == event]
+    return [party(each) for each in incident.victims if each.event == event]
 
 
 def _raised_where(incident: Incident) -> str:
@@ -155,39 +84,41 @@ def _processes(count: int) -> str:
     return f"{count} processes" if count > 1 else "a process"
 
 
-def _tell_memory(verdict: Verdict, incident: Incident, blamed: blame.Blame) -> None:
+def _tell_memory(verdict: Verdict, incident: Incident, memory: MemoryUse) -> None:
     event, scope = incident.event, incident.scope
     where, usage = _where(incident), _usage(incident)
     count = incident.event_counts.get(event, 1)
-    verdict.culprit = blamed.culprit if verdict.cause == "host_memory" else None
-    verdict.facts = blame.holders(blamed) + _captured(incident, blamed.culprit)
-    verdict.gist = [text for _, text in blame.holders(blamed)]
-    verdict.advice = blame.advice(blamed)
+    verdict.facts = memory_verdict.holders(memory) + _captured(incident, memory.culprit)
+    verdict.gist = [text for _, text in memory_verdict.holders(memory)]
+    verdict.advice = memory_verdict.advice(memory)
     if event == "commit_limit":
         verdict.headline = f"Windows reached its commit limit {_raised_where(incident)}."
         verdict.advice.append("A larger paging file raises the commit limit.")
     elif event == "ray_oom_kill":
         threshold, limit = scope.kill_threshold_bytes, scope.limit_bytes
         ratio = threshold / limit if threshold and limit else 1
-        low = f", over a kill threshold of only {size(threshold or 0)}" * blame.is_set_low(ratio)
+        low = f", over a kill threshold of only {size(threshold or 0)}" * memory_verdict.is_set_low(
+            ratio
+        )
         verdict.headline = f"Host memory ran out {where}, at {usage}{low}."
-        verdict.gist.append(f"Ray killed {blame.killed(_of(incident, event), blamed, count or 1)}.")
+        verdict.gist.append(
+            f"Ray killed {memory_verdict.killed(_of(incident, event), memory, count or 1)}."
+        )
         if by_kernel := incident.event_counts.get("kernel_oom_kill"):
             killed = _processes(by_kernel)
             for largest in _of(incident, "kernel_oom_kill")[:1]:
                 killed = who(largest) + (f" and {by_kernel - 1} more" if by_kernel > 1 else "")
             verdict.gist.append(f"That was not enough: the kernel then killed {killed}.")
             verdict.facts.append(("Kernel", verdict.gist[-1]))
-        verdict.advice.append(blame.about_threshold(ratio))
+        verdict.advice.append(memory_verdict.about_threshold(ratio))
     else:
         killed = _processes(count)
         verdict.headline = f"The kernel killed {killed} {where} for lack of memory, at {usage}."
         victims = "None of the processes watched ended, so it may have been outside Ray."
         if incident.victims:
             verb = "vanished" if incident.victims[0].inferred else "died"
-            victims = (
-                f"{several(blame.culprit_first(verdict.victims, blamed))} {verb} at that moment."
-            )
+            gone = memory_verdict.culprit_first(verdict.death.victims, memory)
+            victims = f"{several(gone)} {verb} at that moment."
         verdict.gist.insert(0, victims)
         verdict.advice.append("`dmesg -T` on the node names the process that the kernel killed.")
 
@@ -214,7 +145,7 @@ def _tell_gpu(verdict: Verdict, incident: Incident) -> None:
     gpus = sorted(incident.gpus, key=lambda gpu: gpu.capacity_bytes - gpu.used_bytes)
     for gpu in [gpu for gpu in gpus if gpu.gpu in own] or gpus[:1]:
         holders = [
-            (each.bytes, who(_party(process), with_size=False))
+            (each.bytes, who(party(process), with_size=False))
             for process in incident.processes
             for each in process.gpu_memory
             if each.gpu == gpu.gpu
@@ -251,7 +182,12 @@ def _tell_disk(verdict: Verdict, incident: Incident) -> None:
 
 def _tell_death(verdict: Verdict, incident: Incident) -> None:
     """No resource is known to have run out."""
-    where, victims, job, scope = _where(incident), verdict.victims, incident.job, incident.scope
+    where, victims, job, scope = (
+        _where(incident),
+        verdict.death.victims,
+        incident.job,
+        incident.scope,
+    )
     named = (
         f": {several(victims, incident.event_counts.get('worker_crash', 0))}." if victims else "."
     )
@@ -298,25 +234,29 @@ def _tell_death(verdict: Verdict, incident: Incident) -> None:
         )
 
 
-def _victims(incident: Incident, blamed: blame.Blame | None) -> list[Fact]:
-    culprit = blamed and blamed.culprit
+def _victims(incident: Incident, memory: MemoryUse | None) -> list[Fact]:
+    culprit = memory and memory.culprit
     victims = incident.victims[:_LISTED]
     victims += [each for each in incident.victims[_LISTED:] if culprit and each.pid == culprit.pid]
-    facts = [_fate(victim, blamed, victim is victims[0]) for victim in victims]
+    facts = [_fate(victim, memory, victim is victims[0]) for victim in victims]
     more = len(incident.victims) - len(victims) + incident.omitted_victims
     return [*facts, ("And", f"{more} more.")] if more > 0 else facts
 
 
-def _fate(victim: Victim, blamed: blame.Blame | None, is_first: bool) -> Fact:
-    party = _party(victim)
+def _fate(victim: Victim, memory: MemoryUse | None, is_first: bool) -> Fact:
+    ended = party(victim)
     if victim.event not in _ENDED:
-        return "Raised in", f"{who(party, with_size=False)}."
-    text = f"{who(party)} {party.trend}."
-    if blamed and blamed.is_bystander(party):
-        text = f"{who(party)}: a bystander."
-        text += f" {blame.NEWEST_FIRST}" if is_first and victim.event == "ray_oom_kill" else ""
-    elif blamed and party in blamed.growers:
-        text = f"{who(party)}, which had been filling the memory."
+        return "Raised in", f"{who(ended, with_size=False)}."
+    if memory:  # There its trend is told beside the others'.
+        ended = next(filter(ended.includes, memory.users), ended)
+    text = f"{who(ended)} {ended.trend}."
+    if memory and memory.is_bystander(ended):
+        text = f"{who(ended)}: a bystander."
+        text += (
+            f" {memory_verdict.NEWEST_FIRST}" if is_first and victim.event == "ray_oom_kill" else ""
+        )
+    elif memory and ended in memory.blamed:
+        text = f"{who(ended)}, which had been filling the memory."
     return _ENDED[victim.event], text
 
 
@@ -330,22 +270,7 @@ def _memory(incident: Incident) -> list[Fact]:
     elif scope.kill_threshold_bytes:
         text += f"; the kill threshold was {size(scope.kill_threshold_bytes)}"
     facts.append(("Memory", f"{text}."))
-    largest = sorted(map(_party, incident.processes), key=lambda each: -each.held)[:3]
+    largest = sorted(map(party, incident.processes), key=lambda each: -each.held)[:3]
     if largest and incident.event != "gpu_oom":
         facts.append(("Largest", f"{several(largest)}."))
     return facts
-
-
-def _resource(event: str) -> str:
-    """The resource with which an event shows trouble, if any."""
-    cause = _TROUBLE.get(event) or (EVENTS[event].cause if event in EVENTS else "")
-    return "" if cause in ("none", "worker_died", "node_died") else cause
-
-
-def _other_trouble(incident: Incident) -> dict[str, int]:
-    counts: Counter[str] = Counter()
-    for each in incident.earlier_events:
-        counts[each.event] += each.count
-    counts |= Counter(incident.event_counts)
-    own = _resource(incident.event)
-    return {event: count for event, count in counts.items() if _resource(event) not in ("", own)}

@@ -3,11 +3,12 @@
 import json
 
 from harness.clock import FakeClock
-from ray_memory_exporter.explain.from_incident import judge
+from ray_memory_exporter.deaths.incident import encode, parse
+from ray_memory_exporter.deaths.incident_verdict import verdict_on
+from ray_memory_exporter.deaths.recorder import Recorder
+from ray_memory_exporter.explain.from_log import read_output
 from ray_memory_exporter.history.levels import levels
 from ray_memory_exporter.history.timeline import History
-from ray_memory_exporter.incidents.incident import encode, parse
-from ray_memory_exporter.incidents.recorder import Recorder
 from ray_memory_exporter.readings import Collector, KilledWorker
 from ray_memory_exporter.snapshot import (
     Event,
@@ -54,7 +55,12 @@ def event(name, *pids, count=None, session=SESSION, scope="host", group="", kill
 
 def told(incident):
     """The verdict on an incident's JSON, as `explain` gives it."""
-    return judge(parse(json.dumps(incident).encode(), "it"))
+    return verdict_on(parse(json.dumps(incident).encode(), "it"))
+
+
+def finish(recorder, status, pid, output):
+    """What `run` is told when its job ends with this status and output."""
+    return recorder.finish(status, pid, read_output(output, recorder.survived()))
 
 
 class Scene:
@@ -86,7 +92,7 @@ class Scene:
         (incident,) = self.incidents
         return incident
 
-    def step(self, processes=(), *events, seconds=1, unattributed=GIB, **more):
+    def step(self, processes=(), *events, seconds=1, unattributed=GIB, store=0, **more):
         self.now += seconds
         self._clock.advance(seconds)
         members = {}
@@ -95,6 +101,9 @@ class Scene:
         groups = [Group(key, sum(m), len(m), START, {}, 0, {}) for key, m in members.items()]
         rest = GroupLabels("host", "", "unattributed", "unattributed")
         groups.append(Group(rest, int(unattributed), 0, START, {}, 0, {}))
+        if store:
+            labels = GroupLabels("host", SESSION, "object_store", "object_store")
+            groups.append(Group(labels, store, 0, START, {}, 0, {}))
         used = sum(group.memory for group in groups)
         snapshot = Snapshot(
             time=self.now,

@@ -1,0 +1,1 @@
+"""Records each death as it happens, decides what caused it, and says so."""

@@ -1,0 +1,126 @@
+"""What is decided about a death, from an incident or a log alike. `verdict` puts it in words."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from ray_memory_exporter.events import Cause
+
+Shape = Literal["grew", "store", "unknown", "partial", "outlier", "even", "unexplained", "mixed"]
+
+_ALIKE = 0.6  # of the largest user's size
+_STANDS_OUT = 2.0  # times the next largest
+_OUTLIERS_SHARE = 0.2  # of all in use
+_RAYS_TABLE_ROWS = 10
+
+
+@dataclass(frozen=True)
+class Party:
+    """A process that had a part in a death or, with no pid, a group. Much may be unknown."""
+
+    pid: int | None
+    name: str = ""
+    bytes: float | None = None
+    # Only an incident knows the rest.
+    role: str = ""
+    group: str = ""
+    processes: int = 1
+    trend: str = ""  # the words after its name, such as "was not growing"
+    mostly_children: bool = False
+    owned_bytes: int | None = None  # of the objects in the store
+
+    @property
+    def held(self) -> float:
+        return self.bytes or 0
+
+    def includes(self, process: "Party") -> bool:
+        return self.group == process.group and self.pid in (None, process.pid)
+
+
+@dataclass(frozen=True)
+class MemoryUse:
+    """Who held the host's memory when it ran out. A log has only sizes, and no growth."""
+
+    shape: Shape
+    users: Sequence[Party]  # processes, largest first
+    used: float | None
+    blamed: Sequence[Party] = ()  # processes or groups, for the shapes "grew" and "store"
+    # Those who took memory at the end, but too small a part of it to be blamed.
+    growers: Sequence[Party] = ()
+
+    @property
+    def largest(self) -> Sequence[Party]:
+        """The largest user and those of about its size."""
+        return _alike(self.users)
+
+    @property
+    def culprit(self) -> Party | None:
+        """The process behind it. None if the memory went elsewhere, or the evidence is split."""
+        if self.blamed:
+            return next(filter(self.blamed[0].includes, self.users), None)
+        if self.growers or self.shape == "unexplained":
+            return None
+        return next(iter(self.users), None)
+
+    def is_bystander(self, victim: Party) -> bool:
+        if any(each.includes(victim) for each in (*self.blamed, *self.growers)):
+            return False
+        if self.blamed:
+            return victim.held < self.blamed[0].held / 2
+        if not self.users or victim.bytes is None:
+            return False
+        if self.shape == "unexplained" and self.used:
+            return victim.held < (self.used - total(self.users)) / 4
+        return victim.held < self.users[0].held / 2
+
+
+@dataclass(frozen=True)
+class Death:
+    """Its `cause` is "none" if nothing died, as when a log has only warnings."""
+
+    cause: Cause = "none"
+    victims: Sequence[Party] = ()
+    culprit: Party | None = None
+    also: Sequence[str] = ()  # the other resources that had a problem
+    memory: MemoryUse | None = None  # if that is what ran out
+
+    def as_json(self) -> dict[str, object]:
+        """What `explain --json` prints."""
+        victims = [victim.pid for victim in self.victims]
+        return {
+            "cause": self.cause,
+            "culprit_pid": self.culprit.pid if self.culprit else None,
+            "victim_pid": next(iter(victims), None),
+            "victims": victims,
+            "also": list(self.also),
+        }
+
+
+def total(parties: Sequence[Party]) -> float:
+    return sum(party.held for party in parties)
+
+
+def shape_of(users: Sequence[Party], used: float | None, all_processes: float = 0) -> Shape:
+    """Describes the sizes of `users`, which are the largest processes in order.
+
+    `all_processes` is what every process held together, where that is known.
+    """
+    if not users:
+        return "unknown"
+    listed, largest = max(total(users), all_processes), _alike(users)
+    rest = users[len(largest) :]
+    stands_out = len(largest) <= 3 and (not rest or largest[-1].held >= _STANDS_OUT * rest[0].held)
+    # Three alike with nothing else of any size are the job itself, not three strays.
+    is_whole_job = len(largest) == 3 and total(largest) > 0.9 * listed
+    if stands_out and not is_whole_job and total(largest) >= _OUTLIERS_SHARE * (used or listed):
+        return "outlier"
+    # A table that is full of one class may have left out more of it.
+    classes = {each.name.partition(".")[0] for each in largest}
+    may_be_more = len(largest) >= _RAYS_TABLE_ROWS and len(classes) == 1
+    if used and listed < used / 2 and not may_be_more:
+        return "unexplained"
+    return "even" if len(largest) >= 3 else "mixed"
+
+
+def _alike(users: Sequence[Party]) -> Sequence[Party]:
+    return [each for each in users if each.held >= _ALIKE * users[0].held]

@@ -1,0 +1,187 @@
+"""The words for a lack of host memory: who held it, who was killed, and what to try."""
+
+import re
+from collections.abc import Sequence
+
+from ray_memory_exporter.deaths.death import MemoryUse, Party, total
+from ray_memory_exporter.deaths.verdict import Fact, several, who
+from ray_memory_exporter.text import size
+
+NEWEST_FIRST = "Ray kills the newest work, not the largest."
+
+_LOW_THRESHOLD = 0.85
+_RAY_SYSTEM = re.compile(r"gcs_server|raylet|dashboard|DashboardAgent|log_monitor")
+_IN_THE_JOB = re.compile(r"ray[:_]|VLLM::|sglang::|$")
+_CHECKPOINT = "save|checkpoint|ckpt"
+# Advice by what the culprit is called.
+_BY_NAME = {
+    _CHECKPOINT: "It was saving a checkpoint, which is a peak: leave headroom, or save in pieces.",
+    "replay|buffer": "If it is a replay buffer, lower its capacity.",
+    "env|sandbox|reward|verif|judge|grade|tool": (
+        "If it runs or parses model output, move that into a subprocess with a memory cap and a"
+        " hard kill. A timeout inside the process is not enough."
+    ),
+    "vllm|enginecore": (
+        "vLLM: leave 0.7.x if you are on it; with images, try disable_mm_preprocessor_cache."
+    ),
+    "taskrunner|driver": (
+        "A driver can keep the pages of batches it has sent: call malloc_trim(0) or preload"
+        " jemalloc. With verl, set VERL_DATAPROTO_SERIALIZATION_METHOD=numpy."
+    ),
+    "ray::idle": (
+        "An idle worker keeps what its last task held: @ray.remote(max_calls=1) frees it."
+    ),
+}
+_OUTSIDE = "Look outside the job: another tenant, files in tmpfs or /dev/shm, or the kernel."
+_SMALLER_STORE = (
+    "Lower object_store_memory, so that Ray spills sooner, or leave room for all of it beside the"
+    " workers. The store never gives back a page that it has used."
+)
+_BY_SHAPE = {
+    "even": "Equal workers mean that the job does not fit: add nodes or RAM, run fewer workers on"
+    " each node, or shrink the batch.",
+    "unexplained": "Look for the rest in shared memory (the object store, /dev/shm, CUDA-pinned"
+    " offload buffers), in many small processes, or in another container on the host.",
+    "mixed": "Run fewer tasks at once (ask for more CPUs or `memory` for each), or add RAM.",
+}
+
+
+def holders(memory: MemoryUse) -> list[Fact]:
+    """Returns the sentences on who filled the memory."""
+    label = "Grew" if memory.shape == "grew" else "Held by"
+    facts = [(label, f"{who(each)} {each.trend}.") for each in memory.blamed]
+    if any(each.role == "object_store" for each in memory.blamed):
+        facts.append(("Refs", _refs(memory)))
+    if memory.users and not memory.blamed:
+        facts.append(("Held by", _sizes(memory)))
+    return facts + [("Grew", f"{who(each)} {each.trend}.") for each in memory.growers[:2]]
+
+
+def _owner(memory: MemoryUse) -> Party | None:
+    """Returns the process that owned most of what was in the object store, if Ray said."""
+    owners = (each for each in memory.users if each.owned_bytes)
+    return max(owners, key=lambda each: each.owned_bytes or 0, default=None)
+
+
+def _refs(memory: MemoryUse) -> str:
+    if owner := _owner(memory):
+        owned = size(owner.owned_bytes or 0)
+        return f"{who(owner, with_size=False)} held the refs to {owned}, when Ray last said."
+    drivers = [who(each, with_size=False) for each in memory.users if each.role == "driver"]
+    return (
+        "Ray did not say who held the refs. They go to whoever called .remote() or ray.put, most"
+        f" often the driver{f', {drivers[0]}' if len(drivers) == 1 else ''}."
+    )
+
+
+def _sizes(memory: MemoryUse) -> str:
+    top, largest, used = memory.users[0], memory.largest, memory.used
+    rest = memory.users[len(largest) :]
+    if memory.shape == "partial":
+        text = f"The largest that the log names is {who(top)}. Others may be larger."
+    elif memory.shape == "outlier":
+        share = f"{total(largest) / used:.0%} of all in use" if used else "the most"
+        text = f"{several(largest)} held {share}."
+        text += f" The next largest held {size(rest[0].held)}." if rest else ""
+    elif memory.shape == "even":
+        text = (
+            f"{len(largest)}{'' if rest else ' or more'} processes of about the same size held"
+            f" {size(largest[-1].held)} and up; none stands out. The largest is {who(top)}."
+        )
+    elif memory.shape == "unexplained" and used:
+        text = (
+            f"The largest processes held only {size(total(memory.users))} of the {size(used)}, so"
+            f" most of it was elsewhere. The largest is {who(top)}."
+        )
+    else:
+        text = f"{several(memory.users[:3])} held the most. None stands out."
+    return text + (f" {who(top, False)} {top.trend}." if top.trend else "")
+
+
+def culprit_first(victims: Sequence[Party], memory: MemoryUse) -> Sequence[Party]:
+    """Returns the victims in an order that does not hide the culprit in "and 2 more"."""
+    culprit = memory.culprit
+    if culprit and len(victims) > 3:
+        return sorted(victims, key=lambda victim: victim.pid != culprit.pid)
+    return victims
+
+
+def killed(victims: Sequence[Party], memory: MemoryUse, count: int = 0) -> str:
+    """`A (pid 1) and B (pid 2), 1 of them a bystander`."""
+    count, innocent = max(count, len(victims)), sum(map(memory.is_bystander, victims))
+    culprit = memory.culprit
+    text = several(culprit_first(victims, memory), count)
+    if innocent and innocent == count:
+        return f"{text}, {'all bystanders' if count > 1 else 'a bystander'}"
+    if innocent:
+        return f"{text}, {innocent} of them {'bystanders' if innocent > 1 else 'a bystander'}"
+    if count == 1 and culprit and victims and victims[0].pid == culprit.pid:
+        if memory.shape == "grew":
+            return f"{text}, which had been filling the memory"
+        return f"{text}, the largest user itself" if memory.shape == "outlier" else text
+    return text
+
+
+def advice(memory: MemoryUse, in_the_job: Sequence[int | None] = ()) -> list[str]:
+    """Returns what to try. `in_the_job` has pids that are the job's, whatever they are called."""
+    growers = [each for each in memory.growers if each.pid is not None]
+    late = [f"Look at what {who(each, with_size=False)} keeps." for each in growers[:1]]
+    is_largest = memory.shape == "outlier" and memory.users[0] in growers
+    return late if is_largest else late + _advice_by_size_or_blame(memory, in_the_job)
+
+
+def _advice_by_size_or_blame(memory: MemoryUse, in_the_job: Sequence[int | None]) -> list[str]:
+    if memory.shape in _BY_SHAPE:
+        if memory.shape != "even":
+            return [_BY_SHAPE[memory.shape]]
+        saving = re.search(_CHECKPOINT, memory.users[0].name, re.IGNORECASE)
+        offloading = "Offloading and engine sleep copy GPU state to host memory: turn them down."
+        return [_BY_SHAPE["even"], _BY_NAME[_CHECKPOINT] if saving else offloading]
+    if memory.shape in ("unknown", "partial"):
+        return _by_name(memory)
+    first = (memory.blamed or memory.users)[0]
+    pid = first.pid
+    if first.role == "object_store":
+        owner = _owner(memory)
+        return [
+            f"Have {f'pid {owner.pid}' if owner else 'the caller'} drop the refs that it is done"
+            " with, and keep fewer tasks in flight. `ray memory` lists where each ref was made.",
+            _SMALLER_STORE,
+        ]
+    if first.role == "unattributed":
+        return [_OUTSIDE]
+    if pid is None:
+        return [
+            "The whole group grew: look at what each of its processes keeps, and whether they"
+            " are ever released. If it was still loading, the job does not fit."
+        ]
+    is_stranger = not first.role and not _IN_THE_JOB.match(first.name) and pid not in in_the_job
+    if first.role == "system" or (is_stranger and _RAY_SYSTEM.search(first.name)):
+        return [f"pid {pid} is part of Ray: upgrade it, or submit fewer, larger tasks."]
+    if first.role == "other" or is_stranger:
+        return [
+            f"pid {pid} is not a Ray worker, so Ray cannot kill it. If it is not your driver or a"
+            " child of your job, stop it or give it a memory limit."
+        ]
+    if first.mostly_children:
+        return [f"Look at the child processes of pid {pid}: they held most of its memory."]
+    if first.trend and not memory.blamed:
+        return [f"pid {pid} was not climbing, so the job may not fit: shrink it, or add RAM."]
+    return [f"Look at what pid {pid} keeps.", *_by_name(memory)]
+
+
+def _by_name(memory: MemoryUse) -> list[str]:
+    name = memory.culprit.name if memory.culprit else ""
+    if name.startswith("/"):  # a path says nothing: `/opt/env/bin/python`
+        return []
+    return [text for words, text in _BY_NAME.items() if re.search(words, name, re.IGNORECASE)][:1]
+
+
+def is_set_low(threshold_ratio: float) -> bool:
+    return threshold_ratio < _LOW_THRESHOLD
+
+
+def about_threshold(ratio: float) -> str:
+    if is_set_low(ratio):
+        return f"Check RAY_memory_usage_threshold: it is {ratio:.3g} here, and 0.95 by default."
+    return "Do not raise Ray's threshold: that only hands the kill to the kernel."

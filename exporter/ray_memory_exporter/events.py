@@ -1,0 +1,56 @@
+"""Which events are deaths, and which cause each shows. No other module keeps such a list."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+Cause = Literal[
+    "host_memory",
+    "gpu_memory",
+    "object_store",
+    "disk",
+    "shared_memory",
+    "commit_limit",
+    "thread_limit",
+    "file_limit",
+    "time_limit",
+    "token_overflow",
+    "worker_died",
+    "node_died",
+    "none",
+]
+UNEXPLAINED: tuple[Cause, ...] = ("worker_died", "node_died")
+"""The causes of a death for which no resource is shown to be the reason."""
+
+CAUSES: Mapping[str, Cause] = {
+    "guard_restart": "none",
+    "ray_oom_kill": "host_memory",
+    "kernel_oom_kill": "host_memory",
+    "commit_limit": "commit_limit",
+    "gpu_oom": "gpu_memory",
+    "disk_full": "disk",
+    "raylet_gone": "node_died",
+    "worker_crash": "worker_died",
+    "disk_full_warning": "none",
+}
+"""The events that start an incident. Of those that come together, the first explains the rest."""
+
+FAILURES = frozenset(event for event, cause in CAUSES.items() if cause != "none")
+KILLS = frozenset(event for event, cause in CAUSES.items() if cause == "host_memory")
+CRASHES = frozenset(event for event, cause in CAUSES.items() if cause in UNEXPLAINED)
+DEATHS = KILLS | CRASHES
+
+TITLES = {
+    "guard_restart": "Restarted by the guard",
+    "ray_oom_kill": "Killed by Ray for memory",
+    "kernel_oom_kill": "Killed by the kernel for memory",
+    "commit_limit": "Commit limit reached",
+    "gpu_oom": "GPU out of memory",
+    "disk_full": "Disk full",
+    "raylet_gone": "Raylet gone",
+    "worker_crash": "Worker crashed",
+    "disk_full_warning": "Disk nearly full",
+    "token_overflow": "Token overflow",
+    "worker_terminated": "Worker ended by SIGTERM",
+    "object_store_full": "Object store full",
+    "shared_memory_full": "Shared memory full",
+}

@@ -1,1 +1,0 @@
-"""The flight recorder: keeps the evidence that a death would take with it."""

@@ -1,0 +1,104 @@
+"""Who is blamed for a kill when the largest process, or the victim, is the wrong answer."""
+
+import pytest
+
+from tests.deaths.scenes import GIB, MIB, Scene, event, process, told
+
+
+def load_then_leak(model_gib, step_mib, every, flat=22, models=1):
+    """A model loads in 7 s and lies flat. A leaker then takes three steps, and is killed."""
+    scene = Scene()
+
+    def alive(loaded, steps):
+        size = 60 * MIB + loaded * model_gib * GIB
+        leaker = process(7, "Leaker", (60 + steps * step_mib) * MIB)
+        return [*(process(20 + n, "Model", size) for n in range(models)), leaker]
+
+    for second in range(7 + flat - 2 * every):
+        scene.step(alive(min(1, second / 7), 0))
+    for second in range(2 * every + 1):
+        scene.step(alive(1, 1 + second // every))
+    scene.step(alive(1, 0)[:-1], event("ray_oom_kill", 7))
+    return told(scene.only)
+
+
+@pytest.mark.parametrize("models", [1, 4])
+@pytest.mark.parametrize(("every", "flat"), [(1, 22), (5, 22), (10, 45), (30, 300)])
+@pytest.mark.parametrize(("model_gib", "step_mib"), [(1, 50), (2, 100), (4, 100), (2, 600)])
+def test_a_load_that_has_ended_is_not_blamed_for_what_was_taken_after_it(
+    model_gib, step_mib, every, flat, models
+):
+    verdict = load_then_leak(model_gib, step_mib, every, flat, models)
+    assert verdict.death.as_json()["culprit_pid"] in (7, None)
+    assert "Leaker (pid 7" in verdict.line.partition("Ray killed")[0]
+    assert "bystander" not in verdict.text()
+    assert not [line for line in verdict.gist if "Model" in line and "growing " in line]
+
+
+def test_a_long_leak_is_still_blamed_when_another_takes_the_last_of_the_memory():
+    scene = Scene()
+    for minute in range(120):
+        scene.step([process(7, "Leaker", (1 + minute) * GIB)], seconds=60)
+    for second in range(20):
+        scene.step([process(7, "Leaker", 120 * GIB), process(9, "Task", second * 200 * MIB)])
+    scene.step([process(7, "Leaker", 120 * GIB)], event("ray_oom_kill", 9))
+    assert told(scene.only).death.as_json()["culprit_pid"] == 7
+
+
+def fill_the_store(is_owner_known, rests=0, private_mib=0):
+    """Ray's figure for the producer includes the store's pages that it wrote."""
+    scene, producer = Scene(), process(7, "Producer", 80 * MIB)
+    others = [process(30 + n, "Env", 200 * MIB) for n in range(12)]
+    for second in range(60 + rests):
+        store = min(second, 60) * 50 * MIB
+        driver = process(3, "train.py", 90 * MIB, role="driver")
+        driver = driver._replace(owned_objects={"memory": store} if is_owner_known else {})
+        scene.step([driver, producer, *others], store=store, seconds=1 if second < 60 else 60)
+    size = 80 * MIB + store + private_mib * MIB
+    kill = event("ray_oom_kill", 7, killed=[(7, "Producer.make", size)])
+    scene.step([driver, *others], kill, store=store, unattributed=GIB + private_mib * MIB)
+    return told(scene.only)
+
+
+@pytest.mark.parametrize("rests", [0, 40])
+def test_the_object_store_is_blamed_and_the_holder_of_the_refs_named(rests):
+    verdict = fill_the_store(is_owner_known=True, rests=rests)
+    assert verdict.death.as_json()["culprit_pid"] is None
+    assert verdict.gist[0].startswith("The object store (2.")
+    assert "train.py (pid 3) held the refs to 2." in verdict.line
+    assert verdict.line.endswith("Ray killed Producer (pid 7, 80.0 MiB), a bystander.")
+    assert verdict.advice[0].startswith("Have pid 3 drop the refs")
+
+
+def test_where_ray_names_no_owner_the_verdict_says_who_it_usually_is():
+    verdict = fill_the_store(is_owner_known=False)
+    assert verdict.death.as_json()["culprit_pid"] is None
+    assert "Ray did not say who held the refs" in verdict.line
+    assert "train.py (pid 3)" in verdict.line
+
+
+def test_a_victims_own_spike_still_counts_beside_a_full_store():
+    verdict = fill_the_store(is_owner_known=True, rests=40, private_mib=2000)
+    assert verdict.death.as_json()["culprit_pid"] == 7
+    assert "Producer (pid 7, 2.03 GiB) had taken 1.95 GiB within seconds" in verdict.line
+
+
+def test_when_many_classes_grow_alike_none_is_the_culprit():
+    scene = Scene()
+    for minute in range(30):
+        alive = [process(20 + n, f"Class{n}", (2 + minute) * GIB) for n in range(5)]
+        scene.step(alive, seconds=60)
+    scene.step(alive[1:], event("ray_oom_kill", 20))
+    verdict = told(scene.only)
+    assert verdict.death.culprit is None
+    assert "Class1 (pid 21, 31.0 GiB) had been growing" in verdict.line
+    assert verdict.advice[0] == "Look at what Class0 (pid 20) keeps."
+
+
+def test_workers_that_only_started_do_not_take_the_blame_from_a_large_process():
+    scene, hog = Scene(), process(5, "Hog", 4 * GIB)
+    for second in range(120):
+        new = [process(20 + n, "Env", 150 * MIB) for n in range(4) if second >= 60]
+        scene.step([hog, *new])
+    scene.step([hog], event("ray_oom_kill", 20))
+    assert told(scene.only).death.culprit.pid == 5
