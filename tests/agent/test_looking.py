@@ -69,6 +69,25 @@ as_deque = collections.deque([bytes(1000)] for n in range(100_000))
         assert found[f"__main__.{name}"]["entries"] == 100_000
 
 
+def test_it_follows_a_chain_that_gets_a_new_head_between_slices(tmp_path):
+    code = """
+import threading, time
+class Link:
+    def __init__(self, previous):
+        self.previous, self.payload = previous, bytes(3000)
+head = None
+def grow(count, pause):
+    global head
+    for _ in range(count):
+        head = Link(head)
+        time.sleep(pause)
+grow(3000, 0)
+threading.Thread(target=grow, args=(3000, 0.002), daemon=True).start()
+"""
+    with job(tmp_path, code + ANSWERING) as process, AgentClient(process.pid, 60) as agent:
+        assert holders(look(agent, ["walk"])[0])["__main__.head"]["host"] > 3000 * 3000
+
+
 def test_reading_a_frame_keeps_no_temporary_alive_and_spoils_no_locals(tmp_path):
     code = """
         import weakref

@@ -18,7 +18,8 @@ JOB = Path(__file__).with_name("observing_job.py")
 def observed(*wrapper):
     with Sandbox() as sandbox:
         output = sandbox.run(*wrapper, PYTHON, JOB, sandbox.dir / "ray", timeout=240)
-    return json.loads(re.search(r"OBSERVED (.*)", output.replace(str(sandbox.dir), ""))[1])
+    output = re.sub(rf"{sandbox.dir}|pid=\d+", "", output)
+    return json.loads(re.search(r"OBSERVED (.*)", output)[1])
 
 
 def test_children_of_a_job_and_of_an_actor_cannot_tell_that_it_is_watched():

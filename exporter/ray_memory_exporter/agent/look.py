@@ -12,7 +12,7 @@ from typing import Any
 
 from . import buffers, gil, heap, ray_worker, unpatched
 from .holders import Holder, add_site, as_json
-from .pace import ASKED_SHARE, UNASKED_MOST_DEBT, UNASKED_SHARE, Pace
+from .pace import UNASKED_MOST_DEBT, Pace
 from .program import Program
 from .roots import Roots
 from .stores import Stores
@@ -37,7 +37,7 @@ class Look:
             most = round(min(self._limits.per_root, _OBJECTS_PER_UNASKED_SECOND * unasked_seconds))
             self._limits = Limits(most, most // 2, most // 12)
         self._tracer: Tracer | None = None
-        self.pace = Pace(ASKED_SHARE if self._is_asked else UNASKED_SHARE, self._keep_limits)
+        self.pace = Pace(self._is_asked, self._keep_limits)
         self._program = Program()
         self._survey = Survey(self._program, min(_PER_LIBRARY_VARIABLE, self._limits.per_root))
         self._stores = Stores(self.pace.breathe)

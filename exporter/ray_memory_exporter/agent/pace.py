@@ -16,13 +16,13 @@ from . import gil, unpatched
 
 T = TypeVar("T")
 
-SLICE = 0.002  # seconds for which the GIL is kept at a time
-ASKED_SHARE = 0.6
-# With the debt that tracing may run up, the job loses about a quarter of any second.
-UNASKED_SHARE, UNASKED_MOST_DEBT = 0.16, 0.06
+_ASKED_SLICE, _UNASKED_SLICE = 0.005, 0.002  # seconds for which the GIL is kept at a time
+_ASKED_SHARE = 0.8
+# With the debt that tracing may run up, the job loses about a quarter of any second at most.
+_UNASKED_SHARE, UNASKED_MOST_DEBT = 0.16, 0.06
 # A slice that no thread of the job waited for costs only CPU time, so it counts for less.
 _IDLE_AFTER, _IDLE_WEIGHT = 0.008, 1 / 3
-_SHORTEST_REST, _LONGEST_NAP = 0.0002, 0.01
+_SHORTEST_REST, _SHORTEST_NAP, _LONGEST_NAP = 0.0002, 0.002, 0.01
 
 
 class OutOfTime(Exception):
@@ -36,8 +36,10 @@ class LostTheGil(Exception):
 class Pace:
     """All its methods are called with the GIL kept."""
 
-    def __init__(self, share: float, after_waiting: Callable[[], None]) -> None:
-        self._share, self._after_waiting = share, after_waiting
+    def __init__(self, is_asked: bool, after_waiting: Callable[[], None]) -> None:
+        self._share = _ASKED_SHARE if is_asked else _UNASKED_SHARE
+        self._slice = _ASKED_SLICE if is_asked else _UNASKED_SLICE
+        self._after_waiting = after_waiting
         self.deadline = float("inf")
         self.is_tracing = False
         self.debt = 0.0
@@ -46,7 +48,7 @@ class Pace:
         self._was_busy = True
 
     def is_due(self, allowance: float = 0) -> bool:
-        return time.monotonic() - gil.taken_at > SLICE + allowance
+        return time.monotonic() - gil.taken_at > self._slice + allowance
 
     def breathe(self) -> None:
         """Lets the job run, if the slice is over. The caller holds none of the job's objects."""
@@ -56,7 +58,7 @@ class Pace:
     def rest(self) -> None:
         self.wait(unpatched.sleep, _SHORTEST_REST, is_probe=False)
         while self._debt_of_slices > 0 and time.monotonic() < self.deadline:
-            owed = max(self._debt_of_slices / self._share, SLICE)
+            owed = max(self._debt_of_slices / self._share, _SHORTEST_NAP)
             self.wait(unpatched.sleep, min(owed, _LONGEST_NAP))
         if gil.losses != self._losses:
             raise LostTheGil
@@ -85,7 +87,7 @@ class Pace:
             kept *= _IDLE_WEIGHT
         lost = passed if self.is_tracing and self._was_busy else kept
         self.debt = max(0, self.debt + lost - self._share * passed)
-        self._debt_of_slices = max(-SLICE, self._debt_of_slices + kept - self._share * passed)
+        self._debt_of_slices = max(-self._slice, self._debt_of_slices + kept - self._share * passed)
 
 
 def _sleeps() -> int:

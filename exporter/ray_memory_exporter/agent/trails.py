@@ -1,12 +1,13 @@
 """The way to each object of a walk, so that it can be let go of and found again.
 
-A trail is a number. It stands for one step from an earlier trail: a key, an index, or a function
-of the earlier one's object. Only `at_hand` refers to the job's objects, and a walk empties it
-before the job runs.
+A trail is a number. It stands for one step from an earlier trail: a key, an index, a link, or a
+function of the earlier one's object. Only `at_hand` refers to the job's objects, and a walk
+empties it before the job runs.
 """
 
 from __future__ import annotations
 
+import gc
 import time
 from array import array
 from collections.abc import Callable
@@ -17,6 +18,16 @@ from . import sampling
 Step = Union[str, int, Callable[[Any], Any]]
 START = 0
 _LOST = object()
+_MOST_STEPS = 40_000  # Finding the end of a longer trail would be a long pause.
+_MOST_SEARCHED, _MOST_ATTRIBUTES = 2000, 256
+
+
+def link_to(obj: object) -> Step:
+    """The step to `obj` from another of its class, as in a linked list.
+
+    It goes by the address, so it still leads there once the job has put a new head on the list.
+    """
+    return -id(obj)
 
 
 class Trails:
@@ -47,6 +58,8 @@ class Trails:
                 missing.append(trail)
                 trail = self._parents[trail]
             obj, is_again = at_hand.get(trail), len(missing) > 1
+            if len(missing) > _MOST_STEPS:
+                raise LookupError
             for trail in reversed(missing):
                 obj = at_hand[trail] = _follow(obj, self._steps[trail])
             self.seconds_finding += time.monotonic() - began if is_again else 0
@@ -63,8 +76,20 @@ def _follow(obj: Any, step: Step) -> Any:
     if obj is _LOST:
         return obj
     try:
-        if isinstance(step, str):
-            return obj[step]
-        return sampling.element(obj, step) if isinstance(step, int) else step(obj)
+        if isinstance(step, int):
+            return sampling.element(obj, step) if step >= 0 else _linked(obj, -step)
+        return obj[step] if isinstance(step, str) else step(obj)
     except Exception:
         return _LOST
+
+
+def _linked(start: object, address: int) -> Any:
+    cls, found = type(start), [start]
+    for obj in found:
+        for part in gc.get_referents(obj):
+            if id(part) == address:
+                return part
+            is_its_dict = type(part) is dict and type(obj) is cls and len(part) <= _MOST_ATTRIBUTES
+            if (is_its_dict or type(part) is cls) and len(found) < _MOST_SEARCHED:
+                found.append(part)
+    return _LOST

@@ -1,6 +1,6 @@
 """One pass over a process's objects that adds up their sizes by the path that leads to them.
 
-It works in slices of about two milliseconds, in which it keeps the GIL. The job runs only in
+It works in slices of a few milliseconds, in which it keeps the GIL. The job runs only in
 `breathe`, and then the walk must hold none of its objects. So a method that breathes deals only in
 trails, and a method that handles objects never breathes.
 """
@@ -20,13 +20,14 @@ from .layouts import Layout
 from .pace import Pace
 from .program import Program
 from .tracer import stack_that_made
-from .trails import Step, Trails
+from .trails import Step, Trails, link_to
 from .user_code import Line
 
 _SMALL = 2048  # bytes. A smaller leaf is neither named nor remembered.
 _FEW = 8  # elements, which are simply all visited
 _SOME = 32  # elements, which may differ too much from each other to be sampled
 _WIDTH = 1024  # the most elements that are picked evenly from one container
+_WIDE_PER_HOLDER = 128  # containers at one path, beyond which they are themselves sampled
 _MOST_ATTRIBUTES = 256  # More are data, and their names are not reported.
 _SHARED = 17  # references, from which on an object is no single element's own
 _LONGEST_CACHE = 200_000  # entries that can be listed without a pause
@@ -81,7 +82,7 @@ class Walk:
     # These breathe.
 
     def breathe(self) -> None:
-        # A slice is longer by the time that it took to find its place, so that it gets somewhere.
+        # A slice that took long to find its place works for as long again, so it gets somewhere.
         if self._pace and self._pace.is_due(2 * self.trails.seconds_finding):
             self.trails.let_go()
             self._pace.rest()
@@ -99,11 +100,15 @@ class Walk:
                     break
                 self.attempt(self._open, trail, holder, weight)
         wide, self._wide, self._queue = self._wide, [], []
+        met: dict[Holder, int] = {}
         for position in range(0, len(wide) if nesting < 32 else 0, 3):
             share = min(self._limits.per_container, 3 * self.budget // (len(wide) - position))
-            if self.budget > 0:
-                trail, holder, weight = wide[position : position + 3]
-                self._sample(trail, holder, weight, share, fan_out, nesting)
+            trail, holder, weight = wide[position : position + 3]
+            # Where every link of a chain has one, ever fewer of them stand for the rest.
+            earlier = met[holder] = met.get(holder, -1) + 1
+            stride = 1 << (earlier // _WIDE_PER_HOLDER).bit_length()
+            if self.budget > 0 and earlier % stride == 0:
+                self._sample(trail, holder, weight * stride, share, fan_out, nesting)
 
     def attempt(self, work: Callable[..., Any], trail: int, *arguments: object) -> Any:
         """Calls `work` with the object at a trail's end. None if the job has changed or removed it.
@@ -218,8 +223,7 @@ class Walk:
         self, variables: Mapping[str, object], trail: int, name: str, holder: Holder,
         weight: float = 1, mark: str = ".",
     ) -> None:  # fmt: skip
-        shown = mark + name if name.isidentifier() and not name.endswith("__") else ""
-        self.add(variables[name], trail, name, holder, shown, weight)
+        self.add(variables[name], trail, name, holder, _shown(name, mark), weight)
 
     def add_frame(
         self, frame: FrameType, trail: int, holder: Holder, weight: float, mark: str
@@ -306,10 +310,15 @@ class Walk:
     ) -> set[int]:
         """Returns the ids of what it found."""
         variables = layout.attributes(obj)
-        self._add_variables(variables, trail, self._attributes, holder, weight)
         namespace = existing_dict(obj, layout.dict_offset)
+        is_small = type(namespace) is dict and len(namespace) <= _MOST_ATTRIBUTES
+        if not layout.container:
+            for name, value in (*variables.items(), *(namespace.items() if is_small else ())):
+                if type(value) is type(obj) and type(name) is str:
+                    self.add(value, trail, link_to(value), holder, _shown(name), weight)
+        self._add_variables(variables, trail, self._attributes, holder, weight)
         found = {id(namespace), id(type(obj)), *map(id, variables.values())}
-        if type(namespace) is dict and len(namespace) <= _MOST_ATTRIBUTES:
+        if is_small:
             self._seen.add(id(namespace))
             holder.host += namespace.__sizeof__() * weight
             self._add_variables(namespace, trail, self._namespace, holder, weight)
@@ -354,6 +363,10 @@ class Walk:
                 its_trail = self.trails.to(elements, trail, step)
                 for index, element in enumerate(sampling.first(elements, _FEW)):
                     self.add(element, its_trail, index, holder, "[*]", weight)
+
+
+def _shown(name: str, mark: str = ".") -> str:
+    return mark + name if name.isidentifier() and not name.endswith("__") else ""
 
 
 def _itself(obj: object) -> object:
