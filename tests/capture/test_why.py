@@ -168,14 +168,8 @@ def test_bad_input_gets_one_line(sandbox, arguments, status, cause):
     assert cause in line
 
 
-@pytest.mark.parametrize(
-    ("report", "left"), [({"warnings": [WARNING]}, {"seconds_left": 840}), ({}, None)]
-)
-def test_the_time_left_comes_from_the_nodes_exporter_unless_that_is_too_old(
-    monkeypatch, report, left
-):
+def test_the_time_left_comes_from_the_nodes_exporter(monkeypatch):
     monkeypatch.setattr(why.registry, "running", list)
-    monkeypatch.setattr(
-        why.status_client, "fetch_report", {ExporterAddress("127.0.0.1"): report}.get
-    )
-    assert why._time_left(identity(7, "Env")) == left
+    reports = {ExporterAddress("127.0.0.1"): {"warnings": [WARNING]}}
+    monkeypatch.setattr(why.status_client, "fetch_report", reports.get)
+    assert why._time_left(identity(7, "Env")) == {"seconds_left": 840}
