@@ -15,7 +15,7 @@ from harness.sandbox import wait_for
 from harness.users import NEEDS_ROOT
 from ray_memory_exporter.actions import agent_client
 from ray_memory_exporter.actions.agent_client import AgentClient, AgentError, NoAgent
-from ray_memory_exporter.actions.guard.policy import restart_policy
+from ray_memory_exporter.actions.guard.policy import ask_actor
 
 IDLE = "print('ready'); input()"
 MIB = 1 << 20
@@ -169,7 +169,7 @@ def test_bad_requests_are_refused_and_harm_nothing(tmp_path):
                 agent.ask("x" * 5000)
         with AgentClient(process.pid, 20) as agent:
             agent._socket.sendall(b'\xff[\n{"do": "relieve"}\n')
-        assert restart_policy(process.pid, 20) is None
+        assert ask_actor(process.pid, "/proc", lambda pid: pid).policy is None
         assert process.communicate("\n") == ("", "")
         assert process.returncode == 0
 
