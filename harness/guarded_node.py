@@ -77,6 +77,8 @@ class GuardedNode:
         self.restarts = []  # each the process, and what it held
         self.hook_seconds, self.is_in_charge, self.frees_memory = 0, True, True
         self.is_dead, self.steps, self.failing_signals = False, 0, 0
+        self.busy_until = 0  # with a request, for a replica
+        self.is_agent_silent = False
         self.captures = []  # when each began, and with how many seconds left
         reporter = Reporter(self.notices.append, self.clock)
         self.counts, self.guard = reporter.counts, Guard(self.settings, self, reporter, self.clock)
@@ -166,11 +168,14 @@ class GuardedNode:
 
     def ask_actor(self, process):
         life = self.lives.get(process)
-        if not life or not life.policy:
+        if not life or not life.policy or self.is_agent_silent:
             return done(ActorState())
         if life.load is None:
             return done(ActorState(life.policy))
         (seconds, in_constructor), age = life.load, self.clock.now() - life.born
+        if seconds is None:  # An idle first call stays open beside the repeated ones.
+            gained = self._size(life) - life.size(0)
+            return done(ActorState(life.policy, Load(life.size(0), gained, age)))
         if age < seconds:
             return done(ActorState(life.policy, Load(life.size(0), 0, age, in_constructor)))
         loaded = life.size(seconds)
@@ -182,7 +187,7 @@ class GuardedNode:
     def drain(self, process):
         self.acts.append("drain")
         future = Future()
-        self._after(0.2, future, lambda: future.set_result(None))
+        self._after(0.2, future, lambda: future.set_result(self.clock.now() > self.busy_until))
         return future
 
     def relieve(self, process):

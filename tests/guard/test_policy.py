@@ -21,14 +21,14 @@ print(json.dumps(ask_actor(int(sys.argv[1]), "/proc", lambda pid: pid)))
 # In place of waiting until a reference was given away too long ago to count by itself.
 FORGET_WHEN = "sys.modules['_ray_memory_agent.calls'].record.handed_out_at = 0"
 CREATES_AN_ACTOR = """
-held.append(ray.remote(num_cpus=0)(type("Owned", (), {"__module__": "m"})).remote())
-ray.get(held[-1].__ray_ready__.remote())
+held.append(ray.remote(num_cpus={})(type("Owned", (), dict(__module__="m"))).remote())
+ray.wait([held[-1].__ray_ready__.remote()], timeout={})
 """
 ENV = """
     class Env(Puppet):
         def __init__(self, argument=None, mebibytes=0):
             super().__init__()
-            self.argument = argument
+            self.argument = None if isinstance(argument, dict) else argument
             self.grow(mebibytes)
             if isinstance(argument, list):
                 ray.get(argument)
@@ -46,6 +46,7 @@ ENV = """
         return ray.remote(Env).options(**options).remote(*arguments)
 
     kept_object, kept_actor = ray.put(b"x" * 200_000), actor("Helper")
+    kept_result = kept_actor.who.remote()
 """
 
 
@@ -81,6 +82,7 @@ def reason(cluster, pid):
         ("kept_object", None),
         ("[kept_object]", None),
         ("kept_actor", None),
+        ("{'unused': kept_result}", None),
     ],
 )
 def test_it_knows_whether_the_constructor_could_run_again(cluster, argument, expected):
@@ -97,7 +99,12 @@ def test_it_knows_whether_the_constructor_could_run_again(cluster, argument, exp
         ("ray.put(1)", "owns_objects"),
         ("held.append(ray.put(1)); held[-1]", "owns_objects"),
         ("held.append(ray.put(1))", None),
-        (CREATES_AN_ACTOR, "owns_actors"),
+        (
+            "f = ray.remote(num_cpus=0)(lambda x: x); held.append(f.remote(f.remote(b'x' * MIB)))",
+            None,
+        ),
+        (CREATES_AN_ACTOR.format(0, None), "owns_actors"),
+        (CREATES_AN_ACTOR.format(99, 0.5), "owns_actors"),  # It waits for resources.
     ],
 )
 def test_it_knows_what_would_die_with_the_actor(cluster, code, expected):
@@ -129,6 +136,15 @@ def test_an_actor_that_hands_out_objects_at_each_step_is_spared_between_steps(cl
     pid = start(cluster, "env()")
     cluster.run("ray.get(ray.get(subject.run.remote('ray.put(1)')))")
     assert reason(cluster, pid) == "owns_objects"
+
+
+def test_a_handle_that_the_owner_has_frozen_is_not_called_lost(cluster):
+    pid = start(cluster, "env(kept_actor)")
+    cluster.run("import gc; gc.freeze()")
+    try:
+        assert reason(cluster, pid) == "unknown_arguments"
+    finally:
+        cluster.run("gc.unfreeze()")
 
 
 def test_it_counts_restarts_and_retries(cluster):

@@ -177,6 +177,36 @@ def test_a_library_that_replaces_its_actors_needs_no_options(policy, acts):
     assert (node.is_dead, node.acts) == (False, acts)
 
 
+def test_a_cap_waits_for_a_replicas_long_request():
+    node = leaking_node(
+        leak(5 * MIB), RestartPolicy(0, 0, 0, "serve"), caps=(Cap("Env", 200 * MIB),)
+    )
+    node.busy_until = 60
+    (restart,) = node.run(90).said("guard_restart")
+    assert 60 < restart.time < 85
+
+
+def test_a_cap_is_not_enforced_on_an_old_answer():
+    node = leaking_node(leak(5 * MIB), restart=(), caps=(Cap("Env", 200 * MIB),)).run(20)
+    node.is_agent_silent = True
+    assert not node.run(30).restarts
+    node.is_agent_silent = False
+    assert node.run(10).restarts
+
+
+def test_an_idle_first_call_does_not_make_a_leaker_a_load():
+    node = GuardedNode(100 * LIMIT, REST, caps=(Cap("Env", 500 * MIB),))
+    node.start("Env", leak(), load=(None, False))
+    assert (len(node.run(100).restarts), node.counts.given_up) == (5, set())
+
+
+def test_it_gives_up_on_a_cap_below_a_load_that_no_call_shows():
+    node = GuardedNode(100 * LIMIT, REST, caps=(Cap("Model", 250 * MIB),))
+    node.start("Model", ramp(260 * MIB, 45))
+    (alert,) = node.run(600).said("RayMemoryGuardGaveUp")
+    assert (len(node.restarts), "Raise its cap" in alert.text) == (6, True)
+
+
 def test_a_signal_that_fails_is_sent_again():
     node = leaking_node()
     node.failing_signals = 1

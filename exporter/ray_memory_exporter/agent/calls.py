@@ -6,6 +6,7 @@ Ray, and no fault here may reach the job.
 
 from __future__ import annotations
 
+import ctypes
 import os
 import sys
 import time
@@ -15,6 +16,8 @@ from typing import Any
 from . import unpatched
 
 _REMEMBERED_REFERENCES = 1000
+
+_libc = ctypes.PyDLL(None)
 
 
 class Load:
@@ -65,7 +68,8 @@ class Load:
             }
 
     def _read(self) -> None:
-        before, self._last_reading = self._last_reading, _private_bytes()
+        before = self._last_reading
+        self._last_reading = _private_bytes() or before
         if self._first_calls and not self._repeated_calls:
             self._first_calls[next(reversed(self._first_calls))] += self._last_reading - before
 
@@ -79,14 +83,14 @@ class ActorRecord:
         self.load = Load()
         # By object id, the address of its owner: the constructor's arguments that came by
         # reference. Only they are in Ray's table when the constructor begins.
-        self.arguments: dict[bytes, bytes] = dict.fromkeys(self.reference_counts(), b"")
+        self.arguments: dict[bytes, bytes] = dict.fromkeys(self.known_objects(), b"")
         # The latest of its own objects whose references it has given to others.
         self.handed_out: deque[bytes] = deque(maxlen=_REMEMBERED_REFERENCES)
         self.handed_out_at = float("-inf")
 
-    def reference_counts(self) -> dict[bytes, dict[str, int]]:
-        counts = self.core.get_all_reference_counts()
-        return {bytes.fromhex(name.decode()): count for name, count in counts.items()}
+    def known_objects(self) -> set[bytes]:
+        """The ids of those that it holds a reference to, or owns and others do."""
+        return {bytes.fromhex(name.decode()) for name in self.core.get_all_reference_counts()}
 
     def note_arguments_owners(self) -> None:
         """Call it as the constructor ends, when Ray knows them all and has forgotten none."""
@@ -194,6 +198,15 @@ def actor_of(object_id: bytes) -> bytes | None:
 
 
 def _private_bytes() -> int:
-    with open("/proc/self/statm", "rb", buffering=0) as file:
-        _, resident, shared, *_ = file.read(256).split()
+    """The process's private memory, or 0 if it has no descriptor to spare.
+
+    It keeps the GIL, since getting that back from a busy thread would delay each call.
+    """
+    descriptor = _libc.open(b"/proc/self/statm", os.O_RDONLY | os.O_CLOEXEC)
+    if descriptor < 0:
+        return 0
+    text = ctypes.create_string_buffer(256)
+    _libc.read(descriptor, text, ctypes.c_size_t(len(text) - 1))
+    _libc.close(descriptor)
+    _, resident, shared, *_ = text.value.split()
     return (int(resident) - int(shared)) * os.sysconf("SC_PAGESIZE")

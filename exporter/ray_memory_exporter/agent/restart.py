@@ -8,7 +8,7 @@ from __future__ import annotations
 import gc
 import sys
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Collection
 from importlib import import_module
 from typing import Any, TypeVar
 
@@ -25,6 +25,7 @@ _LIBRARIES = {
     "ray.train._internal.worker_group.RayTrainWorker": "train",
     "ray.tune.trainable.trainable.Trainable": "train",
 }
+_LIVING_STATES = "DEPENDENCIES_UNREADY", "PENDING_CREATION", "RESTARTING", "ALIVE"
 # An actor that gave away a reference this lately may give another before the kill.
 _HANDING_OUT_SECONDS = 5.0
 _DRAIN_SECONDS = 10.0
@@ -42,7 +43,7 @@ def restart_policy() -> dict[str, Any]:
         raise LookupError("not an actor")
     entry = _actor_entry(worker.actor_id)
     record = calls.record or calls.ActorRecord(worker)
-    counts = record.reference_counts()
+    objects = record.known_objects()
     load = record.load.figures() if calls.record else None
     is_built = load is not None and not load["is_constructing"]
     return {
@@ -53,17 +54,18 @@ def restart_policy() -> dict[str, Any]:
         "max_task_retries": _retries(worker.core_worker.get_actor_handle(worker.actor_id)),
         "in_process_group": _is_in_process_group(),
         "owns_actors": _at_a_pace(_owns_actors),
-        "owns_objects": _has_lent_objects(record, counts),
-        **(_arguments(record, counts) if is_built else {"arguments": "unknown", "borrowed": []}),
+        "owns_objects": _has_lent_objects(record, objects),
+        **(_arguments(record, objects) if is_built else {"arguments": "unknown", "borrowed": []}),
         "load": load,
     }
 
 
-def references() -> dict[str, list[str]]:
+def references() -> dict[str, Any]:
     """The ids of the objects and actors that this process itself keeps alive."""
     counts = ray_worker.worker().core_worker.get_all_reference_counts()
     objects = [name.decode() for name, count in counts.items() if count["local"]]
-    return {"ids": objects + _at_a_pace(_handles)}
+    # The search for handles cannot see what `gc.freeze` has set aside.
+    return {"ids": objects + _at_a_pace(_handles), "is_complete": not gc.get_freeze_count()}
 
 
 def drain() -> dict[str, bool]:
@@ -75,6 +77,7 @@ def drain() -> dict[str, bool]:
     import asyncio
 
     replica: Any = vars(ray_worker.actor())["_replica_impl"]
+    vars(replica).pop("handle_request_with_rejection", None)  # left by an earlier drain
     handle, deadline = replica.handle_request_with_rejection, time.monotonic() + _DRAIN_SECONDS
     reopens_at = deadline + _KILL_SECONDS
 
@@ -115,8 +118,8 @@ def _owns_actors() -> bool:
     """Unless it is detached, an actor ends with the process that created it."""
     worker, table = ray_worker.worker(), _table("ActorTableData")
     own_id = worker.core_worker.get_worker_id().binary()
-    alive = _gcs().get_actor_table(worker.current_job_id, "ALIVE")
-    related = (table.FromString(each) for each in alive if own_id in each)
+    living = (_gcs().get_actor_table(worker.current_job_id, state) for state in _LIVING_STATES)
+    related = (table.FromString(each) for entries in living for each in entries if own_id in each)
     return any(a.owner_address.worker_id == own_id and not a.is_detached for a in related)
 
 
@@ -164,21 +167,17 @@ def _is_in_process_group() -> bool:
     return bool(is_joined and distributed.get_world_size() > 1)
 
 
-def _has_lent_objects(record: calls.ActorRecord, counts: dict[bytes, dict[str, int]]) -> bool:
+def _has_lent_objects(record: calls.ActorRecord, objects: Collection[bytes]) -> bool:
     """Whether another process may hold a reference to an object that would die with this one."""
     if time.monotonic() - record.handed_out_at < _HANDING_OUT_SECONDS:
         return True
     handed_out = set(record.handed_out.copy())
-    for each, count in counts.items():
-        # An object that this process no longer uses stays in the table only for a borrower.
-        is_borrowed = not (count["local"] or count["submitted"])
-        may_be_borrowed = each in handed_out or record is not calls.record
-        if (is_borrowed or may_be_borrowed) and record.owns(each):
-            return True
-    return False
+    # With an agent that started late, or after very many, any object may have been handed out.
+    is_known = record is calls.record and len(record.handed_out) != record.handed_out.maxlen
+    return any(record.owns(each) for each in objects if each in handed_out or not is_known)
 
 
-def _arguments(record: calls.ActorRecord, counts: dict[bytes, Any]) -> dict[str, Any]:
+def _arguments(record: calls.ActorRecord, objects: Collection[bytes]) -> dict[str, Any]:
     """Whether the constructor's arguments still exist.
 
     Those that this actor holds a reference to may exist for that reason alone, until it is
@@ -194,7 +193,7 @@ def _arguments(record: calls.ActorRecord, counts: dict[bytes, Any]) -> dict[str,
                 borrowed.append((_pid_of(entry.owner_address), each.hex()))
         elif not owner:
             return {"arguments": "unknown", "borrowed": []}
-        elif each in counts:
+        elif each in objects:
             address = import_module("ray.core.generated.common_pb2").Address.FromString(owner)
             borrowed.append((_pid_of(address), each.hex()))
         elif not _exists(record.core, each, owner):
@@ -209,7 +208,8 @@ def _exists(core: Any, object_id: bytes, owner: bytes) -> bool:
     core.deserialize_and_register_object_ref(object_id, reference_type.nil(), owner, b"")
     # With no timeout, since Ray 2.47's runs out about a thousand times too soon.
     places = core.get_object_locations([reference], -1)
-    return any(place["node_ids"] for place in places.values())
+    # A task's small result has no place in the store, but its owner knows its size.
+    return any(place["node_ids"] or place["object_size"] for place in places.values())
 
 
 def _pid_of(address: Any) -> int:

@@ -1,5 +1,6 @@
 """What the guard has learnt of each actor from its agent, and how lately."""
 
+import math
 from collections.abc import Mapping
 
 from ray_memory_exporter.actions.guard.effects import Effects, Pending
@@ -8,6 +9,7 @@ from ray_memory_exporter.clock import Clock
 from ray_memory_exporter.snapshot import Identity
 
 _MOST_ASKED = 8  # at one time
+_SILENT_SECONDS = 120.0
 # A first call that lasts longer than this is the actor's main loop, and what it keeps is no load.
 _LONGEST_LOAD_SECONDS = 20 * 60.0
 
@@ -17,6 +19,7 @@ class Actors:
         self._effects, self._pending, self._clock = effects, pending, clock
         self._sizes: Mapping[Identity, int] = {}
         self.states: dict[Identity, ActorState] = {}  # of those that have been asked
+        self._asked_at: dict[Identity, float] = {}  # when the last question ended
         self._answered_at: dict[Identity, float] = {}
         self._asking: set[Identity] = set()
         # An agent measures its own process alone. This is what an actor held, children and all,
@@ -26,16 +29,18 @@ class Actors:
     def observe(self, sizes: Mapping[Identity, int]) -> None:
         self._sizes = sizes
         for ended in self.states.keys() - sizes.keys():
-            del self.states[ended], self._answered_at[ended]
+            del self.states[ended], self._asked_at[ended], self._answered_at[ended]
             self._seen_loaded.pop(ended, None)
         for process, seen in self._seen_loaded.items():  # A load can give some back as it ends.
             self._seen_loaded[process] = min(seen, sizes[process])
 
     def refresh(self, process: Identity, seconds: float) -> bool:
         """Returns whether its state is at most that old. If not, a new one is asked for."""
-        if self._clock.monotonic() - self._answered_at.get(process, float("-inf")) <= seconds:
+        oldest = self._clock.monotonic() - seconds
+        if self._answered_at.get(process, -math.inf) >= oldest:
             return True
-        if process not in self._asking and len(self._asking) < _MOST_ASKED:
+        is_due = self._asked_at.get(process, -math.inf) < oldest and process not in self._asking
+        if is_due and len(self._asking) < _MOST_ASKED:
             self._asking.add(process)
             answer = self._effects.ask_actor(process)
             self._pending.add(("ask", process), answer, lambda state: self._note(process, state))
@@ -43,12 +48,16 @@ class Actors:
 
     def _note(self, process: Identity, state: ActorState | None) -> None:
         self._asking.discard(process)
-        self._answered_at[process] = self._clock.monotonic()
-        before = self.states.get(process, ActorState())
-        # An agent is silent while the job holds the GIL. What it last said then stands.
-        if state is None or (before.policy and not state.policy):
-            state = before
-        self.states[process] = state
+        now = self._asked_at[process] = self._clock.monotonic()
+        state, before = state or ActorState(), self.states.get(process, ActorState())
+        # An agent is silent while the job holds the GIL. What it last said then stands for a while.
+        if (
+            before.policy
+            and not state.policy
+            and now - self._answered_at[process] < _SILENT_SECONDS
+        ):
+            return
+        self.states[process], self._answered_at[process] = state, now
         if state.load and self.is_loading(process):
             self._seen_loaded[process] = self._sizes.get(process, 0) - max(0, state.load.gained)
         elif state.load and state.load.first_call_seconds is not None:

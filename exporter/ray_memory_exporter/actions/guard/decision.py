@@ -34,6 +34,7 @@ class Target(NamedTuple):
     excess: float  # what it has leaked, or holds past its cap
     growth: Growth | None = None
     cap: int = 0  # where that is the reason
+    in_first_call: bool = False  # That call has taken the memory, and is still under way.
 
 
 class Refusal(NamedTuple):

@@ -25,8 +25,8 @@ class Effects(Protocol):
     def capture(self, process: Identity, seconds_left: float | None) -> None:
         """Starts to look for the line that leaks, before a restart destroys the evidence."""
 
-    def drain(self, process: Identity) -> Future[None]:
-        """Done when a Serve replica has finished the requests that it has accepted."""
+    def drain(self, process: Identity) -> Future[bool | None]:
+        """Its result is whether a Serve replica has finished the requests that it had accepted."""
 
     def relieve(self, process: Identity) -> Future[int | None]:
         """Its result is the bytes given back, or None without an agent."""

@@ -41,7 +41,7 @@ _SETTLED_SECONDS = 10.0  # An actor is done starting, or ending, within this tim
 _UNWARNED_GAIN = 3
 _LAST_MOMENT = 2 / 3  # of the margin: from here on, a restart waits for nothing
 _CAPTURE_LEAD_SECONDS = 60.0
-_DRAIN = "drain"
+_DRAIN, _DRAIN_AGAIN_SECONDS = "drain", 20.0  # New requests wait during a drain, so not at once.
 _FREEING_SECONDS, _FREED_PER_SECOND = 3.0, 1 << 30
 
 
@@ -86,7 +86,7 @@ class Guard:
         self._cap_too_small_at: dict[GroupLabels, float] = {}
         self._ended: set[Identity] = set()  # by the guard, though a snapshot still has them
         self._pause: _Pause | None = None
-        self._seen = float("-inf")
+        self._seen = self._next_drain_at = float("-inf")
 
     def observe(self, snapshot: Snapshot, outlook: Outlook) -> None:
         self._snapshot, self._seen = snapshot, self._clock.monotonic()
@@ -192,7 +192,7 @@ class Guard:
         self._call_hook_once(threat.resource, partial(self._reporter.threat, threat, urgency.room))
         named = self._leakers(threat, urgency, self._is_named, lambda _: 0)
         in_a_call = [
-            each
+            each._replace(in_first_call=True)
             for each in named
             if self._actors.is_loading(each.process)
             and not self._actors.is_constructing(each.process)
@@ -328,7 +328,7 @@ class Guard:
         if self._settings.dry_run:
             return False
         members = sum(each.group == process.group for each in self._snapshot.memory_by_process)
-        if why := self._record.loop(process, now, self._actors.is_loading(process), members):
+        if why := self._record.loop(target, now, members):
             self._give_up(process, why)
         elif not self._effects.take_duty("restart", process):
             self._refuse(Refusal("other_guard", process))
@@ -337,14 +337,21 @@ class Guard:
         return False
 
     def _restart_gently(self, target: Target, scope: str, total_rate: float) -> None:
-        """Restarts it, but lets a Serve replica finish its requests first."""
-        if _DRAIN in self._pending:
+        """Restarts it on a fresh answer of its agent, and a Serve replica once it is idle."""
+        process, now = target.process, self._clock.monotonic()
+
+        def restart_if_idle(is_idle: bool | None) -> None:
+            if is_idle:
+                self._restart(target, scope, total_rate)
+            else:
+                self._next_drain_at = self._clock.monotonic() + _DRAIN_AGAIN_SECONDS
+
+        if _DRAIN in self._pending or not self._actors.refresh(process, 2 * _FRESH_SECONDS):
             return
-        if self._actors.library(target.process) == "serve" and self._may_act_on(target):
-            drained = self._effects.drain(target.process)
-            self._pending.add(_DRAIN, drained, lambda _: self._restart(target, scope, total_rate))
-        else:
+        if self._actors.library(process) != "serve" or self._settings.dry_run:
             self._restart(target, scope, total_rate)
+        elif now >= self._next_drain_at and self._may_act_on(target):
+            self._pending.add(_DRAIN, self._effects.drain(process), restart_if_idle)
 
     def _restart(self, target: Target, scope: str, total_rate: float) -> None:
         process, now = target.process, self._clock.monotonic()
@@ -364,7 +371,7 @@ class Guard:
         else:
             self._ended.add(process)
             is_replaced = self._actors.library(process) in ("serve", "train")
-            self._record.add(target, now, self._actors.is_loading(process), is_replaced)
+            self._record.add(target, now, is_replaced)
             self._reporter.restarted(target)
             own_rate = target.growth.bytes_per_second if target.growth else 0.0
             self._pause = _Pause(target, scope, now, usage, max(0.0, total_rate - own_rate))

@@ -65,19 +65,20 @@ def ask_actor(pid: int, procfs: str, find_process: Callable[[int], int | None]) 
         return ActorState(None, _load_by_title(pid, procfs))
     policy = RestartPolicy(*(answer[name] for name in RestartPolicy._fields))
     for owner in {owner for owner, _ in answer["borrowed"]}:
-        held = _references(find_process(owner), procfs)
-        if held is None:
-            policy = policy._replace(arguments="unknown")
-        elif any(each not in held for whose, each in answer["borrowed"] if whose == owner):
-            policy = policy._replace(arguments="lost")
-            break
+        held, is_complete = _references(find_process(owner), procfs)
+        if any(each not in held for whose, each in answer["borrowed"] if whose == owner):
+            policy = policy._replace(arguments="lost" if is_complete else "unknown")
+            if is_complete:
+                break
     return ActorState(policy, answer["load"] and Load(**answer["load"]))
 
 
-def drain(pid: int, procfs: str) -> None:
-    """Waits until a Serve replica has finished the requests that it has accepted."""
-    with contextlib.suppress(AgentError):
-        _ask(pid, "drain", procfs, _DRAIN_SECONDS)
+def drain(pid: int, procfs: str) -> bool:
+    """Returns whether a Serve replica has finished the requests that it had accepted."""
+    try:
+        return bool(_ask(pid, "drain", procfs, _DRAIN_SECONDS)["is_idle"])
+    except AgentError:
+        return False
 
 
 def _ask(pid: int, request: str, procfs: str, seconds: float = _ANSWER_SECONDS) -> dict[str, Any]:
@@ -85,10 +86,13 @@ def _ask(pid: int, request: str, procfs: str, seconds: float = _ANSWER_SECONDS) 
         return agent.ask(request)
 
 
-def _references(pid: int | None, procfs: str) -> set[str] | None:
-    with contextlib.suppress(AgentError):
-        return None if pid is None else set(_ask(pid, "references", procfs)["ids"])
-    return None
+def _references(pid: int | None, procfs: str) -> tuple[set[str], bool]:
+    """The ids that a process is known to keep alive, and whether those are all."""
+    if pid is not None:
+        with contextlib.suppress(AgentError):
+            answer = _ask(pid, "references", procfs)
+            return set(answer["ids"]), answer["is_complete"]
+    return set(), False
 
 
 def _load_by_title(pid: int, procfs: str) -> Load | None:

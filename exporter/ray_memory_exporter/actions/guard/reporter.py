@@ -113,7 +113,8 @@ class Reporter:
             self.counts.given_up.add(target.process.group)
             text = f"The guard has given up on the cap of {self._name(target.process)}. It has"
             text += f" passed {size(target.cap)} while loading, in its constructor or a first"
-            text += " call, so a restart would only load it again. Raise the cap."
+            text += " call, so a restart would only load it again. Raise the cap or, if that"
+            text += " call is a loop that leaks, split it into shorter calls."
             self._publish(self._notice("RayMemoryGuardGaveUp", text, target.process))
 
     def resumed_cap(self, group: GroupLabels) -> None:

@@ -111,7 +111,7 @@ class GuardRunner:
         if self._captures:
             self._captures.start_before_restart(process, seconds_left)
 
-    def drain(self, process: Identity) -> Future[None]:
+    def drain(self, process: Identity) -> Future[bool | None]:
         return _in_thread(lambda: policy.drain(process.key[0], self._procfs))
 
     def relieve(self, process: Identity) -> Future[int | None]:
