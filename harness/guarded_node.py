@@ -150,7 +150,7 @@ class GuardedNode:
         rest = int(self.rest(now)) + self._stranded
         snapshot = snapshot_of(now, self.limit, self.threshold, sizes, rest)
         self._history.record(now, current := levels(snapshot))
-        self._latest = snapshot, self._forecaster.update(now, current, 0.0, with_rushes=True)
+        self._latest = snapshot, self._forecaster.update(now, current, with_rushes=True)
         self.guard.observe(*self._latest)
         self._step()
 

@@ -61,7 +61,7 @@ class ReportedNode:
             self.snapshot = self._snapshot(ago)
             current = levels(self.snapshot)
             self.history.record(NOW - ago, current, self.snapshot.new_events)
-            self.outlook = forecaster.update(NOW - ago, current, self._started)
+            self.outlook = forecaster.update(NOW - ago, current)
             for notice in tracker.update(self.snapshot, current, self.outlook):
                 self.notices.publish(notice)
         self.notices.set_standing(tracker.standing)

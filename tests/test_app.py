@@ -3,9 +3,13 @@
 import pytest
 
 from harness.clock import FakeClock
+from harness.exporter import Scrape
 from ray_memory_exporter.config import Settings
 from ray_memory_exporter.forecast.forecaster import Forecaster
+from ray_memory_exporter.forecast.outlook import EarlyWarning, Exhaustion, Growth, Outlook
+from ray_memory_exporter.history.levels import Subject, memory_of
 from ray_memory_exporter.monitor import Monitor
+from ray_memory_exporter.views.metrics import render
 from tests.web.clients import after
 
 EMBEDDED = """
@@ -67,9 +71,23 @@ def test_it_is_unhealthy_a_minute_after_its_last_tick(monitor, clock):
 
 def test_a_fault_in_the_forecast_or_a_listener_costs_no_reading(monitor, monkeypatch, caplog):
     heard = []
-    monkeypatch.setattr(Forecaster, "update", lambda *_: 1 / 0)
+    monkeypatch.setattr(Forecaster, "update", lambda *_, **__: 1 / 0)
     monitor.subscribe(lambda _: 1 / 0)
     monitor.subscribe(heard.append)
     moment = monitor.sweep_now(30)
     assert moment.snapshot.scopes and not moment.outlook.warnings and moment in heard
     assert "The forecast failed" in caplog.text
+
+
+def test_a_fault_in_the_forecast_does_not_read_as_health(monitor, monkeypatch):
+    subject = Subject(memory_of(monitor.sweep_now(30).snapshot.scopes[0].name))
+    warning = EarlyWarning("RayMemoryRunningOut", subject, 1, Growth(1, 1, 1), 1)
+    warned = Outlook(5.0, {}, {subject.resource: Exhaustion(9, 8, 10, 1)}, [warning])
+    monkeypatch.setattr(Forecaster, "update", lambda *_, **__: warned)
+    assert Scrape(render(*monitor.sweep_now(30))).value("collector_success", collector="forecast")
+    monkeypatch.setattr(Forecaster, "update", lambda *_, **__: 1 / 0)
+    scrape = Scrape(render(*monitor.sweep_now(30)))
+    assert scrape.value("collector_success", collector="forecast") == 0
+    assert scrape.value("blind_spot_info", reason="forecast_failed") == 1
+    assert scrape.value("forecast_timestamp_seconds") == scrape.value("warning_timestamp_seconds")
+    assert not scrape.all("memory_growth_bytes_per_second")

@@ -6,8 +6,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from benchmarks.leaks.node import HOUR, MINUTE, STEP, Scenario
+from ray_memory_exporter.forecast.fitted import RULE
 from ray_memory_exporter.forecast.outlook import Exhaustion
 from ray_memory_exporter.forecast.replay import Replay
+from ray_memory_exporter.forecast.rule import Rule
 
 
 @dataclass
@@ -39,8 +41,8 @@ def readings(s: Scenario) -> Iterator[tuple]:
         yield time, s.limit, s.threshold * s.limit, used, rows
 
 
-def forecast(s: Scenario) -> Said:
-    replay, said, firing = Replay(s.kind), Said(), {}
+def forecast(s: Scenario, rule: Rule = RULE) -> Said:
+    replay, said, firing = Replay(s.kind, rule=rule), Said(), {}
     for reading in readings(s):
         now = reading[0]
         for alert, is_firing, *named in replay.feed(*reading):
@@ -81,8 +83,7 @@ def predict_linear(s: Scenario) -> Said:
     return _rule(s, ahead > s.limit, 15 * MINUTE)
 
 
-DETECTORS: dict[str, Callable[[Scenario], Said]] = {
+COMMON_RULES: dict[str, Callable[[Scenario], Said]] = {
     "static 90%": static,
     "predict_linear 1h/4h": predict_linear,
-    "forecast": forecast,
 }

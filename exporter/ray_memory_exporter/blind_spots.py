@@ -139,6 +139,10 @@ _WORDINGS = {
         "Slack has not taken {} ({})",
         "Check the webhook and its channel. A new URL in its file is used with no restart.",
     ),
+    "forecast_failed": _Wording(
+        "The forecast failed ({}), so growth is not known and no new warning can begin",
+        "Please report it, with the traceback in the exporter's log.",
+    ),
     "no_gpu": _Wording(
         "NVIDIA's driver is not here, so there are no GPU figures",
         "If this node has GPUs, set NVIDIA_VISIBLE_DEVICES=all on the exporter's container.",

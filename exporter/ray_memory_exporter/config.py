@@ -9,6 +9,7 @@ from typing import NewType
 
 from ray_memory_exporter.actions.guard.settings import GuardSettings
 from ray_memory_exporter.blind_spots import COLLECTORS
+from ray_memory_exporter.forecast.buffers import Buffer
 from ray_memory_exporter.forecast.settings import ForecastSettings
 from ray_memory_exporter.notices.thresholds import LevelThresholds
 
@@ -48,6 +49,8 @@ class ConfigFile:
     disk_threshold: float | None = None
     forecast: ForecastSettings = field(default_factory=ForecastSettings)
     alerts: LevelThresholds = field(default_factory=LevelThresholds)
+    # Classes that fill a bounded buffer, such as a replay buffer. Their growth is no leak.
+    buffers: tuple[Buffer, ...] = ()
     # Switches the guard on. docs/guard.md describes it.
     guard: GuardSettings | None = None
 

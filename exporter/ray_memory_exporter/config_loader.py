@@ -14,6 +14,7 @@ from cattrs.gen import make_dict_structure_fn, override
 from ray_memory_exporter.actions.guard.settings import Size
 from ray_memory_exporter.config import AbsolutePath, ConfigFile, EventName, LogFile, Pattern, Regex
 from ray_memory_exporter.errors import UserError
+from ray_memory_exporter.forecast.buffers import Buffer, BufferSize
 from ray_memory_exporter.logs.catalogue import user_signature
 from ray_memory_exporter.notices.thresholds import RuleThresholds, check_order, numbers
 from ray_memory_exporter.text import label
@@ -72,7 +73,13 @@ def _converter() -> cattrs.Converter:
     converter = cattrs.Converter(forbid_extra_keys=True)
     converter.register_structure_hook_factory(is_dataclass, partial(_section, converter))
     converter.register_structure_hook_func(_is_tuple, partial(_items, converter))
-    hooks = {AbsolutePath: _path, EventName: _event_name, Regex: _regex, Size: _size}
+    hooks = {
+        AbsolutePath: _path,
+        EventName: _event_name,
+        Regex: _regex,
+        Size: _size,
+        BufferSize: _size,
+    }
     converter.register_structure_hook_func(
         lambda kind: kind in hooks, lambda value, kind: hooks[kind](value)
     )
@@ -93,6 +100,8 @@ def _section(converter: cattrs.Converter, section: type) -> _Hook:
     def hook(value: Any, _: Any) -> Any:
         if section is LogFile and isinstance(value, str):
             value = {"path": value}
+        if section is Buffer and isinstance(value, str):
+            value = {"group": value}
         if not isinstance(value, dict):
             raise ValueError(f"must be a mapping of {', '.join(known)}, not {value!r:.60}")
         # A known key with nothing after it is unset.

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from ray_memory_exporter.attribution.assembler import Assembler
 from ray_memory_exporter.attribution.expected_deaths import ExpectedDeaths
-from ray_memory_exporter.blind_spots import BlindSpot
+from ray_memory_exporter.blind_spots import Blind, BlindSpot
 from ray_memory_exporter.clock import SYSTEM_CLOCK, Clock
 from ray_memory_exporter.collect.job import job_usage_now
 from ray_memory_exporter.collect.node import (
@@ -30,11 +30,11 @@ from ray_memory_exporter.config import Settings
 from ray_memory_exporter.forecast.forecaster import Forecaster
 from ray_memory_exporter.forecast.job import about_the_job
 from ray_memory_exporter.forecast.outlook import Outlook
-from ray_memory_exporter.history.levels import levels
+from ray_memory_exporter.history.levels import levels, memory_of
 from ray_memory_exporter.history.series import Past
 from ray_memory_exporter.history.timeline import History
 from ray_memory_exporter.notices.kinds import COUNTED_EVENTS
-from ray_memory_exporter.readings import JOB
+from ray_memory_exporter.readings import JOB, Collector
 from ray_memory_exporter.snapshot import Identity, Snapshot
 from ray_memory_exporter.sources.files import Folder
 
@@ -81,7 +81,9 @@ class Monitor:
         self._is_wanted: Callable[[], bool] = bool
         past, warnings = store.load(self.system.boot_time())[:2] if store else (Past(), ())
         self.history = History(past)
-        self._forecaster = Forecaster(self.history, settings.file.forecast, warnings)
+        self._forecaster = Forecaster(
+            self.history, settings.file.forecast, warnings, settings.file.buffers
+        )
         self.latest: Moment | None = None
         self._listeners: list[Callable[[Moment], None]] = []
         self._thread = threading.Thread(target=self._run, name="monitor", daemon=True)
@@ -207,7 +209,7 @@ class Monitor:
         snapshot = self._assembler.assemble(readings, growing)
         if spots := [spot for source in self._spot_sources for spot in source()]:
             snapshot = replace(snapshot, blind_spots=[*snapshot.blind_spots, *spots])
-        moment = self.latest = Moment(snapshot, self._forecast(snapshot))
+        moment = self.latest = self._with_forecast(snapshot)
         self._sweep_cost = self._clock.thread_cpu() - cpu
         share = _JOB_CPU_SHARE if self._has_job else _IDLE_CPU_SHARE
         shortest, longest = _JOB_SECONDS if self._has_job else _IDLE_SECONDS
@@ -215,7 +217,7 @@ class Monitor:
         if self._wanted and not self._has_job and self._sweep_cost > _COSTLY_SWEEP_SECONDS:
             pause = longest  # The next scrape will usually come first.
         self._quiet_sweep_at = self._swept_at + pause * random.uniform(*_JITTER)
-        self._report(snapshot)
+        self._report(moment.snapshot)
         for listener in self._listeners:
             try:
                 listener(moment)
@@ -223,17 +225,38 @@ class Monitor:
                 log.exception("A snapshot could not be recorded")
         return moment
 
-    def _forecast(self, snapshot: Snapshot) -> Outlook:
-        """A fault here must not cost the measurements."""
+    def _with_forecast(self, snapshot: Snapshot) -> Moment:
+        """A fault in the forecast must neither cost the measurements nor read as health."""
+        started, spots = self._clock.monotonic(), []
         try:
-            current = levels(snapshot)
-            self.history.record(snapshot.time, current, snapshot.new_events)
-            has_guard = self._settings.guard is not None
-            outlook = self._forecaster.update(snapshot.time, current, snapshot.boot_time, has_guard)
-            return about_the_job(outlook, snapshot)
-        except Exception:
-            log.exception("The forecast failed")
-            return Outlook(snapshot.time)
+            outlook = self._forecast(snapshot)
+        except Exception as error:
+            last = self.latest.outlook if self.latest else Outlook(0.0)
+            if not last.is_stale:
+                log.exception("The forecast failed")
+            outlook = replace(last, growth={}, rushes={}, is_stale=True)
+            spots.append(Blind("forecast_failed", repr(error)).spot("forecast"))
+        took = self._clock.monotonic() - started
+        collectors = (
+            *snapshot.collectors,
+            Collector("forecast", not spots, took, outlook.time or None),
+        )
+        snapshot = replace(
+            snapshot, collectors=collectors, blind_spots=[*snapshot.blind_spots, *spots]
+        )
+        return Moment(snapshot, outlook)
+
+    def _forecast(self, snapshot: Snapshot) -> Outlook:
+        current = levels(snapshot)
+        self.history.record(snapshot.time, current, snapshot.new_events)
+        # While a read fails, a missing scope may only be unread, and its warning stands.
+        if all(
+            each.success for each in snapshot.collectors if each.name in ("memory", "processes")
+        ):
+            self._forecaster.forget(memory_of(scope.name) for scope in snapshot.ended_scopes)
+        has_guard = self._settings.guard is not None
+        outlook = self._forecaster.update(snapshot.time, current, with_rushes=has_guard)
+        return about_the_job(outlook, snapshot)
 
     def _report(self, snapshot: Snapshot) -> None:
         """Each blind spot is logged when it appears, and a failure when it ends."""

@@ -18,7 +18,7 @@ from ray_memory_exporter.actions.capture.diagnosis import diagnose
 from ray_memory_exporter.actions.capture.recorder import CaptureRecorder
 from ray_memory_exporter.commands import why
 from ray_memory_exporter.sources.procfs import Procfs
-from ray_memory_exporter.views.status_client import URL_VARIABLE, ExporterAddress
+from ray_memory_exporter.views.status_client import URL_VARIABLE
 
 LEAKY = Path(__file__).with_name("leaky.py")
 STEPS = "retained", "received", "garbage", "allocator", "native", "children", "healthy"
@@ -168,8 +168,22 @@ def test_bad_input_gets_one_line(sandbox, arguments, status, cause):
     assert cause in line
 
 
-def test_the_time_left_comes_from_the_nodes_exporter(monkeypatch):
-    monkeypatch.setattr(why.registry, "running", list)
-    reports = {ExporterAddress("127.0.0.1"): {"warnings": [WARNING]}}
-    monkeypatch.setattr(why.status_client, "fetch_report", reports.get)
-    assert why._time_left(identity(7, "Env")) == {"seconds_left": 840}
+@pytest.mark.parametrize(
+    ("warned_pid", "row", "is_its_own"),
+    [
+        (7, {}, True),
+        (None, {}, True),
+        (8, {}, False),
+        (None, {"growth_bytes_per_second": 0}, False),
+        (None, {"scope": "job"}, False),
+        (7, {"ray_session": "another"}, False),
+    ],
+)
+def test_the_time_left_is_that_of_a_warning_about_this_process(
+    monkeypatch, warned_pid, row, is_its_own
+):
+    process = identity(7, "Env")
+    row = process.labels._asdict() | {"pid": 7, "growth_bytes_per_second": 1} | row
+    warning = WARNING | {"scope": process.labels.scope, "pid": warned_pid}
+    monkeypatch.setattr(why, "_reports", lambda: [{"processes": [row], "warnings": [warning]}])
+    assert why._time_left(process) == (WARNING["exhaustion"] if is_its_own else None)

@@ -24,12 +24,12 @@ def sawtooth(height, period, base=70 * MIB):
 class Job:
     """Readings come about `spacing` seconds apart, never in step with a cycle."""
 
-    def __init__(self, limit, spacing=15, seed=0, rest=0, settings=None):
+    def __init__(self, limit, spacing=15, seed=0, rest=0, settings=None, buffers=()):
         self.limit, self.spacing, self.rest, self.now = limit, spacing, rest, 0.0
         self.settings, self.ceilings = settings or ForecastSettings(), {}
         self.history, self.sizes, self.outlooks = History(), {}, []
-        self.with_rushes = False
-        self.forecaster = Forecaster(self.history, self.settings)
+        self.with_rushes, self.readings = False, []  # as `replay` takes them
+        self.forecaster = Forecaster(self.history, self.settings, buffers=buffers)
         self._random, self._pids = random.Random(seed), iter(range(100, 10**6))
 
     def start(self, group, size, role="actor"):
@@ -56,8 +56,12 @@ class Job:
             groups[process.group] = groups.get(process.group, 0) + size
         self.used, threshold = sum(groups.values()), int(0.95 * self.limit)
         level = Level(MEMORY, self.used, self.limit, threshold, groups, sizes, None, self.ceilings)
+        rows = [(who.key[0], who.labels.group, size) for who, size in sizes.items()]
+        self.readings.append((self.now, self.limit, threshold, self.used, rows))
         self.history.record(self.now, [level])
-        self.outlooks.append(self.forecaster.update(self.now, [level], 0.0, self.with_rushes))
+        self.outlooks.append(
+            self.forecaster.update(self.now, [level], with_rushes=self.with_rushes)
+        )
         return self.outlook
 
     def run(self, seconds, until=lambda outlook: False):

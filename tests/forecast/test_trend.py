@@ -28,9 +28,6 @@ def test_a_leak_reads_its_rate_beside_a_sawtooth_and_a_loaded_model(spacing, see
             [3 * MIB] * len(rates_since(job, holder, 120)), rel=0.1
         )
     assert set(rates_since(job, saw, 120) + rates_since(job, model, 120)) == {0}
-    ends = [o.exhaustion[MEMORY].at for o in job.outlooks if o.time > 120]
-    truth = (0.95 * 24 * GIB - GIB - 1110 * MIB) / (3 * MIB)
-    assert 0.93 * truth < min(ends) and max(ends) < 1.07 * truth
     assert not job.told
 
 

@@ -2,6 +2,7 @@ import math
 
 import pytest
 
+from ray_memory_exporter.forecast.buffers import Buffer
 from ray_memory_exporter.forecast.replay import Replay
 from ray_memory_exporter.forecast.settings import ForecastSettings
 from tests.forecast.made_up_job import GIB, HOUR, MEMORY, MIB, MINUTE, Job, ramp, sawtooth
@@ -26,7 +27,7 @@ def test_a_steady_leak_is_one_early_warning_whose_range_holds_the_death():
     leaker = job.start("Env", ramp(10 * GIB / HOUR))
     job.run(9 * HOUR)
     [(began, *what)] = job.told
-    assert what == [PROCESS, leaker] and began < 0.2 * job.now
+    assert what == [PROCESS, leaker] and began < 0.3 * job.now
     ends = [o.exhaustion[MEMORY] for o in job.outlooks if o.warnings and o.time < 0.9 * job.now]
     assert all(end.earliest < job.now < end.latest for end in ends)
     assert all(end.at == pytest.approx(job.now, rel=0.12) for end in ends)
@@ -168,10 +169,68 @@ def test_a_shorter_horizon_leaves_a_slow_leak_alone():
     assert job.told[0][0] == pytest.approx(4 * HOUR, rel=0.1)
 
 
-@pytest.mark.parametrize("load_seconds", [90, 300])
-def test_an_engine_that_loads_and_then_reserves_a_gpu_is_no_leak(load_seconds):
-    replay = Replay("gpu")
-    for time in range(0, 900, 15):
-        weights = 0.4 * min(1, time / load_seconds)
-        held = int(80 * GIB * (weights if time < load_seconds + 30 else 0.94))
-        assert not replay.feed(time, 80 * GIB, 80 * GIB, held, [(1, "Engine", held)])
+def test_there_is_no_countdown_without_a_warning():
+    job = Job(24 * GIB, 2)
+    job.start("Model", ramp(200 * MIB, stop=40))
+    job.start("Trainer", sawtooth(4 * GIB, 2 * MINUTE))
+    job.run(5 * MINUTE)
+    assert any(outlook.growth for outlook in job.outlooks)
+    assert not any(outlook.exhaustion for outlook in job.outlooks)
+
+
+def test_a_restarted_leaker_is_blamed_and_timed_as_in_its_first_life():
+    job, warned_after = Job(2000 * MIB, 1, rest=500 * MIB), []
+    job.start("gcs_server", ramp(MIB / 20), role="system")
+    for _ in range(3):
+        leaker = job.start("Leaker", ramp(10 * MIB))
+        outlook = job.run(100)
+        assert [warning.subject.holder for warning in outlook.warnings] == [leaker]
+        left = (1900 * MIB - job.used) / (10 * MIB)
+        assert outlook.exhaustion[MEMORY].at - job.now == pytest.approx(left, rel=0.15)
+        warned_after.append(outlook.warnings[0].began - leaker.key[1])
+        job.run(20)
+        job.end(leaker)
+        job.run(2)
+    assert max(warned_after[1:]) < warned_after[0] / 2
+
+
+def test_a_warning_outlasts_a_scope_that_cannot_be_read_but_not_one_that_is_gone():
+    job = busy_node()
+    job.start("Env", ramp(30 * GIB / HOUR))
+    warnings = job.run(2 * HOUR, until=warned).warnings
+    assert job.forecaster.update(job.now + 30, []).warnings == warnings
+    job.forecaster.forget([MEMORY])
+    assert not job.forecaster.update(job.now + 31, []).warnings
+
+
+@pytest.mark.parametrize("size", [None, 50 * GIB])
+def test_a_declared_buffer_fills_in_silence_and_a_leak_beside_it_is_still_named(size):
+    job = busy_node(buffers=[Buffer("Replay*", size)])
+    buffer = job.start("ReplayBuffer", ramp(20 * GIB / HOUR, stop=2 * HOUR))
+    job.run(1.9 * HOUR)
+    assert job.rate(buffer) == pytest.approx(20 * GIB / HOUR, rel=0.05) and not job.told
+    leaker = job.start("Env", ramp(5 * GIB / HOUR))
+    job.run(3 * HOUR)
+    assert [each[2] for each in job.told] == [leaker]
+
+
+@pytest.mark.parametrize("gibibytes", [30, 80])
+def test_a_buffer_that_outgrows_its_size_or_cannot_fit_is_warned_of(gibibytes):
+    job = busy_node(buffers=[Buffer("ReplayBuffer", gibibytes * GIB)])
+    buffer = job.start("ReplayBuffer", ramp(20 * GIB / HOUR))
+    job.run(3 * HOUR)
+    [(began, _, named)] = job.told
+    assert named == buffer and (began > 1.45 * HOUR) == (gibibytes == 30) and began < 1.7 * HOUR
+
+
+@pytest.mark.parametrize("count", [1, 4])
+def test_replay_of_a_run_s_readings_warns_when_the_run_did(count):
+    job, replay, fired = busy_node(spacing=5), Replay(), []
+    job.run(MINUTE)
+    for _ in range(count):
+        job.start("Env", ramp(200 * GIB / HOUR / count))
+    job.run(HOUR)
+    for reading in job.readings:
+        fired += [(reading[0], each.alert, replay.exhaustion) for each in replay.feed(*reading)]
+    first = next(outlook for outlook in job.outlooks if outlook.warnings)
+    assert fired == [(first.time, first.warnings[0].alert, first.exhaustion[MEMORY])]

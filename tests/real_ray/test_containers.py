@@ -83,7 +83,7 @@ def test_a_sidecar_reports_rays_container_and_says_when_its_gid_is_wrong(sandbox
     assert (
         scrape.value("process_token_overflows_total", scope="container", group="Env", **actor) == 1
     )
-    assert scrape.sum("collector_success") == 7
+    assert scrape.sum("collector_success") == 8
 
     wrong = sidecar(1000)
     scrape = wrong.until(lambda s: s.all("process_memory_bytes", **actor), "the actor")

@@ -270,4 +270,4 @@ def test_a_clean_stop_leaves_no_series_and_a_vanished_raylet_reads_0(node):
     assert scrape.value("memory_kill_threshold_bytes") == int(
         0.95 * scrape.value("memory_limit_bytes")
     )
-    assert node.exporter.scrape().sum("collector_success") == 7
+    assert node.exporter.scrape().sum("collector_success") == 8

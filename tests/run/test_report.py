@@ -9,9 +9,12 @@ import pytest
 from harness.exporter import MIB
 from harness.made_up_node import GIB, Node
 from ray_memory_exporter import cli
+from ray_memory_exporter.forecast.buffers import Buffer
+from ray_memory_exporter.notices.notice import Notice
 from ray_memory_exporter.readings import GpuReading, JobReading
 from ray_memory_exporter.run import report_files
 from ray_memory_exporter.run.report import VERSION, GroupReport, Report
+from ray_memory_exporter.run.report_text import findings
 from ray_memory_exporter.run.sizing import what_to_request
 from ray_memory_exporter.run.tally import Tally
 
@@ -19,12 +22,16 @@ SAMPLE = Path(__file__).with_name("samples") / "version-1.json"
 ENV, STRANGER = 20, 30
 
 
-def report_of(mebibytes, seconds, **more):
+def report_of(mebibytes, seconds, buffers=(), restarts=(), **more):
     """`mebibytes(t)` is what the actor holds, or None once it has ended."""
-    node, tally = Node(), Tally(Report(VERSION, []))
+    node, tally = Node(), Tally(Report(VERSION, []), buffers)
     node.worker(ENV, 0)
     node.start(STRANGER, 1, 5 * GIB, "someone_else")
     for second in range(seconds):
+        if second in restarts:
+            tally.hear(Notice(node.now + 1e9, "guard_restart", "", group="Env"))
+            node.end(ENV)
+            node.worker(ENV, 0)
         if (held := mebibytes(second)) is not None:
             node.change(ENV, anonymous=int((50 + held) * MIB))
         elif ENV in node.processes:
@@ -44,6 +51,7 @@ def report_of(mebibytes, seconds, **more):
         pytest.param(lambda t: 2 * t if t < 120 else 0, 132, 2, id="leak, then free"),
         pytest.param(lambda t: 2 * t if t < 120 else None, 200, 2, id="leak, then driver alone"),
         pytest.param(lambda t: 2 * t + 500 * (t > 120), 126, 2, id="leak, then save"),
+        pytest.param(lambda t: 6000 if t < 120 else 2 * t, 400, 2, id="peak, then leak"),
         pytest.param(lambda t: 500 * (t > 120), 126, 0, id="flat, then save"),
         pytest.param(lambda t: min(10 * t, 700), 120, 0, id="load"),
         pytest.param(lambda t: 6 * (t % 20), 119, 0, id="short sawtooth"),
@@ -58,6 +66,54 @@ def test_growth_is_as_it_stood_before_the_ending(mebibytes, seconds, growth):
     peak = max(mebibytes(second) or 0 for second in range(seconds))
     assert (env.group, env.peak_bytes) == ("Env", (50 + peak) * MIB)
     assert report.judge(0.5 * MIB).outcome == ("growing" if growth else "passed")
+
+
+@pytest.mark.parametrize(("every", "seconds"), [(30, 120), (30, 135), (45, 120), (60, 200)])
+def test_a_leak_in_a_few_steps_does_not_pass(every, seconds):
+    report = report_of(lambda t: t // every * 200, seconds)
+    report.gate = report.judge(0.5 * MIB)
+    assert report.gate.outcome != "passed"
+    assert "Env" in list(findings(report))[-1]
+    assert report.judge(20 * MIB).outcome == "passed"
+
+
+def test_a_job_whose_workers_were_never_seen_gets_no_pass_and_no_size():
+    node, tally = Node(), Tally(Report(VERSION, []))
+    driver = node.worker(ENV, 200 * MIB, role="driver", parent=1)
+    job = JobReading("train.py", None, {node.processes[ENV].key}, [driver], {"s"})
+    for _ in range(120):
+        tally.add(node.snapshot(1, job=job))
+    report = tally.report()
+    report.gate = report.judge(MIB)
+    assert (report.gate.outcome, what_to_request(report)) == ("too_short", None)
+    assert "none of its workers was seen" in list(findings(report))[-1]
+
+
+def test_an_actor_that_is_flat_since_the_guard_restarted_it_has_no_growth():
+    report = report_of(lambda t: 90 * t if t < 40 else 20, 120, restarts=[40])
+    assert (report.fastest, len(what_to_request(report).reasons)) == (None, 1)
+
+
+@pytest.mark.parametrize("life", [15, 50])
+@pytest.mark.parametrize("seconds", [152, 163, 195])
+def test_a_leak_that_the_guard_keeps_restarting_is_growth(life, seconds):
+    report = report_of(lambda t: 20 * (t % life), seconds, restarts=range(life, seconds, life))
+    assert report.fastest.growth_bytes_per_second == pytest.approx(20 * MIB, rel=0.2)
+
+
+@pytest.mark.parametrize(
+    ("size", "outcome", "gibibytes", "words"),
+    [
+        (None, "passed", 1, "still filling its buffer"),
+        (4 * GIB, "passed", 5, "more for full buffers"),
+        (300 * MIB, "growing", 1, "No size lasts for ever"),
+    ],
+)
+def test_a_declared_buffer_is_no_leak_until_it_outgrows_its_size(size, outcome, gibibytes, words):
+    report = report_of(lambda t: 5 * t, 120, [Buffer("E*", size)])
+    request = what_to_request(report)
+    assert (report.judge(MIB).outcome, request.memory_bytes) == (outcome, gibibytes * GIB)
+    assert words in " ".join(request.reasons)
 
 
 def test_the_time_before_and_after_the_workers_is_no_work():
@@ -90,7 +146,9 @@ def show(capsys, monkeypatch, tmp_path):
 
 def test_the_sample_of_version_1_is_read_whole(show):
     status, text, _ = show(SAMPLE, "--json")
-    assert json.loads(SAMPLE.read_text()).items() <= json.loads(text).items()
+    stored, shown = json.loads(SAMPLE.read_text()), json.loads(text)
+    groups = zip(stored.pop("groups"), shown["groups"], strict=True)
+    assert all(old.items() <= new.items() for old, new in [(stored, shown), *groups])
     status, text, _ = show(SAMPLE)
     assert status == 0
     assert all(words in text for words in ("Leaker", "Next time request", "--max-growth failed"))

@@ -196,7 +196,7 @@ def test_a_hung_call_blinds_only_the_gpus_and_leaves_no_helper_behind(sandbox, g
         scrape = exporter.until(
             lambda s, hangs=hangs: bool(s.all("process_gpu_memory_bytes")) != hangs, "the change"
         )
-        assert scrape.sum("collector_success") == 7 - hangs
+        assert scrape.sum("collector_success") == 8 - hangs
         assert scrape.get("gpu_memory_used_bytes") == (None if hangs else 2 * GIB)
         assert scrape.all("process_memory_bytes", pid=worker.pid)
         assert len(helpers(sandbox)) == 1

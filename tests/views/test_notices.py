@@ -3,6 +3,9 @@
 import pytest
 
 from harness.status_reports import ReportedNode, climbing, steady
+from ray_memory_exporter.history.levels import levels
+from ray_memory_exporter.notices.thresholds import LevelThresholds
+from ray_memory_exporter.notices.tracker import NoticeTracker
 
 HOURS = 3600
 
@@ -45,3 +48,10 @@ def test_a_level_is_said_once_however_it_flaps_and_so_is_its_recovery(kind, part
     sizes = {"memory": steady(10)} | {part: flapping}
     notices = said([("Env", sizes.pop("memory"))], **sizes)
     assert [(each.kind, each.state) for each in notices] == [(kind, "firing"), (kind, "resolved")]
+
+
+def test_a_warning_from_before_a_restart_is_said_again_since_it_may_never_have_been_heard():
+    node = ReportedNode([("Model", steady(40)), ("Env", climbing(30, per_hour=12))], 2 * HOURS)
+    restarted = NoticeTracker(LevelThresholds())
+    (notice,) = restarted.update(node.snapshot, levels(node.snapshot), node.outlook)
+    assert (notice.kind, notice.state) == ("RayProcessMemoryLeak", "firing")

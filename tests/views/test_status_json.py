@@ -42,22 +42,22 @@ def test_the_history_holds_peaks(leaking):
 
 
 def test_gpus_spill_disks_and_overflows_have_growth_and_history():
-    sizes = {"gpu": climbing(60, 20), "spill": climbing(9, 10), "disk": climbing(70, 10)}
-    overflows = lambda ago: 600 - ago / 3  # noqa: E731
-    report = ReportedNode([("Engine", steady(5))], overflows=overflows, **sizes).report()
+    sizes = {"gpu": climbing(60, 20), "spill": climbing(19, 10), "disk": climbing(70, 10)}
+    overflows = lambda ago: 1200 - ago / 3  # noqa: E731
+    report = ReportedNode([("Engine", steady(5))], 3600, overflows=overflows, **sizes).report()
     [gpu], [raylet], [disk], [group] = (report[k] for k in ("gpus", "raylets", "disks", "groups"))
     for row, rate, latest in (
         (gpu, 20, 60),
         (report["processes"][0]["gpu_memory"][0], 20, 60),
         (raylet["object_store"], 0, 1),
-        (raylet["spill"]["x"], 10, 9),
+        (raylet["spill"]["x"], 10, 19),
         (disk, 10, 70),
     ):
         assert row["growth_bytes_per_second"] == near(rate)
         assert row["history_bytes"][-1] == latest * GIB
     assert gpu["exhaustion"]["seconds_left"] == pytest.approx(7200, rel=0.2)
     assert group["token_overflows_per_second"] == pytest.approx(1 / 3, rel=0.1)
-    assert group["token_overflow_history"][-1] == 600
+    assert group["token_overflow_history"][-1] == 1200
 
 
 @pytest.mark.parametrize(("used", "severity"), [(96, None), (97.5, "warning")])

@@ -41,13 +41,13 @@ def test_a_pipe_gets_one_list_worst_first_and_waits_for_no_hung_node(nodes, caps
     assert main(["top", hung, garbled, *(each.address for each in servers)]) == 0
     tally, _, *rows = capsys.readouterr().out.splitlines()
     assert tally == "8 nodes: 1 critical, 2 warning, 2 down, 3 ok"
-    order = "killed", "gpu", "leaking", hung, garbled, "starting", "fuller", "fine"
+    order = "killed", "gpu", "leaking", hung, garbled, "fuller", "starting", "fine"
     assert tuple(row.split()[1] for row in rows) == order
     assert "Killed by Ray for memory 49 s ago. Env leaked." in rows[0]
     assert re.search(r"GPU \d\d min +\+512 MiB  Engine +100 +▁", rows[1])
     assert "GPU 0 on x will be full" in rows[1]  # sooner than its host memory
     assert rows[3].endswith("no answer yet")  # Its own time limit has not passed.
-    assert rows[5].endswith("left at this pace.")
+    assert "left" not in rows[5]  # It grows, but no warning stands.
 
 
 def test_with_no_answer_it_fails_and_a_bad_url_gets_one_line(nodes, capsys, monkeypatch):

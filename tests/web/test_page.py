@@ -89,11 +89,11 @@ def test_a_runbooks_references_are_links_that_open(page, url):
         assert not re.findall(r"\w+\.md|docs/|^#", page.inner_text("body"), re.MULTILINE), runbook
 
 
-def test_an_end_in_sight_without_a_warning_is_no_alarm(page, url):
+def test_growth_without_a_warning_is_no_alarm_and_no_countdown(page, url):
     report = node_report([("Env", climbing(25, 30))], seconds=120)
-    assert report["scopes"][0]["exhaustion"] and not report["warnings"]
+    assert not report["scopes"][0]["exhaustion"] and not report["warnings"]
     show(page, url, report)
-    assert said(page, ".verdict h2").endswith("left at this pace") and not alarms(page)
+    assert said(page, ".verdict h2").endswith("to spare") and not alarms(page)
     assert "Env (pid 100" in said(page, ".verdict p")
 
 
@@ -121,14 +121,16 @@ def test_colours_begin_where_the_alerts_do(page, url):
 
 
 def test_each_resource_shows_its_growth_its_past_and_an_actor(page, url):
-    sizes = {"gpu": climbing(60, 30), "spill": climbing(9, 15), "disk": climbing(70, 15)}
+    sizes = {"gpu": climbing(60, 30), "spill": climbing(19, 15), "disk": climbing(70, 15)}
     actors = [("Engine", steady(5)), ("Owner", steady(1))]
-    show(page, url, node_report(actors, overflows=lambda ago: 600 - ago / 3, **sizes))
+    show(
+        page, url, node_report(actors, seconds=3600, overflows=lambda ago: 1200 - ago / 3, **sizes)
+    )
     for card, *words in (
         ("#gpus", "+512 MiB/min", "min left", "Engine “x” (pid 100)"),
         ("#stores", "+256 MiB/min", "Owner “x” (pid 101) owns 1.00 GiB"),
         ("#disks", "+256 MiB/min", "h left"),
-        ("#tokens", "+20/min", "Engine “x” (pid 100) 600"),
+        ("#tokens", "+20/min", "Engine “x” (pid 100) 1,200"),
     ):
         assert [each for each in words if each not in said(page, card)] == [], said(page, card)
         assert page.locator(f"{card} .spark.rising").count() == 1

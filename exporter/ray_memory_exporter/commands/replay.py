@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from datetime import datetime, timezone
 from typing import Any, NamedTuple
 
+from ray_memory_exporter.config import ConfigFile
+from ray_memory_exporter.config_loader import load_config
 from ray_memory_exporter.errors import UserError
 from ray_memory_exporter.forecast.replay import Change, Replay
 from ray_memory_exporter.text import duration, printable
@@ -29,10 +31,14 @@ class Reading(NamedTuple):
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", metavar="FILE", help="JSON Lines, oldest first; - for stdin")
     parser.add_argument("--json", action="store_true", help="print a JSON line for each change")
+    parser.add_argument(
+        "--config.file", dest="config", metavar="FILE", help="heed its `forecast` and `buffers`"
+    )
 
 
 def run(args: argparse.Namespace) -> int:
-    replay, readings, warnings = Replay(), 0, 0
+    config = ConfigFile() if args.config is None else load_config(args.config)
+    replay, readings, warnings = Replay("memory", config.forecast, config.buffers), 0, 0
     for reading in _read(args.file):
         readings += 1
         for change in replay.feed(*reading):

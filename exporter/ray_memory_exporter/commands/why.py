@@ -148,11 +148,18 @@ def _forecast_rates(processes: list[Identity]) -> dict[Identity, float]:
 
 
 def _time_left(process: Identity) -> dict[str, Any] | None:
+    """Returns the time left by the warnings that are about this process, if there are any."""
+    labels, pid = process.labels, int(process.labels.pid)
     ends = [
         warning["exhaustion"]
         for report in _reports()
+        for row in report["processes"]
+        if (row["pid"], row["group"], row["ray_session"]) == (pid, labels.group, labels.ray_session)
         for warning in report["warnings"]
-        if warning["resource"] == "memory" and warning["group"] == process.labels.group
+        if (warning["resource"], warning["scope"]) == ("memory", row["scope"])
+        and warning["group"] == labels.group
+        # Another job's class can have the same name, so a group's warning is about its growers.
+        and (warning["pid"] == pid if warning["pid"] else row["growth_bytes_per_second"])
     ]
     return min(filter(None, ends), key=lambda end: end["seconds_left"], default=None)
 

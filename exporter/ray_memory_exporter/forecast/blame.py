@@ -6,8 +6,11 @@ amounts. The other functions measure the amounts, and call it.
 
 from collections import Counter
 from collections.abc import Mapping
+from statistics import median
 from typing import NamedTuple, TypeVar
 
+from ray_memory_exporter.forecast.climb import Climb
+from ray_memory_exporter.forecast.scene import Scene
 from ray_memory_exporter.forecast.trace import Trace, trace_until
 from ray_memory_exporter.forecast.trend import LEAST_GAIN, last_trend
 from ray_memory_exporter.history.levels import Resource, Subject
@@ -18,6 +21,10 @@ _MOST_NAMED = 3
 _RIVAL = 0.45  # of the largest gain. Whoever gained less is not named beside it.
 _ENOUGH = 0.45  # of a gain. Those who are named for it must have taken this much.
 _WHOLE_GROUP = 0.6  # When more than this share of a group's processes grow, the group is named.
+_UNEVEN = 2.0  # A gain counts in full if its middling and its late pace are within this factor.
+_LATE = 0.4  # of a climb's time
+_SPECK = 1 / 1000  # of a gain. A process that rose by less is not measured.
+_UNSETTLED = 1 / 4  # of a climb's newest window
 _MOST_MEASURED = 50  # holders, for one death
 _STILL_THERE_SECONDS = 30.0  # A victim's last reading comes a little before its death is known.
 
@@ -35,6 +42,10 @@ class Blame(NamedTuple):
     @property
     def main(self) -> Culprit | None:
         return next(iter(self.culprits), None)
+
+    @property
+    def groups(self) -> set[GroupLabels]:
+        return {who.group if isinstance(who, Identity) else who for who in self.culprits}
 
     def includes(self, process: Identity) -> bool:
         return process in self.culprits or process.group in self.culprits
@@ -78,6 +89,57 @@ def blame(
 def _leading(gains: Mapping[_Who, float]) -> list[_Who]:
     least = _RIVAL * max(gains.values(), default=0.0)
     return [who for who, gain in gains.items() if gain >= least and gain > 0]
+
+
+def blame_for(scene: Scene, holder: GroupLabels | None, climb: Climb) -> Blame:
+    """Returns who is to blame for a climb of a group, or of the total, that is under way."""
+    # Until a floor has had time to show itself, it may be the top of a cycle.
+    until = scene.now - _UNSETTLED * climb.window
+    groups = [holder] if holder else scene.level.groups.keys() - scene.bounded
+    risen = [
+        who
+        for who in scene.members(holder)
+        if who.group in groups
+        and scene.level.processes[who] - min(scene.series(who).floors) > _SPECK * climb.gained
+    ]
+    # Those that have just ended count too, or two stuck actors would be all of a pool at rest.
+    members = Counter(who.group for who in scene.ledger.processes)
+
+    def since(start: float) -> Blame:
+        gains = {who: steady_gain(scene.trace(who), start, until) for who in (*groups, *risen)}
+        whole = 0.0 if holder else climb.gained * (until - start) / (scene.now - climb.since)
+        excused = sum(scene.trace(each).kept_between(start, until) for each in scene.bounded)
+        return blame(gains, whole - excused, members)
+
+    # The total's climb can begin with the job's start, in which everyone took a part.
+    blamed = since(climb.since)
+    return blamed if blamed.main or holder else since((climb.since + until) / 2)
+
+
+def steady_gain(trace: Trace, since: float, until: float) -> float:
+    """Returns what a series gained in that time, but little for one step or a finished load."""
+    third = (until - since) / 3
+    gains = [trace.kept_between(since + n * third, since + (n + 1) * third) for n in range(3)]
+    late = trace.kept_between(until - _LATE * (until - since), until) / _LATE
+    return min(sum(gains), _UNEVEN * min(3 * median(gains), late))
+
+
+def suspect(scene: Scene, since: float) -> Identity | None:
+    """Returns the living process whose peaks explain most of the rise in the total's, if any."""
+
+    def rise(trace: Trace) -> float:
+        first = trace.index(since)
+        middle = max(trace.index((trace.starts[first] + scene.now) / 2), first + 1)
+        return max(trace.peaks[middle - 1 :]) - max(trace.peaks[first:middle])
+
+    total = max(rise(scene.trace()), LEAST_GAIN)
+    large = (
+        who
+        for who in scene.level.processes
+        if max(scene.series(who).peaks) > _RIVAL * _ENOUGH * total
+    )
+    named = blame({who: rise(scene.trace(who)) for who in large}, total).main
+    return named if isinstance(named, Identity) else None
 
 
 def blame_at(past: Past, resource: Resource, until: float) -> Blame:

@@ -16,11 +16,18 @@ WINDOWS = tuple(2 ** (step / 2) for step in range(31))  # from 1 second to 9 hou
 MOST_WINDOWS = 6
 _EVEN = 0.35  # No window's rate is below this share of the mean.
 _STEEP = 3.0  # An older window that is this much steeper was something else, such as a load.
-_SLOWING = 0.75  # A climb that levels off gains less than this share of the stretch before.
-_PAUSE_STEPS = 32
-_PARTIAL = 0.8  # of the slowest other window's rate
+_PARTIAL = 0.8  # An oldest window with less than this share of any other's rate is partly flat.
 _OLDER = 0.8  # the weight of a window, beside the next newer one
-_STUDENT_80 = 1.5  # standard errors to each side, for four to six windows
+_STUDENT_80 = 1.5  # standard errors to each side of an 80% interval, for four to six windows
+_JITTER = 0.05  # of a window. A reading that much too early still begins it.
+_LEAST_PEAK_WINDOWS = 3
+_FELL_BACK = 1 / 3  # of the peaks' gain
+_SLOWING = 0.75  # A climb that levels off gains less than this share of the stretch before.
+_STRETCHES = (0.15, 0.35, 0.55, 0.75, 0.95)  # of its time, which leaves out both ragged ends
+_PAUSE_STEPS = 32  # A climb pauses while it gains less than one of this many equal steps.
+# A pause is too long beyond this many usual ones, and this many more for a climb of a single step.
+# One within this share of the climb's time never is.
+_PAUSES, _MORE_PAUSES, _SHORT_PAUSE = 2.5, 8.0, 0.1
 
 
 class Climb(NamedTuple):
@@ -66,7 +73,8 @@ class Climb(NamedTuple):
         return Growth(self.rate, self.since, self.gained)
 
 
-def find_climb(trace: Trace, window: float, least_windows: int = 4) -> Climb | None:
+def find_climb(trace: Trace, window: float, least_windows: int) -> Climb | None:
+    """Returns the climb through windows of this length, if it spans at least so many."""
     edges = _edges(trace, window)
     if len(edges) <= least_windows:
         return None
@@ -87,28 +95,28 @@ def find_climb(trace: Trace, window: float, least_windows: int = 4) -> Climb | N
 
 
 def find_peak_climb(trace: Trace, window: float) -> Climb | None:
-    """The same for peaks, which can grow over a floor that stays put."""
+    """Returns a climb of the peaks, which can grow over a floor that stays put."""
     edges = _edges(trace, window)
-    if len(edges) <= 4:
+    if len(edges) <= _LEAST_PEAK_WINDOWS + 1:
         return None
     edges[0] += 1
     peaks = [max(trace.peaks[early:late]) for late, early in pairwise(edges)]
     rates = [(late - early) / window for late, early in pairwise(peaks)]
-    if (count := _even_count(rates)) < 3:
+    if (count := _even_count(rates)) < _LEAST_PEAK_WINDOWS:
         return None
     first, gained = edges[count], peaks[0] - peaks[count]
     # A floor that rose with the peaks and has fallen back was a climb that is over.
-    if min(trace.floors[edges[2] : edges[1]]) - trace.kept[edges[1]] > gained / 3:
+    if min(trace.floors[edges[2] : edges[1]]) - trace.kept[edges[1]] > _FELL_BACK * gained:
         return None
     return Climb(window, rates[:count], first, trace.starts[first], gained, True)
 
 
 def _edges(trace: Trace, window: float) -> list[int]:
-    """The last interval, and the first of each window before it while there are readings."""
+    """Returns the last interval, and the first of each earlier window that has readings."""
     starts = trace.starts
     edges = [len(starts) - 1]
     for count in range(1, MOST_WINDOWS + 1):
-        edge = bisect_left(starts, trace.now - (count + 0.05) * window)
+        edge = bisect_left(starts, trace.now - (count + _JITTER) * window)
         if edge >= edges[-1] or starts[edge] > trace.now - (count - 0.5) * window:
             break
         edges.append(edge)
@@ -116,7 +124,7 @@ def _edges(trace: Trace, window: float) -> list[int]:
 
 
 def _even_count(rates: Sequence[float]) -> int:
-    """The most of the newest rates that are even."""
+    """Returns how many of the newest rates are even."""
     best, total, slowest = 0, 0.0, rates[0]
     for count, rate in enumerate(rates, 1):
         if rate <= 0 or (count > 2 and rate > _STEEP * total / (count - 1)):
@@ -128,7 +136,7 @@ def _even_count(rates: Sequence[float]) -> int:
 
 
 def new_ground(trace: Trace, climb: Climb, remember_from: float = 0.0) -> float:
-    """The share of a climb that lies above where the series has already been and come back from.
+    """Returns the share of a climb above where the series has already been and come back from.
 
     It is near 0 for the next tooth of a sawtooth, and for today's traffic after yesterday's.
     A spike that was much shorter than the climb is no precedent for it.
@@ -152,7 +160,7 @@ def new_ground(trace: Trace, climb: Climb, remember_from: float = 0.0) -> float:
 
 
 def spread_out(trace: Trace, since: float, seconds: float, of_peaks: bool = False) -> float:
-    """The share of the gain since then that is left without its steepest `seconds`."""
+    """Returns the share of the gain since then that is left without its steepest `seconds`."""
     first = trace.index(since)
     levels = trace.records(first) if of_peaks else trace.kept[first:]
     starts, most = trace.starts[first:], 0.0
@@ -169,20 +177,11 @@ def spread_out(trace: Trace, since: float, seconds: float, of_peaks: bool = Fals
 def levels_off(trace: Trace, since: float, room: float) -> bool:
     """Whether a climb slows so regularly that it will stop well short, as a cache's does."""
     length = trace.now - since
-    marks = [since + share * length for share in (0.15, 0.35, 0.55, 0.75, 0.95)]
+    marks = [since + share * length for share in _STRETCHES]
     gains = [trace.kept_between(*part) for part in pairwise(marks)]
     if not all(0 < late < _SLOWING * early for early, late in pairwise(gains)):
         return False
     return gains[-1] / (1 - _SLOWING) < room / 2
-
-
-def is_slowing(trace: Trace, since: float) -> bool:
-    """A much looser test: whether the last quarter gained less than the one before."""
-    quarter = (trace.now - since) / 4
-    middle = trace.now - quarter
-    return trace.kept_between(middle, trace.now) < 0.9 * trace.kept_between(
-        middle - quarter, middle
-    )
 
 
 def has_stalled(
@@ -205,7 +204,7 @@ def has_stalled(
     (longest, ended), (usual, _) = sorted(pauses, reverse=True)[:2]
     lasted = max(trace.now - since, 1.0)
     # The fewer steps it has taken, the less is known of how long a pause can be.
-    expected = usual * (2.5 + 8 * usual / lasted)
-    allowed = min(max(expected, lasted / 10, patience[0]), patience[1])
+    expected = usual * (_PAUSES + _MORE_PAUSES * usual / lasted)
+    allowed = min(max(expected, _SHORT_PAUSE * lasted, patience[0]), patience[1])
     # A rise just now may be the top of a cycle. It ends a pause only once it has lasted.
     return longest > allowed and trace.now - ended < longest / 2

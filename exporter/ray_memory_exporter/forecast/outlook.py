@@ -75,11 +75,13 @@ class Outlook:
     time: float
     # Only what grows is here. For anything else the growth is exactly 0.
     growth: Mapping[Subject, Growth] = field(default_factory=dict)
-    # Only where it is in sight, which it is for every resource with a warning.
+    # For each resource with a warning, and for an object store that the same rule sees filling.
     exhaustion: Mapping[Resource, Exhaustion] = field(default_factory=dict)
     warnings: Sequence[EarlyWarning] = ()
     # Only where the forecaster was asked for them.
     rushes: Mapping[Resource, Rush] = field(default_factory=dict)
+    # The forecast has failed since `time`. Its warnings stand, and nothing is known of growth.
+    is_stale: bool = False
 
     def rate(self, subject: Subject) -> float:
         growth = self.growth.get(subject)

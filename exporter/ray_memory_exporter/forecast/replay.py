@@ -1,10 +1,13 @@
 """Runs the forecast over recorded readings of one resource, for `replay` and the benchmark."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from ray_memory_exporter.forecast.buffers import Buffer
+from ray_memory_exporter.forecast.fitted import RULE
 from ray_memory_exporter.forecast.forecaster import Forecaster
 from ray_memory_exporter.forecast.outlook import Alert, EarlyWarning, Exhaustion
+from ray_memory_exporter.forecast.rule import Rule
 from ray_memory_exporter.forecast.settings import ForecastSettings
 from ray_memory_exporter.history.levels import Kind, Level, Resource, Subject
 from ray_memory_exporter.history.timeline import History
@@ -13,6 +16,9 @@ from ray_memory_exporter.snapshot import GroupLabels, Identity, ProcessLabels
 _SCOPE = "replay"
 _UNATTRIBUTED = GroupLabels(_SCOPE, "", "unattributed", "unattributed")
 _EMPTY_GROUP_SECONDS = 12 * 3600.0
+_DEFAULTS = ForecastSettings()
+
+Processes = Iterable[tuple[int, str, int]]  # pid, group, bytes
 
 
 class Change(NamedTuple):
@@ -25,23 +31,35 @@ class Change(NamedTuple):
 
 
 class Replay:
-    def __init__(self, kind: Kind = "memory") -> None:
-        self._resource, self._history = Resource(kind, (_SCOPE,)), History()
-        self._forecaster = Forecaster(self._history, ForecastSettings())
+    def __init__(
+        self,
+        kind: Kind = "memory",
+        settings: ForecastSettings = _DEFAULTS,
+        buffers: Sequence[Buffer] = (),
+        rule: Rule = RULE,
+    ) -> None:
+        self._resource, self.history = Resource(kind, (_SCOPE,)), History()
+        self._forecaster = Forecaster(self.history, settings, (), buffers, rule)
         self._alive: dict[tuple[int, str], tuple[Identity, GroupLabels]] = {}
         self._occupied_at: dict[GroupLabels, float] = {}
         self._firing: dict[Subject, Change] = {}
         self.exhaustion: Exhaustion | None = None
 
     def feed(
-        self,
-        time: float,
-        limit: int,
-        threshold: int,
-        used: int,
-        processes: Iterable[tuple[int, str, int]],
+        self, time: float, limit: int, threshold: int, used: int, processes: Processes
     ) -> list[Change]:
-        """A process is taken to have started at the first reading that has it."""
+        """Returns the alerts that one more reading fires or resolves."""
+        watch = self._forecaster.warn(time, self.record(time, limit, threshold, used, processes))
+        self.exhaustion = watch.exhaustion
+        earlier = self._firing
+        self._firing = {w.subject: earlier.get(w.subject) or _firing(w) for w in watch.warnings}
+        ended = [c._replace(is_firing=False) for s, c in earlier.items() if s not in self._firing]
+        return ended + [each for subject, each in self._firing.items() if subject not in earlier]
+
+    def record(
+        self, time: float, limit: int, threshold: int, used: int, processes: Processes
+    ) -> Level:
+        """Adds a reading to the history, and returns it as the forecast takes it."""
         before, alive = self._alive, {}
         sizes: dict[Identity, int] = {}
         groups = dict.fromkeys(self._occupied_at, 0)
@@ -59,15 +77,8 @@ class Replay:
         if self._resource.kind != "disk":
             groups[_UNATTRIBUTED] = max(0, used - sum(sizes.values()))
         level = Level(self._resource, used, limit, threshold, groups, sizes)
-        self._history.record(time, (level,))
-        watch = self._forecaster.warn(time, level)
-        self.exhaustion = watch.exhaustion
-        earlier = self._firing
-        self._firing = {w.subject: earlier.get(w.subject) or _firing(w) for w in watch.warnings}
-        ended = [c._replace(is_firing=False) for s, c in earlier.items() if s not in self._firing]
-        return ended + [
-            change for subject, change in self._firing.items() if subject not in earlier
-        ]
+        self.history.record(time, (level,))
+        return level
 
 
 def _firing(warning: EarlyWarning) -> Change:

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate, groupby, pairwise
 
 from ray_memory_exporter.attribution.group_sums import UNATTRIBUTED
-from ray_memory_exporter.forecast.climb import WINDOWS, Climb, find_climb, has_stalled, new_ground
+from ray_memory_exporter.forecast.climb import WINDOWS, Climb, has_stalled, new_ground
 from ray_memory_exporter.forecast.outlook import Rush
 from ray_memory_exporter.forecast.scene import Scene
 from ray_memory_exporter.forecast.trace import Trace
-from ray_memory_exporter.forecast.trend import LEAST_GAIN, sampling_error
+from ray_memory_exporter.forecast.trend import LEAST_GAIN, climbs
 from ray_memory_exporter.history.levels import Resource, memory_of
 from ray_memory_exporter.snapshot import GroupLabels, Identity
 
@@ -19,6 +19,11 @@ _PEAK_SECONDS = 4 * 3600.0  # The job's own peaks are learned from this much of 
 _LATELY_SECONDS = 60.0
 _LEAST_WINDOWS = 3
 _STILL = 1 << 20
+_NEW_GROUND = 0.5  # of a climb, which must lie above all that its holder has held before
+_PACE_SECONDS = 20.0  # over which the total's pace is taken
+_PAUSED, _SHORTEST_PAUSE_SECONDS = 1 / 8, 2.0  # Below this share of its rate, a climb may be over.
+_SAME_PACE = 3.0  # A rise within this factor of the climb before a pause continues that climb.
+_STEP_READINGS = 30  # The largest step is taken from this many.
 _CYCLES = 3  # The next peak is taken to be as high as the highest of this many.
 
 
@@ -41,25 +46,25 @@ def find_rush(
     line = threshold - 2 * near_enough(threshold)
     if len(total.starts) <= _LEAST_WINDOWS or not (is_warned or _reach(total, known_rate) > line):
         return None
-    climbs, others = _sort_out(list(_with_nested(scene, scenes)))
-    if not climbs:
+    rising, others = _sort_out(list(_with_nested(scene, scenes)))
+    if not rising:
         return None
-    rate = sum(climb.rate for _, climb in climbs.values())
+    rate = sum(climb.rate for _, climb in rising.values())
     # Memory that is being freed is unattributed for a moment, which is no peak of the job's.
     cyclers = [t for who, t in others.items() if getattr(who, "role", "") != UNATTRIBUTED]
     rise, swing = _next_peak(cyclers, total)
-    own_rise = sum(_below_own_peak(*each) for each in climbs.values())
+    own_rise = sum(_below_own_peak(*each) for each in rising.values())
     peak = scene.level.used + rise + own_rise
     if not is_warned and peak + rate * _AHEAD_SECONDS < line:
         return None
-    longest = max((climb for _, climb in climbs.values()), key=lambda climb: climb.gained)
+    longest = max((climb for _, climb in rising.values()), key=lambda climb: climb.gained)
     lately = scene.now - min((scene.now - longest.since) / 3, _LATELY_SECONDS)
     return Rush(
         rate,
         peak,
         swing + own_rise,
-        sum(_largest_step(*each) for each in climbs.values()),
-        {who: climb.growth for who, (_, climb) in climbs.items()},
+        sum(_largest_step(*each) for each in rising.values()),
+        {who: climb.growth for who, (_, climb) in rising.items()},
         {who: up for who, trace in others.items() if (up := _risen(trace, lately)) > LEAST_GAIN},
     )
 
@@ -67,7 +72,7 @@ def find_rush(
 def _reach(total: Trace, known_rate: float) -> float:
     """The highest that usage could soon be. It is cheap, and rules most moments out."""
     now, first = total.now, total.index(total.now - _PEAK_SECONDS)
-    lately = min(total.index(now - 20), len(total.starts) - 2)
+    lately = min(total.index(now - _PACE_SECONDS), len(total.starts) - 2)
     moved = (total.peaks[-1] - total.kept[lately]) / (now - total.starts[lately])
     peaks = zip(total.peaks[first:], total.ends[first:], strict=True)
     highest = max(peak + known_rate * (now - time) for peak, time in peaks)
@@ -86,25 +91,25 @@ def _sort_out(
     scenes: Sequence[Scene],
 ) -> tuple[dict[Identity | GroupLabels, tuple[Trace, Climb]], dict[Identity | GroupLabels, Trace]]:
     """Those that climb, and the others. A group is taken whole unless a process of it climbs."""
-    climbs: dict[Identity | GroupLabels, tuple[Trace, Climb]] = {}
+    rising: dict[Identity | GroupLabels, tuple[Trace, Climb]] = {}
     others: dict[Identity | GroupLabels, Trace] = {}
     inner = {each.level.resource.labels[0] for each in scenes[1:]}
     for scene in scenes:
         for process in scene.level.processes:
             if climb := _climb(scene, process):
-                climbs[process] = scene.trace(process), climb
-        split = {who.group for who in climbs if isinstance(who, Identity)}
+                rising[process] = scene.trace(process), climb
+        split = {who.group for who in rising if isinstance(who, Identity)}
         for process in scene.level.processes:
-            if process not in climbs and process.group in split:
+            if process not in rising and process.group in split:
                 others[process] = scene.trace(process)
         for group in scene.level.groups:
             if group in split or (group.role == "other" and group.group in inner):
                 continue
             if climb := _climb(scene, group):
-                climbs[group] = scene.trace(group), climb
+                rising[group] = scene.trace(group), climb
             else:
                 others[group] = scene.trace(group)
-    return climbs, others
+    return rising, others
 
 
 def _climb(scene: Scene, holder: Identity | GroupLabels) -> Climb | None:
@@ -115,26 +120,23 @@ def _climb(scene: Scene, holder: Identity | GroupLabels) -> Climb | None:
     rate_now = (trace.kept[-1] - trace.kept[-3]) / (trace.now - trace.ends[-3])
     climb = _largest_climb(trace)
     # There is no time to wait and see whether a pause is over, so one rise ends it.
-    if climb and rate_now < climb.rate / 8 and has_stalled(trace, climb.since, (2.0, math.inf)):
+    patience = _SHORTEST_PAUSE_SECONDS, math.inf
+    if climb and rate_now < _PAUSED * climb.rate and has_stalled(trace, climb.since, patience):
         return None
     if rate_now > 0 and (pause := _last_pause(trace)):
         history = scene.history
         before = _largest_climb(Trace(history.starts, history.ends, series, series.first + pause))
-        if before and before.rate / 3 < rate_now < 3 * before.rate:
+        if before and 1 / _SAME_PACE < rate_now / before.rate < _SAME_PACE:
             gained = trace.kept[-1] - trace.kept[before.first]
             return before._replace(gained=gained) if not climb or gained > climb.gained else climb
     return climb
 
 
 def _largest_climb(trace: Trace) -> Climb | None:
-    """It needs less evidence than steady growth does."""
-    longest = (trace.now - trace.starts[0]) / (_LEAST_WINDOWS - 0.5)
-    found = (find_climb(trace, window, _LEAST_WINDOWS) for window in WINDOWS if window <= longest)
-    for climb in sorted(filter(None, found), key=lambda climb: -climb.gained):
-        is_clear = climb.gained > max(LEAST_GAIN, sampling_error(trace, climb))
-        if is_clear and new_ground(trace, climb) > 0.5:
-            return climb
-    return None
+    """Returns the largest climb to where the holder has not been. Its own cycle is no rush."""
+    found = climbs(trace, WINDOWS[0], _LEAST_WINDOWS, is_hasty=True)
+    by_gain = sorted(found, key=lambda climb: -climb.gained)
+    return next((each for each in by_gain if new_ground(trace, each) > _NEW_GROUND), None)
 
 
 def _last_pause(trace: Trace) -> int:
@@ -150,7 +152,7 @@ def _below_own_peak(trace: Trace, climb: Climb) -> float:
 
 
 def _largest_step(trace: Trace, climb: Climb) -> float:
-    records = trace.records(max(climb.first, len(trace.starts) - 30))
+    records = trace.records(max(climb.first, len(trace.starts) - _STEP_READINGS))
     return max(late - early for early, late in pairwise(records))
 
 

@@ -1,7 +1,9 @@
 """One resource at one moment: its level, and the traces of whatever holds it."""
 
+from collections.abc import Sequence
 from functools import cached_property
 
+from ray_memory_exporter.forecast.buffers import Buffer, filling
 from ray_memory_exporter.forecast.climb import Climb
 from ray_memory_exporter.forecast.trace import Trace
 from ray_memory_exporter.forecast.trend import steady_climb
@@ -16,10 +18,12 @@ _AT_THRESHOLD = 0.015  # of the capacity: the last reading before a kill is this
 class Scene:
     """Works each thing out when it is first asked for, so that a quiet node costs little."""
 
-    def __init__(self, history: History, level: Level, now: float, boot_time: float) -> None:
+    def __init__(
+        self, history: History, level: Level, now: float, buffers: Sequence[Buffer] = ()
+    ) -> None:
         self.level, self.now, self.history = level, now, history
         self.ledger = history.ledgers[level.resource]
-        self._boot_time = boot_time
+        self._buffers = buffers if level.resource.kind == "memory" else ()
         self._traces: dict[Holder, Trace] = {}
         self._climbs: dict[Holder, Climb | None] = {}
 
@@ -28,7 +32,7 @@ class Scene:
         return max(0, self.level.threshold - self.level.used)
 
     def held(self, holder: Holder) -> int | None:
-        """None once the holder has ended."""
+        """Returns what a holder holds now, or None once it has ended."""
         if isinstance(holder, Identity):
             return self.level.processes.get(holder)
         return self.level.groups.get(holder) if holder else self.level.used
@@ -46,28 +50,33 @@ class Scene:
         return self._traces[holder]
 
     def steady_climb(self, holder: Holder = None) -> Climb | None:
+        """Returns the climb behind a holder's trend, if it is growing."""
         if holder not in self._climbs:
             self._climbs[holder] = steady_climb(self.trace(holder), lambda: self.parts(holder))
         return self._climbs[holder]
 
+    def members(self, holder: Holder) -> list[Identity]:
+        """Returns the living processes of a group, or of the total."""
+        return [each for each in self.level.processes if holder in (None, each.labels[:4])]
+
     def parts(self, holder: Holder) -> list[Trace]:
-        """Returns the traces of the processes in a group or in the total."""
-        return [self.trace(p) for p in self.level.processes if holder in (None, p.labels[:4])]
+        return [*map(self.trace, self.members(holder))]
 
-    def members(self, group: GroupLabels) -> list[Identity]:
-        return [process for process in self.level.processes if process.labels[:4] == group]
+    @cached_property
+    def bounded(self) -> frozenset[GroupLabels]:
+        """The groups that will reach a limit of their own before they have used up the room.
 
-    def started(self, process: Identity) -> float:
-        return self._boot_time + process.key[1]
-
-    def stops_short(self, group: GroupLabels) -> bool:
-        """Whether a limit of the group's own, such as the object store's size, comes first."""
-        ceiling = self.level.ceilings.get(group)
-        return ceiling is not None and ceiling - self.level.groups[group] < self.room
+        They are the object store, nested scopes, and the buffers that the user has declared.
+        """
+        level, ceilings = self.level, dict(self.level.ceilings)
+        for group, held in level.groups.items() if self._buffers else ():
+            if buffer := filling(self._buffers, group.group, held):
+                ceilings[group] = buffer.size or -1  # With no size, it is trusted to fit.
+        return frozenset(g for g, most in ceilings.items() if most - level.groups[g] < self.room)
 
     @cached_property
     def after_last_death(self) -> float:
-        """When usage last came back from the threshold, or 0. A fatal peak excuses no climb."""
+        """When usage last came back from the threshold, or 0."""
         level, total = self.level, self.trace()
         line = level.threshold - _AT_THRESHOLD * level.capacity
         if not level.threshold or max(total.peaks) < line:

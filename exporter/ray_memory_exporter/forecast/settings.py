@@ -19,3 +19,7 @@ class ForecastSettings:
     # The horizons for a GPU's memory and for a disk.
     gpu_horizon_seconds: float = 24 * HOUR
     disk_horizon_seconds: float = 24 * HOUR
+
+    def horizon(self, kind: str) -> float:
+        own = {"gpu": self.gpu_horizon_seconds, "disk": self.disk_horizon_seconds}
+        return own.get(kind, self.leak_horizon_seconds)

@@ -6,47 +6,50 @@ from itertools import pairwise
 
 from ray_memory_exporter.forecast.climb import Climb
 from ray_memory_exporter.forecast.outlook import Exhaustion
+from ray_memory_exporter.forecast.rule import Rule
 from ray_memory_exporter.forecast.scene import Scene
 
+_RECENT = 0.4  # The peaks of this last share of a climb are expected again,
+_LIFT = 0.6  # higher by this share of the growth since. A leak in steps has not risen between them.
+_SPEEDING = 1.08  # A climb speeds up if each window is this much steeper than the one before.
+_EVEN_DOUBT = 0.25  # of the time left, for a climb that is perfectly even
+_SMOOTHING = 1 / 8  # of the time left or so far: the time over which an estimate drifts
+_REAL_CHANGE = 2.5  # An estimate that changes by more than this factor is not smoothed.
 
-def room_above_peaks(scene: Scene, since: float, rate: float, share: float = 0.4) -> float:
-    """A job dies at a peak. So the room is what the peaks of that last share of a climb would
-    leave, if they came now."""
+
+def room_above_peaks(scene: Scene, since: float, rate: float) -> float:
+    """Returns the room that a climb's recent peaks would leave if they came now."""
     total, now = scene.trace(), scene.now
-    first = total.index(now - share * (now - since))
+    first = total.index(now - _RECENT * (now - since))
     peaks = zip(total.peaks[first:], total.ends[first:], strict=True)
-    # A leak that comes in steps has not risen since its last, so the rise counts only in part.
-    highest = max(peak + 0.6 * rate * (now - end) for peak, end in peaks)
+    highest = max(peak + _LIFT * rate * (now - end) for peak, end in peaks)
     return max(0.0, scene.level.threshold - highest)
 
 
 def exhaustion(
-    scene: Scene, climbs: Sequence[Climb], before: "tuple[float, Exhaustion] | None"
+    scene: Scene, climbs: Sequence[Climb], rule: Rule, before: "tuple[float, Exhaustion] | None"
 ) -> Exhaustion:
-    """`climbs` fill the resource together. `before` is the last estimate, and when it was made."""
+    """Returns when `climbs` will together have used up the room.
+
+    `before` is when the last estimate was made, and that estimate.
+    """
     now, main = scene.now, max(climbs, key=lambda climb: climb.rate)
-    paces = [_pace(climb) for climb in climbs]
-    rate, acceleration = sum(pace[0] for pace in paces), sum(pace[1] for pace in paces)
-    room = room_above_peaks(scene, main.since, rate)
+    rate, acceleration = map(sum, zip(*map(_pace, climbs), strict=True))
+    room, lasted = room_above_peaks(scene, main.since, rate), now - main.since
     left = 2 * room / (rate + math.sqrt(rate * rate + 2 * acceleration * room))
-    # The further ahead, and the less even the climb, the wider the range.
-    spread = 0.13 + 0.09 * math.log1p(left / (now - main.since)) + 0.3 * (1 - main.evenness)
-    soonest = left * room_above_peaks(scene, main.since, rate, 1.0) / room if room else 0.0
-    earliest = soonest * math.exp(-spread)
-    latest = (
-        room / rate * math.exp(spread) + main.window * (1 - main.evenness) + scene.trace().spacing
-    )
-    if before and 0.4 < (old := before[1].at - now) / (left + 1) < 2.5:
-        # A figure that people watch should drift, not jump. A real change is let through.
-        keep = math.exp(-(now - before[0]) / (min(left, now - main.since) / 8 + 1))
+    if before and 1 / _REAL_CHANGE < (old := before[1].at - now) / (left + 1) < _REAL_CHANGE:
+        keep = math.exp(-(now - before[0]) / (_SMOOTHING * min(left, lasted) + 1))
         left = keep * old + (1 - keep) * left
-    return Exhaustion(now + left, now + min(earliest, left), now + max(latest, left), rate)
+    # The end is less sure the further off it is, and the less even the climb.
+    doubt = (left + main.window) * (_EVEN_DOUBT + 1 - main.evenness) + scene.trace().spacing
+    earliest = left * math.exp(-rule.earliest * doubt / (left + 1))
+    return Exhaustion(now + left, now + earliest, now + left + rule.latest * doubt, rate)
 
 
 def _pace(climb: Climb) -> tuple[float, float]:
-    """The rate now, and how fast that rises. Any rate wanders, so it must rise again and again."""
+    """Returns the rate now, and how fast that rises."""
     rates = climb.rates[:-1]
-    if len(rates) < 3 or any(late < 1.08 * early for late, early in pairwise(rates)):
+    if len(rates) < 3 or any(late < _SPEEDING * early for late, early in pairwise(rates)):
         return climb.rate, 0.0
     acceleration = (rates[0] - rates[-1]) / ((len(rates) - 1) * climb.window)
     return rates[0] + acceleration * climb.window / 2, acceleration

@@ -5,7 +5,7 @@ that is left. Whether growth is a danger is decided in `risk`.
 """
 
 import math
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
 from typing import Literal, NamedTuple
@@ -14,12 +14,12 @@ from ray_memory_exporter.forecast.climb import MOST_WINDOWS, WINDOWS, Climb, fin
 from ray_memory_exporter.forecast.outlook import Growth
 from ray_memory_exporter.forecast.trace import Trace, trace_until
 from ray_memory_exporter.history.levels import Subject
-from ray_memory_exporter.history.series import Past
+from ray_memory_exporter.history.series import Past, Series
 from ray_memory_exporter.snapshot import Identity
 
 LEAST_GAIN = 4 << 20
 STEADY_WINDOW = 8.0  # Four of these make the shortest growth that is published.
-_SURE_WINDOWS = 4  # A climb through fewer windows could be a few steps that are now over.
+SURE_WINDOWS = 4  # A climb through fewer windows could be a few steps that are now over.
 _STEEPER = 2.0  # A climb on top of another is a new one if it is this much steeper.
 # An allocator drifts by these shares of what it holds: evenly by very little, and in steps by more.
 _EVEN_DRIFT, _UNEVEN_DRIFT, _VERY_EVEN = 0.002, 0.03, 0.75
@@ -28,6 +28,9 @@ _CYCLE_READINGS = 8  # A window with fewer readings than this can miss the botto
 _SAME_HEIGHT, _SAME_PACE = 0.7, 4.0  # how alike the rises of one cycle are
 # How long a climb can stand still at its limit before the kill: at most, and in any case.
 _LONGEST_STALL, _USUAL_STALL = 600.0, 60.0
+_STALL_STEP = 1.25  # from one length of stall that is tried to the next
+# Shares of a gain: its last part, much of it, and what new processes must have taken.
+_LAST_PART, _MUCH, _NEW_LIFE = 0.1, 0.25, 1 / 3
 
 Members = Callable[[], Iterable[Trace]]
 """Gives the traces of the living processes that a group or a total is made of."""
@@ -62,6 +65,7 @@ class Rise(NamedTuple):
 
     began: float
     ended: float  # when it was at its highest
+    fell: float
     height: float
 
 
@@ -71,7 +75,7 @@ def trend_of(
     """Returns the trend of a series at the end of its trace."""
     if climb := steady_climb(trace, members, shortest_window):
         return Trend("growing", climb.rate, *climb.interval, climb.since, climb.gained)
-    if trace.now - trace.starts[0] < _SURE_WINDOWS * max(shortest_window, trace.spacing):
+    if trace.now - trace.starts[0] < SURE_WINDOWS * max(shortest_window, trace.spacing):
         return UNREAD
     if climb := steady_climb(trace, members, shortest_window, least_windows=2):
         return Trend("too_short", high=climb.rate, since=climb.since, gained=climb.gained)
@@ -82,6 +86,17 @@ def trend_at(past: Past, subject: Subject, time: float = math.inf) -> Trend:
     """Returns the trend that was published at `time`, or when the series ended."""
     trace = trace_until(past, subject, time)
     return trend_of(trace, _members(past, subject, trace.now)) if trace else UNREAD
+
+
+def trend_since(past: Past, subject: Subject, start: float) -> Trend:
+    """Returns the trend of the readings after `start` alone, even if they cover only seconds."""
+    first = bisect_right(past.starts, start)
+    series = past.series.get(subject)
+    if series is None or first >= series.stop:
+        return UNREAD
+    skipped = max(0, first - series.first)
+    later = Series(series.first + skipped, series.floors[skipped:], series.peaks[skipped:])
+    return trend_of(Trace(past.starts, past.ends, later), shortest_window=STEADY_WINDOW / 2)
 
 
 def last_trend(past: Past, subject: Subject, until: float = math.inf) -> Trend:
@@ -98,10 +113,10 @@ def last_trend(past: Past, subject: Subject, until: float = math.inf) -> Trend:
         climb = steady_climb(trace, members, WINDOWS[0])
         if climb and stall <= max(_USUAL_STALL, climb.seconds):
             # The others' rise counts from the climb's own end, which its last window may overlap.
-            ended = trace.ends[bisect_left(trace.kept, trace.kept[-1] - climb.gained / 10)]
-            if _rise_after(total, ended) - _rise_after(whole, ended) < climb.gained / 4:
+            ended = trace.ends[bisect_left(trace.kept, trace.kept[-1] - _LAST_PART * climb.gained)]
+            if _rise_after(total, ended) - _rise_after(whole, ended) < _MUCH * climb.gained:
                 return Trend("growing", climb.rate, *climb.interval, climb.since, climb.gained)
-        stall += max(1.0, stall / 4)
+        stall = max(stall + 1.0, stall * _STALL_STEP)
     trend = trend_of(whole, members, WINDOWS[0])
     return FLAT if trend.growth else trend  # That growth had ended before the others' began.
 
@@ -110,7 +125,7 @@ def steady_climb(
     trace: Trace,
     members: Members = tuple,
     shortest_window: float = STEADY_WINDOW,
-    least_windows: int = _SURE_WINDOWS,
+    least_windows: int = SURE_WINDOWS,
 ) -> Climb | None:
     """Returns the climb behind a trend: the newest one that is not one more turn of a cycle."""
     for climb in reversed(list(climbs(trace, shortest_window, least_windows))):
@@ -121,11 +136,18 @@ def steady_climb(
 
 
 def climbs(
-    trace: Trace, shortest_window: float, least_windows: int, least_gain: float = LEAST_GAIN
+    trace: Trace,
+    shortest_window: float,
+    least_windows: int,
+    least_gain: float = LEAST_GAIN,
+    is_hasty: bool = False,
 ) -> Iterator[Climb]:
-    """Yields the longest climb that is under way, then each much steeper one on top of it."""
+    """Yields the longest climb that is under way, then each much steeper one on top of it.
+
+    A hasty search yields the climb of every window, even if it could be drift or has paused.
+    """
     kept, starts, now = trace.kept, trace.starts, trace.now
-    least_rate = 0.0
+    least_rate, patience = 0.0, (2 * shortest_window, math.inf)
     for window in reversed(WINDOWS):
         if window < max(shortest_window, trace.spacing / math.sqrt(2)):
             return
@@ -137,13 +159,12 @@ def climbs(
         if gain < least_windows * window * least_rate:
             continue
         climb = find_climb(trace, window, least_windows)
-        if (
-            climb
-            and climb.rate > least_rate
-            and climb.gained > least_gain
-            and stands_out(trace, climb)
-            and not has_stalled(trace, climb.since, (2 * shortest_window, math.inf))
-        ):
+        if not climb or climb.rate <= least_rate or climb.gained <= least_gain:
+            continue
+        if is_hasty:
+            if climb.gained > _sampling_error(trace, climb):
+                yield climb
+        elif stands_out(trace, climb) and not has_stalled(trace, climb.since, patience):
             least_rate = _STEEPER * climb.rate
             yield climb
 
@@ -155,10 +176,10 @@ def stands_out(trace: Trace, climb: Climb) -> bool:
         return False
     moves = sorted(late - early for early, late in pairwise(trace.floors[climb.first :]))
     usual_fall = -moves[len(moves) // 4]
-    return climb.gained > max(_NOISE * usual_fall, sampling_error(trace, climb))
+    return climb.gained > max(_NOISE * usual_fall, _sampling_error(trace, climb))
 
 
-def sampling_error(trace: Trace, climb: Climb) -> float:
+def _sampling_error(trace: Trace, climb: Climb) -> float:
     """Returns how far a window's lowest reading can lie above the bottom of a cycle."""
     rate, peaks, kept = climb.rate, trace.peaks, trace.kept
     swing = max(
@@ -175,15 +196,19 @@ def earlier_rises(trace: Trace, climb: Climb) -> list[Rise]:
     stop = floors.index(base, climb.first) + 1
     if max(peaks[:stop]) < base + _SAME_HEIGHT * climb.gained:
         return []
-    lows = [at for at in range(stop) if at == 0 or floors[at] < base + climb.gained / 4]
+    lows = [at for at in range(stop) if at == 0 or floors[at] < base + _MUCH * climb.gained]
     rises = []
     for low, next_low in pairwise(lows):
         height = max(peaks[low : next_low + 1]) - base
         if height >= _SAME_HEIGHT * climb.gained:
-            top = next(at for at in range(low, stop) if peaks[at] >= base + 0.9 * height)
+            top = next(
+                at for at in range(low, stop) if peaks[at] >= base + (1 - _LAST_PART) * height
+            )
             seconds = max(trace.ends[top] - trace.starts[low], trace.spacing)
             if 1 / _SAME_PACE < (peaks[top] - floors[low]) / seconds / climb.rate < _SAME_PACE:
-                rises.append(Rise(trace.starts[low], trace.starts[top], height))
+                rises.append(
+                    Rise(trace.starts[low], trace.starts[top], trace.starts[next_low], height)
+                )
     return rises[::-1]
 
 
@@ -193,7 +218,9 @@ def is_new_life(climb: Climb, before: Rise, members: Members) -> bool:
     Then that rise was not given back. Its process ended, as a leaker does when it is restarted.
     """
     newer = (each for each in members() if each.starts[0] > before.ended)
-    return sum(each.kept_between(climb.since, each.now) for each in newer) > climb.gained / 3
+    return (
+        sum(each.kept_between(climb.since, each.now) for each in newer) > _NEW_LIFE * climb.gained
+    )
 
 
 def _members(past: Past, subject: Subject, time: float) -> Members:

@@ -1,173 +1,135 @@
 """The warnings of one resource and its time left: when they begin, change and end."""
 
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable
 
+from ray_memory_exporter.forecast.blame import Blame, blame_for, suspect
 from ray_memory_exporter.forecast.climb import (
-    MOST_WINDOWS,
-    WINDOWS,
     Climb,
     find_peak_climb,
     has_stalled,
-    is_slowing,
     levels_off,
 )
-from ray_memory_exporter.forecast.culprits import culprits, growers, suspect
-from ray_memory_exporter.forecast.danger import LONG_REACH, Danger, dangers, horizon
 from ray_memory_exporter.forecast.outlook import Alert, EarlyWarning, Exhaustion, Growth
+from ray_memory_exporter.forecast.risk import Lookout, weigh
+from ray_memory_exporter.forecast.rule import Rule
 from ray_memory_exporter.forecast.scene import Scene
 from ray_memory_exporter.forecast.settings import ForecastSettings
 from ray_memory_exporter.forecast.time_left import exhaustion
 from ray_memory_exporter.history.levels import Holder, Subject
 from ray_memory_exporter.snapshot import GroupLabels, Identity
 
-_LOOKS_PER_WINDOW = 6
 _FREED = 0.4  # A warning ends when less than this share of the gain is still held.
+_RESTART_SECONDS = 30.0  # A group's warning outlasts the restart of one of its processes.
+_SHORTEST_PAUSE = 0.1  # of a normal climb. A warning outlasts a shorter pause in any case.
+_OTHER_SCALE = 4.0  # A climb this much steeper, shorter or smaller than another is a thing apart.
+_PICKS_UP = 1.5  # times the rate at which a climb levelled off
+_SHARED_REACH = 0.4  # of the usual, for a short climb that is not the work of one class
+# A warning is reviewed this many times in its life so far or its time left, and at least so often.
+_REVIEWS, _REVIEW_SECONDS = 30, 300.0
 
 
 class Watch:
-    def __init__(self, settings: ForecastSettings, warnings: Iterable[EarlyWarning]) -> None:
-        self._settings = settings
+    """`warnings` are those that stood before a restart."""
+
+    def __init__(
+        self, settings: ForecastSettings, rule: Rule, warnings: Iterable[EarlyWarning]
+    ) -> None:
+        self._settings, self._rule, self._lookout = settings, rule, Lookout(settings)
         self._standing = {warning.subject.holder: warning for warning in warnings}
         self._climbs: dict[Holder, Climb] = {}  # the last one seen, for each standing warning
-        self._looked_at = [0.0] * len(WINDOWS)
         self._reviewed_at = self._review_after = 0.0
-        self._stopped_since: float | None = None  # the start of the last climb that petered out
-        self._estimate: tuple[float, Exhaustion] | None = None
+        self._levelled_off = 0.0, 0.0  # when a warning last ended for that reason, and its rate
+        self.exhaustion: Exhaustion | None = None  # only while a warning stands
 
     @property
     def warnings(self) -> Iterable[EarlyWarning]:
         return self._standing.values()
 
-    @property
-    def exhaustion(self) -> Exhaustion | None:
-        return self._estimate[1] if self._estimate else None
-
     def update(self, scene: Scene) -> None:
-        if any(self._standing) and not scene.level.groups:
+        if self._names_anyone and not scene.level.groups:
             return  # The processes could not be read, which says nothing of any of them.
         before = list(self._standing)
         for holder, warning in list(self._standing.items()):
-            if _is_freed(scene, warning):
+            if _is_over(scene, warning):
                 self._end(holder)
-        for window in self._promising_windows(scene):
-            for danger in dangers(scene, window, self._settings, self._warned_rates()):
-                self._begin(scene, danger)
+        for holder, climb in self._lookout.climbs(scene):
+            if self._is_news(scene, holder, climb):
+                self._judge(scene, holder, climb)
         is_due = not 0 <= scene.now - self._reviewed_at < self._review_after
         if self._standing and (is_due or list(self._standing) != before):
             self._review(scene)
-        if before and not self._standing:
-            self._estimate = None
+        if not self._standing:
+            self.exhaustion = None
 
-    def foresee(self, scene: Scene, climbs: Mapping[Holder, Climb]) -> None:
-        """Without a warning, the time left is still in sight if the total really climbs."""
-        if self._standing:
+    @property
+    def _names_anyone(self) -> bool:
+        return any(holder is not None for holder in self._standing)
+
+    def _warned_rate(self, group: GroupLabels | None) -> float:
+        """Returns the growth that warnings put down to a group, or with None to anyone."""
+        return sum(
+            warning.growth.bytes_per_second
+            for holder, warning in self._standing.items()
+            if holder and group in (None, holder, getattr(holder, "group", None))
+        )
+
+    def _is_news(self, scene: Scene, holder: GroupLabels | None, climb: Climb) -> bool:
+        """One leak is one warning, and one that has levelled off must pick up again to count."""
+        ended, rate = self._levelled_off
+        is_its_tail = ended - climb.since > (scene.now - climb.since) / _OTHER_SCALE
+        if is_its_tail and climb.rate < _PICKS_UP * rate:
+            return False
+        return climb.rate > _OTHER_SCALE * self._warned_rate(holder)
+
+    def _judge(self, scene: Scene, holder: GroupLabels | None, climb: Climb) -> None:
+        if (risk := weigh(scene, holder, climb, self._settings, self._rule)) is None:
             return
-        before, self._estimate = self._estimate, None
-        holders: list[Holder] = [g for g in scene.level.groups if not scene.stops_short(g)]
-        if found := [climbs[holder] for holder in holders or [None] if holder in climbs]:
-            main = max(found, key=lambda climb: climb.rate)
-            estimate = exhaustion(scene, found, before)
-            is_near = estimate.at - scene.now < horizon(scene, self._settings)
-            if is_near and scene.trace().kept_between(main.since, scene.now) > main.gained / 3:
-                self._estimate = scene.now, estimate
-
-    def _warned_rates(self) -> dict[GroupLabels, float]:
-        rates: dict[GroupLabels, float] = {}
-        for holder, warning in self._standing.items():
-            if group := holder.group if isinstance(holder, Identity) else holder:
-                rates[group] = rates.get(group, 0.0) + warning.growth.bytes_per_second
-        return rates
-
-    def _least_further_gain(self, scene: Scene) -> float:
-        """What a short climb must gain to matter beside the standing warnings.
-
-        Near the threshold any small rise looks dangerous, but it is not what used up the room.
-        """
-        known = sum(warning.growth.gained for warning in self._standing.values())
-        return max(scene.level.capacity / 8, known) if self._standing else 0.0
-
-    def _promising_windows(self, scene: Scene) -> Iterator[float]:
-        """Those whose turn it is, and in which the total rose enough for a climb to matter."""
-        now, total, starts = scene.now, scene.ledger.total, scene.history.starts
-        floors, first, settings = total.floors, total.first, self._settings
-        if len(floors) < 3:
+        ahead = risk.gain * self._rule.reach(risk.lasting, risk.signs)
+        # Near the threshold any rise looks fatal, so room that known leaks took counts as free.
+        room = risk.room + sum(each.growth.gained for who, each in self._standing.items() if who)
+        if ahead <= room:
             return
-        age, spacing = now - starts[first], (now - starts[-3]) / 2
-        least = 2 * settings.leak_least_rise_ratio * scene.level.capacity
-        short = settings.leak_normal_climb_seconds / MOST_WINDOWS
-        further = self._least_further_gain(scene)
-        for place, window in enumerate(WINDOWS):
-            if window > age:
-                return
-            if (
-                window < spacing / 2
-                or 0 <= now - self._looked_at[place] < window / _LOOKS_PER_WINDOW
-            ):
-                continue
-            self._looked_at[place] = now
-            start = max(0, bisect_left(starts, now - (MOST_WINDOWS + 0.05) * window) - first)
-            lowest = min(floors[start:])
-            if window < short:
-                risen = scene.level.used - lowest
-                if risen > max(least, further, scene.room / (3 if window > 20 else 2)):
-                    yield window
-                continue
-            middle = max(start + 1, bisect_left(starts, now - 1.05 * window) - first)
-            if middle < len(floors):
-                peak = max(total.peaks[middle:])
-                risen = max(
-                    min(floors[middle:]) - lowest,
-                    (peak - max(total.peaks[start : (start + middle + 1) // 2])) / 2,
-                )
-                if risen > max(least, (scene.level.threshold - peak) / (1.5 * LONG_REACH)):
-                    yield window
+        blamed = blame_for(scene, holder, climb)
+        # A job that starts one part after another climbs evenly as a whole. So a short climb of
+        # the total counts in full only if it is the work of one class.
+        is_clear = holder or len(blamed.groups) == 1 or not scene.level.groups
+        if is_clear or ahead * _SHARED_REACH ** (1 - risk.lasting) > room:
+            self._begin(scene, holder, climb, blamed)
 
-    def _begin(self, scene: Scene, danger: Danger) -> None:
-        group, climb = danger
-        kind = scene.level.resource.kind
-        holders: list[Holder]
-        is_short = climb.seconds < self._settings.leak_normal_climb_seconds
-        is_small = is_short and climb.gained < self._least_further_gain(scene)
-        if self._standing and (group is None or is_small):
-            return
-        # Other windows still see a climb that has petered out. It must pick up again to count.
-        stopped = self._stopped_since
-        if stopped is not None and not is_short and is_slowing(scene.trace(group), stopped):
-            return
-        if group is None:
-            holders = [None]
-            if kind == "gpu" and scene.level.groups:
-                holders = [suspect(scene, climb.since) or _largest_rise(scene, climb)]
-        else:
-            named = growers(scene, group, climb) if kind == "gpu" else culprits(scene, group, climb)
-            holders = [*named] or [group]
-        for holder in holders:
-            if holder not in self._standing:
-                share = 1 / len(holders)
-                growth = Growth(climb.rate * share, climb.since, climb.gained * share / 2)
-                subject = Subject(scene.level.resource, holder)
-                held = scene.held(holder) or 0
-                warning = EarlyWarning(
-                    _alert(subject), subject, scene.now, growth, held, None, climb.of_peaks
-                )
-                self._standing[holder] = warning
-                self._climbs[holder] = climb._replace(rates=[rate * share for rate in climb.rates])
+    def _begin(
+        self, scene: Scene, climber: GroupLabels | None, climb: Climb, blamed: Blame
+    ) -> None:
+        gains: dict[Holder, float] = dict(blamed.culprits.items()) or {climber: 1.0}
+        if scene.level.resource.kind == "gpu":  # Its one alert names processes where it can.
+            gains = dict(blamed.growers.items()) or gains
+            if None in gains and scene.level.groups:
+                gains = {suspect(scene, climb.since) or _largest_group(scene): 1.0}
+        for holder in [who for who in gains if who not in self._standing]:
+            share = gains[holder] / sum(gains.values())
+            own = climb._replace(rates=[rate * share for rate in climb.rates])
+            gained = scene.trace(holder).kept_between(climb.since, scene.now - climb.window)
+            subject = Subject(scene.level.resource, holder)
+            growth, of_peaks = Growth(own.rate, climb.since, gained), climb.of_peaks
+            self._climbs[holder] = own
+            self._standing[holder] = EarlyWarning(
+                _alert(subject), subject, scene.now, growth, 0, None, of_peaks and not blamed.main
+            )
 
     def _end(self, holder: Holder) -> None:
         del self._standing[holder]
         self._climbs.pop(holder, None)
 
     def _review(self, scene: Scene) -> None:
-        """Renews each warning's figures and the time left, and ends those whose reason has."""
+        """Renews each warning's figures and the time left, and ends those whose growth has."""
         now, settings = scene.now, self._settings
+        patience = _SHORTEST_PAUSE * settings.leak_normal_climb_seconds, settings.leak_hold_seconds
         for holder, warning in list(self._standing.items()):
             trace, since = scene.trace(holder), warning.growth.since
-            patience = settings.leak_normal_climb_seconds / 10, settings.leak_hold_seconds
-            is_stalled = has_stalled(trace, since, patience, warning.of_peaks)
-            if is_stalled or levels_off(trace, since, scene.room):
+            if is_level := levels_off(trace, since, scene.room):
+                self._levelled_off = now, warning.growth.bytes_per_second
+            if is_level or has_stalled(trace, since, patience, warning.of_peaks):
                 self._end(holder)
-                self._stopped_since = since
                 continue
             climb = self._climbs[holder] = self._current_climb(scene, warning)
             settled = trace.kept_between(since, now - climb.window)
@@ -178,56 +140,63 @@ class Watch:
             )
         if not self._standing:
             return
-        estimate = exhaustion(scene, self._filling(scene), self._estimate)
-        left = estimate.at - now
+        before = (self._reviewed_at, self.exhaustion) if self.exhaustion else None
+        self.exhaustion = exhaustion(scene, self._filling(scene), self._rule, before)
+        left = self.exhaustion.at - now
         lasted = now - min(warning.growth.since for warning in self._standing.values())
-        if left > min(2 * horizon(scene, settings), 5 * LONG_REACH * lasted):
+        if left > 2 * settings.horizon(scene.level.resource.kind):
             self._standing, self._climbs = {}, {}
-        self._estimate = now, estimate
-        self._reviewed_at, self._review_after = now, min(left / 30, lasted / 30, 300.0)
+        self._reviewed_at = now
+        self._review_after = min(left / _REVIEWS, lasted / _REVIEWS, _REVIEW_SECONDS)
 
     def _current_climb(self, scene: Scene, warning: EarlyWarning) -> Climb:
         """During a pause there is none, and the last one stands."""
         holder, (rate, since, gained) = warning.subject.holder, warning.growth
-        window = (scene.now - since) / 4
-        last = self._climbs.get(holder) or Climb(window, [rate] * 4, 0, since, gained)
+        restored = Climb((scene.now - since) / 4, [rate] * 4, 0, since, gained)
+        last = self._climbs.get(holder, restored)
         if warning.of_peaks:
             return find_peak_climb(scene.trace(holder), last.window) or last
-        climb = scene.steady_climb(holder)
-        # A short climb on top of a long one is often a cycle. If it matters, it is a danger itself.
-        is_passing = climb and climb.window < last.window / 3 and scene.room > climb.gained
-        return last if climb is None or is_passing else climb
+        if (climb := scene.steady_climb(holder)) is None:
+            return last
+        # A short climb on top of a long one is often a cycle, until it has taken much of the room.
+        is_passing = climb.window < last.window / _OTHER_SCALE and scene.room > climb.gained
+        return last if is_passing else climb
 
     def _filling(self, scene: Scene) -> list[Climb]:
-        """The warned climbs, and those of other groups that have lasted about as long."""
-        named = {h: climb for h, climb in self._climbs.items() if h}
+        """Returns the warned climbs, and those of other groups that have lasted about as long."""
+        named = {holder: climb for holder, climb in self._climbs.items() if holder}
         if not named:
             return [self._climbs[None]]
         climbs = [c for h, c in named.items() if not (isinstance(h, Identity) and h.group in named)]
         main = max(climbs, key=lambda climb: climb.rate)
-        for group in scene.level.groups.keys() - self._warned_rates().keys():
-            floors = scene.series(group).floors
-            if floors[-1] - min(floors) > main.gained / 8 and not scene.stops_short(group):
+        for group, size in scene.level.groups.items():
+            has_risen = size - min(scene.series(group).floors) > main.gained / 2 / _OTHER_SCALE
+            if has_risen and group not in scene.bounded and not self._warned_rate(group):
                 climb = scene.steady_climb(group)
-                if climb and climb.window > main.window / 3:
+                if climb and climb.window > main.window / _OTHER_SCALE:
                     climbs.append(climb)
         return climbs
 
 
-def _is_freed(scene: Scene, warning: EarlyWarning) -> bool:
-    holder = warning.subject.holder
-    if (held := scene.held(holder)) is None:
+def _is_over(scene: Scene, warning: EarlyWarning) -> bool:
+    """Whether the holder has ended, given back most of its gain, or been declared a buffer."""
+    holder, starts = warning.subject.holder, scene.history.starts
+    held: float | None = scene.held(holder)
+    if held is None or getattr(holder, "group", None) in scene.bounded or holder in scene.bounded:
         return True
     series = scene.series(holder)
-    first = max(0, bisect_left(scene.history.starts, warning.growth.since) - series.first)
-    base = series.floors[min(first, len(series.floors) - 1)]
+
+    def index(time: float) -> int:
+        return min(max(0, bisect_left(starts, time) - series.first), len(series.floors) - 1)
+
+    if held and isinstance(holder, GroupLabels):
+        held = max(series.peaks[index(scene.now - _RESTART_SECONDS) :])
+    base = series.floors[index(warning.growth.since)]
     return not warning.of_peaks and held - base < _FREED * warning.growth.gained
 
 
-def _largest_rise(scene: Scene, climb: Climb) -> GroupLabels:
-    return max(
-        scene.level.groups, key=lambda g: scene.trace(g).kept_between(climb.since, scene.now)
-    )
+def _largest_group(scene: Scene) -> GroupLabels:
+    return max(scene.level.groups, key=scene.level.groups.__getitem__)
 
 
 def _alert(subject: Subject) -> Alert:

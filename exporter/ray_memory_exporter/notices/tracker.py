@@ -55,12 +55,14 @@ class NoticeTracker:
         for condition in conditions:
             if condition.topic in covered:
                 continue
-            was_said = condition.warned_since is not None and condition.warned_since < self._started
-            is_due = was_said or now - self._holding_since[condition.topic] >= condition.wait
-            if is_due or condition.warned_since is not None:  # A warning stands while it waits.
+            # Nothing records whether a warning from before a restart was heard, so it is said anew.
+            began = condition.warned_since
+            is_restored = began is not None and began < self._started
+            is_due = is_restored or now - self._holding_since[condition.topic] >= condition.wait
+            if is_due or began is not None:  # A warning stands while it waits.
                 standing.append(condition.notice)
                 covered |= {condition.topic, *condition.covers}
-            if self._is_news(condition, now, is_due) and not was_said:
+            if self._is_news(condition, now, is_due):
                 notices.append(condition.notice)
         self.standing = sorted(standing, key=lambda each: _SEVERITIES.index(each.severity))
         return notices + self._recoveries(snapshot)

@@ -16,6 +16,10 @@ class GroupReport:
     processes: int = 0  # the most at once
     gpu_peak_bytes: int = 0
     token_overflows: int = 0
+    # How fast it may be growing, where it rose in too few steps to tell.
+    possible_growth_bytes_per_second: float = 0.0
+    is_buffer: bool = False  # The user said that it fills a buffer, and it has not outgrown that.
+    buffer_bytes: int | None = None  # the size that the user gave
 
 
 @dataclass
@@ -48,7 +52,7 @@ class Request:
 @dataclass
 class Gate:
     max_growth_bytes_per_second: float
-    outcome: Literal["passed", "growing", "too_short"]
+    outcome: Literal["passed", "growing", "too_short"]  # The last is any lack of evidence.
 
 
 @dataclass
@@ -74,18 +78,35 @@ class Report:
     incident: str | None = None  # its file
     request: Request | None = None
     gate: Gate | None = None
+    workers_unseen: bool = False  # Its work ran where it could not be measured.
 
     @property
     def is_too_short(self) -> bool:
         return self.work_seconds < LEAST_WORK_SECONDS
 
     @property
+    def has_workers(self) -> bool:
+        return any(each.role in ("actor", "task") for each in self.groups)
+
+    @property
+    def leaking(self) -> list[GroupReport]:
+        """The groups that were still growing, and are not buffers."""
+        return [g for g in self.groups if g.growth_bytes_per_second > 0 and not g.is_buffer]
+
+    @property
     def fastest(self) -> GroupReport | None:
-        growing = (each for each in self.groups if each.growth_bytes_per_second > 0)
-        return max(growing, key=lambda each: each.growth_bytes_per_second, default=None)
+        return max(self.leaking, key=lambda each: each.growth_bytes_per_second, default=None)
+
+    def doubtful(self, max_growth: float) -> GroupReport | None:
+        """Returns a group that may be growing faster than `max_growth`, if there is one."""
+        groups = (each for each in self.groups if not each.is_buffer)
+        return next((g for g in groups if g.possible_growth_bytes_per_second > max_growth), None)
 
     def judge(self, max_growth: float) -> Gate:
+        """With no evidence there is no pass."""
         if self.is_too_short:
             return Gate(max_growth, "too_short")
-        is_growing = self.fastest and self.fastest.growth_bytes_per_second > max_growth
-        return Gate(max_growth, "growing" if is_growing else "passed")
+        if self.fastest and self.fastest.growth_bytes_per_second > max_growth:
+            return Gate(max_growth, "growing")
+        is_unsure = self.workers_unseen or self.doubtful(max_growth)
+        return Gate(max_growth, "too_short" if is_unsure else "passed")

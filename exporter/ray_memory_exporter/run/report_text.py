@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from ray_memory_exporter.attribution.group_sums import OBJECT_STORE
 from ray_memory_exporter.notices.kinds import EVENTS, KINDS
 from ray_memory_exporter.notices.wording import rate
-from ray_memory_exporter.run.report import LEAST_WORK_SECONDS, GroupReport, Report
+from ray_memory_exporter.run.report import LEAST_WORK_SECONDS, Gate, GroupReport, Report
 from ray_memory_exporter.text import duration, size
 
 _CLOSING_GROUPS = 3
@@ -44,7 +44,8 @@ def _group_line(group: GroupReport) -> str:
     name = group.group + (f" ({group.processes} processes)" if group.processes > 1 else "")
     gpu = f", {size(group.gpu_peak_bytes)} of GPU memory" if group.gpu_peak_bytes else ""
     growth = group.growth_bytes_per_second
-    return f"{name}: {size(group.peak_bytes)}{gpu}{f', growing {rate(growth)}' if growth else ''}"
+    verb = "filling its buffer by" if group.is_buffer else "growing"
+    return f"{name}: {size(group.peak_bytes)}{gpu}{f', {verb} {rate(growth)}' if growth else ''}"
 
 
 def findings(report: Report) -> Iterator[str]:
@@ -68,18 +69,30 @@ def findings(report: Report) -> Iterator[str]:
         first, *others = report.request.reasons or [""]
         yield f"Next time request {size(report.request.memory_bytes)}: {first}"
         yield from others
-    if gate := report.gate:
-        most, fastest = rate(gate.max_growth_bytes_per_second), report.fastest
-        if gate.outcome == "too_short":
-            yield (
-                f"--max-growth: {duration(report.work_seconds)} of work is too short to judge; it"
-                f" takes {LEAST_WORK_SECONDS:.0f} s."
-            )
-        elif gate.outcome == "growing" and fastest:
-            growth = rate(fastest.growth_bytes_per_second)
-            yield f"--max-growth failed: {fastest.group} grew {growth}, more than {most}."
-        else:
-            yield f"--max-growth passed: nothing grew more than {most}."
+    if report.gate:
+        yield _gate_line(report, report.gate)
+
+
+def _gate_line(report: Report, gate: Gate) -> str:
+    most, fastest = rate(gate.max_growth_bytes_per_second), report.fastest
+    if gate.outcome == "growing" and fastest:
+        growth = rate(fastest.growth_bytes_per_second)
+        return f"--max-growth failed: {fastest.group} grew {growth}, more than {most}."
+    if gate.outcome != "too_short":
+        buffers = [g.group for g in report.groups if g.is_buffer and g.growth_bytes_per_second]
+        but = f" but the buffer in {' and '.join(buffers)}" if buffers else ""
+        return f"--max-growth passed: nothing{but} grew more than {most}."
+    if report.workers_unseen:
+        return "--max-growth cannot judge this job: none of its workers was seen."
+    if not report.is_too_short and (group := report.doubtful(gate.max_growth_bytes_per_second)):
+        return (
+            f"--max-growth cannot tell: {group.group} rose in too few steps to judge, and may be"
+            f" growing {rate(group.possible_growth_bytes_per_second)}. Run the job for longer."
+        )
+    return (
+        f"--max-growth: {duration(report.work_seconds)} of work is too short to judge; it takes"
+        f" {LEAST_WORK_SECONDS:.0f} s."
+    )
 
 
 def _guard_lines(report: Report) -> Iterator[str]:

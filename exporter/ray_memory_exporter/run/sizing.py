@@ -13,13 +13,17 @@ _KILL_RATIO = 0.95
 
 
 def what_to_request(report: Report) -> Request | None:
+    """Returns None where the run says nothing of what the job needs."""
     was_killed = any(kill in report.events for kill in KILLS)
     failed_early = report.exit_status and report.is_too_short and not was_killed
-    if not report.peak_bytes or failed_early:
+    if not report.peak_bytes or failed_early or report.workers_unseen:
         return None
-    needed = (report.peak_bytes * (1 + _SPARE) + _WATCHER_BYTES) / _KILL_RATIO
+    buffers = [each for each in report.groups if each.is_buffer]
+    unfilled = sum(max(0, (each.buffer_bytes or 0) - each.peak_bytes) for each in buffers)
+    to_fill = f" and {size(unfilled)} more for full buffers" if unfilled else ""
+    needed = ((report.peak_bytes + unfilled) * (1 + _SPARE) + _WATCHER_BYTES) / _KILL_RATIO
     reasons = [
-        f"the peak of {size(report.peak_bytes)}, plus {_SPARE:.0%} to spare and"
+        f"the peak of {size(report.peak_bytes)}{to_fill}, plus {_SPARE:.0%} to spare and"
         f" {size(_WATCHER_BYTES)} for this watcher, stays below Ray's kill at {_KILL_RATIO:.0%}."
     ]
     if was_killed:
@@ -33,7 +37,13 @@ def what_to_request(report: Report) -> Request | None:
     roles = {group.role for group in report.groups}
     if "driver" in roles and not any(group.group == "raylet" for group in report.groups):
         reasons.append("The cluster that it joined, with its object store, comes on top of that.")
-    growth = sum(group.growth_bytes_per_second for group in report.groups)
+    reasons += [
+        f"{each.group} was still filling its buffer: add the rest of it, or give its size under"
+        " `buffers` in the config file."
+        for each in buffers
+        if each.growth_bytes_per_second and not each.buffer_bytes
+    ]
+    growth = sum(group.growth_bytes_per_second for group in report.leaking)
     if report.fastest and not report.is_too_short:
         reasons.append(
             f"No size lasts for ever, since {report.fastest.group} was still growing: add"

@@ -1,19 +1,21 @@
 """Adds up a job's snapshots into its report. Nothing here does I/O."""
 
+import math
 import threading
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
-from statistics import median
 
 from ray_memory_exporter.attribution.group_sums import OBJECT_STORE
-from ray_memory_exporter.forecast.trend import last_trend, trend_at
+from ray_memory_exporter.forecast.buffers import Buffer, filling
+from ray_memory_exporter.forecast.trend import FLAT, Trend, last_trend, trend_at, trend_since
 from ray_memory_exporter.history.levels import Level, Subject, memory_of
 from ray_memory_exporter.history.series import Past
 from ray_memory_exporter.history.timeline import History
 from ray_memory_exporter.notices.notice import Notice
 from ray_memory_exporter.readings import COMMIT, JOB, ProcessKey
 from ray_memory_exporter.run.report import GpuReport, GroupReport, Report
-from ray_memory_exporter.snapshot import GroupLabels, JobUsage, Snapshot
+from ray_memory_exporter.snapshot import GroupLabels, Identity, JobUsage, Snapshot
 
 _MOST_GROUPS = 500
 # A job's last seconds go to saving and shutting down, so the forecast is asked for its figure at
@@ -31,8 +33,8 @@ class Tally:
     Any thread may call it.
     """
 
-    def __init__(self, report: Report) -> None:
-        self._report, self._lock = report, threading.Lock()
+    def __init__(self, report: Report, buffers: Sequence[Buffer] = ()) -> None:
+        self._report, self._buffers, self._lock = report, buffers, threading.Lock()
         self._groups: dict[str, GroupReport] = {}
         self._history = History()
         self._last_seen: dict[str, float] = {}  # by group
@@ -40,7 +42,8 @@ class Tally:
         self._gpus: dict[str, GpuReport] = {}
         self._events: Counter[str] = Counter()
         self._blind: Counter[str] = Counter()
-        self._growth_at_restart: dict[str, float] = {}  # by group
+        # By group: when the guard last restarted one of it, and its trend until then.
+        self._restarts: dict[str, tuple[float, Trend]] = {}
 
     def add(self, snapshot: Snapshot) -> None:
         with self._lock:
@@ -51,8 +54,8 @@ class Tally:
         if notice.kind == "guard_restart" and notice.group:
             with self._lock:
                 trend = last_trend(self._history.past(), _subject(notice.group), notice.time)
-                if growth := trend.growth:
-                    self._growth_at_restart[notice.group] = growth.bytes_per_second
+                _, before = self._restarts.get(notice.group, (0, FLAT))
+                self._restarts[notice.group] = notice.time, trend if trend.growth else before
 
     def report(self) -> Report:
         with self._lock:
@@ -96,6 +99,7 @@ class Tally:
         now = snapshot.time
         sums = {OBJECT_STORE: GroupReport(OBJECT_STORE, job.store, 0.0, OBJECT_STORE)}
         sizes = Counter({OBJECT_STORE: job.store})
+        actors: dict[Identity, int] = {}  # A trend needs them, to tell a restart from a cycle.
         for who, size in snapshot.memory_by_process.items():
             if who.key in job.processes and who.labels.scope != COMMIT:
                 name, role = who.labels.group, who.labels.role
@@ -104,6 +108,8 @@ class Tally:
                 total.processes += 1
                 total.gpu_peak_bytes += sum(snapshot.gpu_memory_by_process.get(who, {}).values())
                 sizes[name] += size
+                if role == "actor":
+                    actors[_in_its_group(who)] = size
                 self._spans[role] = self._spans.get(role, (now,))[0], now
         for name, total in sums.items():
             if total.peak_bytes:
@@ -114,7 +120,9 @@ class Tally:
                 group.gpu_peak_bytes = max(group.gpu_peak_bytes, total.gpu_peak_bytes)
         self._report.peak_bytes = max(self._report.peak_bytes, job.used + spikes.total())
         groups = {_labels(name): size for name, size in sizes.items() if size}
-        self._history.record(now, [Level(memory_of(JOB), job.used, groups=groups)])
+        self._history.record(
+            now, [Level(memory_of(JOB), job.used, groups=groups, processes=actors)]
+        )
 
     def add_kernels_record(self, largest_resident: int) -> None:
         """For a program that peaked and ended between two sweeps. The kernel's record includes
@@ -131,28 +139,52 @@ class Tally:
         spans = spans or list(self._spans.values())
         past, groups = self._history.past(), []
         for name, group in self._groups.items():
-            end, growth = self._last_seen.get(name), 0.0
+            end, trend = self._last_seen.get(name), FLAT
             if end and spans and end >= spans[0][1] - _LONGEST_ENDING:
-                growth = _growth_before_the_ending(past, name, end)
-            growth = growth or self._growth_at_restart.get(name, 0.0)
-            groups.append(replace(group, growth_bytes_per_second=round(growth, 1)))
+                trend = _trend_before_the_ending(past, name, end)
+            if end and not trend.growth and name in self._restarts:
+                restarted, before = self._restarts[name]
+                is_cured = trend_since(past, _subject(name), restarted).state == "flat"
+                trend = FLAT if is_cured else before
+            # One that has only just started has no bound at all, and is no reason for doubt.
+            is_doubtful = trend.state == "too_short" and trend.high < math.inf
+            buffer = filling(self._buffers, name, group.peak_bytes)
+            groups.append(
+                replace(
+                    group,
+                    growth_bytes_per_second=round(trend.bytes_per_second, 1),
+                    possible_growth_bytes_per_second=round(trend.high, 1) if is_doubtful else 0.0,
+                    is_buffer=buffer is not None,
+                    buffer_bytes=buffer.size if buffer else None,
+                )
+            )
+        # A driver that joined a cluster, and whose work there was all someone else's processes.
+        is_guest = "driver" in self._spans and "raylet" not in self._groups
         return replace(
             self._report,
             groups=sorted(groups, key=lambda each: each.peak_bytes, reverse=True),
             work_seconds=round(max((last - first for first, last in spans), default=0.0), 1),
             gpus=[replace(each) for each in self._gpus.values()],
+            workers_unseen=is_guest and not self._spans.keys() & {"actor", "task"},
             events=dict(+self._events),
             caveats=[cause for cause, count in self._blind.items() if count >= _BLIND_SWEEPS],
         )
 
 
-def _growth_before_the_ending(past: Past, group: str, end: float) -> float:
-    def rate(time: float, least_seconds: float) -> float:
-        growth = trend_at(past, _subject(group), time).growth
-        return growth.bytes_per_second if growth and time - growth.since >= least_seconds else 0.0
+def _trend_before_the_ending(past: Past, group: str, end: float) -> Trend:
+    def middling(times: Sequence[float]) -> Trend:
+        trends = [trend_at(past, _subject(group), end - before) for before in times]
+        return sorted(trends, key=lambda each: (each.bytes_per_second, each.high))[len(times) // 2]
 
-    at_the_end = median(rate(end - before, 0.0) for before in _AT_THE_END)
-    return at_the_end or median(rate(end - b, _LONG_CLIMB_SECONDS) for b in _BEFORE_THE_ENDING)
+    if (last := middling(_AT_THE_END)).growth:
+        return last
+    earlier = middling(_BEFORE_THE_ENDING)
+    has_lasted = end - _BEFORE_THE_ENDING[1] - earlier.since >= _LONG_CLIMB_SECONDS
+    return earlier if earlier.growth and has_lasted else last
+
+
+def _in_its_group(actor: Identity) -> Identity:
+    return actor._replace(labels=actor.labels._replace(scope=JOB, ray_session="", role=""))
 
 
 def _subject(group: str) -> Subject:

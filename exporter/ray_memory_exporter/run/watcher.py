@@ -92,9 +92,11 @@ class _Watcher:
         job = WatchedJob(
             program, supervisor.pid, (*helpers, os.getpid()), args.memory_limit, starts
         )
-        self._app = App(replace(read_settings(args, LISTEN_ADDRESS), job=job))
+        settings = replace(read_settings(args, LISTEN_ADDRESS), job=job)
+        self._app = App(settings)
         self._tally = Tally(
-            Report(VERSION, [], program=program, memory_limit_bytes=args.memory_limit)
+            Report(VERSION, [], program=program, memory_limit_bytes=args.memory_limit),
+            settings.file.buffers,
         )
         self._elsewhere, self._has_said_caveat, self._saved_at = Elsewhere(program), False, 0.0
         self._notices: deque[Notice] = deque(maxlen=_MOST_NOTICES)
@@ -200,6 +202,7 @@ class _Watcher:
         ]
         if caveat := self._elsewhere.caveat():
             report.caveats.insert(0, caveat)
+            report.workers_unseen |= not report.has_workers
         if self._app.slack and (undelivered := self._app.slack.undelivered()):
             report.caveats.append(
                 f"{undelivered}. `ray-memory-exporter report` shows what was said."

@@ -49,7 +49,8 @@ def _rates(
             for subject, growth in forecast.outlook.growth.items()
             if subject.resource.kind == kind
         }
-        return ((labels, growing.get(labels, 0)) for labels in measured(forecast.snapshot))
+        seen = () if forecast.outlook.is_stale else measured(forecast.snapshot)
+        return ((labels, growing.get(labels, 0)) for labels in seen)
 
     return rows
 
@@ -70,7 +71,7 @@ def _exhaustion(kind: Kind, event: str) -> tuple[Family[Forecast], Family[Foreca
 
     return (
         Family(f"{prefix}_exhaustion_timestamp_seconds", collector, labels,
-               f"When {event}. Absent unless it is in sight.", moments),
+               f"When {event}. Absent unless the growth is judged to get there.", moments),
         Family(f"{prefix}_exhaustion_range_timestamp_seconds", collector, (*labels, "bound"),
                "The earliest and the latest such time: an 80% range.", bounds),
     )  # fmt: skip

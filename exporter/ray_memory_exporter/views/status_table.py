@@ -28,19 +28,14 @@ def node_view(report: Json, console: Console, max_rows: int = 25) -> Iterator[Re
         yield from (Text(), *section)
 
 
-def is_warned(resource: Json) -> bool:
-    return any(alert["seconds_left"] is not None for alert in resource["alerts"])
-
-
 def _trend(resource: Json, report: Json) -> str:
-    """What follows a resource's figures: its growth, and the time left if that is in sight."""
+    """What follows a resource's figures: its growth, and the time left if a warning stands."""
     end = resource["exhaustion"]
     rate = (end or resource)["growth_bytes_per_second"]
     words = f"; grows {wording.rate(rate)}" if rate else ""
     if end:
         low, high = (duration(max(0, end[key] - report["time"])) for key in ("earliest", "latest"))
-        pace = "" if is_warned(resource) else " at this pace"
-        words += f"; {end['time_left']} left{pace} ({low} to {high})"
+        words += f"; {end['time_left']} left ({low} to {high})"
     return words
 
 

@@ -1,9 +1,10 @@
 """The part of the status report that comes from the history and the forecast."""
 
 from bisect import bisect_left
-from collections.abc import Mapping
+from collections import Counter
 from typing import Any
 
+from ray_memory_exporter.forecast.blame import blame
 from ray_memory_exporter.forecast.outlook import EarlyWarning, Outlook
 from ray_memory_exporter.history.levels import Level, Resource, Subject, levels
 from ray_memory_exporter.history.series import Past
@@ -15,7 +16,7 @@ from ray_memory_exporter.snapshot import GroupLabels, Identity, Snapshot
 Json = dict[str, Any]
 
 _BRIEF_HISTORY_SECONDS = 600.0
-_MOST_OF_GROUP = 0.6  # A process with this share of its group's figure is named in its place.
+_MOST_OF_GROUP = 0.6  # A process with this share of its group's size is named in its place.
 
 
 class Trends:
@@ -62,7 +63,7 @@ class Trends:
         }
         if resource.kind in ("memory", "gpu"):
             grower = self._grower(level, warnings)
-            largest = _leader(level.groups, level.processes)
+            largest = _largest(level)
             fields["grower"] = grower and self._holder(level, grower, with_history=True)
             fields["largest"] = largest and self._holder(level, largest, with_history=False)
         if resource.kind == "memory" and self._brief:
@@ -83,7 +84,8 @@ class Trends:
         ]
 
     def _rate(self, subject: Subject) -> float | None:
-        return self._outlook.rate(subject) if len(self._past.ends) > 1 else None
+        is_known = len(self._past.ends) > 1 and not self._outlook.is_stale
+        return self._outlook.rate(subject) if is_known else None
 
     def _peaks(self, subject: Subject) -> list[int | None]:
         """One for each of `times`, or none at all."""
@@ -94,7 +96,9 @@ class Trends:
         return peaks[self._first :]
 
     def _exhaustion(self, resource: Resource) -> Json | None:
-        if (end := self._outlook.exhaustion.get(resource)) is None:
+        """A countdown shows only while a warning stands."""
+        end = self._outlook.exhaustion.get(resource)
+        if end is None or all(each.subject.resource != resource for each in self._outlook.warnings):
             return None
         left = max(0.0, end.at - self._snapshot.time)
         return {
@@ -114,11 +118,11 @@ class Trends:
         rates = {
             holder: growth.bytes_per_second
             for (resource, holder), growth in self._outlook.growth.items()
-            if resource == level.resource and (holder in level.groups or holder in level.processes)
+            if holder and resource == level.resource
+            if holder in level.groups or holder in level.processes
         }
-        groups = {who: rate for who, rate in rates.items() if isinstance(who, GroupLabels)}
-        processes = {who: rate for who, rate in rates.items() if isinstance(who, Identity)}
-        return _leader(groups, processes)
+        members = Counter(each.group for each in level.processes) if rates else {}
+        return blame(rates, members=members).main
 
     def _holder(self, level: Level, holder: GroupLabels | Identity, with_history: bool) -> Json:
         subject = Subject(level.resource, holder)
@@ -136,10 +140,9 @@ class Trends:
         }
 
 
-def _leader(
-    groups: Mapping[GroupLabels, float], processes: Mapping[Identity, float]
-) -> GroupLabels | Identity | None:
-    """The group with the highest figure, or the one process that makes up most of it."""
+def _largest(level: Level) -> GroupLabels | Identity | None:
+    """Returns the largest group, or the one process that makes up most of it."""
+    groups, processes = level.groups, level.processes
     group = max(groups, key=groups.__getitem__, default=None)
     members = [who for who in processes if group is None or who.group == group]
     process = max(members, key=processes.__getitem__, default=None)

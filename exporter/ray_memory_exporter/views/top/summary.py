@@ -6,10 +6,8 @@ from dataclasses import dataclass, field
 
 from ray_memory_exporter.notices.kinds import EVENTS
 from ray_memory_exporter.notices.thresholds import LevelThresholds
-from ray_memory_exporter.notices.wording import capitalized
 from ray_memory_exporter.text import duration, size
 from ray_memory_exporter.views.status_client import Json
-from ray_memory_exporter.views.status_table import is_warned
 from ray_memory_exporter.views.terminal import percent
 
 STATES = ("critical", "warning", "down", "ok")  # worst first
@@ -49,15 +47,13 @@ def summarize(report: Json) -> NodeSummary:
 
     resources: list[tuple[str, Json]] = [("", scope or {"alerts": []})]
     resources += [("GPU ", gpu) for gpu in report["gpus"]] + [("disk ", d) for d in report["disks"]]
-    label, soonest = min(resources, key=lambda each: (not is_warned(each[1]), _left(each[1])))
-    note = ""
+    label, soonest = min(resources, key=lambda each: _left(each[1]))
     if end := soonest.get("exhaustion"):
         cells["LEFT"] = label + duration(end["seconds_left"])
-        note = f"{capitalized(end['time_left'])} left at this pace."
     if grower := soonest.get("grower"):
         cells["GROWER"], cells["PID"] = grower["group"], str(grower["pid"] or "")
         cells["PER MIN"] = f"+{size(60 * grower['growth_bytes_per_second'])}"
-    state, note = min(_troubles(report), key=lambda t: STATES.index(t[0]), default=("ok", note))
+    state, note = min(_troubles(report), key=lambda t: STATES.index(t[0]), default=("ok", ""))
     peaks = (grower or soonest).get("history_bytes", ())
     times = tuple(map(float, report["history_times"]))
     return NodeSummary(state, note, cells, times, tuple(peaks), _left(soonest), fullness)

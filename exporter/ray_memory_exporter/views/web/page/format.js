@@ -57,9 +57,8 @@ export function clusterNames(report) {
     sorted.length > 1 && row.ray_session ? `cluster ${sorted.indexOf(row.ray_session) + 1}` : "";
 }
 
-/** The time left as the exporter words it. With no warning it is only arithmetic, and says so. */
-export function timeLeft({ exhaustion, alerts }) {
-  const isWarned = alerts.some((alert) => alert.seconds_left != null);
-  const left = `${exhaustion.time_left} left${isWarned ? "" : " at this pace"}`;
+/** The time left as the exporter words it. There is one only while a warning stands. */
+export function timeLeft({ exhaustion }) {
+  const left = `${exhaustion.time_left} left`;
   return left[0].toUpperCase() + left.slice(1);
 }

@@ -23,7 +23,7 @@ function meter(ratio, { severity }, threshold) {
 
 const trendLine = (...parts) => html("div", { class: "trend-line" }, parts);
 
-/** The last hour, the growth, and the time left if an end is in sight. */
+/** The last hour, the growth, and the time left if a warning stands. */
 function trend(report, resource) {
   const rate = resource.exhaustion?.growth_bytes_per_second ?? resource.growth_bytes_per_second;
   return trendLine(

@@ -1,0 +1,16 @@
+"""Every family of scenarios, by the name of its set."""
+
+from benchmarks.leaks import devices, families, field, more, unseen, young
+from benchmarks.leaks.node import Scenario
+
+_MODULES = {"field": field, "devices": devices, "unseen": unseen, "more": more, "young": young}
+SETS = {
+    "main": [*families.LEAKING, *families.HEALTHY],
+    "hard": [*families.HARD_FATAL, *families.HARD_HEALTHY],
+    **{name: [*module.FATAL, *module.HEALTHY] for name, module in _MODULES.items()},
+}
+SET_OF = {family: name for name, members in SETS.items() for family in members}
+
+
+def scenario(family: str, seed: int) -> Scenario:
+    return _MODULES.get(SET_OF[family], families).scenario(family, seed)

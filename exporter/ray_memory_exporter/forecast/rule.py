@@ -1,0 +1,43 @@
+"""The rule for a warning: warn when a climb's gain, times its reach, is more than the room left.
+
+The more a climb has taken, the more it is likely to take. Its *reach* is how many times its gain
+so far. That is longer for a climb that has outlasted a normal one, and each sign that it is
+something other than a leak shortens it. `risk` measures the signs, and `fitted` has the numbers.
+"""
+
+import math
+from typing import NamedTuple
+
+
+class Signs(NamedTuple):
+    """Signs that a climb is no leak, each from 0 to 1; or the weight that each of them has."""
+
+    familiar: float  # The node has been this full before, and survived.
+    repeated: float  # So has this very holder, and for longer than a spike.
+    sudden: float  # It has lasted only seconds, as a spike does.
+    lumpy: float  # Much of it came at once, as a step does.
+    fading: float  # It has just slowed down.
+    unsteady: float  # It has fallen back on the way.
+    # Its processes are new, and hold little else, as when they load. And also:
+    loading_briefly: float  # it is much shorter than a normal climb
+    loading_together: float  # many processes grow
+    loading_classes: float  # three or more classes grow
+    loading_gpu: float  # it is on a GPU, which an engine fills on purpose
+
+
+class Rule(NamedTuple):
+    short_reach: float  # the most, for a climb that could all be a normal one
+    long_reach: float  # and for one that has far outlasted it
+    trust: float  # The reach is halved when the weighted signs add up to this.
+    weights: Signs
+    # How far the 80% range of the time left extends to each side, in units of its doubt.
+    earliest: float
+    latest: float
+
+    def most_reach(self, lasting: float) -> float:
+        """`lasting` is how far a climb has outlasted a normal one, from 0 to 1."""
+        return float(self.short_reach * (self.long_reach / self.short_reach) ** lasting)
+
+    def reach(self, lasting: float, signs: Signs) -> float:
+        against = sum(weight * sign for weight, sign in zip(self.weights, signs, strict=True))
+        return self.most_reach(lasting) / (1 + math.exp(against - self.trust))
