@@ -1,10 +1,12 @@
 """Jobs that would notice if a look held one of their objects, or changed one, for an instant."""
 
+import contextlib
 import json
 import os
 import signal
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -207,6 +209,38 @@ def test_a_look_stops_if_the_jobs_audit_hook_makes_it_lose_the_gil(tmp_path):
         pytest.raises(AgentError, match="LostTheGil"),
     ):
         walk_for(agent, 5)
+
+
+def test_two_conversations_that_lose_the_gil_leave_the_jobs_settings_as_they_were(tmp_path):
+    hook = "def check(): time.sleep(0.001)\n"
+    hook += "sys.addaudithook(lambda event, _: event == 'sys._current_frames' and time.sleep(0.01))"
+    with job(tmp_path, STRESS.format(code=hook, spins=False) + ANSWERING) as process:
+        settings = "__import__('gc').isenabled(), sys.getswitchinterval()"
+        before = prompt(process, settings)
+        with AgentClient(process.pid, 60) as first, AgentClient(process.pid, 60) as second:
+
+            def ask_often():
+                for _ in range(300):
+                    second.ask("begin")
+
+            first.ask("begin")
+            with ThreadPoolExecutor(1) as pool:
+                asking = pool.submit(ask_often)
+                while not asking.done():
+                    with contextlib.suppress(AgentError):
+                        first.ask("walk")
+                asking.result()
+        assert prompt(process, settings) == before
+
+
+def test_it_answers_again_after_the_job_ran_out_of_descriptors(tmp_path):
+    with job(tmp_path, "import resource, sys\n" + ANSWERING) as process:
+        usual = prompt(process, "resource.getrlimit(resource.RLIMIT_NOFILE)")
+        prompt(process, f"resource.setrlimit(resource.RLIMIT_NOFILE, (3, {usual}[1]))")
+        with pytest.raises(AgentError, match="does not answer"):
+            AgentClient(process.pid, 0.3)
+        prompt(process, f"resource.setrlimit(resource.RLIMIT_NOFILE, {usual})")
+        assert agent_client.relieve(process.pid, 20)
 
 
 # As far as the agent reads it. A pluggable allocator's statistics raise this.

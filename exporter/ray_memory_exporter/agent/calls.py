@@ -13,7 +13,7 @@ import time
 from collections import deque
 from typing import Any
 
-from . import unpatched
+from . import ray_worker, unpatched
 
 _REMEMBERED_REFERENCES = 1000
 
@@ -55,6 +55,10 @@ class Load:
                 self._loaded = min(self._loaded + taken, self._last_reading)
             else:
                 self._repeated_calls -= 1
+
+    def newest_first_call(self) -> str | None:
+        with self._lock:
+            return next(reversed(self._first_calls), None)
 
     def figures(self) -> dict[str, Any]:
         with self._lock:
@@ -107,10 +111,20 @@ class ActorRecord:
 
 
 record: ActorRecord | None = None  # None unless this is an actor, followed from its start
+_was_followed_early = False  # before the worker became an actor
+
+
+def first_call() -> str | None:
+    """The method whose first call is under way in this actor, if any: `__init__` as it is built."""
+    if record:
+        return record.load.newest_first_call()
+    # Ray imports the class, and all that its module does, before it calls the constructor.
+    return "__init__" if _was_followed_early and not ray_worker.worker().actor_id.is_nil() else None
 
 
 def follow_calls() -> None:
     """Hooks into Ray, if this is a worker that has connected. A second call does nothing."""
+    global _was_followed_early
     ray: Any = sys.modules.get("ray._private.worker")
     if ray is None or ray.global_worker.mode != ray.WORKER_MODE:
         return
@@ -121,7 +135,7 @@ def follow_calls() -> None:
         return context if worker.actor_id.is_nil() else _Call(worker, context)
 
     if change_title.__name__ != around_call.__name__:
-        ray._changeproctitle = around_call
+        ray._changeproctitle, _was_followed_early = around_call, worker.actor_id.is_nil()
 
 
 class _Call:

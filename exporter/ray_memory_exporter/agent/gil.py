@@ -18,6 +18,7 @@ from __future__ import annotations
 
 import ctypes
 import gc
+import os
 import struct
 import sys
 import time
@@ -26,7 +27,7 @@ from itertools import repeat
 from operator import add, getitem, gt, not_, setitem
 from typing import Any, TypeVar
 
-from . import internals
+from . import internals, unpatched
 from .atomic import either, lazily
 
 T = TypeVar("T")
@@ -123,10 +124,14 @@ job_ran_at = 0.0  # when another thread was last found to have had the GIL
 losses = 0  # the times that another thread ran all the same
 _switches = _allocations = 0
 _allocation_count: Any = [0]
+# Should the job's own code release the GIL on our thread after all, a second conversation must not
+# save our settings as the job's.
+_keeper = unpatched.allocate_lock()
 
 
 def take() -> None:
     global taken_at, job_ran_at, _switches, _allocations
+    _keeper.acquire()
     least, expected = _QUICKEST_WAKE, _switches + 2
     while CAN_BE_KEPT:
         _saved["patience"] = max(least, sys.getswitchinterval())
@@ -151,6 +156,13 @@ def give() -> None:
         losses += _state[_SWITCHES] != _switches
         _allocation_count[0] = _allocations
         next(_open)
+    _keeper.release()
+
+
+def _forget_keeper() -> None:
+    """The thread that held the lock does not exist in a fork."""
+    global _keeper
+    _keeper = unpatched.allocate_lock()
 
 
 def is_collector_on() -> bool:
@@ -167,6 +179,7 @@ def released(function: Callable[..., T], *arguments: object) -> T:
         take()
 
 
+os.register_at_fork(after_in_child=_forget_keeper)
 if CAN_BE_KEPT:
     take()
     try:

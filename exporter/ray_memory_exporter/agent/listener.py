@@ -20,6 +20,7 @@ from . import conversation, gil, sockets, unpatched
 from .atomic import uninterrupted
 
 _MOST_CONNECTIONS = 16
+_PAUSE_SECONDS = 0.5
 _LISTENERS_STACK = 1 << 20
 _CONVERSATIONS_STACK = 8 << 20  # A collection runs the job's finalizers on it.
 # Under an rlimit, what a thread and a capture take could fail the job's next allocation.
@@ -98,6 +99,9 @@ def _accept(listener: _socket.socket) -> None:
         try:
             descriptor, _ = listener._accept()  # type: ignore[attr-defined]
         except BlockingIOError:
+            continue
+        except OSError:  # The process has no descriptor to spare, which may pass.
+            unpatched.sleep(_PAUSE_SECONDS)
             continue
         connection = sockets.own(_socket.socket(fileno=descriptor))
         peer = connection.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, 12)

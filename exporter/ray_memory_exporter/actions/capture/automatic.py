@@ -29,7 +29,7 @@ _LEAST_ROOM, _LEAST_ROOM_SHARE = 64 << 20, 0.02  # below the kill threshold
 _LEAST_SECONDS_LEFT = 20.0
 _RETRY_SECONDS, _MOST_TRIES = 10.0, 30  # while a person is looking into the same process
 _SHORTEST_SECONDS, _SHARE_OF_TIME_LEFT = 4.0, 0.7  # of a capture before a restart
-_NOT_FOUND = "none", "unknown"
+_NOT_FOUND = "none", "unknown", "loading"
 _MOST_FRUITLESS = 3  # captures of one class before a restart
 
 

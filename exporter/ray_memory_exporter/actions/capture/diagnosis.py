@@ -1,6 +1,7 @@
 """Pure: from a recording to a finding. docs/why.md gives the order of the questions."""
 
 from bisect import bisect_right
+from collections import Counter
 from dataclasses import replace
 from operator import itemgetter
 
@@ -43,6 +44,7 @@ class _Diagnosis:
             0,
             "none",
             method=self._method(),
+            first_call=self._first_call(),
             busy_lines=[f"{f.file}:{f.line} in {f.function}" for f in self._outside.busy_lines],
             collected_bytes=relief.collected if relief and relief.has_collected else None,
             trimmed_bytes=relief.trimmed if relief else None,
@@ -65,7 +67,20 @@ class _Diagnosis:
         findings = filter(
             None, (self._in_children(), self._on_gpu(), self._held() or self._loose())
         )
-        return max(findings, key=lambda each: each.grew_bytes, default=None) or self._nothing()
+        found = max(findings, key=lambda each: each.grew_bytes, default=None) or self._nothing()
+        if found.first_call != "__init__":
+            return found
+        return replace(
+            found, kind="loading", grew_bytes=found.grew_bytes or round(self._private.amount)
+        )
+
+    def _first_call(self) -> str | None:
+        """Without the agent only a constructor can be told, by the title that Ray gives it."""
+        calls = Counter(answer.get("first_call") for _, answer in self._inside.measures)
+        if not calls:
+            return "__init__" if (self._method() or "").endswith(".__init__") else None
+        method: str | None = calls.most_common(1)[0][0]
+        return method
 
     def _measured(self, name: str) -> Series:
         return [(time, answer[name]) for time, answer in self._inside.measures if name in answer]

@@ -26,6 +26,7 @@ _KINDS: dict[Kind, str] = {
     "allocator": "memory that was freed, but not given back",
     "native": "memory that no Python object owns",
     "children": "the memory of its child processes",
+    "loading": "the actor is still being built",
     "unknown": "the capture could not tell",
 }
 _HELD_ELSEWHERE: dict[Memory, str] = {
@@ -74,6 +75,15 @@ def details(finding: Finding, most: int) -> list[str]:
 
 def remedy(finding: Finding) -> str:
     again = f"{_WHY} {finding.pid}"
+    if finding.kind == "loading":
+        return f"A load is no leak. Ask again once its constructor has returned: {again}"
+    if finding.first_call and finding.kind != "none":
+        loading = f"It is in its first call of {finding.first_call}, and may still be loading."
+        return f"{loading} If so, ask again afterwards. If not: {_remedy_of_a_leak(finding, again)}"
+    return _remedy_of_a_leak(finding, again)
+
+
+def _remedy_of_a_leak(finding: Finding, again: str) -> str:
     if finding.kind == "none":
         longer = max(300, round(finding.seconds) * 10)
         return f"A slow or rare leak needs a longer look: {again} --seconds {longer}"
