@@ -133,6 +133,8 @@ def test_the_advice_leaves_the_peak_below_every_warning_and_says_when_no_size_wi
     assert (request.memory_bytes, len(request.reasons)) == (13 * GIB, 1)
     leaking = what_to_request(replace(report, groups=[GroupReport("Env", GIB, MIB)]))
     assert "Env was still growing: add 3.52 GiB for each further hour" in leaking.reasons[1]
+    warming_up = replace(report, groups=[GroupReport("gcs_server", 30 * MIB, MIB / 20, "system")])
+    assert len(what_to_request(warming_up).reasons) == 1
     killed = what_to_request(replace(report, events={"ray_oom_kill": 1}, exit_status=1))
     assert (killed.memory_bytes, "guess" in killed.reasons[0]) == (25 * GIB, True)
     assert what_to_request(replace(report, exit_status=1, work_seconds=2)) is None

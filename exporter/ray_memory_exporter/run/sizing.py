@@ -10,6 +10,7 @@ from ray_memory_exporter.text import size
 _SPARE = 0.15  # for the kernel's share, and for the difference between two runs
 _WATCHER_BYTES = 64 << 20
 _KILL_RATIO = 0.95
+_WARM_UP_SECONDS = 600.0  # Ray's own processes grow a little at first, in every job.
 
 
 def what_to_request(report: Report) -> Request | None:
@@ -43,17 +44,19 @@ def what_to_request(report: Report) -> Request | None:
         for each in buffers
         if each.growth_bytes_per_second and not each.buffer_bytes
     ]
-    growth = sum(group.growth_bytes_per_second for group in report.leaking)
-    if report.fastest and not report.is_too_short:
+    is_warm = report.work_seconds > _WARM_UP_SECONDS
+    leaking = [each for each in report.leaking if is_warm or each.role != "system"]
+    growth = sum(each.growth_bytes_per_second for each in leaking)
+    fastest = max(leaking, key=lambda each: each.growth_bytes_per_second, default=None)
+    if fastest and not report.is_too_short:
         reasons.append(
-            f"No size lasts for ever, since {report.fastest.group} was still growing: add"
+            f"No size lasts for ever, since {fastest.group} was still growing: add"
             f" {size(growth * 3600)} for each further hour, or find the line with"
             " `ray-memory-exporter why` while it runs."
         )
-    elif report.fastest:
+    elif fastest:
         reasons.append(
-            f"{report.fastest.group} was still growing {rate(growth)}, so a longer run may need"
-            " more."
+            f"{fastest.group} was still growing {rate(growth)}, so a longer run may need more."
         )
     if report.spill_peak_bytes:
         reasons.append(
