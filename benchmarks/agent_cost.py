@@ -40,7 +40,8 @@ while True:
         print(json.dumps([steps / (now - began), longest]))
         steps, longest, began = 0, 0, now
 """
-# It leaks, and has enough objects to keep the walks long. It prints when each step ended.
+# It leaks, and has enough objects to keep the walks long. It prints when each step ended, and the
+# CPU time of a yardstick that allocates nothing: a shared machine's speed can halve for seconds.
 TIMED_LOOP = """
 import asyncio, json, select, time
 table = {n: [{'a': str(m)} for m in range(40)] for n in range(3000)}
@@ -49,7 +50,10 @@ print('ready')
 while len(ends) % 50 or not select.select([0], [], [], 0)[0]:
     batch = [{'a': n, 'b': str(n)} for n in range(2000)]
     kept.append(bytes(range(250)) * 10)
-    ends.append(time.monotonic())
+    began, count = time.thread_time(), 250
+    while count:
+        count = (count ^ 1 ^ 2 ^ 4 ^ 7 ^ 1 ^ 2 ^ 4 ^ 7) - 1
+    ends.append((time.monotonic(), time.thread_time() - began))
 print(json.dumps(ends))
 """
 HEAP = """
@@ -125,9 +129,10 @@ def unasked(folder):
 
 
 def steps_by_second(ends, start, end):
-    """The number of steps in one second, starting at each tenth."""
+    """The steps in one second, starting at each tenth, had the machine kept one speed."""
     starts = (start + tenth / 10 for tenth in range(int(10 * (end - start - 1)) + 1))
-    return [bisect(ends, each + 1) - bisect(ends, each) for each in starts]
+    seconds = (ends[bisect(ends, [each]) : bisect(ends, [each + 1])] for each in starts)
+    return [sum(yardstick for _, yardstick in steps) for steps in seconds]
 
 
 def capture(folder):
