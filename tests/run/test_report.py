@@ -13,7 +13,7 @@ from ray_memory_exporter.forecast.buffers import Buffer
 from ray_memory_exporter.notices.notice import Notice
 from ray_memory_exporter.readings import GpuReading, JobReading
 from ray_memory_exporter.run import report_files
-from ray_memory_exporter.run.report import VERSION, GroupReport, Report
+from ray_memory_exporter.run.report import VERSION, GroupReport, Report, Said
 from ray_memory_exporter.run.report_text import findings
 from ray_memory_exporter.run.sizing import what_to_request
 from ray_memory_exporter.run.tally import Tally
@@ -92,6 +92,14 @@ def test_a_job_whose_workers_were_never_seen_gets_no_pass_and_no_size():
 def test_an_actor_that_is_flat_since_the_guard_restarted_it_has_no_growth():
     report = report_of(lambda t: 90 * t if t < 40 else 20, 120, restarts=[40])
     assert (report.fastest, len(what_to_request(report).reasons)) == (None, 1)
+
+
+@pytest.mark.parametrize("has_given_up", [False, True])
+def test_keeping_the_guard_on_is_advised_only_if_it_held(has_given_up):
+    report = report_of(lambda t: 20, 120)
+    kinds = ["guard_restart", *["RayMemoryGuardGaveUp"] * has_given_up]
+    report.notices = [Said(0, kind, "", [], "event", "Env", None) for kind in kinds]
+    assert ("keep the guard on" in what_to_request(report).reasons[-1]) != has_given_up
 
 
 @pytest.mark.parametrize("life", [15, 50])

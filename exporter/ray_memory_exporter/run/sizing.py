@@ -33,7 +33,8 @@ def what_to_request(report: Report) -> Request | None:
             f"a kill stopped its growth at {size(report.peak_bytes)}, so its true need is not"
             " known. This is a guess: twice the room."
         ]
-    if any(notice.kind == "guard_restart" for notice in report.notices):
+    said = {notice.kind for notice in report.notices}
+    if "guard_restart" in said and "RayMemoryGuardGaveUp" not in said:
         reasons.append("The guard's restarts held the peak down, so keep the guard on.")
     roles = {group.role for group in report.groups}
     if "driver" in roles and not any(group.group == "raylet" for group in report.groups):
