@@ -27,7 +27,7 @@ test-newest: setup
 # The agent runs on the job's Python. These are the oldest and the newest that Ray has wheels for.
 test-pythons: .venv/.dev .tools/python-3.9/.done .tools/python-3.14/.done
 	for version in 3.9 3.14; do AGENT_PYTHON=$(CURDIR)/.tools/python-$$version/bin/python \
-		$(BIN)/pytest tests/agent tests/capture/test_why.py || exit; done
+		$(BIN)/pytest tests/agent tests/why/test_why.py || exit; done
 
 test-slow: setup
 	$(BIN)/pytest -m 'slow and not gpu'

@@ -16,9 +16,9 @@ from pathlib import Path
 
 from harness.agent_jobs import PYTHON, as_under_run, job, prompt, with_agent
 from harness.exporter import COMMAND, MIB
-from ray_memory_exporter.actions.capture.diagnosis import diagnose
-from ray_memory_exporter.actions.capture.recorder import CaptureRecorder
 from ray_memory_exporter.sources.procfs import Procfs
+from ray_memory_exporter.why.diagnosis import diagnose
+from ray_memory_exporter.why.recorder import CaptureRecorder
 
 STEPS = {
     "small objects": "[{'a': n, 'b': str(n)} for n in range(5000)]",

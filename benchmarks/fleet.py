@@ -15,8 +15,8 @@ from harness.grafana import View
 from harness.made_up_node import GIB, Node
 from harness.prometheus import Prometheus
 from harness.sandbox import ROOT, Sandbox
+from ray_memory_exporter.model.readings import Disk, GpuReading
 from ray_memory_exporter.notices.kinds import COUNTED_EVENTS
-from ray_memory_exporter.readings import Disk, GpuReading
 from ray_memory_exporter.views.metrics import render
 
 NODES, GPUS, CLASSES, OTHER_GROUPS, PORT, SECONDS = 100, 8, 4, 12, 20265, 180

@@ -7,7 +7,7 @@ import sys
 import textwrap
 from pathlib import Path
 
-from ray_memory_exporter.actions.agent_client import agent_environment
+from ray_memory_exporter.why.agent_client import agent_environment
 
 # AGENT_PYTHON runs the jobs on another interpreter. Only test_unnoticed.py needs Ray in it.
 PYTHON = os.environ.get("AGENT_PYTHON", sys.executable)

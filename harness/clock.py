@@ -1,4 +1,4 @@
-from ray_memory_exporter.clock import Clock
+from ray_memory_exporter.support.clock import Clock
 
 
 class FakeClock(Clock):

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from harness.exporter import Scrape
 from ray_memory_exporter.attribution.assembler import Assembler
-from ray_memory_exporter.blind_spots import COLLECTORS
-from ray_memory_exporter.readings import (
+from ray_memory_exporter.model.blind_spots import COLLECTORS
+from ray_memory_exporter.model.readings import (
     Collector,
     Details,
     Process,

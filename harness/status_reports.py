@@ -2,16 +2,13 @@
 
 import json
 
-from ray_memory_exporter.blind_spots import BlindSpot
 from ray_memory_exporter.forecast.forecaster import Forecaster
 from ray_memory_exporter.forecast.settings import ForecastSettings
 from ray_memory_exporter.history.levels import levels
 from ray_memory_exporter.history.timeline import History
-from ray_memory_exporter.notices.board import NoticeBoard
-from ray_memory_exporter.notices.thresholds import LevelThresholds
-from ray_memory_exporter.notices.tracker import NoticeTracker
-from ray_memory_exporter.readings import Collector, Disk
-from ray_memory_exporter.snapshot import (
+from ray_memory_exporter.model.blind_spots import BlindSpot
+from ray_memory_exporter.model.readings import Collector, Disk
+from ray_memory_exporter.model.snapshot import (
     Gpu,
     GpuLabels,
     Group,
@@ -23,6 +20,9 @@ from ray_memory_exporter.snapshot import (
     Scope,
     Snapshot,
 )
+from ray_memory_exporter.notices.board import NoticeBoard
+from ray_memory_exporter.notices.thresholds import LevelThresholds
+from ray_memory_exporter.notices.tracker import NoticeTracker
 from ray_memory_exporter.views.status_json import report
 
 GIB = 1 << 30

@@ -2,8 +2,8 @@ import pytest
 
 from ray_memory_exporter.config import ConfigFile, LogFile, Pattern
 from ray_memory_exporter.config_loader import load_config
-from ray_memory_exporter.errors import UserError
 from ray_memory_exporter.forecast.settings import ForecastSettings
+from ray_memory_exporter.support.errors import UserError
 
 GOOD = """\
 patterns:

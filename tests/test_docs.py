@@ -5,8 +5,8 @@ import re
 import pytest
 
 from harness.sandbox import ROOT
-from ray_memory_exporter import blind_spots
 from ray_memory_exporter.config_loader import load_config
+from ray_memory_exporter.model import blind_spots
 from ray_memory_exporter.notices.kinds import COUNTED_EVENTS
 from scripts import doc_tables
 

@@ -6,9 +6,9 @@ from harness.exporter import Scrape
 from harness.made_up_node import GIB, Node
 from ray_memory_exporter.forecast.outlook import EarlyWarning, Exhaustion, Growth, Outlook
 from ray_memory_exporter.history.levels import Resource, Subject, levels, memory_of
+from ray_memory_exporter.model.readings import Disk
+from ray_memory_exporter.model.snapshot import Gpu, GpuLabels, GroupLabels, ProcessInfo
 from ray_memory_exporter.notices.wording import process_name
-from ray_memory_exporter.readings import Disk
-from ray_memory_exporter.snapshot import Gpu, GpuLabels, GroupLabels, ProcessInfo
 from ray_memory_exporter.views.metrics import render
 
 HOST, GPU = memory_of("host"), GpuLabels("3", "GPU-abc")

@@ -1,7 +1,7 @@
 import threading
 
 from harness.clock import FakeClock
-from ray_memory_exporter.probe import Probe
+from ray_memory_exporter.sources.probe import Probe
 
 
 def run(probe, call):

@@ -2,7 +2,7 @@ from argparse import ArgumentTypeError
 
 import pytest
 
-from ray_memory_exporter.units import parse_duration, parse_rate, parse_size
+from ray_memory_exporter.support.units import parse_duration, parse_rate, parse_size
 
 MIB, GIB = 1 << 20, 1 << 30
 

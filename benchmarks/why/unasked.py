@@ -4,9 +4,9 @@ import json
 import sys
 import time
 
-from ray_memory_exporter.actions.capture.diagnosis import diagnose
-from ray_memory_exporter.actions.capture.recorder import CaptureRecorder
 from ray_memory_exporter.sources.procfs import Procfs
+from ray_memory_exporter.why.diagnosis import diagnose
+from ray_memory_exporter.why.recorder import CaptureRecorder
 
 seconds, pid = float(sys.argv[1]), int(sys.argv[2])
 key, began = Procfs().processes()[pid].key, time.monotonic()

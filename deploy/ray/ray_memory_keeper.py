@@ -121,7 +121,7 @@ class Keeper:
         """Takes the exporter's name in `ps`, which a job's `pkill ray` or `pkill python` spares."""
         sys.path.insert(0, str(self._folder / "packages"))
         with contextlib.suppress(ImportError):  # Then the exporter will not start, and say why.
-            from ray_memory_exporter.process_title import set_title
+            from ray_memory_exporter.support.process_title import set_title
 
             set_title("keeper")
 

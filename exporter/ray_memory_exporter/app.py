@@ -8,7 +8,6 @@ import threading
 from typing import TYPE_CHECKING, NoReturn, Protocol
 
 from ray_memory_exporter import __version__
-from ray_memory_exporter.clock import SYSTEM_CLOCK, Clock
 from ray_memory_exporter.collect.node import host_name
 from ray_memory_exporter.config import Settings
 from ray_memory_exporter.deaths.recorder import Recorder
@@ -16,6 +15,7 @@ from ray_memory_exporter.deaths.store import Store
 from ray_memory_exporter.monitor import Moment, Monitor
 from ray_memory_exporter.notices.announcer import Announcer
 from ray_memory_exporter.notices.board import NoticeBoard
+from ray_memory_exporter.support.clock import SYSTEM_CLOCK, Clock
 from ray_memory_exporter.views import guard_metrics
 from ray_memory_exporter.views.metrics import render_thresholds
 from ray_memory_exporter.views.status_json import Json, report
@@ -88,14 +88,14 @@ class App:
             self._parts.append(self.slack)
         captures = None
         if settings.captures:
-            from ray_memory_exporter.actions.capture.automatic import AutomaticCaptures
+            from ray_memory_exporter.why.automatic import AutomaticCaptures
 
             latest, attach = (lambda: self.monitor.latest), self.recorder.attach_capture
             captures = AutomaticCaptures(latest, self.notices, attach, settings.procfs)
             self._parts.append(captures)
         self.guard = None
         if settings.guard:
-            from ray_memory_exporter.actions.guard.runner import GuardRunner
+            from ray_memory_exporter.guard.runner import GuardRunner
 
             self.guard = GuardRunner(
                 settings, self.monitor, self.recorder, self.notices, clock, captures

@@ -11,9 +11,9 @@ from typing import Any, NoReturn
 
 from ray_memory_exporter import __version__
 from ray_memory_exporter.commands.flags import add_server_flags
-from ray_memory_exporter.errors import UserError
-from ray_memory_exporter.process_title import NAME, set_title
-from ray_memory_exporter.text import printable
+from ray_memory_exporter.support.errors import UserError
+from ray_memory_exporter.support.process_title import NAME, set_title
+from ray_memory_exporter.support.text import printable
 
 PROGRAM = "ray-memory-exporter"
 # Each is a module in commands/, with `add_arguments(parser)` and `run(args) -> int`.

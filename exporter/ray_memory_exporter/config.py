@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NewType
 
-from ray_memory_exporter.actions.guard.settings import GuardSettings
-from ray_memory_exporter.blind_spots import COLLECTORS
 from ray_memory_exporter.forecast.buffers import Buffer
 from ray_memory_exporter.forecast.settings import ForecastSettings
+from ray_memory_exporter.guard.settings import GuardSettings
+from ray_memory_exporter.model.blind_spots import COLLECTORS
 from ray_memory_exporter.notices.thresholds import LevelThresholds
 
 # config_loader.py has a check for each of these.

@@ -11,15 +11,15 @@ from typing import Any, get_args, get_origin
 import cattrs
 from cattrs.gen import make_dict_structure_fn, override
 
-from ray_memory_exporter.actions.guard.settings import Size
 from ray_memory_exporter.config import AbsolutePath, ConfigFile, EventName, LogFile, Pattern, Regex
-from ray_memory_exporter.errors import UserError
 from ray_memory_exporter.forecast.buffers import Buffer, BufferSize
+from ray_memory_exporter.guard.settings import Size
 from ray_memory_exporter.logs.catalogue import user_signature
 from ray_memory_exporter.notices.thresholds import RuleThresholds, check_order, numbers
-from ray_memory_exporter.text import label
-from ray_memory_exporter.units import parse_size, parse_threshold
-from ray_memory_exporter.yaml_file import read_yaml, unknown_key
+from ray_memory_exporter.support.errors import UserError
+from ray_memory_exporter.support.text import label
+from ray_memory_exporter.support.units import parse_size, parse_threshold
+from ray_memory_exporter.support.yaml_file import read_yaml, unknown_key
 
 _Hook = Callable[[Any, Any], Any]
 

@@ -13,8 +13,6 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from ray_memory_exporter.attribution.assembler import Assembler
 from ray_memory_exporter.attribution.expected_deaths import ExpectedDeaths
-from ray_memory_exporter.blind_spots import Blind, BlindSpot
-from ray_memory_exporter.clock import SYSTEM_CLOCK, Clock
 from ray_memory_exporter.collect.job import job_usage_now
 from ray_memory_exporter.collect.node import (
     BACKGROUND,
@@ -33,10 +31,12 @@ from ray_memory_exporter.forecast.outlook import Outlook
 from ray_memory_exporter.history.levels import levels, memory_of
 from ray_memory_exporter.history.series import Past
 from ray_memory_exporter.history.timeline import History
+from ray_memory_exporter.model.blind_spots import Blind, BlindSpot
+from ray_memory_exporter.model.readings import JOB, Collector
+from ray_memory_exporter.model.snapshot import Identity, Snapshot
 from ray_memory_exporter.notices.kinds import COUNTED_EVENTS
-from ray_memory_exporter.readings import JOB, Collector
-from ray_memory_exporter.snapshot import Identity, Snapshot
 from ray_memory_exporter.sources.files import Folder
+from ray_memory_exporter.support.clock import SYSTEM_CLOCK, Clock
 
 if TYPE_CHECKING:
     from ray_memory_exporter.history.store import HistoryStore

@@ -11,8 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from harness.agent_jobs import PYTHON, job, prompt
-from ray_memory_exporter.actions import agent_client
-from ray_memory_exporter.actions.agent_client import AgentClient, AgentError
+from ray_memory_exporter.why import agent_client
+from ray_memory_exporter.why.agent_client import AgentClient, AgentError
 
 ANSWERING = "\nprint('ready')\nwhile True:\n    print(eval(input()))\n"
 # The job's `check` runs over and over, on two threads. Ballast makes each walk many slices long.

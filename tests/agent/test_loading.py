@@ -13,9 +13,9 @@ import pytest
 from harness.agent_jobs import PYTHON, as_under_run, job, prompt, with_agent
 from harness.sandbox import wait_for
 from harness.users import NEEDS_ROOT
-from ray_memory_exporter.actions import agent_client
-from ray_memory_exporter.actions.agent_client import AgentClient, AgentError, NoAgent
-from ray_memory_exporter.actions.guard.policy import ask_actor
+from ray_memory_exporter.guard.policy import ask_actor
+from ray_memory_exporter.why import agent_client
+from ray_memory_exporter.why.agent_client import AgentClient, AgentError, NoAgent
 
 IDLE = "print('ready'); input()"
 MIB = 1 << 20

@@ -6,7 +6,7 @@ import sys
 
 from harness.agent_jobs import job, prompt
 from harness.sandbox import wait_for
-from ray_memory_exporter.actions.agent_client import AgentClient
+from ray_memory_exporter.why.agent_client import AgentClient
 
 WHOLE_LOOK = "survey walk measure survey trace walk sites stop_tracing stores".split()  # noqa: SIM905
 ANSWERING = "\nprint('ready')\nwhile True:\n    print(eval(input()))\n"
@@ -138,7 +138,7 @@ def test_a_job_that_starts_to_trace_during_a_look_still_does_after_it(tmp_path):
 def test_a_look_ends_when_its_asker_is_killed_and_the_next_may_begin(tmp_path):
     asker = """if True:
         import sys
-        from ray_memory_exporter.actions.agent_client import AgentClient
+        from ray_memory_exporter.why.agent_client import AgentClient
         agent = AgentClient(int(sys.argv[1]), 60)
         print(agent.ask('begin'), agent.ask('trace'), flush=True)
         input()

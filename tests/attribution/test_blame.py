@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from harness.made_up_node import GIB, RAYLET, Node
-from ray_memory_exporter.readings import Details, ScopeReading, Worker
+from ray_memory_exporter.model.readings import Details, ScopeReading, Worker
 
 
 @pytest.fixture

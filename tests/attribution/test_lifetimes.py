@@ -6,7 +6,7 @@ import pytest
 
 from harness.made_up_node import GIB, RAYLET, Node
 from ray_memory_exporter.attribution.groups import MAX_GROUPS
-from ray_memory_exporter.readings import Details, EventReading, GpuReading
+from ray_memory_exporter.model.readings import Details, EventReading, GpuReading
 
 HOUR = 3600
 MIB = 1 << 20

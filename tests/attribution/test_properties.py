@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from harness.made_up_node import GIB, RAYLET, Node
-from ray_memory_exporter.readings import GpuReading
+from ray_memory_exporter.model.readings import GpuReading
 
 pids = st.integers(11, 30)
 sizes = st.integers(0, 3 * GIB)

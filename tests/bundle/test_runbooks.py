@@ -3,8 +3,8 @@ import re
 import pytest
 import yaml
 
-from ray_memory_exporter import shipped
 from ray_memory_exporter.bundle import rules
+from ray_memory_exporter.support import shipped
 
 RUNBOOKS = sorted(shipped.folder("runbooks").iterdir())
 

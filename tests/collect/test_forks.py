@@ -10,7 +10,7 @@ from harness.clock import FakeClock
 from harness.sandbox import wait_for
 from ray_memory_exporter.attribution.memory import blame
 from ray_memory_exporter.collect.forks import Forks
-from ray_memory_exporter.readings import Readings
+from ray_memory_exporter.model.readings import Readings
 from ray_memory_exporter.sources.procfs import Procfs
 
 # It forks three times. At SIGUSR1 each of the four takes its part, and prints a line.

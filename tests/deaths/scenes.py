@@ -9,8 +9,8 @@ from ray_memory_exporter.deaths.recorder import Recorder
 from ray_memory_exporter.explain.from_log import read_output
 from ray_memory_exporter.history.levels import levels
 from ray_memory_exporter.history.timeline import History
-from ray_memory_exporter.readings import Collector, KilledWorker
-from ray_memory_exporter.snapshot import (
+from ray_memory_exporter.model.readings import Collector, KilledWorker
+from ray_memory_exporter.model.snapshot import (
     Event,
     Group,
     GroupLabels,

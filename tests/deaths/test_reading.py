@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from harness.sandbox import ROOT
 from ray_memory_exporter.cli import main
 from ray_memory_exporter.deaths.incident import VERSION
-from ray_memory_exporter.errors import UserError
-from ray_memory_exporter.events import CAUSES
+from ray_memory_exporter.model.events import CAUSES
+from ray_memory_exporter.support.errors import UserError
 from tests.deaths.scenes import GIB, Scene, event, process, told
 
 SAMPLES = Path(__file__).with_name("samples")

@@ -5,8 +5,8 @@ import pytest
 
 from ray_memory_exporter.deaths.episode import MAX_VICTIMS
 from ray_memory_exporter.deaths.incident import MAX_BYTES
-from ray_memory_exporter.readings import Collector, Disk
-from ray_memory_exporter.snapshot import Gpu, GpuLabels, Raylet, Scope
+from ray_memory_exporter.model.readings import Collector, Disk
+from ray_memory_exporter.model.snapshot import Gpu, GpuLabels, Raylet, Scope
 from tests.deaths.scenes import GIB, MIB, NODE, SESSION, Scene, event, process, told
 
 SERVER = process(9, "Server", 0.7 * GIB)

@@ -15,10 +15,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ray_memory_exporter.commands import explain as command
-from ray_memory_exporter.errors import UserError
 from ray_memory_exporter.explain.evidence import Evidence
 from ray_memory_exporter.explain.from_log import verdict_on
 from ray_memory_exporter.explain.inputs import Log
+from ray_memory_exporter.support.errors import UserError
 from tests.explain import pastes
 from tests.explain.explaining import CASES, HERE, case, explain, verdict_of
 

@@ -10,7 +10,7 @@ from harness.sandbox import wait_for
 from harness.synthetic import SyntheticRaylet
 from harness.users import NEEDS_ROOT, as_user, open_to_all_users
 from ray_memory_exporter.collect.raylets import MAX_RAYLETS_OF_ONE_USER
-from ray_memory_exporter.readings import User
+from ray_memory_exporter.model.readings import User
 from ray_memory_exporter.sources.files import Folder
 
 STRANGER = User(54321, 54321)

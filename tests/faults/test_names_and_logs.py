@@ -9,7 +9,7 @@ import pytest
 from harness.exporter import COMMAND, Exporter
 from harness.synthetic import OVERFLOW, SyntheticRaylet, append
 from harness.tools import program
-from ray_memory_exporter.text import MAX_LABEL_LENGTH
+from ray_memory_exporter.support.text import MAX_LABEL_LENGTH
 
 NAMES = [
     b"bad\xff",

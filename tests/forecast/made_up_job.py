@@ -6,7 +6,7 @@ from ray_memory_exporter.forecast.forecaster import Forecaster
 from ray_memory_exporter.forecast.settings import ForecastSettings
 from ray_memory_exporter.history.levels import Level, Subject, memory_of
 from ray_memory_exporter.history.timeline import History
-from ray_memory_exporter.snapshot import GroupLabels, Identity, ProcessLabels
+from ray_memory_exporter.model.snapshot import GroupLabels, Identity, ProcessLabels
 
 MIB, GIB, MINUTE, HOUR = 1 << 20, 1 << 30, 60, 3600
 MEMORY = memory_of("host")

@@ -4,7 +4,7 @@ import pytest
 
 from ray_memory_exporter.history.levels import Level, Subject, memory_of
 from ray_memory_exporter.history.timeline import MAX_ENDED, History
-from ray_memory_exporter.snapshot import Event, Identity, ProcessLabels
+from ray_memory_exporter.model.snapshot import Event, Identity, ProcessLabels
 
 MEMORY = memory_of("host")
 

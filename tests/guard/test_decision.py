@@ -12,13 +12,13 @@ import pytest
 
 from harness.guarded_node import MIB, RESTARTABLE, identity, snapshot_of
 from harness.sandbox import wait_for
-from ray_memory_exporter.actions.guard import signals
-from ray_memory_exporter.actions.guard.decision import decide, leakers, may_restart, near_cap
-from ray_memory_exporter.actions.guard.duties import Duties
-from ray_memory_exporter.actions.guard.hook import Hook
-from ray_memory_exporter.actions.guard.policy import ActorState, RestartPolicy
-from ray_memory_exporter.actions.guard.settings import Cap, GuardSettings
 from ray_memory_exporter.forecast.outlook import Growth, Rush
+from ray_memory_exporter.guard import signals
+from ray_memory_exporter.guard.decision import decide, leakers, may_restart, near_cap
+from ray_memory_exporter.guard.duties import Duties
+from ray_memory_exporter.guard.hook import Hook
+from ray_memory_exporter.guard.policy import ActorState, RestartPolicy
+from ray_memory_exporter.guard.settings import Cap, GuardSettings
 from ray_memory_exporter.notices.notice import Notice
 from ray_memory_exporter.sources.procfs import Procfs
 

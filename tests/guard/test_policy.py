@@ -7,15 +7,15 @@ import pytest
 
 from harness.cluster import MINIMAL, NEWEST, Cluster
 from harness.sandbox import Sandbox
-from ray_memory_exporter.actions.agent_client import agent_environment
-from ray_memory_exporter.actions.guard.policy import Load, RestartPolicy, objection
+from ray_memory_exporter.guard.policy import Load, RestartPolicy, objection
+from ray_memory_exporter.why.agent_client import agent_environment
 
 pytestmark = pytest.mark.ray
 
 MIB = 1 << 20
 ASK = """
 import json, sys
-from ray_memory_exporter.actions.guard.policy import ask_actor
+from ray_memory_exporter.guard.policy import ask_actor
 print(json.dumps(ask_actor(int(sys.argv[1]), "/proc", lambda pid: pid)))
 """
 # In place of waiting until a reference was given away too long ago to count by itself.

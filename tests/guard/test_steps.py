@@ -6,8 +6,8 @@ from itertools import pairwise
 import pytest
 
 from harness.guarded_node import MIB, RESTARTABLE, GuardedNode
-from ray_memory_exporter.actions.guard.policy import RestartPolicy
-from ray_memory_exporter.actions.guard.settings import Cap
+from ray_memory_exporter.guard.policy import RestartPolicy
+from ray_memory_exporter.guard.settings import Cap
 from ray_memory_exporter.views import guard_metrics
 
 LIMIT, REST, BASE = 2000 * MIB, 600 * MIB, 70 * MIB

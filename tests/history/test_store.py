@@ -21,7 +21,7 @@ from ray_memory_exporter.history.levels import Level, Subject, memory_of
 from ray_memory_exporter.history.store import HistoryStore
 from ray_memory_exporter.history.store_file import VERSION, StoreFile
 from ray_memory_exporter.history.timeline import History
-from ray_memory_exporter.snapshot import Event, Identity, ProcessLabels
+from ray_memory_exporter.model.snapshot import Event, Identity, ProcessLabels
 
 MIB, HOST = 1 << 20, memory_of("host")
 BOOT = 1_790_000_000.0

@@ -2,7 +2,6 @@ import re
 
 import pytest
 
-from ray_memory_exporter.errors import UserError
 from ray_memory_exporter.explain.paste import tidy
 from ray_memory_exporter.explain.squeezed import Squeezed
 from ray_memory_exporter.logs.catalogue import (
@@ -11,6 +10,7 @@ from ray_memory_exporter.logs.catalogue import (
     user_signature,
 )
 from ray_memory_exporter.notices.kinds import COUNTED_EVENTS
+from ray_memory_exporter.support.errors import UserError
 from tests.explain.explaining import CASES, HERE, MESSAGES
 
 KERNEL_DUMP_HEADER = "[  pid  ]   uid  tgid total_vm      rss pgtables_bytes swapents"

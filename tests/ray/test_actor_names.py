@@ -3,8 +3,8 @@
 import pytest
 
 from harness.clock import FakeClock
+from ray_memory_exporter.model.readings import Worker
 from ray_memory_exporter.ray.api import Question, RayApi
-from ray_memory_exporter.readings import Worker
 
 
 class Head:

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from ray_memory_exporter.ray import metrics_port
 from ray_memory_exporter.ray.flags import ray_settings, raylet_flags, system_config
 from ray_memory_exporter.ray.programs import describe
-from ray_memory_exporter.text import MAX_LABEL_LENGTH, label
+from ray_memory_exporter.support.text import MAX_LABEL_LENGTH, label
 
 
 @pytest.mark.parametrize(

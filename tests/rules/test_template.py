@@ -8,8 +8,8 @@ import yaml
 from harness.tools import program
 from ray_memory_exporter.bundle.rules import render
 from ray_memory_exporter.bundle.thresholds import DEFAULTS
-from ray_memory_exporter.errors import UserError
 from ray_memory_exporter.notices.kinds import ALERTS
+from ray_memory_exporter.support.errors import UserError
 from ray_memory_exporter.views.metrics import ALL_FAMILIES
 
 load = partial(yaml.load, Loader=yaml.CSafeLoader)

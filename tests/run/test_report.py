@@ -10,8 +10,8 @@ from harness.exporter import MIB
 from harness.made_up_node import GIB, Node
 from ray_memory_exporter import cli
 from ray_memory_exporter.forecast.buffers import Buffer
+from ray_memory_exporter.model.readings import GpuReading, JobReading
 from ray_memory_exporter.notices.notice import Notice
-from ray_memory_exporter.readings import GpuReading, JobReading
 from ray_memory_exporter.run import report_files
 from ray_memory_exporter.run.report import VERSION, GroupReport, Report, Said
 from ray_memory_exporter.run.report_text import findings

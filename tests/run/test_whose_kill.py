@@ -9,9 +9,9 @@ from harness.made_up_node import GIB, RAYLET, Node
 from ray_memory_exporter.deaths.recorder import Recorder
 from ray_memory_exporter.history.levels import levels
 from ray_memory_exporter.history.timeline import History
+from ray_memory_exporter.model.readings import EventReading, JobReading, KilledWorker, ScopeReading
 from ray_memory_exporter.notices.deaths import DeathWatch
 from ray_memory_exporter.notices.levels import largest_holders
-from ray_memory_exporter.readings import EventReading, JobReading, KilledWorker, ScopeReading
 from tests.deaths.scenes import finish
 
 DRIVER, ENV, STRANGER = 20, 21, 30

@@ -11,8 +11,8 @@ from harness.sandbox import wait_for
 from harness.stand_in_nodes import StandInNodes
 from harness.status_reports import NOW, ReportedNode, climbing, steady
 from ray_memory_exporter.cli import main
-from ray_memory_exporter.errors import UserError
 from ray_memory_exporter.notices.notice import Notice
+from ray_memory_exporter.support.errors import UserError
 from ray_memory_exporter.views.status_client import URL_VARIABLE, parse_exporter_address
 
 LEAKING = [("Trainer", steady(40)), ("Env", climbing(25, 30))]

@@ -4,7 +4,7 @@ import pytest
 
 from harness.status_reports import GIB, NOW, ReportedNode, climbing, steady
 from ray_memory_exporter.history.levels import memory_of
-from ray_memory_exporter.snapshot import Event
+from ray_memory_exporter.model.snapshot import Event
 
 
 def near(gibibytes_an_hour):

@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from harness.tools import program
-from ray_memory_exporter.errors import UserError
+from ray_memory_exporter.support.errors import UserError
 from ray_memory_exporter.views.web.config import WatchedConfig, load_web_config
 from tests.web.clients import Authority
 

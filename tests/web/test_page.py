@@ -10,10 +10,10 @@ from playwright.sync_api import expect
 from harness.browser import PHONE, Proxy
 from harness.sandbox import Sandbox
 from harness.status_reports import NOW, ReportedNode, climbing, steady
-from ray_memory_exporter import shipped
-from ray_memory_exporter.events import CAUSES
+from ray_memory_exporter.model.events import CAUSES
+from ray_memory_exporter.model.snapshot import Event
 from ray_memory_exporter.notices.notice import Notice
-from ray_memory_exporter.snapshot import Event
+from ray_memory_exporter.support import shipped
 from tests.web.clients import Server
 from tests.web.pages import MARKUP, pids, said, sort_by
 

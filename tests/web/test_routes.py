@@ -12,8 +12,8 @@ from harness.exporter import COMMAND, Scrape
 from harness.nvml import GIB, Device, NvmlStandIn
 from harness.sandbox import ROOT, Sandbox, wait_for
 from ray_memory_exporter.config import Settings
-from ray_memory_exporter.errors import UserError
 from ray_memory_exporter.monitor import Monitor
+from ray_memory_exporter.support.errors import UserError
 from ray_memory_exporter.views.web.bodies import Bodies
 from ray_memory_exporter.views.web.server import listen
 from tests.web.clients import SCRAPE, Server, after, read_response, read_to_end

@@ -12,7 +12,7 @@ from ray_memory_exporter.attribution.job import JobView, job_usage
 from ray_memory_exporter.attribution.memory import Inherited, blame
 from ray_memory_exporter.attribution.owners import TASK_GROUP, Owners, find_owners
 from ray_memory_exporter.attribution.series import ChosenSeries, SeriesChooser
-from ray_memory_exporter.readings import (
+from ray_memory_exporter.model.readings import (
     COMMIT,
     CONTAINER,
     HOST,
@@ -22,7 +22,7 @@ from ray_memory_exporter.readings import (
     Readings,
     ScopeReading,
 )
-from ray_memory_exporter.snapshot import (
+from ray_memory_exporter.model.snapshot import (
     Event,
     Gpu,
     GpuLabels,

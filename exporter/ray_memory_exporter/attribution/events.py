@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
-from ray_memory_exporter.readings import Readings, Worker
-from ray_memory_exporter.snapshot import EventCount
+from ray_memory_exporter.model.readings import Readings, Worker
+from ray_memory_exporter.model.snapshot import EventCount
 
 AFTER_END_SECONDS = 3600.0
 _WORKER_GRACE_SECONDS = 60.0  # Its lines can be read before any sweep has seen its process.

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from ray_memory_exporter.readings import EventReading, Readings
-from ray_memory_exporter.snapshot import Identity
+from ray_memory_exporter.model.readings import EventReading, Readings
+from ray_memory_exporter.model.snapshot import Identity
 
 _REMEMBERED = 256
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from ray_memory_exporter.attribution.holders import Holder, scopes_around
-from ray_memory_exporter.readings import COMMIT, CONTAINER, HOST, Readings
-from ray_memory_exporter.snapshot import GpuLabels, GroupLabels
+from ray_memory_exporter.model.readings import COMMIT, CONTAINER, HOST, Readings
+from ray_memory_exporter.model.snapshot import GpuLabels, GroupLabels
 
 UNATTRIBUTED = "unattributed"
 OBJECT_STORE = "object_store"

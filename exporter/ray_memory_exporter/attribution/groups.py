@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from ray_memory_exporter.attribution.group_sums import OBJECT_STORE, UNATTRIBUTED, Sum
 from ray_memory_exporter.attribution.owners import ADOPTING_ROLES
 from ray_memory_exporter.attribution.series import LARGE
-from ray_memory_exporter.readings import COMMIT, Readings
-from ray_memory_exporter.snapshot import Group, GroupLabels
+from ray_memory_exporter.model.readings import COMMIT, Readings
+from ray_memory_exporter.model.snapshot import Group, GroupLabels
 
 MAX_GROUPS = 200  # in each scope
 OVERFLOW = "(overflow)"

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from ray_memory_exporter.attribution.owners import Owner, Owners
-from ray_memory_exporter.readings import (
+from ray_memory_exporter.model.readings import (
     COMMIT,
     HOST,
     JOB,
@@ -15,7 +15,7 @@ from ray_memory_exporter.readings import (
     is_system_slice,
     is_under,
 )
-from ray_memory_exporter.snapshot import GpuLabels
+from ray_memory_exporter.model.snapshot import GpuLabels
 
 NO_GPU: Mapping[GpuLabels, int] = {}
 

@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 from ray_memory_exporter.attribution.holders import scopes_around
 from ray_memory_exporter.attribution.owners import Owners
-from ray_memory_exporter.peak import Peak
-from ray_memory_exporter.readings import (
+from ray_memory_exporter.model.readings import (
     COMMIT,
     HOST,
     JOB,
@@ -20,7 +19,8 @@ from ray_memory_exporter.readings import (
     ScopeReading,
     Worker,
 )
-from ray_memory_exporter.snapshot import JobProcess, JobUsage
+from ray_memory_exporter.model.snapshot import JobProcess, JobUsage
+from ray_memory_exporter.support.peak import Peak
 
 _REMEMBER_SECONDS = 60.0  # A log can name a process after its end.
 _KERNEL_KILL = "kernel_oom_kill"

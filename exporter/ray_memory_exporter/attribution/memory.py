@@ -9,7 +9,7 @@ nameless shared mapping that it has not touched.
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 
 from ray_memory_exporter.attribution.owners import image_of
-from ray_memory_exporter.readings import Process, ProcessKey, Readings, Segments
+from ray_memory_exporter.model.readings import Process, ProcessKey, Readings, Segments
 
 Inherited = Mapping[ProcessKey, int]
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from operator import itemgetter
 from typing import NamedTuple
 
-from ray_memory_exporter.readings import (
+from ray_memory_exporter.model.readings import (
     Details,
     Process,
     ProcessKey,
@@ -12,7 +12,7 @@ from ray_memory_exporter.readings import (
     Readings,
     Worker,
 )
-from ray_memory_exporter.text import label
+from ray_memory_exporter.support.text import label
 
 TASK_GROUP = "worker"
 ADOPTING_ROLES = ("actor", "task", "driver")

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Container, Iterable, Mapping, Sequence
 
 from ray_memory_exporter.attribution.holders import Holder
-from ray_memory_exporter.peak import Peak
-from ray_memory_exporter.readings import ProcessKey
-from ray_memory_exporter.snapshot import Identity, ProcessInfo, ProcessLabels
+from ray_memory_exporter.model.readings import ProcessKey
+from ray_memory_exporter.model.snapshot import Identity, ProcessInfo, ProcessLabels
+from ray_memory_exporter.support.peak import Peak
 
 LARGE = 0.01  # of the scope
 _DISPLACE_MARGIN = 1.1

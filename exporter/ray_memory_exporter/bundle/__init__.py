@@ -6,10 +6,10 @@ from typing import Literal
 
 import yaml
 
-from ray_memory_exporter import shipped
 from ray_memory_exporter.bundle import alertmanager, folder, grafana, rules, slack
 from ray_memory_exporter.bundle.thresholds import DEFAULTS, Thresholds
-from ray_memory_exporter.errors import UserError
+from ray_memory_exporter.support import shipped
+from ray_memory_exporter.support.errors import UserError
 
 RULES_FILE = "ray-memory.rules.yml"
 ALERTMANAGER_FILE = "alertmanager.yml"

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ray_memory_exporter.errors import UserError
-from ray_memory_exporter.text import printable
+from ray_memory_exporter.support.errors import UserError
+from ray_memory_exporter.support.text import printable
 
 # What was last written under each name. It tells our own old file from an edited one.
 CHECKSUMS = ".ray-memory-bundle.json"

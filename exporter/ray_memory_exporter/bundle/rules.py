@@ -9,9 +9,9 @@ from urllib.parse import urlsplit
 import yaml
 
 from ray_memory_exporter.bundle.thresholds import DEFAULTS, Thresholds
-from ray_memory_exporter.errors import UserError
 from ray_memory_exporter.notices.kinds import ALERTS
 from ray_memory_exporter.notices.thresholds import as_text, changed
+from ray_memory_exporter.support.errors import UserError
 
 GRAFANA_URL = "http://localhost:3000"
 _TEMPLATE = Path(__file__).with_name("rules.template.yml")

@@ -12,11 +12,11 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from ray_memory_exporter.attribution.memory import families
-from ray_memory_exporter.clock import Clock
-from ray_memory_exporter.probe import Probe
-from ray_memory_exporter.readings import SMALLEST_FORK, Process, ProcessKey
+from ray_memory_exporter.model.readings import SMALLEST_FORK, Process, ProcessKey
 from ray_memory_exporter.sources.pagemap import Spots
+from ray_memory_exporter.sources.probe import Probe
 from ray_memory_exporter.sources.system import System
+from ray_memory_exporter.support.clock import Clock
 
 _LEAST_SPACING = 512 << 10
 _MOST_SPOTS = 4096  # in one process, the untouched parts of its mappings included

@@ -7,13 +7,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
 
-from ray_memory_exporter.blind_spots import Blind
-from ray_memory_exporter.clock import Clock
-from ray_memory_exporter.probe import Probe
+from ray_memory_exporter.model.blind_spots import Blind
+from ray_memory_exporter.model.readings import Details, Process, ProcessKey, Segments, Worker
 from ray_memory_exporter.ray.flags import RayletFlags, raylet_flags
 from ray_memory_exporter.ray.programs import ENVIRONMENT, describe
-from ray_memory_exporter.readings import Details, Process, ProcessKey, Segments, Worker
+from ray_memory_exporter.sources.probe import Probe
 from ray_memory_exporter.sources.system import System
+from ray_memory_exporter.support.clock import Clock
 
 RAYLET_NAMES = ("raylet", "raylet.exe")
 MAX_STUCK = 16

@@ -6,8 +6,14 @@ from collections import deque
 from collections.abc import Iterable, Mapping
 
 from ray_memory_exporter.config import WatchedJob
-from ray_memory_exporter.readings import JobReading, Process, ProcessKey, RayletReading, Worker
-from ray_memory_exporter.snapshot import JobUsage
+from ray_memory_exporter.model.readings import (
+    JobReading,
+    Process,
+    ProcessKey,
+    RayletReading,
+    Worker,
+)
+from ray_memory_exporter.model.snapshot import JobUsage
 from ray_memory_exporter.sources.process_table import read_small
 
 _STATUS = re.compile(rb"\n(VmHWM|RssFile|RssShmem):\s+(\d+)")

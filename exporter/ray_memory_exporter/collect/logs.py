@@ -5,16 +5,16 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
-from ray_memory_exporter.blind_spots import Blind
-from ray_memory_exporter.clock import Clock
 from ray_memory_exporter.collect.raylet import RayletWatch
 from ray_memory_exporter.config import AbsolutePath, LogFile, Settings
 from ray_memory_exporter.logs.extra_files import ExtraFiles
 from ray_memory_exporter.logs.scanner import Scanner
-from ray_memory_exporter.probe import Probe
+from ray_memory_exporter.model.blind_spots import Blind
+from ray_memory_exporter.model.readings import JOB_OUTPUT, EventReading, ProcessKey, Worker
 from ray_memory_exporter.ray.log_folder import FolderReading, LogFolder
 from ray_memory_exporter.ray.worker_index import SweptProcesses, Writer
-from ray_memory_exporter.readings import JOB_OUTPUT, EventReading, ProcessKey, Worker
+from ray_memory_exporter.sources.probe import Probe
+from ray_memory_exporter.support.clock import Clock
 
 _DEADLINE = 10.0  # The first look at a folder of a hundred thousand files takes seconds.
 

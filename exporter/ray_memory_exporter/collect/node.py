@@ -9,8 +9,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from ray_memory_exporter.blind_spots import COLLECTORS, Blind
-from ray_memory_exporter.clock import SYSTEM_CLOCK, Clock
 from ray_memory_exporter.collect.forks import Forks
 from ray_memory_exporter.collect.inspector import Inspector
 from ray_memory_exporter.collect.job import JobWatch
@@ -19,11 +17,9 @@ from ray_memory_exporter.collect.raylet import MAX_AGE_SECONDS, RayletWatch
 from ray_memory_exporter.collect.raylets import Raylets
 from ray_memory_exporter.collect.scopes import Scopes
 from ray_memory_exporter.config import Settings
-from ray_memory_exporter.events import FAILURES
-from ray_memory_exporter.probe import Probe
-from ray_memory_exporter.ray.api import Question
-from ray_memory_exporter.ray.worker_index import SweptProcesses
-from ray_memory_exporter.readings import (
+from ray_memory_exporter.model.blind_spots import COLLECTORS, Blind
+from ray_memory_exporter.model.events import FAILURES
+from ray_memory_exporter.model.readings import (
     Collector,
     EventReading,
     Process,
@@ -31,10 +27,14 @@ from ray_memory_exporter.readings import (
     Readings,
     Worker,
 )
+from ray_memory_exporter.ray.api import Question
+from ray_memory_exporter.ray.worker_index import SweptProcesses
 from ray_memory_exporter.sources.files import Folder
 from ray_memory_exporter.sources.nvml import Gpus, Nvml
+from ray_memory_exporter.sources.probe import Probe
 from ray_memory_exporter.sources.system import System
-from ray_memory_exporter.text import label
+from ray_memory_exporter.support.clock import SYSTEM_CLOCK, Clock
+from ray_memory_exporter.support.text import label
 
 
 class Pace(NamedTuple):

@@ -7,21 +7,21 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
-from ray_memory_exporter.blind_spots import Blind
-from ray_memory_exporter.clock import Clock
 from ray_memory_exporter.config import Settings
 from ray_memory_exporter.logs.catalogue import Source
-from ray_memory_exporter.probe import Probe
+from ray_memory_exporter.model.blind_spots import Blind
+from ray_memory_exporter.model.readings import HOST, Process, RayletReading
 from ray_memory_exporter.ray import http
 from ray_memory_exporter.ray.api import Answer, Question, RayApi
 from ray_memory_exporter.ray.flags import RayletFlags
 from ray_memory_exporter.ray.placement import Placement, locate
 from ray_memory_exporter.ray.raylet_log import RayletLog, Startup
-from ray_memory_exporter.readings import HOST, Process, RayletReading
 from ray_memory_exporter.sources.disk import Filesystem, read_filesystem, size_of_files
 from ray_memory_exporter.sources.files import Folder
+from ray_memory_exporter.sources.probe import Probe
 from ray_memory_exporter.sources.system import Mount, System
-from ray_memory_exporter.text import size
+from ray_memory_exporter.support.clock import Clock
+from ray_memory_exporter.support.text import size
 
 MAX_AGE_SECONDS = 5.0  # of a GPU or disk figure that a scrape shows
 _RELOCATE_AFTER_SECONDS = 1.0

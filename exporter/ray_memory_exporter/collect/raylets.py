@@ -4,18 +4,18 @@ import os
 from collections import Counter
 from collections.abc import Mapping
 
-from ray_memory_exporter.blind_spots import Blind
-from ray_memory_exporter.clock import Clock
 from ray_memory_exporter.collect.inspector import RAYLET_NAMES
 from ray_memory_exporter.collect.raylet import RayletWatch
 from ray_memory_exporter.collect.scopes import Tenant
 from ray_memory_exporter.config import Settings
+from ray_memory_exporter.model.blind_spots import Blind
+from ray_memory_exporter.model.readings import HOST, Disk, Process, ProcessKey
 from ray_memory_exporter.ray.flags import RayletFlags
 from ray_memory_exporter.ray.placement import slurm_job
-from ray_memory_exporter.readings import HOST, Disk, Process, ProcessKey
 from ray_memory_exporter.sources.files import SELF
 from ray_memory_exporter.sources.system import System
-from ray_memory_exporter.text import label
+from ray_memory_exporter.support.clock import Clock
+from ray_memory_exporter.support.text import label
 
 MAX_RAYLETS = 64
 MAX_RAYLETS_OF_ONE_USER = 32

@@ -4,12 +4,12 @@ from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from ray_memory_exporter.blind_spots import Blind
-from ray_memory_exporter.peak import Peak
+from ray_memory_exporter.model.blind_spots import Blind
+from ray_memory_exporter.model.readings import CONTAINER, HOST, EventReading, ScopeReading
 from ray_memory_exporter.ray.placement import Placement
-from ray_memory_exporter.readings import CONTAINER, HOST, EventReading, ScopeReading
 from ray_memory_exporter.sources.cgroup import Cgroup
 from ray_memory_exporter.sources.system import System, Usage
+from ray_memory_exporter.support.peak import Peak
 
 _LINGER_SECONDS = 30.0  # after its last raylet, for the kill that ended it
 _SIDECAR_MEMORY_SECONDS = 3600.0

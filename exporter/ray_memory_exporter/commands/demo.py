@@ -8,8 +8,8 @@ import psutil
 
 from ray_memory_exporter import cli
 from ray_memory_exporter.demo import job
-from ray_memory_exporter.errors import UserError
-from ray_memory_exporter.text import size
+from ray_memory_exporter.support.errors import UserError
+from ray_memory_exporter.support.text import size
 
 
 def _seconds(text: str) -> int:

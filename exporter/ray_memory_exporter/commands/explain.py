@@ -15,11 +15,11 @@ from ray_memory_exporter.deaths import incident
 from ray_memory_exporter.deaths.incident_verdict import verdict_on
 from ray_memory_exporter.deaths.store import each_once, incident_files, read_summaries
 from ray_memory_exporter.deaths.verdict import Verdict
-from ray_memory_exporter.errors import UserError
 from ray_memory_exporter.explain import from_log
 from ray_memory_exporter.explain.evidence import Evidence
 from ray_memory_exporter.explain.inputs import Input
-from ray_memory_exporter.text import size
+from ray_memory_exporter.support.errors import UserError
+from ray_memory_exporter.support.text import size
 
 _PROGRESS_INTERVAL = 0.25
 _WIDEST = 100

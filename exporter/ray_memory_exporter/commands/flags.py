@@ -8,9 +8,9 @@ import os
 import sys
 from typing import TYPE_CHECKING
 
-from ray_memory_exporter.blind_spots import COLLECTORS
 from ray_memory_exporter.commands.guard_flags import add_guard_flags, read_guard_settings
-from ray_memory_exporter.errors import UserError
+from ray_memory_exporter.model.blind_spots import COLLECTORS
+from ray_memory_exporter.support.errors import UserError
 
 if TYPE_CHECKING:
     from ray_memory_exporter.config import Settings

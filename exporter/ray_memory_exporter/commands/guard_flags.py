@@ -6,11 +6,11 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from ray_memory_exporter.errors import UserError
-from ray_memory_exporter.units import parse_size, parse_threshold
+from ray_memory_exporter.support.errors import UserError
+from ray_memory_exporter.support.units import parse_size, parse_threshold
 
 if TYPE_CHECKING:
-    from ray_memory_exporter.actions.guard.settings import GuardSettings
+    from ray_memory_exporter.guard.settings import GuardSettings
 
 _PREFIX = "guard."
 
@@ -89,7 +89,7 @@ def add_guard_flags(parser: argparse.ArgumentParser) -> None:
 def read_guard_settings(
     flags: dict[str, Any], from_file: "GuardSettings | None"
 ) -> "GuardSettings | None":
-    from ray_memory_exporter.actions.guard.settings import Cap, GuardSettings
+    from ray_memory_exporter.guard.settings import Cap, GuardSettings
 
     given: dict[str, Any] = {
         name.removeprefix(_PREFIX): tuple(value) if isinstance(value, list) else value

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 from ray_memory_exporter.config import ConfigFile
 from ray_memory_exporter.config_loader import load_config
-from ray_memory_exporter.errors import UserError
 from ray_memory_exporter.forecast.replay import Change, Replay
-from ray_memory_exporter.text import duration, printable
+from ray_memory_exporter.support.errors import UserError
+from ray_memory_exporter.support.text import duration, printable
 
 _MAX_LINE = 16 << 20
 _MAX_BYTES = 2**63

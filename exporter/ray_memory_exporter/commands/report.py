@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 from rich.console import Console
 from rich.table import Column, Table
 
-from ray_memory_exporter.errors import UserError
 from ray_memory_exporter.run import report_files, report_text
-from ray_memory_exporter.text import printable
+from ray_memory_exporter.support.errors import UserError
+from ray_memory_exporter.support.text import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -3,10 +3,10 @@
 import argparse
 
 from ray_memory_exporter.commands.flags import add_server_flags
-from ray_memory_exporter.errors import UserError
 from ray_memory_exporter.run.messages import LISTEN_ADDRESS
 from ray_memory_exporter.run.supervisor import supervise
-from ray_memory_exporter.units import parse_rate, parse_size
+from ray_memory_exporter.support.errors import UserError
+from ray_memory_exporter.support.units import parse_rate, parse_size
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

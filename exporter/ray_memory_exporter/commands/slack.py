@@ -4,8 +4,8 @@ import argparse
 import socket
 import time
 
-from ray_memory_exporter.errors import UserError
 from ray_memory_exporter.notices.notice import Notice
+from ray_memory_exporter.support.errors import UserError
 from ray_memory_exporter.views.slack import NotDelivered, Webhook
 
 

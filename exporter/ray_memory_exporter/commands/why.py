@@ -10,21 +10,21 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from ray_memory_exporter.actions.capture import target, wording
-from ray_memory_exporter.actions.capture.diagnosis import diagnose
-from ray_memory_exporter.actions.capture.recorder import CaptureRecorder
 from ray_memory_exporter.commands.flags import read_settings
 from ray_memory_exporter.commands.local_exporter import find_exporter
 from ray_memory_exporter.config import Settings
-from ray_memory_exporter.errors import UserError
+from ray_memory_exporter.model.snapshot import Identity, ProcessLabels
 from ray_memory_exporter.monitor import Monitor
 from ray_memory_exporter.ray.programs import describe
 from ray_memory_exporter.run import registry
-from ray_memory_exporter.snapshot import Identity, ProcessLabels
 from ray_memory_exporter.sources.procfs import Procfs
-from ray_memory_exporter.text import printable
-from ray_memory_exporter.units import parse_duration
+from ray_memory_exporter.support.errors import UserError
+from ray_memory_exporter.support.text import printable
+from ray_memory_exporter.support.units import parse_duration
 from ray_memory_exporter.views import status_client
+from ray_memory_exporter.why import target, wording
+from ray_memory_exporter.why.diagnosis import diagnose
+from ray_memory_exporter.why.recorder import CaptureRecorder
 
 _SECONDS, _LEAST_SECONDS, _MOST_SECONDS = 30.0, 2, 3600
 _MOST_LINES = 3  # of holders, and of sites

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from ray_memory_exporter.events import Cause
+from ray_memory_exporter.model.events import Cause
 
 Shape = Literal["grew", "store", "unknown", "partial", "outlier", "even", "unexplained", "mixed"]
 

@@ -14,8 +14,8 @@ from ray_memory_exporter.deaths.incident import (
     Victim,
 )
 from ray_memory_exporter.deaths.last_readings import LastReadings
-from ray_memory_exporter.events import CAUSES, DEATHS, FAILURES, KILLS, Cause
-from ray_memory_exporter.snapshot import Event
+from ray_memory_exporter.model.events import CAUSES, DEATHS, FAILURES, KILLS, Cause
+from ray_memory_exporter.model.snapshot import Event
 
 MAX_VICTIMS = 100
 _VICTIMS_WITH_HISTORY = 10

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
 from ray_memory_exporter import __version__
-from ray_memory_exporter.errors import UserError
-from ray_memory_exporter.events import CAUSES, Cause
-from ray_memory_exporter.readings import JOB
+from ray_memory_exporter.model.events import CAUSES, Cause
+from ray_memory_exporter.model.readings import JOB
+from ray_memory_exporter.support.errors import UserError
 
 FORMAT = "ray-memory-exporter/incident"
 VERSION = 1  # Raise it only for a change that an older reader would get wrong.

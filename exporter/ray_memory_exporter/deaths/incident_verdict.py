@@ -9,8 +9,8 @@ from ray_memory_exporter.deaths.death import MemoryUse, Party
 from ray_memory_exporter.deaths.incident import Incident, Victim
 from ray_memory_exporter.deaths.judge import judge, other_trouble, party
 from ray_memory_exporter.deaths.verdict import Fact, Verdict, several, who
-from ray_memory_exporter.events import TITLES
-from ray_memory_exporter.text import duration, short_ids, size
+from ray_memory_exporter.model.events import TITLES
+from ray_memory_exporter.support.text import duration, short_ids, size
 
 _KERNEL_COUNTER = {
     "moved": "The kernel's kill counter moved.",

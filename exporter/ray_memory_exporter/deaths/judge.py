@@ -17,10 +17,10 @@ from ray_memory_exporter.deaths.last_readings import (
     JUMP_SECONDS,
     highest_before,
 )
-from ray_memory_exporter.events import CAUSES, UNEXPLAINED
 from ray_memory_exporter.forecast.blame import Culprit, blame
-from ray_memory_exporter.snapshot import GroupLabels, Identity, ProcessLabels
-from ray_memory_exporter.text import duration, size
+from ray_memory_exporter.model.events import CAUSES, UNEXPLAINED
+from ray_memory_exporter.model.snapshot import GroupLabels, Identity, ProcessLabels
+from ray_memory_exporter.support.text import duration, size
 
 State = ProcessState | GroupState
 

@@ -8,12 +8,19 @@ from typing import Any, TypeVar
 from ray_memory_exporter.attribution.group_sums import OBJECT_STORE, UNATTRIBUTED
 from ray_memory_exporter.deaths import incident
 from ray_memory_exporter.deaths.incident import Change, MemoryState, ProcessState
-from ray_memory_exporter.events import KILLS
 from ray_memory_exporter.forecast.trend import last_trend, trend_at
 from ray_memory_exporter.history.levels import Holder, Subject, memory_of
 from ray_memory_exporter.history.series import Past, Point
-from ray_memory_exporter.readings import JOB, KilledWorker
-from ray_memory_exporter.snapshot import Event, GroupLabels, Identity, ProcessUsage, Scope, Snapshot
+from ray_memory_exporter.model.events import KILLS
+from ray_memory_exporter.model.readings import JOB, KilledWorker
+from ray_memory_exporter.model.snapshot import (
+    Event,
+    GroupLabels,
+    Identity,
+    ProcessUsage,
+    Scope,
+    Snapshot,
+)
 
 Key = TypeVar("Key", GroupLabels, Identity)
 

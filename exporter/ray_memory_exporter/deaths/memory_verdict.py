@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from ray_memory_exporter.deaths.death import MemoryUse, Party, total
 from ray_memory_exporter.deaths.verdict import Fact, several, who
-from ray_memory_exporter.text import size
+from ray_memory_exporter.support.text import size
 
 NEWEST_FIRST = "Ray kills the newest work, not the largest."
 

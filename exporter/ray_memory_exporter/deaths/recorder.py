@@ -12,17 +12,17 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from ray_memory_exporter.clock import SYSTEM_CLOCK, Clock
 from ray_memory_exporter.deaths.death import Death
 from ray_memory_exporter.deaths.episode import STORM_SECONDS, TOGETHER_SECONDS, Episode, rank
 from ray_memory_exporter.deaths.incident import Incident, JobEnd, Named
 from ray_memory_exporter.deaths.incident_verdict import verdict_on
 from ray_memory_exporter.deaths.last_readings import LastReadings, scope_that_ran_out
 from ray_memory_exporter.deaths.verdict import Verdict
-from ray_memory_exporter.events import CAUSES, CRASHES, UNEXPLAINED, Cause
 from ray_memory_exporter.history.series import Past
-from ray_memory_exporter.readings import COMMIT, HOST
-from ray_memory_exporter.snapshot import Event, Identity, Snapshot
+from ray_memory_exporter.model.events import CAUSES, CRASHES, UNEXPLAINED, Cause
+from ray_memory_exporter.model.readings import COMMIT, HOST
+from ray_memory_exporter.model.snapshot import Event, Identity, Snapshot
+from ray_memory_exporter.support.clock import SYSTEM_CLOCK, Clock
 
 log = logging.getLogger(__name__)
 

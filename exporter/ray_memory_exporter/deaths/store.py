@@ -12,7 +12,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ray_memory_exporter.blind_spots import Blind, BlindSpot
 from ray_memory_exporter.deaths.incident import (
     MAX_BYTES,
     Incident,
@@ -21,8 +20,9 @@ from ray_memory_exporter.deaths.incident import (
     parse_summary,
     summary_of,
 )
-from ray_memory_exporter.errors import UserError
-from ray_memory_exporter.text import label, printable
+from ray_memory_exporter.model.blind_spots import Blind, BlindSpot
+from ray_memory_exporter.support.errors import UserError
+from ray_memory_exporter.support.text import label, printable
 
 Json = dict[str, Any]
 log = logging.getLogger(__name__)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from ray_memory_exporter.deaths.death import Death, Party
-from ray_memory_exporter.text import printable, size
+from ray_memory_exporter.support.text import printable, size
 
 Fact = tuple[str, str]  # label and text
 

@@ -9,13 +9,13 @@ from itertools import accumulate
 from typing import cast
 
 from ray_memory_exporter.deaths.death import Party
-from ray_memory_exporter.events import UNEXPLAINED, Cause
 from ray_memory_exporter.explain import sightings
 from ray_memory_exporter.explain.inputs import Log
 from ray_memory_exporter.explain.paste import Line, tidy
 from ray_memory_exporter.explain.sightings import Sighting
 from ray_memory_exporter.explain.squeezed import skim
 from ray_memory_exporter.logs.catalogue import Signature
+from ray_memory_exporter.model.events import UNEXPLAINED, Cause
 
 _BLOCK = 1 << 16
 _TAIL_BLOCKS = 16  # the end of a log is always read closely, and so all of any paste

@@ -5,7 +5,6 @@ from collections.abc import Callable, Set
 
 from ray_memory_exporter.deaths.recorder import JobOutput
 from ray_memory_exporter.deaths.verdict import Fact, Verdict
-from ray_memory_exporter.events import Cause
 from ray_memory_exporter.explain import (
     gpu_verdict,
     host_verdict,
@@ -15,7 +14,8 @@ from ray_memory_exporter.explain import (
 from ray_memory_exporter.explain.evidence import Evidence, Finding, first
 from ray_memory_exporter.explain.inputs import Log
 from ray_memory_exporter.explain.judge import LoggedDeath, judge
-from ray_memory_exporter.text import size
+from ray_memory_exporter.model.events import Cause
+from ray_memory_exporter.support.text import size
 
 _TELLERS: dict[Cause, Callable[[LoggedDeath, Evidence], Verdict]] = {
     "host_memory": host_verdict.tell,

@@ -6,7 +6,7 @@ from ray_memory_exporter.deaths.verdict import Verdict, several
 from ray_memory_exporter.explain.evidence import Evidence, Finding, first
 from ray_memory_exporter.explain.judge import LoggedDeath
 from ray_memory_exporter.explain.resource_verdicts import whereabouts
-from ray_memory_exporter.text import size
+from ray_memory_exporter.support.text import size
 
 # By words in the errors: the maker's tool, and its word in PyTorch's names.
 _MAKERS = {

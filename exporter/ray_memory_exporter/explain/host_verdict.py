@@ -5,7 +5,7 @@ from ray_memory_exporter.deaths.death import MemoryUse
 from ray_memory_exporter.deaths.verdict import Fact, Verdict, several, who
 from ray_memory_exporter.explain.evidence import Evidence, Finding, first
 from ray_memory_exporter.explain.judge import LoggedDeath, usage_of
-from ray_memory_exporter.text import size
+from ray_memory_exporter.support.text import size
 
 _LEAST_STORE = 1 << 20  # A smaller one is not worth a sentence.
 _WATCH = (

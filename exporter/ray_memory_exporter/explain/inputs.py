@@ -14,8 +14,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
-from ray_memory_exporter.errors import UserError
-from ray_memory_exporter.text import printable
+from ray_memory_exporter.support.errors import UserError
+from ray_memory_exporter.support.text import printable
 
 _CHUNK = 1 << 16
 _NOT_TEXT = {

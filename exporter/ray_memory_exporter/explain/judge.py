@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass, replace
 
 from ray_memory_exporter.deaths.death import Death, MemoryUse, Party, shape_of, total
-from ray_memory_exporter.events import UNEXPLAINED, Cause
 from ray_memory_exporter.explain.evidence import Evidence, Finding, first
 from ray_memory_exporter.explain.tables import Table, largest_first
+from ray_memory_exporter.model.events import UNEXPLAINED, Cause
 
 # Wordings that another failure brings about, or that say little: any other is the better cause.
 _WEAK = ("no_space_elsewhere", "fallback_failed", "allocation_failed", "memory_error")

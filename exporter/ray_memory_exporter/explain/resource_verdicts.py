@@ -5,7 +5,7 @@ import re
 from ray_memory_exporter.deaths.verdict import Fact, Verdict, several, who
 from ray_memory_exporter.explain.evidence import Evidence, Finding, first
 from ray_memory_exporter.explain.judge import LoggedDeath
-from ray_memory_exporter.text import size
+from ray_memory_exporter.support.text import size
 
 _MORE_DISK = (
     "Free space on that node, or spill to a larger disk (`ray start --object-spilling-directory`)."

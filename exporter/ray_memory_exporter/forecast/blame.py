@@ -15,7 +15,7 @@ from ray_memory_exporter.forecast.trace import Trace, trace_until
 from ray_memory_exporter.forecast.trend import LEAST_GAIN, last_trend
 from ray_memory_exporter.history.levels import Resource, Subject
 from ray_memory_exporter.history.series import Past
-from ray_memory_exporter.snapshot import GroupLabels, Identity
+from ray_memory_exporter.model.snapshot import GroupLabels, Identity
 
 _MOST_NAMED = 3
 _RIVAL = 0.45  # of the largest gain. Whoever gained less is not named beside it.

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from ray_memory_exporter.forecast.outlook import EarlyWarning, Outlook
 from ray_memory_exporter.history.levels import memory_of
-from ray_memory_exporter.readings import JOB
-from ray_memory_exporter.snapshot import GroupLabels, Identity, Snapshot
+from ray_memory_exporter.model.readings import JOB
+from ray_memory_exporter.model.snapshot import GroupLabels, Identity, Snapshot
 
 # With this little time left, someone else's growth is the job's trouble too.
 _SHARED_DANGER_SECONDS = 20 * 60.0

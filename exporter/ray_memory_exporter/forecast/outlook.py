@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from ray_memory_exporter.history.levels import Resource, Subject
-from ray_memory_exporter.snapshot import GroupLabels, Identity
+from ray_memory_exporter.model.snapshot import GroupLabels, Identity
 
 Alert = Literal[
     "RayProcessMemoryLeak",

@@ -11,7 +11,7 @@ from ray_memory_exporter.forecast.rule import Rule
 from ray_memory_exporter.forecast.settings import ForecastSettings
 from ray_memory_exporter.history.levels import Kind, Level, Resource, Subject
 from ray_memory_exporter.history.timeline import History
-from ray_memory_exporter.snapshot import GroupLabels, Identity, ProcessLabels
+from ray_memory_exporter.model.snapshot import GroupLabels, Identity, ProcessLabels
 
 _SCOPE = "replay"
 _UNATTRIBUTED = GroupLabels(_SCOPE, "", "unattributed", "unattributed")

@@ -29,7 +29,7 @@ from ray_memory_exporter.forecast.trend import (
     is_new_life,
     stands_out,
 )
-from ray_memory_exporter.snapshot import GroupLabels
+from ray_memory_exporter.model.snapshot import GroupLabels
 
 # A holder is looked at when it has taken this share of the room, after this share of its age, and
 # in any case this often.

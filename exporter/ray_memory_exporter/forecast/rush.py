@@ -12,7 +12,7 @@ from ray_memory_exporter.forecast.scene import Scene
 from ray_memory_exporter.forecast.trace import Trace
 from ray_memory_exporter.forecast.trend import LEAST_GAIN, climbs
 from ray_memory_exporter.history.levels import Resource, memory_of
-from ray_memory_exporter.snapshot import GroupLabels, Identity
+from ray_memory_exporter.model.snapshot import GroupLabels, Identity
 
 _AHEAD_SECONDS = 120.0
 _PEAK_SECONDS = 4 * 3600.0  # The job's own peaks are learned from this much of its past.

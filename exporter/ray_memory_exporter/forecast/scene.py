@@ -10,7 +10,7 @@ from ray_memory_exporter.forecast.trend import steady_climb
 from ray_memory_exporter.history.levels import Holder, Level
 from ray_memory_exporter.history.series import Series
 from ray_memory_exporter.history.timeline import History
-from ray_memory_exporter.snapshot import GroupLabels, Identity
+from ray_memory_exporter.model.snapshot import GroupLabels, Identity
 
 _AT_THRESHOLD = 0.015  # of the capacity: the last reading before a kill is this close
 

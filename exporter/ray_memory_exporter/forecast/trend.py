@@ -15,7 +15,7 @@ from ray_memory_exporter.forecast.outlook import Growth
 from ray_memory_exporter.forecast.trace import Trace, trace_until
 from ray_memory_exporter.history.levels import Subject
 from ray_memory_exporter.history.series import Past, Series
-from ray_memory_exporter.snapshot import Identity
+from ray_memory_exporter.model.snapshot import Identity
 
 LEAST_GAIN = 4 << 20
 STEADY_WINDOW = 8.0  # Four of these make the shortest growth that is published.

@@ -17,7 +17,7 @@ from ray_memory_exporter.forecast.scene import Scene
 from ray_memory_exporter.forecast.settings import ForecastSettings
 from ray_memory_exporter.forecast.time_left import exhaustion
 from ray_memory_exporter.history.levels import Holder, Subject
-from ray_memory_exporter.snapshot import GroupLabels, Identity
+from ray_memory_exporter.model.snapshot import GroupLabels, Identity
 
 _FREED = 0.4  # A warning ends when less than this share of the gain is still held.
 _RESTART_SECONDS = 30.0  # A group's warning outlasts the restart of one of its processes.

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Literal, NamedTuple
 
-from ray_memory_exporter.snapshot import GroupLabels, Identity, Snapshot
+from ray_memory_exporter.model.snapshot import GroupLabels, Identity, Snapshot
 
 Kind = Literal["memory", "gpu", "object_store", "spill", "disk", "overflows"]
 

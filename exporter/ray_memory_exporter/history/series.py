@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ray_memory_exporter.history.levels import Subject
-from ray_memory_exporter.snapshot import Event
+from ray_memory_exporter.model.snapshot import Event
 
 
 class Series:

@@ -9,9 +9,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from ray_memory_exporter.blind_spots import Blind, BlindSpot
-from ray_memory_exporter.clock import SYSTEM_CLOCK, Clock
-from ray_memory_exporter.events import DEATHS
 from ray_memory_exporter.forecast.outlook import Outlook
 from ray_memory_exporter.history.join import joined
 from ray_memory_exporter.history.series import Past
@@ -24,7 +21,10 @@ from ray_memory_exporter.history.store_file import (
     version_of,
 )
 from ray_memory_exporter.history.timeline import SPAN_SECONDS
-from ray_memory_exporter.snapshot import Identity, Snapshot
+from ray_memory_exporter.model.blind_spots import Blind, BlindSpot
+from ray_memory_exporter.model.events import DEATHS
+from ray_memory_exporter.model.snapshot import Identity, Snapshot
+from ray_memory_exporter.support.clock import SYSTEM_CLOCK, Clock
 
 SAVE_SECONDS = 30.0
 LOAD_SECONDS = 3.0  # The exporter starts without a history that takes longer than this.

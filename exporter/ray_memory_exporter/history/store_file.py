@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 from ray_memory_exporter.forecast.outlook import EarlyWarning, Growth
 from ray_memory_exporter.history.levels import Holder, Resource, Subject
 from ray_memory_exporter.history.series import Past, Series
-from ray_memory_exporter.snapshot import Event, GroupLabels, Identity, ProcessLabels
+from ray_memory_exporter.model.snapshot import Event, GroupLabels, Identity, ProcessLabels
 
 VERSION = 1
 _MOST_ADDED = 300  # intervals or rows, which is about as much as the whole history has

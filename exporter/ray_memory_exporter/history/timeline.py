@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from ray_memory_exporter.history.levels import Level, Resource, Subject
 from ray_memory_exporter.history.series import Past, Series
-from ray_memory_exporter.snapshot import Event, GroupLabels, Identity
+from ray_memory_exporter.model.snapshot import Event, GroupLabels, Identity
 
 SPAN_SECONDS = 50 * 3600.0
 MAX_EVENTS = 100

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 import yaml
 
-from ray_memory_exporter.errors import UserError
+from ray_memory_exporter.support.errors import UserError
 
 if sys.version_info >= (3, 11):
     from re import _parser as regex_parser  # type: ignore[attr-defined]

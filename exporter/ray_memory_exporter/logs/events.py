@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from ray_memory_exporter.logs.matcher import Hit
-from ray_memory_exporter.readings import EventReading
+from ray_memory_exporter.model.readings import EventReading
 
 _MAX_VICTIMS = 1000
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 from ray_memory_exporter.logs.catalogue import Message, Signature, Source, is_source_code
 from ray_memory_exporter.logs.finder import finder
-from ray_memory_exporter.readings import KilledWorker
-from ray_memory_exporter.text import OWN_LINE, label
+from ray_memory_exporter.model.readings import KilledWorker
+from ray_memory_exporter.support.text import OWN_LINE, label
 
 _REPORTED_VALUES = ("used_bytes", "threshold_ratio")
 # What Ray puts before a line that it copies to a driver. The original is counted in its own file.

@@ -7,9 +7,9 @@ import sys
 import time
 from typing import Any
 
-from ray_memory_exporter.helper_process import serve
 from ray_memory_exporter.logs.catalogue import builtin_signatures, user_signature
 from ray_memory_exporter.logs.matcher import Matcher
+from ray_memory_exporter.support.helper_process import serve
 
 # CPU time, so that a busy node cannot make a good pattern look slow. Windows has no such timer.
 _CPU_DEADLINE = 2.0

@@ -6,12 +6,12 @@ from collections.abc import Iterable
 from ray_memory_exporter.deaths.recorder import Recorded
 from ray_memory_exporter.forecast.outlook import Outlook
 from ray_memory_exporter.history.levels import levels
+from ray_memory_exporter.model.snapshot import Snapshot
 from ray_memory_exporter.notices.board import NoticeBoard
 from ray_memory_exporter.notices.deaths import DeathWatch
 from ray_memory_exporter.notices.notice import Notice
 from ray_memory_exporter.notices.thresholds import LevelThresholds
 from ray_memory_exporter.notices.tracker import NoticeTracker
-from ray_memory_exporter.snapshot import Snapshot
 
 
 class Announcer:

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from ray_memory_exporter.model.snapshot import GroupLabels, Identity, Snapshot
 from ray_memory_exporter.notices.kinds import ALERTS
 from ray_memory_exporter.notices.notice import Notice
-from ray_memory_exporter.snapshot import GroupLabels, Identity, Snapshot
 
 Topic = tuple[str, ...]
 """What a message is about. Conditions with one topic share one message."""

@@ -1,9 +1,9 @@
 """Incidents, in words, and which of them are worth a message."""
 
 from ray_memory_exporter.deaths.recorder import Recorded
-from ray_memory_exporter.events import CRASHES, FAILURES
+from ray_memory_exporter.model.events import CRASHES, FAILURES
+from ray_memory_exporter.model.snapshot import Snapshot
 from ray_memory_exporter.notices.notice import Notice
-from ray_memory_exporter.snapshot import Snapshot
 
 _REMEMBERED = 100
 

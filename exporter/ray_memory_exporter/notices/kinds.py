@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from ray_memory_exporter.events import TITLES
+from ray_memory_exporter.model.events import TITLES
 
 Severity = Literal["critical", "warning", "info"]
 

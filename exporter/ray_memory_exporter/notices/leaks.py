@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from ray_memory_exporter.forecast.outlook import EarlyWarning, Outlook
 from ray_memory_exporter.history.levels import Resource
+from ray_memory_exporter.model.snapshot import GroupLabels, Identity, Snapshot
 from ray_memory_exporter.notices import wording
 from ray_memory_exporter.notices.condition import Condition, Topic, notice_of
 from ray_memory_exporter.notices.notice import Notice
-from ray_memory_exporter.snapshot import GroupLabels, Identity, Snapshot
-from ray_memory_exporter.text import duration, size
+from ray_memory_exporter.support.text import duration, size
 
 # A warning that names nobody waits for a name, for this share of its time left and at most this.
 _NAME_WAIT_SHARE, _NAME_WAIT_SECONDS = 0.1, 300.0

@@ -7,12 +7,12 @@ from typing import Literal, NamedTuple
 from ray_memory_exporter.attribution.group_sums import UNATTRIBUTED
 from ray_memory_exporter.forecast.outlook import Outlook
 from ray_memory_exporter.history.levels import Level, Resource, Subject
+from ray_memory_exporter.model.snapshot import GroupLabels, Identity, Snapshot
 from ray_memory_exporter.notices import wording
 from ray_memory_exporter.notices.condition import Condition, notice_of
 from ray_memory_exporter.notices.leaks import spill_bytes
 from ray_memory_exporter.notices.thresholds import LevelThresholds
-from ray_memory_exporter.snapshot import GroupLabels, Identity, Snapshot
-from ray_memory_exporter.text import size
+from ray_memory_exporter.support.text import size
 
 # A group is named beside the largest process only if it holds this many times as much.
 _NOTABLE_GROUP = 1.2

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
-from ray_memory_exporter.errors import UserError
 from ray_memory_exporter.forecast.settings import MINUTE
+from ray_memory_exporter.support.errors import UserError
 
 _LEAST_OVERFLOWS = 3  # One or two are no rate, whatever the thresholds.
 _MUST_BE_BELOW = {

@@ -3,11 +3,11 @@
 from collections import defaultdict, deque
 from collections.abc import Iterator
 
+from ray_memory_exporter.model.snapshot import Group, GroupLabels, Snapshot
 from ray_memory_exporter.notices import wording
 from ray_memory_exporter.notices.condition import Condition, notice_of
 from ray_memory_exporter.notices.thresholds import LevelThresholds
-from ray_memory_exporter.snapshot import Group, GroupLabels, Snapshot
-from ray_memory_exporter.text import duration
+from ray_memory_exporter.support.text import duration
 
 
 class TokenWatch:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from ray_memory_exporter.forecast.outlook import Outlook
 from ray_memory_exporter.history.levels import Level
+from ray_memory_exporter.model.snapshot import Snapshot
 from ray_memory_exporter.notices import wording
 from ray_memory_exporter.notices.condition import Condition, Topic
 from ray_memory_exporter.notices.leaks import leak_conditions
@@ -12,7 +13,6 @@ from ray_memory_exporter.notices.levels import JudgedLevels, level_conditions
 from ray_memory_exporter.notices.notice import Notice
 from ray_memory_exporter.notices.thresholds import LevelThresholds
 from ray_memory_exporter.notices.tokens import TokenWatch
-from ray_memory_exporter.snapshot import Snapshot
 
 _SEVERITIES = ("critical", "warning", "info")
 

@@ -2,9 +2,9 @@
 
 from ray_memory_exporter.attribution.group_sums import OBJECT_STORE, UNATTRIBUTED
 from ray_memory_exporter.history.levels import Resource
-from ray_memory_exporter.readings import CONTAINER, HOST
-from ray_memory_exporter.snapshot import GroupLabels, Identity, Snapshot
-from ray_memory_exporter.text import duration, short_ids, size
+from ray_memory_exporter.model.readings import CONTAINER, HOST
+from ray_memory_exporter.model.snapshot import GroupLabels, Identity, Snapshot
+from ray_memory_exporter.support.text import duration, short_ids, size
 
 _GROUPS_OF_NO_PROCESS = {
     UNATTRIBUTED: "Memory outside every visible process (the kernel, tmpfs or another tenant)",

@@ -5,15 +5,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ray_memory_exporter.blind_spots import Blind
-from ray_memory_exporter.clock import Clock
+from ray_memory_exporter.model.blind_spots import Blind
+from ray_memory_exporter.model.readings import Process, Worker
 from ray_memory_exporter.ray import http, metrics_port
 from ray_memory_exporter.ray.flags import RayletFlags, whole_number
 from ray_memory_exporter.ray.state_api import StateApi
 from ray_memory_exporter.ray.tokens import exporters_token, raylets_token
-from ray_memory_exporter.readings import Process, Worker
 from ray_memory_exporter.sources.files import Folder
 from ray_memory_exporter.sources.system import Listener, System
+from ray_memory_exporter.support.clock import Clock
 
 # Listing objects makes the head ask every node, so it is done less often than the rest.
 _LIST_OBJECTS_EVERY = 10.0

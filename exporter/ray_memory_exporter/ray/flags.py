@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ray_memory_exporter.text import label
+from ray_memory_exporter.support.text import label
 
 DEFAULT_THRESHOLD = 0.95
 _MAX_SPILL_DIRECTORIES = 16

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from ray_memory_exporter import __version__
-from ray_memory_exporter.blind_spots import Blind
-from ray_memory_exporter.errors import UserError
+from ray_memory_exporter.model.blind_spots import Blind
+from ray_memory_exporter.support.errors import UserError
 
 TIMEOUT = 10.0
 

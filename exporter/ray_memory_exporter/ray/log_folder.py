@@ -7,18 +7,18 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from ray_memory_exporter.blind_spots import Blind
-from ray_memory_exporter.clock import Clock
 from ray_memory_exporter.logs.events import fold
 from ray_memory_exporter.logs.offsets import Offsets
 from ray_memory_exporter.logs.scanner import Job, Scanner, lag_of
 from ray_memory_exporter.logs.tailer import Tail
+from ray_memory_exporter.model.blind_spots import Blind
+from ray_memory_exporter.model.readings import EventReading, ProcessKey, Worker
 from ray_memory_exporter.ray.raylet_log import EVENTS_FOLDER, EVENTS_LOG, log_names
 from ray_memory_exporter.ray.worker_files import CORE_LOG, OUTPUT_LOG
 from ray_memory_exporter.ray.worker_index import SweptProcesses, WorkerIndex, Writer
-from ray_memory_exporter.readings import EventReading, ProcessKey, Worker
 from ray_memory_exporter.sources.files import Folder
 from ray_memory_exporter.sources.inotify import FolderWatch
+from ray_memory_exporter.support.clock import Clock
 
 _JOB_LOG = re.compile(r"job-driver-.*\.log")
 _MAX_JOB_LOGS = 1000

@@ -5,14 +5,14 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from ray_memory_exporter.blind_spots import Blind
+from ray_memory_exporter.model.blind_spots import Blind
+from ray_memory_exporter.model.readings import CONTAINER, HOST, Process
 from ray_memory_exporter.ray.flags import RaySettings, ray_settings, system_config, whole_number
-from ray_memory_exporter.readings import CONTAINER, HOST, Process
 from ray_memory_exporter.sources import cgroup
 from ray_memory_exporter.sources.cgroup import Cgroup
 from ray_memory_exporter.sources.files import SELF, Folder
 from ray_memory_exporter.sources.system import Mount, System
-from ray_memory_exporter.text import label
+from ray_memory_exporter.support.text import label
 
 _SETTINGS = (
     "RAY_memory_",

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Mapping, Sequence
 
-from ray_memory_exporter.readings import Details
-from ray_memory_exporter.text import label
+from ray_memory_exporter.model.readings import Details
+from ray_memory_exporter.support.text import label
 
 ENVIRONMENT = ("RAY_RAYLET_PID=", "RAY_JOB_ID=", "RANK=")
 NO_JOB = "ffffffff"  # what a prestarted worker has

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable
 from typing import Any
 from urllib.parse import urlencode
 
-from ray_memory_exporter.blind_spots import Blind
+from ray_memory_exporter.model.blind_spots import Blind
 from ray_memory_exporter.ray import http
-from ray_memory_exporter.text import label
+from ray_memory_exporter.support.text import label
 
 _MAX_BODY = 8 << 20
 _MAX_ROWS = 10_000  # Ray refuses more, and cannot page.

@@ -5,10 +5,10 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 
-from ray_memory_exporter.errors import UserError
-from ray_memory_exporter.readings import Process
+from ray_memory_exporter.model.readings import Process
 from ray_memory_exporter.sources.files import SELF, Folder
 from ray_memory_exporter.sources.system import Listener, System
+from ray_memory_exporter.support.errors import UserError
 
 _TOKEN = re.compile(r"[!-~]{1,8192}")
 _KUBERNETES_AUTH = "RAY_ENABLE_K8S_TOKEN_AUTH"

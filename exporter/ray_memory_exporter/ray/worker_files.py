@@ -5,12 +5,12 @@ import math
 import re
 from collections.abc import Callable
 
-from ray_memory_exporter.clock import Clock
 from ray_memory_exporter.logs.tailer import backups
+from ray_memory_exporter.model.readings import ProcessKey, Worker
 from ray_memory_exporter.ray.programs import NO_JOB
-from ray_memory_exporter.readings import ProcessKey, Worker
 from ray_memory_exporter.sources.files import Folder
-from ray_memory_exporter.text import label
+from ray_memory_exporter.support.clock import Clock
+from ray_memory_exporter.support.text import label
 
 CORE_LOG = re.compile(r"[a-z]+-core-([a-z_]+)-([0-9a-f]+)_([0-9]{1,9})\.log")
 OUTPUT_LOG = re.compile(r"(worker-([0-9a-f]+)-(?:[0-9a-f]+-)?([0-9]{1,9}))\.(?:out|err)")

@@ -7,12 +7,12 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from ray_memory_exporter.clock import Clock
 from ray_memory_exporter.logs.catalogue import Source
+from ray_memory_exporter.model.readings import Details, Process, ProcessKey, Worker
 from ray_memory_exporter.ray.worker_files import WorkerFiles
-from ray_memory_exporter.readings import Details, Process, ProcessKey, Worker
 from ray_memory_exporter.sources.files import Folder
 from ray_memory_exporter.sources.system import System
+from ray_memory_exporter.support.clock import Clock
 
 _MAX_DEPTH = 8  # A runtime environment can put launchers between a raylet and its worker.
 _FORGET_AFTER_SECONDS = 30.0

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from ray_memory_exporter.snapshot import Snapshot
+from ray_memory_exporter.model.snapshot import Snapshot
 
 # These hand their command to a daemon, so the work is no descendant of theirs.
 _LAUNCHERS = ("srun", "sbatch", "ssh", "docker", "kubectl")

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from ray_memory_exporter.text import OWN_LINE
+from ray_memory_exporter.support.text import OWN_LINE
 
 
 class OutputFile(NamedTuple):

@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from ray_memory_exporter.text import OWN_LINE, printable
+from ray_memory_exporter.support.text import OWN_LINE, printable
 
 LISTEN_ADDRESS = "127.0.0.1:0"
 STILL_GROWING, NOT_JUDGED = 3, 4  # the exit statuses of --max-growth

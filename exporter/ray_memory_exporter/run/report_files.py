@@ -10,8 +10,8 @@ import time
 from dataclasses import asdict
 from pathlib import Path
 
-from ray_memory_exporter.errors import UserError
 from ray_memory_exporter.run.report import VERSION, Report
+from ray_memory_exporter.support.errors import UserError
 
 MOST_KEPT = 100
 _LARGEST_FILE = 16 << 20

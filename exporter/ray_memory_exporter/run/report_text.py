@@ -8,7 +8,7 @@ from ray_memory_exporter.attribution.group_sums import OBJECT_STORE
 from ray_memory_exporter.notices.kinds import EVENTS, KINDS
 from ray_memory_exporter.notices.wording import rate
 from ray_memory_exporter.run.report import LEAST_WORK_SECONDS, Gate, GroupReport, Report
-from ray_memory_exporter.text import duration, size
+from ray_memory_exporter.support.text import duration, size
 
 _CLOSING_GROUPS = 3
 

@@ -17,8 +17,8 @@ import signal
 import socket
 from typing import NoReturn
 
-from ray_memory_exporter.process_title import set_title
 from ray_memory_exporter.run.descriptors import release_inherited
+from ray_memory_exporter.support.process_title import set_title
 
 _FAULTS = ("SIGSEGV", "SIGBUS", "SIGFPE", "SIGILL", "SIGTRAP", "SIGSYS")
 _NOT_PASSED_ON = ("SIGKILL", "SIGSTOP", "SIGCHLD", "SIGPIPE", "SIGXFSZ", *_FAULTS)

@@ -2,10 +2,10 @@
 
 import math
 
-from ray_memory_exporter.events import KILLS
+from ray_memory_exporter.model.events import KILLS
 from ray_memory_exporter.notices.wording import rate
 from ray_memory_exporter.run.report import Report, Request
-from ray_memory_exporter.text import size
+from ray_memory_exporter.support.text import size
 
 _SPARE = 0.15  # for the kernel's share, and for the difference between two runs
 _WATCHER_BYTES = 64 << 20

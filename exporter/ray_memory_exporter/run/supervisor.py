@@ -14,11 +14,11 @@ import time
 from collections.abc import Mapping
 from typing import Any, NoReturn
 
-from ray_memory_exporter.errors import UserError
-from ray_memory_exporter.process_title import set_title
 from ray_memory_exporter.run.descriptors import release_inherited, reserve_standard
 from ray_memory_exporter.run.messages import NOT_JUDGED, STILL_GROWING, Ready, Started, say
 from ray_memory_exporter.run.report_files import ClaimedFile
+from ray_memory_exporter.support.errors import UserError
+from ray_memory_exporter.support.process_title import set_title
 
 if sys.platform == "win32":
     from ray_memory_exporter.run.parent_windows import Parent, step_aside

@@ -12,10 +12,10 @@ from ray_memory_exporter.forecast.trend import FLAT, Trend, last_trend, trend_at
 from ray_memory_exporter.history.levels import Level, Subject, memory_of
 from ray_memory_exporter.history.series import Past
 from ray_memory_exporter.history.timeline import History
+from ray_memory_exporter.model.readings import COMMIT, JOB, ProcessKey
+from ray_memory_exporter.model.snapshot import GroupLabels, Identity, JobUsage, Snapshot
 from ray_memory_exporter.notices.notice import Notice
-from ray_memory_exporter.readings import COMMIT, JOB, ProcessKey
 from ray_memory_exporter.run.report import GpuReport, GroupReport, Report
-from ray_memory_exporter.snapshot import GroupLabels, Identity, JobUsage, Snapshot
 
 _MOST_GROUPS = 500
 # A job's last seconds go to saving and shutting down, so the forecast is asked for its figure at

@@ -8,7 +8,7 @@ import threading
 from collections import deque
 
 from ray_memory_exporter.deaths.recorder import Recorded
-from ray_memory_exporter.events import CAUSES
+from ray_memory_exporter.model.events import CAUSES
 from ray_memory_exporter.notices.deaths import incident_line
 from ray_memory_exporter.notices.notice import Notice
 from ray_memory_exporter.run.messages import say

@@ -19,7 +19,6 @@ from ray_memory_exporter.commands.flags import log_level, read_settings
 from ray_memory_exporter.config import WatchedJob
 from ray_memory_exporter.deaths import recorder
 from ray_memory_exporter.deaths.recorder import Recorded
-from ray_memory_exporter.errors import UserError
 from ray_memory_exporter.notices.notice import Notice
 from ray_memory_exporter.ray.programs import describe
 from ray_memory_exporter.run import registry, report_files
@@ -39,6 +38,7 @@ from ray_memory_exporter.run.report_text import closing_lines
 from ray_memory_exporter.run.sizing import what_to_request
 from ray_memory_exporter.run.tally import Tally
 from ray_memory_exporter.run.terminal import Terminal
+from ray_memory_exporter.support.errors import UserError
 
 log = logging.getLogger(__name__)
 
@@ -112,7 +112,7 @@ class _Watcher:
         if sys.platform != "linux":
             self._terminal.say(_OUTSIDE_LINUX)
         elif args.agent:
-            from ray_memory_exporter.actions.agent_client import agent_environment
+            from ray_memory_exporter.why.agent_client import agent_environment
 
             self._environment |= agent_environment(os.environ)
         # The agent leaves a fatal exception here, since a terminal or a pipe cannot be read back.

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ray_memory_exporter.readings import is_system_slice, is_under
+from ray_memory_exporter.model.readings import is_system_slice, is_under
 from ray_memory_exporter.sources.files import Folder
 from ray_memory_exporter.sources.system import Mount, Usage
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ray_memory_exporter.sources.files import Folder
 from ray_memory_exporter.sources.system import Mount, mount_of
-from ray_memory_exporter.text import label
+from ray_memory_exporter.support.text import label
 
 
 class Filesystem(NamedTuple):

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from ray_memory_exporter.readings import User
+from ray_memory_exporter.model.readings import User
 
 _HAS_DIR_FD = os.open in os.supports_dir_fd  # not on Windows
 _DIRECTORY = getattr(os, "O_DIRECTORY", 0)

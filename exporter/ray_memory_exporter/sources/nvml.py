@@ -5,12 +5,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ray_memory_exporter.blind_spots import Blind
-from ray_memory_exporter.clock import SYSTEM_CLOCK, Clock
-from ray_memory_exporter.helper_process import HelperEnded, HelperProcess
-from ray_memory_exporter.probe import Probe
-from ray_memory_exporter.readings import GpuReading
-from ray_memory_exporter.text import label
+from ray_memory_exporter.model.blind_spots import Blind
+from ray_memory_exporter.model.readings import GpuReading
+from ray_memory_exporter.sources.probe import Probe
+from ray_memory_exporter.support.clock import SYSTEM_CLOCK, Clock
+from ray_memory_exporter.support.helper_process import HelperEnded, HelperProcess
+from ray_memory_exporter.support.text import label
 
 _RETRY_WITHOUT_DRIVER = 600.0
 _RETRY_AFTER_FAILURE = 5.0

@@ -7,7 +7,7 @@ from typing import Any
 
 import pynvml
 
-from ray_memory_exporter.helper_process import serve
+from ray_memory_exporter.support.helper_process import serve
 
 _DEADLINE = 60.0  # Starting NVML on eight cards takes seconds.
 _SLOW_OPENING_SECONDS = 2.0

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Mapping
 
 import psutil
 
-from ray_memory_exporter.blind_spots import Blind
-from ray_memory_exporter.readings import HOST, Process, Segments, User
+from ray_memory_exporter.model.blind_spots import Blind
+from ray_memory_exporter.model.readings import HOST, Process, Segments, User
 from ray_memory_exporter.sources.pagemap import Region, Spots
 from ray_memory_exporter.sources.sockets import reachable
 from ray_memory_exporter.sources.system import Listener, Mount, Usage

@@ -7,7 +7,7 @@ import re
 import time
 from collections.abc import Mapping
 
-from ray_memory_exporter.readings import SMALLEST_FORK, Process, User
+from ray_memory_exporter.model.readings import SMALLEST_FORK, Process, User
 
 _PAGE = mmap.PAGESIZE
 _FORKED_WITHOUT_EXEC = 0x40

@@ -7,8 +7,8 @@ import re
 import time
 from collections.abc import Callable, Mapping
 
-from ray_memory_exporter.blind_spots import Blind
-from ray_memory_exporter.readings import HOST, Process, Segments
+from ray_memory_exporter.model.blind_spots import Blind
+from ray_memory_exporter.model.readings import HOST, Process, Segments
 from ray_memory_exporter.sources import pagemap, sockets
 from ray_memory_exporter.sources.files import SELF
 from ray_memory_exporter.sources.process_table import ProcessTable, read_small

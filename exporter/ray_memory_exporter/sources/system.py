@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import NamedTuple, Protocol
 
-from ray_memory_exporter.blind_spots import Blind
-from ray_memory_exporter.readings import Process, Segments, is_under
+from ray_memory_exporter.model.blind_spots import Blind
+from ray_memory_exporter.model.readings import Process, Segments, is_under
 from ray_memory_exporter.sources.pagemap import Region, Spots
 
 

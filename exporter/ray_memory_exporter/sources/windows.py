@@ -12,7 +12,7 @@ from typing import Any
 
 import psutil
 
-from ray_memory_exporter.readings import COMMIT, Process, User
+from ray_memory_exporter.model.readings import COMMIT, Process, User
 from ray_memory_exporter.sources.portable import Portable, opened
 from ray_memory_exporter.sources.system import Listener, Mount, Usage
 

@@ -6,9 +6,9 @@ Figures are values and never labels, so a series changes only when a name does.
 from collections.abc import Iterable, Iterator
 
 from ray_memory_exporter.history.levels import levels
+from ray_memory_exporter.model.snapshot import Snapshot
 from ray_memory_exporter.notices import wording
 from ray_memory_exporter.notices.levels import largest_holders
-from ray_memory_exporter.snapshot import Snapshot
 from ray_memory_exporter.views.metric_family import Family, Row
 
 

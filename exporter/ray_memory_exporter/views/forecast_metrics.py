@@ -6,8 +6,14 @@ from typing import NamedTuple
 from ray_memory_exporter.attribution.group_sums import UNATTRIBUTED
 from ray_memory_exporter.forecast.outlook import EarlyWarning, Outlook
 from ray_memory_exporter.history.levels import Kind, Subject
+from ray_memory_exporter.model.snapshot import (
+    GpuLabels,
+    GroupLabels,
+    Identity,
+    ProcessLabels,
+    Snapshot,
+)
 from ray_memory_exporter.notices import wording
-from ray_memory_exporter.snapshot import GpuLabels, GroupLabels, Identity, ProcessLabels, Snapshot
 from ray_memory_exporter.views.metric_family import Family, Row
 
 _G, _P, _GPU = GroupLabels._fields, ProcessLabels._fields, GpuLabels._fields

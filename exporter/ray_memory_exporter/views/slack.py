@@ -15,10 +15,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from ray_memory_exporter.blind_spots import Blind, BlindSpot
-from ray_memory_exporter.errors import UserError
+from ray_memory_exporter.model.blind_spots import Blind, BlindSpot
 from ray_memory_exporter.notices.notice import Notice
-from ray_memory_exporter.text import decode, duration
+from ray_memory_exporter.support.errors import UserError
+from ray_memory_exporter.support.text import decode, duration
 from ray_memory_exporter.views.slack_text import message_text, notices_that_fit
 
 log = logging.getLogger(__name__)

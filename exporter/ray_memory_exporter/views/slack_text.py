@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from ray_memory_exporter.notices.notice import Notice
-from ray_memory_exporter.text import printable
+from ray_memory_exporter.support.text import printable
 
 # Slack reads these three as markup, so an actor named <!channel> would ping everyone.
 ENTITIES = (("&", "&amp;"), ("<", "&lt;"), (">", "&gt;"))

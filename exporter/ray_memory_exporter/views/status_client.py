@@ -14,7 +14,7 @@ from functools import cache
 from typing import Any
 from urllib.parse import quote, unquote, urlsplit
 
-from ray_memory_exporter.errors import UserError
+from ray_memory_exporter.support.errors import UserError
 
 Json = dict[str, Any]
 

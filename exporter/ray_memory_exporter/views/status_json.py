@@ -6,11 +6,8 @@ from ray_memory_exporter import __version__
 from ray_memory_exporter.forecast.outlook import Outlook
 from ray_memory_exporter.history.levels import Holder, Resource, Subject, memory_of
 from ray_memory_exporter.history.series import Past
-from ray_memory_exporter.notices.board import NoticeBoard
-from ray_memory_exporter.notices.kinds import EVENTS, NoticeKind
-from ray_memory_exporter.notices.thresholds import numbers
-from ray_memory_exporter.readings import Disk
-from ray_memory_exporter.snapshot import (
+from ray_memory_exporter.model.readings import Disk
+from ray_memory_exporter.model.snapshot import (
     Event,
     Gpu,
     GpuLabels,
@@ -21,6 +18,9 @@ from ray_memory_exporter.snapshot import (
     Scope,
     Snapshot,
 )
+from ray_memory_exporter.notices.board import NoticeBoard
+from ray_memory_exporter.notices.kinds import EVENTS, NoticeKind
+from ray_memory_exporter.notices.thresholds import numbers
 from ray_memory_exporter.views.status_trends import Json as Json
 from ray_memory_exporter.views.status_trends import Trends
 

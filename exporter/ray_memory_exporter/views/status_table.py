@@ -8,7 +8,7 @@ from rich.padding import Padding
 from rich.text import Text
 
 from ray_memory_exporter.notices import wording
-from ray_memory_exporter.text import duration, size
+from ray_memory_exporter.support.text import duration, size
 from ray_memory_exporter.views.status_client import Json
 from ray_memory_exporter.views.terminal import STYLES, fitted_table, line, percent, sparkline
 

@@ -8,10 +8,10 @@ from ray_memory_exporter.forecast.blame import blame
 from ray_memory_exporter.forecast.outlook import EarlyWarning, Outlook
 from ray_memory_exporter.history.levels import Level, Resource, Subject, levels
 from ray_memory_exporter.history.series import Past
+from ray_memory_exporter.model.snapshot import GroupLabels, Identity, Snapshot
 from ray_memory_exporter.notices import wording
 from ray_memory_exporter.notices.leaks import warning_notice
 from ray_memory_exporter.notices.levels import JudgedLevels
-from ray_memory_exporter.snapshot import GroupLabels, Identity, Snapshot
 
 Json = dict[str, Any]
 

@@ -9,7 +9,7 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from ray_memory_exporter.text import printable
+from ray_memory_exporter.support.text import printable
 
 STYLES: Mapping[str | None, str] = {"critical": "bold red", "warning": "yellow"}
 _UNLIMITED_WIDTH = 10_000

@@ -3,7 +3,7 @@
 import threading
 import time
 
-from ray_memory_exporter.text import duration
+from ray_memory_exporter.support.text import duration
 from ray_memory_exporter.views.status_client import ExporterAddress, Json, NoReport, fetch_report
 from ray_memory_exporter.views.top.summary import NodeSummary, summarize
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from ray_memory_exporter.notices.kinds import EVENTS
 from ray_memory_exporter.notices.thresholds import LevelThresholds
-from ray_memory_exporter.text import duration, size
+from ray_memory_exporter.support.text import duration, size
 from ray_memory_exporter.views.status_client import Json
 from ray_memory_exporter.views.terminal import percent
 

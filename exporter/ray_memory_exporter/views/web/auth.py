@@ -10,8 +10,8 @@ from collections import deque
 from collections.abc import Mapping
 from typing import Any
 
-from ray_memory_exporter.clock import SYSTEM_CLOCK
-from ray_memory_exporter.errors import UserError
+from ray_memory_exporter.support.clock import SYSTEM_CLOCK
+from ray_memory_exporter.support.errors import UserError
 
 MAX_WAITING = 4
 _REMEMBERED = 100

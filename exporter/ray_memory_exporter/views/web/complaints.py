@@ -3,7 +3,7 @@
 import asyncio
 import logging
 
-from ray_memory_exporter.text import printable
+from ray_memory_exporter.support.text import printable
 
 log = logging.getLogger(__name__)
 

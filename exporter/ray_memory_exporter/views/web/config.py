@@ -7,11 +7,11 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ray_memory_exporter.errors import UserError
-from ray_memory_exporter.text import printable
+from ray_memory_exporter.support.errors import UserError
+from ray_memory_exporter.support.text import printable
+from ray_memory_exporter.support.yaml_file import read_yaml, unknown_key
 from ray_memory_exporter.views.web.auth import Users, parse_users
 from ray_memory_exporter.views.web.tls import FILE_KEYS, KEYS, Tls, parse_tls
-from ray_memory_exporter.yaml_file import read_yaml, unknown_key
 
 log = logging.getLogger(__name__)
 

@@ -12,8 +12,8 @@ from tornado.http1connection import HTTP1Connection
 from tornado.iostream import IOStream, StreamClosedError
 from tornado.web import Application, HTTPError, RequestHandler, stream_request_body
 
-from ray_memory_exporter import shipped
 from ray_memory_exporter.monitor import Monitor
+from ray_memory_exporter.support import shipped
 from ray_memory_exporter.views.web import limits
 from ray_memory_exporter.views.web.auth import Passwords, TooManyGuesses, is_owner
 from ray_memory_exporter.views.web.bodies import Bodies, View

@@ -15,8 +15,8 @@ from tornado.httpserver import HTTPServer
 from tornado.httputil import HTTPConnection, HTTPMessageDelegate
 from tornado.iostream import IOStream, SSLIOStream, UnsatisfiableReadError
 
-from ray_memory_exporter.errors import UserError
 from ray_memory_exporter.monitor import Monitor
+from ray_memory_exporter.support.errors import UserError
 from ray_memory_exporter.views.web import limits
 from ray_memory_exporter.views.web.auth import Passwords, is_owner
 from ray_memory_exporter.views.web.bodies import Bodies, StatusView

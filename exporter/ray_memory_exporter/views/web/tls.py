@@ -10,8 +10,8 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
-from ray_memory_exporter.errors import UserError
-from ray_memory_exporter.text import decode
+from ray_memory_exporter.support.errors import UserError
+from ray_memory_exporter.support.text import decode
 
 FILE_KEYS = ("cert_file", "key_file", "client_ca_file")
 KEYS = (

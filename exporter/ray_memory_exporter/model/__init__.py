@@ -1,0 +1,1 @@
+"""The types that flow from one part to the next."""

@@ -1,0 +1,191 @@
+"""Who holds what at one moment. Every view reads this and nothing else.
+
+None, or a missing key, means that a thing could not be measured. Sizes are bytes, and times are
+seconds since 1970.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ray_memory_exporter.model.blind_spots import BlindSpot
+from ray_memory_exporter.model.readings import Collector, Disk, KilledWorker, ProcessKey
+
+
+class GroupLabels(NamedTuple):
+    scope: str
+    ray_session: str
+    role: str
+    group: str
+
+
+class ProcessLabels(NamedTuple):
+    scope: str
+    ray_session: str
+    role: str
+    group: str
+    node_id: str
+    pid: str
+    actor_id: str
+
+
+class Identity(NamedTuple):
+    """One life of a process. `labels.pid` is what Ray prints; only `key` may be signalled."""
+
+    key: ProcessKey
+    labels: ProcessLabels
+
+    @property
+    def group(self) -> GroupLabels:
+        return GroupLabels(*self.labels[:4])
+
+
+class ProcessInfo(NamedTuple):
+    actor_name: str
+    ray_job: str
+    rank: str
+
+
+class GpuLabels(NamedTuple):
+    gpu: str
+    uuid: str
+
+
+@dataclass(frozen=True)
+class Scope:
+    name: str
+    hostname: str
+    ray_pod: str
+    ray_namespace: str
+    used: int
+    peak: int
+    limit: int
+    kill_threshold: int
+    omitted_processes: int
+    omitted_groups: int
+    # The lowest and highest of the one-second samples since the snapshot before.
+    extremes: tuple[int, int] | None = None
+
+
+class Group(NamedTuple):
+    labels: GroupLabels
+    memory: int | None  # None once its scope or Ray session has ended and only counters remain
+    processes: int
+    started: float
+    gpu_memory: Mapping[GpuLabels, int]
+    token_overflows: int | None
+    clip_ratios: Mapping[str, float]  # by "prompt" and "response"
+
+
+class ProcessUsage(NamedTuple):
+    labels: ProcessLabels
+    memory: int
+    children_memory: int | None
+    peak: int
+    started: float
+    info: ProcessInfo | None
+    gpu_memory: Mapping[GpuLabels, int]
+    owned_objects: Mapping[str, int]  # by location
+    token_overflows: int | None
+    key: ProcessKey
+
+    @property
+    def identity(self) -> Identity:
+        return Identity(self.key, self.labels)
+
+
+@dataclass(frozen=True)
+class Gpu:
+    labels: GpuLabels
+    model: str
+    driver_version: str
+    used: int
+    capacity: int
+
+
+@dataclass(frozen=True)
+class Raylet:
+    scope: str
+    ray_session: str
+    node_id: str
+    up: bool
+    store_used: int | None
+    store_capacity: int | None
+    spill_bytes: Mapping[str, int]  # by device
+    knows_actor_names: bool = True
+
+    @property
+    def labels(self) -> tuple[str, str, str]:
+        return self.scope, self.ray_session, self.node_id
+
+
+class EventCount(NamedTuple):
+    scope: str
+    event: str
+    total: int
+    last: float | None
+
+
+@dataclass(frozen=True)
+class Event:
+    """What one log or counter reported between two snapshots."""
+
+    time: float
+    scope: str
+    event: str
+    count: int  # 0 for a later line that only names victims
+    ray_session: str = ""
+    node_id: str = ""
+    group: str = ""  # whose log it was in
+    pids: tuple[int, ...] = ()  # the victims, or the worker whose log it was in
+    killed: tuple[KilledWorker, ...] = ()  # for incidents; the history's store leaves it out
+
+
+class JobProcess(NamedTuple):
+    owner: ProcessKey  # itself, or the worker or driver that it counts for
+    spike: int  # by how much it exceeded its present size since the snapshot before
+    size: int = 0  # what it is blamed for, without its children
+    anonymous: int = 0  # as the kernel counts it, with what a fork shares
+
+
+@dataclass(frozen=True)
+class JobUsage:
+    """What the command of `run` holds, with or without a limit."""
+
+    used: int  # with `store`
+    store: int  # resident, of the object stores that it started
+    processes: Mapping[ProcessKey, JobProcess]
+    has_other_nodes: bool = False  # whether its drivers' cluster reaches beyond this machine
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    time: float
+    hostname: str
+    scopes: Sequence[Scope]
+    ended_scopes: Sequence[Scope]  # as last seen, for as long as their counters stay
+    groups: Sequence[Group]
+    processes: Sequence[ProcessUsage]
+    gpus: Sequence[Gpu]
+    raylets: Sequence[Raylet]
+    disks: Sequence[Disk]
+    event_counts: Sequence[EventCount]
+    new_events: Sequence[Event]  # since the snapshot before
+    log_lag_bytes: int
+    log_read_bytes: int
+    collectors: Sequence[Collector]
+    blind_spots: Sequence[BlindSpot]
+    boot_time: float = 0.0  # A process started at this time plus `key[1]`.
+    # These two have every process, also those that have no series in `processes`.
+    memory_by_process: Mapping[Identity, int] = field(default_factory=dict)
+    gpu_memory_by_process: Mapping[Identity, Mapping[GpuLabels, int]] = field(default_factory=dict)
+    job: JobUsage | None = None  # only under `run`
+
+    def collects(self, collector: str) -> bool:
+        return any(each.name == collector for each in self.collectors)
+
+    def scopes_around(self) -> dict[str, str]:
+        """By the name of each nested scope, the scope around it, where it shows as one group."""
+        names = [scope.name for scope in self.scopes]
+        groups = (group.labels for group in self.groups if not group.processes)
+        return {g.group: g.scope for g in groups if g.role == "other" and g.group in names}

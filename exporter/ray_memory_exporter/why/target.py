@@ -1,0 +1,66 @@
+"""Which process to look into."""
+
+import difflib
+import time
+from collections.abc import Mapping, Sequence
+
+from ray_memory_exporter.attribution.owners import ADOPTING_ROLES
+from ray_memory_exporter.model.snapshot import Identity
+from ray_memory_exporter.sources.procfs import Procfs
+from ray_memory_exporter.support.errors import UserError
+from ray_memory_exporter.why.recording import Series
+from ray_memory_exporter.why.rise import rise
+
+_GLANCE_SECONDS, _GLANCE_INTERVAL = 5.0, 0.05
+_MOST_NAMED = 8
+
+
+def typical(members: Sequence[Identity], rates: Mapping[Identity, float]) -> Identity:
+    """The one in the middle of those that grow, or of all if none does."""
+    fastest = max(rates.get(member, 0) for member in members)
+    growing = [member for member in members if rates.get(member, 0) >= fastest / 10]
+    return sorted(growing, key=lambda member: rates.get(member, 0))[len(growing) // 2]
+
+
+def members_of(
+    group: str, processes: Sequence[Identity], to_suggest: Sequence[Identity]
+) -> list[Identity]:
+    members = [each for each in processes if each.labels.group == group]
+    members = members or [each for each in processes if each.labels.group.lower() == group.lower()]
+    if members:
+        return members
+    known = sorted({each.labels.group for each in to_suggest})
+    hint = "No Ray job is running here."
+    if close := difflib.get_close_matches(group, known, 1):
+        hint = f"Did you mean {close[0]}?"
+    elif known:
+        hint = f"There are: {', '.join(known[:_MOST_NAMED])}."
+    raise UserError(f"no process on this node is in the group {group!r:.80}. {hint}")
+
+
+def of_jobs(processes: Sequence[Identity]) -> list[Identity]:
+    return [each for each in processes if each.labels.role in ADOPTING_ROLES]
+
+
+def glance_at_growth(processes: Sequence[Identity], procfs: str) -> dict[Identity, float]:
+    """Bytes a second, with their children, for when no forecast has been watching them."""
+    source, began = Procfs(procfs), time.monotonic()
+    by_pid = {each.key[0]: each for each in processes}
+    series: dict[Identity, Series] = {each: [] for each in processes}
+    while (now := time.monotonic() - began) < _GLANCE_SECONDS:
+        table, sizes = source.processes(), dict.fromkeys(processes, 0)
+        for process in table.values():
+            owner = process
+            while owner.pid not in by_pid and owner.name != "raylet" and owner.parent in table:
+                owner = table[owner.parent]
+            if owner.pid in by_pid:
+                sizes[by_pid[owner.pid]] += process.anonymous
+        for each, held in sizes.items():
+            series[each].append((now, held))
+        time.sleep(_GLANCE_INTERVAL)
+    rises = {each: rise(points) for each, points in series.items()}
+    # A rise that is not steady may be a temporary, so it counts for less.
+    return {
+        each: found.amount / _GLANCE_SECONDS / (1 if found.is_steady else 100)
+        for each, found in rises.items()
+    }

@@ -1,0 +1,46 @@
+"""What is concluded from made-up recordings."""
+
+import pytest
+
+from ray_memory_exporter.why import wording
+from ray_memory_exporter.why.diagnosis import diagnose
+from ray_memory_exporter.why.recording import (
+    InsideRecording,
+    OutsideRecording,
+    Recording,
+)
+
+MIB = 1 << 20
+TIMES = [tenth / 10 for tenth in range(201)]
+
+
+def native_growth(call, first_call, has_agent=True):
+    """A process that gains 10 MiB a second in one call, none of it in Python's objects."""
+    sizes = [(time, (100 + 10 * time) * MIB) for time in TIMES]
+    outside = OutsideRecording(private=sizes, gains_by_call={call: 200 * MIB})
+    measures = [
+        (time, {"malloc_in_use": size, "malloc_free": 0, "first_call": first_call})
+        for time, size in sizes
+    ]
+    inside = InsideRecording(measures, quiet_until=10) if has_agent else None
+    return diagnose(Recording(20, outside, inside), 7, "Model")
+
+
+@pytest.mark.parametrize("has_agent", [True, False])
+def test_growth_in_a_constructor_is_a_load(has_agent):
+    finding = native_growth("Model.__init__", "__init__", has_agent)
+    assert finding.kind == "loading"
+    assert finding.grew_bytes == pytest.approx(200 * MIB, rel=0.1)
+    assert wording.remedy(finding).startswith("A load is no leak.")
+
+
+def test_growth_in_a_first_call_may_be_a_load():
+    finding = native_growth("Model.load", "load")
+    assert finding.kind == "native"
+    assert wording.remedy(finding).startswith("It is in its first call of load, and may still be")
+
+
+def test_growth_over_repeated_calls_is_a_leak():
+    finding = native_growth("Model.step", None)
+    assert finding.kind == "native"
+    assert "loading" not in wording.remedy(finding)
