@@ -39,7 +39,7 @@ test-lab: .venv/.dev
 	lab/run.sh $(ARGS)
 
 test-libraries: .venv/.dev .tools/workloads/.done
-	$(BIN)/pytest -m libraries tests/real_ray/test_libraries.py
+	$(BIN)/pytest -m libraries
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
