@@ -8,6 +8,7 @@ import time
 
 import pytest
 
+from harness.clock import FakeClock
 from harness.fixture_tree import GIB, TOTAL, FixtureTree, write
 from harness.synthetic import append
 
@@ -86,6 +87,16 @@ def test_a_container_is_measured_as_its_ray_version_does(tree, version, old, use
 def test_a_limit_that_does_not_bind_leaves_the_host(tree, limit):
     tree.cgroup(2, "/", limit, GIB, mount=tree.raylet() / "sys/fs/cgroup")
     assert tree.scrape().one("scope_info").labels["scope"] == "host"
+
+
+def test_a_limit_that_does_not_bind_stays_so_while_the_machines_memory_cannot_be_read(tmp_path):
+    tree = FixtureTree(tmp_path, clock := FakeClock())
+    tree.cgroup(1, "/", 2 * TOTAL, GIB, mount=tree.raylet() / "sys/fs/cgroup")
+    tree.scrape()
+    (tree.proc / "meminfo").unlink()
+    tree.scrape()
+    clock.advance(10)
+    assert tree.scrape().one("raylet_up").labels["scope"] == "host"
 
 
 @pytest.mark.parametrize("version", [1, 2])

@@ -51,11 +51,8 @@ class Scopes:
         self._machine_kills: int | None = None
         self._unclaimed_kills = 0
         self.problems: list[Blind] = []
-
-    @property
-    def host_limit(self) -> int | None:
-        usage = self._machine[HOST].usage if HOST in self._machine else None
-        return usage.limit if usage else None
+        # The last one read. Without it, any cgroup's limit would seem to bind, however large.
+        self.host_limit: int | None = None
 
     def _publishes_host(self) -> bool:
         """A sidecar must not speak for the whole node, even while Ray's container restarts.
@@ -102,6 +99,8 @@ class Scopes:
             machine = self._machine_usage()
         except (OSError, KeyError) as error:
             machine, self.problems = {}, [Blind.reading("the machine's memory", error)]
+        if HOST in machine:
+            self.host_limit = machine[HOST].limit
         for name in {**self._machine, **machine}:
             _record(self._machine.setdefault(name, _Pool()), machine.get(name), now)
         kills = self._system.kernel_kills()
