@@ -2,6 +2,7 @@
 
 from harness.agent_jobs import job
 from ray_memory_exporter.sources.procfs import Procfs
+from ray_memory_exporter.why.agent_client import AgentClient
 from ray_memory_exporter.why.diagnosis import diagnose
 from ray_memory_exporter.why.recorder import CaptureRecorder
 
@@ -27,6 +28,22 @@ def test_a_busy_job_is_traced_only_in_bursts_and_still_gives_the_holder_and_the_
     with job(tmp_path, BUSY_LEAK) as process:
         recording, _ = capture(process, 4, lambda _: None)
     assert recording.inside.measures[-1][1]["was_cut"]
+
+
+AS_IN_RAY_DATA = """import sys, types
+data = sys.modules['ray.data'] = types.ModuleType('ray.data')
+data.__file__ = '/site-packages/ray/data/__init__.py'
+data._map_actor_context = types.SimpleNamespace(seen=[bytes(1 << 20)])
+del data
+print('ready'); input()
+"""
+
+
+def test_ray_datas_callable_is_walked_without_a_survey(tmp_path):
+    with job(tmp_path, AS_IN_RAY_DATA) as process, AgentClient(process.pid, 60) as agent:
+        agent.ask("begin")
+        paths = [holder["path"] for holder in agent.ask("walk")["holders"]]
+    assert "ray.data._map_actor_context.seen" in paths
 
 
 def test_what_was_seen_counts_when_the_process_is_killed_before_any_tracing(tmp_path):

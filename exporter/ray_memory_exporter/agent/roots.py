@@ -10,13 +10,15 @@ from typing import Any
 
 from . import frames, ray_worker, sampling
 from .holders import Holder
-from .program import Program
+from .program import Program, of_module
 from .trails import START
 from .user_code import function_name
 from .walk import Walk
 
 _NOT_VARIABLES = ("__builtins__", "__spec__", "__loader__", "__annotations__", "__ray_metadata__")
 _MOST_TASKS = 2000
+# Ray Data keeps the user's callable here, and not in the actor. A short survey may not get so far.
+_DATA_MODULE, _DATA_VARIABLE = "ray.data", "_map_actor_context"
 
 
 class Roots:
@@ -30,6 +32,10 @@ class Roots:
         self._program.meet_modules(walk.breathe)
         walk.budget = self._budget
         walk.attempt(self._add_actor, trails.extend(START, _actor))
+        data = trails.extend(START, of_module(_DATA_MODULE).find)
+        walk.attempt(
+            walk.add_variable, data, _DATA_VARIABLE, walk.holders.root(_DATA_MODULE, False)
+        )
         walk.descend()
         walk.attempt(self._meet_functions, trails.extend(START, _remote_functions))
         self._walk_namespaces()

@@ -132,7 +132,7 @@ class AutomaticCaptures:
         seconds = min(self._seconds, max(_SHORTEST_SECONDS, _SHARE_OF_TIME_LEFT * seconds_left))
         self._fruitless[group] += 1
         finding = self._capture(process, seconds, lambda _: self._moment())
-        if finding.kind not in _NOT_FOUND:
+        if finding.kind not in _NOT_FOUND or (finding.kind == "unknown" and finding.sites):
             self._unsaid[group.scope, group.group] = self._record(process, finding)
 
     def _capture(self, process: Identity, seconds: float, check: Callable[[float], Any]) -> Finding:
