@@ -3,10 +3,16 @@ from statistics import median
 
 import pytest
 
-from ray_memory_exporter.forecast.blame import blame_at
+from ray_memory_exporter.forecast.blame import blame
 from ray_memory_exporter.forecast.trend import last_trend, trend_at
 from ray_memory_exporter.history.levels import Subject
 from tests.forecast.made_up_job import GIB, HOUR, MEMORY, MIB, MINUTE, Job, ramp, sawtooth
+
+
+def culprits_of_a_death(job, *processes):
+    past = job.history.past()
+    growths = {who: last_trend(past, Subject(MEMORY, who), job.now).growth for who in processes}
+    return blame({who: growth.gained for who, growth in growths.items() if growth}).culprits
 
 
 def rates_since(job, holder, time):
@@ -85,18 +91,18 @@ def test_a_leak_that_stalls_at_the_limit_is_still_what_led_to_the_death(stall):
     trend = last_trend(past, Subject(MEMORY, leaker))
     assert trend.bytes_per_second == pytest.approx(50 * MIB, rel=0.25)
     assert last_trend(past, Subject(MEMORY, model)).state == "flat"
-    assert list(blame_at(past, MEMORY, job.now).culprits) == [leaker]
+    assert list(culprits_of_a_death(job, model, leaker)) == [leaker]
 
 
 @pytest.mark.parametrize("spacing", [1, 2, 5])
 @pytest.mark.parametrize("step", [1, 3])
 def test_a_model_that_has_loaded_is_not_blamed_for_the_steps_of_another(spacing, step):
     job = Job(4 * GIB, spacing)
-    job.start("Model", ramp(150 * MIB, stop=7))
+    model = job.start("Model", ramp(150 * MIB, stop=7))
     job.run(29)
     leaker = job.start("Leaker", lambda t: 200 * MIB * min(3, 1 + t // step))
     job.run(3 * step)
-    assert set(blame_at(job.history.past(), MEMORY, job.now).culprits) <= {leaker}
+    assert set(culprits_of_a_death(job, model, leaker)) <= {leaker}
 
 
 @pytest.mark.parametrize("load", [1, 20, 110])

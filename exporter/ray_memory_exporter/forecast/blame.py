@@ -11,10 +11,8 @@ from typing import NamedTuple, TypeVar
 
 from ray_memory_exporter.forecast.climb import Climb
 from ray_memory_exporter.forecast.scene import Scene
-from ray_memory_exporter.forecast.trace import Trace, trace_until
-from ray_memory_exporter.forecast.trend import LEAST_GAIN, last_trend
-from ray_memory_exporter.history.levels import Resource, Subject
-from ray_memory_exporter.history.series import Past
+from ray_memory_exporter.forecast.trace import Trace
+from ray_memory_exporter.forecast.trend import LEAST_GAIN
 from ray_memory_exporter.model.snapshot import GroupLabels, Identity
 
 _MOST_NAMED = 3
@@ -25,8 +23,6 @@ _UNEVEN = 2.0  # A gain counts in full if its middling and its late pace are wit
 _LATE = 0.4  # of a climb's time
 _SPECK = 1 / 1000  # of a gain. A process that rose by less is not measured.
 _UNSETTLED = 1 / 4  # of a climb's newest window
-_MOST_MEASURED = 50  # holders, for one death
-_STILL_THERE_SECONDS = 30.0  # A victim's last reading comes a little before its death is known.
 
 Culprit = Identity | GroupLabels
 _Who = TypeVar("_Who", Identity, GroupLabels)
@@ -140,24 +136,3 @@ def suspect(scene: Scene, since: float) -> Identity | None:
     )
     named = blame({who: rise(scene.trace(who)) for who in large}, total).main
     return named if isinstance(named, Identity) else None
-
-
-def blame_at(past: Past, resource: Resource, until: float) -> Blame:
-    """Returns who is to blame for the growth that led up to `until`, the time of a death.
-
-    Only growth counts. It names nobody if the memory went in one step, or was there all along.
-    """
-    traces: dict[Culprit, Trace] = {}
-    for subject in past.series:
-        if subject.resource == resource and subject.holder:
-            trace = trace_until(past, subject, until)
-            if trace and trace.now >= until - _STILL_THERE_SECONDS:
-                traces[subject.holder] = trace
-    risen = {who: max(each.peaks) - min(each.floors) for who, each in traces.items()}
-    gains = {}
-    for who in sorted(risen, key=lambda who: -risen[who])[:_MOST_MEASURED]:
-        if risen[who] > LEAST_GAIN and (
-            growth := last_trend(past, Subject(resource, who), until).growth
-        ):
-            gains[who] = growth.gained
-    return blame(gains, members=Counter(who.group for who in traces if isinstance(who, Identity)))
