@@ -1,7 +1,8 @@
 """Who holds what at one moment. Every view reads this and nothing else.
 
 None, or a missing key, means that a thing could not be measured. Sizes are bytes, and times are
-seconds since 1970.
+seconds since 1970. A method is the bare name that Ray gives a call, such as `save_checkpoint`, or a
+task's function.
 """
 
 from collections.abc import Mapping, Sequence
@@ -141,6 +142,40 @@ class Event:
     killed: tuple[KilledWorker, ...] = ()  # for incidents; the history's store leaves it out
 
 
+class Change(NamedTuple):
+    """What one call did to its process's memory, on the host or on one GPU."""
+
+    level: int  # at which the call began
+    rise: int  # the most that it added above that level
+    kept: int  # what stayed when it ended, or is held so far; negative if it freed more
+    # The most that the same method added at one moment in all the processes of its group.
+    joint_rise: int
+
+
+class Call(NamedTuple):
+    """One call, or several in a row that were too brief or too small to tell apart."""
+
+    process: Identity
+    method: str
+    began: float
+    ended: float | None  # None while it runs, and if its process died in it
+    host: Change | None  # None is not measured
+    gpus: Mapping[GpuLabels, Change] = {}
+    calls: int = 1
+    is_first: bool = False  # of its method in this process; a constructor always is
+    overlaps: tuple[str, ...] = ()  # the methods that ran beside it, and share its rise
+
+
+class MethodUsage(NamedTuple):
+    """The recent calls of one method, in all the processes of a group."""
+
+    group: GroupLabels
+    method: str
+    calls: int  # since it was first seen
+    rise: int | None  # the largest among recent calls
+    gpu_rise: int | None
+
+
 class JobProcess(NamedTuple):
     owner: ProcessKey  # itself, or the worker or driver that it counts for
     spike: int  # by how much it exceeded its present size since the snapshot before
@@ -180,6 +215,9 @@ class Snapshot:
     memory_by_process: Mapping[Identity, int] = field(default_factory=dict)
     gpu_memory_by_process: Mapping[Identity, Mapping[GpuLabels, int]] = field(default_factory=dict)
     job: JobUsage | None = None  # only under `run`
+    # Those that ended since the snapshot before, those that a death cut short, and those that run.
+    calls: Sequence[Call] = ()
+    methods: Sequence[MethodUsage] = ()
 
     def collects(self, collector: str) -> bool:
         return any(each.name == collector for each in self.collectors)
