@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ray_memory_exporter.model.blind_spots import BlindSpot
-from ray_memory_exporter.model.readings import Collector, Disk, KilledWorker, ProcessKey
+from ray_memory_exporter.model.readings import Allocator, Collector, Disk, KilledWorker, ProcessKey
 
 
 class GroupLabels(NamedTuple):
@@ -127,6 +127,36 @@ class EventCount(NamedTuple):
     last: float | None
 
 
+class GpuShare(NamedTuple):
+    """What one process held of a card."""
+
+    pid: int  # as Ray or PyTorch would print it. It is a child of `owner` where the two differ.
+    owner: Identity | None  # None if the exporter never saw the process
+    held: int | None  # by the driver's count: the allocator, the context, NCCL and all else
+    allocator: Allocator | None  # None without the agent
+    rank: str = ""
+
+
+class FailedAllocation(NamedTuple):
+    """A GPU at the moment when PyTorch's allocator raised its out-of-memory error."""
+
+    time: float
+    gpu: GpuLabels
+    method: str  # empty outside a call of Ray's; a child has the one that its owner was in
+    request: int
+    free: int
+    total: int
+    own: GpuShare  # of the process that asked; it always has `allocator`
+    others: tuple[GpuShare, ...]  # largest first; some are missing if the driver hides them
+    # Whether the process handled the error and went on. If not, the error left the call or ended
+    # the process, and only the job's end tells whether a caller handled it.
+    was_caught: bool = False
+    line: str = ""  # "FILE:NUMBER" of the job's own code that asked
+    is_in_backward: bool = False
+    limit: int | None = None  # on `reserved`, where the job set `per_process_memory_fraction`
+    has_expandable_segments: bool = False
+
+
 @dataclass(frozen=True)
 class Event:
     """What one log or counter reported between two snapshots."""
@@ -140,6 +170,7 @@ class Event:
     group: str = ""  # whose log it was in
     pids: tuple[int, ...] = ()  # the victims, or the worker whose log it was in
     killed: tuple[KilledWorker, ...] = ()  # for incidents; the history's store leaves it out
+    allocation: FailedAllocation | None = None  # likewise, of a `gpu_oom` that the agent saw
 
 
 class Change(NamedTuple):
@@ -214,6 +245,9 @@ class Snapshot:
     # These two have every process, also those that have no series in `processes`.
     memory_by_process: Mapping[Identity, int] = field(default_factory=dict)
     gpu_memory_by_process: Mapping[Identity, Mapping[GpuLabels, int]] = field(default_factory=dict)
+    # Only those with the agent, each summed with its children, as in `gpu_memory_by_process`.
+    allocators: Mapping[Identity, Mapping[GpuLabels, Allocator]] = field(default_factory=dict)
+    pinned_memory: Mapping[Identity, int] = field(default_factory=dict)  # PyTorch's, on the host
     job: JobUsage | None = None  # only under `run`
     # Those that ended since the snapshot before, those that a death cut short, and those that run.
     calls: Sequence[Call] = ()
