@@ -8,6 +8,7 @@ import random
 import re
 import threading
 import time
+from typing import NamedTuple
 
 from benchmarks.meter import MB, Meter
 from harness.exporter import Exporter
@@ -29,6 +30,29 @@ process_names:
     cmdline: ["^ray::"]
 """
 CHEAPEST_FLAGS = ("-threads=false", "-gather-smaps=false", "-children=false")
+
+
+class Case(NamedTuple):
+    workers: int
+    busy: bool = False  # Each changes its size a little, every second.
+    in_phases: int = 0  # so many of them take and give back `phase_mebibytes`, every three seconds
+    phase_mebibytes: int = 0
+
+
+CASES = {
+    "100": Case(100),
+    "100-phases": Case(100, in_phases=16, phase_mebibytes=64),
+    "1000": Case(1000),
+    "1000-busy": Case(1000, busy=True),
+    "1000-moving": Case(1000, busy=True, in_phases=1, phase_mebibytes=512),
+    "10000": Case(10_000),
+}
+
+
+def start_workers(sandbox, case):
+    raylet = SyntheticRaylet(sandbox)
+    added = raylet.add(case.workers - case.in_phases, busy=case.busy)
+    return added + raylet.add(case.in_phases, "Trainer", phase_mebibytes=case.phase_mebibytes)
 
 
 def start_peer(sandbox, port, *command):
@@ -65,13 +89,14 @@ def scrape_for(sandbox, targets, intervals):
     return [results[port] for port, _ in targets]
 
 
-def workers(counts, intervals):
+def workers(names, intervals):
     print("| Workers | CPU ms / 15 s | process-exporter | Ratio | Resident MB | process-exporter "
           "| NVML helper MB | Body kB | process-exporter | Slowest scrape s |")  # fmt: skip
     print("|---" + "|--:" * 9 + "|")
-    for count, busy in counts:
+    for name in names:
         with Sandbox() as sandbox:
-            added = SyntheticRaylet(sandbox).add(count, busy=busy)
+            added = start_workers(sandbox, CASES[name])
+            count = len(added)
             gpus = NvmlStandIn(sandbox.dir)
             gpus.set(*(Device(f"GPU-{n}", GIB, {added[n].pid: GIB}) for n in range(8)))
             (sandbox.dir / "peer.yml").write_text(PROCESS_EXPORTER_CONFIG)
@@ -93,7 +118,7 @@ def workers(counts, intervals):
             assert peer_body.count(b"\nnamedprocess_namegroup_num_procs{") == count
             resident, helper = ours.resident()
             print(
-                f"| {count:,}{' busy' if busy else ''} | {cpu * 1e3:.0f} | {peer_cpu * 1e3:,.0f} "
+                f"| {name} | {cpu * 1e3:.0f} | {peer_cpu * 1e3:,.0f} "
                 f"| {cpu / peer_cpu:.3f} | {resident / MB:.0f} | {theirs.resident()[0] / MB:.0f} "
                 f"| {helper / MB:.0f} | {len(body) / 1e3:.0f} | {len(peer_body) / 1e3:,.0f} "
                 f"| {slowest:.2f} |",
@@ -186,15 +211,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parts = ("workers", "logs", "idle-logs")
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)} (default: all)")
-    parser.add_argument("--workers", type=int, nargs="+", default=[100, 1000, 10_000])
+    parser.add_argument("--workers", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--intervals", type=int, default=4, help="scrape intervals to average")
     args = parser.parse_args()
     if unknown := set(args.parts) - set(parts):
         parser.error(f"unknown part {unknown.pop()}")
     chosen = args.parts or parts
     if "workers" in chosen:
-        counts = [(count, False) for count in args.workers]
-        workers(counts + [(1000, True)] * (1000 in args.workers), args.intervals)
+        workers(args.workers, args.intervals)
     if "logs" in chosen:
         logs()
     if "idle-logs" in chosen:

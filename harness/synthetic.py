@@ -75,7 +75,7 @@ class SyntheticRaylet:
             channel.flush()
             return json.loads(channel.readline())
 
-    def add(self, count=1, actor_class="Env", mebibytes=0, busy=False):
+    def add(self, count=1, actor_class="Env", mebibytes=0, busy=False, phase_mebibytes=0):
         """Start workers. The class may be any bytes, or None for task workers."""
         name = None if actor_class is None else os.fsdecode(actor_class)
         return [
@@ -85,7 +85,7 @@ class SyntheticRaylet:
                 w["worker_id"],
                 *(Path(f"{w['stem']}.{end}") for end in ("out", "err")),
             )
-            for w in self._ask("add", count, name, mebibytes, busy)
+            for w in self._ask("add", count, name, mebibytes, busy, phase_mebibytes)
         ]
 
     def remove(self, workers):

@@ -10,12 +10,13 @@ import sys
 flags = dict(word[2:].split("=", 1) for word in sys.argv[1:])
 
 
-def add(count, actor_class, mebibytes, busy):
+def add(count, actor_class, mebibytes, busy, phase_mebibytes):
     """`actor_class` carries any bytes, by surrogateescape; None makes a task worker."""
     workers = []
     for _ in range(count):
-        environment = {"HOLD_MIB": str(mebibytes), "BUSY": str(int(busy))}
-        title = f"ray::{actor_class or 'IDLE'}"
+        sizes = {"HOLD_MIB": mebibytes, "BUSY": int(busy), "PHASE_MIB": phase_mebibytes}
+        environment = {name: str(size) for name, size in sizes.items()}
+        title = f"ray::{actor_class or 'IDLE'}{'.step' if phase_mebibytes else ''}"
         pid = os.posix_spawn(flags["stand_in_worker"], [title], environment)
         worker_id, actor_id = os.urandom(28).hex(), f"{os.urandom(12).hex()}01000000"
         core = f"Initializing worker at address: 127.0.0.1:1 node_id={flags['node_id']}\n"
