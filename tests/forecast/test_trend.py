@@ -105,6 +105,17 @@ def test_a_model_that_has_loaded_is_not_blamed_for_the_steps_of_another(spacing,
     assert set(culprits_of_a_death(job, model, leaker)) <= {leaker}
 
 
+@pytest.mark.parametrize("stall", [0, 8])
+@pytest.mark.parametrize("count", [2, 5, 40])
+def test_each_of_many_equal_leakers_led_to_the_death(count, stall):
+    job = Job(64 * GIB, 1)
+    pool = [job.start("Env", ramp(10 * MIB, stop=40)) for _ in range(count)]
+    job.run(39 + stall)
+    past = job.history.past()
+    rates = [last_trend(past, Subject(MEMORY, each)).bytes_per_second for each in pool]
+    assert rates == pytest.approx([10 * MIB] * count, rel=0.25)
+
+
 @pytest.mark.parametrize("load", [1, 20, 110])
 @pytest.mark.parametrize("peak", [GIB, 6 * GIB])
 def test_a_leak_below_an_earlier_peak_is_growth(peak, load):

@@ -114,7 +114,9 @@ def last_trend(past: Past, subject: Subject, until: float = math.inf) -> Trend:
         if climb and stall <= max(_USUAL_STALL, climb.seconds):
             # The others' rise counts from the climb's own end, which its last window may overlap.
             ended = trace.ends[bisect_left(trace.kept, trace.kept[-1] - _LAST_PART * climb.gained)]
-            if _rise_after(total, ended) - _rise_after(whole, ended) < _MUCH * climb.gained:
+            # Those that climbed beside it, as a pool's other leakers do, are taken as one with it.
+            together = max(climb.gained, total.kept_between(climb.since, ended))
+            if _rise_after(total, ended) - _rise_after(whole, ended) < _MUCH * together:
                 return Trend("growing", climb.rate, *climb.interval, climb.since, climb.gained)
         stall = max(stall + 1.0, stall * _STALL_STEP)
     trend = trend_of(whole, members, WINDOWS[0])
