@@ -48,7 +48,7 @@ class Job:
         self.history = History(self.history.past())
         self.forecaster = Forecaster(self.history, self.settings, self.outlook.warnings)
 
-    def read(self):
+    def read(self, events=()):
         self.now += self.spacing * self._random.uniform(0.8, 1.2)
         sizes = {p: int(size(self.now - p.key[1])) for p, size in self.sizes.items()}
         groups = {REST: self.rest}
@@ -58,7 +58,7 @@ class Job:
         level = Level(MEMORY, self.used, self.limit, threshold, groups, sizes, None, self.ceilings)
         rows = [(who.key[0], who.labels.group, size) for who, size in sizes.items()]
         self.readings.append((self.now, self.limit, threshold, self.used, rows))
-        self.history.record(self.now, [level])
+        self.history.record(self.now, [level], events)
         self.outlooks.append(
             self.forecaster.update(self.now, [level], with_rushes=self.with_rushes)
         )

@@ -5,6 +5,7 @@ import pytest
 from ray_memory_exporter.forecast.buffers import Buffer
 from ray_memory_exporter.forecast.replay import Replay
 from ray_memory_exporter.forecast.settings import ForecastSettings
+from ray_memory_exporter.model.snapshot import Event
 from tests.forecast.made_up_job import GIB, HOUR, MEMORY, MIB, MINUTE, Job, ramp, sawtooth
 
 PROCESS, GROUP, TOTAL = "RayProcessMemoryLeak", "RayGroupMemoryLeak", "RayMemoryRunningOut"
@@ -101,6 +102,20 @@ def test_a_restarted_leaker_is_warned_of_sooner_in_its_next_life():
         assert not job.read().warnings
         warned_after += [began - leaker.key[1] for began, _, who in job.told if who == leaker]
     assert warned_after[1] < warned_after[0] < HOUR
+
+
+def test_a_peak_is_a_precedent_only_if_nothing_was_killed_at_it():
+    def warned_after(scope):
+        job = busy_node()
+        hog = job.start("Env", ramp(0, base=50 * GIB))
+        job.run(2 * HOUR)
+        job.end(hog)
+        job.run(MINUTE)
+        job.read([Event(job.now, scope, "kernel_oom_kill", 1)])
+        job.start("Env", ramp(20 * GIB / HOUR))
+        return job.run(3 * HOUR, until=warned).time - 2 * HOUR
+
+    assert warned_after("host") < 0.75 * warned_after("another")
 
 
 def test_memory_that_moves_between_groups_is_no_danger():

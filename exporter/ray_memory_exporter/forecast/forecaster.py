@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from ray_memory_exporter.forecast.buffers import Buffer
 from ray_memory_exporter.forecast.fitted import RULE
-from ray_memory_exporter.forecast.outlook import EarlyWarning, Growth, Outlook, Rush
+from ray_memory_exporter.forecast.outlook import EarlyWarning, Exhaustion, Growth, Outlook, Rush
 from ray_memory_exporter.forecast.rule import Rule
 from ray_memory_exporter.forecast.rush import find_rush
 from ray_memory_exporter.forecast.scene import Scene
@@ -56,10 +56,11 @@ class Forecaster:
         is_due = not 0 <= now - self._grown_at < _GROWTH_SECONDS
         if is_due:
             self._grown_at = now
-        scenes = {each.resource: Scene(self._history, each, now, self._buffers) for each in levels}
         growth: dict[Subject, Growth] = {}
         rushes: dict[Resource, Rush] = {}
-        for resource, scene in scenes.items():
+        for level in levels:
+            resource = level.resource
+            scene = Scene(self._history, level, now, self._buffers, levels)
             known = self._warn(scene)
             if is_due and resource.kind != "overflows":  # Those are counts, not sizes.
                 known.growth = dict(_growth(scene, known))
@@ -72,7 +73,7 @@ class Forecaster:
                 steady = sum(
                     g.bytes_per_second for h, g in known.growth.items() if h in scene.level.groups
                 )
-                if rush := find_rush(scene, scenes, steady, bool(warned)):
+                if rush := find_rush(scene, steady, bool(warned)):
                     rushes[resource] = rush
         self.forget(
             r for r, known in self._known.items() if abs(now - known.read_at) > _UNREAD_SECONDS
@@ -81,7 +82,7 @@ class Forecaster:
         ends = {resource: end for resource, watch in watches.items() if (end := watch.exhaustion)}
         # A full object store spills, and kills nothing. So it has a time left, but no warning.
         warnings = [w for r in ends if r.kind != "object_store" for w in watches[r].warnings]
-        return Outlook(now, growth, ends, warnings, rushes)
+        return Outlook(now, growth, ends, _soonest(warnings, ends), rushes)
 
     def forget(self, resources: Iterable[Resource]) -> None:
         """Drops the warnings of resources that are gone, and not merely unread."""
@@ -98,6 +99,17 @@ class Forecaster:
         if scene.level.threshold:
             known.watch.update(scene)
         return known
+
+
+def _soonest(warnings: list[EarlyWarning], ends: dict[Resource, Exhaustion]) -> list[EarlyWarning]:
+    """A leaker can fill its own scope and the one around it. Only the nearer end is warned of."""
+
+    def is_outrun(warning: EarlyWarning) -> bool:
+        resource, holder = warning.subject
+        same = (w.subject.resource for w in warnings if w.subject.holder == holder)
+        return any(r.kind == resource.kind == "memory" and ends[r] < ends[resource] for r in same)
+
+    return [each for each in warnings if not (each.subject.holder and is_outrun(each))]
 
 
 def _growth(scene: Scene, known: _Known) -> Iterator[tuple[Holder, Growth]]:

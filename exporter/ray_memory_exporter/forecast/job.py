@@ -17,7 +17,8 @@ def about_the_job(outlook: Outlook, snapshot: Snapshot) -> Outlook:
     processes = [each for each in snapshot.memory_by_process if each.key in snapshot.job.processes]
     own: set[Identity | GroupLabels | None] = {*processes, *(each.group for each in processes)}
     own |= {group.labels for group in snapshot.groups if group.labels.role == "object_store"}
-    # The scope around the job sees it as one group, which says less than the job's own scope.
+    own |= {group.labels for group in snapshot.groups if group.labels.scope == JOB}
+    # The scope around the job names it as one group if nobody in it stands out.
     if not any(each.subject.resource == memory_of(JOB) for each in outlook.warnings):
         own |= {GroupLabels(scope.name, "", "other", JOB) for scope in snapshot.scopes}
 

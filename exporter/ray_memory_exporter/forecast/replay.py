@@ -11,11 +11,12 @@ from ray_memory_exporter.forecast.rule import Rule
 from ray_memory_exporter.forecast.settings import ForecastSettings
 from ray_memory_exporter.history.levels import Kind, Level, Resource, Subject
 from ray_memory_exporter.history.timeline import History
-from ray_memory_exporter.model.snapshot import GroupLabels, Identity, ProcessLabels
+from ray_memory_exporter.model.snapshot import Event, GroupLabels, Identity, ProcessLabels
 
 _SCOPE = "replay"
 _UNATTRIBUTED = GroupLabels(_SCOPE, "", "unattributed", "unattributed")
 _EMPTY_GROUP_SECONDS = 12 * 3600.0
+_AT_THRESHOLD = 0.015  # of the limit: the last reading before a kill is this close
 _DEFAULTS = ForecastSettings()
 
 Processes = Iterable[tuple[int, str, int]]  # pid, group, bytes
@@ -42,6 +43,7 @@ class Replay:
         self._forecaster = Forecaster(self.history, settings, (), buffers, rule)
         self._alive: dict[tuple[int, str], tuple[Identity, GroupLabels]] = {}
         self._occupied_at: dict[GroupLabels, float] = {}
+        self._was_at_threshold = False
         self._firing: dict[Subject, Change] = {}
         self.exhaustion: Exhaustion | None = None
 
@@ -67,7 +69,10 @@ class Replay:
             process, group = alive[pid, name] = before.get((pid, name)) or _born(pid, name, time)
             sizes[process] = size
             groups[group] = groups.get(group, 0) + size
-        self._alive = alive
+        # Readings hold no events, so a process that ends at the threshold is taken to be killed.
+        was_killed = self._was_at_threshold and not before.keys() <= alive.keys()
+        events = [Event(time, _SCOPE, "ray_oom_kill", 1)] if was_killed else []
+        self._alive, self._was_at_threshold = alive, used >= threshold - _AT_THRESHOLD * limit
         self._occupied_at = {
             group: at
             for group, size in groups.items()
@@ -77,7 +82,7 @@ class Replay:
         if self._resource.kind != "disk":
             groups[_UNATTRIBUTED] = max(0, used - sum(sizes.values()))
         level = Level(self._resource, used, limit, threshold, groups, sizes)
-        self.history.record(time, (level,))
+        self.history.record(time, (level,), events)
         return level
 
 

@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from itertools import accumulate, groupby, pairwise
 
 from ray_memory_exporter.attribution.group_sums import UNATTRIBUTED
@@ -11,7 +11,6 @@ from ray_memory_exporter.forecast.outlook import Rush
 from ray_memory_exporter.forecast.scene import Scene
 from ray_memory_exporter.forecast.trace import Trace
 from ray_memory_exporter.forecast.trend import LEAST_GAIN, climbs
-from ray_memory_exporter.history.levels import Resource, memory_of
 from ray_memory_exporter.model.snapshot import GroupLabels, Identity
 
 _AHEAD_SECONDS = 120.0
@@ -35,18 +34,13 @@ def near_enough(threshold: int) -> float:
     return min(0.03 * threshold, max(0.01 * threshold, 64 << 20))
 
 
-def find_rush(
-    scene: Scene, scenes: Mapping[Resource, Scene], known_rate: float, is_warned: bool = False
-) -> Rush | None:
-    """`scenes` has the other scopes, some of which may lie within this one.
-
-    `known_rate` is that of the steady growth, which may be too slow to show within seconds.
-    """
+def find_rush(scene: Scene, known_rate: float, is_warned: bool = False) -> Rush | None:
+    """`known_rate` is that of the steady growth, which may be too slow to show within seconds."""
     total, threshold = scene.trace(), scene.level.threshold
     line = threshold - 2 * near_enough(threshold)
     if len(total.starts) <= _LEAST_WINDOWS or not (is_warned or _reach(total, known_rate) > line):
         return None
-    rising, others = _sort_out(list(_with_nested(scene, scenes)))
+    rising, others = _sort_out([scene, *scene.nested.values()])
     if not rising:
         return None
     rate = sum(climb.rate for _, climb in rising.values())
@@ -79,21 +73,12 @@ def _reach(total: Trace, known_rate: float) -> float:
     return highest + max(moved, known_rate) * _AHEAD_SECONDS
 
 
-def _with_nested(scene: Scene, scenes: Mapping[Resource, Scene]) -> Iterator[Scene]:
-    yield scene
-    rest = {resource: each for resource, each in scenes.items() if each is not scene}
-    for group in scene.level.ceilings:
-        if group.role == "other" and (inner := rest.get(memory_of(group.group))):
-            yield from _with_nested(inner, rest)
-
-
 def _sort_out(
     scenes: Sequence[Scene],
 ) -> tuple[dict[Identity | GroupLabels, tuple[Trace, Climb]], dict[Identity | GroupLabels, Trace]]:
     """Those that climb, and the others. A group is taken whole unless a process of it climbs."""
     rising: dict[Identity | GroupLabels, tuple[Trace, Climb]] = {}
     others: dict[Identity | GroupLabels, Trace] = {}
-    inner = {each.level.resource.labels[0] for each in scenes[1:]}
     for scene in scenes:
         for process in scene.level.processes:
             if climb := _climb(scene, process):
@@ -103,7 +88,7 @@ def _sort_out(
             if process not in rising and process.group in split:
                 others[process] = scene.trace(process)
         for group in scene.level.groups:
-            if group in split or (group.role == "other" and group.group in inner):
+            if group in split or group in scenes[0].nested:
                 continue
             if climb := _climb(scene, group):
                 rising[group] = scene.trace(group), climb

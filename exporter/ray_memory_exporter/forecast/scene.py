@@ -7,29 +7,57 @@ from ray_memory_exporter.forecast.buffers import Buffer, filling
 from ray_memory_exporter.forecast.climb import Climb
 from ray_memory_exporter.forecast.trace import Trace
 from ray_memory_exporter.forecast.trend import steady_climb
-from ray_memory_exporter.history.levels import Holder, Level
+from ray_memory_exporter.history.levels import Holder, Level, memory_of
 from ray_memory_exporter.history.series import Series
 from ray_memory_exporter.history.timeline import History
+from ray_memory_exporter.model.events import CAUSES
 from ray_memory_exporter.model.snapshot import GroupLabels, Identity
 
-_AT_THRESHOLD = 0.015  # of the capacity: the last reading before a kill is this close
+_CAUSE_OF = {"memory": "host_memory", "gpu": "gpu_memory", "disk": "disk"}
+_FREEING_SECONDS = 5.0  # A victim's memory is still in use this long after the kill.
 
 
 class Scene:
-    """Works each thing out when it is first asked for, so that a quiet node costs little."""
+    """Works each thing out when it is first asked for, so that a quiet node costs little.
+
+    `levels` has every level of that moment, among which are those of the scopes within this one.
+    """
 
     def __init__(
-        self, history: History, level: Level, now: float, buffers: Sequence[Buffer] = ()
+        self,
+        history: History,
+        level: Level,
+        now: float,
+        buffers: Sequence[Buffer] = (),
+        levels: Sequence[Level] = (),
     ) -> None:
         self.level, self.now, self.history = level, now, history
         self.ledger = history.ledgers[level.resource]
         self._buffers = buffers if level.resource.kind == "memory" else ()
+        self._levels = levels
         self._traces: dict[Holder, Trace] = {}
         self._climbs: dict[Holder, Climb | None] = {}
 
     @property
     def room(self) -> float:
         return max(0, self.level.threshold - self.level.used)
+
+    @cached_property
+    def nested(self) -> dict[GroupLabels, "Scene"]:
+        """The scopes within this one, at any depth, by the group as which each shows outside."""
+        found: dict[GroupLabels, Scene] = {}
+        rest = [each for each in self._levels if each is not self.level]
+        for group in self.level.ceilings:
+            for level in rest:
+                if group.role == "other" and level.resource == memory_of(group.group):
+                    inner = Scene(self.history, level, self.now, self._buffers, rest)
+                    found |= {group: inner, **inner.nested}
+        return found
+
+    def of(self, holder: Holder) -> "Scene":
+        """Returns the scene of the holder's own scope, which may lie within this one."""
+        scope = holder and (holder.labels if isinstance(holder, Identity) else holder).scope
+        return next((each for g, each in self.nested.items() if g.group == scope), self)
 
     def held(self, holder: Holder) -> int | None:
         """Returns what a holder holds now, or None once it has ended."""
@@ -76,12 +104,13 @@ class Scene:
 
     @cached_property
     def after_last_death(self) -> float:
-        """When usage last came back from the threshold, or 0."""
-        level, total = self.level, self.trace()
-        line = level.threshold - _AT_THRESHOLD * level.capacity
-        if not level.threshold or max(total.peaks) < line:
-            return 0.0
-        for index in reversed(range(len(total.peaks) - 1)):
-            if total.peaks[index] >= line > total.peaks[index + 1]:
-                return total.starts[index + 1]
-        return 0.0
+        """When the resource had last run out and been freed, or 0."""
+        kind, labels = self.level.resource
+        scopes = {*labels, *(group.group for group in self.nested)}
+        deaths = (
+            event.time + _FREEING_SECONDS
+            for event in self.history.events
+            if CAUSES.get(event.event) == _CAUSE_OF.get(kind, kind)
+            and (kind != "memory" or event.scope in scopes)
+        )
+        return max(deaths, default=0.0)

@@ -1,7 +1,7 @@
 """The warnings of one resource and its time left: when they begin, change and end."""
 
 from bisect import bisect_left
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from ray_memory_exporter.forecast.blame import Blame, blame_for, suspect
 from ray_memory_exporter.forecast.climb import (
@@ -47,11 +47,11 @@ class Watch:
         return self._standing.values()
 
     def update(self, scene: Scene) -> None:
-        if self._names_anyone and not scene.level.groups:
+        if any(who and not scene.of(who).level.groups for who in self._standing):
             return  # The processes could not be read, which says nothing of any of them.
         before = list(self._standing)
         for holder, warning in list(self._standing.items()):
-            if _is_over(scene, warning):
+            if _is_over(scene.of(holder), warning):
                 self._end(holder)
         for holder, climb in self._lookout.climbs(scene):
             if self._is_news(scene, holder, climb):
@@ -62,16 +62,15 @@ class Watch:
         if not self._standing:
             self.exhaustion = None
 
-    @property
-    def _names_anyone(self) -> bool:
-        return any(holder is not None for holder in self._standing)
-
-    def _warned_rate(self, group: GroupLabels | None) -> float:
+    def _warned_rate(self, scene: Scene, group: GroupLabels | None) -> float:
         """Returns the growth that warnings put down to a group, or with None to anyone."""
+        inner = group and scene.nested.get(group)
+        within = (inner, *inner.nested.values()) if inner else ()
         return sum(
             warning.growth.bytes_per_second
             for holder, warning in self._standing.items()
-            if holder and group in (None, holder, getattr(holder, "group", None))
+            if (holder and group in (None, holder, getattr(holder, "group", None)))
+            or scene.of(holder) in within
         )
 
     def _is_news(self, scene: Scene, holder: GroupLabels | None, climb: Climb) -> bool:
@@ -80,7 +79,7 @@ class Watch:
         is_its_tail = ended - climb.since > (scene.now - climb.since) / _OTHER_SCALE
         if is_its_tail and climb.rate < _PICKS_UP * rate:
             return False
-        return climb.rate > _OTHER_SCALE * self._warned_rate(holder)
+        return climb.rate > _OTHER_SCALE * self._warned_rate(scene, holder)
 
     def _judge(self, scene: Scene, holder: GroupLabels | None, climb: Climb) -> None:
         if (risk := weigh(scene, holder, climb, self._settings, self._rule)) is None:
@@ -100,7 +99,7 @@ class Watch:
     def _begin(
         self, scene: Scene, climber: GroupLabels | None, climb: Climb, blamed: Blame
     ) -> None:
-        gains: dict[Holder, float] = dict(blamed.culprits.items()) or {climber: 1.0}
+        gains: dict[Holder, float] = dict(_within_scopes(scene, blamed, climb)) or {climber: 1.0}
         if scene.level.resource.kind == "gpu":  # Its one alert names processes where it can.
             gains = dict(blamed.growers.items()) or gains
             if None in gains and scene.level.groups:
@@ -108,7 +107,8 @@ class Watch:
         for holder in [who for who in gains if who not in self._standing]:
             share = gains[holder] / sum(gains.values())
             own = climb._replace(rates=[rate * share for rate in climb.rates])
-            gained = scene.trace(holder).kept_between(climb.since, scene.now - climb.window)
+            trace = scene.of(holder).trace(holder)
+            gained = trace.kept_between(climb.since, scene.now - climb.window)
             subject = Subject(scene.level.resource, holder)
             growth, of_peaks = Growth(own.rate, climb.since, gained), climb.of_peaks
             self._climbs[holder] = own
@@ -125,7 +125,8 @@ class Watch:
         now, settings = scene.now, self._settings
         patience = _SHORTEST_PAUSE * settings.leak_normal_climb_seconds, settings.leak_hold_seconds
         for holder, warning in list(self._standing.items()):
-            trace, since = scene.trace(holder), warning.growth.since
+            home, since = scene.of(holder), warning.growth.since
+            trace = home.trace(holder)
             if is_level := levels_off(trace, since, scene.room):
                 self._levelled_off = now, warning.growth.bytes_per_second
             if is_level or has_stalled(trace, since, patience, warning.of_peaks):
@@ -135,7 +136,7 @@ class Watch:
             settled = trace.kept_between(since, now - climb.window)
             self._standing[holder] = warning._replace(
                 growth=Growth(climb.rate, since, max(warning.growth.gained, settled)),
-                held=scene.held(holder) or 0,
+                held=home.held(holder) or 0,
                 suspect=None if holder else suspect(scene, since),
             )
         if not self._standing:
@@ -156,7 +157,7 @@ class Watch:
         last = self._climbs.get(holder, restored)
         if warning.of_peaks:
             return find_peak_climb(scene.trace(holder), last.window) or last
-        if (climb := scene.steady_climb(holder)) is None:
+        if (climb := scene.of(holder).steady_climb(holder)) is None:
             return last
         # A short climb on top of a long one is often a cycle, until it has taken much of the room.
         is_passing = climb.window < last.window / _OTHER_SCALE and scene.room > climb.gained
@@ -171,11 +172,21 @@ class Watch:
         main = max(climbs, key=lambda climb: climb.rate)
         for group, size in scene.level.groups.items():
             has_risen = size - min(scene.series(group).floors) > main.gained / 2 / _OTHER_SCALE
-            if has_risen and group not in scene.bounded and not self._warned_rate(group):
+            if has_risen and group not in scene.bounded and not self._warned_rate(scene, group):
                 climb = scene.steady_climb(group)
                 if climb and climb.window > main.window / _OTHER_SCALE:
                     climbs.append(climb)
         return climbs
+
+
+def _within_scopes(scene: Scene, blamed: Blame, climb: Climb) -> Iterator[tuple[Holder, float]]:
+    """Yields the culprits and their gains. A nested scope gives way to the culprits inside it."""
+    for who, gain in blamed.culprits.items():
+        inner = scene.nested.get(who) if isinstance(who, GroupLabels) else None
+        if inner and (inside := blame_for(inner, None, climb._replace(gained=gain))).main:
+            yield from _within_scopes(inner, inside, climb)
+        else:
+            yield who, gain
 
 
 def _is_over(scene: Scene, warning: EarlyWarning) -> bool:

@@ -53,7 +53,7 @@ class History:
                 ledger.processes[holder] = series.copy()
             elif ledger and isinstance(holder, GroupLabels):
                 ledger.groups[holder] = series.copy()
-        self._events: deque[Event] = deque(past.events, maxlen=MAX_EVENTS)
+        self.events: deque[Event] = deque(past.events, maxlen=MAX_EVENTS)
         self._readings = 0
 
     def past(self) -> Past:
@@ -63,7 +63,7 @@ class History:
                 series[Subject(resource)] = ledger.total.copy()
                 for holders in (ledger.groups, ledger.processes):
                     series |= {Subject(resource, h): each.copy() for h, each in holders.items()}
-            return Past(self.starts[:], self.ends[:], series, list(self._events))
+            return Past(self.starts[:], self.ends[:], series, list(self.events))
 
     def record(self, now: float, levels: Sequence[Level], events: Iterable[Event] = ()) -> None:
         with self._lock:
@@ -85,13 +85,13 @@ class History:
     def _add_event(self, event: Event) -> None:
         """A stream of overflows is one entry, so that it cannot push a kill out of the list."""
         same = event.scope, event.event, event.group
-        for earlier in self._events if event.group else ():
+        for earlier in self.events if event.group else ():
             if (earlier.scope, earlier.event, earlier.group) == same:
-                self._events.remove(earlier)
+                self.events.remove(earlier)
                 pids = tuple(dict.fromkeys(event.pids + earlier.pids))[:8]
                 event = replace(event, count=earlier.count + event.count, pids=pids)
                 break
-        self._events.append(event)
+        self.events.append(event)
 
     def _add_level(self, level: Level, index: int) -> None:
         if (ledger := self.ledgers.get(level.resource)) is None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from ray_memory_exporter.forecast.blame import blame
 from ray_memory_exporter.forecast.outlook import EarlyWarning, Outlook
-from ray_memory_exporter.history.levels import Level, Resource, Subject, levels
+from ray_memory_exporter.history.levels import Level, Resource, Subject, levels, memory_of
 from ray_memory_exporter.history.series import Past
 from ray_memory_exporter.model.snapshot import GroupLabels, Identity, Snapshot
 from ray_memory_exporter.notices import wording
@@ -125,6 +125,9 @@ class Trends:
         return blame(rates, members=members).main
 
     def _holder(self, level: Level, holder: GroupLabels | Identity, with_history: bool) -> Json:
+        if level.resource.kind == "memory":  # A warning can name someone in a nested scope.
+            scope = (holder.labels if isinstance(holder, Identity) else holder).scope
+            level = self._levels.get(memory_of(scope), level)
         subject = Subject(level.resource, holder)
         if isinstance(holder, Identity):
             group, pid, held = holder.group, int(holder.labels.pid), level.processes.get(holder)
