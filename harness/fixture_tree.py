@@ -5,8 +5,8 @@ import os
 import shutil
 
 from harness.exporter import Scrape
-from ray_memory_exporter.config import Settings
 from ray_memory_exporter.monitor import Monitor
+from ray_memory_exporter.settings import Settings
 from ray_memory_exporter.support.clock import SYSTEM_CLOCK
 from ray_memory_exporter.views.metrics import render
 

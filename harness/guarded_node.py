@@ -15,7 +15,6 @@ from ray_memory_exporter.forecast.settings import ForecastSettings
 from ray_memory_exporter.guard.guard import Guard
 from ray_memory_exporter.guard.policy import ActorState, Load, RestartPolicy
 from ray_memory_exporter.guard.reporter import Reporter
-from ray_memory_exporter.guard.settings import GuardSettings
 from ray_memory_exporter.guard.threats import is_worth_a_sweep
 from ray_memory_exporter.history.levels import levels
 from ray_memory_exporter.history.timeline import History
@@ -27,6 +26,7 @@ from ray_memory_exporter.model.snapshot import (
     Scope,
     Snapshot,
 )
+from ray_memory_exporter.settings import GuardSettings
 
 MIB = 1 << 20
 RESTARTABLE = RestartPolicy(-1, 0, -1)

@@ -13,8 +13,8 @@ from typing import Any, get_args
 
 from ray_memory_exporter import cli
 from ray_memory_exporter.bundle.thresholds import DEFAULTS, Thresholds
-from ray_memory_exporter.config import ConfigFile
 from ray_memory_exporter.model.snapshot import GroupLabels, ProcessLabels
+from ray_memory_exporter.settings import ConfigFile
 from ray_memory_exporter.support.text import duration
 from ray_memory_exporter.views.forecast_metrics import WARNING_LABELS
 from ray_memory_exporter.views.metrics import ALL_FAMILIES

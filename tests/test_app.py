@@ -4,18 +4,18 @@ import pytest
 
 from harness.clock import FakeClock
 from harness.exporter import Scrape
-from ray_memory_exporter.config import Settings
 from ray_memory_exporter.forecast.forecaster import Forecaster
 from ray_memory_exporter.forecast.outlook import EarlyWarning, Exhaustion, Growth, Outlook
 from ray_memory_exporter.history.levels import Subject, memory_of
 from ray_memory_exporter.monitor import Monitor
+from ray_memory_exporter.settings import Settings
 from ray_memory_exporter.views.metrics import render
 from tests.web.clients import after
 
 EMBEDDED = """
 import signal, socket, sys, threading, time, urllib.request
 from ray_memory_exporter.app import App
-from ray_memory_exporter.config import Settings
+from ray_memory_exporter.settings import Settings
 
 class Hung:
     def start(self): pass

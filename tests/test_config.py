@@ -1,8 +1,8 @@
 import pytest
 
-from ray_memory_exporter.config import ConfigFile, LogFile, Pattern
-from ray_memory_exporter.config_loader import load_config
 from ray_memory_exporter.forecast.settings import ForecastSettings
+from ray_memory_exporter.model.collect_settings import LogFile, Pattern
+from ray_memory_exporter.settings import ConfigFile, load_config
 from ray_memory_exporter.support.errors import UserError
 
 GOOD = """\

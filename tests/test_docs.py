@@ -5,9 +5,9 @@ import re
 import pytest
 
 from harness.sandbox import ROOT
-from ray_memory_exporter.config_loader import load_config
 from ray_memory_exporter.model import blind_spots
 from ray_memory_exporter.notices.kinds import COUNTED_EVENTS
+from ray_memory_exporter.settings import load_config
 from scripts import doc_tables
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]

@@ -5,16 +5,17 @@ import os
 import signal
 import socket
 import threading
+from functools import partial
 from typing import TYPE_CHECKING, NoReturn, Protocol
 
 from ray_memory_exporter import __version__
 from ray_memory_exporter.collect.node import host_name
-from ray_memory_exporter.config import Settings
 from ray_memory_exporter.deaths.recorder import Recorder
 from ray_memory_exporter.deaths.store import Store
 from ray_memory_exporter.monitor import Moment, Monitor
 from ray_memory_exporter.notices.announcer import Announcer
 from ray_memory_exporter.notices.board import NoticeBoard
+from ray_memory_exporter.settings import Settings
 from ray_memory_exporter.support.clock import SYSTEM_CLOCK, Clock
 from ray_memory_exporter.views import guard_metrics
 from ray_memory_exporter.views.metrics import render_thresholds
@@ -47,6 +48,10 @@ def _history_store(settings: Settings, clock: Clock) -> "HistoryStore | None":
         log.warning("The history is kept in memory only: %s", error)
         return None
     return HistoryStore(settings.history_directory, host_name(), settings.listen_address, clock)
+
+
+def _note(store: "HistoryStore", moment: Moment) -> None:
+    store.note(moment.snapshot, [each._asdict() for each in moment.outlook.warnings])
 
 
 class App:
@@ -103,7 +108,7 @@ class App:
             self._parts.append(self.guard)
         if store:
             store.follow(self.monitor.history.past)
-            self.monitor.subscribe(lambda moment: store.note(*moment))
+            self.monitor.subscribe(partial(_note, store))
             self.monitor.show_blind_spots(store.blind_spots)
             self._parts.append(store)
 

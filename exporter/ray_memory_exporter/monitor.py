@@ -24,10 +24,9 @@ from ray_memory_exporter.collect.node import (
     Pace,
     local_system,
 )
-from ray_memory_exporter.config import Settings
 from ray_memory_exporter.forecast.forecaster import Forecaster
 from ray_memory_exporter.forecast.job import about_the_job
-from ray_memory_exporter.forecast.outlook import Outlook
+from ray_memory_exporter.forecast.outlook import Outlook, stored_warnings
 from ray_memory_exporter.history.levels import levels, memory_of
 from ray_memory_exporter.history.series import Past
 from ray_memory_exporter.history.timeline import History
@@ -35,6 +34,7 @@ from ray_memory_exporter.model.blind_spots import Blind, BlindSpot
 from ray_memory_exporter.model.readings import JOB, Collector
 from ray_memory_exporter.model.snapshot import Identity, Snapshot
 from ray_memory_exporter.notices.kinds import COUNTED_EVENTS
+from ray_memory_exporter.settings import Settings
 from ray_memory_exporter.sources.files import Folder
 from ray_memory_exporter.support.clock import SYSTEM_CLOCK, Clock
 
@@ -82,7 +82,7 @@ class Monitor:
         past, warnings = store.load(self.system.boot_time())[:2] if store else (Past(), ())
         self.history = History(past)
         self._forecaster = Forecaster(
-            self.history, settings.file.forecast, warnings, settings.file.buffers
+            self.history, settings.file.forecast, stored_warnings(warnings), settings.file.buffers
         )
         self.latest: Moment | None = None
         self._listeners: list[Callable[[Moment], None]] = []

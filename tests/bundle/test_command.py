@@ -14,10 +14,9 @@ from harness.tools import program
 from ray_memory_exporter import bundle
 from ray_memory_exporter.bundle import rules
 from ray_memory_exporter.commands import bundle as command
-from ray_memory_exporter.config import ConfigFile
-from ray_memory_exporter.config_loader import load_config
 from ray_memory_exporter.forecast.settings import ForecastSettings
 from ray_memory_exporter.notices.thresholds import LevelThresholds
+from ray_memory_exporter.settings import ConfigFile, load_config
 from ray_memory_exporter.support.errors import UserError
 from scripts.alert_files import committed_files
 from tests.bundle import quick

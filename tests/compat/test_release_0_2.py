@@ -16,10 +16,10 @@ from harness.sandbox import ROOT
 from harness.status_reports import ReportedNode, climbing
 from ray_memory_exporter.bundle.thresholds import DEFAULTS
 from ray_memory_exporter.cli import main
-from ray_memory_exporter.config import ConfigFile
 from ray_memory_exporter.deaths import incident
 from ray_memory_exporter.deaths.store import Store
 from ray_memory_exporter.model.snapshot import Event
+from ray_memory_exporter.settings import ConfigFile
 from ray_memory_exporter.views.metrics import ALL_FAMILIES
 from ray_memory_exporter.views.web import tls
 from scripts import doc_tables

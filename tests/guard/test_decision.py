@@ -18,8 +18,8 @@ from ray_memory_exporter.guard.decision import decide, leakers, may_restart, nea
 from ray_memory_exporter.guard.duties import Duties
 from ray_memory_exporter.guard.hook import Hook
 from ray_memory_exporter.guard.policy import ActorState, RestartPolicy
-from ray_memory_exporter.guard.settings import Cap, GuardSettings
 from ray_memory_exporter.notices.notice import Notice
+from ray_memory_exporter.settings import Cap, GuardSettings
 from ray_memory_exporter.sources.procfs import Procfs
 
 GROUPS = "Env", "EnvRunner", "Trainer", "JobSupervisor"

@@ -7,7 +7,7 @@ import pytest
 
 from harness.guarded_node import MIB, RESTARTABLE, GuardedNode
 from ray_memory_exporter.guard.policy import RestartPolicy
-from ray_memory_exporter.guard.settings import Cap
+from ray_memory_exporter.settings import Cap
 from ray_memory_exporter.views import guard_metrics
 
 LIMIT, REST, BASE = 2000 * MIB, 600 * MIB, 70 * MIB

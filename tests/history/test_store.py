@@ -15,7 +15,7 @@ import pytest
 from harness.clock import FakeClock
 from harness.exporter import Exporter
 from harness.sandbox import ROOT, wait_for
-from ray_memory_exporter.forecast.outlook import EarlyWarning, Growth, Outlook
+from ray_memory_exporter.forecast.outlook import EarlyWarning, Growth, stored_warnings
 from ray_memory_exporter.history import store
 from ray_memory_exporter.history.levels import Level, Subject, memory_of
 from ray_memory_exporter.history.store import HistoryStore
@@ -61,7 +61,7 @@ class Life:
         level = Level(HOST, sum(sizes.values()), groups=groups, processes=processes)
         self.history.record(self.now, [level], events)
         snapshot = SimpleNamespace(boot_time=self.boot, new_events=events)
-        self.store.note(snapshot, Outlook(self.now, warnings=warnings))
+        self.store.note(snapshot, [each._asdict() for each in warnings])
 
     def leak(self, readings=40):
         for second in range(readings):
@@ -88,7 +88,11 @@ def test_every_format_version_has_a_sample_that_opens_whole(tmp_path):
             SAMPLES / f"version-{version}.sqlite", tmp_path / f"history-a_{version}-1.sqlite"
         )
         past, warnings, _ = Life(tmp_path, f"a:{version}").loaded
-        assert (last_size(past), past.events, warnings) == (39 * MIB, [KILL], [WARNING])
+        assert (last_size(past), past.events, stored_warnings(warnings)) == (
+            39 * MIB,
+            [KILL],
+            [WARNING],
+        )
         assert len(past.series) == 3
 
 
@@ -265,7 +269,10 @@ def start_read_only(disk):
     earlier.kill()
     os.system(f"mount -o remount,ro {disk}")
     later = Life(disk)
-    assert (last_size(later.loaded.past), later.loaded.warnings) == (39 * MIB, [WARNING])
+    assert (last_size(later.loaded.past), stored_warnings(later.loaded.warnings)) == (
+        39 * MIB,
+        [WARNING],
+    )
     assert [reason for reason, _ in later.leak(10).problems] == ["history_not_saved"]
     os.system(f"mount -o remount,rw {disk}")
     assert_both_survive(disk, earlier, later.leak(20))

@@ -5,7 +5,7 @@ import pytest
 
 from harness.exporter import Scrape
 from ray_memory_exporter.bundle.thresholds import DEFAULTS
-from ray_memory_exporter.config import ConfigFile
+from ray_memory_exporter.settings import ConfigFile
 from ray_memory_exporter.views.metrics import render_thresholds
 from tests.rules.nodes import RAYLET, TARGET, Node, play
 

@@ -15,8 +15,8 @@ from harness.exporter import MIB, Exporter, Scrape
 from harness.synthetic import OVERFLOW, append
 from ray_memory_exporter.attribution.assembler import Assembler
 from ray_memory_exporter.collect.node import ONCE, Node
-from ray_memory_exporter.config import Settings
 from ray_memory_exporter.notices.kinds import COUNTED_EVENTS
+from ray_memory_exporter.settings import Settings
 from ray_memory_exporter.sources import files, portable
 from ray_memory_exporter.sources.portable import Portable
 from ray_memory_exporter.sources.system import mount_of

@@ -11,8 +11,8 @@ import pytest
 from harness.exporter import COMMAND, Scrape
 from harness.nvml import GIB, Device, NvmlStandIn
 from harness.sandbox import ROOT, Sandbox, wait_for
-from ray_memory_exporter.config import Settings
 from ray_memory_exporter.monitor import Monitor
+from ray_memory_exporter.settings import Settings
 from ray_memory_exporter.support.errors import UserError
 from ray_memory_exporter.views.web.bodies import Bodies
 from ray_memory_exporter.views.web.server import listen

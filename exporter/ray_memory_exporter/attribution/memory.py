@@ -6,9 +6,9 @@ miss shows as `unattributed`. They err high for a process that reads objects and
 nameless shared mapping that it has not touched.
 """
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Mapping
 
-from ray_memory_exporter.attribution.owners import image_of
+from ray_memory_exporter.model.families import birth_order, forks_with_sources
 from ray_memory_exporter.model.readings import Process, ProcessKey, Readings, Segments
 
 Inherited = Mapping[ProcessKey, int]
@@ -24,38 +24,13 @@ def blame(readings: Readings, before: Inherited) -> tuple[dict[ProcessKey, int],
     return sizes, inherited
 
 
-def families(processes: Mapping[int, Process]) -> Iterable[list[Process]]:
-    """The processes that may share anonymous pages, oldest first in each family."""
-    eldest: dict[ProcessKey, Process] = {}
-    found: dict[ProcessKey, list[Process]] = {}
-    for fork, source in _forks_with_sources(processes):
-        first = eldest[fork.key] = eldest.get(source.key, source)
-        found.setdefault(first.key, [first]).append(fork)
-    return found.values()
-
-
-def _forks_with_sources(processes: Mapping[int, Process]) -> Iterator[tuple[Process, Process]]:
-    """Oldest first, each fork and the process whose pages it was given."""
-    forks = sorted((p for p in processes.values() if p.forked), key=_age)
-    oldest: dict[Hashable, Process] = {}
-    if images := {fork.image for fork in forks if fork.image}:
-        for process in sorted((p for p in processes.values() if p.image in images), key=_age):
-            oldest.setdefault(image_of(process), process)
-    for fork in forks:
-        source = processes.get(fork.parent)
-        if not source or source.image != fork.image or source.started > fork.started:
-            source = oldest.get(image_of(fork))  # An orphan shares with its oldest relative.
-        if source is not None and source is not fork:
-            yield fork, source
-
-
 def _discount_forks(
     processes: Mapping[int, Process], sizes: dict[ProcessKey, int], before: Inherited
 ) -> Inherited:
     """A fork's anonymous memory includes its parent's pages. It answers for its growth."""
     inherited: dict[ProcessKey, int] = {}
     still_counted: dict[ProcessKey, int] = {}
-    for fork, source in _forks_with_sources(processes):
+    for fork, source in forks_with_sources(processes):
         if not (source.anonymous or source.key in inherited):
             continue
         share = before.get(fork.key)
@@ -86,7 +61,7 @@ def _add_shared(
     pages. Its own cannot exceed its own mappings, and each mapping goes to its oldest user."""
     claimed: dict[tuple[str, int, int], int] = {}
     for process in sorted(
-        (p for p in processes.values() if p.shared and segments.get(p.key)), key=_age
+        (p for p in processes.values() if p.shared and segments.get(p.key)), key=birth_order
     ):
         mappings = segments.get(process.key, {})
         mapped = sum(mappings.values())
@@ -96,7 +71,3 @@ def _add_shared(
             if own > 0:
                 claimed[mapping] = claimed.get(mapping, 0) + own
                 sizes[process.key] += own
-
-
-def _age(process: Process) -> tuple[float, bool, int]:
-    return process.key[1], process.forked, process.key[0]

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from operator import itemgetter
 from typing import NamedTuple
 
+from ray_memory_exporter.model.families import image_of
 from ray_memory_exporter.model.readings import (
     Details,
     Process,
@@ -199,7 +200,3 @@ def _worker(key: ProcessKey, worker: Worker, raylet: RayletReading) -> Owner:
         )
     group = TASK_GROUP if role == "task" else "io_worker"
     return Owner(key, role, group, raylet.ray_session, raylet.key, "", job, worker_id)
-
-
-def image_of(process: Process) -> tuple[int, str, int]:
-    return process.image, process.pid_namespace, process.user.uid

@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
-from ray_memory_exporter.attribution.memory import families
+from ray_memory_exporter.model.families import families
 from ray_memory_exporter.model.readings import SMALLEST_FORK, Process, ProcessKey
 from ray_memory_exporter.sources.pagemap import Spots
 from ray_memory_exporter.sources.probe import Probe

@@ -5,7 +5,7 @@ import re
 from collections import deque
 from collections.abc import Iterable, Mapping
 
-from ray_memory_exporter.config import WatchedJob
+from ray_memory_exporter.model.collect_settings import WatchedJob
 from ray_memory_exporter.model.readings import (
     JobReading,
     Process,

@@ -6,10 +6,10 @@ from functools import partial
 from typing import Any
 
 from ray_memory_exporter.collect.raylet import RayletWatch
-from ray_memory_exporter.config import AbsolutePath, LogFile, Settings
 from ray_memory_exporter.logs.extra_files import ExtraFiles
 from ray_memory_exporter.logs.scanner import Scanner
 from ray_memory_exporter.model.blind_spots import Blind
+from ray_memory_exporter.model.collect_settings import AbsolutePath, CollectSettings, LogFile
 from ray_memory_exporter.model.readings import JOB_OUTPUT, EventReading, ProcessKey, Worker
 from ray_memory_exporter.ray.log_folder import FolderReading, LogFolder
 from ray_memory_exporter.ray.worker_index import SweptProcesses, Writer
@@ -37,7 +37,7 @@ class _Watched:
 
 class Logs:
     def __init__(
-        self, settings: Settings, started: float, events: deque[EventReading], clock: Clock
+        self, settings: CollectSettings, started: float, events: deque[EventReading], clock: Clock
     ) -> None:
         self._started, self._events, self._clock = started, events, clock
         self._scanner = (

@@ -16,8 +16,8 @@ from ray_memory_exporter.collect.logs import Logs
 from ray_memory_exporter.collect.raylet import MAX_AGE_SECONDS, RayletWatch
 from ray_memory_exporter.collect.raylets import Raylets
 from ray_memory_exporter.collect.scopes import Scopes
-from ray_memory_exporter.config import Settings
 from ray_memory_exporter.model.blind_spots import COLLECTORS, Blind
+from ray_memory_exporter.model.collect_settings import CollectSettings
 from ray_memory_exporter.model.events import FAILURES
 from ray_memory_exporter.model.readings import (
     Collector,
@@ -61,7 +61,7 @@ def host_name() -> str:
     return label(os.environ.get("NODE_NAME") or socket.gethostname())
 
 
-def local_system(settings: Settings) -> System:
+def local_system(settings: CollectSettings) -> System:
     if sys.platform == "linux":
         from ray_memory_exporter.sources.procfs import Procfs
 
@@ -80,7 +80,9 @@ def local_system(settings: Settings) -> System:
 class Node:
     """Used from one thread."""
 
-    def __init__(self, settings: Settings, system: System, clock: Clock = SYSTEM_CLOCK) -> None:
+    def __init__(
+        self, settings: CollectSettings, system: System, clock: Clock = SYSTEM_CLOCK
+    ) -> None:
         self._settings, self._system, self._clock = settings, system, clock
         self._hostname = host_name()
         self._events: deque[EventReading] = deque()

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
-from ray_memory_exporter.config import Settings
 from ray_memory_exporter.logs.catalogue import Source
 from ray_memory_exporter.model.blind_spots import Blind
+from ray_memory_exporter.model.collect_settings import CollectSettings
 from ray_memory_exporter.model.readings import HOST, Process, RayletReading
 from ray_memory_exporter.ray import http
 from ray_memory_exporter.ray.api import Answer, Question, RayApi
@@ -55,7 +55,7 @@ class RayletWatch:
     def __init__(
         self,
         system: System,
-        settings: Settings,
+        settings: CollectSettings,
         process: Process,
         flags: RayletFlags,
         parent_pid: int,

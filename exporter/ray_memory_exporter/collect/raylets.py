@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from ray_memory_exporter.collect.inspector import RAYLET_NAMES
 from ray_memory_exporter.collect.raylet import RayletWatch
 from ray_memory_exporter.collect.scopes import Tenant
-from ray_memory_exporter.config import Settings
 from ray_memory_exporter.model.blind_spots import Blind
+from ray_memory_exporter.model.collect_settings import CollectSettings
 from ray_memory_exporter.model.readings import HOST, Disk, Process, ProcessKey
 from ray_memory_exporter.ray.flags import RayletFlags
 from ray_memory_exporter.ray.placement import slurm_job
@@ -24,7 +24,7 @@ _MISSED_FOR_SECONDS = 3600.0
 
 
 class Raylets:
-    def __init__(self, system: System, settings: Settings, clock: Clock) -> None:
+    def __init__(self, system: System, settings: CollectSettings, clock: Clock) -> None:
         self._clock = clock
         self._system, self._settings = system, settings
         self._watches: dict[ProcessKey, RayletWatch] = {}

@@ -9,7 +9,7 @@ from pathlib import Path
 from ray_memory_exporter import bundle
 from ray_memory_exporter.bundle.rules import check_url
 from ray_memory_exporter.bundle.thresholds import DEFAULTS, Thresholds
-from ray_memory_exporter.config_loader import load_config
+from ray_memory_exporter.settings import load_config
 from ray_memory_exporter.support.errors import UserError
 from ray_memory_exporter.support.text import printable
 from ray_memory_exporter.support.units import parse_threshold

@@ -6,7 +6,7 @@ import sys
 
 import psutil
 
-from ray_memory_exporter import cli
+from ray_memory_exporter.commands import run as run_command
 from ray_memory_exporter.demo import job
 from ray_memory_exporter.support.errors import UserError
 from ray_memory_exporter.support.text import size
@@ -49,4 +49,7 @@ def run(args: argparse.Namespace) -> int:
     flags = [f"--memory-limit={job.LIMIT_MIB}MiB"]
     if (webhook_file := getattr(args, "slack.webhook_file", None)) is not None:
         flags.append(f"--slack.webhook-file={webhook_file}")
-    return cli.main(["run", *flags, "--", sys.executable, job.__file__, str(args.duration)])
+    parser = argparse.ArgumentParser()
+    run_command.add_arguments(parser)
+    words = [*flags, "--", sys.executable, job.__file__, str(args.duration)]
+    return run_command.run(parser.parse_args(words, argparse.Namespace(command="run")))

@@ -1,21 +1,15 @@
-"""The flags that several commands share, and the settings that they make.
+"""The flags that several commands share. settings.py reads them.
 
 They have no defaults in the parser, so that they work on either side of a command's name.
 """
 
 import argparse
-import os
-import sys
-from typing import TYPE_CHECKING
+from functools import partial
 
-from ray_memory_exporter.commands.guard_flags import add_guard_flags, read_guard_settings
 from ray_memory_exporter.model.blind_spots import COLLECTORS
-from ray_memory_exporter.support.errors import UserError
+from ray_memory_exporter.settings import LISTEN_ADDRESS
+from ray_memory_exporter.support.units import parse_size, parse_threshold
 
-if TYPE_CHECKING:
-    from ray_memory_exporter.config import Settings
-
-LISTEN_ADDRESS = ":20265"
 _LOG_LEVELS = ("debug", "info", "warn", "error")
 
 
@@ -23,6 +17,27 @@ def _count(text: str) -> int:
     if not text.isascii() or not text.isdigit():
         raise argparse.ArgumentTypeError(f"must be a whole number, 0 or more, not {text!r}")
     return int(text)
+
+
+def _text(text: str) -> str:
+    if not text.strip():
+        raise argparse.ArgumentTypeError("must not be empty")
+    return text
+
+
+def _glob(text: str) -> str:
+    if "," in text:
+        raise argparse.ArgumentTypeError("takes one class or glob; repeat the flag for more")
+    return _text(text).strip()
+
+
+def _cap(text: str) -> tuple[str, int]:
+    glob, _, size = text.rpartition("=")
+    if not glob:
+        raise argparse.ArgumentTypeError(
+            f"must be a class and a size, as in Env=8GiB, not {text!r}"
+        )
+    return _glob(glob), parse_size(size)
 
 
 def add_server_flags(parser: argparse.ArgumentParser, listen_address: str = LISTEN_ADDRESS) -> None:
@@ -52,7 +67,7 @@ def add_server_flags(parser: argparse.ArgumentParser, listen_address: str = LIST
         choices=_LOG_LEVELS,
         help="the least that is logged (default: info; warn for run)",
     )
-    add_guard_flags(parser)
+    _add_guard_flags(parser)
     add_reading_flags(parser)
 
 
@@ -93,57 +108,51 @@ def add_reading_flags(parser: argparse.ArgumentParser) -> None:
         )
 
 
-def log_level(args: argparse.Namespace, default: str = "info") -> str:
-    return str(getattr(args, "log.level", default)).upper()
-
-
-def _history_directory(flags: dict[str, str], default_incidents: str) -> str:
-    if "history.directory" in flags or flags.get("command") == "run":  # A job is never resumed.
-        return flags.get("history.directory", "")
-    if "incidents.directory" in flags:  # It may be the only place that can be written to.
-        return os.path.join(flags["incidents.directory"], ".history")
-    return os.path.join(os.path.dirname(default_incidents), "history")
-
-
-def read_settings(args: argparse.Namespace, listen_address: str = LISTEN_ADDRESS) -> "Settings":
-    from ray_memory_exporter.config import ConfigFile, Settings
-    from ray_memory_exporter.deaths.store import default_directory
-    from ray_memory_exporter.ray.http import parse_address
-    from ray_memory_exporter.ray.tokens import check_token_file
-
-    flags, defaults, file = vars(args), Settings(), ConfigFile()
-    if "config.file" in flags:
-        from ray_memory_exporter.config_loader import load_config
-
-        file = load_config(flags["config.file"])
-    settings = Settings(
-        file=file,
-        collectors=frozenset(name for name in COLLECTORS if flags.get(f"collector.{name}", True)),
-        max_processes=flags.get("max_processes", defaults.max_processes),
-        procfs=os.path.normpath(flags.get("path.procfs", defaults.procfs)),
-        sysfs=os.path.abspath(flags.get("path.sysfs", defaults.sysfs)),
-        ray_address=flags.get("ray.address"),
-        token_file=flags.get("ray.token_file"),
-        incidents_directory=os.path.expanduser(
-            flags.get("incidents.directory", default_directory())
-        ),
-        history_directory=os.path.expanduser(_history_directory(flags, default_directory())),
-        listen_address=flags.get("web.listen_address", listen_address),
-        web_config_file=flags.get("web.config.file"),
-        slack_webhook_file=flags.get("slack.webhook_file"),
-        captures=flags.get("capture", flags.get("agent", False) and sys.platform == "linux"),
-        guard=read_guard_settings(flags, file.guard),
+def _add_guard_flags(parser: argparse.ArgumentParser) -> None:
+    title = "the guard, which is off unless one of these is given"
+    add = parser.add_argument_group(title, argument_default=argparse.SUPPRESS).add_argument
+    seconds = partial(parse_threshold, "_seconds")
+    add(
+        "--guard.restart",
+        action="append",
+        type=_glob,
+        metavar="GLOB",
+        help="may restart a leaking actor whose class matches, which loses its state; repeatable",
     )
-    if settings.captures and sys.platform != "linux":
-        raise UserError("--capture works only on Linux")
-    if not settings.incidents_directory:
-        raise UserError("--incidents.directory must not be empty")
-    if sys.platform == "linux" and not os.path.exists(os.path.join(settings.procfs, "meminfo")):
-        raise UserError(f"--path.procfs {settings.procfs} is no procfs: it has no meminfo")
-    if "path.sysfs" in flags and not os.path.isdir(settings.sysfs):
-        raise UserError(f"--path.sysfs {settings.sysfs} is not a directory")
-    if settings.ray_address is not None:
-        parse_address(settings.ray_address)
-    if settings.token_file is not None:
-        check_token_file(settings.token_file)
-    return settings
+    add(
+        "--guard.cap",
+        dest="guard.caps",
+        action="append",
+        type=_cap,
+        metavar="GLOB=SIZE",
+        help="restart an actor of such a class once it holds more than SIZE; repeatable",
+    )
+    add(
+        "--guard.assume-restartable",
+        action="append",
+        type=_glob,
+        metavar="GLOB",
+        help="trust that the job survives the restart of such a class; repeatable",
+    )
+    add(
+        "--guard.hook",
+        type=_text,
+        metavar="PROGRAM",
+        help="run it before a foreseen death and before each restart, with the notice as JSON on "
+        "standard input",
+    )
+    add(
+        "--guard.hook-lead",
+        dest="guard.hook_lead_seconds",
+        type=seconds,
+        metavar="TIME",
+        help="how long before a foreseen death the hook runs (default: 5m)",
+    )
+    add(
+        "--guard.hook-timeout",
+        dest="guard.hook_timeout_seconds",
+        type=seconds,
+        metavar="TIME",
+        help="the hook is killed after this long (default: 2m)",
+    )
+    add("--guard.dry-run", action="store_true", help="say what would be done, and do nothing")

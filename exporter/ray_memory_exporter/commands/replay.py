@@ -8,9 +8,8 @@ from collections.abc import Iterator
 from datetime import datetime, timezone
 from typing import Any, NamedTuple
 
-from ray_memory_exporter.config import ConfigFile
-from ray_memory_exporter.config_loader import load_config
 from ray_memory_exporter.forecast.replay import Change, Replay
+from ray_memory_exporter.settings import ConfigFile, load_config
 from ray_memory_exporter.support.errors import UserError
 from ray_memory_exporter.support.text import duration, printable
 

@@ -4,9 +4,9 @@ import argparse
 import logging
 
 from ray_memory_exporter.app import App
-from ray_memory_exporter.commands.flags import log_level, read_settings
 from ray_memory_exporter.model.events import CAUSES
 from ray_memory_exporter.notices.notice import Notice
+from ray_memory_exporter.settings import log_level, read_settings
 from ray_memory_exporter.support.process_title import set_title
 from ray_memory_exporter.support.text import printable
 

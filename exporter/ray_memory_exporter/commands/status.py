@@ -5,8 +5,9 @@ import json
 import logging
 import sys
 
-from ray_memory_exporter.commands.flags import add_reading_flags, read_settings
+from ray_memory_exporter.commands.flags import add_reading_flags
 from ray_memory_exporter.commands.local_exporter import DEFAULT_HELP, find_exporter
+from ray_memory_exporter.settings import read_settings
 from ray_memory_exporter.support.errors import UserError
 from ray_memory_exporter.support.text import printable
 from ray_memory_exporter.views.status_client import (

@@ -10,13 +10,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from ray_memory_exporter.commands.flags import read_settings
 from ray_memory_exporter.commands.local_exporter import find_exporter
-from ray_memory_exporter.config import Settings
 from ray_memory_exporter.model.snapshot import Identity, ProcessLabels
 from ray_memory_exporter.monitor import Monitor
 from ray_memory_exporter.ray.programs import describe
 from ray_memory_exporter.run import registry
+from ray_memory_exporter.settings import Settings, read_settings
 from ray_memory_exporter.sources.procfs import Procfs
 from ray_memory_exporter.support.errors import UserError
 from ray_memory_exporter.support.text import printable

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import NewType
 
-BufferSize = NewType("BufferSize", int)  # config_loader.py reads it from text such as 40GiB.
+BufferSize = NewType("BufferSize", int)  # settings.py reads it from text such as 40GiB.
 
 
 @dataclass(frozen=True)
 class Buffer:
+    SHORTHAND = "group"
+
     # The class that fills it, which may be a glob. An item may be just the class.
     group: str
     # The most that the class holds on one node when it is full. Past that, its growth is a leak.

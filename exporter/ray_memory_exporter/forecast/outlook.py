@@ -3,11 +3,12 @@
 Sizes are bytes, and times are seconds since 1970.
 """
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from ray_memory_exporter.history.levels import Resource, Subject
+from ray_memory_exporter.history.levels import Resource, Subject, stored_holder, stored_subject
 from ray_memory_exporter.model.snapshot import GroupLabels, Identity
 
 Alert = Literal[
@@ -51,6 +52,19 @@ class EarlyWarning(NamedTuple):
     held: int  # by the subject, now
     suspect: Identity | None = None  # with no holder: the living process that grew most, if any
     of_peaks: bool = False  # Its peaks grow, over a floor that may stay put.
+
+
+def stored_warnings(stored: Sequence[Mapping[str, Any]]) -> list[EarlyWarning]:
+    """Returns the warnings whose `_asdict()` the history's file kept, less any that is damaged."""
+    warnings = []
+    for each in stored:
+        with contextlib.suppress(ValueError, LookupError, TypeError):
+            fields = {name: each[name] for name in EarlyWarning._fields if name in each}
+            fields["subject"] = stored_subject(each["subject"])
+            fields["suspect"] = stored_holder(each["suspect"])
+            fields["growth"] = Growth(*each["growth"][: len(Growth._fields)])
+            warnings.append(EarlyWarning(**fields))
+    return warnings
 
 
 class Rush(NamedTuple):

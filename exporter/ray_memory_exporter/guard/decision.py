@@ -8,8 +8,8 @@ from typing import Literal, NamedTuple
 from ray_memory_exporter.forecast.blame import blame
 from ray_memory_exporter.forecast.outlook import Growth, Rush
 from ray_memory_exporter.guard.policy import ActorState, Library, Objection, objection
-from ray_memory_exporter.guard.settings import GuardSettings
 from ray_memory_exporter.model.snapshot import GroupLabels, Identity, Snapshot
+from ray_memory_exporter.settings import GuardSettings
 
 Reason = Objection | Literal["someone_else", "other_guard", "cannot_signal"]
 

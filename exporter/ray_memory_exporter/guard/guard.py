@@ -21,12 +21,12 @@ from ray_memory_exporter.guard.decision import (
 from ray_memory_exporter.guard.effects import Effects, Episodes, Pending
 from ray_memory_exporter.guard.relief import Relief
 from ray_memory_exporter.guard.reporter import Reporter
-from ray_memory_exporter.guard.settings import GuardSettings
 from ray_memory_exporter.guard.tally import RestartRecord
 from ray_memory_exporter.guard.threats import Threat, find_threats
 from ray_memory_exporter.history.levels import Resource
 from ray_memory_exporter.model.snapshot import GroupLabels, Identity, Snapshot
 from ray_memory_exporter.notices.notice import Notice
+from ray_memory_exporter.settings import GuardSettings
 from ray_memory_exporter.support.clock import Clock
 
 FAST_SECONDS = 0.015  # Ray's killer looks every 0.25 s.

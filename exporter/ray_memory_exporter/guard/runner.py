@@ -6,7 +6,6 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, TypeVar
 
-from ray_memory_exporter.config import Settings
 from ray_memory_exporter.deaths.recorder import Recorder
 from ray_memory_exporter.guard import policy, signals
 from ray_memory_exporter.guard.duties import Duties
@@ -18,6 +17,7 @@ from ray_memory_exporter.model.snapshot import Identity
 from ray_memory_exporter.monitor import Monitor
 from ray_memory_exporter.notices.board import NoticeBoard
 from ray_memory_exporter.notices.notice import Notice
+from ray_memory_exporter.settings import Settings
 from ray_memory_exporter.support.clock import Clock
 from ray_memory_exporter.why import agent_client
 

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 from ray_memory_exporter.forecast.outlook import Outlook, Rush
 from ray_memory_exporter.forecast.rush import near_enough
-from ray_memory_exporter.guard.settings import Cap
 from ray_memory_exporter.history.levels import Resource, memory_of
 from ray_memory_exporter.model.snapshot import GroupLabels, Identity, Snapshot
+from ray_memory_exporter.settings import Cap
 
 # The margin below the threshold is this much time at the rate of growth, one step of the growth,
 # and these shares of the job's own swing and of what has leaked.

@@ -1,9 +1,9 @@
 """What a snapshot says of each thing that can fill, in one shape for all of them."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from ray_memory_exporter.model.snapshot import GroupLabels, Identity, Snapshot
+from ray_memory_exporter.model.snapshot import GroupLabels, Identity, ProcessLabels, Snapshot
 
 Kind = Literal["memory", "gpu", "object_store", "spill", "disk", "overflows"]
 
@@ -107,3 +107,18 @@ def _overflows(snapshot: Snapshot) -> Iterator[Level]:
             if group.labels.scope == scope.name and group.token_overflows
         }
         yield Level(Resource("overflows", (scope.name,)), sum(counts.values()), groups=counts)
+
+
+def stored_holder(fields: list[Any] | None) -> Holder:
+    """Returns the holder that JSON has turned into lists."""
+    if fields is None:
+        return None
+    if len(fields) == len(GroupLabels._fields):
+        return GroupLabels(*fields)
+    (pid, started), labels = fields
+    return Identity((pid, started), ProcessLabels(*labels))
+
+
+def stored_subject(fields: list[Any]) -> Subject:
+    (kind, labels), holder = fields
+    return Subject(Resource(kind, tuple(labels)), stored_holder(holder))

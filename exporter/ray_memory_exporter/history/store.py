@@ -5,11 +5,11 @@ import os
 import re
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from ray_memory_exporter.forecast.outlook import Outlook
 from ray_memory_exporter.history.join import joined
 from ray_memory_exporter.history.series import Past
 from ray_memory_exporter.history.store_file import (
@@ -73,12 +73,12 @@ class HistoryStore:
         """`past` gives what is to be saved."""
         self._past = past
 
-    def note(self, snapshot: Snapshot, outlook: Outlook) -> None:
+    def note(self, snapshot: Snapshot, warnings: Sequence[Mapping[str, Any]]) -> None:
         """After each sweep. A death or a new warning is saved without waiting for its turn."""
-        before = {(each.alert, each.subject) for each in self._standing.warnings}
-        self._standing = Saved(Past(), outlook.warnings, snapshot.boot_time)
+        before = {(each["alert"], each["subject"]) for each in self._standing.warnings}
+        self._standing = Saved(Past(), warnings, snapshot.boot_time)
         has_died = any(event.event in DEATHS for event in snapshot.new_events)
-        if has_died or before != {(each.alert, each.subject) for each in outlook.warnings}:
+        if has_died or before != {(each["alert"], each["subject"]) for each in warnings}:
             self._wake.set()
 
     def blind_spots(self) -> list[BlindSpot]:

@@ -10,14 +10,13 @@ import sqlite3
 import zlib
 from array import array
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from ray_memory_exporter.forecast.outlook import EarlyWarning, Growth
-from ray_memory_exporter.history.levels import Holder, Resource, Subject
+from ray_memory_exporter.history.levels import Subject, stored_subject
 from ray_memory_exporter.history.series import Past, Series
-from ray_memory_exporter.model.snapshot import Event, GroupLabels, Identity, ProcessLabels
+from ray_memory_exporter.model.snapshot import Event
 
 VERSION = 1
 _MOST_ADDED = 300  # intervals or rows, which is about as much as the whole history has
@@ -26,7 +25,7 @@ _EVENT_FIELDS = ("time", "scope", "event", "count", "ray_session", "node_id", "g
 
 class Saved(NamedTuple):
     past: Past = Past()
-    warnings: Sequence[EarlyWarning] = ()
+    warnings: Sequence[Mapping[str, Any]] = ()  # The forecast knows their fields.
     boot_time: float = 0.0
 
 
@@ -92,7 +91,7 @@ class StoreFile:
         with _translated_errors():
             for row in self._db.execute("SELECT about, figures FROM saves ORDER BY id"):
                 about |= json.loads(zlib.decompress(row[0]))
-                subjects += map(_subject, about["subjects"])
+                subjects += map(stored_subject, about["subjects"])
                 figures, at = array("f", zlib.decompress(row[1])), 0
                 for number, first, count in about["series"]:
                     floors, peaks = figures[at : at + count], figures[at + count : at + 2 * count]
@@ -101,8 +100,7 @@ class StoreFile:
                 starts += about["starts"]
                 ends += about["ends"]
             events = [Event(*each[:7], pids=tuple(each[7])) for each in about["events"]]  # type: ignore[misc]
-            warnings = [_warning(each) for each in about["warnings"]]
-        return Saved(Past(starts, ends, series, events), warnings, about["boot_time"])
+        return Saved(Past(starts, ends, series, events), about["warnings"], about["boot_time"])
 
     def write(self, saved: Saved) -> None:
         """After a failure, open the file again."""
@@ -145,7 +143,7 @@ class StoreFile:
             "ends": past.ends[cut:],
             "subjects": new,
             "series": index,
-            "warnings": [warning._asdict() for warning in saved.warnings],
+            "warnings": saved.warnings,
         }
         if past.events != self._events:
             about["events"] = [[getattr(e, name) for name in _EVENT_FIELDS] for e in past.events]
@@ -182,23 +180,3 @@ def _extend(series: dict[Subject, Series], subject: Subject, offset: int, more: 
     missed = offset - known.stop
     known.floors += known.floors[-1:] * missed + more.floors
     known.peaks += known.peaks[-1:] * missed + more.peaks
-
-
-def _holder(fields: list[Any] | None) -> Holder:
-    if fields is None:
-        return None
-    if len(fields) == len(GroupLabels._fields):
-        return GroupLabels(*fields)
-    (pid, started), labels = fields
-    return Identity((pid, started), ProcessLabels(*labels))
-
-
-def _subject(fields: list[Any]) -> Subject:
-    (kind, labels), holder = fields
-    return Subject(Resource(kind, tuple(labels)), _holder(holder))
-
-
-def _warning(fields: dict[str, Any]) -> EarlyWarning:
-    fields["subject"], fields["suspect"] = _subject(fields["subject"]), _holder(fields["suspect"])
-    fields["growth"] = Growth(*fields["growth"][: len(Growth._fields)])
-    return EarlyWarning(**{name: fields[name] for name in EarlyWarning._fields if name in fields})

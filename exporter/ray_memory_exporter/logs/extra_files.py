@@ -6,11 +6,11 @@ import re
 from collections import deque
 from collections.abc import Mapping, Sequence
 
-from ray_memory_exporter.config import LogFile
 from ray_memory_exporter.logs.events import fold
 from ray_memory_exporter.logs.scanner import Job, Scanner, lag_of
 from ray_memory_exporter.logs.tailer import Tail
 from ray_memory_exporter.model.blind_spots import Blind
+from ray_memory_exporter.model.collect_settings import LogFile
 from ray_memory_exporter.model.readings import EventReading
 from ray_memory_exporter.sources.files import Folder
 

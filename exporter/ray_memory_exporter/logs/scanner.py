@@ -4,11 +4,11 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
-from ray_memory_exporter.config import Pattern
 from ray_memory_exporter.logs.catalogue import Source, builtin_signatures
 from ray_memory_exporter.logs.matcher import Hit, Matcher
 from ray_memory_exporter.logs.tailer import Scan, Tail
 from ray_memory_exporter.model.blind_spots import Blind
+from ray_memory_exporter.model.collect_settings import Pattern
 from ray_memory_exporter.sources.files import Folder
 from ray_memory_exporter.support.clock import Clock
 from ray_memory_exporter.support.helper_process import HelperEnded, HelperProcess

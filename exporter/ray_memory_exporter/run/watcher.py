@@ -15,10 +15,9 @@ from typing import Any, NoReturn
 import psutil
 
 from ray_memory_exporter.app import App
-from ray_memory_exporter.commands.flags import log_level, read_settings
-from ray_memory_exporter.config import WatchedJob
 from ray_memory_exporter.deaths import recorder
 from ray_memory_exporter.deaths.recorder import Recorded
+from ray_memory_exporter.model.collect_settings import WatchedJob
 from ray_memory_exporter.notices.notice import Notice
 from ray_memory_exporter.ray.programs import describe
 from ray_memory_exporter.run import registry, report_files
@@ -38,6 +37,7 @@ from ray_memory_exporter.run.report_text import closing_lines
 from ray_memory_exporter.run.sizing import what_to_request
 from ray_memory_exporter.run.tally import Tally
 from ray_memory_exporter.run.terminal import Terminal
+from ray_memory_exporter.settings import log_level, read_settings
 from ray_memory_exporter.support.errors import UserError
 
 log = logging.getLogger(__name__)

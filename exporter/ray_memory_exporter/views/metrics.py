@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from ray_memory_exporter import __version__
-from ray_memory_exporter.config import ConfigFile
 from ray_memory_exporter.forecast.outlook import Outlook
 from ray_memory_exporter.model.snapshot import (
     EventCount,
@@ -15,6 +14,7 @@ from ray_memory_exporter.model.snapshot import (
     Snapshot,
 )
 from ray_memory_exporter.notices.thresholds import as_text, changed
+from ray_memory_exporter.settings import ConfigFile
 from ray_memory_exporter.views.alert_metrics import ALERT_FAMILIES, THRESHOLDS_FAMILY
 from ray_memory_exporter.views.forecast_metrics import FORECAST_FAMILIES, Forecast
 from ray_memory_exporter.views.guard_metrics import GUARD_FAMILIES

@@ -1,19 +1,15 @@
-"""The settings: the flags, and what the file of `--config.file` may hold.
+"""The settings that say what to collect. settings.py adds all the others, and loads them.
 
-The comment above a key is its entry in docs/configuration.md.
+The comment above a key of the config file is its entry in docs/configuration.md.
 """
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NewType
 
-from ray_memory_exporter.forecast.buffers import Buffer
-from ray_memory_exporter.forecast.settings import ForecastSettings
-from ray_memory_exporter.guard.settings import GuardSettings
 from ray_memory_exporter.model.blind_spots import COLLECTORS
-from ray_memory_exporter.notices.thresholds import LevelThresholds
 
-# config_loader.py has a check for each of these.
+# settings.py has a check for each of these.
 AbsolutePath = NewType("AbsolutePath", str)
 EventName = NewType("EventName", str)
 Regex = NewType("Regex", str)
@@ -31,6 +27,8 @@ class Pattern:
 
 @dataclass(frozen=True)
 class LogFile:
+    SHORTHAND = "path"
+
     # An absolute path, which may be a glob.
     path: AbsolutePath
     # The group, with the role `other`, that its lines count for. By default, the file's name.
@@ -38,7 +36,7 @@ class LogFile:
 
 
 @dataclass(frozen=True)
-class ConfigFile:
+class CollectKeys:
     # More lines to count in workers' logs and in `log_files`.
     patterns: tuple[Pattern, ...] = ()
     # More files to follow, such as a driver's output. An item may be just the path.
@@ -47,12 +45,6 @@ class ConfigFile:
     spill_directories: tuple[AbsolutePath, ...] = ()
     # Ray's disk threshold, on such nodes. Ray's own warning replaces it once one is logged.
     disk_threshold: float | None = None
-    forecast: ForecastSettings = field(default_factory=ForecastSettings)
-    alerts: LevelThresholds = field(default_factory=LevelThresholds)
-    # Classes that fill a bounded buffer, such as a replay buffer. Their growth is no leak.
-    buffers: tuple[Buffer, ...] = ()
-    # Switches the guard on. docs/guard.md describes it.
-    guard: GuardSettings | None = None
 
 
 @dataclass(frozen=True)
@@ -67,19 +59,11 @@ class WatchedJob:
 
 
 @dataclass(frozen=True)
-class Settings:
-    file: ConfigFile = field(default_factory=ConfigFile)
+class CollectSettings:
+    file: CollectKeys = field(default_factory=CollectKeys)
     collectors: frozenset[str] = frozenset(COLLECTORS)
-    max_processes: int = 250
     procfs: str = "/proc"
     sysfs: str = "/sys"
     ray_address: str | None = None
     token_file: str | None = None
-    incidents_directory: str = "incidents"
-    history_directory: str = ""  # Without one, the history stays in memory.
-    listen_address: str = "127.0.0.1:0"
-    web_config_file: str | None = None
-    slack_webhook_file: str | None = None
-    captures: bool = False
-    guard: GuardSettings | None = None  # the flags and the file's section together
     job: WatchedJob | None = None
