@@ -56,7 +56,11 @@ def page(name: str, description: str, time_range: str) -> dashboard.Dashboard:
         .refresh("1m")
         .tooltip(model.DashboardCursorSync.CROSSHAIR)
         .with_variable(
-            dashboard.DatasourceVariable("datasource").label("Data source").type("prometheus")
+            dashboard.DatasourceVariable("datasource")
+            .label("Data source")
+            .type("prometheus")
+            # With no choice made, Grafana would take the first by name.
+            .current(model.VariableOption(text="default", value="default"))
         )
         .with_variable(variable("job", "Job", "raymem_build_info"))
         .with_variable(

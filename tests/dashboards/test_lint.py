@@ -68,6 +68,7 @@ def test_everything_uses_the_one_data_source_variable(board):
     source, *others = variables(board).values()
     assert (source["name"], source["label"]) == ("datasource", "Data source")
     assert (source["type"], source["query"]) == ("datasource", "prometheus")
+    assert source["current"] == {"text": "default", "value": "default"}
     for user in (*others, *panels(board), *targets(board), *board["annotations"]["list"]):
         assert user["datasource"] == DATASOURCE
 
