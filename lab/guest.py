@@ -35,8 +35,12 @@ def check(holds, what, seen=None):
 
 
 def run_parts(*parts):
-    """Runs each function, even after another has raised, and exits with the outcome."""
-    for part in parts:
+    """Runs each function, even after another has raised, and exits with the outcome.
+
+    With `SCENARIO:PART,PART`, it runs only those.
+    """
+    wanted = os.environ["SCENARIO"].partition(":")[2]
+    for part in (each for each in parts if not wanted or each.__name__ in wanted.split(",")):
         try:
             part()
         except Exception:
@@ -138,6 +142,14 @@ class Exporter:
 
     def status(self):
         return get_json(f"{self.url}/status.json")
+
+    def metric(self, name, **labels):
+        """The value of the first series in /metrics that has these labels, or None."""
+        with urlopen(f"{self.url}/metrics", timeout=30) as response:
+            lines = response.read().decode().splitlines()
+        marks = [f"{name}{{", *(f'{key}="{value}"' for key, value in labels.items())]
+        found = (line for line in lines if all(mark in line for mark in marks))
+        return next((float(line.split()[-1]) for line in found), None)
 
     def until(self, condition, what, seconds=90):
         """The first status for which `condition` holds. The last one seen is saved."""

@@ -24,6 +24,8 @@ make_image() {
     --entrypoint '["/catatonit", "-P"]'
 [ -f /tmp/python.image ] || make_image docker.io/library/python:3.11-slim /tmp/python.image \
     /tmp/python.tar --env PATH=/usr/bin --env PIP_NO_INDEX=1 --env PIP_FIND_LINKS=/wheels
+[ -f /tmp/ray.image ] || make_image localhost/ray:lab /tmp/ray.image /tmp/python.tar \
+    --env PATH=/usr/bin --env PYTHONPATH=/lab/src/lab/site
 image=docker.io/library/ray-memory-exporter:latest
 # Buildah's own limits are higher than a sandbox may allow.
 buildah build --quiet --ulimit nofile=4096:4096 --ulimit nproc=4096:4096 --network host \

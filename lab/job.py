@@ -1,5 +1,7 @@
 """job.py NAME [OPTIONS]: a Ray job that does what its scenario says. OPTIONS go to `ray.init`."""
 
+import asyncio
+import importlib.util
 import json
 import os
 import socket
@@ -30,7 +32,33 @@ class Keeper:
         return os.getpid()
 
 
+class Saver:
+    """Ray puts no method into an async actor's title, so only the agent can name its calls."""
+
+    async def save(self, size):
+        staged = b"x" * size
+        await asyncio.sleep(3)
+        return len(staged)
+
+    async def python(self):
+        return {
+            "path": os.environ["PYTHONPATH"].split(":"),
+            "is_customized": hasattr(sys, "is_customized"),
+            "has_package": bool(importlib.util.find_spec("ray_memory_exporter")),
+        }
+
+
 class Job:
+    def start_saver(self):
+        self.saver = ray.remote(num_cpus=0)(Saver).remote()
+        return ray.get(self.saver.python.remote())
+
+    def save(self, mib):
+        ray.get(self.saver.save.remote(mib * MIB))
+
+    def kill(self, actor):
+        ray.kill(getattr(self, actor))
+
     def start_keeper(self, mib):
         self.keeper = ray.remote(num_cpus=0)(Keeper).remote()
         return ray.get(self.keeper.keep.remote(mib * MIB))

@@ -22,7 +22,7 @@ def ray_template(limit_mib):
     folders = {f"folder-{number}": path for number, path in enumerate(guest.SHARED_FOLDERS)}
     ray = {
         "name": "ray-head",
-        "image": guest.PYTHON_IMAGE,
+        "image": "localhost/ray:lab",
         "resources": {"limits": {"memory": f"{limit_mib}Mi"}},
         "securityContext": {"runAsUser": 1000, "runAsGroup": 100},
         "env": [{"name": k, "value": v} for k, v in guest.RAY_ENVIRONMENT.items()],
@@ -36,7 +36,8 @@ def ray_template(limit_mib):
 def as_kuberay_would(spec, command):
     """The operator's part: the command, two variables, and shared memory."""
     ray = spec["containers"][0]
-    ray["command"] = ["/bin/bash", "-c", "--", f"ulimit -n 65536; {command}"]
+    own = " ".join([*ray.pop("command", ()), *ray.pop("args", ())])
+    ray["command"] = ["/bin/bash", "-c", "--", f"{own and own + ' && '}ulimit -n 65536; {command}"]
     for name, field in (("RAY_CLOUD_INSTANCE_ID", "name"), ("RAY_CLUSTER_NAMESPACE", "namespace")):
         source = {"fieldRef": {"fieldPath": f"metadata.{field}"}}
         ray["env"].append({"name": name, "valueFrom": source})

@@ -1,14 +1,21 @@
 #!/bin/sh
-# run.sh [SCENARIO...]: runs each in a fresh guest; with no name, all of lab/scenarios.
+# run.sh [SCENARIO[:PART,...]...]: runs each in a fresh guest; with no name, all of lab/scenarios.
 # shellcheck source=lab/common.sh
 . "$(dirname "$0")/common.sh"
 need qemu-system-x86_64 mke2fs debugfs
 
 all=$(find lab/scenarios -name '*.py' -exec basename {} .py \; | sort | xargs)
 for scenario; do
-    [ -f "lab/scenarios/$scenario.py" ] && continue
-    echo "lab: there is no scenario $scenario; choose from: $all" >&2
-    exit 2
+    file=lab/scenarios/${scenario%:*}.py
+    if [ ! -f "$file" ]; then
+        echo "lab: there is no scenario ${scenario%:*}; choose from: $all" >&2
+        exit 2
+    fi
+    for part in $(echo "$scenario" | cut -s -d: -f2 | tr , ' '); do
+        sed -n '/^guest.run_parts(/,$p' "$file" | grep -qw -- "$part" && continue
+        echo "lab: there is no part $part; the last line of $file lists them" >&2
+        exit 2
+    done
 done
 [ -f "$lab/root.img" ] || lab/build.sh
 # Guests only read the disks that they share, so different scenarios can run side by side.
@@ -33,7 +40,7 @@ boot() (
 failed=
 # shellcheck disable=SC2048 # one word for each scenario
 for scenario in ${*:-$all}; do
-    results=$lab/results/$scenario began=$(date +%s)
+    results=$lab/results/${scenario%:*} began=$(date +%s)
     rm -rf "$results"
     mkdir -p "$results"
     make_disk "$results" "$results.img" 512M

@@ -8,7 +8,7 @@ ip link add lab0 up type bridge
 ip address add 10.0.0.1/24 dev lab0
 ip route add default dev lab0
 
-timeout 1800 /usr/bin/python -u -m "lab.scenarios.$SCENARIO" && touch /results/passed
+timeout 1800 /usr/bin/python -u -m "lab.scenarios.${SCENARIO%:*}" && touch /results/passed
 
 journalctl --no-pager --output=short-monotonic >/results/journal.log
 ps -eo pid,user,time,rss,cgroup:90,args >/results/processes.txt

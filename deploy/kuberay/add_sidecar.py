@@ -6,6 +6,7 @@ containers and volumes. This keeps them. Run it again to change the image. It ne
 """
 
 import argparse
+import copy
 import functools
 import json
 import re
@@ -24,11 +25,16 @@ _RAYS_IMAGES = re.compile(r"(^|/)(rayproject|anyscale)/ray(-ml|-llm)?([:@]|$)")
 _RAYS_USER = (1000, 100)
 _PORT = 20265
 _GANG_LABELS = ("ray.io/gang-scheduling-enabled", "ray.io/scheduler-name", "volcano.sh/queue-name")
+_AGENT, _AGENT_VOLUME = "ray-memory-agent", "/run/ray_memory_exporter"
+_COPY_AGENT = f"cp -R /opt/venv/lib/*/site-packages/ray_memory_exporter/agent {_AGENT_VOLUME}"
+# A shell sets it, since a variable in the manifest would hide the value that the image has.
+_LOAD_AGENT = f'export PYTHONPATH="{_AGENT_VOLUME}/agent/boot${{PYTHONPATH:+:$PYTHONPATH}}"'
 
 
 class Options(NamedTuple):
     image: str
     user: User | None
+    agent: bool
     incidents_claim: str | None
     slack_secret: str | None
     scrape_from: str | None
@@ -184,6 +190,43 @@ def _post_to_slack(pod: Object, sidecar: Object, secret: str) -> None:
     _set_flag(sidecar, "--slack.webhook-file", f"{folder}/webhook-url")
 
 
+def _copy_agent(pod: Object, sidecar: Object) -> None:
+    """Adds an init container that copies the agent from the sidecar's image to Ray's container."""
+    mount = {"name": _AGENT, "mountPath": _AGENT_VOLUME}
+    copier = {"name": _AGENT, "command": ["sh", "-c", _COPY_AGENT], "volumeMounts": [mount]}
+    for key in ("image", "imagePullPolicy", "resources", "securityContext"):
+        if key in sidecar:
+            copier[key] = copy.deepcopy(sidecar[key])
+    others = [each for each in _items(pod, "initContainers") if each.get("name") != _AGENT]
+    pod["initContainers"] = [copier, *others]
+    _put(pod["volumes"], {"name": _AGENT, "emptyDir": {}})
+    # Not read-only, so that Ray's Python compiles it once, and not for each worker.
+    _put(pod["containers"][0]["volumeMounts"], dict(mount))
+
+
+def _load_agent(template: Object, resource: Object) -> None:
+    """Puts the agent on the PYTHONPATH of the command that starts Ray."""
+    ray = template["spec"]["containers"][0]
+    command, args = ray.get("command") or [], ray.get("args") or []
+    text = " ".join([*command, *args])
+    if _LOAD_AGENT in text:
+        return
+    annotations = ((o.get("metadata") or {}).get("annotations") or {} for o in (resource, template))
+    is_own = any(
+        str(each.get("ray.io/overwrite-container-cmd")).lower() == "true" for each in annotations
+    )
+    if not is_own and "ray start" not in text:
+        # KubeRay joins these words into a line for bash, and adds `&& ray start`.
+        ray["args"] = [*args, f"&& {_LOAD_AGENT}" if text else _LOAD_AGENT]
+    elif command:
+        ray["command"] = ["/bin/sh", "-c", f'{_LOAD_AGENT}; exec "$@"', "sh", *command]
+    else:
+        raise BadInput(
+            f"--agent cannot tell what {ray['name']} runs; copy the ENTRYPOINT of"
+            f" {ray.get('image')} into the container's `command`"
+        )
+
+
 def _fit_network_policy(cluster: Object, options: Options) -> None:
     if (policy := cluster.get("networkPolicy")) is None:
         return
@@ -269,6 +312,9 @@ def _add_to_group(group: Object, cluster: Object, resource: Object, options: Opt
     sidecar["image"] = options.image
     volumes = _items(pod, "volumes")
     volumes += [volume for volume in patch["volumes"] if not _named(volumes, volume["name"])]
+    if options.agent or _earlier(pod, _AGENT):
+        _copy_agent(pod, sidecar)
+        _load_agent(group["template"], resource)
     if options.incidents_claim:
         _keep_incidents(pod, sidecar, options.incidents_claim)
     if options.slack_secret:
@@ -332,6 +378,11 @@ def main() -> None:
         type=_user,
         metavar="UID:GID",
         help="the user of your Ray image, where the manifest sets none and it is not Ray's own",
+    )
+    parser.add_argument(
+        "--agent",
+        action="store_true",
+        help="load the agent into Ray's processes, for each call's memory and for `why`",
     )
     for flag, metavar, about in (
         ("--incidents-claim", "PVC", "keep incident files on this ReadWriteMany volume claim"),

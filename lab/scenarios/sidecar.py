@@ -1,6 +1,7 @@
 """A Ray pod under a real kubelet, with the sidecar that add_sidecar.py writes."""
 
 import json
+import linecache
 import subprocess
 import time
 from pathlib import Path
@@ -10,7 +11,7 @@ import yaml
 from lab import guest, kubernetes
 from lab.guest import MIB, check, one, sh
 
-LIMIT_MIB, OBJECT_MIB = 1500, 20
+LIMIT_MIB, OBJECT_MIB, SAVE_MIB = 1500, 20, 200
 RAY, SIDECAR = "ray-head", "ray-memory-exporter"
 RAY_START = (
     "export PATH=/opt/ray-default/bin:$PATH; ray get-auth-token --generate >/dev/null;"
@@ -21,15 +22,13 @@ RAY_START = (
 
 def pod_with_sidecar():
     template = kubernetes.ray_template(LIMIT_MIB)
-    agent = "/lab/src/exporter/ray_memory_exporter/agent/boot"
-    template["containers"][0]["env"].append({"name": "PYTHONPATH", "value": agent})
     cluster = {"headGroupSpec": {"template": {"spec": template}}}
     Path("/run/job.json").write_text(
         json.dumps({"kind": "RayJob", "spec": {"rayClusterSpec": cluster}})
     )
     written = sh(
         "/usr/bin/python deploy/kuberay/add_sidecar.py /run/job.json"
-        f" --image {guest.EXPORTER_IMAGE} --flag guard.restart=Leaker"
+        f" --image {guest.EXPORTER_IMAGE} --agent --flag guard.restart=Leaker"
     )
     spec = yaml.safe_load(written)["spec"]["rayClusterSpec"]["headGroupSpec"]["template"]["spec"]
     return kubernetes.Pod("training", "ray", kubernetes.as_kuberay_would(spec, RAY_START))
@@ -46,10 +45,39 @@ def submit(starts):
 kubernetes.start_kubelet()
 job, pod = guest.Job("training"), pod_with_sidecar()
 exporter = pod.exporter()
+submit(starts=1)
+
+
+def agent():
+    python = job.ask("start_saver")
+    check(not python["has_package"], "Ray's image lacks the package", python)
+    is_kept = "/lab/src/lab/site" in python["path"] and python["is_customized"]
+    check(is_kept, "the image's PYTHONPATH and sitecustomize are kept", python)
+    exporter.until(lambda status: guest.matching(status["processes"], group="Saver"), "the saver")
+    for _ in range(2):
+        job.ask("save", mib=SAVE_MIB)
+    series = {"name": "raymem_method_memory_rise_bytes", "group": "Saver", "method": "save"}
+    rise = guest.wait_for(lambda: exporter.metric(**series), "a method's rise") / MIB
+    check(abs(rise / SAVE_MIB - 1) < 0.15, f"an async call of {SAVE_MIB} MiB shows as {rise:.0f}")
+    job.ask("kill", actor="saver")
+
+
+def why():
+    pid = job.ask("start_leaker")
+    exporter.with_actors(pid=pid)
+    job.tell("leak", mib=320)
+    asked = "ray-memory-exporter", "why", "Leaker", "--seconds=8", "--json"
+    found = json.loads(sh(pod.exec_command(SIDECAR, *asked)))
+    job.answer()
+    job.ask("kill", actor="leaker")
+    named = [each["path"] for each in found["holders"][:1]] == ["self.history"]
+    check(named, "`why` names the holder", found)
+    site = found["sites"][0]
+    line = linecache.getline(site["file"], site["line"])
+    check("self.history.append" in line, f"and line {site['line']} of {site['file']}", found)
 
 
 def figures():
-    submit(starts=1)
     keeper, pid = job.ask("start_keeper", mib=OBJECT_MIB), job.ask("start_leaker")
     status = exporter.with_actors()
     guest.check_actor(status, pid, "container")
@@ -86,15 +114,10 @@ def rays_kill():
     guest.check_blames_leak(exporter.incident("ray_oom_kill"), pid)
 
 
-def why_and_the_guard():
+def guard():
     pid = job.ask("start_leaker", restarts=-1)
     exporter.with_actors(pid=pid)
-    job.tell("leak", mib=1000)
-    why = pod.exec_command(SIDECAR, "ray-memory-exporter", "why", "Leaker", "--seconds=8", "--json")
-    found = json.loads(sh(why))
-    named = [each["path"] for each in found["holders"][:1]] == ["self.history"]
-    check(named and found["sites"][0]["function"] == "step", "`why` names the holder", found)
-    error = job.answer()
+    error = job.ask("leak", mib=1000)
     check(error is None, "with max_restarts, the guard saves the job", error)
     exporter.incident("guard_restart")
 
@@ -117,4 +140,4 @@ def clean_deletion():
     )
 
 
-guest.run_parts(figures, container_kill, rays_kill, why_and_the_guard, clean_deletion)
+guest.run_parts(agent, why, figures, container_kill, rays_kill, guard, clean_deletion)

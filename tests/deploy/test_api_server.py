@@ -136,14 +136,15 @@ def test_the_cluster_and_a_patched_job_are_accepted(api):
         del spec["initContainers"]
     job = {"apiVersion": "ray.io/v1", "kind": "RayJob", "metadata": {"name": "job"}}
     job["spec"] = {"entrypoint": "python train.py", "rayClusterSpec": plain}
-    (api.sandbox.dir / "job.yaml").write_text(add_sidecar(job).stdout)
+    (api.sandbox.dir / "job.yaml").write_text(add_sidecar(job, "--agent").stdout)
     files = f"--filename={DEPLOY}/kuberay/raycluster.yaml", "--filename=job.yaml"
     assert api.succeed("apply", "-n", "ray", "--validate=strict", *files).count("created") == 2
 
 
 def test_the_sidecars_pods_pass_baseline_which_the_daemonsets_does_not(api):
     dry_run = "create", "-n", "ray", "--dry-run=server", "--validate=strict", "--output=json"
-    for spec in pods_of(example_cluster()["spec"]):
+    with_agent = yaml.safe_load(add_sidecar(example_cluster(), "--agent").stdout)
+    for spec in (*pods_of(example_cluster()["spec"]), *pods_of(with_agent["spec"])):
         created = json.loads(api.succeed(*dry_run, resources=[pod("ray", spec)]))
         assert created["status"]["qosClass"] == "Guaranteed"
     template = render(WITH_IMAGE)["DaemonSet"][0]["spec"]["template"]

@@ -8,12 +8,14 @@ import shutil
 import sys
 from pathlib import Path
 
+import yaml
+
 from harness.exporter import Exporter
 from harness.sandbox import ROOT
-from tests.deploy.deploying import DEPLOY, example_cluster, output, pods_of, run
+from tests.deploy.deploying import DEPLOY, add_sidecar, example_cluster, output, pods_of, run
 
 # The image's own folders, which the steps are made to find inside the stage's.
-IMAGE_PATHS = re.compile(r"(?<![\w/])(/src|/opt|/var/lib)\b")
+IMAGE_PATHS = re.compile(r"(?<![\w/])(/src|/opt|/run|/var/lib)\b")
 
 
 def instructions():
@@ -97,3 +99,11 @@ def test_the_image_serves_and_bundles_without_ray(sandbox):
     assert sandbox.http(exporter.port, "/runbooks/RayOomKill.md").status == 200
     sandbox.run(*entry_point, "bundle", "out", env=environment)
     assert len(list(sandbox.dir.glob("out/dashboards/*.json"))) == 3
+
+    with_agent = yaml.safe_load(add_sidecar(example_cluster(), "--agent").stdout)
+    copier = pods_of(with_agent["spec"])[0]["initContainers"][0]
+    volume = root / copier["volumeMounts"][0]["mountPath"].lstrip("/")
+    volume.mkdir(parents=True)
+    for _ in range(2):  # Init containers run again when a pod's sandbox restarts.
+        output(*(IMAGE_PATHS.sub(rf"{root}\1", word) for word in copier["command"]))
+    assert [path.name for path in volume.glob("agent/boot/*.py")] == ["sitecustomize.py"]

@@ -1,4 +1,5 @@
 import copy
+import os
 import signal
 
 import pytest
@@ -7,12 +8,14 @@ import yaml
 from harness.clean_up import doomed
 from harness.prometheus import Prometheus
 from harness.sandbox import wait_for
+from lab.kubernetes import as_kuberay_would
 from tests.deploy.deploying import (
     DEPLOY,
     IMAGE,
     add_sidecar,
     documents,
     example_cluster,
+    output,
     pods_of,
     processes,
     until_listening,
@@ -279,3 +282,51 @@ def test_the_guard_is_a_flag_and_needs_no_privilege():
     flags = "--flag", "guard.restart=Env"
     (_, plain), (_, guarded) = head_of(cluster()), head_of(patched(cluster(), *flags), *flags)
     assert guarded == plain | {"args": [*plain["args"], "--guard.restart=Env"]}
+
+
+BOOT = "/run/ray_memory_exporter/agent/boot"
+SHOW = "printenv PYTHONPATH"
+OWN_COMMAND = {"metadata": {"annotations": {"ray.io/overwrite-container-cmd": "true"}}}
+
+
+@pytest.mark.parametrize(
+    ("ray", "images", "expected"),
+    [
+        ({}, {}, BOOT),
+        ({}, {"PYTHONPATH": "/my code:/b"}, f"{BOOT}:/my code:/b"),
+        ({"command": ["export"], "args": ["PYTHONPATH=/late"]}, {}, f"{BOOT}:/late"),
+    ],
+)
+def test_the_agent_goes_before_the_path_that_kuberays_command_would_get(ray, images, expected):
+    pod, _ = head_of(cluster({"env": []} | ray), "--agent")
+    (container,) = as_kuberay_would(pod, SHOW)["containers"]
+    assert "PYTHONPATH" not in names(container["env"])
+    environment = {"PATH": os.environ["PATH"]} | images
+    assert output(*container["command"], env=environment).strip() == expected
+
+
+@pytest.mark.parametrize(("line", "more"), [(SHOW, OWN_COMMAND), (f"{SHOW} # ray start", {})])
+def test_the_agent_reaches_a_command_that_kuberay_leaves_alone(line, more):
+    manifest = patched(cluster({"command": ["sh", "-c"], "args": [line]}) | more, "--agent")
+    (ray,) = pods_of(manifest["spec"])[0]["containers"]
+    environment = {"PATH": os.environ["PATH"], "PYTHONPATH": "/mine"}
+    assert output(*ray["command"], *ray["args"], env=environment).strip() == f"{BOOT}:/mine"
+    assert patched(manifest, "--agent") == manifest
+
+
+def test_the_agent_is_refused_where_only_the_image_knows_the_command():
+    result = add_sidecar(cluster({"args": ["--head"]}) | OWN_COMMAND, "--agent")
+    assert (result.returncode, result.stdout) == (1, "")
+    assert "ENTRYPOINT of rayproject/ray:2.47.1" in result.stderr
+
+
+@pytest.mark.parametrize("labels", [{}, {"volcano.sh/queue-name": "q"}])
+def test_the_agent_is_added_once_and_stays_on_the_sidecars_image(labels):
+    plain = cluster() | {"metadata": {"name": "mine", "labels": labels}}
+    once = patched(plain, "--agent")
+    assert once == patched(once, "--agent") == patched(patched(plain), "--agent")
+    (pod,) = pods_of(patched(once, "--image", "newer")["spec"])
+    ours = [each for each in pod["initContainers"] + pod["containers"] if each["name"] != "ray"]
+    assert names(ours) == ["ray-memory-agent", "ray-memory-exporter"]
+    assert [each["image"] for each in ours] == ["newer", "newer"]
+    assert ours[0]["securityContext"] == ours[1]["securityContext"]
