@@ -125,11 +125,13 @@ class Monitor:
             # glibc would give each probe's thread a heap of its own, and keep them all.
             with contextlib.suppress(AttributeError):
                 ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
+        self._node.calls.start()
         self._thread.start()
 
     def stop(self, seconds: float) -> None:
         """Waits at most `seconds` for a sweep that is under way."""
         self._is_stopped = True
+        self._node.calls.stop()
         self._wake.set()
         if self._thread.is_alive():
             self._thread.join(seconds)

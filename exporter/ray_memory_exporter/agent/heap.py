@@ -5,14 +5,13 @@ from __future__ import annotations
 import _tracemalloc
 import ctypes
 import gc
-import os
 import sys
 import time
 from itertools import repeat
 from operator import itemgetter
 from typing import Any
 
-from . import buffers
+from . import buffers, statm
 from .atomic import either, lazily, uninterrupted
 
 _MALLOC_FIELDS = "arena ordblks smblks hblks hblkhd usmblks fsmblks uordblks fordblks keepcost"
@@ -55,12 +54,12 @@ class MallocMeter:
 
 def relieve() -> dict[str, int]:
     """Collect cycles, then trim. `collected` is what died, the others what the kernel got back."""
-    before = _resident()
+    before = statm.private_bytes()
     collected = _collect()
-    between = _resident()
+    between = statm.private_bytes()
     if _malloc_trim is not None:
         _malloc_trim(ctypes.c_size_t(0))
-    after = _resident()
+    after = statm.private_bytes()
     return {
         "collected": collected or 0,
         "has_collected": collected is not None,
@@ -98,9 +97,3 @@ def _collect() -> int | None:
         return malloced + blocks * _SMALL_OBJECT_BYTES, traced[0]
 
     return max(0, *(old - new for old, new in zip(held(*readings[:4]), held(*readings[5:]))))
-
-
-def _resident() -> int:
-    with open("/proc/self/statm") as file:
-        _, resident, shared, *_ = file.read().split()
-    return (int(resident) - int(shared)) * os.sysconf("SC_PAGESIZE")

@@ -16,7 +16,7 @@ import sys
 from collections.abc import Callable
 from functools import partial
 
-from . import conversation, gil, sockets, unpatched
+from . import conversation, gil, sockets, statm, unpatched
 from .atomic import uninterrupted
 
 _MOST_CONNECTIONS = 16
@@ -61,11 +61,10 @@ def listen() -> None:
 
 
 def _has_room() -> bool:
-    for kind, field in (resource.RLIMIT_AS, 0), (resource.RLIMIT_DATA, 5):
+    for kind, field in (resource.RLIMIT_AS, "address_space"), (resource.RLIMIT_DATA, "data"):
         if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
-            with open("/proc/self/statm", "rb") as file:
-                used = int(file.read().split()[field]) * resource.getpagesize()
-            if limit - used < _LEAST_ROOM:
+            sizes = statm.read()
+            if not sizes or limit - getattr(sizes, field) < _LEAST_ROOM:
                 return False
     return True
 

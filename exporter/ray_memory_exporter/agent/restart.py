@@ -44,7 +44,7 @@ def restart_policy() -> dict[str, Any]:
     entry = _actor_entry(worker.actor_id)
     record = calls.record or calls.ActorRecord(worker)
     objects = record.known_objects()
-    load = record.load.figures() if calls.record else None
+    load = calls.ledger.figures() if calls.ledger and calls.record else None
     is_built = load is not None and not load["is_constructing"]
     return {
         "library": _library(type(actor)),

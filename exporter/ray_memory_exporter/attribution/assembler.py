@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import replace
 
+from ray_memory_exporter.attribution.calls import Calls
 from ray_memory_exporter.attribution.events import AFTER_END_SECONDS, EventCounters, WorkerOverflows
 from ray_memory_exporter.attribution.group_sums import main_scope, sum_groups
 from ray_memory_exporter.attribution.groups import Groups
@@ -51,6 +52,7 @@ class Assembler:
         self._scopes: dict[str, tuple[Scope, float]] = {}
         self._raylets: dict[ProcessKey, tuple[RayletReading, float]] = {}  # and when last seen
         self._job = JobView()
+        self._calls = Calls()
 
     def assemble(self, readings: Readings, growing: Container[ProcessKey] = ()) -> Snapshot:
         """`growing` are those that the last forecast found to grow. They deserve a series."""
@@ -119,6 +121,8 @@ class Assembler:
             memory_by_process={identity: holder.memory for identity, holder in everyone},
             gpu_memory_by_process={i: holder.gpu for i, holder in everyone if holder.gpu},
             job=job_usage(readings, owners, sizes),
+            calls=self._calls.label(readings.calls, self._chooser.identities, events, now),
+            methods=self._calls.methods(group.labels for group in groups),
         )
 
     def _with_stopped_raylets(self, readings: Readings) -> Readings:

@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
+from ray_memory_exporter.collect.calls import CallWatch
 from ray_memory_exporter.collect.forks import Forks
 from ray_memory_exporter.collect.inspector import Inspector
 from ray_memory_exporter.collect.job import JobWatch
@@ -96,6 +97,7 @@ class Node:
         self._no_raylet: Probe[Blind] = Probe("the list of sockets", clock)
         self._workers: Mapping[ProcessKey, Worker] = {}
         self._job = settings.job and JobWatch(settings.job, settings.procfs)
+        self.calls = CallWatch(settings, clock, self._scopes.sample_extremes)
         self._has_seen_raylet = False
         self._last_success: dict[str, float] = {}
         self._scopes.sample()
@@ -230,6 +232,8 @@ class Node:
     ) -> Readings:
         events = [self._events.popleft() for _ in range(len(self._events))]
         self._learn_from(events)
+        living = (watch.process.pid for watch in self._raylets.live)
+        calls = self.calls.read(processes, self._workers, living) if processes else []
         scopes = self._scopes.read()
         limits = {scope.name: scope.limit for scope in scopes}
         disks, spilled = self._raylets.disks()
@@ -272,6 +276,7 @@ class Node:
             log_read_bytes=self._logs.bytes_read,
             collectors=collectors,
             blind_spots=spots,
+            calls=calls,
             job=self._job.read(processes, self._workers, raylets) if self._job else None,
         )
 

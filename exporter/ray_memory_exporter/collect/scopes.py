@@ -35,6 +35,7 @@ class _Pool:
         self.peak = Peak()
         self.held_at_sweep = 0
         self.extremes: tuple[int, int] | None = None
+        self.fast_samples: deque[int] = deque(maxlen=1000)  # from the thread that samples calls
         self.kills: int | None = None
         self.parent_kills: int | None = None
 
@@ -162,6 +163,12 @@ class Scopes:
             return None
         return usage.used if usage else None
 
+    def sample_extremes(self) -> None:
+        """Any thread may call it, at a moment that the samples of each second could miss."""
+        for name, pool in self._published().items():
+            if (used := self.usage_now(name)) is not None:
+                pool.fast_samples.append(used)
+
     def note_peak(self, scope: str, used: int) -> None:
         if pool := self._cgroups.get(scope) or self._machine.get(scope):
             pool.peak.add(self._system.uptime(), used)
@@ -184,6 +191,8 @@ class Scopes:
             if pool.usage is None:
                 continue
             pool.held_at_sweep = pool.usage.held
+            while pool.fast_samples:
+                _widen(pool, pool.fast_samples.pop(), self._system.uptime())
             extremes, pool.extremes = pool.extremes, None
             figures = name, pool.usage.used, pool.peak.value, pool.usage.limit
             if pool.tenant and (cgroup := pool.tenant.placement.cgroup):
@@ -203,9 +212,13 @@ def _common_pod(tenants: Iterable[Tenant]) -> tuple[str, str]:
 def _record(pool: _Pool, usage: Usage | None, now: float) -> None:
     pool.usage = usage
     if usage:
-        pool.peak.add(now, usage.used)
-        low, high = pool.extremes or (usage.used, usage.used)
-        pool.extremes = min(low, usage.used), max(high, usage.used)
+        _widen(pool, usage.used, now)
+
+
+def _widen(pool: _Pool, used: int, now: float) -> None:
+    pool.peak.add(now, used)
+    low, high = pool.extremes or (used, used)
+    pool.extremes = min(low, used), max(high, used)
 
 
 def _kills(cgroups: Iterable[Cgroup]) -> int | None:

@@ -177,6 +177,22 @@ class EventReading:
     killed: tuple[KilledWorker, ...] = ()
 
 
+class CallReading(NamedTuple):
+    """As `Call` and `Change` in the snapshot, before its process has labels."""
+
+    process: ProcessKey
+    method: str
+    began: float
+    ended: float | None
+    level: int
+    rise: int
+    kept: int
+    joint_rise: int
+    calls: int = 1
+    is_first: bool = False
+    overlaps: tuple[str, ...] = ()
+
+
 @dataclass(frozen=True)
 class Collector:
     name: str
@@ -219,6 +235,7 @@ class Readings:
     collectors: Sequence[Collector] = ()
     blind_spots: Sequence[BlindSpot] = ()
     job: JobReading | None = None  # only under `run`
+    calls: Sequence[CallReading] = ()  # running, cut short, or ended since the readings before
 
 
 def is_under(path: str, ancestor: str) -> bool:

@@ -64,7 +64,7 @@ class Scope:
     kill_threshold: int
     omitted_processes: int
     omitted_groups: int
-    # The lowest and highest of the one-second samples since the snapshot before.
+    # The lowest and highest sample since the snapshot before: each second, and as memory moves.
     extremes: tuple[int, int] | None = None
 
 

@@ -42,7 +42,7 @@ FAMILIES: tuple[Family[Snapshot], ...] = (
            "Memory in use, as Ray's killer counts it.",
            lambda s: (((x.name,), x.used) for x in s.scopes)),
     Family("raymem_memory_peak_bytes", "memory", _SCOPE,
-           "Highest usage in the last minute, sampled each second and read from kill messages.",
+           "Highest usage in the last minute, from samples and kill messages.",
            lambda s: (((x.name,), x.peak) for x in s.scopes)),
     Family("raymem_memory_limit_bytes", "memory", _SCOPE,
            "Size of the scope.",
@@ -72,6 +72,13 @@ FAMILIES: tuple[Family[Snapshot], ...] = (
     Family("raymem_omitted_groups", "processes", _SCOPE,
            "Groups beyond the cap, which are summed into the overflow group.",
            lambda s: (((x.name,), x.omitted_groups) for x in s.scopes)),
+
+    Family("raymem_method_memory_rise_bytes", "processes", (*_G, "method"),
+           "The most that one of a method's recent calls added to its process's host memory.",
+           lambda s: (((*m.group, m.method), m.rise) for m in s.methods)),
+    Family("raymem_method_gpu_memory_rise_bytes", "gpu", (*_G, "method"),
+           "The most that one of a method's recent calls added on one GPU. Needs the agent.",
+           lambda s: (((*m.group, m.method), m.gpu_rise) for m in s.methods)),
 
     Family("raymem_process_memory_bytes", "processes", _P,
            "Estimate of the host memory that a process and its children are to blame for.",

@@ -1,0 +1,272 @@
+"""One worker's calls, put together from samples of its size and from its agent or its titles.
+
+Nothing here reads a process or a clock. Times are monotonic.
+"""
+
+import contextlib
+import math
+import mmap
+import struct
+from dataclasses import dataclass
+from typing import Protocol
+
+from ray_memory_exporter.agent import call_layout as layout
+from ray_memory_exporter.sources.bulletin import unframe
+from ray_memory_exporter.support.text import label
+
+MOVE = 2 << 20  # A smaller change is the allocator's noise.
+_SMALL_RISE = 4 << 20
+_MOST_OF_A_METHOD, _MOST_METHODS = 8, layout.METHODS  # between two sweeps
+_LARGEST = 1 << 50
+_GIVEN_BACK = 0.9
+
+Name = tuple[str, str]
+"""A method's class or module, which only tells it from others, and its own name."""
+
+
+@dataclass(slots=True)
+class Span:
+    """A call, or several of one method."""
+
+    name: Name
+    began: float
+    level: int
+    rise: int = 0
+    kept: int = 0
+    joint_rise: int = 0
+    ended: float | None = None
+    calls: int = 1
+    is_first: bool = False
+    overlaps: tuple[str, ...] = ()
+    above: int = 0  # its level, at the latest sample
+    children: int = 0  # the part of `level` that they held
+
+    def absorb(self, later: "Span") -> None:
+        self.ended, self.overlaps = later.ended, tuple(sorted({*self.overlaps, *later.overlaps}))
+        self.rise = max(self.rise, later.rise)
+        self.joint_rise = max(self.joint_rise, later.joint_rise)
+        self.kept += later.kept
+        self.calls += later.calls
+
+
+class CallLog:
+    def __init__(self) -> None:
+        self.running: dict[Name, Span] = {}
+        self._ended: dict[Name, list[Span]] = {}
+
+    def take_ended(self) -> list[Span]:
+        ended, self._ended = self._ended, {}
+        return [span for spans in ended.values() for span in spans]
+
+    def _keep(self, span: Span) -> None:
+        if span.name not in self._ended and len(self._ended) >= _MOST_METHODS:
+            span.name, span.is_first = ("", layout.OTHER_METHODS), False
+        spans = self._ended.setdefault(span.name, [])
+        is_small = spans and max(span.rise, spans[-1].rise) < _SMALL_RISE
+        if (is_small and not spans[-1].is_first) or len(spans) >= _MOST_OF_A_METHOD:
+            spans[-1].absorb(span)
+        else:
+            spans.append(span)
+
+
+class TitledCalls(CallLog):
+    """Without an agent. A call's ends are known only to the nearest sample, and a brief one is
+    missed, so only a constructor is known to be a first call."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self._size, self._is_rising = size, False
+        self._lowest_level = 0  # to which the running call's level may yet be corrected
+        self._is_new = False
+
+    def rest_at(self, size: int) -> None:
+        self._size, self._is_rising = size, False
+
+    def see(self, now: float, name: Name | None, size: int) -> None:
+        before, was_rising = self._size, self._is_rising
+        self._size, self._is_rising = size, size - before >= MOVE
+        span = next(iter(self.running.values()), None)
+        if span and self._is_new and size < before - MOVE:
+            self._lowest_level = span.level  # It frees what was there, rather than its own.
+        self._is_new = False
+        if span and span.name == name:
+            # Calls in a row can look like one, but each gives its rise back before the next.
+            is_over = span.rise >= _SMALL_RISE and span.kept <= (1 - _GIVEN_BACK) * span.rise
+            if not (is_over and self._is_rising):
+                self._sample(span, size)
+                return
+            boundary = before
+        elif span and (name is None or size < before or was_rising):
+            boundary = size  # A fall, or the last of a climb, belongs to the call that has ended.
+        else:
+            boundary = before
+        if span:
+            self._sample(span, boundary)
+            span.ended = now
+            self._keep(self.running.pop(span.name))
+        if name:
+            # If it began as the one before gave memory back, it began at some level between.
+            self._lowest_level = min(span.level, boundary) if span and size < before else boundary
+            new = self.running[name] = Span(name, now, boundary, is_first=name[1] == "__init__")
+            self._sample(new, size)
+            self._is_new = True
+
+    def _sample(self, span: Span, size: int) -> None:
+        if (lower := span.level - max(size, self._lowest_level)) > 0:
+            span.level -= lower
+            span.rise += lower
+        span.kept = span.above = size - span.level
+        span.rise = max(span.rise, span.kept)
+
+
+class Readable(Protocol):
+    def raw(self, offset: int, size: int) -> bytes: ...
+
+
+@dataclass(slots=True)
+class _Method:
+    name: Name
+    raw: bytes = b""
+    row: layout.Row | None = None
+    calls: int = 0  # the totals that have been accounted for
+    kept: int = 0
+    until: float = 0.0  # the end of the last of those
+
+
+class PublishedCalls(CallLog):
+    """From the agent's ledger; see agent/call_layout.py. The agent knows each call's ends exactly,
+    and samples add its peak and what its children hold.
+
+    Calls that ended before `since` are left out: an earlier exporter may have reported them.
+    """
+
+    def __init__(self, bulletin: Readable, since: float) -> None:
+        super().__init__()
+        self._bulletin, self._since = bulletin, since
+        self._methods: list[_Method] = []
+        self._raw, self._entries = b"", 0
+        self.children = 0  # what they held at the last sample
+
+    @property
+    def has_calls(self) -> bool:
+        return bool(self._methods)
+
+    def see(self, now: float, size: int | None, children: int) -> None:
+        """`size`, which leaves out the children, was read at `now`."""
+        raw = self._bulletin.raw(0, min(len(self._methods) + 1, layout.METHODS) * layout.ROW_SIZE)
+        if raw != self._raw:
+            if any(raw[len(self._methods) * layout.ROW_SIZE :]):
+                raw = self._bulletin.raw(0, layout.NAMES_AT)
+            self._follow(raw, now, children)
+            self._raw = raw
+        self.children = children
+        for method in self._methods if self.running and size is not None else ():
+            span, row = self.running.get(method.name), method.row
+            if span and row and size is not None and span.began <= now:
+                gained = size - row.reading if row.is_charged else 0
+                span.kept = row.held + gained + children - span.children
+                span.above = size + children - span.level
+                span.rise = max(span.rise, span.above)
+
+    def _follow(self, raw: bytes, now: float, children: int) -> None:
+        is_first_look, changed = not self._raw, []
+        for index in range(len(raw) // layout.ROW_SIZE):
+            own = raw[index * layout.ROW_SIZE : (index + 1) * layout.ROW_SIZE]
+            if index == len(self._methods) and not (any(own) and self._add_method(index)):
+                break
+            method = self._methods[index]
+            if own != method.raw and (fields := _unpack(layout.ROW, own, now)):
+                method.raw, method.row = own, layout.Row(*fields)
+                changed.append((method, method.row))
+        entries = max((row.entries for _, row in changed), default=0)
+        for number in range(max(self._entries, entries - layout.ENTRIES), entries):
+            at = layout.RING_AT + number % layout.ENTRIES * layout.ENTRY_SIZE
+            fields = _unpack(layout.ENTRY, self._bulletin.raw(at, layout.ENTRY_SIZE), now)
+            entry = layout.Entry(*fields) if fields else None
+            if entry and entry.number == number and entry.row < len(self._methods):
+                self._end(self._methods[entry.row], entry, children, is_first_look)
+        self._entries = max(self._entries, entries)
+        for method, row in changed:
+            if row.calls < method.calls:
+                continue  # An entry was newer.
+            size, until = (row.reading, row.ended) if row.ended else (row.level, row.began)
+            self._end_brief(method, row.calls, row.kept, size, until, is_first_look)
+            if not row.ended:
+                span = self.running[method.name] = self._span(method, row.began, row.level)
+                span.kept, span.overlaps = row.held, self._names(row.beside)
+
+    def _add_method(self, index: int) -> bool:
+        text = unframe(
+            self._bulletin.raw(layout.NAMES_AT + index * layout.NAME_SIZE, layout.NAME_SIZE)
+        )
+        if text:
+            owner, _, name = text.partition(b"\0")
+            self._methods.append(_Method((label(owner), label(name))))
+        return bool(text)
+
+    def _span(self, method: _Method, began: float, level: int) -> Span:
+        """The running one if it is that call, or else a new one."""
+        span = self.running.pop(method.name, None)
+        if span and span.began == began:
+            return span
+        children, is_first = self.children, not method.calls
+        return Span(method.name, began, level + children, is_first=is_first, children=children)
+
+    def _end(self, method: _Method, entry: layout.Entry, children: int, is_old: bool) -> None:
+        if entry.calls_before < method.calls:
+            return
+        totals = entry.calls_before, entry.kept_before
+        self._end_brief(method, *totals, entry.level, entry.began, is_old)
+        span = self._span(method, entry.began, entry.level)
+        span.ended, span.calls, span.overlaps = entry.ended, entry.calls, self._names(entry.beside)
+        # A call that no sample fell in cannot be told from its neighbours by its children.
+        span.kept = entry.kept + (children - span.children if span.rise else 0)
+        # A file that was mapped for a while sets a record too, but with few faults and no sample.
+        to_record = entry.record - entry.level
+        is_borne_out = 2 * max(span.rise, entry.faults * mmap.PAGESIZE) >= to_record
+        span.rise = max(span.rise, span.kept, to_record if is_borne_out else 0)
+        method.calls, method.kept = totals[0] + entry.calls, totals[1] + entry.kept
+        method.until = entry.ended
+        if entry.ended >= self._since:
+            self._keep(span)
+
+    def _end_brief(
+        self, method: _Method, calls: int, kept: int, size: int, until: float, is_old: bool
+    ) -> None:
+        """Accounts for the calls that have no entry, up to these totals and to this size."""
+        count, gain = calls - method.calls, kept - method.kept
+        if count <= 0:
+            return
+        first_kept = method.row.first_kept if method.row else 0
+        parts = [(1, first_kept), (count - 1, gain - first_kept)] if not method.calls else []
+        sampled = self.running.pop(method.name, None)
+        began = sampled.began if sampled else min(until, method.until or until)
+        level, overlaps = size - gain + self.children, self._beside(method)
+        for part_calls, part_kept in parts or [(count, gain)]:
+            if part_calls and not (is_old and self._since > -math.inf):
+                span = Span(method.name, began, level, max(0, part_kept // part_calls), part_kept)
+                span.ended, span.calls, span.overlaps = until, part_calls, overlaps
+                span.is_first = not method.calls
+                if sampled:
+                    span.rise, span.joint_rise = max(span.rise, sampled.rise), sampled.joint_rise
+                self._keep(span)
+            method.calls, level, sampled = method.calls + part_calls, level + part_kept, None
+        method.kept, method.until = kept, until
+
+    def _beside(self, method: _Method) -> tuple[str, ...]:
+        return self._names(method.row.beside) if method.row else ()
+
+    def _names(self, rows: bytes) -> tuple[str, ...]:
+        bits = int.from_bytes(rows, "little")
+        methods = enumerate(self._methods) if bits else ()
+        return tuple(sorted({method.name[1] for row, method in methods if bits >> row & 1}))
+
+
+def _unpack(shape: struct.Struct, raw: bytes, now: float) -> tuple | None:  # type: ignore[type-arg]
+    """None if it is half written, or holds what no honest ledger would."""
+    with contextlib.suppress(struct.error):
+        fields = shape.unpack(unframe(raw) or b"")
+        limits = {int: _LARGEST, float: now + 3600}
+        if all(abs(each) <= limits[type(each)] for each in fields if type(each) in limits):
+            return fields
+    return None

@@ -1,0 +1,378 @@
+"""Measures calls from outside, on a thread of its own.
+
+Reading every worker many times a second would cost too much. So one figure is read that often,
+the machine's anonymous memory, and workers only when it has moved: first those that moved lately,
+and the others only if those do not explain it.
+"""
+
+import contextlib
+import logging
+import math
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterable, Mapping
+
+from ray_memory_exporter.collect.call_log import MOVE, Name, Span
+from ray_memory_exporter.collect.followed_worker import Child, FollowedWorker
+from ray_memory_exporter.model.collect_settings import CollectSettings
+from ray_memory_exporter.model.readings import CallReading, Process, ProcessKey, Worker
+from ray_memory_exporter.sources import worker_memory
+from ray_memory_exporter.sources.worker_memory import KeptOpen, anonymous_of
+from ray_memory_exporter.support.clock import Clock
+
+log = logging.getLogger(__name__)
+
+_STEADY_SECONDS = 0.17  # A spike of 200 ms cannot fall between two samples.
+_FAST_SECONDS = 0.025  # while memory moves, and the budget lasts
+_FAST_FOR_SECONDS = 0.5
+_CPU_SHARE, _JOB_CPU_SHARE = 0.001, 0.005  # for each of sampling fast and searching
+_UNEXPLAINED = 8 << 20
+_ALWAYS_SAMPLED, _MOST_SAMPLED, _IDLE_SECONDS = 16, 64, 30.0
+_ALWAYS_SEARCHED = 8  # the largest workers; the rest within the budget
+_MOST_OPEN_BULLETINS = 128
+_VAIN_SEARCHES = 8  # for agents, in one sweep
+_STALE_SECONDS, _STUCK_SECONDS, _STARTING_SECONDS = 0.6, 2.0, 10.0
+
+
+class _Budget:
+    """A share of one core, of which a tenth of a second can be saved up."""
+
+    def __init__(self, share: float, now: float) -> None:
+        self._share, self._left, self._at = share, 0.1, now
+
+    def allows(self, now: float) -> bool:
+        self._left, self._at = min(0.1, self._left + (now - self._at) * self._share), now
+        return self._left > 0
+
+    def spend(self, seconds: float) -> None:
+        self._left = max(-0.01, self._left - seconds)
+
+
+class CallWatch:
+    """`on_extreme` is called when the machine holds more or less than at any time since `read`."""
+
+    def __init__(
+        self, settings: CollectSettings, clock: Clock, on_extreme: Callable[[], None]
+    ) -> None:
+        self._procfs, self._clock, self._on_extreme = settings.procfs, clock, on_extreme
+        self._is_enabled = sys.platform == "linux" and "processes" in settings.collectors
+        self._started = clock.monotonic()
+        cpu_share = _JOB_CPU_SHARE if settings.job else _CPU_SHARE
+        self._fast, self._searching = (_Budget(cpu_share, self._started) for _ in range(2))
+        self._lock = threading.Lock()  # It is never held across a read that can wait.
+        self._has_raylet = threading.Event()
+        self._thread: threading.Thread | None = None
+        self._waiting_for: tuple[FollowedWorker, float] | None = None
+        self._meminfo: KeptOpen | None = None
+        # As of the last sweep
+        self._processes: Mapping[int, Process] = {}
+        self._workers: Mapping[ProcessKey, Worker] = {}
+        self._raylets: set[int] = set()
+        self._families: dict[int, list[int]] | None = None  # each worker's pid first
+        self._unsearched: list[ProcessKey] = []
+        # Since then
+        self._sizes: dict[int, tuple[int, float]] = {}  # by pid, with the time of the reading
+        self._newcomers: set[int] = set()
+        self._lowest = self._highest = 0
+
+        self._followed: dict[int, FollowedWorker] = {}  # those that moved or have an agent
+        self._sampled: dict[int, FollowedWorker] = {}
+        self._machine = self._unexplained = 0
+        self._sampled_at = self._moved_at = self._explained_at = -math.inf
+        self._clock_offset = 0.0
+
+    def start(self) -> None:
+        if not self._is_enabled:
+            return
+        with contextlib.suppress(RuntimeError):  # The node is out of threads; `read` tries again.
+            self._thread = threading.Thread(target=self._run, name="calls", daemon=True)
+            self._thread.start()
+
+    def stop(self) -> None:
+        self._thread = None
+        self._has_raylet.set()
+
+    def _run(self) -> None:
+        pause, has_failed = 0.0, False
+        while self._thread is threading.current_thread():
+            time.sleep(pause)
+            if not self._has_raylet.is_set():
+                self._has_raylet.wait()
+            try:
+                pause = self.step()
+            except Exception:
+                if not has_failed:
+                    log.exception("Sampling calls failed")
+                pause, has_failed = 1.0, True
+
+    def step(self) -> float:
+        """Samples what needs it, and returns how long to pause."""
+        now = self._clock.monotonic()
+        machine, shared = self._read_machine()
+        if not self._lowest - _UNEXPLAINED < machine + shared < self._highest + _UNEXPLAINED:
+            self._lowest = min(self._lowest, machine + shared)
+            self._highest = max(self._highest, machine + shared)
+            self._on_extreme()
+        if abs(machine - self._machine) < MOVE and self._moved_at < self._sampled_at:
+            if self._explained_at >= self._sampled_at:
+                self._explained_at = now
+            # One worker's rise can hide another's fall, and titles change with no move.
+            if now - self._sampled_at < 1 or not any(w.log.running for w in self._sampled.values()):
+                is_fast = now - self._moved_at < _FAST_FOR_SECONDS and self._fast.allows(now)
+                return _FAST_SECONDS if is_fast else _STEADY_SECONDS
+        cpu = self._clock.thread_cpu()
+        with self._lock:
+            now = self._sample()
+            untitled = [each for each in self._sampled.values() if each.wants_title(now)]
+        titles = []
+        for worker in untitled:
+            self._waiting_for = worker, now
+            titles.append(worker.read_title(now))
+            worker.is_stuck = False
+            if self._waiting_for is None or self._waiting_for[0] is not worker:
+                return 0.0  # It hung, and another thread has taken over.
+        with self._lock:
+            self._waiting_for = None
+            for worker, title in zip(untitled, titles, strict=True):
+                worker.see_title(now, title)
+                if title.startswith(b"ray::"):
+                    self._find_agent(worker, now)
+            self._join_rises()
+        self._fast.spend(self._clock.thread_cpu() - cpu)
+        is_fast = now - self._moved_at < _FAST_FOR_SECONDS and self._fast.allows(now)
+        return _FAST_SECONDS if is_fast else _STEADY_SECONDS
+
+    def _read_machine(self) -> tuple[int, int]:
+        self._meminfo = self._meminfo or KeptOpen(f"{self._procfs}/meminfo")
+        return worker_memory.machine_memory(self._meminfo.read(2048))
+
+    def _sample(self) -> float:
+        now, machine = self._clock.monotonic(), self._read_machine()[0]
+        self._unexplained += machine - self._machine if self._machine else 0
+        self._machine, self._sampled_at = machine, now
+        for worker in self._sampled.values():
+            self._unexplained -= worker.sample(now)
+            self._moved_at = max(self._moved_at, worker.moved_at)
+        if abs(self._unexplained) >= _UNEXPLAINED:
+            self._search(now)
+        if abs(self._unexplained) < _UNEXPLAINED:
+            self._explained_at = now
+        return now
+
+    def _search(self, now: float) -> None:
+        """Looks for who moved, among the workers that are not sampled and among new processes."""
+        cpu, is_thorough = self._clock.thread_cpu(), self._searching.allows(now)
+        families = [each for pid, each in self._find_families().items() if pid not in self._sampled]
+        for family in families if is_thorough else families[:_ALWAYS_SEARCHED]:
+            self._start_if_moved(family, now)
+            if abs(self._unexplained) < _UNEXPLAINED:
+                break
+        else:
+            if is_thorough:
+                self._meet_newcomers(now)
+                self._unexplained = 0  # The rest is no worker's.
+        if is_thorough:
+            self._searching.spend(self._clock.thread_cpu() - cpu)
+
+    def _find_families(self) -> dict[int, list[int]]:
+        """Each worker with its descendants, the largest first. A worker whose logs cannot be read
+        is known as its raylet's child."""
+        if self._families is None:
+            children: dict[int, list[int]] = {}
+            found = []
+            for pid, process in self._processes.items():
+                worker = self._workers.get(process.key)
+                if worker.role in ("actor", "task") if worker else process.parent in self._raylets:
+                    found.append((process.anonymous, pid))
+                elif not worker:
+                    children.setdefault(process.parent, []).append(pid)
+            self._families = {pid: [pid] for _, pid in sorted(found, reverse=True)}
+            for family in self._families.values():
+                for pid in family:
+                    family += children.pop(pid, ())
+        return self._families
+
+    def _start_if_moved(self, family: list[int], now: float, anyway: bool = False) -> None:
+        before, moved = {}, 0
+        for pid in family:
+            if (size := anonymous_of(self._procfs, pid)) is not None:
+                last, read_at = self._sizes.get(pid) or (self._processes[pid].anonymous, -math.inf)
+                # A move that may be old is no part of the call that runs now.
+                is_fresh = now - max(read_at, self._explained_at) < _STALE_SECONDS
+                before[pid], self._sizes[pid] = last if is_fresh else size, (size, now)
+                moved += size - last
+        if family[0] in before and (anyway or abs(moved) >= MOVE):
+            process, size = self._processes[family[0]], before.pop(family[0])
+            children = {pid: self._child(pid, each) for pid, each in before.items()}
+            self._unexplained -= moved
+            self._start_sampling(self._follow(process.key, process.parent), size, children, now)
+
+    def _child(self, pid: int, size: int) -> Child:
+        process = self._processes[pid]
+        parent = self._processes.get(process.parent)
+        return Child(size, min(size, parent.anonymous) if process.forked and parent else 0)
+
+    def _meet_newcomers(self, now: float) -> None:
+        """Workers and children that have started since the last sweep."""
+        pids = {int(name) for name in os.listdir(self._procfs) if name.isdigit()}
+        for pid in sorted(pids - self._processes.keys() - self._newcomers - self._sampled.keys()):
+            self._newcomers.add(pid)
+            found = worker_memory.newcomer(self._procfs, pid)
+            if found and found.parent in self._raylets:
+                size = anonymous_of(self._procfs, pid) or 0
+                self._start_sampling(self._follow(found.key, found.parent), size, {}, now)
+            elif found and (worker := self._worker_above(found.parent, now)):
+                parent = worker.children.get(found.parent)
+                size = (parent.anonymous if parent else worker.size) if found.forked else 0
+                worker.adopt(pid, Child(size, size))
+                worker.sample(now)
+                self._moved_at = now
+
+    def _worker_above(self, parent: int, now: float) -> FollowedWorker | None:
+        for pid, family in self._find_families().items():
+            if pid not in self._sampled and parent in family:
+                self._start_if_moved(family, now, anyway=True)
+        sampled = self._sampled.items()
+        return next(
+            (each for pid, each in sampled if pid == parent or parent in each.children), None
+        )
+
+    def _follow(self, key: ProcessKey, parent: int) -> FollowedWorker:
+        if key[0] not in self._followed:
+            known = self._workers.get(key)
+            raylet = known.raylet[0] if known and known.raylet else parent
+            self._followed[key[0]] = FollowedWorker(self._procfs, key, raylet)
+        return self._followed[key[0]]
+
+    def _start_sampling(
+        self, worker: FollowedWorker, size: int, children: dict[int, Child], now: float
+    ) -> None:
+        if len(self._sampled) >= _MOST_SAMPLED:
+            self._stop_sampling(min(self._sampled.values(), key=lambda each: each.moved_at), now)
+        with contextlib.suppress(OSError):
+            worker.start_sampling(size, children)
+            if worker.key in self._workers:
+                self._find_agent(worker, now)
+            worker.sample(now)
+            self._sampled[worker.key[0]] = worker
+            self._moved_at = worker.moved_at = now
+
+    def _stop_sampling(self, worker: FollowedWorker, now: float) -> None:
+        self._sampled.pop(worker.key[0]).stop_sampling(now)
+        self._sizes[worker.key[0]] = worker.size, now
+
+    def _find_agent(self, worker: FollowedWorker, now: float) -> None:
+        """An agent mostly starts with its worker, so the older that is, the rarer the search."""
+        if not worker.published and now >= worker.next_search:
+            age = max(0.0, _uptime() - worker.key[1])
+            worker.next_search = now + age / 2
+            since = self._started if now - age < self._started else -math.inf
+            agents = sum(1 for each in self._followed.values() if each.published)
+            worker.find_agent(since, keep_open=agents < _MOST_OPEN_BULLETINS)
+
+    def _join_rises(self) -> None:
+        together: dict[tuple[int, Name], list[Span]] = {}
+        for worker in self._sampled.values():
+            for name, span in worker.log.running.items():
+                together.setdefault((worker.raylet, name), []).append(span)
+        for spans in together.values():
+            joint = sum(span.above for span in spans)
+            for span in spans:
+                span.joint_rise = max(span.joint_rise, joint)
+
+    def read(
+        self,
+        processes: Mapping[int, Process],
+        workers: Mapping[ProcessKey, Worker],
+        raylets: Iterable[int],
+    ) -> list[CallReading]:
+        """Takes a sweep's findings, and returns the calls that run, ended or were cut short."""
+        if self._thread is None:
+            return []
+        with self._lock:
+            self._replace_stuck_thread()
+            # What has just moved must be found while the sizes from before are still at hand.
+            now = self._sample()
+            if len(workers) != len(self._workers) or (
+                workers is not self._workers and workers.keys() != self._workers.keys()
+            ):
+                self._unsearched += [key for key in workers if key not in self._workers]
+            self._processes, self._workers, self._raylets = processes, workers, set(raylets)
+            self._families, self._sizes, self._newcomers = None, {}, set()
+            self._lowest = self._highest = sum(self._read_machine())
+            (self._has_raylet.set if self._raylets else self._has_raylet.clear)()
+            self._find_idle_agents(now)
+            self._update_sampled(now)
+            return [
+                call for each in list(self._followed.values()) for call in self._calls(each, now)
+            ]
+
+    def _replace_stuck_thread(self) -> None:
+        """A process that is wedged, in a GPU driver say, is left behind with the thread."""
+        waiting = self._waiting_for
+        if waiting and self._clock.monotonic() - waiting[1] > _STUCK_SECONDS:
+            waiting[0].is_stuck, self._waiting_for = True, None
+            self.start()
+        elif self._thread and not self._thread.is_alive():
+            self.start()
+
+    def _find_idle_agents(self, now: float) -> None:
+        """A worker's calls count though its memory never moves, since its GPU's may."""
+        again, in_vain = [], 0
+        while self._unsearched and in_vain < _VAIN_SEARCHES:
+            key = self._unsearched.pop()
+            known, process = self._workers.get(key), self._processes.get(key[0])
+            if known and process and known.role in ("actor", "task"):
+                self._find_agent(worker := self._follow(key, process.parent), now)
+                in_vain += not worker.published
+                if not worker.published and _uptime() - key[1] < _STARTING_SECONDS:
+                    again.append(key)
+        self._unsearched[:0] = again
+
+    def _update_sampled(self, now: float) -> None:
+        idlest_first = sorted(self._sampled.values(), key=lambda each: each.moved_at)
+        for worker in idlest_first[:-_ALWAYS_SAMPLED]:
+            if now - worker.moved_at > _IDLE_SECONDS:
+                self._stop_sampling(worker, now)
+        parents = {pid: w for w in self._sampled.values() for pid in (w.key[0], *w.children)}
+        for pid, process in self._processes.items() if parents else ():
+            if (
+                process.parent in parents
+                and pid not in parents
+                and process.key not in self._workers
+            ):
+                parents[process.parent].adopt(pid, self._child(pid, process.anonymous))
+
+    def _calls(self, worker: FollowedWorker, now: float) -> list[CallReading]:
+        pid, is_sampled = worker.key[0], worker.key[0] in self._sampled
+        process = self._processes.get(pid)
+        if not is_sampled:
+            worker.sample(now)
+        if not process or process.key != worker.key:
+            worker.sweeps_missed += 1
+            if is_sampled and worker.is_alive and worker.sweeps_missed == 1:
+                return []  # It started during the sweep.
+            self._sampled.pop(pid, None)
+            del self._followed[pid]
+        elif not (is_sampled or worker.published):
+            del self._followed[pid]
+        worker.known = self._workers.get(worker.key) or worker.known
+        spans = worker.take_calls()
+        # The offset wavers, and a running call must keep its time from one snapshot to the next.
+        if spans and abs((offset := self._clock.now() - now) - self._clock_offset) > 0.5:
+            self._clock_offset = offset
+        return [self._reading(worker.key, span) for span in spans]
+
+    def _reading(self, key: ProcessKey, span: Span) -> CallReading:
+        offset = self._clock_offset
+        return CallReading(
+            key, span.name[1], span.began + offset, span.ended and span.ended + offset, span.level,
+            span.rise, span.kept, max(span.joint_rise, span.rise), span.calls, span.is_first,
+            span.overlaps,
+        )  # fmt: skip
+
+
+def _uptime() -> float:
+    return time.clock_gettime(time.CLOCK_BOOTTIME)

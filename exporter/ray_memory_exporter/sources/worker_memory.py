@@ -1,0 +1,70 @@
+"""The small reads of `/proc` that are made many times a second. Linux only."""
+
+import mmap
+import os
+import re
+from typing import NamedTuple
+
+from ray_memory_exporter.model.readings import ProcessKey
+from ray_memory_exporter.sources.process_table import read_small
+
+_FORKED_WITHOUT_EXEC = 0x40
+_HELD = re.compile(rb"AnonPages: +(\d+).*?\nShmem: +(\d+)", re.DOTALL)
+
+
+class KeptOpen:
+    """A file of `/proc`. Reading it again costs a third of opening it again, and if it is a
+    process's, it never comes to mean another process."""
+
+    _descriptor = -1
+
+    def __init__(self, path: str) -> None:
+        self._descriptor = os.open(path, os.O_RDONLY)
+
+    def __del__(self) -> None:
+        if self._descriptor >= 0:
+            os.close(self._descriptor)
+
+    def read(self, size: int) -> bytes:
+        """Nothing once its process has gone."""
+        try:
+            return os.pread(self._descriptor, size, 0)
+        except OSError:
+            return b""
+
+
+def machine_memory(meminfo: bytes) -> tuple[int, int]:
+    """The anonymous and the shared memory of all processes."""
+    found = _HELD.search(meminfo, max(0, meminfo.find(b"AnonPages")))
+    return (int(found[1]) << 10, int(found[2]) << 10) if found else (0, 0)
+
+
+def anonymous(statm: bytes) -> int | None:
+    """None for a process that has ended."""
+    try:
+        space, resident, shared, _ = statm.split(b" ", 3)
+        return (int(resident) - int(shared)) * mmap.PAGESIZE if space != b"0" else None
+    except ValueError:
+        return None
+
+
+def anonymous_of(procfs: str, pid: int) -> int | None:
+    try:
+        return anonymous(read_small(f"{procfs}/{pid}/statm", size=128))
+    except OSError:
+        return None
+
+
+class Newcomer(NamedTuple):
+    key: ProcessKey
+    parent: int
+    forked: bool
+
+
+def newcomer(procfs: str, pid: int) -> Newcomer | None:
+    try:
+        stat = read_small(f"{procfs}/{pid}/stat").rpartition(b") ")[2].split(b" ", 20)
+        key = pid, int(stat[19]) / os.sysconf("SC_CLK_TCK")
+        return Newcomer(key, int(stat[1]), bool(int(stat[6]) & _FORKED_WITHOUT_EXEC))
+    except (OSError, ValueError, IndexError):
+        return None

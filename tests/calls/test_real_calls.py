@@ -1,0 +1,99 @@
+"""Calls of every kind on real Ray. The truth is the size that each one allocates."""
+
+import pytest
+
+from harness.cluster import MINIMAL, NEWEST, Cluster
+from harness.exporter import MIB, Exporter
+from harness.sandbox import Sandbox
+from ray_memory_exporter.why.agent_client import agent_environment
+
+pytestmark = pytest.mark.ray
+
+ACTORS = f"""
+import asyncio, ctypes
+__name__ = "__main__"
+
+def spike(mebibytes, seconds=0.3):
+    held = b"x" * (mebibytes * MIB)
+    ctypes.PyDLL(None).usleep(int(seconds * 1e6))  # It keeps the GIL.
+
+class Sync:
+    def record(self): spike(200)
+    def save(self): spike(100)
+    def stream(self):
+        yield 1
+        spike(70)
+        yield 2
+
+class Async:
+    async def save(self):
+        held = b"x" * (120 * MIB)
+        await asyncio.sleep(0.5)
+    async def ping(self): pass
+
+def start(name, base, has_agent=False, **options):
+    environment = {{"env_vars": {agent_environment({})!r}}} if has_agent else None
+    kind = ray.remote(type(name, (base,), {{}}))
+    return kind.options(num_cpus=0, runtime_env=environment, **options).remote()
+
+def save_beside_pings(actor):
+    saving = actor.save.remote()
+    while not ray.wait([saving], timeout=0.05)[0]:
+        ray.get(actor.ping.remote())
+"""
+
+
+def rises(exporter):
+    found = exporter.scrape().all("method_memory_rise_bytes")
+    return {(each.labels["group"], each.labels["method"]): each.value / MIB for each in found}
+
+
+def measure(version, start, *steps):
+    with Sandbox() as sandbox:
+        cluster, exporter = Cluster(sandbox, version), Exporter(sandbox)
+        cluster.run(
+            f"{ACTORS}\nactors = {start}\nray.get([a.__ray_ready__.remote() for a in actors])"
+        )
+        exporter.scrape()
+        for step in steps:
+            cluster.run(step)
+        found = rises(exporter)
+        print(found)
+        return found
+
+
+@pytest.mark.parametrize("version", [NEWEST, pytest.param(MINIMAL, marks=pytest.mark.slow)])
+def test_a_spike_below_a_record_is_measured_with_and_without_the_agent(version):
+    found = measure(
+        version,
+        "start('Agent', Sync, True), start('WithoutAgent', Sync), start('Loop', Async, True)",
+        "for a in actors[:2]: ray.get(a.record.remote()), ray.get(a.save.remote())",
+        "save_beside_pings(actors[2])",
+    )
+    for group in "Agent", "WithoutAgent":
+        assert found[group, "record"] == pytest.approx(200, rel=0.15)
+        assert found[group, "save"] == pytest.approx(100, rel=0.15)
+    assert found["Loop", "save"] == pytest.approx(120, rel=0.15)
+    assert found["Loop", "ping"] < 10
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("version", [NEWEST, MINIMAL])
+def test_tasks_generators_and_threads_are_measured_and_no_title_is_guessed_from(version):
+    found = measure(
+        version,
+        """(start('Agent', Sync, True), start('Bare', Sync),
+            start('Threads', Sync, True, max_concurrency=2),
+            start('ThreadsWithout', Sync, max_concurrency=2), start('BareLoop', Async))""",
+        "for a in actors[:2]: [ray.get(each) for each in a.stream.remote()]",
+        "for a in actors[2:4]: ray.get([a.save.remote(), a.save.remote()])",
+        "save_beside_pings(actors[4])",
+        "ray.get(ray.remote(spike).remote(90))",
+    )
+    assert found["Agent", "stream"] == pytest.approx(70, rel=0.15)
+    assert found["Bare", "stream"] == pytest.approx(70, rel=0.15)
+    assert 85 < found["Threads", "save"] < 230  # The two may or may not hold theirs at once.
+    assert found["worker", "spike"] == pytest.approx(90, rel=0.15)
+    assert {method for group, method in found if group in ("ThreadsWithout", "BareLoop")} <= {
+        "__init__"
+    }
