@@ -1,7 +1,12 @@
 """The rules that pass the exporter's warnings on. The forecast has tests of its own."""
 
+import re
+
 import pytest
 
+from ray_memory_exporter.forecast.outlook import Phase
+from ray_memory_exporter.model.snapshot import Identity, ProcessLabels
+from ray_memory_exporter.notices.phases import phase_name, phase_text
 from tests.rules.nodes import HOSTILE, SESSION, Node, play, process_labels, process_name
 
 PROCESS, GROUP, RUNNING_OUT = "RayProcessMemoryLeak", "RayGroupMemoryLeak", "RayMemoryRunningOut"
@@ -90,3 +95,37 @@ def test_the_messages_give_the_exporters_figures():
         "Env (pid 2, actor 3f2a0000) grew most. "
         "The largest process is Env (pid 2, actor 3f2a0000) with 60GiB."
     )
+
+
+def test_the_message_of_a_phase_has_the_exporters_own_words():
+    def warned(name, growth, spare, calls_left, group="WorkerDict"):
+        labels = ProcessLabels("host", "s", "actor", group, "n", "2", "")
+        figures = [int(mebibytes * 2**20) for mebibytes in (2355, growth, spare)]
+        phase = Phase(Identity((2, 0), labels), "save", "0", 1, *figures, calls_left, 9, 0, 60)
+        node = Node(name, 30).forecast().memory(50).info("gpu-7")
+        stands, own = node.between(10, 25), {"alertname": RUNNING_OUT, "scope": "host"}
+        node.warning(RUNNING_OUT, {"scope": "host"}, stands, ends=22)
+        for figure in ("rise_bytes", "growth_bytes", "spare_bytes", "calls_left"):
+            if (value := getattr(phase, figure.removesuffix("_bytes"))) is not None:
+                node.add(
+                    f"raymem_warning_phase_{figure}", value * stands, phase=phase_name(phase), **own
+                )
+        return node, phase
+
+    cases = [
+        warned("growing", 100, 190, 2),
+        warned("far", 10, 390, 40, HOSTILE),
+        warned("step", 0, -300, 0),
+        warned("close", 0, 100, None),
+        warned("unscraped", 100, 190, 2),
+    ]
+    cases[-1][0].away(19, 21)
+    result = play("leaks", [node for node, _ in cases], [(RUNNING_OUT, 20)])
+    assert result.says("growing", RUNNING_OUT, 20) == (
+        "WorkerDict.save (rank 0) on gpu-7 adds 2.3GiB, and 100MiB more each time."
+        " The next call fits, with 190MiB to spare. The third from now will not."
+    )
+    for node, phase in cases:
+        assert spans(result, node.name) == [(10, 25)]
+        said = result.says(node.name, RUNNING_OUT, 20).replace(" on gpu-7", "")
+        assert said == re.sub(r"(\.0)? MiB", "MiB", phase_text(phase)).replace("0 GiB", "GiB")

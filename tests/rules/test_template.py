@@ -52,7 +52,9 @@ def test_there_is_one_plain_rule_for_each_alert(groups):
             "dashboard_url",
         ]
         assert len(rule["expr"].splitlines()) <= 13
-        assert rule["annotations"]["description"].count("query") <= 5
+        # An alert that can be about a phase has a message for that, and one for the rest.
+        for message in rule["annotations"]["description"].split("{{- else -}}"):
+            assert message.count("query") <= 5
         assert not re.search(r"ALERTS|deriv|predict_linear|delta", str(rule))
 
 

@@ -10,6 +10,7 @@ import yaml
 
 from ray_memory_exporter.bundle.thresholds import DEFAULTS, Thresholds
 from ray_memory_exporter.notices.kinds import ALERTS
+from ray_memory_exporter.notices.phases import ORDINALS
 from ray_memory_exporter.notices.thresholds import as_text, changed
 from ray_memory_exporter.support.errors import UserError
 
@@ -29,6 +30,7 @@ def render(
     """
     snippets, _, rules = _TEMPLATE.read_text(encoding="utf-8").partition("\n---\n")
     values = yaml.safe_load(snippets) | _numbers(thresholds) | _changes(thresholds)
+    values["ordinals"] = " ".join(map(json.dumps, ORDINALS))
     values["grafana_url"] = _base_url("Grafana", grafana_url)
     if runbook_url is not None:
         link = f"{_base_url('runbook', runbook_url)}/<<alert>>.md"

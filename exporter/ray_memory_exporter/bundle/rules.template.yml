@@ -47,6 +47,18 @@ growth: >-
   last_over_time(raymem_warning_growth_bytes_per_second{alertname='<<alert>>',%s}[<<scrape_gap_duration>>])
 hint: >-
   {{- with printf "raymem_warning_hint_info{alertname='<<alert>>',%s}" $this | query }} {{ . | first | label "hint" }}{{ end }}
+# The phase that the warning is about, if it is about one, and that phase in the words of
+# notices/phases.py.
+phase: >-
+  {{ $own := printf "{alertname='<<alert>>',%s}[<<scrape_gap_duration>>]" $this -}}
+  {{ with printf "last_over_time(raymem_warning_phase_rise_bytes%s)" $own | query }}
+phase_text: >-
+  {{ . | first | label "phase" }} on <<place>> adds <<size>>
+  {{- with printf "last_over_time(raymem_warning_phase_growth_bytes%s) > 0" $own | query }}, and <<size>> more each time{{ end }}.
+  {{- range printf "min(last_over_time(raymem_warning_phase_spare_bytes%s))" $own | query }} The next call
+  {{ if lt .Value 0.0 }}will not fit: it is {{ humanize1024 .Value | reReplaceAll "-" "" }}B short{{ else }}fits, with {{ humanize1024 .Value }}B to spare{{ end }}.{{ end }}
+  {{- range printf "min(last_over_time(raymem_warning_phase_calls_left%s)) > 0" $own | query }}{{ $left := printf "%.0f" .Value }}
+  {{ with index (args <<ordinals>>) (print "arg" $left) }}The {{ . }} from now will not.{{ else }}About {{ $left }} more will.{{ end }}{{ end }}
 largest: >-
   {{- range printf "sort(raymem_largest_holder_bytes{resource='memory',%s})" $this | query }} The largest {{ .Labels.holder_kind }} is <<holder>>.{{ end }}
 largest_owner: >-
@@ -138,11 +150,13 @@ groups:
           summary: <<summary>>
           description: >-
             <<about_scope>>
+            <<phase>><<phase_text>>
+            {{- else -}}
             Memory on <<place>>
             climbs {{ with printf "60 * <<growth>>" $this | query }}<<size>>{{ end }} a minute.
             Ray will start killing in <<time_left>>.
             <<hint>>
-            <<largest>>
+            <<largest>>{{ end }}
           runbook_url: "<<runbook_url>>"
           dashboard_url: "<<node_dashboard>>"
 

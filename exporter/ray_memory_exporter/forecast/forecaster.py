@@ -5,7 +5,15 @@ from dataclasses import dataclass, field
 
 from ray_memory_exporter.forecast.buffers import Buffer
 from ray_memory_exporter.forecast.fitted import RULE
-from ray_memory_exporter.forecast.outlook import EarlyWarning, Exhaustion, Growth, Outlook, Rush
+from ray_memory_exporter.forecast.headroom import Headroom
+from ray_memory_exporter.forecast.outlook import (
+    EarlyWarning,
+    Exhaustion,
+    Growth,
+    Outlook,
+    Phase,
+    Rush,
+)
 from ray_memory_exporter.forecast.rule import Rule
 from ray_memory_exporter.forecast.rush import find_rush
 from ray_memory_exporter.forecast.scene import Scene
@@ -21,14 +29,27 @@ _STILL = LEAST_GAIN // 8
 
 
 @dataclass
-class _Known:
+class Known:
     """What is kept of one resource from one reading to the next."""
 
     watch: Watch
+    headroom: Headroom
     read_at: float = 0.0
     growth: dict[Holder, Growth] = field(default_factory=dict)
     # The size at which each holder was last found not to grow.
     still_at: dict[Holder, int] = field(default_factory=dict)
+
+    @property
+    def warnings(self) -> list[EarlyWarning]:
+        """A phase's warning takes the place of one that names nobody."""
+        if (of_phase := self.headroom.warning) is None:
+            return list(self.watch.warnings)
+        return [*(each for each in self.watch.warnings if each.subject.holder), of_phase]
+
+    @property
+    def exhaustion(self) -> Exhaustion | None:
+        """The nearer end, of the floor's and the phase's."""
+        return min(filter(None, (self.watch.exhaustion, self.headroom.exhaustion)), default=None)
 
 
 class Forecaster:
@@ -44,12 +65,12 @@ class Forecaster:
     ) -> None:
         self._history, self._settings, self._buffers, self._rule = history, settings, buffers, rule
         self._restored = list(warnings)
-        self._known: dict[Resource, _Known] = {}
+        self._known: dict[Resource, Known] = {}
         self._grown_at = 0.0
 
-    def warn(self, now: float, level: Level) -> Watch:
+    def warn(self, now: float, level: Level) -> Known:
         """Returns the warnings alone, for one resource. `update` raises exactly the same ones."""
-        return self._warn(Scene(self._history, level, now, self._buffers)).watch
+        return self._warn(Scene(self._history, level, now, self._buffers))
 
     def update(self, now: float, levels: Sequence[Level], *, with_rushes: bool = False) -> Outlook:
         """Call it after the history has recorded those levels."""
@@ -78,26 +99,38 @@ class Forecaster:
         self.forget(
             r for r, known in self._known.items() if abs(now - known.read_at) > _UNREAD_SECONDS
         )
-        watches = {resource: known.watch for resource, known in self._known.items()}
-        ends = {resource: end for resource, watch in watches.items() if (end := watch.exhaustion)}
+        ends = {r: end for r, known in self._known.items() if (end := known.exhaustion)}
         # A full object store spills, and kills nothing. So it has a time left, but no warning.
-        warnings = [w for r in ends if r.kind != "object_store" for w in watches[r].warnings]
-        return Outlook(now, growth, ends, _soonest(warnings, ends), rushes)
+        warnings = [w for r in ends if r.kind != "object_store" for w in self._known[r].warnings]
+        rooms = {x.resource: self._known[x.resource].headroom for x in levels if x.threshold}
+        return Outlook(
+            now,
+            growth,
+            ends,
+            _soonest(warnings, ends),
+            rushes,
+            headroom={resource: room.spare for resource, room in rooms.items()},
+            phases={resource: room.phases for resource, room in rooms.items() if room.phases},
+        )
 
     def forget(self, resources: Iterable[Resource]) -> None:
         """Drops the warnings of resources that are gone, and not merely unread."""
         for resource in list(resources):
             self._known.pop(resource, None)
 
-    def _warn(self, scene: Scene) -> _Known:
+    def _warn(self, scene: Scene) -> Known:
         resource = scene.level.resource
         if (known := self._known.get(resource)) is None:
             restored = [each for each in self._restored if each.subject.resource == resource]
             self._restored = [each for each in self._restored if each not in restored]
-            known = self._known[resource] = _Known(Watch(self._settings, self._rule, restored))
+            watch = Watch(self._settings, self._rule, (each for each in restored if not each.phase))
+            headroom = Headroom(self._settings, next((w for w in restored if w.phase), None))
+            known = self._known[resource] = Known(watch, headroom)
         known.read_at = scene.now
         if scene.level.threshold:
             known.watch.update(scene)
+            is_floors = any(not each.of_peaks for each in known.watch.warnings)
+            known.headroom.update(scene, known.watch.exhaustion if is_floors else None)
         return known
 
 
@@ -109,10 +142,21 @@ def _soonest(warnings: list[EarlyWarning], ends: dict[Resource, Exhaustion]) -> 
         same = (w.subject.resource for w in warnings if w.subject.holder == holder)
         return any(r.kind == resource.kind == "memory" and ends[r] < ends[resource] for r in same)
 
-    return [each for each in warnings if not (each.subject.holder and is_outrun(each))]
+    def has_less_elsewhere(phase: Phase) -> bool:
+        others = (w.phase for w in warnings if w.phase and w.subject.resource.kind == "memory")
+        return any(each[:2] == phase[:2] and each.spare < phase.spare for each in others)
+
+    return [
+        each
+        for each in warnings
+        if not (each.subject.holder and is_outrun(each))
+        and not (
+            each.phase and each.subject.resource.kind == "memory" and has_less_elsewhere(each.phase)
+        )
+    ]
 
 
-def _growth(scene: Scene, known: _Known) -> Iterator[tuple[Holder, Growth]]:
+def _growth(scene: Scene, known: Known) -> Iterator[tuple[Holder, Growth]]:
     """Most processes are idle, and are not looked at again until they have moved."""
     level, before, known.still_at = scene.level, known.still_at, {}
     for holder, size in ((None, level.used), *level.groups.items(), *level.processes.items()):

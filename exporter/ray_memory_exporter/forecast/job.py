@@ -29,6 +29,8 @@ def about_the_job(outlook: Outlook, snapshot: Snapshot) -> Outlook:
         end, own_end = outlook.exhaustion.get(resource), outlook.exhaustion.get(memory_of(JOB))
         if resource.kind == "memory" and end and own_end and own_end.at <= end.at:
             return False
+        if warning.phase and warning.phase.process.group in own:
+            return True
         is_near = end is not None and end.at - outlook.time < _SHARED_DANGER_SECONDS
         return (holder or warning.suspect) in own or (is_near and resource.kind == "memory")
 

@@ -37,6 +37,22 @@ class Exhaustion(NamedTuple):
     bytes_per_second: float
 
 
+class Phase(NamedTuple):
+    """A method whose calls take memory for a while, and how its next call will fare."""
+
+    process: Identity  # the one that rose most
+    method: str
+    rank: str  # of that process, if known
+    ranks: int  # how many processes rose together
+    rise: int  # of them all, at its largest lately, less what they kept and still hold
+    growth: int  # how much more it adds each time; 0 unless it grows
+    spare: int  # what its next call will leave below the threshold; negative if that will not fit
+    calls_left: int | None  # how many more will fit, if that number has an end
+    calls: int  # so far; those of ranks that rose together count as one
+    last_began: float
+    period: float | None  # the usual time from one to the next, unless it has come only once
+
+
 class EarlyWarning(NamedTuple):
     """The judgement that a climb will kill. Its time left is its resource's `Exhaustion`.
 
@@ -52,6 +68,7 @@ class EarlyWarning(NamedTuple):
     held: int  # by the subject, now
     suspect: Identity | None = None  # with no holder: the living process that grew most, if any
     of_peaks: bool = False  # Its peaks grow, over a floor that may stay put.
+    phase: Phase | None = None  # with no holder: the phase that will soon not fit
 
 
 def stored_warnings(stored: Sequence[Mapping[str, Any]]) -> list[EarlyWarning]:
@@ -63,6 +80,8 @@ def stored_warnings(stored: Sequence[Mapping[str, Any]]) -> list[EarlyWarning]:
             fields["subject"] = stored_subject(each["subject"])
             fields["suspect"] = stored_holder(each["suspect"])
             fields["growth"] = Growth(*each["growth"][: len(Growth._fields)])
+            if phase := each.get("phase"):
+                fields["phase"] = Phase._make([stored_holder(phase[0]), *phase[1:]])
             warnings.append(EarlyWarning(**fields))
     return warnings
 
@@ -96,6 +115,10 @@ class Outlook:
     rushes: Mapping[Resource, Rush] = field(default_factory=dict)
     # The forecast has failed since `time`. Its warnings stand, and nothing is known of growth.
     is_stale: bool = False
+    # The threshold less what the worst known phase would reach, or less the usage if that is more.
+    headroom: Mapping[Resource, int] = field(default_factory=dict)
+    # The largest few, where there are any: first the one that leaves least to spare.
+    phases: Mapping[Resource, Sequence[Phase]] = field(default_factory=dict)
 
     def rate(self, subject: Subject) -> float:
         growth = self.growth.get(subject)

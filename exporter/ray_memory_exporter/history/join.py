@@ -24,9 +24,15 @@ def joined(older: Past, newer: Past) -> Past:
         whole.floors += whole.floors[-1:] * missed + new.floors
         whole.peaks += whole.peaks[-1:] * missed + new.peaks
     events = [e for e in older.events if e.time < newer.starts[0] and e not in newer.events]
+    calls = {resource: dict(records) for resource, records in older.calls.items()}
+    for resource, records in newer.calls.items():
+        own = calls.setdefault(resource, {})
+        for key, later in records.items():
+            own[key] = (*(c for c in own.get(key, ()) if c.began < later[0].began), *later)
     return Past(
         [*older.starts[first:stop], *newer.starts],
         [*older.ends[first:stop], *newer.ends],
         series,
         [*events, *newer.events][-MAX_EVENTS:],
+        calls,
     )

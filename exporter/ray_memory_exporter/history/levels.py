@@ -1,8 +1,9 @@
 """What a snapshot says of each thing that can fill, in one shape for all of them."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
+from ray_memory_exporter.history.calls import MeasuredCall
 from ray_memory_exporter.model.snapshot import GroupLabels, Identity, ProcessLabels, Snapshot
 
 Kind = Literal["memory", "gpu", "object_store", "spill", "disk", "overflows"]
@@ -38,6 +39,20 @@ class Level(NamedTuple):
     processes: Mapping[Identity, int] = {}
     extremes: tuple[int, int] | None = None  # lowest and highest usage since the level before
     ceilings: Mapping[GroupLabels, int] = {}  # for groups that have a limit of their own
+    calls: Sequence[
+        MeasuredCall
+    ] = ()  # those that ended since the level before, and those that run
+    # Whose calls may come again: the node's processes, and their jobs by Ray session and id.
+    living: Collection[Identity] = ()
+    jobs: Collection[tuple[str, str]] = ()
+
+    def is_over(self, call: MeasuredCall) -> bool:
+        """Whether the job that made a call has ended or, where that is not known, its group."""
+        if call.process in self.living:
+            return False
+        if call.ray_job:
+            return (call.process.labels.ray_session, call.ray_job) not in self.jobs
+        return call.process.group not in self.groups
 
 
 def memory_of(scope: str) -> Resource:
@@ -45,7 +60,35 @@ def memory_of(scope: str) -> Resource:
 
 
 def levels(snapshot: Snapshot) -> list[Level]:
-    return [*_memory(snapshot), *_gpus(snapshot), *_storage(snapshot), *_overflows(snapshot)]
+    found = [*_memory(snapshot), *_gpus(snapshot), *_storage(snapshot), *_overflows(snapshot)]
+    living = snapshot.memory_by_process
+    jobs = {(p.labels.ray_session, p.info.ray_job) for p in snapshot.processes if p.info}
+    calls = _calls(snapshot) if snapshot.calls else {}
+    return [
+        each._replace(calls=calls.get(each.resource, each.calls), living=living, jobs=jobs)
+        for each in found
+    ]
+
+
+def _calls(snapshot: Snapshot) -> dict[Resource, list[MeasuredCall]]:
+    """A call counts in its process's scope, in those around that, and on each of its GPUs."""
+    found: dict[Resource, list[MeasuredCall]] = {}
+    infos = {process.key: process.info for process in snapshot.processes}
+    around = snapshot.scopes_around()
+    for call in snapshot.calls:
+        if call.ended is None and call.process not in snapshot.memory_by_process:
+            continue  # Its process died in it, so what it would have kept is not known.
+        changes = {Resource("gpu", tuple(gpu)): change for gpu, change in call.gpus.items()}
+        scope = call.process.labels.scope
+        while call.host and scope and memory_of(scope) not in changes:
+            changes[memory_of(scope)], scope = call.host, around.get(scope, "")
+        _, ray_job, rank = infos.get(call.process.key) or ("", "", "")
+        when = call.process, call.method, call.began, call.ended
+        for resource, change in changes.items():
+            sizes = change.level, change.rise, change.kept, change.joint_rise
+            measured = MeasuredCall(*when, *sizes, call.calls, call.is_first, rank, ray_job)
+            found.setdefault(resource, []).append(measured)
+    return found
 
 
 def _memory(snapshot: Snapshot) -> Iterator[Level]:

@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ray_memory_exporter.history.levels import Subject
+from ray_memory_exporter.history.calls import Records
+from ray_memory_exporter.history.levels import Resource, Subject
 from ray_memory_exporter.model.snapshot import Event
 
 
@@ -65,6 +66,7 @@ class Past:
     ends: Sequence[float] = ()  # and of its last
     series: Mapping[Subject, Series] = field(default_factory=dict)
     events: Sequence[Event] = ()
+    calls: Mapping[Resource, Records] = field(default_factory=dict)
 
     def points(self, subject: Subject) -> list[Point]:
         if (series := self.series.get(subject)) is None:

@@ -133,7 +133,7 @@ class HistoryStore:
             kept = {
                 s: v for s, v in saved.past.series.items() if not isinstance(s.holder, Identity)
             }
-            saved = Saved(replace(saved.past, series=kept), (), self._standing.boot_time)
+            saved = Saved(replace(saved.past, series=kept, calls={}), (), self._standing.boot_time)
         older, newer = sorted((self._found, saved), key=lambda each: list(each.past.ends[-1:]))
         self._found = newer._replace(past=joined(older.past, newer.past))
 

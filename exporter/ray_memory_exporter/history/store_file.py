@@ -14,9 +14,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from ray_memory_exporter.history.levels import Subject, stored_subject
+from ray_memory_exporter.history.calls import LARGE, MeasuredCall, Records
+from ray_memory_exporter.history.levels import Resource, Subject, stored_subject
 from ray_memory_exporter.history.series import Past, Series
-from ray_memory_exporter.model.snapshot import Event
+from ray_memory_exporter.model.snapshot import Event, Identity
 
 VERSION = 1
 _MOST_ADDED = 300  # intervals or rows, which is about as much as the whole history has
@@ -44,6 +45,7 @@ class StoreFile:
         self.path = path
         self._numbers: dict[Subject, int] = {}
         self._events: Sequence[Event] = ()
+        self._calls: Mapping[Resource, Records] = {}
         self._saved_until, self._added = 0.0, _MOST_ADDED
         self._stamp: tuple[int, ...] = ()
         with _translated_errors():
@@ -100,7 +102,21 @@ class StoreFile:
                 starts += about["starts"]
                 ends += about["ends"]
             events = [Event(*each[:7], pids=tuple(each[7])) for each in about["events"]]  # type: ignore[misc]
-        return Saved(Past(starts, ends, series, events), about["warnings"], about["boot_time"])
+            past = Past(starts, ends, series, events, self._read_calls())
+        return Saved(past, about["warnings"], about["boot_time"])
+
+    def _read_calls(self) -> Mapping[Resource, Records]:
+        found: dict[Resource, dict[tuple[Identity, str], tuple[MeasuredCall, ...]]] = {}
+        if not self._db.execute("SELECT 1 FROM sqlite_master WHERE name = 'calls'").fetchone():
+            return found
+        for (records,) in self._db.execute("SELECT records FROM calls"):
+            for subject, method, entries in json.loads(zlib.decompress(records)):
+                resource, process = stored_subject(subject)
+                if isinstance(process, Identity) and entries:
+                    calls = tuple(MeasuredCall(process, method, *each) for each in entries)
+                    found.setdefault(resource, {})[process, method] = calls
+        self._calls = found
+        return found
 
     def write(self, saved: Saved) -> None:
         """After a failure, open the file again."""
@@ -113,13 +129,18 @@ class StoreFile:
         if is_whole:
             self._numbers, self._events, self._saved_until = {}, (), 0.0
         cut = bisect_right(past.ends, self._saved_until)
-        row = self._row(saved, cut)
+        row, calls = self._row(saved, cut), _large_calls(past)
+        records = _calls_row(calls) if calls != self._calls else None
         with _translated_errors():
             self._db.execute("BEGIN")
             if is_whole:
                 self._db.execute("DELETE FROM saves")
             self._db.execute("INSERT INTO saves (about, figures) VALUES (?, ?)", row)
+            if records:  # Release 0.2 knows no such table, and leaves it alone.
+                self._db.execute("CREATE TABLE IF NOT EXISTS calls (id PRIMARY KEY, records BLOB)")
+                self._db.execute("REPLACE INTO calls VALUES (1, ?)", (records,))
             self._db.execute("COMMIT")
+        self._calls = calls
         self._added = 0 if is_whole else self._added + max(1, len(past.ends) - cut)
         self._events, self._saved_until, self._stamp = past.events, past.ends[-1], self._stat()
 
@@ -149,6 +170,24 @@ class StoreFile:
             about["events"] = [[getattr(e, name) for name in _EVENT_FIELDS] for e in past.events]
         text = json.dumps(about, separators=(",", ":"))
         return zlib.compress(text.encode(), 1), zlib.compress(figures.tobytes(), 1)
+
+
+def _large_calls(past: Past) -> dict[Resource, Records]:
+    """Returns the records that can be a phase's. The rest change all the time, and say little."""
+    return {
+        resource: large
+        for resource, records in past.calls.items()
+        if (large := {k: v for k, v in records.items() if any(c.joint_rise >= LARGE for c in v)})
+    }
+
+
+def _calls_row(calls: Mapping[Resource, Records]) -> bytes:
+    rows = [
+        (Subject(resource, process), method, [call[2:] for call in entries])
+        for resource, records in calls.items()
+        for (process, method), entries in records.items()
+    ]
+    return zlib.compress(json.dumps(rows, separators=(",", ":")).encode(), 1)
 
 
 def version_of(path: str) -> int:

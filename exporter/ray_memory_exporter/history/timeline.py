@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
+from ray_memory_exporter.history.calls import CallLog, Records
 from ray_memory_exporter.history.levels import Level, Resource, Subject
 from ray_memory_exporter.history.series import Past, Series
 from ray_memory_exporter.model.snapshot import Event, GroupLabels, Identity
@@ -26,10 +27,10 @@ Key = TypeVar("Key", GroupLabels, Identity)
 
 
 class Ledger:
-    """The series of one resource."""
+    """The series of one resource, and the calls that have moved it."""
 
-    def __init__(self, total: Series) -> None:
-        self.total = total
+    def __init__(self, total: Series, calls: Records) -> None:
+        self.total, self.calls = total, CallLog(calls)
         self.groups: dict[GroupLabels, Series] = {}
         self.processes: dict[Identity, Series] = {}
 
@@ -46,7 +47,9 @@ class History:
         self._lock = threading.Lock()
         self.starts, self.ends = list(past.starts), list(past.ends)
         self.ledgers = {
-            s.resource: Ledger(v.copy()) for s, v in past.series.items() if not s.holder
+            s.resource: Ledger(v.copy(), past.calls.get(s.resource, {}))
+            for s, v in past.series.items()
+            if not s.holder
         }
         for (resource, holder), series in past.series.items():
             if (ledger := self.ledgers.get(resource)) and isinstance(holder, Identity):
@@ -63,7 +66,8 @@ class History:
                 series[Subject(resource)] = ledger.total.copy()
                 for holders in (ledger.groups, ledger.processes):
                     series |= {Subject(resource, h): each.copy() for h, each in holders.items()}
-            return Past(self.starts[:], self.ends[:], series, list(self.events))
+            calls = {r: dict(x.calls.records) for r, x in self.ledgers.items() if x.calls.records}
+            return Past(self.starts[:], self.ends[:], series, list(self.events), calls)
 
     def record(self, now: float, levels: Sequence[Level], events: Iterable[Event] = ()) -> None:
         with self._lock:
@@ -95,13 +99,16 @@ class History:
 
     def _add_level(self, level: Level, index: int) -> None:
         if (ledger := self.ledgers.get(level.resource)) is None:
-            ledger = self.ledgers[level.resource] = Ledger(Series.starting_at(index))
+            ledger = self.ledgers[level.resource] = Ledger(Series.starting_at(index), {})
         low, high = level.extremes or (level.used, level.used)
         _bridge(ledger.total, index)
         ledger.total.floors.append(min(low, level.used))
         ledger.total.peaks.append(max(high, level.used))
         _append(ledger.groups, level.groups, index)
         _append(ledger.processes, level.processes, index)
+        ledger.calls.record(level.calls, level.used)
+        if level.living and self._readings % _THIN_EVERY == _THIN_EVERY - 1:
+            ledger.calls.forget(level.is_over)
 
     def _thin(self, now: float) -> None:
         starts, ends = self.starts, self.ends

@@ -1,13 +1,15 @@
 """The forecast's warnings, in words."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
-from ray_memory_exporter.forecast.outlook import EarlyWarning, Outlook
+from ray_memory_exporter.forecast.outlook import EarlyWarning, Outlook, Phase
 from ray_memory_exporter.history.levels import Resource
 from ray_memory_exporter.model.snapshot import GroupLabels, Identity, Snapshot
 from ray_memory_exporter.notices import wording
 from ray_memory_exporter.notices.condition import Condition, Topic, notice_of
 from ray_memory_exporter.notices.notice import Notice
+from ray_memory_exporter.notices.phases import phase_name, phase_pace, phase_text
 from ray_memory_exporter.support.text import duration, size
 
 # A warning that names nobody waits for a name, for this share of its time left and at most this.
@@ -26,6 +28,9 @@ def leak_conditions(snapshot: Snapshot, outlook: Outlook) -> Iterator[Condition]
         resource, holder = warning.subject
         notice = warning_notice(warning, snapshot, outlook)
         whole = _whole(resource, holder, snapshot)
+        if warning.phase:
+            yield _phase_condition(warning, warning.phase, notice, snapshot)
+            continue
         named = _named(warning, snapshot)
         culprit = named or warning.suspect
         covers = [
@@ -48,9 +53,34 @@ def leak_conditions(snapshot: Snapshot, outlook: Outlook) -> Iterator[Condition]
         )
 
 
+def _phase_condition(
+    warning: EarlyWarning, phase: Phase, notice: Notice, snapshot: Snapshot
+) -> Condition:
+    """It is said when it begins, and again when the very next call will not fit."""
+    resource = warning.subject.resource
+    topic = ("phase", resource.kind, *resource.labels, *phase.process.group, phase.method)
+    covers = [topic, _whole(resource, None, snapshot), *_around(resource, snapshot)]
+    return Condition(
+        (*topic, "next") if phase.spare < 0 else topic,
+        notice,
+        f"{phase_name(phase)} is no longer expected to run out of room.",
+        keep=_SETTLE_SECONDS,
+        covers=covers,
+        warned_since=warning.began,
+    )
+
+
 def warning_notice(warning: EarlyWarning, snapshot: Snapshot, outlook: Outlook) -> Notice:
     resource, holder = warning.subject
     where = wording.resource_name(resource, snapshot)
+    scope = resource.labels[0] if resource.kind == "memory" else ""
+    if phase := warning.phase:
+        detail = f"{wording.capitalized(where)} is at {size(warning.held)}."
+        detail += f" {phase_pace(phase, snapshot.time)}"
+        due = max(0.0, outlook.exhaustion[resource].at - snapshot.time) if phase.period else None
+        text = phase_text(phase)
+        notice = notice_of(snapshot, warning.alert, text, [detail], phase.process, scope, due)
+        return replace(notice, method=phase.method)
     text = f"{_subject(warning, snapshot)} grows {wording.rate(warning.growth.bytes_per_second)}"
     text += f" and holds {size(warning.held)}." if holder else "."
     details, left = [], None
@@ -74,7 +104,6 @@ def warning_notice(warning: EarlyWarning, snapshot: Snapshot, outlook: Outlook) 
         text += f" {wording.process_name(warning.suspect)} grew most."
     if resource.kind == "disk" and (spilled := spill_bytes(resource, snapshot)):
         details.append(f"Ray's spill files hold {size(spilled)}.")
-    scope = resource.labels[0] if resource.kind == "memory" else ""
     return notice_of(snapshot, warning.alert, text, details, holder, scope, left)
 
 
@@ -104,7 +133,7 @@ def _named(warning: EarlyWarning, snapshot: Snapshot) -> Identity | GroupLabels 
 
 def _vagueness(warning: EarlyWarning, snapshot: Snapshot) -> tuple[bool, bool, bool]:
     named = _named(warning, snapshot)
-    return not named, not isinstance(named, Identity), not warning.suspect
+    return not named, not isinstance(named, Identity), not (warning.suspect or warning.phase)
 
 
 def _of(resource: Resource, culprit: Identity | GroupLabels) -> Topic:

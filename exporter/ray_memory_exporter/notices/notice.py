@@ -22,6 +22,7 @@ class Notice:
     pid: int | None = None  # as Ray prints it
     actor_id: str | None = None
     seconds_left: float | None = None
+    method: str | None = None  # of a phase that will not fit
 
     @property
     def severity(self) -> Severity:

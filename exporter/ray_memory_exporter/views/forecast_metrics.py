@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from ray_memory_exporter.attribution.group_sums import UNATTRIBUTED
-from ray_memory_exporter.forecast.outlook import EarlyWarning, Outlook
+from ray_memory_exporter.forecast.outlook import EarlyWarning, Outlook, Phase
 from ray_memory_exporter.history.levels import Kind, Subject
 from ray_memory_exporter.model.snapshot import (
     GpuLabels,
@@ -14,6 +14,7 @@ from ray_memory_exporter.model.snapshot import (
     Snapshot,
 )
 from ray_memory_exporter.notices import wording
+from ray_memory_exporter.notices.phases import phase_name
 from ray_memory_exporter.views.metric_family import Family, Row
 
 _G, _P, _GPU = GroupLabels._fields, ProcessLabels._fields, GpuLabels._fields
@@ -83,6 +84,17 @@ def _exhaustion(kind: Kind, event: str) -> tuple[Family[Forecast], Family[Foreca
     )  # fmt: skip
 
 
+def _headroom(kind: Kind, limit: str) -> Family[Forecast]:
+    prefix, collector, labels = _RESOURCES[kind]
+
+    def rows(forecast: Forecast) -> Iterable[Row]:
+        known = () if forecast.outlook.is_stale else forecast.outlook.headroom.items()
+        return ((resource.labels, spare) for resource, spare in known if resource.kind == kind)
+
+    help_text = f"What the job's worst known phase would leave below {limit}. It can be negative."
+    return Family(f"{prefix}_headroom_bytes", collector, labels, help_text, rows)
+
+
 def _warning_labels(warning: EarlyWarning) -> tuple[str, ...]:
     resource, holder = warning.subject
     known = dict(zip(_RESOURCES[resource.kind][2], resource.labels, strict=True))
@@ -102,13 +114,26 @@ def _warning(
     return Family(f"raymem_warning_{name}", None, WARNING_LABELS, help_text, rows)
 
 
+def _phase(name: str, help_text: str, figure: Callable[[Phase], int | None]) -> Family[Forecast]:
+    def rows(forecast: Forecast) -> Iterator[Row]:
+        for warning in forecast.outlook.warnings:
+            if phase := warning.phase:
+                yield (*_warning_labels(warning), phase_name(phase)), figure(phase)
+
+    return Family(f"raymem_warning_phase_{name}", None, (*WARNING_LABELS, "phase"), help_text, rows)
+
+
 def _suspects(forecast: Forecast) -> Iterable[Row]:
     return (((w.alert, *w.suspect.labels), 1) for w in forecast.outlook.warnings if w.suspect)
 
 
-def _hint(warning: EarlyWarning, snapshot: Snapshot) -> Iterator[str]:
+def _hint(warning: EarlyWarning, snapshot: Snapshot, outlook: Outlook) -> Iterator[str]:
     """Sentences for the alert's message. They hold no figure, since each would be a new series."""
     holder = warning.subject.holder
+    # A leak's alert mutes that of a phase, so it names the phase too.
+    for each in outlook.warnings:
+        if each.phase and each.subject.resource == warning.subject.resource:
+            yield f"{phase_name(each.phase)} will soon not fit."
     if warning.suspect:
         yield f"{wording.process_name(warning.suspect)} grew most."
     if isinstance(holder, GroupLabels):
@@ -127,7 +152,7 @@ def _hint(warning: EarlyWarning, snapshot: Snapshot) -> Iterator[str]:
 
 def _hints(forecast: Forecast) -> Iterable[Row]:
     snapshot, outlook = forecast
-    hints = {_warning_labels(w): " ".join(_hint(w, snapshot)) for w in outlook.warnings}
+    hints = {_warning_labels(w): " ".join(_hint(w, snapshot, outlook)) for w in outlook.warnings}
     return (((*labels, hint), 1) for labels, hint in hints.items() if hint)
 
 
@@ -146,6 +171,7 @@ FORECAST_FAMILIES: tuple[Family[Forecast], ...] = (
            "Steady growth of a process now. 0 if it is flat, cycles, or has finished loading.",
            _rates("memory", lambda s: (p.labels for p in s.processes))),
     *_exhaustion("memory", "the kill threshold will be reached"),
+    _headroom("memory", "the kill threshold"),
 
     Family("raymem_gpu_memory_growth_bytes_per_second", "gpu", _GPU,
            "Steady growth of a GPU's usage now.",
@@ -185,6 +211,14 @@ FORECAST_FAMILIES: tuple[Family[Forecast], ...] = (
              lambda w, o: round(w.growth.since)),
     _warning("gained_bytes", "What it has gained since then.",
              lambda w, o: round(w.growth.gained)),
+    _phase("rise_bytes", "What a phase that will soon not fit adds, in all its ranks.",
+           lambda p: p.rise),
+    _phase("growth_bytes", "How much more it adds each time.",
+           lambda p: p.growth),
+    _phase("spare_bytes", "What its next call will leave. Negative if that will not fit.",
+           lambda p: p.spare),
+    _phase("calls_left", "How many more of its calls will fit. Absent if nothing grows.",
+           lambda p: p.calls_left),
     Family("raymem_warning_suspect_info", None, ("alertname", *_P),
            "Always 1. The living process that grew most, where a warning blames none.",
            _suspects),

@@ -79,7 +79,7 @@ class AutomaticCaptures:
 
     def _hear(self, notice: Notice) -> None:
         moment = self._latest()
-        is_warning = notice.kind in _WARNINGS and notice.state == "firing"
+        is_warning = notice.kind in _WARNINGS and notice.state == "firing" and not notice.method
         if moment and is_warning and (process := _process_named(notice, moment)):
             self._waiting.put(_Request(process))
         elif notice.kind == "guard_restart":

@@ -1,0 +1,68 @@
+"""Today's floor: the usage without whatever is likely to be given back before a phase comes."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ray_memory_exporter.forecast.trace import Trace
+from ray_memory_exporter.forecast.trend import LEAST_GAIN
+
+_LONGER = 1.5  # Memory is passing until it has been held this many times as long as ever before.
+
+
+class _Plateau(NamedTuple):
+    """A time for which usage stayed at a level or above it, and after which it fell."""
+
+    level: float
+    began: float
+    ended: float
+
+
+class Floor:
+    """Tells a step from parts of a job that take turns, by how long the memory has been held."""
+
+    def __init__(self, total: Trace) -> None:
+        self._total, self.now = total, total.now
+        self._plateaus: list[_Plateau] = []
+        rising: list[tuple[float, float]] = []  # each level that still stands, and since when
+        for level, start in zip(total.floors, total.starts, strict=True):
+            began = start
+            while rising and rising[-1][0] > level:
+                height, began = rising.pop()
+                if height > level + LEAST_GAIN:
+                    self._plateaus.append(_Plateau(height, began, start))
+            rising.append((level, began))
+
+    def lowest(self, start: float, end: float) -> float:
+        total = self._total
+        return min(total.floors[total.index(start) : total.index(end) + 1], default=total.kept[-1])
+
+    def level(
+        self,
+        most: float,
+        since: float,
+        settled: float,
+        born: float,
+        rounds: Sequence[tuple[float, float]],
+    ) -> float:
+        """Returns the lowest usage `since` then, and what has since come to stay, up to `most`.
+
+        Memory has come to stay once it has been held for `settled` seconds, and for longer than at
+        any time since `born` that fell between two of the phase's `rounds`.
+        """
+        total = self._total
+        first = total.index(since)
+        floor = below = min(most, total.kept[first])
+        turns = [
+            each
+            for each in self._plateaus
+            if each.level > below
+            and each.began > born
+            and not any(each.began < ended and began < each.ended for began, ended in rounds)
+        ]
+        for kept, start in zip(total.kept[first:], total.starts[first:], strict=True):
+            if (age := self.now - start) >= settled and (level := min(most, kept)) > below:
+                earlier = (each for each in turns if each.ended <= start)
+                passing = (t.level for t in earlier if age < _LONGER * (t.ended - t.began))
+                floor += max(0.0, level - max(below, max(passing, default=0.0)))
+                below = level
+        return floor

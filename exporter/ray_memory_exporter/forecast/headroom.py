@@ -1,0 +1,168 @@
+"""The headroom of one resource, and the warning that one of its phases will soon not fit."""
+
+import math
+from typing import NamedTuple
+
+from ray_memory_exporter.forecast.climb import Climb
+from ray_memory_exporter.forecast.floor import Floor
+from ray_memory_exporter.forecast.outlook import Alert, EarlyWarning, Exhaustion, Growth, Phase
+from ray_memory_exporter.forecast.phases import Course, courses, level_before
+from ray_memory_exporter.forecast.risk import least_gain
+from ray_memory_exporter.forecast.scene import Scene
+from ray_memory_exporter.forecast.settings import ForecastSettings
+from ray_memory_exporter.forecast.trend import SURE_WINDOWS
+from ray_memory_exporter.history.levels import Kind, Subject
+
+ALERTS: dict[Kind, Alert] = {"memory": "RayMemoryRunningOut", "disk": "RayDiskRunningOut"}
+# Rises that have grown for some rounds are expected to grow for this many times as many again.
+_REACH = 2.0
+_LEAST_PAUSE, _PAUSE = 3, 1 / 3  # Growth is over after so many rounds, or this share of its own.
+_BEGIN_SECONDS, _END_SECONDS = 1.0, 20.0  # for which a phase must not fit, and must fit again
+_SOONER = 1 / 2  # of a leak's time left. A phase that fails later than this adds nothing to it.
+
+
+class _Prospect(NamedTuple):
+    phase: Phase
+    course: Course
+    climb: Climb | None
+    step: float  # by how much less each round leaves to spare
+
+
+class Headroom:
+    """`warning` is the one that stood before a restart."""
+
+    def __init__(self, settings: ForecastSettings, warning: EarlyWarning | None = None) -> None:
+        self._settings = settings
+        self._climb: Climb | None = None  # the last one seen, of the phase that is warned of
+        self._differs_since = math.inf  # since when the readings have spoken for a change
+        self.spare = 0
+        self.phases: list[Phase] = []  # worst first
+        self.warning = warning
+        self.exhaustion: Exhaustion | None = None  # only while the warning stands
+
+    def update(self, scene: Scene, leak: Exhaustion | None) -> None:
+        """`leak` is the time left by the warnings of a growing floor, if any stands."""
+        level = scene.level
+        if not level.living and self.phases:
+            return  # The processes could not be read, which says nothing of any of them.
+        prospects = []
+        if found := courses(scene):
+            floor = Floor(scene.trace())
+            prospects = [self._prospect(course, scene, floor, leak) for course in found]
+        prospects.sort(key=lambda each: each.phase.spare)
+        self.phases = [each.phase for each in prospects]
+        self.spare = min([level.threshold - level.used, *(each.spare for each in self.phases)])
+        if level.resource.kind in ALERTS:
+            self._judge(scene, prospects, leak)
+
+    def _prospect(
+        self, course: Course, scene: Scene, floor: Floor, leak: Exhaustion | None
+    ) -> _Prospect:
+        call, period = course.largest.call, course.period
+        before = level_before(course, scene, floor, self._settings.leak_normal_climb_seconds)
+        room = scene.level.threshold - before - course.largest.rise
+        climb = course.climb()
+        if climb is None and self._is_warned(course):
+            climb = self._climb if self._climb and _goes_on(course, self._climb) else None
+        # A climb through a few rounds is as likely chance, and counts only if its end is as near.
+        if climb and len(climb.rates) < SURE_WINDOWS and not self._is_within(course, climb, room):
+            climb = None
+        growth = climb.rate if climb else 0.0
+        step, spare = growth, room - growth
+        if leak and period:
+            step += leak.bytes_per_second * period
+            spare -= leak.bytes_per_second * (_next_start(course, scene.now) - scene.now)
+        phase = Phase(
+            call.process,
+            call.method,
+            call.rank,
+            course.largest.ranks,
+            course.largest.rise,
+            round(growth),
+            round(spare),
+            0 if spare < 0 else int(spare // step) + 1 if step > 0 else None,
+            course.count,
+            course.last.call.began,
+            period,
+        )
+        return _Prospect(phase, course, climb, step)
+
+    def _is_warned(self, course: Course) -> bool:
+        call, phase = course.last.call, self.warning and self.warning.phase
+        return bool(
+            phase and (phase.process.group, phase.method) == (call.process.group, call.method)
+        )
+
+    def _is_within(self, course: Course, climb: Climb, room: float) -> bool:
+        """Whether the growth is expected to use up the room. A warning is given more rope."""
+        reach = _REACH * (2 if self._is_warned(course) else 1)
+        rate = min(climb.rate, climb.rates[0])
+        return room < reach * rate * (course.count - climb.since)
+
+    def _is_a_danger(self, each: _Prospect, scene: Scene, leak: Exhaustion | None) -> bool:
+        phase, course, climb, _ = each
+        least, is_warned = least_gain(scene, self._settings), self._is_warned(course)
+        if phase.rise < least:
+            return False
+        left = _exhaustion(each, scene.now, self._settings).at - scene.now
+        if leak and not is_warned and not climb and left >= _SOONER * (leak.at - scene.now):
+            return False
+        if phase.spare < (least / 3 if is_warned else 0):
+            return True
+        is_near = left < self._settings.horizon(scene.level.resource.kind)
+        is_within = climb is not None and self._is_within(course, climb, phase.spare + phase.growth)
+        return is_near and is_within
+
+    def _judge(self, scene: Scene, prospects: list[_Prospect], leak: Exhaustion | None) -> None:
+        now = scene.now
+        dangers = [each for each in prospects if self._is_a_danger(each, scene, leak)]
+        warned = next((each for each in prospects if self._is_warned(each.course)), None)
+        is_settled = bool(dangers) == bool(self.warning)
+        self._differs_since = math.inf if is_settled else min(self._differs_since, now)
+        is_time = now - self._differs_since >= (_END_SECONDS if self.warning else _BEGIN_SECONDS)
+        if self.warning and not dangers:
+            chosen = None if is_time else warned
+        elif self.warning or is_time:
+            # The name stays for as long as it is right, unless a phase of more danger appears.
+            chosen = min(dangers, key=lambda each: (each.phase.calls_left != 0, each is not warned))
+        else:
+            chosen = None
+        if chosen is None:
+            self.warning = self.exhaustion = self._climb = None
+            return
+        phase, course, self._climb, _ = chosen
+        since, gained = course.last.call.began, 0.0
+        if climb := self._climb:
+            since, gained = since - (course.count - climb.since) * (phase.period or 0), climb.gained
+        self.exhaustion = _exhaustion(chosen, now, self._settings)
+        self.warning = EarlyWarning(
+            ALERTS[scene.level.resource.kind],
+            Subject(scene.level.resource),
+            self.warning.began if self.warning else now,
+            Growth(self.exhaustion.bytes_per_second, since, gained),
+            scene.level.used,
+            phase=phase,
+        )
+
+
+def _goes_on(course: Course, climb: Climb) -> bool:
+    """Whether a climb that noise hides for now has set a new record lately."""
+    record = course.numbers[course.rounds.index(course.largest)]
+    return course.count - record < max(_LEAST_PAUSE, _PAUSE * (record - climb.since))
+
+
+def _next_start(course: Course, now: float) -> float:
+    return max(now, course.last.call.began + (course.period or 0))
+
+
+def _exhaustion(prospect: _Prospect, now: float, settings: ForecastSettings) -> Exhaustion:
+    """Returns when the first round that does not fit is due. With no period, that is any time."""
+    phase, course, climb, step = prospect
+    if not phase.period:
+        return Exhaustion(now, now, now + settings.leak_horizon_seconds, 0.0)
+    start, left = _next_start(course, now), (phase.calls_left or 0) * phase.period
+    # The range allows for one round's error, and for that of the rate.
+    doubt = (climb.interval[1] - climb.rate) / step if climb else 0.0
+    earliest = max(now, start + left / (1 + doubt) - phase.period)
+    latest = start + left / max(1 - doubt, 1 / _REACH) + phase.period
+    return Exhaustion(start + left, earliest, latest, step / phase.period)

@@ -1,0 +1,165 @@
+"""The phases that a job has shown, and what each would leave to spare if it came now.
+
+A phase is a method whose calls take memory for a while. It comes in rounds: one call in each of
+the processes that run it together.
+"""
+
+import re
+from array import array
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, pairwise
+from statistics import median_low
+from typing import NamedTuple
+
+from ray_memory_exporter.forecast.climb import Climb
+from ray_memory_exporter.forecast.floor import Floor
+from ray_memory_exporter.forecast.scene import Scene
+from ray_memory_exporter.forecast.trace import Trace
+from ray_memory_exporter.forecast.trend import steady_climb
+from ray_memory_exporter.history.calls import LARGE, MeasuredCall, held_by
+from ray_memory_exporter.history.levels import Level
+from ray_memory_exporter.history.series import Series
+from ray_memory_exporter.model.snapshot import GroupLabels
+
+MOST_PHASES = 8  # for each resource, the largest
+_PART = (
+    1 / 4
+)  # of the largest rise. A rank that rises less, as one that saves nothing, is left out.
+_LEAST_STEPS = 2  # from round to round, for a climb of the rises
+# Such a call is made once, and says nothing of what is to come unless it is made again.
+_SETTING_UP = re.compile(r"(?i)(^|[\W_])(init|initiali[sz]e|set_?up|load|restore)($|[\W_])")
+# A task that has paused for this many of its longest pauses, and this long, was a stage of the job.
+_PAUSES, _PAUSE_SECONDS = 4, 30.0
+# A higher level is the floor once it has lasted this share of a phase's period, within these times.
+_SETTLED, _SETTLED_SECONDS = 0.1, (2.0, 60.0)
+
+
+class Round(NamedTuple):
+    call: MeasuredCall  # that of the rank which rose most
+    ranks: int
+    ended: float
+    rise: int  # of all its ranks, less what they kept and still hold: they will not take that again
+
+
+class Course:
+    """The rounds of one method of one group, oldest first."""
+
+    def __init__(self, rounds: Sequence[Round]) -> None:
+        self.rounds = rounds
+        self.numbers = list(accumulate(each.call.calls for each in rounds))
+        self.count, self.last = self.numbers[-1], rounds[-1]
+        # The later half outlives a warm-up, and holds any large call that comes at a regular pace.
+        half = min(self.count // 2, self.count - 2)
+        self.recent = [each for each, n in zip(rounds, self.numbers, strict=True) if n > half]
+        self.largest = max(self.recent, key=lambda each: each.rise)
+
+    @property
+    def period(self) -> float | None:
+        """The usual time from one round to the next, unless there has been only one."""
+        steps = sum(each.call.calls for each in self.recent) - 1
+        return (self.last.call.began - self.recent[0].call.began) / steps if steps else None
+
+    @property
+    def longest_pause(self) -> float:
+        return max((b.call.began - a.ended for a, b in pairwise(self.rounds)), default=0.0)
+
+    def climb(self) -> Climb | None:
+        """Returns the trend of its rises. Its time is counted in rounds, not in seconds."""
+        rises = array("f", (each.rise for each in self.rounds))
+        trace = Trace(self.numbers, self.numbers, Series(0, rises, rises))
+        return steady_climb(trace, shortest_window=1, least_windows=_LEAST_STEPS)
+
+
+def courses(scene: Scene) -> list[Course]:
+    """Returns those of the largest phases that may come again."""
+    level = scene.level
+    by_method: dict[tuple[GroupLabels, str], list[tuple[int, Sequence[MeasuredCall]]]] = {}
+    for (process, method), own in scene.ledger.calls.records.items():
+        if (rise := scene.ledger.calls.rises[process, method]) >= LARGE:
+            by_method.setdefault((process.group, method), []).append((rise, own))
+    groups = {process.group for process in level.living} if by_method else ()
+    found = []
+    for (group, method), records in by_method.items():
+        if method == "__init__" or not (group in groups or group.role == "task"):
+            continue
+        records = [each for each in records if not level.is_over(each[1][-1])]
+        least = _PART * max((rise for rise, _ in records), default=0)
+        calls = [call for rise, own in records if rise >= least for call in own]
+        if not calls or (_SETTING_UP.search(method) and all(call.is_first for call in calls)):
+            continue
+        course = Course(list(_rounds(calls, level)))
+        if course.largest.rise >= LARGE and not _was_a_stage(course, scene.now):
+            found.append(course)
+    return sorted(found, key=lambda course: -course.largest.rise)[:MOST_PHASES]
+
+
+def _rounds(calls: Sequence[MeasuredCall], level: Level) -> Iterator[Round]:
+    together: list[list[MeasuredCall]] = []
+    for call in sorted(calls, key=lambda call: call.began):
+        if together and call.began < (together[-1][0].ended or 0):
+            together[-1].append(call)
+        else:
+            together.append([call])
+    for ranks in together:
+        stayed = {call.process: _still_held(call, level) for call in ranks}
+        yield Round(
+            max(ranks, key=lambda call: call.rise),
+            len(stayed),
+            max(call.ended or 0 for call in ranks),
+            max(0, max(call.joint_rise for call in ranks) - sum(stayed.values())),
+        )
+
+
+def _still_held(call: MeasuredCall, level: Level) -> int:
+    """Returns what a call kept, less what has been freed since, as by an engine put to sleep."""
+    kept = call.kept // call.calls
+    size = level.processes.get(call.process)
+    return max(0, kept if size is None else min(kept, size - call.level))
+
+
+def _was_a_stage(course: Course, now: float) -> bool:
+    """Whether these were tasks that have stopped coming. An actor shows its end by ending."""
+    is_task = course.last.call.process.labels.role == "task"
+    pause = max(_PAUSES * course.longest_pause, _PAUSE_SECONDS)
+    return is_task and course.count > 2 and now - course.last.ended > pause
+
+
+def level_before(course: Course, scene: Scene, floor: Floor, normal_seconds: float) -> float:
+    """Returns the usage from which the phase's next round will rise.
+
+    A call that has run for over `normal_seconds` is a loop, and what it holds is part of the floor.
+    """
+    last, now = course.last, scene.now
+    records = scene.ledger.calls.records
+
+    def will_end_first(call: MeasuredCall) -> bool:
+        earlier = records.get((call.process, call.method), ())
+        longest = max(((c.ended or 0) - c.began for c in earlier if c.calls == 1), default=0.0)
+        is_own = (call.process.group, call.method) == (last.call.process.group, last.call.method)
+        is_apart = bool(earlier) or is_own or call.began > last.call.began
+        return is_apart and now - call.began < max(normal_seconds, 2 * longest)
+
+    running = (call for call in scene.level.calls if call.ended is None and call.kept > 0)
+    shortest, longest = _SETTLED_SECONDS
+    settled = min(max(_SETTLED * (course.period or now - last.ended), shortest), longest)
+    series = scene.ledger.processes.get(last.call.process)
+    born = scene.history.starts[series.first] if series else course.rounds[0].call.began
+    own = floor.level(
+        scene.level.used - held_by(filter(will_end_first, running)),
+        since=last.ended,
+        settled=settled,
+        born=born,
+        rounds=[(each.call.began, each.ended) for each in course.rounds if each.call.calls == 1],
+    )
+    return max(own, _with_company(course, floor))
+
+
+def _with_company(course: Course, floor: Floor) -> float:
+    """Returns the usage beside a phase that usually comes while others hold more than the floor."""
+    starts = [each.call.began for each in course.rounds[-4:]]
+    lows = [floor.lowest(*cycle) for cycle in pairwise([*starts, floor.now])]
+    above = [
+        each.call.beside - max(around)
+        for each, around in zip(course.rounds[-len(starts) + 1 :], pairwise(lows), strict=False)
+    ]
+    return min(lows[-2:]) + median_low(above) if len(above) > 1 else 0.0
