@@ -12,7 +12,6 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from ray_memory_exporter.attribution.assembler import Assembler
-from ray_memory_exporter.attribution.expected_deaths import ExpectedDeaths
 from ray_memory_exporter.collect.job import job_usage_now
 from ray_memory_exporter.collect.node import (
     BACKGROUND,
@@ -77,7 +76,7 @@ class Monitor:
         self._assembler = Assembler(settings.max_processes, events)
         self._settings = settings
         self._spot_sources: list[Callable[[], Iterable[BlindSpot]]] = []
-        self.expected_deaths = ExpectedDeaths()
+        self.deaths = self._assembler.deaths
         self._is_wanted: Callable[[], bool] = bool
         past, warnings = store.load(self.system.boot_time())[:2] if store else (Past(), ())
         self.history = History(past)
@@ -207,8 +206,7 @@ class Monitor:
         cpu, self._swept_at = self._clock.thread_cpu(), self._clock.monotonic()
         holders = [subject.holder for subject in self.latest.outlook.growth] if self.latest else []
         growing = {holder.key for holder in holders if isinstance(holder, Identity)}
-        readings = self.expected_deaths.without_them(self._node.sweep(pace))
-        snapshot = self._assembler.assemble(readings, growing)
+        snapshot = self._assembler.assemble(self._node.sweep(pace), growing)
         if spots := [spot for source in self._spot_sources for spot in source()]:
             snapshot = replace(snapshot, blind_spots=[*snapshot.blind_spots, *spots])
         moment = self.latest = self._with_forecast(snapshot)

@@ -238,11 +238,9 @@ def test_a_gpu_failure_names_the_device_and_its_holder_as_they_were():
     assert list(answer.values()) == ["gpu_memory", None, 7, [7], ["token_overflow"]]
 
 
-def test_a_vanished_raylet_is_one_incident_for_as_long_as_it_is_missed():
+def test_a_vanished_raylet_is_the_nodes_death():
     scene = Scene()
-    for tick in range(200):
-        raylet = Raylet("host", SESSION, NODE, tick < 3, None, None, {})
-        scene.step(raylets=[raylet], seconds=20)
+    scene.step([], event("raylet_gone"))
     assert scene.only["verdict"].startswith("The raylet of node ab12cd34 on gpu-7 vanished")
     assert told(scene.only).death.as_json()["cause"] == "node_died"
 

@@ -5,6 +5,7 @@ from collections.abc import Container, Iterable, Mapping
 from dataclasses import replace
 
 from ray_memory_exporter.attribution.calls import Calls
+from ray_memory_exporter.attribution.deaths import DeathFinder
 from ray_memory_exporter.attribution.events import AFTER_END_SECONDS, EventCounters, WorkerOverflows
 from ray_memory_exporter.attribution.group_sums import main_scope, sum_groups
 from ray_memory_exporter.attribution.groups import Groups
@@ -53,13 +54,14 @@ class Assembler:
         self._raylets: dict[ProcessKey, tuple[RayletReading, float]] = {}  # and when last seen
         self._job = JobView()
         self._calls = Calls()
+        self.deaths = DeathFinder(self._job)
 
     def assemble(self, readings: Readings, growing: Container[ProcessKey] = ()) -> Snapshot:
         """`growing` are those that the last forecast found to grow. They deserve a series."""
         now, owners_before = readings.uptime, self._owners
         sizes, inherited = blame(readings, self._inherited)
-        if readings.job:
-            readings = self._job.narrow(readings, readings.job, sizes)
+        watched = self._job.narrow(readings, readings.job, sizes) if readings.job else readings
+        readings = replace(watched, events=self.deaths.events(readings, watched, sizes))
         with_stopped = self._with_stopped_raylets(readings)
         owners = find_owners(with_stopped, owners_before)
         holders = find_holders(with_stopped, owners, sizes)
@@ -147,7 +149,7 @@ class Assembler:
     def _count(self, reading: EventReading, readings: Readings, owners_before: Owners) -> Event:
         scope, worker = reading.scope or main_scope(readings), reading.worker
         group = self._group_of(reading, scope, owners_before)
-        if reading.count:
+        if reading.count and reading.event != "raylet_gone":  # which has a gauge instead
             self._counters.add(scope, reading.event, reading.count, readings)
         if group and reading.event == "clip_ratio":
             self._groups.note(group, clip_ratios=reading.values)

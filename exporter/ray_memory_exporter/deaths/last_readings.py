@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from ray_memory_exporter.attribution.group_sums import OBJECT_STORE, UNATTRIBUTED
 from ray_memory_exporter.deaths import incident
 from ray_memory_exporter.deaths.incident import Change, MemoryState, ProcessState
-from ray_memory_exporter.forecast.trend import last_trend, trend_at
+from ray_memory_exporter.forecast.trend import last_trend
 from ray_memory_exporter.history.levels import Holder, Subject, memory_of
 from ray_memory_exporter.history.series import Past, Point
 from ray_memory_exporter.model.events import KILLS
@@ -208,9 +208,7 @@ class LastReadings:
             return MemoryState(memory_bytes=None, growth=None)
         end, _, size = points[-1]
         change = None
-        # `last_trend` passes over a climb if others gained much at its end, as fellow leakers do.
-        asked = self._past, self._subject(holder), end
-        if growth := last_trend(*asked).growth or trend_at(*asked).growth:
+        if growth := last_trend(self._past, self._subject(holder), end).growth:
             seconds, rate = round(end - growth.since, 1), round(growth.bytes_per_second)
             change = Change(round(growth.gained), seconds, rate, climbing=True)
         elif len(points) > 1:

@@ -79,7 +79,6 @@ class Recorder:
         self._has_kernel_counter = has_kernel_counter
         self._lock = threading.RLock()
         self._recent: deque[Snapshot] = deque(maxlen=3)
-        self._gone: set[tuple[str, str, str]] = set()
         self._open: list[_Open] = []
         self._failed_at: dict[Cause, float] = {}  # It outlasts the incidents.
         self._captures: dict[tuple[str, int], dict[str, Any]] = {}
@@ -94,7 +93,6 @@ class Recorder:
         with self._lock:
             self._recent.append(snapshot)
             events = [event for event in snapshot.new_events if event.event in CAUSES]
-            events += self._newly_gone(snapshot)
             if events or self._open:
                 now = self._clock.monotonic()
                 self._report_due(now)
@@ -251,13 +249,6 @@ class Recorder:
             any(event.event == "commit_limit" for event in events)
             or any(o.episode.scope == COMMIT and o.episode.is_fresh(now) for o in self._open)
         )
-
-    def _newly_gone(self, snapshot: Snapshot) -> list[Event]:
-        before, self._gone = self._gone, {r.labels for r in snapshot.raylets if not r.up}
-        return [
-            Event(snapshot.time, scope, "raylet_gone", 1, ray_session, node_id)
-            for scope, ray_session, node_id in sorted(self._gone - before)
-        ]
 
     def _report_due(self, now: float) -> None:
         for each in self._open:

@@ -127,7 +127,7 @@ class GuardRunner:
         return _in_thread(lambda: hook.run(notice))
 
     def restart(self, process: Identity, reason: str) -> None:
-        with self._monitor.expected_deaths.of(process):
+        with self._monitor.deaths.expecting(process):
             signals.kill(self._procfs, process.key)
         _in_thread(lambda: self._recorder.record_restart(process, reason))
 

@@ -6,6 +6,7 @@ from ray_memory_exporter import __version__
 from ray_memory_exporter.forecast.outlook import Outlook
 from ray_memory_exporter.history.levels import Holder, Resource, Subject, memory_of
 from ray_memory_exporter.history.series import Past
+from ray_memory_exporter.model.events import CAUSES
 from ray_memory_exporter.model.readings import Disk
 from ray_memory_exporter.model.snapshot import (
     Event,
@@ -70,7 +71,8 @@ def report(
 def _about(event: str) -> Json:
     """An event from the user's own patterns has only its name."""
     kind = EVENTS.get(event) or NoticeKind(event, "info", event)
-    return {"summary": kind.summary, "severity": kind.severity, "runbook": kind.runbook or None}
+    about = {"summary": kind.summary, "severity": kind.severity, "runbook": kind.runbook or None}
+    return about | {"cause": CAUSES.get(event)}
 
 
 def _event(event: Event) -> Json:

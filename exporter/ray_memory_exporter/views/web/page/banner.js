@@ -55,16 +55,10 @@ const happening = (report, about, time, parties, link) =>
     link && [" ", link],
   );
 
-/** Incidents outlast a restart and know their victims' classes. Events fill in what they lack. */
+/** An event that has a cause is told by its incident, which knows the victims' classes. */
 function deaths(report) {
   const incidents = recentIncidents(report);
-  const isTold = (event) =>
-    incidents.some(
-      (each) =>
-        each.time - 1 <= event.time &&
-        event.time <= lastTime(each) + 1 &&
-        (each.event === event.event || each.victims?.some((v) => event.pids.includes(v.pid))),
-    );
+  const isTold = (event) => event.cause && incidents.length;
   const untold = new Map();
   for (const event of report.events) {
     if (event.severity === "info" || !isRecent(report, event.time)) continue;

@@ -101,7 +101,7 @@ function marks(report, scope, { x, y, start, now, end, top }) {
   const left = scope.exhaustion?.seconds_left ?? 0;
   const ahead = Math.min(end - now, left);
   const kills = report.events.filter(
-    (e) => e.scope === scope.scope && e.event.endsWith("_oom_kill") && e.time >= start,
+    (e) => e.scope === scope.scope && e.cause === "host_memory" && e.time >= start,
   );
   return [
     svg("path", {

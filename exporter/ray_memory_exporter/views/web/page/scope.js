@@ -44,7 +44,7 @@ function captures(report, scope) {
 /** After a kill the killed are gone, so whoever is largest now says nothing about the cause. */
 function blame(report, scope) {
   const kill = recentIncidents(report).find(
-    (each) => each.event.endsWith("_oom_kill") && (each.scope || scope.scope) === scope.scope,
+    (each) => each.cause === "host_memory" && (each.scope || scope.scope) === scope.scope,
   );
   const { alerts, grower, largest } = scope;
   const isWarned = alerts.some((alert) => alert.seconds_left != null);
