@@ -12,10 +12,10 @@ from dataclasses import dataclass
 from harness.clock import FakeClock
 from ray_memory_exporter.forecast.forecaster import Forecaster
 from ray_memory_exporter.forecast.settings import ForecastSettings
+from ray_memory_exporter.guard.decision import is_worth_a_sweep
 from ray_memory_exporter.guard.guard import Guard
 from ray_memory_exporter.guard.policy import ActorState, Load, RestartPolicy
 from ray_memory_exporter.guard.reporter import Reporter
-from ray_memory_exporter.guard.threats import is_worth_a_sweep
 from ray_memory_exporter.history.levels import levels
 from ray_memory_exporter.history.timeline import History
 from ray_memory_exporter.model.snapshot import (

@@ -1,16 +1,31 @@
-"""Whom the guard may restart. Pure."""
+"""Pure: which scopes near their threshold, whom the guard may restart, and when it gives up.
 
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping
+Every rate, gain and peak here is the forecast's.
+"""
+
+import math
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Literal, NamedTuple
 
 from ray_memory_exporter.forecast.blame import blame
-from ray_memory_exporter.forecast.outlook import Growth, Rush
+from ray_memory_exporter.forecast.outlook import Growth, Outlook, Rush
+from ray_memory_exporter.forecast.rush import near_enough
 from ray_memory_exporter.guard.policy import ActorState, Library, Objection, objection
+from ray_memory_exporter.history.levels import Resource, memory_of
 from ray_memory_exporter.model.snapshot import GroupLabels, Identity, Snapshot
-from ray_memory_exporter.settings import GuardSettings
+from ray_memory_exporter.settings import Cap, GuardSettings
+from ray_memory_exporter.support.text import duration
 
+# The margin below the threshold is this much time at the rate of growth, one step of the growth,
+# and these shares of the job's own swing and of what has leaked.
+_MARGIN_SECONDS, _MARGIN_OF_SWING, _MARGIN_OF_GAIN = 1.0, 0.15, 0.02
+# A load may rightly come very near the threshold. Only within this time of it, and at most this
+# share, is it taken not to fit.
+_BRINK_SECONDS, _BRINK_SHARE = 0.5, 0.005
+_SWEEP_MOVE = 0.01  # of the room that is left
 Reason = Objection | Literal["someone_else", "other_guard", "cannot_signal"]
 
 # A class that has gained less than this has no leak that is worth its state.
@@ -26,6 +41,80 @@ _RAYS_OWN_ACTORS = frozenset(
         *("_WandbLoggingActor", "_QueueActor"),
     }
 )
+# A loop is this many restarts of one actor within this many seconds.
+_LOOPS = ((6, 60.0), (20, 600.0))
+# A cap that is reached this often lies below a load, perhaps one on a thread of the actor's own.
+_CAP_LOOP = 6, 300.0
+_MOST_ACTORS = 1000
+_MOST_IN_VAIN = 2  # restarts in a row after which the memory did not come back
+_MOST_IN_FIRST_CALL = 3  # restarts in a row of an actor that had not got through its first call
+
+
+@dataclass(frozen=True)
+class Threat:
+    """`age` is the time since the forecast saw this, and `usage` is the scope's at that age."""
+
+    scope: str
+    threshold: int
+    rush: Rush
+
+    @property
+    def resource(self) -> Resource:
+        return memory_of(self.scope)
+
+    @property
+    def gained(self) -> float:
+        return sum(growth.gained for growth in self.rush.growers.values())
+
+    @property
+    def margin(self) -> float:
+        rush, most = self.rush, near_enough(self.threshold)
+        wanted = _MARGIN_SECONDS * rush.bytes_per_second + rush.step
+        wanted += _MARGIN_OF_SWING * rush.swing + _MARGIN_OF_GAIN * self.gained
+        return min(max(wanted, most / 3), most)
+
+    @property
+    def brink(self) -> float:
+        """The room at which even an actor that seems to be loading is past saving otherwise."""
+        wanted = _BRINK_SECONDS * self.rush.bytes_per_second + self.rush.step
+        return min(wanted, _BRINK_SHARE * self.threshold)
+
+    def room(self, usage: int, age: float) -> float:
+        """What the job's next peak leaves."""
+        rush = self.rush
+        peak = min(rush.peak + rush.bytes_per_second * age, usage + rush.swing)
+        return self.threshold - max(usage, peak)
+
+    def unexplained(self, usage: int, age: float) -> float:
+        """Usage that neither the growers nor the job's own peaks account for."""
+        rush = self.rush
+        return max(0.0, usage - rush.peak - rush.step - 2 * rush.bytes_per_second * age)
+
+    def grew_most(self) -> Identity | GroupLabels:
+        taken = {who: growth.gained for who, growth in self.rush.growers.items()}
+        taken |= self.rush.risers
+        return max(taken, key=taken.__getitem__)
+
+
+def find_threats(snapshot: Snapshot, outlook: Outlook) -> Iterator[Threat]:
+    for scope in snapshot.scopes:
+        if rush := outlook.rushes.get(memory_of(scope.name)):
+            yield Threat(scope.name, scope.kill_threshold, rush)
+
+
+def is_worth_a_sweep(
+    snapshot: Snapshot, outlook: Outlook, usage: Callable[[str], int | None], caps: Iterable[Cap]
+) -> bool:
+    """A quiet node is swept every few seconds, which is too seldom to follow a fast leak."""
+    least_cap = min((cap.size for cap in caps), default=math.inf)
+    for scope in snapshot.scopes:
+        used = usage(scope.name) or 0
+        if abs(used - scope.used) > _SWEEP_MOVE * min(scope.kill_threshold - used, least_cap):
+            return True
+    return any(
+        each.rush.peak + 4 * each.margin > each.threshold
+        for each in find_threats(snapshot, outlook)
+    )
 
 
 class Target(NamedTuple):
@@ -154,3 +243,66 @@ def refusal_of(process: Identity, state: ActorState, settings: GuardSettings) ->
     # With no actor id and no agent, only its title suggests that it is an actor.
     reason = objection(policy, is_vouched and bool(labels.actor_id or policy))
     return Refusal(reason, process, library=policy.library if policy else "") if reason else None
+
+
+@dataclass
+class _Lives:
+    """What the earlier lives of one actor have shown."""
+
+    size_before_leak: float = 0.0
+    in_first_call: int = 0  # how many in a row were ended there
+
+
+class RestartRecord:
+    """The guard's restarts so far, and when they are reason to give up on a class."""
+
+    def __init__(self) -> None:
+        self._restarts: deque[tuple[float, GroupLabels, str]] = deque()
+        self._in_vain: Counter[GroupLabels] = Counter()
+        self._actors: dict[str, _Lives] = {}  # by actor id, the latest restarted last
+        self.given_up: set[GroupLabels] = set()
+
+    def add(self, target: Target, now: float, is_replaced: bool) -> None:
+        """An actor that `is_replaced` comes back under another id, as a Serve replica does."""
+        actor_id = target.process.labels.actor_id
+        lives = self._actors[actor_id] = self._actors.pop(actor_id, _Lives())
+        lives.in_first_call = lives.in_first_call + 1 if target.in_first_call else 0
+        if target.growth:
+            size = target.held - target.growth.gained
+            lives.size_before_leak = min(size, lives.size_before_leak or size)
+        if len(self._actors) > _MOST_ACTORS:
+            del self._actors[next(iter(self._actors))]
+        self._restarts.append((now, target.process.group, "" if is_replaced else actor_id))
+        while self._restarts[0][0] < now - _LOOPS[-1][1]:
+            self._restarts.popleft()
+
+    def size_before_leak(self, process: Identity) -> float:
+        """What an earlier life held before it leaked, or 0. Up to there a new life is loading."""
+        return self._actors.get(process.labels.actor_id, _Lives()).size_before_leak
+
+    def loop(self, target: Target, now: float, members: int) -> str | None:
+        """Why one more restart of this actor would be a loop, if it would."""
+        process = target.process
+        actor_id = process.labels.actor_id
+        lives = self._actors.get(actor_id, _Lives())
+        if target.in_first_call and lives.in_first_call >= _MOST_IN_FIRST_CALL:
+            return (
+                f"one of its actors ran out of memory {_MOST_IN_FIRST_CALL + 1} times in one call."
+                " Give it more memory, or split that call into shorter ones"
+            )
+        # Replaced actors cannot be told apart, so their restarts are shared among the members.
+        shares = {actor_id: 1.0, "": 1 / members}
+        for most, seconds in (*_LOOPS, _CAP_LOOP) if target.cap else _LOOPS:
+            recent = (each for each in self._restarts if now - each[0] <= seconds)
+            if (
+                sum(shares.get(id_, 0) for _, group, id_ in recent if group == process.group)
+                >= most
+            ):
+                why = f"one of its actors was restarted {most} times in {duration(seconds)}"
+                return f"{why}. Raise its cap" if target.cap else why
+        return None
+
+    def is_in_vain(self, group: GroupLabels, memory_came_back: bool) -> bool:
+        """Notes how a restart turned out, and tells whether restarts do not help."""
+        self._in_vain[group] = 0 if memory_came_back else self._in_vain[group] + 1
+        return self._in_vain[group] >= _MOST_IN_VAIN

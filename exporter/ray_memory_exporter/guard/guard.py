@@ -6,23 +6,22 @@ from functools import partial
 from typing import NamedTuple
 
 from ray_memory_exporter.forecast.outlook import Outlook
-from ray_memory_exporter.guard.actors import Actors
 from ray_memory_exporter.guard.decision import (
     LEAST_GAIN,
     Refusal,
+    RestartRecord,
     Target,
+    Threat,
     decide,
+    find_threats,
     is_of_the_job,
     leakers,
     may_restart,
     near_cap,
     refusal_of,
 )
-from ray_memory_exporter.guard.effects import Effects, Episodes, Pending
-from ray_memory_exporter.guard.relief import Relief
+from ray_memory_exporter.guard.effects import Actors, Effects, Episodes, Pending, Relief
 from ray_memory_exporter.guard.reporter import Reporter
-from ray_memory_exporter.guard.tally import RestartRecord
-from ray_memory_exporter.guard.threats import Threat, find_threats
 from ray_memory_exporter.history.levels import Resource
 from ray_memory_exporter.model.snapshot import GroupLabels, Identity, Snapshot
 from ray_memory_exporter.notices.notice import Notice

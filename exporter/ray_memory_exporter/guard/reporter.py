@@ -1,13 +1,13 @@
 """Turns each act and refusal of the guard into a notice and a count."""
 
+from collections import Counter
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from typing import Literal
 
 from ray_memory_exporter.forecast.outlook import EarlyWarning, Outlook
-from ray_memory_exporter.guard.decision import Refusal, Target
+from ray_memory_exporter.guard.decision import Refusal, Target, Threat
 from ray_memory_exporter.guard.policy import explain
-from ray_memory_exporter.guard.tally import Action, GuardCounts
-from ray_memory_exporter.guard.threats import Threat
 from ray_memory_exporter.model.snapshot import GroupLabels, Identity, Snapshot
 from ray_memory_exporter.notices import wording
 from ray_memory_exporter.notices.condition import notice_of
@@ -16,11 +16,23 @@ from ray_memory_exporter.notices.notice import Notice
 from ray_memory_exporter.support.clock import Clock
 from ray_memory_exporter.support.text import size
 
+Action = Literal["relieve", "hook", "restart", "dry_run"]
+
 _OUT_OF_REACH = {
     "other_guard": "another guard on this node is in charge of its class.",
     "cannot_signal": "the kernel refused the signal. The guard goes on trying. Run the exporter as"
     " the job's user or with CAP_KILL, and in the job's pid namespace or one around it.",
 }
+
+
+@dataclass
+class GuardCounts:
+    """Each key starts with a scope and a group."""
+
+    actions: Counter[tuple[str, str, str]] = field(default_factory=Counter)
+    refusals: Counter[tuple[str, str, str]] = field(default_factory=Counter)
+    last_restart: dict[tuple[str, str], float] = field(default_factory=dict)
+    given_up: set[GroupLabels] = field(default_factory=set)
 
 
 class Reporter:

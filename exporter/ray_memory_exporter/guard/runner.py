@@ -1,24 +1,34 @@
 """The guard's thread, and its effects on the real node."""
 
+import contextlib
+import fcntl
+import json
 import logging
+import os
+import shutil
+import signal
+import struct
+import subprocess
+import sys
 import threading
-from collections.abc import Callable
+import zlib
+from collections.abc import Callable, Collection
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, TypeVar
 
 from ray_memory_exporter.deaths.recorder import Recorder
 from ray_memory_exporter.guard import policy, signals
-from ray_memory_exporter.guard.duties import Duties
+from ray_memory_exporter.guard.decision import is_worth_a_sweep
 from ray_memory_exporter.guard.guard import Guard
-from ray_memory_exporter.guard.hook import Hook
 from ray_memory_exporter.guard.reporter import Reporter
-from ray_memory_exporter.guard.threats import is_worth_a_sweep
 from ray_memory_exporter.model.snapshot import Identity
 from ray_memory_exporter.monitor import Monitor
 from ray_memory_exporter.notices.board import NoticeBoard
 from ray_memory_exporter.notices.notice import Notice
 from ray_memory_exporter.settings import Settings
 from ray_memory_exporter.support.clock import Clock
+from ray_memory_exporter.support.errors import UserError
+from ray_memory_exporter.support.text import duration
 from ray_memory_exporter.why import agent_client
 
 if TYPE_CHECKING:
@@ -31,6 +41,8 @@ T = TypeVar("T")
 _RELIEF_SECONDS = 30.0
 _CPU_SHARE = 0.2  # the most that the fast loop may take of one core
 _JOB_ID_DIGITS = 8  # An actor's id ends in that of its job.
+_FLOCK = "hhqqi4x"  # struct flock: type, whence, start, length, pid
+_OFD_GETLK, _OFD_SETLK = 36, 37  # Not every build of Python has their names.
 
 
 class GuardRunner:
@@ -155,3 +167,88 @@ def _in_thread(work: Callable[[], T]) -> Future[T | None]:
 
     threading.Thread(target=run, daemon=True).start()
     return future
+
+
+class Hook:
+    """The user's program, run with no shell, under a deadline, with a notice on its input."""
+
+    def __init__(self, program: str, timeout: float) -> None:
+        path = os.path.expanduser(program)
+        found = shutil.which(path) or shutil.which(os.path.abspath(path))
+        if found is None:
+            problem = "is not an executable file" if os.path.exists(path) else "does not exist"
+            hint = "; it takes no arguments, so put those in a script" if " " in program else ""
+            raise UserError(f"the guard's hook {program} {problem}{hint}")
+        self._program, self._timeout = os.path.abspath(found), timeout
+        self._running: set[subprocess.Popen[bytes]] = set()
+
+    def run(self, notice: Notice) -> str | None:
+        """Waits for it. Returns what went wrong, if anything did."""
+        try:
+            # Standard output may be the job's, and is not ours to write to.
+            process = subprocess.Popen(
+                [self._program], stdin=subprocess.PIPE, stdout=sys.stderr, start_new_session=True
+            )
+        except OSError as error:
+            return f"could not be started ({error.strerror})"
+        self._running.add(process)
+        try:
+            process.communicate(json.dumps(notice.to_json()).encode() + b"\n", self._timeout)
+        except subprocess.TimeoutExpired:
+            _kill(process)
+            process.wait()
+            return f"was killed after {duration(self._timeout)}"
+        finally:
+            self._running.discard(process)
+        return f"failed with status {process.returncode}" if process.returncode else None
+
+    def stop(self) -> None:
+        """Nothing would hold a hook to its deadline once the exporter has ended."""
+        for process in self._running.copy():
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(2)
+            _kill(process)
+
+
+def _kill(process: "subprocess.Popen[bytes]") -> None:
+    if process.returncode is None:  # Until it is reaped, its group's id cannot be reused.
+        with contextlib.suppress(OSError):
+            os.killpg(process.pid, signal.SIGKILL)
+
+
+class Duties:
+    """Keeps two guards on one node from doing the same duty.
+
+    The first to need a duty locks one byte of Ray's log folder, which every guard can open,
+    whatever its container or user. The kernel releases the lock when that guard ends.
+    """
+
+    def __init__(self) -> None:
+        self._folders: dict[str, int] = {}  # by Ray session
+        self._held: set[tuple[str, str]] = set()
+
+    def take(self, ray_session: str, folder_path: str, duty: str) -> bool:
+        if (ray_session, duty) in self._held:
+            return True
+        # Where nothing can be locked, no other guard has a lock either.
+        with contextlib.suppress(OSError):
+            if ray_session not in self._folders:
+                self._folders[ray_session] = os.open(folder_path, os.O_RDONLY | os.O_DIRECTORY)
+            folder, byte = self._folders[ray_session], zlib.crc32(duty.encode())
+            # A folder takes only shared locks. So take one, and then see if anyone else has.
+            _lock(folder, _OFD_SETLK, fcntl.F_RDLCK, byte)
+            if _lock(folder, _OFD_GETLK, fcntl.F_WRLCK, byte) != fcntl.F_UNLCK:
+                _lock(folder, _OFD_SETLK, fcntl.F_UNLCK, byte)
+                return False
+            self._held.add((ray_session, duty))
+        return True
+
+    def keep_only(self, ray_sessions: Collection[str]) -> None:
+        for ended in [each for each in self._folders if each not in ray_sessions]:
+            os.close(self._folders.pop(ended))
+            self._held = {each for each in self._held if each[0] != ended}
+
+
+def _lock(folder: int, command: int, kind: int, byte: int) -> int:
+    answer = fcntl.fcntl(folder, command, struct.pack(_FLOCK, kind, os.SEEK_SET, byte, 1, 0))
+    return int(struct.unpack(_FLOCK, answer)[0])

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from ray_memory_exporter.views.metric_family import Family
 
 if TYPE_CHECKING:
-    from ray_memory_exporter.guard.tally import GuardCounts
+    from ray_memory_exporter.guard.reporter import GuardCounts
 
 _CLASS = ("scope", "group")
 
