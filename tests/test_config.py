@@ -1,8 +1,10 @@
 import pytest
 
+from ray_memory_exporter.cli import build_parser
+from ray_memory_exporter.forecast.buffers import Buffer
 from ray_memory_exporter.forecast.settings import ForecastSettings
 from ray_memory_exporter.model.collect_settings import LogFile, Pattern
-from ray_memory_exporter.settings import ConfigFile, load_config
+from ray_memory_exporter.settings import ConfigFile, load_config, read_settings
 from ray_memory_exporter.support.errors import UserError
 
 GOOD = """\
@@ -91,3 +93,10 @@ def test_a_mistake_is_named_in_one_line(tmp_path, content, cause):
         load(tmp_path, content)
     assert cause in str(error.value) and "config.yml" in str(error.value)
     assert "\n" not in str(error.value)
+
+
+def test_buffers_from_flags_come_before_those_of_the_file(tmp_path):
+    load(tmp_path, "buffers: [Cache]")
+    words = ["--buffer=Replay*=2GiB", "--buffer", "Log", f"--config.file={tmp_path}/config.yml"]
+    buffers = read_settings(build_parser(words).parse_args(words)).file.buffers
+    assert buffers == (Buffer("Replay*", 2 << 30), Buffer("Log"), Buffer("Cache"))

@@ -108,7 +108,7 @@ def read_settings(args: argparse.Namespace, listen_address: str = LISTEN_ADDRESS
     flags, defaults = vars(args), Settings()
     file = load_config(flags["config.file"]) if "config.file" in flags else ConfigFile()
     settings = Settings(
-        file=file,
+        file=replace(file, buffers=(*flags.get("buffer", ()), *file.buffers)),
         collectors=frozenset(name for name in COLLECTORS if flags.get(f"collector.{name}", True)),
         max_processes=flags.get("max_processes", defaults.max_processes),
         procfs=os.path.normpath(flags.get("path.procfs", defaults.procfs)),

@@ -10,13 +10,8 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from ray_memory_exporter.run.registry import with_socket
-from ray_memory_exporter.views.status_client import (
-    Json,
-    default_address,
-    fetch_report,
-    parse_exporter_address,
-)
+from ray_memory_exporter.run.registry import find_exporter
+from ray_memory_exporter.views.status_client import Json, fetch_report
 
 __all__ = ["current_figures"]
 
@@ -68,8 +63,9 @@ class _Feed:
 
     def _ask(self) -> None:
         try:
-            address = parse_exporter_address(self._address) if self._address else default_address()
-            figures = flatten(fetch_report(with_socket(address), brief=True))
+            # Another job's `run` would give figures that are not this job's.
+            address = find_exporter(self._address or None, or_a_run=False)
+            figures = flatten(fetch_report(address, brief=True))
             self._latest, self._problem = (time.monotonic(), figures), ""
         except Exception as error:
             if not self._problem:

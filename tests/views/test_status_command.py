@@ -78,7 +78,8 @@ def test_it_shows_the_latest_capture_and_act_of_the_guard(nodes, capsys):
     assert main(["status", nodes.add_reported(node).address]) == 0
     shown = capsys.readouterr().out
     assert "60 s ago: It keeps objects.\n  env.py:7\n" in shown
-    assert "30 s ago: Ran ./checkpoint.sh." in shown and "Gave back" not in shown
+    assert "30 s ago: Ran ./checkpoint.sh." in shown
+    assert "2 min ago: Gave back 1 MiB." in shown
 
 
 def test_an_address_that_gives_no_report_gets_one_line(nodes, capsys):

@@ -10,6 +10,7 @@ from ray_memory_exporter.cli import main
 from ray_memory_exporter.commands import top as top_command
 from ray_memory_exporter.views.status_client import URL_VARIABLE
 from ray_memory_exporter.views.top.keyboard import key_names
+from ray_memory_exporter.views.top.summary import summarize
 
 HOSTILE = "[blink]\x1b[2J:fire:\u202e漢字" * 4 + "End"
 
@@ -84,3 +85,9 @@ def test_in_a_terminal_it_is_live_leads_to_the_actors_and_keeps_names_as_text(no
 def test_the_keys_of_windows_and_of_terminals_mean_the_same():
     names = ["up", "down", "page down", "open", "back"]
     assert key_names("\xe0H\xe0P\xe0Q\r\b") == key_names("\x1b[A\x1bOB\x1b[6~x\n\x1b") == names
+
+
+def test_an_exporter_of_0_2_gets_the_same_line_although_it_sends_no_state():
+    report = ReportedNode([("Env", climbing(65, 30))]).report(brief=True)
+    old = {key: value for key, value in report.items() if key not in ("state", "banner")}
+    assert summarize(old) == summarize(report) and summarize(old).state == "warning"

@@ -113,11 +113,12 @@ def test_colours_begin_where_the_alerts_do(page, url):
     for memory, gpu, disk, coloured in (
         (89, 96, 94, []),
         (91, 96, 94, [".scope.warning"]),
-        (96, 98, 96, [".scope.critical", "#gpus .warning", "#disks .critical"]),
+        (96, 98, 96, [".scope.critical", "#gpus .warning", "#disks .critical", "#warnings li"]),
     ):
         sizes = {"gpu": steady(gpu), "disk": steady(disk)}
         show(page, url, node_report([("Env", steady(memory))], seconds=0, **sizes))
-        assert alarms(page) == len(coloured) == sum(page.locator(c).count() for c in coloured)
+        counts = [page.locator(each).count() for each in coloured]
+        assert all(counts) and alarms(page) == sum(counts)
 
 
 def test_each_resource_shows_its_growth_its_past_and_an_actor(page, url):
@@ -157,7 +158,7 @@ def test_after_a_kill_the_dead_are_named_and_no_survivor_is_blamed(page, url):
             "Killed by Ray for memory 29 s ago: Leaker (pid 9), Bystander (pid 1)"
         )
     page.click("#warnings a:text('Incident')")
-    assert "Bystander (pid 8), raylet (pid 50)" in said(page, "#incidents :target")
+    assert "(pid 8), Leaker (pid 9), raylet (pid 50)" in said(page, "#incidents :target")
 
 
 def test_both_of_two_crashes_are_named_with_or_without_incidents(page, url):

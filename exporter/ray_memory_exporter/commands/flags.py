@@ -6,6 +6,7 @@ They have no defaults in the parser, so that they work on either side of a comma
 import argparse
 from functools import partial
 
+from ray_memory_exporter.forecast.buffers import Buffer, BufferSize
 from ray_memory_exporter.model.blind_spots import COLLECTORS
 from ray_memory_exporter.settings import LISTEN_ADDRESS
 from ray_memory_exporter.support.units import parse_size, parse_threshold
@@ -40,6 +41,11 @@ def _cap(text: str) -> tuple[str, int]:
     return _glob(glob), parse_size(size)
 
 
+def _buffer(text: str) -> Buffer:
+    glob, size = _cap(text) if "=" in text else (_glob(text), 0)
+    return Buffer(glob, BufferSize(size) if "=" in text else None)
+
+
 def add_server_flags(parser: argparse.ArgumentParser, listen_address: str = LISTEN_ADDRESS) -> None:
     add = parser.add_argument_group("the server", argument_default=argparse.SUPPRESS).add_argument
     add(
@@ -61,6 +67,13 @@ def add_server_flags(parser: argparse.ArgumentParser, listen_address: str = LIST
         action=argparse.BooleanOptionalAction,
         help="after a leak warning, ask the agent in that process what leaks (default: off; on "
         "for run)",
+    )
+    add(
+        "--buffer",
+        action="append",
+        type=_buffer,
+        metavar="GLOB[=SIZE]",
+        help="such a class fills a bounded buffer, so its growth up to SIZE is no leak; repeatable",
     )
     add(
         "--log.level",

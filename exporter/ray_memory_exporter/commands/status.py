@@ -6,12 +6,12 @@ import logging
 import sys
 
 from ray_memory_exporter.commands.flags import add_reading_flags
-from ray_memory_exporter.commands.local_exporter import DEFAULT_HELP, find_exporter
+from ray_memory_exporter.run.registry import DEFAULT_HELP, find_exporter
 from ray_memory_exporter.settings import read_settings
 from ray_memory_exporter.support.errors import UserError
+from ray_memory_exporter.support.http import Address
 from ray_memory_exporter.support.text import printable
 from ray_memory_exporter.views.status_client import (
-    ExporterAddress,
     Json,
     NoReport,
     NotListening,
@@ -68,7 +68,7 @@ def _report_and_source(args: argparse.Namespace) -> tuple[Json, str]:
     return _read_once(args), "read once: growth and time left need a running exporter"
 
 
-def _ask(address: ExporterAddress) -> tuple[Json, str]:
+def _ask(address: Address) -> tuple[Json, str]:
     try:
         report = fetch_report(address)
     except NoReport as problem:

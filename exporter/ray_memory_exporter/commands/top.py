@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from rich.console import Console
 from rich.live import Live
 
-from ray_memory_exporter.commands.local_exporter import DEFAULT_HELP, find_exporter
-from ray_memory_exporter.views.status_client import TIMEOUT_SECONDS
+from ray_memory_exporter.run.registry import DEFAULT_HELP, find_exporter
+from ray_memory_exporter.support.http import TIMEOUT_SECONDS
 from ray_memory_exporter.views.terminal import make_console, text_lines
 from ray_memory_exporter.views.top.keyboard import keyboard
 from ray_memory_exporter.views.top.poller import NodePoller

@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from ray_memory_exporter.commands.local_exporter import find_exporter
 from ray_memory_exporter.model.snapshot import Identity, ProcessLabels
 from ray_memory_exporter.monitor import Monitor
 from ray_memory_exporter.ray.programs import describe
@@ -84,7 +83,8 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _choose(wanted: str | None, settings: Settings) -> Identity:
-    snapshot, _ = Monitor(settings).read_once()
+    monitor = Monitor(settings)
+    snapshot = monitor.read_once().snapshot
     processes = [each for each in snapshot.memory_by_process if each.key[0] != os.getpid()]
     if wanted is not None and wanted.isascii() and wanted.isdigit():
         return _by_pid(wanted, processes, settings.procfs)
@@ -97,7 +97,7 @@ def _choose(wanted: str | None, settings: Settings) -> Identity:
         return candidates[0]
     rates = _forecast_rates(candidates)
     if not any(rates.values()):
-        rates = target.glance_at_growth(candidates, settings.procfs)
+        rates = target.glance_at_growth(candidates, lambda: monitor.read_once().snapshot)
     if wanted is None:
         return max(candidates, key=lambda each: rates.get(each, 0))
     return target.typical(candidates, rates)
@@ -133,9 +133,9 @@ def _under_run(processes: list[Identity], procfs: str) -> list[Identity]:
 
 def _reports() -> Iterator[dict[str, Any]]:
     """Of this user's runs and the node's exporter, which have watched for longer than `why`."""
-    for url in (*(job.url for job in registry.running()), "127.0.0.1"):
-        with contextlib.suppress(status_client.NoReport, UserError):
-            yield status_client.fetch_report(find_exporter(url))
+    for address in registry.all_exporters():
+        with contextlib.suppress(status_client.NoReport):
+            yield status_client.fetch_report(address)
 
 
 def _forecast_rates(processes: list[Identity]) -> dict[Identity, float]:

@@ -7,6 +7,7 @@ from urllib.parse import urlencode
 
 from ray_memory_exporter.model.blind_spots import Blind
 from ray_memory_exporter.ray import http
+from ray_memory_exporter.support.http import TIMEOUT_SECONDS
 from ray_memory_exporter.support.text import label
 
 _MAX_BODY = 8 << 20
@@ -25,7 +26,7 @@ class StateApi:
     ) -> tuple[list[tuple[Any, ...]], bool]:
         """The wanted fields of each row, and whether those are all the rows."""
         names = ("filter_keys", "filter_predicates", "filter_values")
-        query = [("limit", str(_MAX_ROWS)), ("timeout", str(int(http.TIMEOUT)))]
+        query = [("limit", str(_MAX_ROWS)), ("timeout", str(int(TIMEOUT_SECONDS)))]
         query += [pair for each in filters for pair in zip(names, each, strict=True)]
         path = f"/api/v0/{kind}?{urlencode(query)}"
         body = b"".join(http.get(self._address, path, self._tokens(), _MAX_BODY))

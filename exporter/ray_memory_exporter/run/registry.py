@@ -1,8 +1,9 @@
-"""This user's running `run`s on this machine, so that `why` and `status` can find them."""
+"""Which exporter to ask. Each `run` lists itself here, so that its user's commands can find it."""
 
 import contextlib
 import json
 import os
+import socket
 import stat
 import sys
 import tempfile
@@ -13,7 +14,16 @@ from typing import NamedTuple
 
 import psutil
 
-from ray_memory_exporter.views.status_client import ExporterAddress, parse_exporter_address
+from ray_memory_exporter.support.errors import UserError
+from ray_memory_exporter.support.http import Address
+from ray_memory_exporter.views.status_client import (
+    DEFAULT_PORT,
+    URL_VARIABLE,
+    parse_exporter_address,
+)
+
+DEFAULT_HELP = f"${URL_VARIABLE}, else this machine's exporter, else your newest `run`"
+_THIS_MACHINE = Address("127.0.0.1", DEFAULT_PORT)
 
 
 class RunningJob(NamedTuple):
@@ -45,13 +55,15 @@ def listed(url: str, command: str) -> Iterator[str]:
     """Lists the calling process for as long as the block runs. Yields a path for its socket."""
     me = psutil.Process()
     descriptor, path = tempfile.mkstemp(".json", "run-", private_folder())
-    socket = str(Path(path).with_suffix(".sock"))
+    its_socket = str(Path(path).with_suffix(".sock"))
     try:
         with open(descriptor, "w") as file:
-            json.dump(RunningJob(url, me.pid, me.create_time(), command, socket)._asdict(), file)
-        yield socket
+            json.dump(
+                RunningJob(url, me.pid, me.create_time(), command, its_socket)._asdict(), file
+            )
+        yield its_socket
     finally:
-        for each in (path, socket):
+        for each in (path, its_socket):
             with contextlib.suppress(OSError):
                 os.unlink(each)
 
@@ -68,8 +80,34 @@ def running() -> list[RunningJob]:
     return sorted(jobs, key=lambda job: job.started, reverse=True)
 
 
-def with_socket(address: ExporterAddress) -> ExporterAddress:
-    """The address, by way of its socket if it is that of one of this user's runs.
+def find_exporter(given: str | None = None, or_a_run: bool = True) -> Address:
+    """Returns the address that the user gave, or else the one that `DEFAULT_HELP` describes."""
+    if given is not None:
+        return _with_socket(parse_exporter_address(given))
+    if own := os.environ.get(URL_VARIABLE):
+        try:
+            return find_exporter(own)
+        except UserError as error:
+            raise UserError(f"{URL_VARIABLE}: {error}") from None
+    if or_a_run and (jobs := running()):
+        try:
+            socket.create_connection((_THIS_MACHINE.host, _THIS_MACHINE.port), timeout=1).close()
+        except OSError:
+            return find_exporter(jobs[0].url)
+    return _with_socket(_THIS_MACHINE)
+
+
+def all_exporters() -> list[Address]:
+    """Returns each exporter that may know a process here: any that `find_exporter` could give."""
+    found = []
+    for url in (None, str(_THIS_MACHINE), *(job.url for job in running())):
+        with contextlib.suppress(UserError):
+            found.append(find_exporter(url, or_a_run=False))
+    return list(dict.fromkeys(found))
+
+
+def _with_socket(address: Address) -> Address:
+    """Returns the address by way of its socket, if it is that of one of this user's runs.
 
     The user then needs no authority, certificate or password: only they can open the folder.
     """

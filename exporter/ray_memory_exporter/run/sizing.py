@@ -40,8 +40,8 @@ def what_to_request(report: Report) -> Request | None:
     if "driver" in roles and not any(group.group == "raylet" for group in report.groups):
         reasons.append("The cluster that it joined, with its object store, comes on top of that.")
     reasons += [
-        f"{each.group} was still filling its buffer: add the rest of it, or give its size under"
-        " `buffers` in the config file."
+        f"{each.group} was still filling its buffer: add the rest of it, or give its size with"
+        " --buffer CLASS=SIZE."
         for each in buffers
         if each.growth_bytes_per_second and not each.buffer_bytes
     ]

@@ -1,26 +1,24 @@
-"""Asks a running exporter for its status report. No proxy is used, and no redirect followed."""
+"""Asks a running exporter for its status report."""
 
 import base64
-import http.client
 import json
 import os
 import re
-import socket
 import ssl
-import time
 import zlib
-from dataclasses import dataclass, field
-from functools import cache
+from http.client import HTTPException
 from typing import Any
 from urllib.parse import quote, unquote, urlsplit
 
+from ray_memory_exporter.support import http
 from ray_memory_exporter.support.errors import UserError
+from ray_memory_exporter.support.http import TIMEOUT_SECONDS, Address
 
 Json = dict[str, Any]
 
 URL_VARIABLE = "RAY_MEMORY_EXPORTER_URL"  # `run` sets it for its job.
 DEFAULT_PORT = 20265
-TIMEOUT_SECONDS = 10.0  # The exporter gives up on a reading after nine.
+_GZIP_MAGIC = b"\x1f\x8b"
 _MAX_BYTES = 64 << 20
 _NOT_AN_EXPORTER = "what answers there is not ray-memory-exporter"
 
@@ -33,29 +31,7 @@ class NotListening(NoReport):
     pass
 
 
-@dataclass(frozen=True)
-class ExporterAddress:
-    host: str
-    port: int = DEFAULT_PORT
-    tls: bool = False
-    prefix: str = ""
-    login: str = field(default="", repr=False)  # user:password
-    socket: str = ""  # a Unix socket that leads to the same exporter, with no TLS and no password
-
-    def __str__(self) -> str:
-        host = f"[{self.host}]" if ":" in self.host else self.host
-        return f"{'https://' if self.tls else ''}{host}:{self.port}{self.prefix}"
-
-
-def default_address() -> ExporterAddress:
-    given = os.environ.get(URL_VARIABLE)
-    try:
-        return parse_exporter_address(given) if given else ExporterAddress("127.0.0.1")
-    except UserError as error:
-        raise UserError(f"{URL_VARIABLE}: {error}") from None
-
-
-def parse_exporter_address(text: str) -> ExporterAddress:
+def parse_exporter_address(text: str) -> Address:
     """A host, a host and port, or a URL, also that of the metrics or of the JSON."""
     text = text.strip()
     shown = re.sub(r"(^|(?<=//))(?!\w+://).*@", "", text)  # without a password
@@ -81,12 +57,14 @@ def parse_exporter_address(text: str) -> ExporterAddress:
         raise UserError(f"{problem}: the port must be a number from 1 to 65535")
     prefix = re.sub(r"/(metrics|status\.json)?$", "", quote(os.fsencode(url.path), safe="/%:"))
     login = f"{unquote(url.username)}:{unquote(url.password or '')}" if url.username else ""
-    return ExporterAddress(host, port, url.scheme == "https", prefix, login)
+    return Address(host, port, url.scheme == "https", prefix, login)
 
 
-def fetch_report(address: ExporterAddress, brief: bool = False) -> Json:
+def fetch_report(address: Address, brief: bool = False) -> Json:
     try:
         report = json.loads(_get(address, "/status.json?brief" if brief else "/status.json"))
+    except http.Refused as answer:
+        raise NoReport(_refusal(answer.status, address)) from None
     except ConnectionRefusedError:
         raise NotListening("nothing listens there") from None
     except TimeoutError:
@@ -101,7 +79,7 @@ def fetch_report(address: ExporterAddress, brief: bool = False) -> Json:
         raise NoReport(f"it closed the connection{hint}") from None
     except OSError as error:
         raise NoReport(error.strerror or type(error).__name__) from None
-    except (http.client.HTTPException, zlib.error, ValueError, RecursionError):
+    except (HTTPException, http.TooLarge, zlib.error, ValueError, RecursionError):
         raise NoReport(_NOT_AN_EXPORTER) from None
     lists = "scopes", "groups", "gpus", "raylets", "disks", "incidents", "blind_spots"
     if not isinstance(report, dict) or not all(isinstance(report.get(k), list) for k in lists):
@@ -111,50 +89,19 @@ def fetch_report(address: ExporterAddress, brief: bool = False) -> Json:
     return report
 
 
-@cache
-def _tls_context() -> ssl.SSLContext:
-    """One for all nodes, since loading the system's certificates is slow."""
-    return ssl.create_default_context()
-
-
-def _get(address: ExporterAddress, path: str) -> bytes:
-    host, port, deadline = address.host, address.port, time.monotonic() + TIMEOUT_SECONDS
-    connection = (
-        http.client.HTTPSConnection(host, port, timeout=TIMEOUT_SECONDS, context=_tls_context())
-        if address.tls and not address.socket
-        else http.client.HTTPConnection(host, port, timeout=TIMEOUT_SECONDS)
-    )
+def _get(address: Address, path: str) -> bytes:
     headers = {"Accept-Encoding": "gzip"}
     if address.login:
         headers["Authorization"] = f"Basic {base64.b64encode(os.fsencode(address.login)).decode()}"
-    try:
-        if address.socket:
-            connection.sock = socket.socket(socket.AF_UNIX)
-            connection.sock.settimeout(TIMEOUT_SECONDS)
-            connection.sock.connect(address.socket)
-        connection.request("GET", address.prefix + path, headers=headers)
-        with connection.getresponse() as response:
-            _check_status(response.status, address)
-            body = bytearray()
-            while piece := response.read1(1 << 16):
-                body += piece
-                if len(body) > _MAX_BYTES:
-                    raise NoReport(_NOT_AN_EXPORTER)
-                if time.monotonic() > deadline:
-                    raise TimeoutError
-    finally:
-        connection.close()
-    if response.getheader("Content-Encoding") == "gzip":
+    body = b"".join(http.get(address, path, headers, _MAX_BYTES))
+    if body.startswith(_GZIP_MAGIC):
         return zlib.decompressobj(16 + zlib.MAX_WBITS).decompress(body, _MAX_BYTES)
-    return bytes(body)
+    return body
 
 
-def _check_status(status: int, address: ExporterAddress) -> None:
+def _refusal(status: int, address: Address) -> str:
     if status == 401 and address.login:
-        raise NoReport("it refused the password")
+        return "it refused the password"
     if status == 401:
-        raise NoReport("it wants a password; give its address as USER:PASSWORD@HOST")
-    if status == 404:
-        raise NoReport(_NOT_AN_EXPORTER)
-    if status != 200:
-        raise NoReport(f"it answered HTTP {status}")
+        return "it wants a password; give its address as USER:PASSWORD@HOST"
+    return _NOT_AN_EXPORTER if status == 404 else f"it answered HTTP {status}"

@@ -22,7 +22,8 @@ from ray_memory_exporter.model.snapshot import (
 from ray_memory_exporter.notices.board import NoticeBoard
 from ray_memory_exporter.notices.kinds import EVENTS, NoticeKind
 from ray_memory_exporter.notices.thresholds import numbers
-from ray_memory_exporter.views.status_trends import Json as Json
+from ray_memory_exporter.views.status_summary import Json as Json
+from ray_memory_exporter.views.status_summary import summarized
 from ray_memory_exporter.views.status_trends import Trends
 
 _BRIEF_INCIDENTS = 3
@@ -40,8 +41,7 @@ def report(
     trends = Trends(snapshot, past, outlook, notices.levels, brief)
     counts_logs = snapshot.collects("logs")
     groups = sorted(snapshot.groups, key=lambda group: -(group.memory or 0))
-    listed = incidents[:_BRIEF_INCIDENTS] if brief else incidents
-    fields = {
+    fields: Json = {
         "version": __version__,
         "time": snapshot.time,
         "hostname": snapshot.hostname,
@@ -54,18 +54,18 @@ def report(
         "disks": [_disk(disk, trends) for disk in snapshot.disks],
         "warnings": trends.warnings(),
         "notices": [notice.to_json() for notice in notices.standing()],
-        "incidents": [incident | _about(incident["event"]) for incident in listed],
+        "incidents": [incident | _about(incident["event"]) for incident in incidents],
+        "events": [_event(event) for event in reversed(past.events)],
+        "recent_notices": [notice.to_json() for notice in reversed(notices.recent())],
         "collectors": {collector.name: collector.success for collector in snapshot.collectors},
         "blind_spots": [dict(vars(spot)) for spot in snapshot.blind_spots],
     }
+    fields = summarized(fields)
     if brief:
+        del fields["events"], fields["recent_notices"], fields["incidents"][_BRIEF_INCIDENTS:]
         return fields
     processes = sorted(snapshot.processes, key=lambda process: -process.memory)
-    return fields | {
-        "processes": [_process(process, trends, counts_logs) for process in processes],
-        "events": [_event(event) for event in reversed(past.events)],
-        "recent_notices": [notice.to_json() for notice in reversed(notices.recent())],
-    }
+    return fields | {"processes": [_process(each, trends, counts_logs) for each in processes]}
 
 
 def _about(event: str) -> Json:

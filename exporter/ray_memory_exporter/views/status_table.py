@@ -8,8 +8,9 @@ from rich.padding import Padding
 from rich.text import Text
 
 from ray_memory_exporter.notices import wording
+from ray_memory_exporter.notices.kinds import ALERTS
 from ray_memory_exporter.support.text import duration, size
-from ray_memory_exporter.views.status_client import Json
+from ray_memory_exporter.views.status_summary import Json, with_summary
 from ray_memory_exporter.views.terminal import STYLES, fitted_table, line, percent, sparkline
 
 _SMALLEST_ROW = 1 << 20
@@ -17,8 +18,9 @@ _RECENT_SECONDS = 3600.0
 
 
 def node_view(report: Json, console: Console, max_rows: int = 25) -> Iterator[RenderableType]:
+    report = with_summary(report)
     sections: list[Sequence[RenderableType]] = [
-        list(_notices(report)),
+        list(_banner(report)),
         *(list(_scope(scope, report, console, max_rows)) for scope in report["scopes"]),
         list(_resources(report)),
         list(_incidents(report)),
@@ -43,19 +45,27 @@ def _resource_line(figures: str, resource: Json, report: Json) -> Text:
     return line(figures + _trend(resource, report), STYLES.get(resource["severity"], ""))
 
 
-def _notices(report: Json) -> Iterator[Text]:
-    """Those that stand, and the latest capture and act of the guard."""
-    latest = {
-        notice["kind"].partition("_")[0]: notice
-        for notice in reversed(report.get("recent_notices", ()))
-        if notice["kind"].startswith(("capture", "guard_"))
-        and report["time"] - notice["time"] < _RECENT_SECONDS
-    }
-    for notice in (*report["notices"], *latest.values()):
-        age = duration(max(0, report["time"] - notice["time"]))
-        title = notice["kind"] if notice["state"] == "firing" else f"{notice['summary']}, {age} ago"
-        yield line(f"{title}: {notice['text']}", STYLES.get(notice["severity"], ""))
-        yield from (line(f"  {detail}") for detail in notice["details"])
+def banner_text(entry: Json, report: Json) -> str:
+    """Returns a line of the banner, without its details."""
+    if entry["time"] is None:
+        return str(entry["title"])
+    when = f"{entry['title']} {duration(max(0, report['time'] - entry['time']))} ago"
+    if entry["verdict"]:
+        return f"{when}. {entry['verdict']}"
+    return f"{when}: {entry['text']}" if entry["text"] else when
+
+
+def _banner(report: Json) -> Iterator[Text]:
+    """Yields the banner and the latest capture. Blind spots have a section of their own."""
+    for entry in report["banner"]:
+        if entry["kind"] != "RayMemoryExporterBlind":
+            alert = f"{entry['kind']}: " if entry["kind"] in ALERTS else ""
+            yield line(alert + banner_text(entry, report), STYLES.get(entry["severity"], ""))
+            yield from (line(f"  {detail}") for detail in entry["details"])
+    for notice in [each for each in report["recent_notices"] if each["kind"] == "capture"][:1]:
+        if (age := max(0, report["time"] - notice["time"])) < _RECENT_SECONDS:
+            yield line(f"{notice['summary']}, {duration(age)} ago: {notice['text']}")
+            yield from (line(f"  {detail}") for detail in notice["details"])
 
 
 def _scope(scope: Json, report: Json, console: Console, max_rows: int) -> Iterator[RenderableType]:
@@ -148,7 +158,6 @@ def _resources(report: Json) -> Iterator[Text]:
     for raylet in report["raylets"]:
         name = f"raylet {raylet['node_id'][:8]}"
         if not raylet["up"]:
-            yield line(f"The {name} has VANISHED without a clean stop", STYLES["critical"])
             continue
         used, capacity = raylet["object_store_used_bytes"], raylet["object_store_capacity_bytes"]
         figures = " of ".join("?" if each is None else size(each) for each in (used, capacity))

@@ -2,7 +2,6 @@
 
 from bisect import bisect_left
 from collections import Counter
-from typing import Any
 
 from ray_memory_exporter.forecast.blame import blame
 from ray_memory_exporter.forecast.outlook import EarlyWarning, Outlook
@@ -12,8 +11,7 @@ from ray_memory_exporter.model.snapshot import GroupLabels, Identity, Snapshot
 from ray_memory_exporter.notices import wording
 from ray_memory_exporter.notices.leaks import warning_notice
 from ray_memory_exporter.notices.levels import JudgedLevels
-
-Json = dict[str, Any]
+from ray_memory_exporter.views.status_summary import Json
 
 _BRIEF_HISTORY_SECONDS = 600.0
 _MOST_OF_GROUP = 0.6  # A process with this share of its group's size is named in its place.

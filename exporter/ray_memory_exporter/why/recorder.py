@@ -6,9 +6,10 @@ import time
 from collections.abc import Callable
 
 from ray_memory_exporter.model.readings import ProcessKey
+from ray_memory_exporter.sources.procfs import Procfs
 from ray_memory_exporter.why.agent_client import AgentClient, AgentError, NotLoaded
 from ray_memory_exporter.why.busy_lines import sample_busy_lines
-from ray_memory_exporter.why.no_agent import why_not_loaded
+from ray_memory_exporter.why.finding import NoAgentReason
 from ray_memory_exporter.why.outside import OutsideWatch
 from ray_memory_exporter.why.recording import (
     Answer,
@@ -29,6 +30,7 @@ _LEAST_WALKS = 4  # in each half
 _SURVEY_SHARE, _SHORT_SURVEY_SHARE, _SHORT = 0.2, 0.12, 10.0  # of that time, for each survey
 _REST_PER_AUTOMATIC_WALK = 0.5  # The agent rests within these too.
 _GRACE_SECONDS = 0.7  # for an answer that is due at its end
+_SET_BY_RUN = "RAY_MEMORY_EXPORTER_URL"
 
 
 class Abandoned(Exception):
@@ -104,7 +106,7 @@ class CaptureRecorder:
 
     def _record_without_agent(self, problem: AgentError) -> Recording:
         is_absent = isinstance(problem, NotLoaded)
-        reason = why_not_loaded(self._key[0], self._procfs) if is_absent else "no_answer"
+        reason = _why_not_loaded(self._key[0], self._procfs) if is_absent else "no_answer"
         with (
             sample_busy_lines(self._key[0], self._seconds) as lines,
             self._watch_outside() as watch,
@@ -178,3 +180,14 @@ class CaptureRecorder:
         # After each walk, since the process may not live to the end.
         for name, lines in self._ask(agent, "stores").get("lines", {}).items():
             inside.stores[name] = as_stack(lines)
+
+
+def _why_not_loaded(pid: int, procfs: str) -> NoAgentReason:
+    """Returns why a process has no agent, as its environment shows."""
+    try:
+        variables = Procfs(procfs).environment(pid, ("PYTHONPATH", _SET_BY_RUN))
+    except OSError:
+        return "not_installed"
+    if "ray_memory_exporter/agent/boot" in variables.get("PYTHONPATH", ""):
+        return "not_started"
+    return "left_out" if _SET_BY_RUN in variables else "not_installed"

@@ -1,4 +1,8 @@
-"""How much a series rose in one capture. Only its floors count, so a temporary does not."""
+"""How much a series rose in one capture. Only its floors count, so a temporary does not.
+
+A `Trend` will not do here. It wants an even pace and 4 MiB, but tracing slows the second half of a
+capture, and a holder is measured to the byte.
+"""
 
 from itertools import accumulate, pairwise
 from typing import NamedTuple

@@ -2,11 +2,10 @@
 
 import difflib
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from ray_memory_exporter.attribution.owners import ADOPTING_ROLES
-from ray_memory_exporter.model.snapshot import Identity
-from ray_memory_exporter.sources.procfs import Procfs
+from ray_memory_exporter.model.snapshot import Identity, Snapshot
 from ray_memory_exporter.support.errors import UserError
 from ray_memory_exporter.why.recording import Series
 from ray_memory_exporter.why.rise import rise
@@ -42,21 +41,16 @@ def of_jobs(processes: Sequence[Identity]) -> list[Identity]:
     return [each for each in processes if each.labels.role in ADOPTING_ROLES]
 
 
-def glance_at_growth(processes: Sequence[Identity], procfs: str) -> dict[Identity, float]:
-    """Bytes a second, with their children, for when no forecast has been watching them."""
-    source, began = Procfs(procfs), time.monotonic()
-    by_pid = {each.key[0]: each for each in processes}
+def glance_at_growth(
+    processes: Sequence[Identity], sweep: Callable[[], Snapshot]
+) -> dict[Identity, float]:
+    """Returns bytes a second, for when no forecast has been watching them."""
+    began = time.monotonic()
     series: dict[Identity, Series] = {each: [] for each in processes}
     while (now := time.monotonic() - began) < _GLANCE_SECONDS:
-        table, sizes = source.processes(), dict.fromkeys(processes, 0)
-        for process in table.values():
-            owner = process
-            while owner.pid not in by_pid and owner.name != "raylet" and owner.parent in table:
-                owner = table[owner.parent]
-            if owner.pid in by_pid:
-                sizes[by_pid[owner.pid]] += process.anonymous
-        for each, held in sizes.items():
-            series[each].append((now, held))
+        sizes = {who.key: held for who, held in sweep().memory_by_process.items()}
+        for each, points in series.items():
+            points.append((now, sizes.get(each.key, 0)))
         time.sleep(_GLANCE_INTERVAL)
     rises = {each: rise(points) for each, points in series.items()}
     # A rise that is not steady may be a temporary, so it counts for less.

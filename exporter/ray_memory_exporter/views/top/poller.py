@@ -3,8 +3,9 @@
 import threading
 import time
 
+from ray_memory_exporter.support.http import Address
 from ray_memory_exporter.support.text import duration
-from ray_memory_exporter.views.status_client import ExporterAddress, Json, NoReport, fetch_report
+from ray_memory_exporter.views.status_client import Json, NoReport, fetch_report
 from ray_memory_exporter.views.top.summary import NodeSummary, summarize
 
 REFRESH_SECONDS = 1.5
@@ -12,7 +13,7 @@ _STALE_SECONDS = 6.0  # Older figures are not shown.
 
 
 class NodePoller:
-    def __init__(self, address: ExporterAddress) -> None:
+    def __init__(self, address: Address) -> None:
         self.address = address
         self.hostname = ""  # as last heard
         self.details: Json | None = None  # the whole report, while it is wanted

@@ -1,13 +1,11 @@
 """What one line of `top` says of a node, and how bad that is."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from ray_memory_exporter.notices.kinds import EVENTS
-from ray_memory_exporter.notices.thresholds import LevelThresholds
 from ray_memory_exporter.support.text import duration, size
-from ray_memory_exporter.views.status_client import Json
+from ray_memory_exporter.views.status_summary import Json, with_summary
+from ray_memory_exporter.views.status_table import banner_text
 from ray_memory_exporter.views.terminal import percent
 
 STATES = ("critical", "warning", "down", "ok")  # worst first
@@ -30,6 +28,7 @@ class NodeSummary:
 
 def summarize(report: Json) -> NodeSummary:
     """Of several scopes, the one nearest to its end speaks for the node."""
+    report = with_summary(report)
     scope = min(report["scopes"], key=lambda s: (_left(s), -_fullness(s)), default=None)
     gpus = [(gpu["used_bytes"], gpu["capacity_bytes"]) for gpu in report["gpus"]]
     disks = [
@@ -53,7 +52,7 @@ def summarize(report: Json) -> NodeSummary:
     if grower := soonest.get("grower"):
         cells["GROWER"], cells["PID"] = grower["group"], str(grower["pid"] or "")
         cells["PER MIN"] = f"+{size(60 * grower['growth_bytes_per_second'])}"
-    state, note = min(_troubles(report), key=lambda t: STATES.index(t[0]), default=("ok", ""))
+    state, note = report["state"], _note(report)
     peaks = (grower or soonest).get("history_bytes", ())
     times = tuple(map(float, report["history_times"]))
     return NodeSummary(state, note, cells, times, tuple(peaks), _left(soonest), fullness)
@@ -72,22 +71,7 @@ def _fullest(usages: list[tuple[int, int]]) -> str:
     return percent(*max(usages, key=lambda each: each[0] / (each[1] or 1))) if usages else ""
 
 
-def _troubles(report: Json) -> Iterator[tuple[str, str]]:
-    """States and their reasons. Among equals, the first is shown."""
-    # A fleet may still have exporters of 0.2, whose thresholds are the defaults.
-    recent = report.get("thresholds", {}).get("event_seconds", LevelThresholds.event_seconds)
-    for incident in report["incidents"]:
-        age = report["time"] - incident.get("last_time", incident["time"])
-        if age < recent and incident["severity"] in STATES:
-            when = f"{incident['summary']} {duration(max(0, age))} ago"
-            yield incident["severity"], f"{when}. {incident['verdict']}"
-    alerts = [a for key in ("scopes", "gpus", "disks") for r in report[key] for a in r["alerts"]]
-    alerts.sort(key=lambda each: math.inf if each["seconds_left"] is None else each["seconds_left"])
-    for notice in (*alerts, *report["notices"]):
-        if notice["severity"] in STATES:
-            yield notice["severity"], notice["text"]
-    if not all(raylet["up"] for raylet in report["raylets"]):
-        yield EVENTS["raylet_gone"].severity, EVENTS["raylet_gone"].summary
-    for spot in report["blind_spots"]:
-        if spot["failure"]:
-            yield "warning", spot["cause"]
+def _note(report: Json) -> str:
+    """Returns the banner's first line among those that give the node its state."""
+    first = next((each for each in report["banner"] if each["severity"] == report["state"]), None)
+    return banner_text(first, report) if first else ""

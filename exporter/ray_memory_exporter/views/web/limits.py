@@ -1,7 +1,8 @@
-"""The limits on clients: their number, their time and their memory."""
+"""The limits on clients: their number, their time, their memory and their lines in the log."""
 
 import asyncio
 import contextlib
+import logging
 import socket
 import struct
 import sys
@@ -9,7 +10,7 @@ from typing import NamedTuple
 
 from tornado.iostream import IOStream
 
-from ray_memory_exporter.views.web.complaints import complain
+from ray_memory_exporter.support.text import printable
 
 MAX_CONNECTIONS = 128
 MAX_REQUEST_BYTES = 32 << 10
@@ -20,6 +21,10 @@ RESPONSE_SECONDS = 30.0
 SWEEP_SECONDS = 9.0  # Prometheus waits for ten.
 _GRACE_SECONDS = 0.05  # In a crowd of good clients, each gets the time to make its request.
 _RESET_ON_CLOSE = struct.pack("HH" if sys.platform == "win32" else "ii", 1, 0)
+log = logging.getLogger(__name__)
+
+_QUIET_SECONDS = 60.0
+_quiet_until: dict[str, float] = {}
 
 
 class _Wait(NamedTuple):
@@ -114,3 +119,12 @@ class Connections:
             else:
                 counted.add(id(wait.body))
                 total += len(wait.body)
+
+
+def complain(template: str, *details: object, exc_info: bool = False) -> None:
+    """Logs what a client caused: each template at most once a minute, cut short and escaped."""
+    now = asyncio.get_running_loop().time()
+    if now >= _quiet_until.get(template, now):
+        _quiet_until[template] = now + _QUIET_SECONDS
+        shown = (printable(str(detail)[:200]) for detail in details)
+        log.warning(template, *shown, exc_info=exc_info)

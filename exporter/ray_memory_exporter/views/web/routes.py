@@ -17,8 +17,8 @@ from ray_memory_exporter.support import shipped
 from ray_memory_exporter.views.web import limits
 from ray_memory_exporter.views.web.auth import Passwords, TooManyGuesses, is_owner
 from ray_memory_exporter.views.web.bodies import Bodies, View
-from ray_memory_exporter.views.web.complaints import complain
 from ray_memory_exporter.views.web.config import WatchedConfig
+from ray_memory_exporter.views.web.limits import complain
 
 _PAGE = Path(__file__).with_name("page")
 _TEXT, _HTML = "text/plain; charset=utf-8", "text/html; charset=utf-8"

@@ -20,8 +20,8 @@ from ray_memory_exporter.support.errors import UserError
 from ray_memory_exporter.views.web import limits
 from ray_memory_exporter.views.web.auth import Passwords, is_owner
 from ray_memory_exporter.views.web.bodies import Bodies, StatusView
-from ray_memory_exporter.views.web.complaints import complain
 from ray_memory_exporter.views.web.config import WatchedConfig
+from ray_memory_exporter.views.web.limits import complain
 from ray_memory_exporter.views.web.routes import Site, application
 from ray_memory_exporter.views.web.tls import Tls
 

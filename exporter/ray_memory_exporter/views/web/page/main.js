@@ -5,7 +5,7 @@ import { html, update } from "./dom.js";
 import * as format from "./format.js";
 import { record } from "./record.js";
 import { resources } from "./resources.js";
-import { headline, scopeCard } from "./scope.js";
+import { scopeCard } from "./scope.js";
 import { FIRST_ROWS, MORE_ROWS, table } from "./table.js";
 
 const REFRESH_MS = 5000;
@@ -50,7 +50,7 @@ const drawTable = () =>
 function draw() {
   const rank = (scope) => SEVERITIES.indexOf(scope.severity);
   scopes = [...report.scopes].sort((a, b) => rank(a) - rank(b));
-  const urgent = scopes[0]?.severity && headline(scopes[0]);
+  const urgent = scopes[0]?.severity && scopes[0].headline;
   document.title = [urgent, report.hostname, "ray-memory-exporter"].filter(Boolean).join(" · ");
   document.querySelector("main").hidden = false;
   update(byId("hostname"), report.hostname);

@@ -1,8 +1,15 @@
 // What has happened, and what cannot be seen.
 
-import { ago, eventParties, incidentId, victims } from "./banner.js";
+import { ago } from "./banner.js";
 import { card, html, item, muted, note, runbookLink } from "./dom.js";
 import * as format from "./format.js";
+
+const eventParties = ({ group, pids }) =>
+  [group, pids.length && `${pids.length > 1 ? "pids" : "pid"} ${pids.join(", ")}`]
+    .filter(Boolean)
+    .join(", ");
+
+const victim = ({ group, pid }) => (group && pid ? `${group} (pid ${pid})` : group || `pid ${pid}`);
 
 function eventItem(report, event) {
   const scope = report.scopes.length > 1 && ` in ${event.scope}`;
@@ -30,11 +37,12 @@ const shellWord = (text) =>
   /^[\w@%+=:,./-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`;
 
 function incidentItem(report, incident) {
+  const victims = (incident.victims ?? []).filter(({ group, pid }) => group || pid);
   const entry = item(
     [html("b", {}, incident.summary), " ", runbookLink(incident)],
     muted(ago(report, incident.time)),
     html("p", {}, incident.verdict),
-    incident.victims?.length && note(`Died: ${victims(incident, Infinity)}`),
+    victims.length && note(`Died: ${victims.map(victim).join(", ")}`),
     incident.file
       ? html(
           "div",
@@ -44,7 +52,7 @@ function incidentItem(report, incident) {
         )
       : note("Not written to a file; the exporter's log says why."),
   );
-  entry.id = incidentId(incident);
+  entry.id = incident.name ?? `incident-${incident.time}`;
   return entry;
 }
 

@@ -1,18 +1,11 @@
 // A scope's card: how long is left, who is to blame, and the chart.
 
-import { incidentLink, recentIncidents } from "./banner.js";
+import { incidentLink } from "./banner.js";
 import { chart } from "./chart.js";
 import { html, muted, runbookLink } from "./dom.js";
 import * as format from "./format.js";
 
 const RANGES = { "10 min": 600, "1 h": 3600, "12 h": 12 * 3600, "2 days": 48 * 3600 };
-
-export function headline(scope) {
-  const worst = scope.alerts.find((alert) => alert.severity === scope.severity);
-  if (scope.exhaustion && scope.severity !== "critical") return format.timeLeft(scope);
-  if (worst) return worst.summary.replace(/\.$/, "");
-  return `${format.size(scope.kill_threshold_bytes - scope.used_bytes)} to spare`;
-}
 
 const alertLine = (alert, withDetails) =>
   html(
@@ -43,8 +36,8 @@ function captures(report, scope) {
 
 /** After a kill the killed are gone, so whoever is largest now says nothing about the cause. */
 function blame(report, scope) {
-  const kill = recentIncidents(report).find(
-    (each) => each.cause === "host_memory" && (each.scope || scope.scope) === scope.scope,
+  const kill = report.banner.find(
+    (line) => line.cause === "host_memory" && (line.scope || scope.scope) === scope.scope,
   );
   const { alerts, grower, largest } = scope;
   const isWarned = alerts.some((alert) => alert.seconds_left != null);
@@ -105,7 +98,7 @@ export function scopeCard(report, scope, view) {
         "div",
         {},
         html("h3", {}, `Memory of ${format.scopeName(scope)}`),
-        html("h2", {}, headline(scope)),
+        html("h2", {}, scope.headline),
         blame(report, scope),
       ),
       figures(report, scope),

@@ -1,0 +1,136 @@
+"""A node's state, banner and headlines, from the rest of its status report.
+
+They are decided here alone. The page, `status` and `top` only draw them.
+"""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from ray_memory_exporter.model.events import CAUSES
+from ray_memory_exporter.notices.kinds import ALERTS, EVENTS
+from ray_memory_exporter.notices.thresholds import LevelThresholds
+from ray_memory_exporter.support.text import size
+
+Json = dict[str, Any]
+
+_STATES = "critical", "warning", "ok"
+_MOST_NAMES = 6
+
+
+def summarized(report: Json) -> Json:
+    """Returns the report with `state`, `banner`, and a `headline` for each scope."""
+    banner = [*_deaths(report), *_alerts(report), *_guard_acts(report), *_blindness(report)]
+    severities = {each["severity"] for each in banner}
+    return report | {
+        "state": next((each for each in _STATES if each in severities), "ok"),
+        "banner": banner,
+        "scopes": [each | {"headline": _headline(each)} for each in report["scopes"]],
+    }
+
+
+def with_summary(report: Json) -> Json:
+    """Returns what an exporter sent. One of 0.2, as in a fleet being upgraded, sends no summary."""
+    return report if report.get("state") in _STATES else summarized(report)
+
+
+def _headline(scope: Json) -> str:
+    if scope["exhaustion"] and scope["severity"] != "critical":
+        return f"{scope['exhaustion']['time_left'].capitalize()} left"
+    if worst := [each for each in scope["alerts"] if each["severity"] == scope["severity"]]:
+        return str(worst[0]["summary"]).removesuffix(".")
+    return f"{size(scope['kill_threshold_bytes'] - scope['used_bytes'])} to spare"
+
+
+def _line(about: Json, title: str, text: str = "", **more: Any) -> Json:
+    """Returns a line of the banner. One with a `time` happened then, and the others hold now."""
+    kept = {key: about.get(key) for key in ("kind", "severity", "runbook", "scope")}
+    blank: Json = {"details": [], "time": None, "incident": None, "cause": None, "verdict": None}
+    return kept | {"title": title, "text": text} | blank | more
+
+
+def _is_recent(report: Json, time: float) -> bool:
+    seconds = report.get("thresholds", {}).get("event_seconds", LevelThresholds.event_seconds)
+    return bool(report["time"] - time < seconds)
+
+
+def _last_time(incident: Json) -> float:
+    return float(incident.get("last_time") or incident["time"])
+
+
+def _some(names: Iterable[str]) -> str:
+    known = list(filter(None, names))
+    more = f", and {len(known) - _MOST_NAMES} more" if len(known) > _MOST_NAMES else ""
+    return ", ".join(known[:_MOST_NAMES]) + more
+
+
+def _party(group: str | None, pids: Sequence[int | None]) -> str:
+    numbers = _some(str(pid) for pid in pids if pid)
+    numbers = numbers and f"{'pids' if len(pids) > 1 else 'pid'} {numbers}"
+    return f"{group} ({numbers})" if group and numbers else group or numbers
+
+
+def _by_event(rows: Iterable[Json]) -> Iterable[list[Json]]:
+    """A crash loop makes many incidents, and gets one line."""
+    same: dict[str, list[Json]] = {}
+    for row in rows:
+        same.setdefault(row["event"], []).append(row)
+    return same.values()
+
+
+def _deaths(report: Json) -> Iterator[Json]:
+    """An event that starts incidents is told by them, since they know the victims' classes."""
+    incidents = [each for each in report["incidents"] if _is_recent(report, _last_time(each))]
+    for same in _by_event(incidents):
+        latest, victims = same[0], [v for each in same for v in each.get("victims", ())]
+        # The culprit comes first, so that its own death is never among the "more".
+        victims.sort(key=lambda victim: victim["pid"] != (latest.get("culprit") or {}).get("pid"))
+        yield _line(
+            latest,
+            latest["summary"],
+            _some(_party(victim["group"], [victim["pid"]]) for victim in victims),
+            kind=latest["event"],
+            time=_last_time(latest),
+            incident=latest.get("name") or f"incident-{latest['time']}",
+            cause=CAUSES.get(latest["event"]),
+            verdict=latest["verdict"],
+        )
+    untold = (
+        event
+        for event in report.get("events", ())
+        if event["severity"] != "info" and _is_recent(report, event["time"])
+        if not (incidents and event["event"] in CAUSES)
+    )
+    for same in _by_event(untold):
+        parties = _some(_party(each["group"], each["pids"]) for each in same)
+        latest = same[0]
+        yield _line(latest, latest["summary"], parties, kind=latest["event"], time=latest["time"])
+    if all(each["event"] != "raylet_gone" for each in incidents):
+        for raylet in (each for each in report["raylets"] if not each["up"]):
+            kind, title = EVENTS["raylet_gone"], f"Raylet {raylet['node_id'][:8]} vanished"
+            yield _line(kind._asdict(), title, kind=kind.name, scope=raylet["scope"])
+
+
+def _alerts(report: Json) -> Iterator[Json]:
+    """Yields those that colour a resource, soonest end first, and then the other notices."""
+    alerts = [a for key in ("scopes", "gpus", "disks") for r in report[key] for a in r["alerts"]]
+    alerts.sort(key=lambda each: math.inf if each["seconds_left"] is None else each["seconds_left"])
+    told = {(each["kind"], each["scope"]) for each in alerts}
+    alerts += [each for each in report["notices"] if (each["kind"], each["scope"]) not in told]
+    return (_line(each, each["text"], details=each["details"]) for each in alerts)
+
+
+def _guard_acts(report: Json) -> Iterator[Json]:
+    """Yields its latest act of each kind. A restart is told by its incident."""
+    told = {"guard_restart"}
+    for notice in report.get("recent_notices", ()):
+        kind = notice["kind"]
+        if kind.startswith("guard_") and kind not in told and _is_recent(report, notice["time"]):
+            told.add(kind)
+            yield _line(notice, notice["summary"], notice["text"], time=notice["time"])
+
+
+def _blindness(report: Json) -> Iterator[Json]:
+    for spot in [each for each in report["blind_spots"] if each["failure"]][:1]:
+        kind = ALERTS["RayMemoryExporterBlind"]
+        yield _line(kind._asdict(), spot["cause"], kind=kind.name, details=[spot["mend"]])
