@@ -3,7 +3,6 @@
 import contextlib
 import ctypes
 import logging
-import random
 import sys
 import threading
 from collections.abc import Callable, Iterable
@@ -216,7 +215,7 @@ class Monitor:
         pause = min(max(self._sweep_cost / share, shortest), longest)
         if self._wanted and not self._has_job and self._sweep_cost > _COSTLY_SWEEP_SECONDS:
             pause = longest  # The next scrape will usually come first.
-        self._quiet_sweep_at = self._swept_at + pause * random.uniform(*_JITTER)
+        self._quiet_sweep_at = self._swept_at + pause * self._clock.jitter(*_JITTER)
         self._report(moment.snapshot)
         for listener in self._listeners:
             try:

@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from harness.clock import FakeClock
 from harness.exporter import Exporter
 from harness.run import Run
 from harness.sandbox import wait_for
@@ -25,11 +26,15 @@ def hook(tmp_path):
 
 
 def deliver(file, *texts):
-    sender = SlackSender(Webhook(file))
+    """Returns the pauses that the sender made between its requests."""
+    clock, pauses = FakeClock(), []
+    clock.sleep = pauses.append
+    sender = SlackSender(Webhook(file), clock)
     for text in texts:
         sender.send(Notice(0, "RayMemoryHigh", text))
     sender.start()
     sender.stop(30)
+    return pauses
 
 
 def test_names_stay_text_and_what_waits_together_is_one_message(hook):
@@ -42,9 +47,8 @@ def test_names_stay_text_and_what_waits_together_is_one_message(hook):
 
 def test_it_waits_as_long_as_slack_asks_and_keeps_within_the_limit_on_length(hook):
     with Slack(refusals=[(429, {"Retry-After": 2}, b"")]) as slack:
-        deliver(hook(slack.url), "&" * 5000, "second")
-    first_try, second_try, next_message = slack.request_times
-    assert second_try - first_try >= 2 and next_message - second_try >= 1
+        pauses = deliver(hook(slack.url), "&" * 5000, "second")
+    assert (pauses[:2], len(slack.request_times)) == ([2, 1], 3)
     assert len(slack.messages[0].text) <= 4000
     assert slack.messages[0].text.endswith("&amp;…")
 

@@ -4,7 +4,6 @@ import contextlib
 import os
 import re
 import threading
-import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -104,7 +103,7 @@ class HistoryStore:
             self._wake.wait(SAVE_SECONDS - _HURRIED_SECONDS)
             self._wake.clear()
             self.save()
-            time.sleep(_HURRIED_SECONDS)
+            self._clock.sleep(_HURRIED_SECONDS)
 
     def _attempt(self, action: Callable[[], None]) -> None:
         with self._disk:

@@ -1,5 +1,6 @@
-"""The time. Parts that keep a schedule are given a clock, so that a test can move it."""
+"""Time, sleep and chance. Parts that keep a schedule get a clock, which a test can replace."""
 
+import random
 import time
 
 
@@ -15,6 +16,13 @@ class Clock:
     def thread_cpu(self) -> float:
         """The CPU time that the calling thread has used."""
         return time.thread_time()
+
+    def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+    def jitter(self, low: float, high: float) -> float:
+        """A random factor for a pause, which keeps a schedule out of step with a job's cycle."""
+        return random.uniform(low, high)
 
 
 SYSTEM_CLOCK = Clock()

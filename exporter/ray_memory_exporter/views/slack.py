@@ -7,7 +7,6 @@ import logging
 import math
 import re
 import threading
-import time
 import urllib.error
 import urllib.request
 from collections.abc import Sequence
@@ -17,6 +16,7 @@ from urllib.parse import urlsplit
 
 from ray_memory_exporter.model.blind_spots import Blind, BlindSpot
 from ray_memory_exporter.notices.notice import Notice
+from ray_memory_exporter.support.clock import SYSTEM_CLOCK, Clock
 from ray_memory_exporter.support.errors import UserError
 from ray_memory_exporter.support.text import decode, duration
 from ray_memory_exporter.views.slack_text import message_text, notices_that_fit
@@ -127,9 +127,9 @@ class _Pending:
     goes_alone: bool = False  # A message that held it was refused for its content.
     is_refused: bool = False  # So was one that held nothing else. It waits for another URL.
 
-    def to_send(self) -> Notice:
+    def to_send(self, now: float) -> Notice:
         """A late "two minutes left" must not read as if it were new."""
-        if (waited := time.monotonic() - self.since) < _LATE_SECONDS:
+        if (waited := now - self.since) < _LATE_SECONDS:
             return self.notice
         late = f"This is from {duration(waited)} ago, and could not be delivered then."
         return replace(self.notice, details=(late, *self.notice.details))
@@ -138,8 +138,8 @@ class _Pending:
 class SlackSender:
     """Sends on a thread of its own. A notice is kept until Slack takes it or the queue is full."""
 
-    def __init__(self, webhook: Webhook) -> None:
-        self._webhook = webhook
+    def __init__(self, webhook: Webhook, clock: Clock = SYSTEM_CLOCK) -> None:
+        self._webhook, self._clock = webhook, clock
         self._lock = threading.Lock()
         self._pending: list[_Pending] = []  # oldest first, with those that are being sent
         self._dropped = 0
@@ -153,7 +153,7 @@ class SlackSender:
 
     def send(self, notice: Notice) -> None:
         with self._lock:
-            self._pending.append(_Pending(notice, time.monotonic()))
+            self._pending.append(_Pending(notice, self._clock.monotonic()))
             if len(self._pending) > MAX_WAITING:
                 # The oldest of those that matter least.
                 least = min(
@@ -161,12 +161,12 @@ class SlackSender:
                     key=lambda each: (not each.is_refused, each.notice.severity == "critical"),
                 )
                 self._pending.remove(least)
-                self._dropped, self._lost_at = self._dropped + 1, time.monotonic()
+                self._dropped, self._lost_at = self._dropped + 1, self._clock.monotonic()
                 log.warning("Too many notices wait for Slack, so an old one was dropped")
         self._wake.set()
 
     def blind_spots(self) -> list[BlindSpot]:
-        has_lost = time.monotonic() - self._lost_at < _LOSS_SHOWN_SECONDS
+        has_lost = self._clock.monotonic() - self._lost_at < _LOSS_SHOWN_SECONDS
         problem = self._problem() if self._is_failing or has_lost else None
         return [problem.spot("slack")] if problem else []
 
@@ -202,7 +202,7 @@ class SlackSender:
             if failure is None and self._stopping.is_set() and not self._pending:
                 return
             # A stop cuts our own backoff short, but never the wait that Slack asked for.
-            time.sleep(max(failure.retry_after if failure else 0, _SPACING_SECONDS))
+            self._clock.sleep(max(failure.retry_after if failure else 0, _SPACING_SECONDS))
             if failure is None or failure.status in _BAD_MESSAGE:
                 backoff = _SPACING_SECONDS
             elif not failure.retry_after:
@@ -219,11 +219,12 @@ class SlackSender:
             due = [each for each in self._pending if not each.is_refused]
         if due and due[0].goes_alone:
             return due[:1]
-        return due[: notices_that_fit(each.to_send() for each in due)]
+        now = self._clock.monotonic()
+        return due[: notices_that_fit(each.to_send(now) for each in due)]
 
     def _post(self, batch: list[_Pending]) -> NotDelivered | None:
         try:
-            self._webhook.post([each.to_send() for each in batch])
+            self._webhook.post([each.to_send(self._clock.monotonic()) for each in batch])
         except NotDelivered as failure:
             if not self._is_failing or str(failure) != self._reason:
                 log.warning("Slack did not take a message (%s). Its notices are kept", failure)
@@ -232,7 +233,7 @@ class SlackSender:
                 for each in batch:
                     each.goes_alone, each.is_refused = True, len(batch) == 1
                 if len(batch) == 1:
-                    self._lost_at = time.monotonic()
+                    self._lost_at = self._clock.monotonic()
             return failure
         with self._lock:
             self._dropped -= sum(each not in self._pending for each in batch)  # dropped in flight

@@ -1,12 +1,11 @@
 """The schedule of one capture."""
 
 import math
-import random
-import time
 from collections.abc import Callable
 
 from ray_memory_exporter.model.readings import ProcessKey
 from ray_memory_exporter.sources.procfs import Procfs
+from ray_memory_exporter.support.clock import SYSTEM_CLOCK, Clock
 from ray_memory_exporter.why.agent_client import AgentClient, AgentError, NotLoaded
 from ray_memory_exporter.why.busy_lines import sample_busy_lines
 from ray_memory_exporter.why.finding import NoAgentReason
@@ -57,14 +56,15 @@ class CaptureRecorder:
         *,
         collect: bool = False,
         is_automatic: bool = False,
+        clock: Clock = SYSTEM_CLOCK,
     ) -> None:
         self._key, self._seconds, self._procfs, self._on_tick = key, seconds, procfs, on_tick
-        self._collect, self._is_automatic = collect, is_automatic
-        self._began = time.monotonic()
+        self._collect, self._is_automatic, self._clock = collect, is_automatic, clock
+        self._began = self._clock.monotonic()
         self._deadline = self._survey_seconds = math.inf
 
     def record(self) -> Recording:
-        self._began, greeting = time.monotonic(), _GREETING_SECONDS
+        self._began, greeting = self._clock.monotonic(), _GREETING_SECONDS
         if self._is_automatic:
             share = _SURVEY_SHARE if self._seconds > _SHORT else _SHORT_SURVEY_SHARE
             self._deadline, self._survey_seconds = (
@@ -81,15 +81,15 @@ class CaptureRecorder:
             return self._record_without_agent(problem)
 
     def _ask(self, agent: AgentClient, request: str, seconds: float = math.inf) -> Answer:
-        left = max(0, self._deadline - time.monotonic())
+        left = max(0, self._deadline - self._clock.monotonic())
         agent.set_timeout(min(_ANSWER_SECONDS, left + _GRACE_SECONDS))
         return agent.ask(request, min(seconds, left) if self._is_automatic else None)
 
     def _elapsed(self) -> float:
-        return time.monotonic() - self._began
+        return self._clock.monotonic() - self._began
 
     def _watch_outside(self) -> OutsideWatch:
-        self._began = time.monotonic()
+        self._began = self._clock.monotonic()
         self._seconds = max(0.1, min(self._seconds, self._deadline - self._began))
         return OutsideWatch(self._key, self._procfs, self._seconds, self._elapsed)
 
@@ -101,7 +101,7 @@ class CaptureRecorder:
             if self._elapsed() > _TURN_SECONDS:
                 raise AgentError("is busy with another capture")
             self._on_tick(0)
-            time.sleep(0.2)
+            self._clock.sleep(0.2)
         return bool(answer.get("can_walk", True))
 
     def _record_without_agent(self, problem: AgentError) -> Recording:
@@ -118,7 +118,7 @@ class CaptureRecorder:
     def _wait_out(self, watch: OutsideWatch) -> None:
         while self._elapsed() < self._seconds and not watch.recording.has_ended:
             self._on_tick(self._elapsed() / self._seconds)
-            time.sleep(0.1)
+            self._clock.sleep(0.1)
 
     def _record_with(self, agent: AgentClient, inside: InsideRecording) -> Recording:
         problem = ""
@@ -166,10 +166,10 @@ class CaptureRecorder:
                 self._walk(agent, inside, is_traced)
                 walks, took = walks + 1, self._elapsed() - now
                 # Walks in step with the job's cycle would see that cycle as a slow climb.
-                gap = self._seconds / _WALKS * random.uniform(0.6, 1.4)
+                gap = self._seconds / _WALKS * self._clock.jitter(0.6, 1.4)
                 rest = _REST_PER_AUTOMATIC_WALK if self._is_automatic else _REST_PER_WALK
                 walk_at = now + max(gap, (1 + rest) * took)
-            time.sleep(min(self._seconds / _MEASURES, _LONGEST_SILENCE))
+            self._clock.sleep(min(self._seconds / _MEASURES, _LONGEST_SILENCE))
 
     def _walk(self, agent: AgentClient, inside: InsideRecording, is_traced: bool) -> None:
         began = self._elapsed()
