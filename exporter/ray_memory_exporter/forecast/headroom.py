@@ -1,6 +1,7 @@
 """The headroom of one resource, and the warning that one of its phases will soon not fit."""
 
 import math
+from itertools import pairwise
 from typing import NamedTuple
 
 from ray_memory_exporter.forecast.climb import Climb
@@ -14,9 +15,10 @@ from ray_memory_exporter.forecast.trend import SURE_WINDOWS
 from ray_memory_exporter.history.levels import Kind, Subject
 
 ALERTS: dict[Kind, Alert] = {"memory": "RayMemoryRunningOut", "disk": "RayDiskRunningOut"}
-# Rises that have grown for some rounds are expected to grow for this many times as many again.
-_REACH = 2.0
-_LEAST_PAUSE, _PAUSE = 3, 1 / 3  # Growth is over after so many rounds, or this share of its own.
+# Rises that grow are expected to go on for a few rounds, and for this share of those so far.
+_FEW_ROUNDS, _REACH = 3.0, 0.5
+_SLOWING = 0.85  # Growth levels off if it keeps falling to this share of that of the round before.
+_LEAST_PAUSE, _PAUSE = 4, 1 / 2  # Growth is over after so many rounds, or this share of its own.
 _BEGIN_SECONDS, _END_SECONDS = 1.0, 20.0  # for which a phase must not fit, and must fit again
 _SOONER = 1 / 2  # of a leak's time left. A phase that fails later than this adds nothing to it.
 
@@ -62,8 +64,9 @@ class Headroom:
         before = level_before(course, scene, floor, self._settings.leak_normal_climb_seconds)
         room = scene.level.threshold - before - course.largest.rise
         climb = course.climb()
-        if climb is None and self._is_warned(course):
-            climb = self._climb if self._climb and _goes_on(course, self._climb) else None
+        if self._is_warned(course) and self._climb and _goes_on(course, self._climb):
+            climb = climb or self._climb
+            climb = climb._replace(since=min(climb.since, self._climb.since))
         # A climb through a few rounds is as likely chance, and counts only if its end is as near.
         if climb and len(climb.rates) < SURE_WINDOWS and not self._is_within(course, climb, room):
             climb = None
@@ -95,9 +98,13 @@ class Headroom:
 
     def _is_within(self, course: Course, climb: Climb, room: float) -> bool:
         """Whether the growth is expected to use up the room. A warning is given more rope."""
-        reach = _REACH * (2 if self._is_warned(course) else 1)
-        rate = min(climb.rate, climb.rates[0])
-        return room < reach * rate * (course.count - climb.since)
+        rounds, rates = _FEW_ROUNDS + _REACH * (course.count - climb.since), climb.rates
+        if self._is_warned(course):
+            return room < 2 * rounds * climb.rate
+        ratio = (rates[0] / rates[-1]) ** (1 / (len(rates) - 1) / climb.window)
+        if ratio < _SLOWING and all(late < early for late, early in pairwise(rates)):
+            return room < rates[0] * ratio * (1 - ratio**rounds) / (1 - ratio)
+        return room < rounds * min(climb.rate, rates[0])
 
     def _is_a_danger(self, each: _Prospect, scene: Scene, leak: Exhaustion | None) -> bool:
         phase, course, climb, _ = each
@@ -164,5 +171,5 @@ def _exhaustion(prospect: _Prospect, now: float, settings: ForecastSettings) -> 
     # The range allows for one round's error, and for that of the rate.
     doubt = (climb.interval[1] - climb.rate) / step if climb else 0.0
     earliest = max(now, start + left / (1 + doubt) - phase.period)
-    latest = start + left / max(1 - doubt, 1 / _REACH) + phase.period
+    latest = start + left / max(1 - doubt, 1 / 2) + phase.period
     return Exhaustion(start + left, earliest, latest, step / phase.period)

@@ -15,9 +15,8 @@ from ray_memory_exporter.forecast.climb import Climb
 from ray_memory_exporter.forecast.floor import Floor
 from ray_memory_exporter.forecast.scene import Scene
 from ray_memory_exporter.forecast.trace import Trace
-from ray_memory_exporter.forecast.trend import steady_climb
+from ray_memory_exporter.forecast.trend import LEAST_GAIN, steady_climb
 from ray_memory_exporter.history.calls import LARGE, MeasuredCall, held_by
-from ray_memory_exporter.history.levels import Level
 from ray_memory_exporter.history.series import Series
 from ray_memory_exporter.model.snapshot import GroupLabels
 
@@ -26,6 +25,7 @@ _PART = (
     1 / 4
 )  # of the largest rise. A rank that rises less, as one that saves nothing, is left out.
 _LEAST_STEPS = 2  # from round to round, for a climb of the rises
+_NOISE = 5.0  # A climb must gain this many of the usual falls from one round to the next.
 # Such a call is made once, and says nothing of what is to come unless it is made again.
 _SETTING_UP = re.compile(r"(?i)(^|[\W_])(init|initiali[sz]e|set_?up|load|restore)($|[\W_])")
 # A task that has paused for this many of its longest pauses, and this long, was a stage of the job.
@@ -38,13 +38,17 @@ class Round(NamedTuple):
     call: MeasuredCall  # that of the rank which rose most
     ranks: int
     ended: float
-    rise: int  # of all its ranks, less what they kept and still hold: they will not take that again
+    rise: int  # of all its ranks, without what stayed: they will not take that again
+    stayed: int
 
 
 class Course:
     """The rounds of one method of one group, oldest first."""
 
-    def __init__(self, rounds: Sequence[Round]) -> None:
+    def __init__(self, rounds: list[Round]) -> None:
+        # If rounds give back what they keep, as an engine does when it sleeps, so will the last.
+        self.lent = max(0, rounds[-1].stayed - rounds[-2].stayed) if len(rounds) > 1 else 0
+        rounds[-1] = rounds[-1]._replace(rise=rounds[-1].rise + self.lent)
         self.rounds = rounds
         self.numbers = list(accumulate(each.call.calls for each in rounds))
         self.count, self.last = self.numbers[-1], rounds[-1]
@@ -67,7 +71,10 @@ class Course:
         """Returns the trend of its rises. Its time is counted in rounds, not in seconds."""
         rises = array("f", (each.rise for each in self.rounds))
         trace = Trace(self.numbers, self.numbers, Series(0, rises, rises))
-        return steady_climb(trace, shortest_window=1, least_windows=_LEAST_STEPS)
+        climb = steady_climb(trace, shortest_window=1, least_windows=_LEAST_STEPS)
+        # Scattered rises line up by chance, which only the rounds before the climb can show.
+        moves = sorted(late - early for early, late in pairwise(rises))
+        return climb if climb and climb.gained > _NOISE * -moves[len(moves) // 4] else None
 
 
 def courses(scene: Scene) -> list[Course]:
@@ -87,13 +94,13 @@ def courses(scene: Scene) -> list[Course]:
         calls = [call for rise, own in records if rise >= least for call in own]
         if not calls or (_SETTING_UP.search(method) and all(call.is_first for call in calls)):
             continue
-        course = Course(list(_rounds(calls, level)))
+        course = Course(list(_rounds(calls, scene)))
         if course.largest.rise >= LARGE and not _was_a_stage(course, scene.now):
             found.append(course)
     return sorted(found, key=lambda course: -course.largest.rise)[:MOST_PHASES]
 
 
-def _rounds(calls: Sequence[MeasuredCall], level: Level) -> Iterator[Round]:
+def _rounds(calls: Sequence[MeasuredCall], scene: Scene) -> Iterator[Round]:
     together: list[list[MeasuredCall]] = []
     for call in sorted(calls, key=lambda call: call.began):
         if together and call.began < (together[-1][0].ended or 0):
@@ -101,20 +108,23 @@ def _rounds(calls: Sequence[MeasuredCall], level: Level) -> Iterator[Round]:
         else:
             together.append([call])
     for ranks in together:
-        stayed = {call.process: _still_held(call, level) for call in ranks}
+        stayed = sum({call.process: _stayed(call, scene) for call in ranks}.values())
         yield Round(
             max(ranks, key=lambda call: call.rise),
-            len(stayed),
+            len({call.process for call in ranks}),
             max(call.ended or 0 for call in ranks),
-            max(0, max(call.joint_rise for call in ranks) - sum(stayed.values())),
+            max(0, max(call.joint_rise for call in ranks) - stayed),
+            stayed,
         )
 
 
-def _still_held(call: MeasuredCall, level: Level) -> int:
-    """Returns what a call kept, less what has been freed since, as by an engine put to sleep."""
-    kept = call.kept // call.calls
-    size = level.processes.get(call.process)
-    return max(0, kept if size is None else min(kept, size - call.level))
+def _stayed(call: MeasuredCall, scene: Scene) -> int:
+    """Returns what a call kept, less what its process has given back at any time since."""
+    kept, own = max(0, call.kept // call.calls), scene.of(call.process)
+    if kept < LEAST_GAIN or call.process not in own.level.processes:
+        return kept
+    trace = own.trace(call.process)
+    return max(0, min(kept, int(trace.kept[trace.index(call.ended or 0)]) - call.level))
 
 
 def _was_a_stage(course: Course, now: float) -> bool:
@@ -151,7 +161,7 @@ def level_before(course: Course, scene: Scene, floor: Floor, normal_seconds: flo
         born=born,
         rounds=[(each.call.began, each.ended) for each in course.rounds if each.call.calls == 1],
     )
-    return max(own, _with_company(course, floor))
+    return max(own - course.lent, _with_company(course, floor))
 
 
 def _with_company(course: Course, floor: Floor) -> float:
