@@ -115,6 +115,23 @@ def test_files_that_cannot_be_read_just_now_are_not_pruned_and_are_listed_later(
     wait_for(lambda: len(again.listing()) == 4, "the list", 10)
 
 
+def test_one_file_that_cannot_be_read_at_the_start_is_listed_later(tmp_path, monkeypatch):
+    kept, scene = started(tmp_path)
+    crash(kept, scene)
+    crash(kept, scene)
+    failures, parse = [OSError()], store.parse_summary
+
+    def failing_once(*arguments):
+        if failures:
+            raise failures.pop()
+        return parse(*arguments)
+
+    monkeypatch.setattr(store, "_RETRY_SECONDS", 0.05)
+    monkeypatch.setattr(store, "parse_summary", failing_once)
+    again, _ = started(tmp_path)
+    wait_for(lambda: len(again.listing()) == 2, "both")
+
+
 def test_an_unusable_folder_is_reported_before_any_death(tmp_path, caplog):
     (tmp_path / "file").touch()
     started(tmp_path / "file" / "incidents")

@@ -152,15 +152,17 @@ class Store:
                     self._tried.set()
 
     def _load(self) -> bool:
-        """Lists what the folder holds, and returns whether it gave anything."""
-        summaries = read_summaries(incident_files(self._directory)[-MAX_LISTED:])
+        """Lists what the folder holds, and returns whether it has files and gave them all."""
+        paths = incident_files(self._directory)[-MAX_LISTED:]
+        unread = [path for path in paths if os.path.basename(path) not in self._listed]
+        summaries = read_summaries(unread)
         for path, incident in summaries.items():
             with self._lock:
                 if (name := os.path.basename(path)) not in self._listed:
                     self._on_disk.add(name)
                     self._list(name, incident)
         self._loaded.set()
-        return bool(summaries)
+        return bool(paths) and len(summaries) == len(unread)
 
     def _warn_if_unusable(self) -> None:
         """Now, while it can be mended, and not only after the first death."""
