@@ -1,5 +1,7 @@
 """Short captures that nobody asked for. benchmarks/agent_cost.py measures what they cost."""
 
+import pytest
+
 from harness.agent_jobs import job
 from ray_memory_exporter.sources.procfs import Procfs
 from ray_memory_exporter.why.agent_client import AgentClient
@@ -24,6 +26,7 @@ def capture(process, seconds, on_tick):
     return recording, found
 
 
+@pytest.mark.extended
 def test_a_busy_job_is_traced_only_in_bursts_and_still_gives_the_holder_and_the_line(tmp_path):
     with job(tmp_path, BUSY_LEAK) as process:
         recording, _ = capture(process, 4, lambda _: None)
@@ -46,6 +49,7 @@ def test_ray_datas_callable_is_walked_without_a_survey(tmp_path):
     assert "ray.data._map_actor_context.seen" in paths
 
 
+@pytest.mark.extended
 def test_what_was_seen_counts_when_the_process_is_killed_before_any_tracing(tmp_path):
     with job(tmp_path, BUSY_LEAK) as process:
         recording, found = capture(process, 8, lambda done: done > 0.35 and process.kill())

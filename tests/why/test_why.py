@@ -1,14 +1,16 @@
-"""The real `why` on plain Python processes. benchmarks/why scores it on Ray actors."""
+"""`why` on plain Python processes, recorded and live. benchmarks/why scores it on Ray actors."""
 
 import json
 import signal
 import sys
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
 
 from harness.agent_jobs import PYTHON, STARTED, job
+from harness.clock import FakeClock
 from harness.exporter import COMMAND, MIB
 from harness.guarded_node import identity
 from harness.sandbox import Sandbox, wait_for
@@ -19,9 +21,9 @@ from ray_memory_exporter.why import wording
 from ray_memory_exporter.why.agent_client import agent_environment
 from ray_memory_exporter.why.diagnosis import diagnose
 from ray_memory_exporter.why.recorder import CaptureRecorder
+from tests.why import recorded
+from tests.why.recorded import LEAKY
 
-LEAKY = Path(__file__).with_name("leaky.py")
-STEPS = "retained", "received", "garbage", "allocator", "native", "children", "healthy"
 WARNING = {"resource": "memory", "group": "Env", "exhaustion": {"seconds_left": 840}}
 
 
@@ -31,27 +33,40 @@ def start(sandbox, step, env=STARTED):
     return process
 
 
-def line_of(step):
-    return next(n for n, line in enumerate(LEAKY.read_text().split("\n"), 1) if f"# {step}" in line)
+def line_of(found, step):
+    lines = found["source"].split("\n")
+    return next(number for number, line in enumerate(lines, 1) if f"# {step}" in line)
 
 
-@pytest.fixture(scope="module")
-def found():
+def diagnosed():
+    found = {}
+    for name in recorded.CASES:
+        recording, found["source"] = recorded.load(name)
+        finding = diagnose(recording, 7, "leaky.py")
+        found[name] = finding.to_json() | {"remedy": wording.remedy(finding)}
+    return found
+
+
+def asked():
     """All are asked at once."""
-    cases = {step: (step, STARTED, []) for step in STEPS}
-    cases["uncollected"] = "garbage", STARTED, ["--no-collect"]
-    cases["untrimmed"] = "allocator", STARTED, ["--no-collect"]
-    cases["no agent"] = "retained", {}, []
     with Sandbox() as sandbox:
-        jobs = {name: start(sandbox, step, env) for name, (step, env, _) in cases.items()}
-        askers = {
-            name: sandbox.start(*COMMAND, "why", jobs[name].pid, "--json", "--seconds=8", *flags)
-            for name, (_, _, flags) in cases.items()
-        }
+        jobs, askers = {}, {}
+        for name, (step, env, _) in recorded.CASES.items():
+            jobs[name] = start(sandbox, step, env)
+        for name, (_, _, collect) in recorded.CASES.items():
+            flags = f"--seconds={recorded.SECONDS}", "--collect" if collect else "--no-collect"
+            askers[name] = sandbox.start(*COMMAND, "why", jobs[name].pid, "--json", *flags)
         for asker in askers.values():
             assert asker.wait(180) == 0, asker.output
         assert [job.poll() for job in jobs.values()] == [None] * len(jobs)
-        return {name: json.loads(asker.output) for name, asker in askers.items()}
+        found = {name: json.loads(asker.output) for name, asker in askers.items()}
+    return found | {"source": LEAKY.read_text()}
+
+
+@pytest.fixture(scope="module", params=[diagnosed, pytest.param(asked, marks=pytest.mark.slow)])
+def found(request):
+    """The answer for each case, from its recording or from the live command."""
+    return request.param()
 
 
 @pytest.mark.parametrize("kind", ["retained", "garbage", "allocator", "native", "children"])
@@ -72,19 +87,23 @@ def test_a_healthy_process_is_not_accused_and_a_longer_look_is_offered(found):
 
 def test_neither_a_temporary_nor_a_full_cache_is_named_beside_the_leak(found):
     (site,), (holder,) = found["retained"]["sites"], found["retained"]["holders"]
-    assert (site["file"], site["line"]) == (str(LEAKY), line_of("retained"))
+    assert (Path(site["file"]).name, site["line"]) == (LEAKY.name, line_of(found, "retained"))
     assert site["function"] == "retained"
     assert (holder["path"], holder["type"]) == ("__main__.CACHE", "dict")
-    assert holder["grew_bytes"] == pytest.approx(found["retained"]["grew_bytes"], rel=0.5)
+
+
+def test_the_holder_grew_by_as_much_as_the_process():
+    finding = diagnose(recorded.load("retained")[0], 7, "leaky.py")
+    assert finding.holders[0].grew_bytes == pytest.approx(finding.grew_bytes, rel=0.05)
 
 
 def test_for_an_object_made_elsewhere_the_site_is_the_line_that_keeps_it(found):
     (site,) = found["received"]["sites"]
-    assert (site["line"], site["action"]) == (line_of("received"), "kept")
+    assert (site["line"], site["action"]) == (line_of(found, "received"), "kept")
 
 
 def test_cycles_have_a_site_and_are_left_alone_if_asked(found):
-    assert found["garbage"]["sites"][0]["line"] == line_of("garbage")
+    assert found["garbage"]["sites"][0]["line"] == line_of(found, "garbage")
     assert found["garbage"]["collected_bytes"] > found["garbage"]["grew_bytes"] / 2
     assert found["uncollected"]["kind"] == "garbage"
     assert found["uncollected"]["collected_bytes"] is None
@@ -97,7 +116,7 @@ def test_the_child_that_grows_is_named(found):
 
 
 def test_without_the_agent_it_tells_what_it_can_and_how_to_get_the_rest(found):
-    blind = found["no agent"]
+    blind = found["no-agent"]
     assert (blind["kind"], blind["has_agent"], blind["sites"]) == ("unknown", False, [])
     assert blind["notes"] == ["The agent is not loaded.", "It is private memory."]
     assert "ray-memory-exporter run --" in blind["remedy"]
@@ -114,6 +133,15 @@ def test_run_is_not_advised_to_someone_who_used_it(tmp_path, env, advice):
     remedy = wording.remedy(replace(finding, kind="unknown"))
     assert advice in remedy
     assert "run --" not in remedy
+
+
+def test_a_long_capture_never_leaves_the_agent_waiting_and_is_not_in_step_with_a_cycle(tmp_path):
+    with job(tmp_path, "print('ready'); input()") as process:
+        key = Procfs().processes()[process.pid].key
+        inside = CaptureRecorder(key, 3600, "/proc", bool, clock=FakeClock()).record().inside
+    assert max(late - early for (early, _), (late, _) in pairwise(inside.measures)) == 5
+    gaps = {late - early for (early, _), (late, _) in pairwise(inside.walks)}
+    assert len(gaps) > len(inside.walks) / 2
 
 
 def test_a_process_that_ends_midway_is_reported(sandbox):
