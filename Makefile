@@ -7,16 +7,22 @@ OLDER_RAYS := .tools/ray-2.47.1-minimal/.done .tools/ray-2.47.1-default/.done
 GRAFANA_DATA := $(if $(shell command -v npm),.tools/grafana-data/.done)
 export PATH := $(CURDIR)/$(BIN):$(PATH):$(CURDIR)/.tools/bin
 export RAY_USAGE_STATS_ENABLED := 0
+# The tests start hundreds of interpreters, and each would compile the source anew.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-newest test-pythons test-slow test-gpu test-lab test-libraries lint bench generate setup clean
+.PHONY: demo test test-extended test-newest test-pythons test-slow test-gpu test-lab test-libraries lint bench generate setup clean
 
 demo: .venv/.product
 	@exec $(BIN)/ray-memory-exporter demo $(ARGS)
 
-# Tests that depend on the machine's total memory use run last, alone.
+# tests/conftest.py makes the groups, and orders them.
+IN_PARALLEL := --dist loadgroup --no-loadscope-reorder
+
 test: setup
-	$(BIN)/pytest -n 3 --dist loadfile -m 'not exclusive and not gpu and not libraries and not slow'
-	$(BIN)/pytest -m 'exclusive and not slow'
+	$(BIN)/pytest -n 4 $(IN_PARALLEL)
+
+test-extended: setup
+	$(BIN)/pytest -n 2 $(IN_PARALLEL) -m 'extended and not slow'
 
 # `make test` has the oldest servers that the rules support. This has those of Debian's testing suite.
 test-newest: setup
@@ -27,10 +33,11 @@ test-newest: setup
 # The agent runs on the job's Python. These are the oldest and the newest that Ray has wheels for.
 test-pythons: .venv/.dev .tools/python-3.9/.done .tools/python-3.14/.done
 	for version in 3.9 3.14; do AGENT_PYTHON=$(CURDIR)/.tools/python-$$version/bin/python \
-		$(BIN)/pytest tests/agent tests/why/test_why.py || exit; done
+		$(BIN)/pytest -m 'not gpu and not libraries' \
+		tests/agent tests/why/test_why.py || exit; done
 
 test-slow: setup
-	$(BIN)/pytest -m 'slow and not gpu'
+	$(BIN)/pytest -m '(slow or extended) and not gpu'
 
 test-gpu: .venv/.dev
 	$(BIN)/pytest -m gpu -s tests/real_ray/test_real_gpu.py

@@ -11,6 +11,14 @@ from harness.sandbox import wait_for
 
 MIB = 1 << 20
 COMMAND = (sys.executable, "-m", "ray_memory_exporter")
+# A scrape waits half a second for each reading, and then makes do with the last one. This one waits
+# until a reading counts as hung, so that a busy machine cannot show a test an old figure.
+_PATIENCE = """
+from ray_memory_exporter import cli, monitor
+monitor.SCRAPE = monitor.SCRAPE._replace(patience=3.0, last_patience=3.0, total=7.0)
+raise SystemExit(cli.main())
+"""
+PATIENT_COMMAND = (sys.executable, "-c", _PATIENCE)
 _ports = itertools.count(20300)
 
 
@@ -51,7 +59,10 @@ class Scrape:
 class Exporter:
     """`command` can put a wrapper, or another installation, in the exporter's place."""
 
-    def __init__(self, sandbox, *flags, env=None, command=COMMAND, port=None):
+    usual_command = COMMAND
+
+    def __init__(self, sandbox, *flags, env=None, command=None, port=None):
+        command = command or self.usual_command
         self.sandbox, self.port = sandbox, port or next(_ports)
         self._command, self._flags, self._env = command, flags, env
         address = f"--web.listen-address=127.0.0.1:{self.port}"

@@ -36,7 +36,7 @@ def _why_no_namespaces():
     return result.stderr.strip() if result.returncode else ""
 
 
-def wait_for(condition, what, timeout=60, interval=0.2):
+def wait_for(condition, what, timeout=60, interval=0.05):
     """Return the first true value of `condition()`."""
     deadline = time.monotonic() + timeout
     while not (value := condition()):

@@ -15,7 +15,8 @@ def run(*arguments):
 def test_version_and_help():
     assert run("--version").stdout == f"ray-memory-exporter {__version__}\n"
     words = "status", "explain", "demo", "bundle", "--no-collector.gpu", "--path.procfs"
-    assert [word for word in words if word not in run("--help").stdout] == []
+    shown = run("--help").stdout
+    assert [word for word in words if word not in shown] == []
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,6 @@ the sandbox's processes, so Ray's monitor kills at the same point whatever else 
 
 import json
 import re
-import time
 
 import pytest
 
@@ -59,8 +58,6 @@ def test_slack_names_the_leaker_before_ray_kills_a_bystander(sandbox):
         leaker = cluster.run("ray.get(leaker.who.remote())")
         bystander = cluster.actor("server", "Server")
         cluster.run("busy = [each.step.remote(600) for each in (*peers, server)]")
-        # If the leak follows the peers' loads at once, they are one climb of the whole class.
-        time.sleep(2 * thresholds.forecast.leak_normal_climb_seconds)
         container.padding = cluster.logged_threshold - container.held() - ROOM
         cluster.in_actor("leaker", LEAK)
 

@@ -1,6 +1,6 @@
-"""python observing_job.py FOLDER: runs ordinary programs, and prints what each observed.
+"""python observing_job.py [FOLDER]: runs ordinary programs, and prints what each observed.
 
-They run as the job's children, and then as a Ray actor's.
+They run as the job's children and then, given a folder for Ray, as an actor's.
 """
 
 import json
@@ -89,8 +89,10 @@ class Actor:
         return found, agents_sockets()
 
 
-def main(folder):
+def main(folder=None):
     of_job = observe()
+    if not folder:
+        return print("OBSERVED", json.dumps({"job": of_job}))
     import ray
 
     before = agents_sockets()
@@ -98,7 +100,7 @@ def main(folder):
     actor = ray.remote(Actor).remote()
     of_actor, in_actor = ray.get(actor.observe.remote())
     agents = [before, agents_sockets(), in_actor]
-    print("OBSERVED", json.dumps({"job": of_job, "actor": of_actor, "agents": agents}))
+    return print("OBSERVED", json.dumps({"job": of_job, "actor": of_actor, "agents": agents}))
 
 
-main(sys.argv[1])
+main(*sys.argv[1:])

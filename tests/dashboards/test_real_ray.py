@@ -13,7 +13,7 @@ from harness.sandbox import Sandbox
 from ray_memory_exporter.bundle import rules
 from tests.bundle import quick
 
-pytestmark = [pytest.mark.ray, pytest.mark.xdist_group("dashboards")]
+pytestmark = [pytest.mark.ray, pytest.mark.extended]
 
 # The job is too young to have a steady growth, and has no guard. test_figures.py covers these.
 MAY_BE_EMPTY = ("Fastest-growing", "The forecast", "The guard")

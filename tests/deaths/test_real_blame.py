@@ -84,6 +84,7 @@ def test_a_leaker_is_blamed_although_another_worker_died_just_before(sandbox):
     assert "had been growing" in told
 
 
+@pytest.mark.extended
 def test_a_task_that_takes_its_memory_at_once_is_blamed(sandbox):
     node = Node(sandbox, 2000)
     model = node.hold("Model", 400)

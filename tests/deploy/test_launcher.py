@@ -83,6 +83,7 @@ class Nodes:
 
 
 @pytest.mark.ray
+@pytest.mark.extended
 def test_every_node_gets_one_exporter_that_is_no_worker_of_ray(sandbox):
     nodes = Nodes(sandbox, ray_python(MINIMAL))
     nodes.add()

@@ -119,6 +119,7 @@ def test_bad_input_is_named(sandbox, command, env, cause):
 
 
 @pytest.mark.ray
+@pytest.mark.extended
 def test_the_example_job_runs_ray_beside_the_exporter_and_keeps_its_exit_status(sandbox):
     directory = sandbox.dir / "ray-memory"
     directory.mkdir()

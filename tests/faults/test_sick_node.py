@@ -135,7 +135,9 @@ def test_a_bad_answer_from_ray_costs_only_the_owners_series(sandbox, raylet, res
     (worker,) = raylet.add()
     (sandbox.dir / "token").write_text("SECRET-TOKEN\n")
     with dashboard(sandbox, lambda _: response) as requests:
-        exporter = Exporter(sandbox, "--ray.address=127.0.0.1:8265", "--ray.token-file=token")
+        exporter = Exporter(
+            sandbox, "--ray.address=127.0.0.1:8265", "--ray.token-file=token", command=COMMAND
+        )
         scrape = exporter.until(lambda s: reason in s.blind_spots, reason)
     assert failing(scrape) == {"owned_objects"}
     assert scrape.all("process_info", pid=worker.pid) and not scrape.all(

@@ -10,7 +10,7 @@ from harness.sandbox import Sandbox
 from ray_memory_exporter.guard.policy import Load, RestartPolicy, objection
 from ray_memory_exporter.why.agent_client import agent_environment
 
-pytestmark = pytest.mark.ray
+pytestmark = [pytest.mark.ray, pytest.mark.extended]
 
 MIB = 1 << 20
 ASK = """

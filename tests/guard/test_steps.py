@@ -11,6 +11,7 @@ from ray_memory_exporter.settings import Cap
 from ray_memory_exporter.views import guard_metrics
 
 LIMIT, REST, BASE = 2000 * MIB, 600 * MIB, 70 * MIB
+SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.extended) for seed in (1, 2))]
 
 
 def leak(rate=25 * MIB, every=0.1, base=BASE):
@@ -40,7 +41,7 @@ def reasons(node):
     return {reason for _, _, reason in node.counts.refusals}
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize(("mib_a_second", "every"), [(25, 0.1), (25, 1), (80, 0.1), (2, 5)])
 def test_a_leaker_is_restarted_late_and_in_time(mib_a_second, every, seed):
     node = leaking_node(leak(mib_a_second * MIB, every), seed=seed)
@@ -57,7 +58,7 @@ def test_without_leave_to_restart_the_job_dies():
     assert not node.restarts
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("whose", ["Trainer", "Env"])
 def test_room_is_left_for_the_jobs_own_peaks(whose, seed):
     cycle, slow = square(400 * MIB, 7), leak(4 * MIB)
@@ -214,7 +215,7 @@ def test_a_signal_that_fails_is_sent_again():
     assert (node.is_dead, len(node.restarts), reasons(node)) == (False, 1, {"cannot_signal"})
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("seconds", [8, 60])
 @pytest.mark.parametrize("in_constructor", [True, False])
 def test_a_load_to_93_percent_is_left_alone(in_constructor, seconds, seed):

@@ -54,6 +54,7 @@ def container(files, *unshare, user=None, private=None):
 
 
 @NEEDS_ROOT
+@pytest.mark.extended
 def test_a_sidecar_reports_rays_container_and_says_when_its_gid_is_wrong(sandbox):
     open_to_all_users(sandbox)
     pod = {"RAY_CLOUD_INSTANCE_ID": "gpu-worker-x1", "RAY_CLUSTER_NAMESPACE": "research"}
@@ -100,6 +101,7 @@ def test_a_sidecar_reports_rays_container_and_says_when_its_gid_is_wrong(sandbox
     assert "hidepid" in sandbox.run(*as_stranger, "status")
 
 
+@pytest.mark.slow
 def test_a_sidecars_own_limit_is_not_rays_even_if_their_mounts_look_alike(sandbox):
     Cluster(sandbox, MINIMAL, wrapper=container(cgroup_files(2, 4 * GIB, GIB)), num_cpus=0)
     sidecar = Exporter(sandbox, command=[*container(cgroup_files(2, 128 << 20, 1)), *COMMAND])
@@ -107,6 +109,7 @@ def test_a_sidecars_own_limit_is_not_rays_even_if_their_mounts_look_alike(sandbo
     assert scrape.value("memory_limit_bytes", scope="container") == 4 * GIB
 
 
+@pytest.mark.extended
 def test_a_daemonset_tells_apart_two_containers_whose_pids_collide(sandbox):
     exporter = Exporter(sandbox)
     pods = {}
@@ -138,7 +141,7 @@ def test_a_daemonset_tells_apart_two_containers_whose_pids_collide(sandbox):
     assert not scrape.all("group_memory_bytes", scope="host", role="actor")
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [pytest.param(1, marks=pytest.mark.extended), 2])
 def test_usage_equals_what_a_real_raylet_computes_from_the_same_cgroup(sandbox, version):
     wrapper = container(cgroup_files(version, 4 * GIB, 4_000_000_123))
     env = {"RAY_memory_usage_threshold": "0.5"}

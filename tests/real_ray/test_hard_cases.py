@@ -1,6 +1,5 @@
 """Forks, orphans, pinned memory and changing identities, on one real cluster."""
 
-import time
 from types import SimpleNamespace
 
 import pytest
@@ -10,7 +9,7 @@ from harness.exporter import MIB, Exporter
 from harness.nvml import GIB, Device, NvmlStandIn
 from harness.sandbox import Sandbox, wait_for
 
-pytestmark = pytest.mark.ray
+pytestmark = [pytest.mark.ray, pytest.mark.extended]
 
 FORK_EIGHT = """
 pipes = []
@@ -198,7 +197,7 @@ def test_async_renamed_and_restarted_actors_keep_their_class_and_id(node):
     assert not scrape.all("process_memory_bytes", pid=first["pid"])
 
 
-@pytest.mark.exclusive
+@pytest.mark.slow  # It reads the whole machine's memory.
 def test_a_spike_between_two_scrapes_shows_in_both_peaks(node):
     pid = node.cluster.actor("a", "Spiky")["pid"]
     exporter = Exporter(node.sandbox)  # whose peaks have seen nothing yet
@@ -211,14 +210,16 @@ def test_a_spike_between_two_scrapes_shows_in_both_peaks(node):
     exporter.process.kill()
 
 
-@pytest.mark.exclusive
+@pytest.mark.slow  # It reads the whole machine's memory.
 def test_files_in_tmpfs_are_unattributed(node):
-    time.sleep(2)  # for the last test's actors to end
-    before = node.exporter.scrape().value("group_memory_bytes", role="unattributed")
+    before = node.exporter.until(lambda s: not s.all("process_info", role="actor"), "no actor")
     node.sandbox.run(
         "sh", "-c", "mkdir ram && mount -t tmpfs tmpfs ram && fallocate -l 2G ram/file"
     )
-    after = node.exporter.scrape().value("group_memory_bytes", role="unattributed")
+    after = node.exporter.scrape()
     node.sandbox.run("umount", "ram")
-    # The kernel keeps some hundreds of megabytes of free pages out of MemAvailable.
-    assert after - before == pytest.approx(2 * GIB, rel=0.4)
+    # The kernel keeps some free pages out of MemAvailable, so usage can rise by less than 2 GiB.
+    used = after.value("memory_used_bytes") - before.value("memory_used_bytes")
+    first, last = (s.value("group_memory_bytes", role="unattributed") for s in (before, after))
+    assert used > GIB
+    assert last - first == pytest.approx(used, rel=0.05)

@@ -29,6 +29,7 @@ ray.shutdown()
 """
 
 
+@pytest.mark.extended
 def test_ray_at_a_quiet_log_level_still_gives_classes_and_no_false_crash(sandbox):
     exporter = Exporter(sandbox)
     env = {"RAY_BACKEND_LOG_LEVEL": "warning", "RAY_memory_usage_threshold": "0.9"}
@@ -45,7 +46,7 @@ def test_ray_at_a_quiet_log_level_still_gives_classes_and_no_false_crash(sandbox
 @pytest.mark.parametrize(
     ("version", "setting"),
     [
-        (NEWEST, "RAY_LOG_TO_STDERR=1"),
+        pytest.param(NEWEST, "RAY_LOG_TO_STDERR=1", marks=pytest.mark.extended),
         pytest.param(MINIMAL, "RAY_LOG_TO_STDERR=1", marks=pytest.mark.slow),
         pytest.param(NEWEST, "RAY_BACKEND_LOG_JSON=1", marks=pytest.mark.slow),
         pytest.param(NEWEST, "RAY_BACKEND_LOG_LEVEL=warning", marks=pytest.mark.slow),
@@ -68,9 +69,8 @@ def test_a_kill_counts_once_wherever_ray_logs_it(sandbox, version, setting):
     assert scrape.value("collector_success", collector="logs") == (not has_no_logs)
 
 
-@pytest.mark.parametrize(
-    ("version", "as_json"), [(NEWEST, "1"), pytest.param(MINIMAL, "0", marks=pytest.mark.slow)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("version", "as_json"), [(NEWEST, "1"), (MINIMAL, "0")])
 def test_json_logs_give_ids_and_a_starved_raylets_shutdown_is_a_clean_stop(
     sandbox, version, as_json
 ):

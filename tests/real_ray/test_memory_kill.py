@@ -6,7 +6,7 @@ from harness.cluster import MINIMAL, NEWEST, Cluster
 from harness.exporter import Exporter
 from harness.install import installed_from
 
-pytestmark = [pytest.mark.ray, pytest.mark.exclusive]
+pytestmark = [pytest.mark.ray, pytest.mark.slow]  # Ray judges the whole machine's memory.
 
 LEAK_UNTIL_A_KILL = """
 waiting = bystander.step.remote(600)

@@ -6,7 +6,7 @@ from harness.cluster import Cluster
 from harness.exporter import Exporter
 from harness.synthetic import OVERFLOW
 
-pytestmark = pytest.mark.ray
+pytestmark = [pytest.mark.ray, pytest.mark.slow]
 
 
 def test_two_raylets_of_one_cluster_count_nothing_twice_and_a_restart_ends_old_series(sandbox):

@@ -5,7 +5,7 @@ import pytest
 from harness.cluster import OLDER_DEFAULT, Cluster
 from harness.exporter import MIB, Exporter
 
-pytestmark = pytest.mark.ray
+pytestmark = [pytest.mark.ray, pytest.mark.extended]
 
 
 def test_only_the_owner_shows_its_objects_and_their_place_is_unknown(sandbox):

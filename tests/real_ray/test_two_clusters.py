@@ -1,4 +1,4 @@
-"""All five signals on two real clusters that share a node, seen by an installed exporter."""
+"""All five signals on two real clusters that share a node."""
 
 import json
 import os
@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from harness.cluster import MINIMAL, NEWEST, Cluster
-from harness.exporter import MIB, Exporter
+from harness.exporter import MIB, PATIENT_COMMAND, Exporter
 from harness.install import installed_from
 from harness.nvml import GIB, Device, NvmlStandIn
 from harness.prometheus import Prometheus
@@ -28,13 +28,25 @@ def keep_busy():
 threading.Thread(target=keep_busy, daemon=True).start()
 """
 WARN = f"sys.stderr.write({OVERFLOW.decode()!r}); sys.stderr.flush()"
+# Ray reports its store and its objects every ten seconds otherwise.
+OFTEN = {"RAY_metrics_report_interval_ms": 1000, "RAY_debug_dump_period_milliseconds": 1000}
+# The first cluster's version, the second's, and what the exporter is installed from.
+NODES = [
+    (NEWEST, MINIMAL, "checkout"),
+    pytest.param((NEWEST, NEWEST, "wheel"), marks=pytest.mark.slow),
+    pytest.param((MINIMAL, MINIMAL, "git"), marks=pytest.mark.slow),
+]
 
 
-@pytest.fixture(scope="module", params=[(NEWEST, "wheel"), (MINIMAL, "git")], ids="-".join)
+@pytest.fixture(scope="module", params=NODES, ids="-".join)
 def node(request):
-    version, source = request.param
+    version, second_version, source = request.param
     with Sandbox() as sandbox:
-        command = [installed_from(source)]
+        if source == "checkout":
+            command = PATIENT_COMMAND
+            sandbox.env |= OFTEN
+        else:
+            command = [installed_from(source)]
         first = Cluster(sandbox, version, env={"RAY_memory_usage_threshold": "0.97"})
         actors = {first: [first.actor(f"a{n}", "Env") for n in range(4)]}
         first.in_actor("a0", WARN)  # history
@@ -48,7 +60,7 @@ def node(request):
         spilling = {"type": "filesystem", "params": {"directory_path": str(small_disk)}}
         second = Cluster(
             sandbox,
-            version,
+            second_version,
             env={"RAY_memory_usage_threshold": "0.99"},
             _system_config={
                 "memory_usage_threshold": 0.93,
@@ -212,9 +224,13 @@ def test_a_disk_warning_counts_once_and_the_figures_are_those_of_statvfs(node):
         0.95,
         0.9,
     ]
-    time.sleep(1)
-    warnings = sum((c.logs / "raylet.err").read_text().count("% full") for c in node.actors)
-    assert node.exporter.scrape().value("events_total", event="disk_full_warning") == warnings
+
+    def logged():
+        return sum((c.logs / "raylet.err").read_text().count("% full") for c in node.actors)
+
+    node.exporter.until(
+        lambda s: s.value("events_total", event="disk_full_warning") == logged(), "each once"
+    )
 
 
 def test_a_sigkill_is_one_worker_crash_and_ray_kill_is_none(node):
@@ -230,12 +246,16 @@ def test_a_sigkill_is_one_worker_crash_and_ray_kill_is_none(node):
     assert when == pytest.approx(time.time(), abs=60)
 
 
-def test_prometheus_scrapes_it_and_promtool_is_silent(node):
+def test_promtool_finds_no_fault_in_the_scrape(node):
     text = node.exporter.scrape().text
     lint = subprocess.run(
         [program("promtool"), "check", "metrics"], input=text, capture_output=True, text=True
     )
     assert (lint.returncode, lint.stdout + lint.stderr) == (0, "")
+
+
+@pytest.mark.slow
+def test_prometheus_scrapes_it(node):
     prometheus = Prometheus(node.sandbox, [f"127.0.0.1:{node.exporter.port}"])
     query = 'count by (ray_session) (raymem_process_memory_bytes{group="Env"})'
     counts = wait_for(lambda: prometheus.query(query), "a scrape")

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from harness.clean_up import doomed, matching
-from harness.exporter import Exporter
+from harness.exporter import COMMAND, Exporter
 from harness.nvml import GIB, Device, NvmlStandIn
 from harness.run import Run
 from harness.sandbox import wait_for
@@ -38,7 +38,7 @@ def test_the_server_and_its_helpers_are_spared_also_when_started_again(sandbox):
         "patterns: [{event: oops, regex: oops}]\n"
         f"log_files: [{{path: {sandbox.dir}/job.log, group: job}}]\n"
     )
-    exporter = Exporter(sandbox, "--config.file=ray.yml", env=gpus.env)
+    exporter = Exporter(sandbox, "--config.file=ray.yml", env=gpus.env, command=COMMAND)
     for count in (1, 2):
         with (sandbox.dir / "job.log").open("a") as log:
             log.write("oops\n")

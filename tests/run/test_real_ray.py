@@ -54,6 +54,7 @@ def test_a_job_that_ray_kills_ends_with_the_verdict_there_and_in_slack(sandbox, 
     assert report["request"]["memory_bytes"] > 2 * report["peak_bytes"]
 
 
+@pytest.mark.extended
 def test_a_blocking_node_and_the_drivers_that_join_it_each_have_their_own_run(sandbox, slack):
     flags = "--num-cpus=1", f"--object-store-memory={100 * MIB}", "--include-dashboard=false"
     start = RAY, "start", "--head", "--block", f"--temp-dir={sandbox.dir}/ray", *flags

@@ -6,7 +6,7 @@ import pytest
 
 from harness import nvml
 from harness.clock import FakeClock
-from harness.exporter import Exporter
+from harness.exporter import COMMAND, Exporter
 from harness.fixture_tree import TOTAL, FixtureTree, write
 from harness.nvml import GIB, Device, NvmlStandIn
 from harness.sandbox import wait_for
@@ -190,7 +190,7 @@ def test_a_hung_call_blinds_only_the_gpus_and_leaves_no_helper_behind(sandbox, g
     (worker,) = SyntheticRaylet(sandbox).add()
     device = Device("a", 2 * GIB, {worker.pid: GIB})
     gpus.set(device)
-    exporter = Exporter(sandbox, env=gpus.env)
+    exporter = Exporter(sandbox, env=gpus.env, command=COMMAND)
     for hangs in (False, True, False, True) if stop == signal.SIGTERM else (False, True):
         gpus.set(device, hangs=hangs)
         scrape = exporter.until(

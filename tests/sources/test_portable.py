@@ -33,6 +33,7 @@ raise SystemExit(cli.main())
 
 
 @pytest.mark.ray
+@pytest.mark.slow
 def test_psutil_sees_the_actors_that_proc_does(sandbox):
     through_proc = Exporter(sandbox)
     through_psutil = Exporter(sandbox, command=(sys.executable, "-c", THROUGH_PSUTIL))

@@ -16,6 +16,7 @@ from tests.web.pages import MARKUP, pids, said, sort_by
 
 
 @pytest.mark.ray
+@pytest.mark.slow
 def test_a_real_actors_name_stays_text_and_a_missing_name_is_explained(sandbox, page):
     cluster = Cluster(sandbox)
     largest = cluster.actor("largest", MARKUP, name=MARKUP)["pid"]

@@ -22,6 +22,11 @@ from ray_memory_exporter.views.web import bodies
 expose = bodies.expose
 bodies.expose = lambda moment: expose(moment) + b"# padding\\n" * {lines}
 """
+# So a scrape that gets through has not merely waited for one.
+NO_TIMEOUTS = """
+from ray_memory_exporter.views.web import limits
+limits.FIRST_REQUEST_SECONDS = limits.KEEP_ALIVE_SECONDS = limits.RESPONSE_SECONDS = 3600
+"""
 
 
 def stall(server, stack, count, context=None):
@@ -45,7 +50,7 @@ def is_closed(client):
 @pytest.fixture(params=["plain", "tls"])
 def large_server(request, sandbox):
     """The server, and the SSL context that its clients need."""
-    command = after(LARGE_BODY.format(lines=50_000))
+    command = after(LARGE_BODY.format(lines=50_000) + NO_TIMEOUTS)
     if request.param == "plain":
         return Server(sandbox, command=command), None
     authority = Authority(sandbox.dir)
@@ -82,9 +87,7 @@ def test_stalled_clients_block_no_scrape_and_hold_little(large_server):
     )
     with contextlib.ExitStack() as stack:
         clients = stall(server, stack, 300, context)
-        start = time.monotonic()
         assert Scrape(server.get(context=context).body.decode()).value("build_info") == 1
-        assert time.monotonic() - start < 8  # It did not wait for a timeout.
         assert is_closed(clients[0]) and not is_closed(clients[-1])
         assert server.status("Threads") <= threads + 2
         assert server.descriptors <= descriptors + MAX_CONNECTIONS + 3
