@@ -15,10 +15,12 @@ static char *hold(size_t size) {
 static void go_through_phases(char *title, size_t size) {
     /* The title arrives as "ray::Class.step". Between calls it ends at the dot. */
     for (char *dot = strrchr(title, '.');; *dot = '.') {
+        prctl(PR_SET_NAME, title);
         char *block = hold(size);
         sleep(1);
         munmap(block, size);
         *dot = 0;
+        prctl(PR_SET_NAME, title);
         sleep(2);
     }
 }

@@ -46,7 +46,7 @@ _TICK_SECONDS = 1.0
 _SHARE_SECONDS = 0.5  # Scrapes this close together get one snapshot.
 # Unasked sweeps are spaced by what the last one cost, so a large node sweeps less often.
 _WANTED_CPU_SHARE, _BUSY_CPU_SHARE, _IDLE_CPU_SHARE = 0.1, 0.02, 0.001
-_IDLE_SECONDS, _COSTLY_SWEEP_SECONDS = (5.0, 18.0), 0.008
+_IDLE_SECONDS = (5.0, 18.0)
 # Under `run` nothing scrapes, and a job of two minutes must be judged.
 _JOB_CPU_SHARE, _JOB_SECONDS = 0.015, (0.8, 5.0)
 _JITTER = (1.0, 1.25)  # Sweeps in step with a job's cycle would always see the same phase of it.
@@ -199,6 +199,9 @@ class Monitor:
         is_affordable = now - self._swept_at > self._sweep_cost / _BUSY_CPU_SHARE
         if (is_overdue or is_affordable) and self._node.is_eventful:
             return BACKGROUND
+        # A training job rises and falls all the time, so that earns only an idle node's share.
+        if now - self._swept_at > self._sweep_cost / _IDLE_CPU_SHARE and self._node.has_moved:
+            return BACKGROUND
         return QUIET if is_overdue else None
 
     def _sweep(self, pace: Pace) -> Moment:
@@ -213,7 +216,7 @@ class Monitor:
         share = _JOB_CPU_SHARE if self._has_job else _IDLE_CPU_SHARE
         shortest, longest = _JOB_SECONDS if self._has_job else _IDLE_SECONDS
         pause = min(max(self._sweep_cost / share, shortest), longest)
-        if self._wanted and not self._has_job and self._sweep_cost > _COSTLY_SWEEP_SECONDS:
+        if self._wanted and not self._has_job:
             pause = longest  # The next scrape will usually come first.
         self._quiet_sweep_at = self._swept_at + pause * self._clock.jitter(*_JITTER)
         self._report(moment.snapshot)

@@ -115,7 +115,12 @@ class Node:
         """Whether a sweep now would see something that the next scrape could miss."""
         events = self._events.copy()
         urgent = any(each.count and each.event in FAILURES for each in events)
-        return urgent or len(events) > _MAX_PENDING_EVENTS or self._scopes.moved_fast()
+        return urgent or len(events) > _MAX_PENDING_EVENTS or self._scopes.left_its_range()
+
+    @property
+    def has_moved(self) -> bool:
+        """Whether memory has moved since the last sweep, if only as it often does."""
+        return self._scopes.moved_fast()
 
     def usage_now(self, scope: str) -> int | None:
         """Any thread may call this and `log_folder`."""

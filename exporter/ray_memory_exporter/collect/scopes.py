@@ -34,10 +34,19 @@ class _Pool:
         self.usage: Usage | None = None
         self.peak = Peak()
         self.held_at_sweep = 0
+        # The most and, negated, the least that sweeps have lately seen it hold.
+        self.most_swept, self.least_swept = Peak(), Peak()
         self.extremes: tuple[int, int] | None = None
         self.fast_samples: deque[int] = deque(maxlen=1000)  # from the thread that samples calls
         self.kills: int | None = None
         self.parent_kills: int | None = None
+
+    def is_beyond(self, low: int, high: int) -> bool:
+        """Whether what it holds lies far enough outside that range to be worth a sweep."""
+        if self.usage is None:
+            return False
+        margin = max(_FAST_MOVE * self.usage.limit, _FAST_MOVE_FLOOR)
+        return not low - margin <= self.usage.held <= high + margin
 
 
 class Scopes:
@@ -178,21 +187,24 @@ class Scopes:
 
     def moved_fast(self) -> bool:
         """Whether any scope has moved enough since `read` to be worth a sweep."""
-        return any(
-            abs(pool.usage.held - pool.held_at_sweep)
-            > max(_FAST_MOVE * pool.usage.limit, _FAST_MOVE_FLOOR)
-            for pool in self._published().values()
-            if pool.usage
-        )
+        pools = self._published().values()
+        return any(p.is_beyond(p.held_at_sweep, p.held_at_sweep) for p in pools)
+
+    def left_its_range(self) -> bool:
+        """Whether any scope has moved to a level that no sweep of the last minute saw."""
+        pools = self._published().values()
+        return any(p.is_beyond(-p.least_swept.value, p.most_swept.value) for p in pools)
 
     def read(self) -> list[ScopeReading]:
-        readings = []
+        readings, now = [], self._system.uptime()
         for name, pool in self._published().items():
             if pool.usage is None:
                 continue
             pool.held_at_sweep = pool.usage.held
             while pool.fast_samples:
-                _widen(pool, pool.fast_samples.pop(), self._system.uptime())
+                _widen(pool, pool.fast_samples.pop(), now)
+            pool.most_swept.add(now, pool.usage.held)
+            pool.least_swept.add(now, -pool.usage.held)
             extremes, pool.extremes = pool.extremes, None
             figures = name, pool.usage.used, pool.peak.value, pool.usage.limit
             if pool.tenant and (cgroup := pool.tenant.placement.cgroup):

@@ -19,6 +19,8 @@ _UNIFIED_CGROUP = re.compile(rb"^0::([^\0\n]*)", re.MULTILINE)
 # so they are read in full each time; the rest take turns.
 _YOUNG_SECONDS = 5.0
 _TURNS = 64
+# Working processes change their size a little all the time, which says nothing else about them.
+_DRIFT_PAGES = (1 << 20) // _PAGE
 # It ended in mid-read, or hidepid hides it.
 _UNREADABLE = (
     FileNotFoundError,
@@ -39,12 +41,13 @@ def read_small(path: str, dir_fd: int | None = None, size: int = 8192) -> bytes:
 
 
 class _Entry:
-    __slots__ = ("inode", "process", "shared_pages", "statm", "statm_path")
+    __slots__ = ("inode", "process", "sizes", "statm", "statm_path")
 
     def __init__(self, name: str, inode: int) -> None:
         self.inode = inode
         self.statm_path: str | None = f"{name}/statm"  # None for a kernel thread
-        self.statm = self.shared_pages = b""
+        self.statm = b""
+        self.sizes: list[bytes] = []  # the fields of statm, when it was last read with the rest
         self.process: Process | None = None
 
 
@@ -87,8 +90,11 @@ class ProcessTable:
                 process = entry.process
                 if process is None or process.key[1] > young or inode % _TURNS == turn or is_copy:
                     process = self._reread(root, name, entry, statm, None)
-                elif statm != entry.statm or process.key[0] in related:
+                elif process.key[0] in related:
                     process = self._reread(root, name, entry, statm, process)
+                elif statm != entry.statm:
+                    drifted = _drifted(entry, process, statm)
+                    process = drifted or self._reread(root, name, entry, statm, process)
             except _UNREADABLE:
                 continue
             if process is not None:
@@ -100,7 +106,7 @@ class ProcessTable:
         self, root: int, name: str, entry: _Entry, statm: bytes, before: Process | None
     ) -> Process | None:
         head, _, tail = read_small(f"{name}/stat", root).rpartition(b") ")
-        stat, sizes = tail.split(b" ", 26), statm.split(b" ", 3)
+        stat, sizes = tail.split(b" ", 26), statm.split(b" ", 4)
         flags = int(stat[6])
         if flags & _KERNEL_THREAD:
             entry.statm_path = None
@@ -116,7 +122,7 @@ class ProcessTable:
         key = (pid, int(stat[19]) / self._ticks_per_second)
         if before is not None and before.key != key:
             before = None
-        if before is None or sizes[2] != entry.shared_pages:
+        if before is None or sizes[2] != entry.sizes[2]:
             status = dict(_STATUS.findall(read_small(f"{name}/status", root)))
             shared = _kibibytes(status.get(b"RssShmem"))
             peak = _kibibytes(status.get(b"VmHWM")) - int(sizes[2]) * _PAGE
@@ -135,7 +141,7 @@ class ProcessTable:
                 before.peak_anonymous,
             )
             cgroup, namespace = before.cgroup, before.pid_namespace
-        entry.statm, entry.shared_pages = statm, sizes[2]
+        entry.statm, entry.sizes = statm, sizes
         entry.process = Process(
             key=key,
             parent=int(stat[1]),
@@ -177,6 +183,21 @@ class ProcessTable:
             return os.readlink(f"{name}/ns/pid", dir_fd=root)
         except OSError:
             return f"cgroup:{cgroup}"  # Out of reach; a container has one of each.
+
+
+def _drifted(entry: _Entry, before: Process, statm: bytes) -> Process | None:
+    """Returns the process at its new size, or None if it may have changed in more than that."""
+    _, resident, shared, text, _ = statm.split(b" ", 4)
+    _, old_resident, old_shared, old_text, _ = entry.sizes
+    pages = int(resident)
+    if shared != old_shared or text != old_text or abs(pages - int(old_resident)) > _DRIFT_PAGES:
+        return None
+    if before.forked:  # Its faults tell what it inherited.
+        return None
+    anonymous = (pages - int(shared)) * _PAGE
+    entry.statm = statm
+    entry.process = before._replace(anonymous=anonymous)
+    return entry.process
 
 
 def _kibibytes(field: bytes | None) -> int:

@@ -19,4 +19,4 @@ class Peak:
 
     @property
     def value(self) -> int:
-        return self._candidates[0][1]
+        return self._candidates[0][1] if self._candidates else 0
