@@ -1,6 +1,6 @@
-"""What the agent costs a process: asleep, during captures, and on a heap of 20 million objects.
+"""What the agent costs a process: asleep, on each call, in captures, and on a heap of 20 million objects.
 
-python -m benchmarks.agent_cost [asleep] [capture] [unasked] [heap]
+python -m benchmarks.agent_cost [asleep] [call] [capture] [unasked] [heap]
 """
 
 import json
@@ -15,8 +15,11 @@ from bisect import bisect
 from pathlib import Path
 
 from harness.agent_jobs import PYTHON, as_under_run, job, prompt, with_agent
+from harness.cluster import Cluster
 from harness.exporter import COMMAND, MIB
+from harness.sandbox import Sandbox
 from ray_memory_exporter.sources.procfs import Procfs
+from ray_memory_exporter.why.agent_client import agent_environment
 from ray_memory_exporter.why.diagnosis import diagnose
 from ray_memory_exporter.why.recorder import CaptureRecorder
 
@@ -70,6 +73,28 @@ gc.collect()
 gc.enable()
 leak = []
 """
+# One actor is its own peer: the hook is on and off in turn, for a hundred calls at a time.
+NOTHING = """
+class Actor:
+    def __init__(self):
+        self.hook = ray._private.worker._changeproctitle
+        cells = dict(zip(self.hook.__code__.co_freevars, self.hook.__closure__))
+        self.plain = cells["change_title"].cell_contents
+    def switch(self, is_on):
+        ray._private.worker._changeproctitle = self.hook if is_on else self.plain
+        return time.process_time()
+    {kind}def nothing(self):
+        pass
+Actor.__module__ = "__main__"
+subject, costs = ray.remote(Actor).options(num_cpus=0).remote(), ([], [])
+for turn in range(200):
+    cpu, began = ray.get(subject.switch.remote(turn % 2)), time.perf_counter()
+    for _ in range(100):
+        ray.get(subject.nothing.remote())
+    took = time.perf_counter() - began
+    costs[turn % 2].append((took / 100, (ray.get(subject.switch.remote(0)) - cpu) / 100))
+costs
+"""
 
 
 def memory(pid, field):
@@ -105,6 +130,19 @@ def asleep(folder):
         )
         print(f"{name}: {1000 * start:+.1f} ms to start, {size / MIB:+.2f} MiB of memory,", end=" ")
         print(f"{space / MIB:+.0f} MiB of address space")
+
+
+def call(_):
+    """The target is 5% of a call that does nothing, from its sending to its result."""
+    with Sandbox() as sandbox:
+        cluster = Cluster(sandbox, env=agent_environment({}))
+        for kind in "", "async ":
+            plain, followed = cluster.run(NOTHING.format(kind=kind))
+            for index, what in enumerate(("round trip", "worker's CPU time")):
+                usual = statistics.median(each[index] for each in plain)
+                pairs = zip(plain, followed, strict=True)
+                ratio = statistics.median(on[index] / off[index] for off, on in pairs)
+                print(f"{kind or 'sync '}call, {what}: {1e6 * usual:.0f} µs, {ratio - 1:+.1%}")
 
 
 def unasked(folder):
@@ -165,6 +203,6 @@ def heap(folder):
 if __name__ == "__main__":
     print(subprocess.run([PYTHON, "--version"], capture_output=True, text=True).stdout.strip())
     with tempfile.TemporaryDirectory() as scratch:
-        for part in (asleep, capture, unasked, heap):
+        for part in (asleep, call, capture, unasked, heap):
             if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
                 part(Path(scratch))

@@ -6,13 +6,15 @@ Ray, and no fault here may reach the job.
 
 from __future__ import annotations
 
+import contextlib
+import os
 import sys
 import time
 from collections import deque
 from typing import Any
 
-from . import ray_worker
-from .ledger import Ledger
+from . import libraries, ray_worker
+from .ledger import Ledger, Name
 
 _REMEMBERED_REFERENCES = 1000
 
@@ -70,39 +72,47 @@ def follow_calls() -> None:
     worker, change_title = ray.global_worker, ray._changeproctitle
 
     def around_call(title: str, *others: Any, **options: Any) -> Any:
-        return _Call(worker, title, change_title(title, *others, **options))
+        context = change_title(title, *others, **options)
+        try:
+            # Not the title, which a caller can change with `.options(name=...)`.
+            owner, _, name = worker.core_worker.get_current_task_function_name().rpartition(".")
+            if name == "__init__" and record is None and not worker.actor_id.is_nil():
+                _follow_actor(worker, owner)
+            method = libraries.known_name(owner, name, title)
+            return _Call(context, method) if method else context
+        except Exception:
+            return context
 
     if change_title.__name__ != around_call.__name__:
         ledger, _was_followed_early = Ledger(), worker.actor_id.is_nil()
         ray._changeproctitle = around_call
 
 
+def _follow_actor(worker: Any, owner: str) -> None:
+    global record
+    _follow_references()
+    record = ActorRecord(worker)
+    with contextlib.suppress(Exception):  # The library works otherwise in this release.
+        assert ledger
+        libraries.follow(owner, ledger, _Call)
+
+
 class _Call:
-    """Stands in for the context manager that Ray enters around each call.
+    """Stands in for a context manager that Ray enters around a call.
 
     Unlike a wrapper of the method, it leaves no frame in the job's tracebacks.
     """
 
-    __slots__ = ("_context", "_method", "_title", "_worker")
+    __slots__ = ("_context", "_is_first", "_method")
 
-    def __init__(self, worker: Any, title: str, context: Any) -> None:
-        self._worker, self._title, self._context = worker, title, context
-        self._method: tuple[str, str] | None = None
+    def __init__(self, context: Any, method: Name) -> None:
+        self._context, self._method, self._is_first = context, method, False
 
     def __enter__(self) -> Any:
-        global record
         entered = self._context.__enter__()
         try:
-            # Not the title, which a caller can change with `.options(name=...)`.
-            function = self._worker.core_worker.get_current_task_function_name()
-            owner, _, name = function.rpartition(".")
-            if name == "__init__" and record is None and not self._worker.actor_id.is_nil():
-                _follow_references()
-                record = ActorRecord(self._worker)
-            if owner.startswith("ray.data.") and self._worker.actor_id.is_nil():
-                owner, name = "", self._title.partition("::")[2]  # One function runs all operators.
             if ledger:
-                self._method = owner, name
+                self._is_first = ledger.is_new(self._method)
                 ledger.note(self._method, True)
         except Exception:
             pass
@@ -110,13 +120,23 @@ class _Call:
 
     def __exit__(self, *error: Any) -> Any:
         try:
-            if ledger and self._method:
+            if ledger:
                 ledger.note(self._method, False)
-                if record and self._method[1] == "__init__":
-                    record.note_arguments_owners()
+                if record and self._is_first:
+                    if self._method[1] == "__init__":
+                        record.note_arguments_owners()
+                    ledger.post_rank(_rank())
         except Exception:
             pass
         return self._context.__exit__(*error)
+
+
+def _rank() -> str:
+    """The actor's rank, which may be set too late to show in its environment in `/proc`."""
+    # Not `getattr`, which could run the job's code.
+    attributes = object.__getattribute__(ray_worker.actor(), "__dict__")
+    ranks = (attributes.get(name) for name in ("rank", "_rank"))
+    return os.environ.get("RANK") or next((str(each) for each in ranks if type(each) is int), "")
 
 
 def _follow_references() -> None:

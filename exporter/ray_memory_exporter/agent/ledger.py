@@ -22,6 +22,8 @@ _LONG_SECONDS, _LARGE = 0.05, 4 << 20  # A call that is neither gets no entry of
 _LONGEST_STRETCH_SECONDS = 5.0  # if calls end within it. A busy method may never be idle.
 _FRESH_SECONDS = 0.005
 
+Name = tuple[str, str]  # a method's class or module, and its own name
+
 
 class Method:
     """A method's totals, and its latest stretch."""
@@ -45,19 +47,18 @@ class Ledger:
             self._bulletin = Bulletin(layout.BULLETIN, layout.SIZE)
         except (OSError, AttributeError):  # The exporter will go by titles.
             self._bulletin = None
-        self._notes: deque[tuple[tuple[str, str], bool, float, statm.Sizes, struct_rusage]] = (
-            deque()
-        )
+        self._notes: deque[tuple[Name, bool, float, statm.Sizes, struct_rusage]]
+        self._notes = deque(maxlen=4096)  # in case an interrupt leaves the ledger taken
         self._free = [True]
-        self._methods: dict[tuple[str, str], Method] = {}
+        self._methods: dict[Name, Method] = {}
         self._running: list[Method] = []  # oldest first
         self._charged: Method | None = None
         self._entries = 0
         self._latest = 0.0, -1, statm.Sizes(0, 0, 0, 0)  # a reading, with its time and page faults
         self._size = self._loaded = 0  # as of the last note entered
 
-    def note(self, method: tuple[str, str], begins: bool) -> None:
-        """Notes that a call begins or ends. `method` is its class or module, and its name."""
+    def note(self, method: Name, begins: bool) -> None:
+        """Notes that a call begins or ends."""
         now, usage = monotonic(), getrusage(RUSAGE_THREAD)
         read_at, faults, sizes = self._latest
         # A reading costs more than all the rest, and memory cannot grow without a page fault.
@@ -76,6 +77,13 @@ class Ledger:
             finally:
                 self._free.append(True)
 
+    def is_new(self, method: Name) -> bool:
+        return method not in self._methods
+
+    def post_rank(self, rank: str) -> None:
+        if self._bulletin and rank:
+            self._bulletin.post(layout.RANK_AT, rank.encode()[: layout.RANK_SIZE - FRAME.size])
+
     def newest_first_call(self) -> str | None:
         return next((each.name for each in self._running[::-1] if each.is_loading), None)
 
@@ -92,7 +100,7 @@ class Ledger:
 
     def _enter(
         self,
-        key: tuple[str, str],
+        key: Name,
         begins: bool,
         now: float,
         sizes: statm.Sizes,
@@ -130,7 +138,7 @@ class Ledger:
         for each in running:
             self._post(each)
 
-    def _add(self, key: tuple[str, str]) -> Method:
+    def _add(self, key: Name) -> Method:
         if len(self._methods) >= layout.METHODS - 1:
             key = "", layout.OTHER_METHODS
         if key not in self._methods:

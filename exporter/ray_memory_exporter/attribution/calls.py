@@ -1,5 +1,6 @@
 """Gives calls their processes' labels, and keeps each method's largest recent rise."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -18,6 +19,7 @@ from ray_memory_exporter.support.peak import Peak
 _RECENT_SECONDS = 600.0  # before a method's latest call, however long ago that was
 _MOST_IN_A_GROUP, _MOST_METHODS = 32, 512
 _RAYS_OWN = ("__ray_ready__", "__ray_terminate__")
+_DATA_ACTOR = re.compile(r"MapWorker\((.+)\)")
 _DEATH_REPORTED_SECONDS = 60.0
 
 
@@ -100,9 +102,12 @@ def _identities(
 
 def _call(reading: CallReading, identity: Identity) -> Call:
     host = Change(reading.level, reading.rise, reading.kept, reading.joint_rise)
+    method = reading.method
+    if method == "submit" and (operator := _DATA_ACTOR.fullmatch(identity.labels.group)):
+        method = operator[1]  # as Ray Data's tasks are named
     return Call(
-        identity, reading.method, reading.began, reading.ended, host, {}, reading.calls,
-        reading.is_first, reading.overlaps,
+        identity, method, reading.began, reading.ended, host, {}, reading.calls,
+        reading.is_first, reading.overlaps, reading.rank,
     )  # fmt: skip
 
 

@@ -52,6 +52,7 @@ class Span:
 class CallLog:
     def __init__(self) -> None:
         self.running: dict[Name, Span] = {}
+        self.rank = ""
         self._ended: dict[Name, list[Span]] = {}
 
     def take_ended(self) -> list[Span]:
@@ -167,6 +168,13 @@ class PublishedCalls(CallLog):
                 span.kept = row.held + gained + children - span.children
                 span.above = size + children - span.level
                 span.rise = max(span.rise, span.above)
+
+    def take_ended(self) -> list[Span]:
+        ended = super().take_ended()
+        if (ended or self.running) and not self.rank:
+            rank = unframe(self._bulletin.raw(layout.RANK_AT, layout.RANK_SIZE)) or b""
+            self.rank = rank.decode() if rank.isdigit() else ""
+        return ended
 
     def _follow(self, raw: bytes, now: float, children: int) -> None:
         is_first_look, changed = not self._raw, []

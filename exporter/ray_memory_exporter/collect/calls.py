@@ -363,14 +363,14 @@ class CallWatch:
         # The offset wavers, and a running call must keep its time from one snapshot to the next.
         if spans and abs((offset := self._clock.now() - now) - self._clock_offset) > 0.5:
             self._clock_offset = offset
-        return [self._reading(worker.key, span) for span in spans]
+        return [self._reading(worker, span) for span in spans]
 
-    def _reading(self, key: ProcessKey, span: Span) -> CallReading:
-        offset = self._clock_offset
+    def _reading(self, worker: FollowedWorker, span: Span) -> CallReading:
+        key, offset = worker.key, self._clock_offset
         return CallReading(
             key, span.name[1], span.began + offset, span.ended and span.ended + offset, span.level,
             span.rise, span.kept, max(span.joint_rise, span.rise), span.calls, span.is_first,
-            span.overlaps,
+            span.overlaps, worker.log.rank,
         )  # fmt: skip
 
 

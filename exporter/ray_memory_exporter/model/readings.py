@@ -191,6 +191,7 @@ class CallReading(NamedTuple):
     calls: int = 1
     is_first: bool = False
     overlaps: tuple[str, ...] = ()
+    rank: str = ""
 
 
 @dataclass(frozen=True)

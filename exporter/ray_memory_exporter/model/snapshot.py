@@ -195,6 +195,7 @@ class Call(NamedTuple):
     calls: int = 1
     is_first: bool = False  # of its method in this process; a constructor always is
     overlaps: tuple[str, ...] = ()  # the methods that ran beside it, and share its rise
+    rank: str = ""  # its actor's, where the agent found one; `ProcessInfo` may have it otherwise
 
 
 class MethodUsage(NamedTuple):
