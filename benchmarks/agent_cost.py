@@ -1,4 +1,4 @@
-"""What the agent costs a process: asleep, on each call, in captures, and on a heap of 20 million objects.
+"""What the agent costs a process: asleep, on each call, in captures, and on 20 million objects.
 
 python -m benchmarks.agent_cost [asleep] [call] [capture] [unasked] [heap]
 """

@@ -112,6 +112,30 @@ def test_many_calls_are_merged_and_their_totals_are_exact(worker, seconds):
     assert max(span.rise for span in spans) == MIB // 8
 
 
+@pytest.mark.parametrize(("mebibytes", "is_sampled"), [(1, False), (100, False), (100, True)])
+def test_a_result_that_ray_frees_after_the_call_is_not_kept(worker, mebibytes, is_sampled):
+    spans = []
+    for number in range(6):
+        worker.call("sample", 0.01, mebibytes)
+        if is_sampled:
+            worker.sample()
+        worker.work(0.01, -mebibytes)
+        if number % 2:
+            worker.call("ping", 0.01)
+            spans += worker.ended()
+    assert {span.kept for span in spans} == {0}
+
+
+def test_nor_is_that_of_a_workers_last_call(worker):
+    worker.call("sample", 1, 100)
+    worker.sample()
+    worker.work(0.01, -90)
+    worker.sample()
+    assert [(span.rise, span.kept) for span in worker.ended()] == [(100 * MIB, 10 * MIB)]
+    worker.call("sample", 1, 10)
+    assert [span.kept for span in worker.ended()] == [10 * MIB]
+
+
 def test_overlapping_calls_share_a_peak_and_split_what_stays(worker):
     worker.call("step", 0.1)
     worker.begin("load")
@@ -162,6 +186,14 @@ def test_a_restarted_exporter_repeats_nothing_and_knows_the_running_call(worker)
         ("save", 1, True),
         ("step", 1, False),
     ]
+
+
+def test_a_rank_is_a_number(worker):
+    for rank in "<b>", "3":
+        worker.ledger.post_rank(rank)
+        worker.call("step", 1)
+        worker.ended()
+    assert worker.log.rank == "3"
 
 
 def test_names_are_bounded_and_stay_text(worker):

@@ -10,7 +10,7 @@ from ray_memory_exporter.why.agent_client import agent_environment
 pytestmark = pytest.mark.ray
 
 ACTORS = f"""
-import asyncio, ctypes
+import asyncio, ctypes, mmap, subprocess
 __name__ = "__main__"
 
 def spike(mebibytes, seconds=0.3):
@@ -20,6 +20,18 @@ def spike(mebibytes, seconds=0.3):
 class Sync:
     def record(self): spike(200)
     def save(self): spike(100)
+    def pin(self):
+        with mmap.mmap(-1, 150 * MIB) as shared:
+            for at in range(0, len(shared), 4096): shared[at] = 1
+            time.sleep(0.4)
+    def convert(self):
+        code = "import time; x = b'x' * (110 << 20); time.sleep(0.4)"
+        subprocess.run([sys.executable, "-Sc", code])
+    def fork(self):
+        os.waitpid(os.fork() or os._exit(spike(80) or 0), 0)
+    def share(self):
+        ray.put(bytes(60 * MIB))
+        time.sleep(0.3)
     def stream(self):
         yield 1
         spike(70)
@@ -62,7 +74,7 @@ def measure(version, start, *steps):
         return found
 
 
-@pytest.mark.parametrize("version", [NEWEST, pytest.param(MINIMAL, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("version", [NEWEST, pytest.param(MINIMAL, marks=pytest.mark.extended)])
 def test_a_spike_below_a_record_is_measured_with_and_without_the_agent(version):
     found = measure(
         version,
@@ -77,7 +89,7 @@ def test_a_spike_below_a_record_is_measured_with_and_without_the_agent(version):
     assert found["Loop", "ping"] < 10
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 @pytest.mark.parametrize("version", [NEWEST, MINIMAL])
 def test_tasks_generators_and_threads_are_measured_and_no_title_is_guessed_from(version):
     found = measure(
@@ -97,3 +109,16 @@ def test_tasks_generators_and_threads_are_measured_and_no_title_is_guessed_from(
     assert {method for group, method in found if group in ("ThreadsWithout", "BareLoop")} <= {
         "__init__"
     }
+
+
+@pytest.mark.extended
+def test_children_forks_and_shared_memory_count_and_the_object_store_does_not():
+    methods = {"pin": 150, "convert": 110, "fork": 80, "share": 0}
+    found = measure(
+        NEWEST,
+        "start('Agent', Sync, True), start('Bare', Sync)",
+        *(f"for a in actors: ray.get(a.{each}.remote()); time.sleep(0.2)" for each in methods),
+    )
+    for group in "Agent", "Bare":
+        for method, truth in methods.items():
+            assert found.get((group, method), 0) == pytest.approx(truth, abs=12), (group, method)

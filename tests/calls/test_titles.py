@@ -23,8 +23,18 @@ from ray_memory_exporter.ray.titles import MainThread, call_in_title
         ),
         pytest.param(
             [("sync", 500), ("sync", 500), ("save", 160), ("save", 200), (None, 100)],
-            [("sync", 400, 60), ("save", 100, 0)],
+            [("sync", 400, 0), ("save", 100, 0)],
             id="a climb that began as the call before gave back",
+        ),
+        pytest.param(
+            [("step", 200), ("step", 200), ("save", 250), ("save", 400), (None, 100)],
+            [("step", 100, 0), ("save", 300, 0)],
+            id="even if no sample saw the fall",
+        ),
+        pytest.param(
+            [("sample", 300), (None, 300), (None, 110)],
+            [("sample", 200, 10)],
+            id="a result is freed after its call",
         ),
         pytest.param(
             [("load", 500), ("load", 500), ("offload", 400), ("offload", 200), (None, 100)],
@@ -66,6 +76,10 @@ def test_what_a_title_names(title, name):
     assert call_in_title(title) == name
 
 
+def waiting(switches):
+    return {"wchan": b"futex_do_wait", "status": b"\nvoluntary_ctxt_switches:\t%d\n" % switches}
+
+
 def stat(ticks):
     return b"7 (ray::x) R 1 1 1 0 -1 0 0 0 0 0 %d 0 0 0 20" % ticks
 
@@ -82,7 +96,9 @@ def stat(ticks):
             True,
         ),
         ("WorkerDict", [{"wchan": b"0", "stat": stat(50)}] * 3, False),
-        ("WorkerDict", [{"wchan": b"ep_poll"}, {"wchan": b"futex_do_wait"}], False),
+        ("WorkerDict", [{"wchan": b"ep_poll"}], False),
+        ("WorkerDict", [waiting(40), waiting(74)], False),
+        ("WorkerDict", [waiting(40), waiting(40)], True),
         ("WorkerDict", [{"wchan": b"", "stat": b""}], False),
     ],
 )

@@ -125,18 +125,22 @@ class _Call:
                 if record and self._is_first:
                     if self._method[1] == "__init__":
                         record.note_arguments_owners()
-                    ledger.post_rank(_rank())
+                    ledger.post_rank(os.environ.get("RANK") or _rank())
         except Exception:
             pass
         return self._context.__exit__(*error)
 
 
 def _rank() -> str:
-    """The actor's rank, which may be set too late to show in its environment in `/proc`."""
-    # Not `getattr`, which could run the job's code.
-    attributes = object.__getattribute__(ray_worker.actor(), "__dict__")
-    ranks = (attributes.get(name) for name in ("rank", "_rank"))
-    return os.environ.get("RANK") or next((str(each) for each in ranks if type(each) is int), "")
+    """The actor's own attribute of that name, if it has one."""
+    actor = ray_worker.actor()
+    for name in "rank", "_rank":
+        # A property or a `__getattr__` would run the job's code.
+        if not any(name in vars(each) for each in type(actor).__mro__):
+            with contextlib.suppress(AttributeError):
+                if type(rank := object.__getattribute__(actor, name)) is int:
+                    return str(rank)
+    return ""
 
 
 def _follow_references() -> None:

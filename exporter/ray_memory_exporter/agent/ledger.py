@@ -47,12 +47,12 @@ class Ledger:
             self._bulletin = Bulletin(layout.BULLETIN, layout.SIZE)
         except (OSError, AttributeError):  # The exporter will go by titles.
             self._bulletin = None
-        self._notes: deque[tuple[Name, bool, float, statm.Sizes, struct_rusage]]
-        self._notes = deque(maxlen=4096)  # in case an interrupt leaves the ledger taken
-        self._free = [True]
+        self._notes: deque[tuple[Name, bool, float, statm.Sizes, struct_rusage]] = deque()
+        self._taken: dict[bool, object] = {}  # by whose note, while notes are being entered
         self._methods: dict[Name, Method] = {}
         self._running: list[Method] = []  # oldest first
         self._charged: Method | None = None
+        self._just_ended: Method | None = None
         self._entries = 0
         self._latest = 0.0, -1, statm.Sizes(0, 0, 0, 0)  # a reading, with its time and page faults
         self._size = self._loaded = 0  # as of the last note entered
@@ -65,17 +65,16 @@ class Ledger:
         if usage.ru_minflt != faults or now - read_at > _FRESH_SECONDS:
             sizes = statm.read() or sizes
             self._latest = now, usage.ru_minflt, sizes
-        self._notes.append((method, begins, now, sizes, usage))
+        self._notes.append(note := (method, begins, now, sizes, usage))
         while self._notes:
             try:
-                self._free.pop()
-            except IndexError:
-                return
-            try:
+                if self._taken.setdefault(True, note) is not note:
+                    return
                 while self._notes:
                     self._enter(*self._notes.popleft())
             finally:
-                self._free.append(True)
+                if self._taken.get(True) is note:
+                    self._taken.clear()
 
     def is_new(self, method: Name) -> bool:
         return method not in self._methods
@@ -107,9 +106,12 @@ class Ledger:
         usage: struct_rusage,
     ) -> None:
         method, running = self._methods.get(key) or self._add(key), self._running
+        gain, self._size = sizes.private - self._size, sizes.private
+        if gain < 0 and self._just_ended:
+            gain += self._refund(self._just_ended, -gain)
+        self._just_ended = None
         if self._charged:
-            self._charged.held += sizes.private - self._size
-        self._size = sizes.private
+            self._charged.held += gain
         if begins:
             if method.name == "__init__" and not method.calls:
                 self._loaded = self._size
@@ -128,6 +130,7 @@ class Ledger:
                 running.remove(method)
                 self._end_stretch(method, now, usage, sizes.shared)
                 self._post(method)
+                self._just_ended = method
             elif now - method.began > _LONGEST_STRETCH_SECONDS:
                 self._end_stretch(method, now, usage, sizes.shared)
                 self._begin_stretch(method, now, usage)
@@ -137,6 +140,15 @@ class Ledger:
             self._charged = running[0] if running else None
         for each in running:
             self._post(each)
+
+    def _refund(self, method: Method, fall: int) -> int:
+        """Ray lets go of a call's arguments and result only after the call has ended."""
+        refund = min(fall, max(0, method.held))
+        method.kept -= refund
+        if method.calls == method.finished:
+            method.first_kept -= refund
+        self._post(method)
+        return refund
 
     def _add(self, key: Name) -> Method:
         if len(self._methods) >= layout.METHODS - 1:

@@ -19,6 +19,7 @@ _SMALL_RISE = 4 << 20
 _MOST_OF_A_METHOD, _MOST_METHODS = 8, layout.METHODS  # between two sweeps
 _LARGEST = 1 << 50
 _GIVEN_BACK = 0.9
+_MOST_UNSEEN = 512 << 20  # what a call can take between two samples
 
 Name = tuple[str, str]
 """A method's class or module, which only tells it from others, and its own name."""
@@ -39,7 +40,7 @@ class Span:
     is_first: bool = False
     overlaps: tuple[str, ...] = ()
     above: int = 0  # its level, at the latest sample
-    children: int = 0  # the part of `level` that they held
+    children: int = 0  # the part of `level` that its children held, or that is shared memory
 
     def absorb(self, later: "Span") -> None:
         self.ended, self.overlaps = later.ended, tuple(sorted({*self.overlaps, *later.overlaps}))
@@ -59,6 +60,19 @@ class CallLog:
         ended, self._ended = self._ended, {}
         return [span for spans in ended.values() for span in spans]
 
+    def shift(self, change: int) -> None:
+        """The worker's size now includes this much more, which no running call has added."""
+        for span in self.running.values():
+            span.level += change
+            span.children += change
+
+    def _refund(self, name: Name, fall: int) -> int:
+        """Takes a fall off what the method's last call kept, unless that has been reported."""
+        if fall <= 0 or not (spans := self._ended.get(name)):
+            return 0
+        spans[-1].kept -= fall
+        return fall
+
     def _keep(self, span: Span) -> None:
         if span.name not in self._ended and len(self._ended) >= _MOST_METHODS:
             span.name, span.is_first = ("", layout.OTHER_METHODS), False
@@ -77,11 +91,22 @@ class TitledCalls(CallLog):
     def __init__(self, size: int) -> None:
         super().__init__()
         self._size, self._is_rising = size, False
-        self._lowest_level = 0  # to which the running call's level may yet be corrected
+        # Between two samples one call may give memory back and the next take some. So a fall, down
+        # to this level, may show that the call before had freed that much.
+        self._lowest_level = size
+        self._before: Name = "", ""
+        self._kept_from = size
         self._is_new = False
 
+    def shift(self, change: int) -> None:
+        super().shift(change)
+        self._size += change
+        self._lowest_level += change
+        self._kept_from += change
+
     def rest_at(self, size: int) -> None:
-        self._size, self._is_rising = size, False
+        self._size = self._lowest_level = size
+        self._is_rising = False
 
     def see(self, now: float, name: Name | None, size: int) -> None:
         before, was_rising = self._size, self._is_rising
@@ -90,34 +115,40 @@ class TitledCalls(CallLog):
         if span and self._is_new and size < before - MOVE:
             self._lowest_level = span.level  # It frees what was there, rather than its own.
         self._is_new = False
-        if span and span.name == name:
-            # Calls in a row can look like one, but each gives its rise back before the next.
-            is_over = span.rise >= _SMALL_RISE and span.kept <= (1 - _GIVEN_BACK) * span.rise
-            if not (is_over and self._is_rising):
-                self._sample(span, size)
-                return
-            boundary = before
-        elif span and (name is None or size < before or was_rising):
-            boundary = size  # A fall, or the last of a climb, belongs to the call that has ended.
+        if span is None:
+            boundary = min(before, max(size, self._lowest_level))
+            self._refund(self._before, before - boundary)
+        elif span.name != name:
+            # A fall, or the last of a climb, belongs to the call that has ended.
+            boundary = size if name is None or size < before or was_rising else before
+        elif self._is_rising and _is_given_back(span):
+            boundary = before  # Calls in a row have one title.
         else:
-            boundary = before
+            self._sample(span, size)
+            return
         if span:
             self._sample(span, boundary)
-            span.ended = now
+            span.ended, self._before = now, span.name
+            self._lowest_level = min(span.level, boundary)
             self._keep(self.running.pop(span.name))
         if name:
-            # If it began as the one before gave memory back, it began at some level between.
-            self._lowest_level = min(span.level, boundary) if span and size < before else boundary
+            unseen = _MOST_UNSEEN if span and abs(size - before) >= MOVE else 0
+            self._lowest_level = max(self._lowest_level, boundary - unseen)
+            self._kept_from, self._is_new = boundary, True
             new = self.running[name] = Span(name, now, boundary, is_first=name[1] == "__init__")
             self._sample(new, size)
-            self._is_new = True
 
     def _sample(self, span: Span, size: int) -> None:
         if (lower := span.level - max(size, self._lowest_level)) > 0:
             span.level -= lower
             span.rise += lower
-        span.kept = span.above = size - span.level
-        span.rise = max(span.rise, span.kept)
+            self._kept_from -= self._refund(self._before, lower)
+        span.kept, span.above = size - self._kept_from, size - span.level
+        span.rise = max(span.rise, span.above)
+
+
+def _is_given_back(span: Span) -> bool:
+    return span.rise >= _SMALL_RISE and span.above <= (1 - _GIVEN_BACK) * span.rise
 
 
 class Readable(Protocol):
@@ -146,7 +177,13 @@ class PublishedCalls(CallLog):
         self._bulletin, self._since = bulletin, since
         self._methods: list[_Method] = []
         self._raw, self._entries = b"", 0
+        self._last_end = 0.0
+        self._just_ended: tuple[_Method, int, int] | None = None  # with its last and first size
         self.children = 0  # what they held at the last sample
+
+    def shift(self, change: int) -> None:
+        super().shift(change)
+        self.children += change
 
     @property
     def has_calls(self) -> bool:
@@ -158,9 +195,17 @@ class PublishedCalls(CallLog):
         if raw != self._raw:
             if any(raw[len(self._methods) * layout.ROW_SIZE :]):
                 raw = self._bulletin.raw(0, layout.NAMES_AT)
+            self._just_ended = None
             self._follow(raw, now, children)
-            self._raw = raw
+            self._raw = raw[: (len(self._methods) + 1) * layout.ROW_SIZE]
+            self._last_end = max((method.until for method in self._methods), default=0.0)
         self.children = children
+        if self._just_ended and size is not None and not self.running:
+            # The agent will see it only at the next call: Ray has let go of the last one's result.
+            method, end, level = self._just_ended
+            if method.until == self._last_end <= now:
+                refund = self._refund(method.name, end - max(size, level))
+                method.kept, self._just_ended = method.kept - refund, (method, end - refund, level)
         for method in self._methods if self.running and size is not None else ():
             span, row = self.running.get(method.name), method.row
             if span and row and size is not None and span.began <= now:
@@ -228,13 +273,15 @@ class PublishedCalls(CallLog):
         span = self._span(method, entry.began, entry.level)
         span.ended, span.calls, span.overlaps = entry.ended, entry.calls, self._names(entry.beside)
         # A call that no sample fell in cannot be told from its neighbours by its children.
-        span.kept = entry.kept + (children - span.children if span.rise else 0)
+        refunded_late = min(0, entry.kept_before - method.kept)
+        span.kept = entry.kept + refunded_late + (children - span.children if span.rise else 0)
         # A file that was mapped for a while sets a record too, but with few faults and no sample.
         to_record = entry.record - entry.level
         is_borne_out = 2 * max(span.rise, entry.faults * mmap.PAGESIZE) >= to_record
-        span.rise = max(span.rise, span.kept, to_record if is_borne_out else 0)
+        span.rise = max(span.rise, entry.kept, to_record if is_borne_out else 0)
         method.calls, method.kept = totals[0] + entry.calls, totals[1] + entry.kept
         method.until = entry.ended
+        self._just_ended = method, entry.level + entry.kept, entry.level
         if entry.ended >= self._since:
             self._keep(span)
 
@@ -244,6 +291,7 @@ class PublishedCalls(CallLog):
         """Accounts for the calls that have no entry, up to these totals and to this size."""
         count, gain = calls - method.calls, kept - method.kept
         if count <= 0:
+            method.kept -= self._refund(method.name, -gain)
             return
         first_kept = method.row.first_kept if method.row else 0
         parts = [(1, first_kept), (count - 1, gain - first_kept)] if not method.calls else []

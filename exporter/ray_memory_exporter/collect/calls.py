@@ -1,8 +1,8 @@
 """Measures calls from outside, on a thread of its own.
 
 Reading every worker many times a second would cost too much. So one figure is read that often,
-the machine's anonymous memory, and workers only when it has moved: first those that moved lately,
-and the others only if those do not explain it.
+what all processes hold, and workers only when it has moved: first those that moved lately, and the
+others only if those do not explain it.
 """
 
 import contextlib
@@ -13,12 +13,15 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar
 
 from ray_memory_exporter.collect.call_log import MOVE, Name, Span
-from ray_memory_exporter.collect.followed_worker import Child, FollowedWorker
+from ray_memory_exporter.collect.followed_worker import Child, FollowedWorker, own_shared
+from ray_memory_exporter.model.blind_spots import Blind
 from ray_memory_exporter.model.collect_settings import CollectSettings
-from ray_memory_exporter.model.readings import CallReading, Process, ProcessKey, Worker
+from ray_memory_exporter.model.readings import CallReading, Process, ProcessKey, Segments, Worker
 from ray_memory_exporter.sources import worker_memory
+from ray_memory_exporter.sources.system import System
 from ray_memory_exporter.sources.worker_memory import KeptOpen, anonymous_of
 from ray_memory_exporter.support.clock import Clock
 
@@ -27,20 +30,27 @@ log = logging.getLogger(__name__)
 _STEADY_SECONDS = 0.17  # A spike of 200 ms cannot fall between two samples.
 _FAST_SECONDS = 0.025  # while memory moves, and the budget lasts
 _FAST_FOR_SECONDS = 0.5
-_CPU_SHARE, _JOB_CPU_SHARE = 0.001, 0.005  # for each of sampling fast and searching
+_CPU_SHARE, _JOB_CPU_SHARE = 0.001, 0.005  # each for sampling fast, searching, and mappings
 _UNEXPLAINED = 8 << 20
-_ALWAYS_SAMPLED, _MOST_SAMPLED, _IDLE_SECONDS = 16, 64, 30.0
+_ALWAYS_SAMPLED, _MOST_SAMPLED, _IDLE_SECONDS = 16, 128, 30.0
 _ALWAYS_SEARCHED = 8  # the largest workers; the rest within the budget
 _MOST_OPEN_BULLETINS = 128
 _VAIN_SEARCHES = 8  # for agents, in one sweep
 _STALE_SECONDS, _STUCK_SECONDS, _STARTING_SECONDS = 0.6, 2.0, 10.0
 
 
+T = TypeVar("T")
+
+
+class _Replaced(Exception):
+    """A read hung, and another thread has taken over."""
+
+
 class _Budget:
     """A share of one core, of which a tenth of a second can be saved up."""
 
-    def __init__(self, share: float, now: float) -> None:
-        self._share, self._left, self._at = share, 0.1, now
+    def __init__(self, share: float) -> None:
+        self._share, self._left, self._at = share, 0.0, -math.inf
 
     def allows(self, now: float) -> bool:
         self._left, self._at = min(0.1, self._left + (now - self._at) * self._share), now
@@ -54,13 +64,18 @@ class CallWatch:
     """`on_extreme` is called when the machine holds more or less than at any time since `read`."""
 
     def __init__(
-        self, settings: CollectSettings, clock: Clock, on_extreme: Callable[[], None]
+        self,
+        settings: CollectSettings,
+        system: System,
+        clock: Clock,
+        on_extreme: Callable[[], None],
     ) -> None:
         self._procfs, self._clock, self._on_extreme = settings.procfs, clock, on_extreme
+        self._system = system
         self._is_enabled = sys.platform == "linux" and "processes" in settings.collectors
         self._started = clock.monotonic()
         cpu_share = _JOB_CPU_SHARE if settings.job else _CPU_SHARE
-        self._fast, self._searching = (_Budget(cpu_share, self._started) for _ in range(2))
+        self._fast, self._searching, self._mapping = (_Budget(cpu_share) for _ in range(3))
         self._lock = threading.Lock()  # It is never held across a read that can wait.
         self._has_raylet = threading.Event()
         self._thread: threading.Thread | None = None
@@ -70,6 +85,7 @@ class CallWatch:
         self._processes: Mapping[int, Process] = {}
         self._workers: Mapping[ProcessKey, Worker] = {}
         self._raylets: set[int] = set()
+        self._segments: Mapping[ProcessKey, Segments] = {}
         self._families: dict[int, list[int]] | None = None  # each worker's pid first
         self._unsearched: list[ProcessKey] = []
         # Since then
@@ -79,9 +95,12 @@ class CallWatch:
 
         self._followed: dict[int, FollowedWorker] = {}  # those that moved or have an agent
         self._sampled: dict[int, FollowedWorker] = {}
-        self._machine = self._unexplained = 0
+        self._machine = self._unexplained = 0  # anonymous memory
+        self._shared = self._shared_at_search = 0
         self._sampled_at = self._moved_at = self._explained_at = -math.inf
+        self._has_running_calls = False
         self._clock_offset = 0.0
+        self._failure: tuple[Blind, float] | None = None
 
     def start(self) -> None:
         if not self._is_enabled:
@@ -95,17 +114,26 @@ class CallWatch:
         self._has_raylet.set()
 
     def _run(self) -> None:
-        pause, has_failed = 0.0, False
+        pause = 0.0
         while self._thread is threading.current_thread():
             time.sleep(pause)
             if not self._has_raylet.is_set():
                 self._has_raylet.wait()
             try:
                 pause = self.step()
-            except Exception:
-                if not has_failed:
-                    log.exception("Sampling calls failed")
-                pause, has_failed = 1.0, True
+            except Exception as error:
+                self._fail(error)
+                pause = 1.0
+
+    def _fail(self, error: Exception) -> None:
+        if not (self._failure or isinstance(error, OSError)):
+            log.exception("Measuring calls failed")
+        self._failure = Blind.reading("the workers' calls", error), self._clock.monotonic()
+
+    @property
+    def problem(self) -> Blind | None:
+        is_recent = self._failure and self._clock.monotonic() - self._failure[1] < 2
+        return self._failure[0] if self._failure and is_recent else None
 
     def step(self) -> float:
         """Samples what needs it, and returns how long to pause."""
@@ -115,41 +143,68 @@ class CallWatch:
             self._lowest = min(self._lowest, machine + shared)
             self._highest = max(self._highest, machine + shared)
             self._on_extreme()
-        if abs(machine - self._machine) < MOVE and self._moved_at < self._sampled_at:
+        change = max(abs(machine - self._machine), abs(shared - self._shared))
+        if change < MOVE and self._moved_at < self._sampled_at:
             if self._explained_at >= self._sampled_at:
                 self._explained_at = now
             # One worker's rise can hide another's fall, and titles change with no move.
-            if now - self._sampled_at < 1 or not any(w.log.running for w in self._sampled.values()):
-                is_fast = now - self._moved_at < _FAST_FOR_SECONDS and self._fast.allows(now)
-                return _FAST_SECONDS if is_fast else _STEADY_SECONDS
+            if now - self._sampled_at < 1 or not self._has_running_calls:
+                return self._pause(now)
         cpu = self._clock.thread_cpu()
         with self._lock:
             now = self._sample()
-            untitled = [each for each in self._sampled.values() if each.wants_title(now)]
-        titles = []
-        for worker in untitled:
-            self._waiting_for = worker, now
-            titles.append(worker.read_title(now))
-            worker.is_stuck = False
-            if self._waiting_for is None or self._waiting_for[0] is not worker:
-                return 0.0  # It hung, and another thread has taken over.
+            remapped = [each for each in self._sampled.values() if each.may_have_new_shared]
+        try:
+            for worker in remapped:
+                self._look_at_shared(worker, now)
+            with self._lock:
+                untitled = [each for each in self._sampled.values() if each.wants_title(now)]
+            titles = [self._wait_for(each, each.read_title, now) for each in untitled]
+        except _Replaced:
+            return 0.0
         with self._lock:
-            self._waiting_for = None
             for worker, title in zip(untitled, titles, strict=True):
                 worker.see_title(now, title)
                 if title.startswith(b"ray::"):
                     self._find_agent(worker, now)
             self._join_rises()
         self._fast.spend(self._clock.thread_cpu() - cpu)
+        return self._pause(now)
+
+    def _wait_for(self, worker: FollowedWorker, read: Callable[[Any], T], argument: object) -> T:
+        waiting = self._waiting_for = worker, self._sampled_at
+        try:
+            return read(argument)
+        finally:
+            worker.is_stuck = False
+            if self._waiting_for is not waiting:
+                raise _Replaced
+            self._waiting_for = None
+
+    def _look_at_shared(self, worker: FollowedWorker, now: float) -> None:
+        if not self._mapping.allows(now):
+            worker.is_shared_late = True
+            return
+        cpu = self._clock.thread_cpu()
+        size = self._wait_for(worker, worker.read_own_shared, self._system.segments)
+        self._mapping.spend(self._clock.thread_cpu() - cpu)
+        with self._lock:
+            worker.see_own_shared(now, size)
+            self._moved_at = max(self._moved_at, worker.moved_at)
+
+    def _pause(self, now: float) -> float:
         is_fast = now - self._moved_at < _FAST_FOR_SECONDS and self._fast.allows(now)
         return _FAST_SECONDS if is_fast else _STEADY_SECONDS
 
     def _read_machine(self) -> tuple[int, int]:
-        self._meminfo = self._meminfo or KeptOpen(f"{self._procfs}/meminfo")
+        try:
+            self._meminfo = self._meminfo or KeptOpen(f"{self._procfs}/meminfo")
+        except OSError:  # The scopes report that.
+            return 0, 0
         return worker_memory.machine_memory(self._meminfo.read(2048))
 
     def _sample(self) -> float:
-        now, machine = self._clock.monotonic(), self._read_machine()[0]
+        now, (machine, self._shared) = self._clock.monotonic(), self._read_machine()
         self._unexplained += machine - self._machine if self._machine else 0
         self._machine, self._sampled_at = machine, now
         for worker in self._sampled.values():
@@ -157,6 +212,8 @@ class CallWatch:
             self._moved_at = max(self._moved_at, worker.moved_at)
         if abs(self._unexplained) >= _UNEXPLAINED:
             self._search(now)
+        if abs(self._shared - self._shared_at_search) >= _UNEXPLAINED:
+            self._search_shared(now)
         if abs(self._unexplained) < _UNEXPLAINED:
             self._explained_at = now
         return now
@@ -175,6 +232,16 @@ class CallWatch:
                 self._unexplained = 0  # The rest is no worker's.
         if is_thorough:
             self._searching.spend(self._clock.thread_cpu() - cpu)
+
+    def _search_shared(self, now: float) -> None:
+        """Most shared memory is the object store's, which no worker explains."""
+        cpu, is_thorough = self._clock.thread_cpu(), self._mapping.allows(now)
+        self._shared_at_search = self._shared
+        for pid, family in self._find_families().items() if is_thorough else ():
+            shared = pid not in self._sampled and worker_memory.shared_of(self._procfs, pid)
+            if shared and abs(shared - self._processes[pid].shared) >= _UNEXPLAINED:
+                self._start_if_moved(family, now, anyway=True)
+        self._mapping.spend(self._clock.thread_cpu() - cpu)
 
     def _find_families(self) -> dict[int, list[int]]:
         """Each worker with its descendants, the largest first. A worker whose logs cannot be read
@@ -250,18 +317,17 @@ class CallWatch:
         self, worker: FollowedWorker, size: int, children: dict[int, Child], now: float
     ) -> None:
         if len(self._sampled) >= _MOST_SAMPLED:
-            self._stop_sampling(min(self._sampled.values(), key=lambda each: each.moved_at), now)
+            return  # until a sweep lets idle ones go
+        process, segments = self._processes.get(worker.key[0]), self._segments.get(worker.key, {})
         with contextlib.suppress(OSError):
-            worker.start_sampling(size, children)
+            worker.start_sampling(
+                size, own_shared(segments, process.shared if process else 0), children
+            )
             if worker.key in self._workers:
                 self._find_agent(worker, now)
             worker.sample(now)
             self._sampled[worker.key[0]] = worker
             self._moved_at = worker.moved_at = now
-
-    def _stop_sampling(self, worker: FollowedWorker, now: float) -> None:
-        self._sampled.pop(worker.key[0]).stop_sampling(now)
-        self._sizes[worker.key[0]] = worker.size, now
 
     def _find_agent(self, worker: FollowedWorker, now: float) -> None:
         """An agent mostly starts with its worker, so the older that is, the rarer the search."""
@@ -270,13 +336,14 @@ class CallWatch:
             worker.next_search = now + age / 2
             since = self._started if now - age < self._started else -math.inf
             agents = sum(1 for each in self._followed.values() if each.published)
-            worker.find_agent(since, keep_open=agents < _MOST_OPEN_BULLETINS)
+            worker.find_agent(since, stays_open=agents < _MOST_OPEN_BULLETINS)
 
     def _join_rises(self) -> None:
         together: dict[tuple[int, Name], list[Span]] = {}
         for worker in self._sampled.values():
             for name, span in worker.log.running.items():
                 together.setdefault((worker.raylet, name), []).append(span)
+        self._has_running_calls = bool(together)
         for spans in together.values():
             joint = sum(span.above for span in spans)
             for span in spans:
@@ -287,27 +354,38 @@ class CallWatch:
         processes: Mapping[int, Process],
         workers: Mapping[ProcessKey, Worker],
         raylets: Iterable[int],
+        segments: Mapping[ProcessKey, Segments],
     ) -> list[CallReading]:
         """Takes a sweep's findings, and returns the calls that run, ended or were cut short."""
         if self._thread is None:
             return []
-        with self._lock:
-            self._replace_stuck_thread()
-            # What has just moved must be found while the sizes from before are still at hand.
-            now = self._sample()
-            if len(workers) != len(self._workers) or (
-                workers is not self._workers and workers.keys() != self._workers.keys()
-            ):
-                self._unsearched += [key for key in workers if key not in self._workers]
-            self._processes, self._workers, self._raylets = processes, workers, set(raylets)
-            self._families, self._sizes, self._newcomers = None, {}, set()
-            self._lowest = self._highest = sum(self._read_machine())
-            (self._has_raylet.set if self._raylets else self._has_raylet.clear)()
-            self._find_idle_agents(now)
-            self._update_sampled(now)
-            return [
-                call for each in list(self._followed.values()) for call in self._calls(each, now)
-            ]
+        try:
+            with self._lock:
+                self._replace_stuck_thread()
+                # What has just moved must be found while the sizes from before are still at hand.
+                now = self._sample()
+                self._take_sweep(processes, workers, set(raylets), segments)
+                self._find_idle_agents(now)
+                self._update_sampled(now)
+                followed = list(self._followed.values())
+                return [call for worker in followed for call in self._calls(worker, now)]
+        except Exception as error:
+            self._fail(error)
+            return []
+
+    def _take_sweep(
+        self,
+        processes: Mapping[int, Process],
+        workers: Mapping[ProcessKey, Worker],
+        raylets: set[int],
+        segments: Mapping[ProcessKey, Segments],
+    ) -> None:
+        if workers is not self._workers:
+            self._unsearched += workers.keys() - self._workers.keys()
+        self._processes, self._workers, self._raylets = processes, workers, raylets
+        self._segments, self._families, self._sizes, self._newcomers = segments, None, {}, set()
+        self._lowest = self._highest = self._machine + self._shared
+        (self._has_raylet.set if raylets else self._has_raylet.clear)()
 
     def _replace_stuck_thread(self) -> None:
         """A process that is wedged, in a GPU driver say, is left behind with the thread."""
@@ -335,7 +413,7 @@ class CallWatch:
         idlest_first = sorted(self._sampled.values(), key=lambda each: each.moved_at)
         for worker in idlest_first[:-_ALWAYS_SAMPLED]:
             if now - worker.moved_at > _IDLE_SECONDS:
-                self._stop_sampling(worker, now)
+                self._sampled.pop(worker.key[0]).stop_sampling(now)
         parents = {pid: w for w in self._sampled.values() for pid in (w.key[0], *w.children)}
         for pid, process in self._processes.items() if parents else ():
             if (

@@ -1,18 +1,19 @@
 """Samples one worker and its children, and tells its log of calls."""
 
 import math
-from functools import partial
+from collections.abc import Callable
+from itertools import islice
 from typing import NamedTuple
 
 from ray_memory_exporter.agent.call_layout import BULLETIN
 from ray_memory_exporter.collect.call_log import MOVE, CallLog, PublishedCalls, Span, TitledCalls
-from ray_memory_exporter.model.readings import ProcessKey, Worker
+from ray_memory_exporter.model.readings import ProcessKey, Segments, Worker
 from ray_memory_exporter.ray.titles import MainThread, call_in_title
-from ray_memory_exporter.sources import bulletin
-from ray_memory_exporter.sources.process_table import read_small
-from ray_memory_exporter.sources.worker_memory import KeptOpen, anonymous, anonymous_of
+from ray_memory_exporter.sources import bulletin, worker_memory
+from ray_memory_exporter.sources.worker_memory import KeptOpen, read_or_nothing
 
 _MOST_CHILDREN = 64
+_SHARED_STEP = 4 << 20
 _TITLE_SECONDS = 1.0
 
 
@@ -21,88 +22,133 @@ class Child(NamedTuple):
     inherited: int  # of that, what it was forked with
 
 
-class _Lazy:
-    """A bulletin that is opened for each read, where too many are open already."""
+class _Bulletin:
+    """Kept open while its worker is sampled, and otherwise only if not too many are."""
 
-    def __init__(self, path: str) -> None:
-        self._path = path
+    def __init__(self, path: str, stays_open: bool) -> None:
+        self._path, self._stays_open = path, stays_open
+        self._open: bulletin.Bulletin | None = None
+
+    def keep_open(self, is_sampled: bool) -> None:
+        self._open = self._opened() if is_sampled or self._stays_open else None
 
     def raw(self, offset: int, size: int) -> bytes:
-        opened = bulletin.open_bulletin(self._path, BULLETIN)
+        opened = self._opened()
         return opened.raw(offset, size) if opened else b""
+
+    def _opened(self) -> bulletin.Bulletin | None:
+        return self._open or bulletin.open_bulletin(self._path, BULLETIN)
 
 
 class FollowedWorker:
     def __init__(self, procfs: str, key: ProcessKey, raylet: int) -> None:
         self._procfs, self.key, self.raylet = procfs, key, raylet
         self.known: Worker | None = None  # what its logs said last
-        self.size = 0  # without its children
+        self.size = 0  # its own anonymous memory
         self.children: dict[int, Child] = {}
         self.moved_at = -math.inf
         self.is_alive = True
         self.is_stuck = False  # reading its title has hung
+        self.is_shared_late = False  # A change of shared memory may be an earlier call's.
         self.sweeps_missed = 0
         self.next_search = -math.inf
         self.published: PublishedCalls | None = None
         self._titled = TitledCalls(0)
         self._statm: KeptOpen | None = None
         self._cmdline: KeptOpen | None = None
+        self._bulletin: _Bulletin | None = None
         self._total = self._total_at_move = 0
+        self._own_shared = self._mapped = self._mapped_at_look = 0
         self._titled_at = -math.inf
-        self._main_thread = MainThread(partial(_of_main_thread, procfs, key[0]))
+        thread = f"{procfs}/{key[0]}/task/{key[0]}"
+        self._main_thread = MainThread(lambda name: read_or_nothing(f"{thread}/{name}"))
 
     @property
     def log(self) -> CallLog:
         """An agent that has published nothing may have lost its hook in Ray."""
         return self.published if self.published and self.published.has_calls else self._titled
 
-    def start_sampling(self, size: int, children: dict[int, Child]) -> None:
+    def start_sampling(self, size: int, own_shared: int, children: dict[int, Child]) -> None:
         """The sizes are those from before it moved. Raises OSError if it has ended."""
         folder = f"{self._procfs}/{self.key[0]}"
         self._statm, self._cmdline = KeptOpen(f"{folder}/statm"), KeptOpen(f"{folder}/cmdline")
-        self.size, self.children = size, {}
-        for pid, child in children.items():
-            self.adopt(pid, child)
-        held = sum(child.anonymous - child.inherited for child in self.children.values())
-        self._total = self._total_at_move = size + held
+        self.size, self._own_shared, self._mapped_at_look = size, own_shared, -_SHARED_STEP
+        self._mapped = 0
+        self.children = dict(islice(children.items(), _MOST_CHILDREN))
+        beside = own_shared + sum(
+            each.anonymous - each.inherited for each in self.children.values()
+        )
+        self._total = self._total_at_move = size + beside
         self._titled.rest_at(self._total)
-        if self.published:
-            self.published.children = held
+        if self.published and self._bulletin:
+            self.published.shift(beside - self.published.children)
+            self._bulletin.keep_open(True)
 
     def stop_sampling(self, now: float) -> None:
         self._statm = self._cmdline = None
         self._titled.see(now, None, self._total)
+        if self._bulletin:
+            self._bulletin.keep_open(False)
 
     def adopt(self, pid: int, child: Child) -> None:
         if len(self.children) < _MOST_CHILDREN:
             self.children.setdefault(pid, child)
 
-    def find_agent(self, since: float, keep_open: bool) -> None:
+    def find_agent(self, since: float, stays_open: bool) -> None:
         if path := bulletin.find(self._procfs, self.key[0], BULLETIN):
-            opened = bulletin.open_bulletin(path, BULLETIN) if keep_open else _Lazy(path)
-            if opened:
-                self.published = PublishedCalls(opened, since)
-                self.published.children = self._total - self.size
+            self._bulletin = _Bulletin(path, stays_open)
+            self._bulletin.keep_open(self._statm is not None)
+            self.published = PublishedCalls(self._bulletin, since)
+            self.published.shift(self._total - self.size)
 
     def sample(self, now: float) -> int:
-        """Returns by how much it and its children have grown since the last sample."""
-        size = anonymous(self._statm.read(128)) if self._statm else None
-        before = self._total
-        if size is not None:
-            self.size = size
-            self._total = size + self._sample_children() if self.children else size
-            if abs(self._total - self._total_at_move) >= MOVE:
-                self.moved_at, self._total_at_move = now, self._total
+        """Returns by how much its anonymous memory and its children's have grown."""
+        found = worker_memory.sizes(self._statm.read(128)) if self._statm else None
+        before = self._total - self._own_shared
+        if found:
+            # A fall counts at once, lest the call that has just ended seem to have kept it.
+            self._own_shared = max(0, self._own_shared + min(0, found[1] - self._mapped))
+            self.size, self._mapped = found
+            children = self._sample_children() if self.children else 0
+            self._note_total(now, self.size + self._own_shared + children)
         elif self._statm:
             self.is_alive = False
         if self.published:
-            self.published.see(now, size, self._total - self.size)
-        return self._total - before
+            self.published.see(now, self.size if found else None, self._total - self.size)
+        return self._total - self._own_shared - before
+
+    def _note_total(self, now: float, total: int) -> None:
+        self._total = total
+        if abs(total - self._total_at_move) >= MOVE:
+            self.moved_at, self._total_at_move = now, total
+
+    @property
+    def may_have_new_shared(self) -> bool:
+        return abs(self._mapped - self._mapped_at_look) >= _SHARED_STEP and not self.is_stuck
+
+    def read_own_shared(self, segments: Callable[[int], Segments]) -> int:
+        """What is resident of its shared memory outside the object store, such as pinned memory or
+        a file in /dev/shm. It can wait for the process's memory lock."""
+        shared = worker_memory.shared_of(self._procfs, self.key[0]) or 0
+        try:
+            return own_shared(segments(self.key[0]), shared) if shared >= _SHARED_STEP else 0
+        except OSError:
+            return 0
+
+    def see_own_shared(self, now: float, size: int) -> None:
+        change, self._own_shared = size - self._own_shared, size
+        self._mapped_at_look = self._mapped
+        if self.is_shared_late:
+            self.log.shift(change)
+            self.is_shared_late = False
+        self._note_total(now, self._total + change)
+        if self.published:
+            self.published.see(now, self.size, self._total - self.size)
 
     def _sample_children(self) -> int:
         held = 0
         for pid, child in list(self.children.items()):
-            size = anonymous_of(self._procfs, pid)
+            size = worker_memory.anonymous_of(self._procfs, pid)
             if size is None:
                 del self.children[pid]
             elif size != child.anonymous:
@@ -112,7 +158,7 @@ class FollowedWorker:
 
     def wants_title(self, now: float) -> bool:
         """While its size stands still, it matters little when one call gives way to the next."""
-        is_due = self.moved_at == now or (
+        is_due = self.moved_at > self._titled_at or (
             bool(self._titled.running)
             and (self._titled_at == self.moved_at or now - self._titled_at >= _TITLE_SECONDS)
         )
@@ -139,8 +185,5 @@ class FollowedWorker:
         return spans
 
 
-def _of_main_thread(procfs: str, pid: int, name: str) -> bytes:
-    try:
-        return read_small(f"{procfs}/{pid}/task/{pid}/{name}")
-    except OSError:
-        return b""
+def own_shared(segments: Segments, resident: int) -> int:
+    return min(sum(segments.values()), resident)

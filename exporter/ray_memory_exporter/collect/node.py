@@ -97,7 +97,7 @@ class Node:
         self._no_raylet: Probe[Blind] = Probe("the list of sockets", clock)
         self._workers: Mapping[ProcessKey, Worker] = {}
         self._job = settings.job and JobWatch(settings.job, settings.procfs)
-        self.calls = CallWatch(settings, clock, self._scopes.sample_extremes)
+        self.calls = CallWatch(settings, system, clock, self._scopes.sample_extremes)
         self._has_seen_raylet = False
         self._last_success: dict[str, float] = {}
         self._scopes.sample()
@@ -237,8 +237,8 @@ class Node:
     ) -> Readings:
         events = [self._events.popleft() for _ in range(len(self._events))]
         self._learn_from(events)
-        living = (watch.process.pid for watch in self._raylets.live)
-        calls = self.calls.read(processes, self._workers, living) if processes else []
+        living, segments = (w.process.pid for w in self._raylets.live), self._inspector.segments
+        calls = self.calls.read(processes, self._workers, living, segments) if processes else []
         scopes = self._scopes.read()
         limits = {scope.name: scope.limit for scope in scopes}
         disks, spilled = self._raylets.disks()
@@ -291,6 +291,7 @@ class Node:
         yield from (("memory", problem) for problem in self._scopes.problems)
         yield "processes", self._inspector.problem
         yield "processes", self._forks.probe.problem
+        yield "processes", self.calls.problem
         yield "processes", self._raylets.problem
         running = [watch for watch in self._raylets.all if watch.ended_at is None]
         if not running:

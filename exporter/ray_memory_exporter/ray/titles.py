@@ -31,6 +31,7 @@ class MainThread:
         self._ask = ask
         self._evidence = 0.0
         self._ticks, self._ticks_at = 0, -math.inf
+        self._switches, self._switches_at = b"", -math.inf
 
     @property
     def runs_the_calls(self) -> bool:
@@ -52,8 +53,17 @@ class MainThread:
         if b"ep_poll" in waits_in or b"epoll" in waits_in:
             return -1
         if b"futex" in waits_in:
-            return -0.25
+            return self._waits_unwoken(now)
         return waits_in not in (b"", b"0") or self._is_busy(now)
+
+    def _waits_unwoken(self, now: float) -> float:
+        """A thread that waits for the GIL wakes every 5 ms. One that awaits a result does not."""
+        switches = self._ask("status").rpartition(b"\nvoluntary_ctxt_switches")[2]
+        before, seconds = self._switches, now - self._switches_at
+        self._switches, self._switches_at = switches, now
+        if not 0.02 < seconds < 1.5:
+            return 0
+        return 1 if switches and switches == before else -0.25
 
     def _is_busy(self, now: float) -> bool:
         ticks = sum(map(int, self._ask("stat").rpartition(b") ")[2].split(b" ", 13)[11:13]))

@@ -9,6 +9,7 @@ from ray_memory_exporter.model.readings import ProcessKey
 from ray_memory_exporter.sources.process_table import read_small
 
 _FORKED_WITHOUT_EXEC = 0x40
+_SHARED = re.compile(rb"\nRssShmem:\s+(\d+)")
 _HELD = re.compile(rb"AnonPages: +(\d+).*?\nShmem: +(\d+)", re.DOTALL)
 
 
@@ -39,20 +40,32 @@ def machine_memory(meminfo: bytes) -> tuple[int, int]:
     return (int(found[1]) << 10, int(found[2]) << 10) if found else (0, 0)
 
 
-def anonymous(statm: bytes) -> int | None:
-    """None for a process that has ended."""
+def sizes(statm: bytes) -> tuple[int, int] | None:
+    """Its anonymous memory, and what else it has resident. None for a process that has ended."""
     try:
-        space, resident, shared, _ = statm.split(b" ", 3)
-        return (int(resident) - int(shared)) * mmap.PAGESIZE if space != b"0" else None
+        space, resident, mapped, _ = statm.split(b" ", 3)
+        rest = int(mapped) * mmap.PAGESIZE
+        return (int(resident) * mmap.PAGESIZE - rest, rest) if space != b"0" else None
     except ValueError:
         return None
 
 
 def anonymous_of(procfs: str, pid: int) -> int | None:
+    found = sizes(read_or_nothing(f"{procfs}/{pid}/statm"))
+    return found[0] if found else None
+
+
+def shared_of(procfs: str, pid: int) -> int | None:
+    """Its resident shared memory, the object store's pages included."""
+    found = _SHARED.search(read_or_nothing(f"{procfs}/{pid}/status"))
+    return int(found[1]) << 10 if found else None
+
+
+def read_or_nothing(path: str) -> bytes:
     try:
-        return anonymous(read_small(f"{procfs}/{pid}/statm", size=128))
+        return read_small(path)
     except OSError:
-        return None
+        return b""
 
 
 class Newcomer(NamedTuple):

@@ -1,0 +1,173 @@
+"""Who is sampled and when, on a made-up `/proc` whose files are rewritten in place."""
+
+import shutil
+import threading
+from types import SimpleNamespace
+
+import pytest
+
+from harness.clock import FakeClock
+from harness.exporter import MIB
+from ray_memory_exporter.attribution.calls import Calls
+from ray_memory_exporter.collect.calls import CallWatch
+from ray_memory_exporter.collect.followed_worker import FollowedWorker
+from ray_memory_exporter.model.readings import CallReading, Process, Worker
+from ray_memory_exporter.model.snapshot import Event, Identity, ProcessLabels
+
+RAYLET = 10
+
+
+class Node:
+    def __init__(self, folder, workers):
+        self.folder, self.clock, self.sizes, self.extremes = folder, FakeClock(), {}, []
+        settings = SimpleNamespace(procfs=str(folder), collectors=["processes"], job=None)
+        note_extreme = lambda: self.extremes.append(sum(self.sizes.values()))  # noqa: E731
+        self.watch = CallWatch(settings, SimpleNamespace(segments=dict), self.clock, note_extreme)
+        self.watch._run = lambda: None  # The test takes the steps.
+        self.watch.start()
+        for pid in range(100, 100 + workers):
+            (folder / f"{pid}/task/{pid}").mkdir(parents=True)
+            self.set(pid, 100)
+        self.sweep()
+
+    def set(self, pid, mebibytes, method=""):
+        self.sizes[pid], title = mebibytes, f"ray::Env.{method}".rstrip(".")
+        (self.folder / f"{pid}/statm").write_text(f"999999 {mebibytes * 256} 0 0 0 0 0\n")
+        (self.folder / f"{pid}/cmdline").write_text(title)
+        (self.folder / f"{pid}/task/{pid}/comm").write_text(title[:15] + "\n")
+        held = sum(self.sizes.values()) << 10
+        (self.folder / "meminfo").write_text(f"AnonPages: {held} kB\nShmem: 0 kB\n")
+
+    def kill(self, pid):
+        for name in "statm", "cmdline":
+            (self.folder / f"{pid}/{name}").write_text("")
+        shutil.rmtree(self.folder / str(pid))
+        del self.sizes[pid]
+
+    def wait(self, seconds):
+        until, steps = self.clock.monotonic() + seconds, 0
+        while self.clock.monotonic() < until:
+            self.clock.advance(self.watch.step())
+            steps += 1
+        return steps
+
+    def sweep(self):
+        processes = {
+            pid: Process((pid, 1.0), RAYLET, "ray::Env", size * MIB, pid)
+            for pid, size in self.sizes.items()
+        }
+        workers = {(pid, 1.0): Worker("", "actor", pid, (RAYLET, 0.0)) for pid in processes}
+        calls = self.watch.read(processes, workers, [RAYLET], {})
+        assert self.watch.problem is None
+        return calls
+
+
+def test_a_quiet_node_reads_no_worker_and_still_sees_the_first_brief_spike(tmp_path, monkeypatch):
+    node, sampled = Node(tmp_path, 50), []
+    sample = FollowedWorker.sample
+    for _ in range(7):  # Each worker is searched once for an agent.
+        node.sweep()
+    monkeypatch.setattr(FollowedWorker, "sample", lambda *a: sampled.append(a) or sample(*a))
+    assert node.wait(600) < 6 * 600
+    assert (node.sweep(), sampled) == ([], [])
+    node.set(137, 180, "save")
+    node.wait(0.2)
+    node.set(137, 100)
+    node.wait(1)
+    assert [(c.process[0], c.method, c.rise, c.kept) for c in node.sweep()] == [
+        (137, "save", 80 * MIB, 0)
+    ]
+    assert 50 * 100 + 80 in node.extremes
+
+
+def test_a_sweep_in_the_middle_of_a_climb_does_not_hide_it(tmp_path):
+    node = Node(tmp_path, 2)
+    node.wait(1)
+    node.set(100, 300, "save")
+    node.sweep()
+    node.wait(0.2)
+    assert [(call.ended, call.rise) for call in node.sweep()] == [(None, 200 * MIB)]
+
+
+@pytest.mark.parametrize(("together", "joint"), [(True, 150), (False, None)])
+def test_ranks_count_together_only_if_they_rise_together(tmp_path, together, joint):
+    node = Node(tmp_path, 2)
+    node.set(100, 200, "sync")
+    node.wait(0.5)
+    if not together:
+        node.set(100, 100)
+        node.wait(0.5)
+    node.set(101, 150, "sync")
+    node.wait(0.5)
+    assert [c.joint_rise / MIB for c in node.sweep()] == ([joint] * 2 if joint else [100, 50])
+
+
+def test_a_call_that_a_death_cuts_short_comes_once_more(tmp_path):
+    node = Node(tmp_path, 2)
+    node.set(100, 400, "save")
+    node.wait(0.5)
+    (running,) = node.sweep()
+    node.kill(100)
+    node.wait(0.5)
+    assert node.sweep() == [running]
+    assert node.sweep() == []
+
+
+def test_a_title_that_hangs_blinds_no_other_worker(tmp_path, monkeypatch):
+    node, has_hung, release = Node(tmp_path, 2), threading.Event(), threading.Event()
+    read = FollowedWorker.read_title
+
+    def read_or_hang(worker, now):
+        if worker.key[0] == 100:
+            has_hung.set()
+            release.wait()
+        return read(worker, now)
+
+    monkeypatch.setattr(FollowedWorker, "read_title", read_or_hang)
+    node.set(100, 200, "save")
+    stuck = threading.Thread(target=node.watch.step)
+    stuck.start()
+    has_hung.wait()
+    node.clock.advance(3)
+    node.sweep()
+    node.wait(0.2)
+    node.set(101, 150, "step")
+    node.wait(0.5)
+    assert [(call.method, call.rise) for call in node.sweep()] == [("step", 50 * MIB)]
+    release.set()
+    stuck.join()
+
+
+ACTOR = Identity((100, 1.0), ProcessLabels("host", "session", "actor", "Env", "node", "100", "id"))
+
+
+def reading(method, mebibytes, ended=1.0):
+    return CallReading(ACTOR.key, method, 0.0, ended, 0, mebibytes * MIB, 0, 0)
+
+
+def test_a_call_cut_short_is_there_when_its_death_is_reported():
+    calls = Calls()
+    calls.label([], [ACTOR], [], 0)
+    (cut_short,) = calls.label([reading("save", 1, None)], [], [], 1)
+    assert calls.label([], [], [], 2) == []
+    assert calls.label([], [], [Event(3, "host", "ray_oom_kill", 1, pids=(7,))], 3) == []
+    assert calls.label([], [], [Event(4, "host", "ray_oom_kill", 1, pids=(100,))], 4) == [cut_short]
+
+
+def test_a_methods_rise_is_the_largest_among_its_recent_calls():
+    calls, shown = Calls(), []
+    for now, sizes in (0, [300]), (60, [100]), (9000, []), (9001, [50]):
+        calls.label([reading("save", size) for size in sizes], [ACTOR], [], now)
+        (usage,) = calls.methods([ACTOR.group])
+        shown.append((usage.calls, usage.rise / MIB))
+    assert shown == [(1, 300), (2, 300), (2, 300), (3, 50)]
+    assert calls.methods([]) == []
+
+
+def test_among_endless_names_the_largest_keep_their_series():
+    calls = Calls()
+    for now in range(20):
+        calls.label([reading(f"task{now}-{n}", now % 7 + n) for n in range(100)], [ACTOR], [], now)
+        usages = calls.methods([ACTOR.group])
+    assert len(usages) == 32
+    assert usages[0].rise == 105 * MIB
