@@ -10,7 +10,7 @@ export RAY_USAGE_STATS_ENABLED := 0
 # The tests start hundreds of interpreters, and each would compile the source anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-extended test-newest test-pythons test-slow test-gpu test-lab test-libraries lint bench generate setup clean
+.PHONY: demo test test-extended test-newest test-pythons test-slow test-cuda test-lab test-libraries lint bench generate setup clean
 
 demo: .venv/.product
 	@exec $(BIN)/ray-memory-exporter demo $(ARGS)
@@ -39,8 +39,8 @@ test-pythons: .venv/.dev .tools/python-3.9/.done .tools/python-3.14/.done
 test-slow: setup
 	$(BIN)/pytest -m '(slow or extended) and not gpu'
 
-test-gpu: .venv/.dev
-	$(BIN)/pytest -m gpu -s tests/real_ray/test_real_gpu.py
+test-cuda: .venv/.dev .tools/cuda/stand-in/libnvidia-ml.so.1
+	$(BIN)/pytest -n 2 -m gpu tests/gpu
 
 test-lab: .venv/.dev
 	lab/run.sh $(ARGS)
@@ -91,6 +91,9 @@ $(BIN)/pip:
 	$(BIN)/python -m venv --clear --without-pip $(@D)
 	$(PIP) --python $(@D)/bin/python install --quiet --requirement $<
 	@touch $@
+
+.tools/cuda/stand-in/libnvidia-ml.so.1: $(wildcard harness/cuda_stand_in/*) .tools/cuda/.done
+	harness/cuda_stand_in/build .tools/cuda/bin/python $(@D)
 
 .tools/grafana-data/.done:
 	npm install --silent --no-audit --no-fund --ignore-scripts --prefix $(@D) \

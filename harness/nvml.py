@@ -1,6 +1,5 @@
-"""Builds the stand-in NVML library and sets what it reports."""
+"""An NVML that reports whatever a test sets: faults, MIG, any pid. cuda.py has a GPU to run on."""
 
-import json
 import subprocess
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -56,9 +55,3 @@ class NvmlStandIn:
     def is_open(self):
         """Whether a reset of a GPU would be refused."""
         return self._state.with_suffix(".opens").read_text().endswith("o")
-
-    def play(self, recording):
-        """Answers as each moment of a file from nvml_recorder.py in turn, and yields the moment."""
-        for moment in map(json.loads, Path(recording).read_text().splitlines()):
-            self.set(*(Device(**each) for each in moment["devices"]), driver=moment["driver"])
-            yield moment
