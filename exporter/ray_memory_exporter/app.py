@@ -1,6 +1,5 @@
 """Builds the exporter's parts, starts them and stops them. Nothing else owns the process."""
 
-import gc
 import logging
 import os
 import signal
@@ -146,8 +145,6 @@ class App:
         signal.set_wakeup_fd(writer.fileno())
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: None)
-        # A sweep makes thousands of tuples and no cycles. Collecting after each 700 cost 5% of it.
-        gc.set_threshold(20_000)
         self.start()
         reader.recv(1)
         self.stop()

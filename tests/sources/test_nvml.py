@@ -110,7 +110,8 @@ def test_gpu_memory_that_is_the_hosts_is_blamed_there_too(
     gpus.set(Device("a", 30 * GIB, {200: 30 * GIB}, **quirk))
     scrape = tree.scrape(gpu=True)
     assert scrape.value("process_gpu_memory_bytes", pid=200) == 30 * GIB
-    assert scrape.value("gpu_memory_used_bytes") == 30 * GIB
+    in_use = scrape.value("memory_used_bytes") if capacity == TOTAL else 30 * GIB
+    assert scrape.value("gpu_memory_used_bytes") == in_use
     assert scrape.value("gpu_memory_capacity_bytes") == capacity
     assert scrape.value("process_memory_bytes", pid=200) == host_memory
     assert scrape.sum("group_memory_bytes") == scrape.value("memory_used_bytes")

@@ -11,8 +11,6 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from . import gil
-
 _ARROW = ("Table", "RecordBatch", "ChunkedArray", "Array")
 _OBJECTS_OF_AN_ARRAY = 32
 
@@ -69,20 +67,6 @@ def started_cuda() -> Any:
     """`torch.cuda`, if the process has started to use it."""
     cuda = sys.modules.get("torch.cuda")
     return cuda if getattr(cuda, "__dict__", {}).get("_initialized") else None
-
-
-def gpu_usage() -> dict[str, int]:
-    """PyTorch's own count of its CUDA memory, where it keeps one."""
-    if (cuda := started_cuda()) is None:
-        return {}
-    try:
-        devices = range(gil.released(cuda.device_count))
-        return {
-            "gpu_in_use": sum(map(cuda.memory_allocated, devices)),
-            "gpu_reserved": sum(map(cuda.memory_reserved, devices)),
-        }
-    except Exception:  # A pluggable allocator, such as RMM's, keeps none.
-        return {}
 
 
 def _object_ref(base: Any, reference: object) -> Buffer:

@@ -26,19 +26,19 @@ class Bulletin:
         libc = ctypes.PyDLL(None)
         libc.mmap.restype = ctypes.c_ssize_t
         libc.mmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long)
-        self._descriptor = libc.memfd_create(f"{PREFIX}{name}".encode(), 0b11)  # CLOEXEC, sealable
+        self.descriptor = libc.memfd_create(f"{PREFIX}{name}".encode(), 0b11)  # CLOEXEC, sealable
         try:
             # With its pages in place and its size fixed, no write can end in SIGBUS.
-            os.posix_fallocate(self._descriptor, 0, size)
-            libc.fcntl(self._descriptor, *_SEALS)
-            self._identity = os.fstat(self._descriptor)
+            os.posix_fallocate(self.descriptor, 0, size)
+            libc.fcntl(self.descriptor, *_SEALS)
+            self._identity = os.fstat(self.descriptor)
             # Python's own mmap would later close a descriptor that may by then be the job's.
             access = mmap.PROT_READ | mmap.PROT_WRITE
-            address = libc.mmap(None, size, access, mmap.MAP_SHARED, self._descriptor, 0)
+            address = libc.mmap(None, size, access, mmap.MAP_SHARED, self.descriptor, 0)
             if address == -1:
                 raise OSError("no address space")
         except OSError:
-            libc.close(self._descriptor)
+            libc.close(self.descriptor)
             raise
         self._memory = memoryview((ctypes.c_char * size).from_address(address)).cast("B")
         os.register_at_fork(after_in_child=self._leave)
@@ -53,7 +53,7 @@ class Bulletin:
         """A fork must not write in its parent's name."""
         self._memory = memoryview(b"")
         try:
-            if os.path.samestat(os.fstat(self._descriptor), self._identity):
-                os.close(self._descriptor)
+            if os.path.samestat(os.fstat(self.descriptor), self._identity):
+                os.close(self.descriptor)
         except OSError:  # The job has closed it.
             pass

@@ -13,7 +13,7 @@ import time
 from collections import deque
 from typing import Any
 
-from . import libraries, ray_worker
+from . import gpu, libraries, ray_worker
 from .ledger import Ledger, Name
 
 _REMEMBERED_REFERENCES = 1000
@@ -103,10 +103,11 @@ class _Call:
     Unlike a wrapper of the method, it leaves no frame in the job's tracebacks.
     """
 
-    __slots__ = ("_context", "_is_first", "_method")
+    __slots__ = ("_context", "_gpu", "_is_first", "_method")
 
     def __init__(self, context: Any, method: Name) -> None:
         self._context, self._method, self._is_first = context, method, False
+        self._gpu: gpu.Call | None = None
 
     def __enter__(self) -> Any:
         entered = self._context.__enter__()
@@ -114,11 +115,13 @@ class _Call:
             if ledger:
                 self._is_first = ledger.is_new(self._method)
                 ledger.note(self._method, True)
+            self._gpu = gpu.begin_call(*self._method)
         except Exception:
             pass
         return entered
 
     def __exit__(self, *error: Any) -> Any:
+        gpu.end_call(self._gpu)
         try:
             if ledger:
                 ledger.note(self._method, False)

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from . import ray_worker
+from . import gpu, ray_worker
 from .ledger import Ledger, Name
 
 _OF_A_REPLICA = ("__init__", "initialize_and_get_metadata", "reconfigure")
@@ -54,8 +54,10 @@ def _follow_reports(owner: str, ledger: Ledger) -> None:
     """Train's loop is a thread, outside any call. From one report to the next counts as one."""
     context: Any = sys.modules["ray.train.v2._internal.execution.context"].TrainContext
     original = context.report
+    on_gpu: gpu.Call | None = None
 
     def report(*arguments: Any, **options: Any) -> Any:
+        nonlocal on_gpu
         result = original(*arguments, **options)
         try:
             thread = threading.current_thread().name
@@ -63,6 +65,8 @@ def _follow_reports(owner: str, ledger: Ledger) -> None:
                 loop = owner, thread[len(_TRAINING_THREAD) : -1]
                 ledger.note(loop, False)
                 ledger.note(loop, True)
+                gpu.end_call(on_gpu)
+                on_gpu = gpu.begin_call(*loop)
         except Exception:
             pass
         return result

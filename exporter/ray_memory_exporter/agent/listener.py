@@ -6,25 +6,17 @@ All that they need is imported here, on the job's own thread. An import on their
 
 from __future__ import annotations
 
-import _signal  # type: ignore[import-not-found]
 import _socket
 import atexit
 import os
-import resource
 import select
 import sys
-from collections.abc import Callable
-from functools import partial
 
-from . import conversation, gil, sockets, statm, unpatched
-from .atomic import uninterrupted
+from . import conversation, gil, sockets, threads, unpatched
 
 _MOST_CONNECTIONS = 16
 _PAUSE_SECONDS = 0.5
-_LISTENERS_STACK = 1 << 20
 _CONVERSATIONS_STACK = 8 << 20  # A collection runs the job's finalizers on it.
-# Under an rlimit, what a thread and a capture take could fail the job's next allocation.
-_LEAST_ROOM = 256 << 20
 
 _socket_file = ""
 
@@ -32,7 +24,7 @@ _socket_file = ""
 def listen() -> None:
     """Start the thread. It never ends, which a subinterpreter that closes could not bear."""
     global _socket_file
-    if not gil.is_main_interpreter() or not _has_room():
+    if not gil.is_main_interpreter() or not threads.has_room():
         return
     # The random part keeps others from taking the name first. Askers find it in /proc/net/unix.
     name = f"{sockets.SOCKET_NAME}-{os.getpid()}-{os.urandom(4).hex()}"
@@ -43,7 +35,7 @@ def listen() -> None:
             os.makedirs(folder, 0o700, exist_ok=True)
             _socket_file = os.path.abspath(os.path.join(folder, name))
             listener.bind(_socket_file)
-            atexit.register(_quietly, _remove_socket_file)
+            atexit.register(threads.quietly, _remove_socket_file)
             # A DaemonSet's root may not write to others' files. Each peer's user is checked.
             os.chmod(_socket_file, 0o666)
         else:
@@ -52,41 +44,8 @@ def listen() -> None:
     except OSError:
         listener.close()
         return
-    # The thread inherits the mask, so the job's signals never land on it.
-    mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals())
-    try:
-        _start_thread(_LISTENERS_STACK, _accept, sockets.own(listener))
-    finally:
-        _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
-
-
-def _has_room() -> bool:
-    for kind, field in (resource.RLIMIT_AS, "address_space"), (resource.RLIMIT_DATA, "data"):
-        if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
-            sizes = statm.read()
-            if not sizes or limit - getattr(sizes, field) < _LEAST_ROOM:
-                return False
-    return True
-
-
-def _start_thread(stack: int, work: Callable[[_socket.socket], None], sock: _socket.socket) -> None:
-    """The stack's size is one setting for the whole process, so it is put back in the same step."""
-    previous: list[int] = []
-    change = map(previous.append, map(unpatched.stack_size, (stack,)))
-    restore = map(unpatched.stack_size, previous)
-    start = partial(unpatched.start_new_thread, _quietly, (work, sock))
-    try:
-        uninterrupted(change.__next__, start, restore.__next__)
-    except RuntimeError:  # The process may have no more threads, or is ending.
-        list(restore)
-        sockets.close(sock)
-
-
-def _quietly(work: Callable[..., object], *arguments: object) -> None:
-    try:  # noqa: SIM105 (a context manager is an allocation, which can set off the collector)
-        work(*arguments)
-    except BaseException:
-        pass
+    if not threads.start(threads.SMALL_STACK, _accept, sockets.own(listener)):
+        sockets.close(listener)
 
 
 def _accept(listener: _socket.socket) -> None:
@@ -107,10 +66,13 @@ def _accept(listener: _socket.socket) -> None:
         user = int.from_bytes(peer[4:8], sys.byteorder)
         if user not in (0, os.geteuid()) or len(sockets.owned) > _MOST_CONNECTIONS:
             sockets.close(connection)
-        elif _has_room():
-            _start_thread(_CONVERSATIONS_STACK, _serve, connection)
+        elif threads.has_room():
+            if not threads.start(_CONVERSATIONS_STACK, _serve, connection):
+                sockets.close(connection)
         else:
-            _quietly(conversation.refuse, connection, "is too near the process's memory rlimit")
+            threads.quietly(
+                conversation.refuse, connection, "is too near the process's memory rlimit"
+            )
             sockets.close(connection)
     sockets.close(listener)
 
@@ -126,9 +88,9 @@ def _leave_forked_child() -> None:
     """A fork has no agent until it connects to Ray or starts CUDA itself."""
     global _socket_file
     _socket_file = ""
-    _quietly(conversation.end_inherited_look)
+    threads.quietly(conversation.end_inherited_look)
     for sock in list(sockets.owned):
-        _quietly(sockets.close, sock)
+        threads.quietly(sockets.close, sock)
 
 
 def _remove_socket_file() -> None:

@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from . import buffers, calls, gil, heap, ray_worker, unpatched
+from . import buffers, calls, gil, gpu, heap, ray_worker, unpatched
 from .holders import Holder, add_site, as_json
 from .pace import UNASKED_MOST_DEBT, Pace
 from .program import Program
@@ -65,7 +65,7 @@ class Look:
         self.pace.charge(time.thread_time() - began)  # The job's calls to `malloc` waited.
         return {
             **malloc,
-            **buffers.gpu_usage(),
+            **gpu.usage(),
             "tracer": self._tracer.overhead if self._tracer else 0,
             "first_call": gil.released(calls.first_call),
             "was_cut": bool(self._tracer and self._tracer.was_cut),

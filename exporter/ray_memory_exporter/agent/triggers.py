@@ -10,6 +10,7 @@ import os
 import sys
 
 _LAST_WORDS_VARIABLE = "RAY_MEMORY_EXPORTER_LAST_WORDS"
+_GPU_MODULES = "torch.cuda", "torch_npu.npu"  # ROCm has the first, and Ascend the second.
 _OWN_MODULES = {name: sys.modules[name] for name in (__name__.rpartition(".")[0], __name__)}
 _has_last_words = False
 
@@ -41,9 +42,15 @@ def _on_ray_connected() -> None:
     _start_agent()
 
 
-def _on_cuda_started() -> None:
+def _on_gpu_started(module: object) -> None:
     """Runs within PyTorch's own start of CUDA, which any exception from here would fail."""
     _start_agent()
+    try:
+        from .gpu import start
+
+        start(module)
+    except Exception:
+        pass
 
 
 class RayMemoryTriggers:
@@ -55,14 +62,15 @@ class RayMemoryTriggers:
 
     def __init__(self) -> None:
         self._worker: object = None
-        self._cuda_calls: object = None
+        self._queues: dict[str, object] = {}
 
     def find_spec(self, name: str, *_: object, **__: object) -> None:
         try:
             if "ray._private.worker" in sys.modules:
                 self._watch_ray()
-            if "torch.cuda" in sys.modules:
-                self._watch_cuda()
+            for module in _GPU_MODULES:
+                if module in sys.modules:
+                    self._watch_gpu(module)
             if name == "ray.util.client.worker":  # Ray Client imports it in order to connect.
                 _on_ray_connected()
         except Exception:  # A mock, or a release that works otherwise, gets no agent.
@@ -81,13 +89,15 @@ class RayMemoryTriggers:
 
         worker.set_is_connected = set_is_connected
 
-    def _watch_cuda(self) -> None:
-        cuda = vars(sys.modules["torch.cuda"])
-        calls = cuda.get("_queued_calls")
-        if calls is not None and calls is not self._cuda_calls:
-            self._cuda_calls = calls
+    def _watch_gpu(self, name: str) -> None:
+        module = sys.modules[name]
+        calls = vars(module).get("_queued_calls")
+        if calls is not None and calls is not self._queues.get(name):
+            self._queues[name] = calls
             # As `_lazy_call` does, but that reads source files and takes a lock.
-            calls.append((_on_cuda_started, []))
+            calls.append((lambda: _on_gpu_started(module), []))
+            if vars(module).get("_initialized"):  # The agent was loaded late.
+                _on_gpu_started(module)
 
 
 def _start_agent() -> None:

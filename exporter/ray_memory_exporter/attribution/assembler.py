@@ -4,9 +4,11 @@ from collections import Counter
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import replace
 
+from ray_memory_exporter.attribution.allocators import Allocators, Sweep
 from ray_memory_exporter.attribution.calls import Calls
 from ray_memory_exporter.attribution.deaths import DeathFinder
 from ray_memory_exporter.attribution.events import AFTER_END_SECONDS, EventCounters, WorkerOverflows
+from ray_memory_exporter.attribution.gpu_failures import GPU_OOM, Counted, GpuFailures
 from ray_memory_exporter.attribution.group_sums import main_scope, sum_groups
 from ray_memory_exporter.attribution.groups import Groups
 from ray_memory_exporter.attribution.holders import Holder, find_holders
@@ -54,6 +56,8 @@ class Assembler:
         self._raylets: dict[ProcessKey, tuple[RayletReading, float]] = {}  # and when last seen
         self._job = JobView()
         self._calls = Calls()
+        self._allocators = Allocators()
+        self._gpu_failures = GpuFailures(self._allocators)
         self.deaths = DeathFinder(self._job)
 
     def assemble(self, readings: Readings, growing: Container[ProcessKey] = ()) -> Snapshot:
@@ -80,7 +84,19 @@ class Assembler:
             self._counters.see(name, now)
         for group in readings.log_file_groups:
             self._groups.note(GroupLabels(main_scope(readings), "", "other", group))
-        events = [self._count(event, readings, owners_before) for event in readings.events]
+        identities, allocators = self._chooser.identities, self._allocators
+        allocators.update(Sweep(readings, owners, identities))
+        events = [
+            self._count(e, readings, owners_before) for e in readings.events if e.event != GPU_OOM
+        ]
+        calls = self._calls.label(readings.calls, identities, events, now, allocators.measured)
+        events += [
+            self._count_failure(e, readings) for e in self._gpu_failures.settle(readings, calls)
+        ]
+        events += [
+            self._count(e, readings, owners_before)
+            for e in self._gpu_failures.only_logged(readings)
+        ]
         self._overflows.forget_ended(readings)
 
         scopes = [_scope(each, readings, omitted, omitted_groups) for each in readings.scopes]
@@ -123,7 +139,9 @@ class Assembler:
             memory_by_process={identity: holder.memory for identity, holder in everyone},
             gpu_memory_by_process={i: holder.gpu for i, holder in everyone if holder.gpu},
             job=job_usage(readings, owners, sizes),
-            calls=self._calls.label(readings.calls, self._chooser.identities, events, now),
+            allocators=allocators.by_owner,
+            pinned_memory=allocators.pinned,
+            calls=calls,
             methods=self._calls.methods(group.labels for group in groups),
         )
 
@@ -169,6 +187,16 @@ class Assembler:
             reading.pids or writer,
             reading.killed,
         )
+
+    def _count_failure(self, counted: Counted, readings: Readings) -> Event:
+        allocation, times = counted
+        scope, session, group, node_id, pid = main_scope(readings), "", "", "", allocation.own.pid
+        if owner := allocation.own.owner:
+            scope, session, _, group, node_id, own_pid, _ = owner.labels
+            pid = int(own_pid)
+        self._counters.add(scope, GPU_OOM, times, readings)
+        origin = session, node_id, group, (pid,)
+        return Event(readings.time, scope, GPU_OOM, times, *origin, allocation=allocation)
 
     def _group_of(self, reading: EventReading, scope: str, before: Owners) -> GroupLabels | None:
         worker = reading.worker

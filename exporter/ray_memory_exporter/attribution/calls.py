@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from ray_memory_exporter.model.readings import CallReading, ProcessKey
@@ -42,6 +42,7 @@ class Calls:
         everyone: Iterable[Identity],
         events: Sequence[Event],
         now: float,
+        with_gpus: Callable[[Sequence[Call]], Sequence[Call]] = list,
     ) -> list[Call]:
         """`everyone` are the living. Ray can report a death a while after the process has gone, so
         a call that was cut short comes again with the event."""
@@ -54,16 +55,19 @@ class Calls:
         living = _identities(everyone, wanted)
         dead = wanted - living.keys()
         identities = _identities(before, dead) if dead else {}
+        found = []
         for reading in readings:
             identity = living.get(reading.process) or identities.get(reading.process)
             # A worker's logs can name its class a moment after its constructor has begun.
             roles = ("actor",) if reading.method == "__init__" else ("actor", "task")
             if identity and identity.labels.role in roles:
-                calls.append(call := _call(reading, identity))
-                if call.method not in _RAYS_OWN:
-                    self._count(call, now)
-                if call.ended is None and reading.process in dead:
-                    self._cut_short.append((now, call))
+                found.append(_call(reading, identity))
+        for call in with_gpus(found):
+            calls.append(call)
+            if call.method not in _RAYS_OWN:
+                self._count(call, now)
+            if call.ended is None and call.process.key in dead:
+                self._cut_short.append((now, call))
         return calls
 
     def _count(self, call: Call, now: float) -> None:
@@ -100,11 +104,15 @@ def _identities(
     return {each.key: each for each in everyone if each.key in wanted}
 
 
+def known_method(method: str, process: Identity) -> str:
+    """An actor of Ray Data's has its calls named for its operator, as Data's tasks are."""
+    operator = _DATA_ACTOR.fullmatch(process.labels.group) if method == "submit" else None
+    return operator[1] if operator else method
+
+
 def _call(reading: CallReading, identity: Identity) -> Call:
     host = Change(reading.level, reading.rise, reading.kept, reading.joint_rise)
-    method = reading.method
-    if method == "submit" and (operator := _DATA_ACTOR.fullmatch(identity.labels.group)):
-        method = operator[1]  # as Ray Data's tasks are named
+    method = known_method(reading.method, identity)
     return Call(
         identity, method, reading.began, reading.ended, host, {}, reading.calls,
         reading.is_first, reading.overlaps, reading.rank,

@@ -23,7 +23,16 @@ NO_GPU: Mapping[GpuLabels, int] = {}
 class Holder:
     """An owner with its children: what one process series would show."""
 
-    __slots__ = ("children", "gpu", "memory", "owner", "process", "raylet", "scope")
+    __slots__ = (
+        "children",
+        "gpu",
+        "has_allocator",
+        "memory",
+        "owner",
+        "process",
+        "raylet",
+        "scope",
+    )
 
     def __init__(
         self, process: Process, owner: Owner, raylet: RayletReading | None, scope: str, memory: int
@@ -32,6 +41,7 @@ class Holder:
         self.memory = memory
         self.children: int | None = None
         self.gpu = NO_GPU
+        self.has_allocator = False  # The agent reads one, whether or not the driver lists it.
 
 
 def find_holders(
@@ -47,6 +57,10 @@ def find_holders(
                 holder.gpu = {**holder.gpu, gpu: holder.gpu.get(gpu, 0) + size}
                 if device.is_host_memory and holder.scope == HOST:
                     holder.memory += size  # It is in none of the process's own counters.
+    for published in readings.gpu_processes:
+        process = readings.processes.get(published.pid)
+        if process and published.allocators and (holder := holders.get(owners[process.key].key)):
+            holder.has_allocator = True
     found = list(holders.values())
     if any(scope.name == COMMIT for scope in readings.scopes):
         commit = {process.key: process.commit for process in readings.processes.values()}

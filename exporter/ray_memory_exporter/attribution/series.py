@@ -53,7 +53,8 @@ class SeriesChooser:
             # A worker that becomes an actor is a new series, and inherits nothing.
             key = owner.key, holder.scope, owner.role, owner.group, owner.actor_id, owner.raylet
             self._identities[key] = known.get(key) or Identity(owner.key, _labels(holder))
-            if is_important := holder.gpu or holder.memory > large[holder.scope]:
+            uses_gpu = holder.gpu or holder.has_allocator
+            if is_important := uses_gpu or holder.memory > large[holder.scope]:
                 important.add(key)
             if series := self._series.get(key):
                 chosen[key] = holder

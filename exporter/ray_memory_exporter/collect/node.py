@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
+from ray_memory_exporter.collect.allocators import AllocatorWatch
 from ray_memory_exporter.collect.calls import CallWatch
 from ray_memory_exporter.collect.forks import Forks
 from ray_memory_exporter.collect.inspector import Inspector
@@ -21,6 +22,7 @@ from ray_memory_exporter.model.blind_spots import COLLECTORS, Blind
 from ray_memory_exporter.model.collect_settings import CollectSettings
 from ray_memory_exporter.model.events import FAILURES
 from ray_memory_exporter.model.readings import (
+    HOST,
     Collector,
     EventReading,
     Process,
@@ -92,8 +94,10 @@ class Node:
         self._raylets = Raylets(system, settings, clock)
         self._scopes = Scopes(system, self._events)
         self._logs = Logs(settings, system.uptime(), self._events, clock)
-        self._nvml = Nvml(system.sees_host_pids(), settings.sysfs, clock)
+        self._nvml = Nvml(system.sees_host_pids(), settings.sysfs, clock, self._host_memory)
         self._gpus: Probe[Gpus] = Probe("NVML", clock, max_age=MAX_AGE_SECONDS)
+        has_agents = sys.platform == "linux" and "gpu" in settings.collectors
+        self._allocators = AllocatorWatch(settings.procfs, clock) if has_agents else None
         self._no_raylet: Probe[Blind] = Probe("the list of sockets", clock)
         self._workers: Mapping[ProcessKey, Worker] = {}
         self._job = settings.job and JobWatch(settings.job, settings.procfs)
@@ -108,13 +112,14 @@ class Node:
         self._logs.start_between_sweeps()
         # Where NVML is slower than a scrape can wait, a recent answer is kept ready.
         if self._gpus.value and self._gpus.value.devices and self._gpus.duration > SCRAPE.patience:
-            self._gpus.start(self._read_gpus, self._gpus.duration)
+            self._gpus.start(self._nvml.read, self._gpus.duration)
 
     @property
     def is_eventful(self) -> bool:
         """Whether a sweep now would see something that the next scrape could miss."""
         events = self._events.copy()
         urgent = any(each.count and each.event in FAILURES for each in events)
+        urgent = urgent or bool(self._allocators and self._allocators.is_eventful)
         return urgent or len(events) > _MAX_PENDING_EVENTS or self._scopes.left_its_range()
 
     @property
@@ -135,7 +140,8 @@ class Node:
         wait = partial(_wait, started + pace.total, pace.patience)
         slow: list[Probe[Any]] = []
         if "gpu" in enabled:
-            self._gpus.start(self._read_gpus, 0.0 if self._nvml.is_moving else pace.reuse_local)
+            is_moving = (self._allocators and self._allocators.has_moved()) or self._nvml.is_moving
+            self._gpus.start(self._nvml.read, 0.0 if is_moving else pace.reuse_local)
             slow.append(self._gpus)
 
         table_problem = None
@@ -177,8 +183,8 @@ class Node:
         _wait(started + pace.total, pace.last_patience, slow)
         return self._readings(processes, boot_time, table_problem, durations)
 
-    def _read_gpus(self) -> Gpus:
-        return self._nvml.read(self._scopes.host_limit or 0)
+    def _host_memory(self) -> tuple[int, int]:
+        return self._scopes.usage_now(HOST) or 0, self._scopes.host_limit or 0
 
     def _of_cluster(
         self, processes: Iterable[Process], program: str, watch: RayletWatch
@@ -274,6 +280,9 @@ class Node:
             raylets=raylets,
             scopes=scopes,
             gpus=gpus.devices,
+            gpu_processes=self._allocators.read(processes, gpus.devices)
+            if self._allocators
+            else (),
             disks=disks,
             events=events,
             log_file_groups=[each.group for each in self._settings.file.log_files],

@@ -94,8 +94,8 @@ class Matcher:
         wordings = [self._wordings[index] for index in indexes]
         if not self._from_worker:
             return self._raylet_hit(line, text, wordings)
-        event, end = self._first_event(text, wordings)
-        return Hit(event, 1, line) if event and not _is_copy(text, end) else None
+        event, end, values = self._first_event(text, wordings)
+        return Hit(event, 1, line, values) if event and not _is_copy(text, end) else None
 
     def _regex(self, message: Message) -> re.Pattern[str]:
         if message.template not in self._regexes:
@@ -106,17 +106,20 @@ class Matcher:
         match = self._regex(message).search(text)
         return None if match and any(word in text for word in signature.unless) else match
 
-    def _first_event(self, text: str, wordings: list[tuple[Signature, Message]]) -> tuple[str, int]:
-        """The event that a line counts as, if any, and where its match ends."""
+    def _first_event(
+        self, text: str, wordings: list[tuple[Signature, Message]]
+    ) -> tuple[str, int, dict[str, float]]:
+        """The event that a line counts as, if any, where its match ends, and the size asked for."""
         for signature, message in wordings:
             if signature.counts and (match := self._search(signature, message, text)):
                 if is_source_code(text[max(0, match.start() - 200) : match.start()], match[0]):
                     break
-                return signature.event, match.end()
+                asked = message.numbers(match.groupdict()).get("asked_bytes")
+                return signature.event, match.end(), {"asked_bytes": asked} if asked else {}
         for signature, pattern in self._user_patterns:
             if match := pattern.search(text):
-                return signature.event, match.end()
-        return "", 0
+                return signature.event, match.end(), {}
+        return "", 0, {}
 
     def _raylet_hit(
         self, line: bytes, text: str, wordings: list[tuple[Signature, Message]]

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from ray_memory_exporter.model.blind_spots import BlindSpot
+from ray_memory_exporter.model.gpu_readings import GpuProcess
 
 HOST = "host"
 CONTAINER = "container"
@@ -126,26 +127,6 @@ class GpuReading:
     is_host_memory: bool = False  # whether the host's usage includes it
 
 
-class Allocator(NamedTuple):
-    """What PyTorch's allocator holds on one GPU.
-
-    In a snapshot these are only what is resident: an engine that sleeps has given its pool back to
-    the driver without PyTorch knowing, and that part is taken off.
-    """
-
-    allocated: int  # by live tensors
-    reserved: int  # taken from the driver: the tensors, and the cache around them
-    fragments: int = 0  # of the cache, what lies between tensors and cannot be given back
-    private_pools: int = 0  # of `reserved`, what belongs to an engine's pool or to CUDA graphs
-    asleep: int = 0  # what was taken off
-    retries: int = 0  # times that the driver refused and the cache was flushed, since the start
-    errors: int = 0  # allocations that failed, caught ones included, since the start
-
-    @property
-    def cache(self) -> int:
-        return self.reserved - self.allocated
-
-
 @dataclass(frozen=True)
 class Disk:
     device: str
@@ -228,6 +209,7 @@ class Readings:
     raylets: Sequence[RayletReading] = ()
     scopes: Sequence[ScopeReading] = ()
     gpus: Sequence[GpuReading] = ()
+    gpu_processes: Sequence[GpuProcess] = ()  # those with the agent
     disks: Sequence[Disk] = ()
     events: Sequence[EventReading] = ()  # those since the readings before
     log_file_groups: Sequence[str] = ()

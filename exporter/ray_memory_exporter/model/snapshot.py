@@ -10,7 +10,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ray_memory_exporter.model.blind_spots import BlindSpot
-from ray_memory_exporter.model.readings import Allocator, Collector, Disk, KilledWorker, ProcessKey
+from ray_memory_exporter.model.gpu_readings import Allocator
+from ray_memory_exporter.model.readings import Collector, Disk, KilledWorker, ProcessKey
 
 
 class GroupLabels(NamedTuple):

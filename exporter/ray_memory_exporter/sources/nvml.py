@@ -1,7 +1,7 @@
 """GPU memory, from the NVML helper process, with only the per-process figures that can be true."""
 
 import re
-from functools import partial
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -35,8 +35,14 @@ def works_in_containers(driver: str) -> bool:
 
 class Nvml:
     def __init__(
-        self, sees_host_pids: bool, sysfs: str = "/sys", clock: Clock = SYSTEM_CLOCK
+        self,
+        sees_host_pids: bool,
+        sysfs: str = "/sys",
+        clock: Clock = SYSTEM_CLOCK,
+        host_memory: Callable[[], tuple[int, int]] = lambda: (0, 0),
     ) -> None:
+        """`host_memory` returns what the machine has in use, and in all."""
+        self._host_memory = host_memory
         self._sees_host_pids, self._sysfs, self._clock = sees_host_pids, sysfs, clock
         self._readable: set[str] = set()
         self._helper = HelperProcess("ray_memory_exporter.sources.nvml_helper")
@@ -48,18 +54,18 @@ class Nvml:
         self._used: list[int] = []
         self.is_moving = False  # whether the last two readings differ
 
-    def read(self, host_memory: int = 0) -> Gpus:
+    def read(self) -> Gpus:
         """Where NVML is slow to open, the last reading stands while the next is being taken."""
         now = self._clock.monotonic()
         if self._reopen_at is None:
             if now >= self._retry_at:
-                self._refresh(host_memory)
+                self._refresh()
             return self._latest
         if now >= self._reopen_at:
-            self._reopening.start(partial(self._refresh, host_memory))
+            self._reopening.start(self._refresh)
         return Gpus([], [problem]) if (problem := self._reopening.problem) else self._latest
 
-    def _refresh(self, host_memory: int) -> None:
+    def _refresh(self) -> None:
         try:
             reply = self._helper.ask(None)
         except HelperEnded as ended:
@@ -67,14 +73,14 @@ class Nvml:
         if "error" in reply:
             self._fail(reply["error"], reply["absent"] and not self._has_worked)
             return
-        self._has_worked, self._latest = True, self._gpus_of(reply, host_memory)
+        self._has_worked, self._latest = True, self._gpus_of(reply)
         is_in_use = any(device.get("by_pid") for device in reply["devices"])
         opening = reply["reopening_seconds"]
         rest = opening * (_REST_WHEN_IN_USE if is_in_use else _REST_WHEN_IDLE)
         reopen_at = self._clock.monotonic() + min(rest, _LONGEST_REST_SECONDS)
         self._reopen_at = reopen_at if opening > _QUICK_OPENING_SECONDS else None
 
-    def _gpus_of(self, reply: dict[str, Any], host_memory: int) -> Gpus:
+    def _gpus_of(self, reply: dict[str, Any]) -> Gpus:
         driver, gpus = label(reply["driver"]), Gpus([], [])
         trusted = self._sees_host_pids or works_in_containers(driver)
         if not trusted and reply["devices"]:
@@ -94,8 +100,12 @@ class Nvml:
                 gpus.problems.append(Blind("gpu_processes_hidden", gpu))
             names = label(device["uuid"]), label(device["model"])
             by_pid = device["by_pid"] if trusted else {}
-            # A GPU with no memory of its own, such as GB10, can take all of the host's.
-            sizes = device["used"], device["capacity"] or host_memory
+            sizes = device["used"], device["capacity"]
+            if not device[
+                "capacity"
+            ]:  # With none of its own, as GB10, it has what the host has free.
+                host_used, host_limit = self._host_memory()
+                sizes = max(device["used"], host_used), host_limit
             is_host_memory = not device["capacity"] or self._is_host_node(device["numa_node"])
             gpus.devices.append(GpuReading(gpu, *names, driver, *sizes, by_pid, is_host_memory))
         used = [device.used for device in gpus.devices]

@@ -5,6 +5,7 @@ from typing import Any
 
 from ray_memory_exporter import __version__
 from ray_memory_exporter.forecast.outlook import Outlook
+from ray_memory_exporter.model.gpu_readings import Allocator
 from ray_memory_exporter.model.snapshot import (
     EventCount,
     GpuLabels,
@@ -25,6 +26,12 @@ _SCOPE = ("scope",)
 _RAYLET = ("scope", "ray_session", "node_id")
 _DEVICE = ("device",)
 _COLLECTOR = ("collector",)
+
+
+def _allocators(snapshot: Snapshot) -> Iterator[tuple[tuple[str, ...], Allocator]]:
+    for process in snapshot.processes if snapshot.allocators else ():
+        for gpu, allocator in snapshot.allocators.get(process.identity, {}).items():
+            yield process.labels + gpu, allocator
 
 
 def _events(snapshot: Snapshot) -> list[EventCount]:
@@ -98,6 +105,19 @@ FAMILIES: tuple[Family[Snapshot], ...] = (
     Family("raymem_process_gpu_memory_bytes", "gpu", (*_P, *_GPU),
            "GPU memory of a process and its children.",
            lambda s: ((p.labels + gpu, n) for p in s.processes for gpu, n in p.gpu_memory.items())),
+    Family("raymem_process_gpu_allocated_bytes", "gpu", (*_P, *_GPU),
+           "What the tensors of a process and its children hold on a GPU. Needs the agent.",
+           lambda s: ((labels, a.allocated) for labels, a in _allocators(s))),
+    Family("raymem_process_gpu_reserved_bytes", "gpu", (*_P, *_GPU),
+           "What their allocators have taken from the driver: the tensors, and the cache.",
+           lambda s: ((labels, a.reserved) for labels, a in _allocators(s))),
+    Family("raymem_process_gpu_allocation_retries_total", "gpu", (*_P, *_GPU),
+           "Near misses: the driver refused an allocation, and PyTorch flushed its cache.",
+           lambda s: ((labels, a.retries) for labels, a in _allocators(s))),
+    Family("raymem_process_pinned_memory_bytes", "gpu", _P,
+           "Host memory that PyTorch has pinned in a process and its children. Needs the agent.",
+           lambda s: ((p.labels, s.pinned_memory.get(p.identity))
+                      for p in s.processes if s.pinned_memory)),
     Family("raymem_process_object_store_bytes", "owned_objects", (*_P, "location"),
            "Objects that a process owns, on whichever node they lie.",
            lambda s: (((*p.labels, at), n)

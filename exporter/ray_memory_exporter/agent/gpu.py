@@ -1,0 +1,234 @@
+"""Publishes what PyTorch's allocator holds, what each call adds to it, and its failures.
+
+It begins when the job starts CUDA, and only reads: it imports no PyTorch, starts no device, and
+resets and sets nothing. The job's threads read as a call begins and ends, and ours in between.
+"""
+
+from __future__ import annotations
+
+import _socket
+import _thread
+import contextlib
+import json
+import os
+import re
+import struct
+import time
+from typing import Any
+
+from . import allocator, gil, gpu_failures, threads, unpatched
+from . import gpu_layout as layout
+from .allocator import Counters, Device
+from .bulletin import FRAME, Bulletin
+
+_CALL_SECONDS, _IDLE_SECONDS, _SLOW_SECONDS = 0.05, 0.25, 1.0  # between two readings
+_UNREAD_SECONDS = 30.0  # An exporter may not have seen an entry that is younger.
+_MOST_INBOXES = 16
+
+
+class Call:
+    """One of Ray's calls, from its beginning."""
+
+    __slots__ = ("before", "began", "highest", "method", "owner", "places", "thread")
+
+    def __init__(self, owner: str, method: str) -> None:
+        self.owner, self.method = owner, method
+        self.began, self.thread = time.time(), _thread.get_ident()
+        # By device.
+        self.before: dict[Device, Counters] = {}
+        self.highest: dict[Device, int] = {}
+        self.places: dict[Device, int] = {}  # of its entries in its method's row
+
+
+class _Method:
+    def __init__(self, at: int) -> None:
+        self.at, self.next_place = at, 0
+        self.entries = [(0.0, 0)] * layout.ENTRIES  # when each was written, and its rise
+        self.kept: dict[Device, int] = {}
+        # The last rise that is known exactly, with the bytes that its call allocated in all.
+        self.known: dict[Device, tuple[int, int]] = {}
+
+    def rise(self, call: Call, device: Device) -> int:
+        """It is exact where it sets the allocator's record, which only the job may reset."""
+        before, now = call.before.get(device, Counters()), device.counters
+        is_record = now.peak != before.peak  # or the job has reset it within the call
+        highest = max(call.highest.get(device, 0), now.peak if is_record else now.allocated)
+        call.highest[device], rise = highest, highest - before.allocated
+        total, most = now.large_bytes - before.large_bytes, now.peak - before.allocated
+        if is_record:
+            self.known[device] = rise, total
+        elif (tensors := now.large_tensors - before.large_tensors) > 0:
+            # Readings miss a brief peak. It is at least one of the call's tensors, and a call that
+            # allocates just what an earlier one did is taken to rise as that one did.
+            known, known_total = self.known.get(device, (0, 0))
+            is_alike = abs(total - known_total) <= known_total // 100
+            rise = max(rise, min(most, known if is_alike else total // tensors))
+        return max(0, rise)
+
+    def take_place(self, rise: int, now: float) -> int:
+        """The oldest entry's, unless many small calls would push out a large one unread."""
+        written, old_rise = self.entries[self.next_place]
+        is_spared = now - written < _UNREAD_SECONDS and old_rise > 1.1 * rise
+        place = (self.next_place + is_spared) % layout.ENTRIES
+        self.next_place = (place + 1) % layout.ENTRIES
+        return place
+
+
+class _Watch:
+    def __init__(self, module: Any, devices: list[Device]) -> None:
+        self.devices, self._is_cuda = devices, module.__name__ == "torch.cuda"
+        self.bulletin = Bulletin(layout.BULLETIN, layout.SIZE)
+        self._used: list[Device] = []
+        self._methods: dict[str, _Method] = {}
+        self._entries = 0
+        self._pinned: int | None = None
+        self._posted: object = None
+        self.failures = gpu_failures.Failures(module, devices, self.bulletin, running, self.publish)
+
+    def read(self, everything: bool = False) -> list[Device]:
+        """Returns those that are in use. A process can see eight, and seldom uses more than one."""
+        everything = everything or not self._used
+        for device in self.devices if everything else self._used:
+            device.read()
+        if everything:
+            self._used = [device for device in self.devices if device.counters.peak]
+        return self._used
+
+    def publish(self) -> None:
+        used = [d for d in self.devices if d.counters.peak or d.counters.errors]
+        devices = [(d.index, d.uuid, d.name, d.counters[:6]) for d in used]
+        figures = devices, self._pinned, len(self._methods), self._entries, self.failures.count
+        if figures != self._posted:
+            self._posted = figures
+            self.bulletin.post(0, json.dumps(figures).encode()[: layout.COUNTERS_SIZE - FRAME.size])
+
+    def note(self, call: Call, device: Device, has_ended: bool) -> None:
+        before, counters = call.before.get(device, Counters()), device.counters
+        if counters == before and device not in call.places:
+            return
+        if not (method := self._methods.get(call.method) or self._add(call.method)):
+            return
+        now, rise = time.time(), method.rise(call, device)
+        kept = method.kept.get(device, 0) + counters.allocated - before.allocated
+        if has_ended:
+            method.kept[device] = kept
+        if device not in call.places:
+            call.places[device] = method.take_place(rise, now)
+        place, ended = call.places[device], now if has_ended else 0
+        method.entries[place] = now, rise
+        self._entries += 1
+        figures = self._entries, device.index, call.began, ended, before.allocated, rise, kept
+        at = method.at + layout.NAME_SIZE + place * layout.ENTRY_SIZE
+        self.bulletin.post(at, layout.ENTRY.pack(*figures))
+
+    def _add(self, name: str) -> _Method | None:
+        if len(self._methods) >= layout.METHODS:
+            return None
+        method = self._methods[name] = _Method(
+            layout.ROWS_AT + len(self._methods) * layout.ROW_SIZE
+        )
+        self.bulletin.post(
+            method.at, name.encode(errors="replace")[: layout.NAME_SIZE - FRAME.size]
+        )
+        return method
+
+    def run(self) -> None:
+        """Keeps the GIL except to sleep, so that the job's collector never runs on this thread."""
+        read_at = all_read_at = 0.0
+        gil.take()
+        try:
+            while True:
+                gil.released(unpatched.sleep, _CALL_SECONDS if _has_calls else _IDLE_SECONDS)
+                now = time.monotonic()
+                if running or now - read_at >= _IDLE_SECONDS:
+                    read_at, is_due = now, now - all_read_at >= _SLOW_SECONDS
+                    all_read_at = now if is_due else all_read_at
+                    with contextlib.suppress(Exception):
+                        self._sample(is_due)
+        finally:
+            gil.give()
+
+    def _sample(self, everything: bool) -> None:
+        for device in self.read(everything):
+            for call in running:
+                self.note(call, device, False)
+        self.failures.follow()
+        self.publish()
+        if everything and self._is_cuda and (pinned := allocator.pinned_bytes()) is not None:
+            self._pinned = pinned
+
+
+running: list[Call] = []  # oldest first
+_has_calls = False
+_watch: _Watch | None = None
+
+
+def start(module: Any) -> None:
+    """`module` is `torch.cuda` or its like, which the job is starting."""
+    global _watch
+    if (
+        _watch is None
+        and gil.is_main_interpreter()
+        and threads.has_room()
+        and (devices := allocator.find_devices(module))
+    ):
+        _watch = _Watch(module, devices)
+        threads.start(threads.SMALL_STACK, _watch.run)
+        _hand_to_exporters(_watch.bulletin.descriptor)
+
+
+def begin_call(owner: str, method: str) -> Call:
+    global _has_calls
+    call, _has_calls = Call(owner, method), True
+    if _watch:
+        call.before = {device: device.counters for device in _watch.read()}
+    running.append(call)
+    return call
+
+
+def end_call(call: Call | None) -> None:
+    """It never raises."""
+    if call and call in running:
+        running.remove(call)
+        if _watch:
+            with contextlib.suppress(Exception):
+                _watch.failures.end_call(call)
+                for device in _watch.read():
+                    _watch.note(call, device, True)
+                _watch.publish()
+
+
+def usage() -> dict[str, int]:
+    """For a capture: the sum of all devices, if they can be read just now."""
+    if not _watch or not all([device.read() for device in _watch.devices]):  # noqa: C419
+        return {}
+    return {
+        "gpu_in_use": sum(device.counters.allocated for device in _watch.devices),
+        "gpu_reserved": sum(device.counters.reserved for device in _watch.devices),
+    }
+
+
+def _hand_to_exporters(descriptor: int) -> None:
+    """A process can fail and be gone before any sweep, so it does not wait to be found."""
+    with open("/proc/self/net/unix", "rb") as table:
+        names = re.findall(rb" @(%s-[0-9a-f]{8})\n" % layout.INBOX.encode(), table.read())
+    rights = [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, struct.pack("i", descriptor))]
+    for name in list(dict.fromkeys(names))[:_MOST_INBOXES]:
+        inbox = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
+        with contextlib.closing(inbox), contextlib.suppress(OSError):
+            inbox.setblocking(False)
+            inbox.connect(b"\0" + name)
+            peer = inbox.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, 12)
+            if struct.unpack("iII", peer)[1] in (0, os.geteuid()):  # Anyone can take such a name.
+                inbox.sendmsg([b"."], rights, _socket.MSG_NOSIGNAL)
+
+
+def _leave_forked_child() -> None:
+    global _watch, _has_calls
+    if _watch:
+        _watch.failures.forget()
+    _watch, _has_calls = None, False
+    running.clear()
+
+
+os.register_at_fork(after_in_child=_leave_forked_child)

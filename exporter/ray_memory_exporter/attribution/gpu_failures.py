@@ -1,0 +1,144 @@
+"""Makes one event of each allocation that failed on a GPU, from an agent or from a log."""
+
+from collections import deque
+from collections.abc import Sequence
+from math import isclose
+from typing import NamedTuple
+
+from ray_memory_exporter.attribution.allocators import Allocators, card_of
+from ray_memory_exporter.attribution.calls import known_method
+from ray_memory_exporter.model.gpu_readings import Failure, GpuProcess
+from ray_memory_exporter.model.readings import EventReading, Readings
+from ray_memory_exporter.model.snapshot import Call, FailedAllocation, GpuShare
+
+GPU_OOM = "gpu_oom"
+_GOES_ON_SECONDS = 5.0  # A process that is still at work this long after its error has caught it.
+_TWIN_SECONDS, _SEQUEL_SECONDS = 600.0, 30.0
+_MOST_REMEMBERED = 256
+_ROUNDING = 0.01  # of a size in PyTorch's message
+
+
+class Counted(NamedTuple):
+    allocation: FailedAllocation
+    times: int = 1  # with those just before it, which came too fast to be read
+
+
+class GpuFailures:
+    def __init__(self, allocators: Allocators) -> None:
+        self._allocators = allocators
+        self._open: dict[tuple[int, int], Counted] = {}  # by pid and number
+        self._recent: deque[FailedAllocation] = deque(maxlen=_MOST_REMEMBERED)
+
+    def settle(self, readings: Readings, calls: Sequence[Call]) -> list[Counted]:
+        """The failures of which it has just become known whether they were caught."""
+        settled = []
+        for process in readings.gpu_processes:
+            outcomes = {each.number: each.was_caught for each in process.failures}
+            for failure in process.failures:
+                key = process.pid, failure.number
+                is_new = not any(each.time == failure.time for each in self._recent)
+                if (
+                    is_new
+                    and key not in self._open
+                    and self._is_watched(process.pid, failure, readings)
+                ):
+                    found = self._attribute(failure, process, readings, calls)
+                    self._open[key] = Counted(found, 1 + failure.unread)
+                    self._recent.append(found)
+            for pid, number in [key for key in self._open if key[0] == process.pid]:
+                allocation, times = self._open[pid, number]
+                was_caught = outcomes.get(number)
+                is_old = readings.time - allocation.time > _GOES_ON_SECONDS
+                if was_caught is None and (is_old or not process.is_alive):
+                    was_caught = process.is_alive
+                if was_caught is not None:
+                    del self._open[pid, number]
+                    settled.append(Counted(allocation._replace(was_caught=was_caught), times))
+        ended = {each.allocation.time for each in settled if each.allocation.was_caught}
+        for place, each in enumerate(self._recent if ended else ()):
+            self._recent[place] = each._replace(was_caught=each.was_caught or each.time in ended)
+        return settled
+
+    def only_logged(self, readings: Readings) -> list[EventReading]:
+        """The errors in the logs, without those that an agent has told of.
+
+        PyTorch's own message is known by its size. One with no size, such as an engine's last
+        words, is taken for a sequel if an error has just gone uncaught.
+        """
+        now, logged = readings.time, (each for each in readings.events if each.event == GPU_OOM)
+
+        def is_twin(event: EventReading, known: FailedAllocation) -> bool:
+            if asked := event.values.get("asked_bytes"):
+                is_same = isclose(asked, known.request, rel_tol=_ROUNDING)
+                return is_same and now - known.time < _TWIN_SECONDS
+            return not known.was_caught and now - known.time < _SEQUEL_SECONDS
+
+        return [e for e in logged if not any(is_twin(e, a) for a in self._recent)]
+
+    def _is_watched(self, pid: int, failure: Failure, readings: Readings) -> bool:
+        """Under `run`, only the job's own processes are."""
+        for each in (pid, failure.parent):
+            if (sweep := self._allocators.last_sight(each)) and (job := sweep.readings.job):
+                return sweep.readings.processes[each].key in job.processes
+        return readings.job is None
+
+    def _attribute(
+        self, failure: Failure, process: GpuProcess, readings: Readings, calls: Sequence[Call]
+    ) -> FailedAllocation:
+        known, owner_of = self._allocators.known_processes(), self._allocators.owner_of
+        gpu, held = card_of(failure.device, process.pid, readings.gpus)
+        asker = known.get(process.pid)
+        namespace = asker.pid_namespace if asker else ""
+        local = {p.ray_pid: pid for pid, p in known.items() if p.pid_namespace == namespace}
+        swept = next((each.by_pid for each in readings.gpus if each.uuid == gpu.uuid), {})
+        if failure.pid in failure.holders:  # The driver gave the pids that the process knows.
+            held = failure.holders[failure.pid]
+            others = {
+                local.get(pid, pid): size
+                for pid, size in failure.holders.items()
+                if pid != failure.pid
+            }
+            # It shows a container no other's processes, which the exporter may see.
+            others |= {
+                pid: size
+                for pid, size in swept.items()
+                if pid in known and known[pid].pid_namespace != namespace
+            }
+        else:  # These are from a moment later, when the process itself may have let go.
+            others, held = {pid: size for pid, size in swept.items() if pid != process.pid}, None
+
+        def share(pid: int, size: int) -> GpuShare:
+            other = known.get(pid)
+            details = other and readings.details.get(other.key)
+            figures = owner_of(pid), size, self._allocators.resident(pid, gpu, size)
+            return GpuShare(
+                other.ray_pid if other else pid, *figures, details.rank if details else ""
+            )
+
+        owner = owner_of(process.pid) or owner_of(local.get(failure.parent, failure.parent))
+        if owner and failure.actor and owner.labels.role == "task":  # It died as it was built.
+            owner = owner._replace(labels=owner.labels._replace(role="actor", group=failure.actor))
+        most = held or failure.total - failure.free - sum(others.values())
+        allocator = self._allocators.resident(process.pid, gpu, max(0, most), failure.allocator)
+        around = [
+            call.method
+            for call in calls
+            if owner and call.process.key == owner.key != (asker and asker.key)
+            if call.began <= failure.time <= (call.ended or failure.time)
+        ]
+        return FailedAllocation(
+            failure.time,
+            gpu,
+            (known_method(failure.method, owner) if owner else failure.method)
+            or (around[-1] if around else ""),
+            failure.request,
+            failure.free,
+            failure.total,
+            GpuShare(failure.pid, owner, held, allocator, failure.rank),
+            tuple(share(*each) for each in sorted(others.items(), key=lambda each: -each[1])),
+            False,
+            failure.line,
+            failure.is_in_backward,
+            failure.limit,
+            failure.has_expandable_segments,
+        )

@@ -1,0 +1,1 @@
+"""`check-gpu`: plants failures and leaks on a card, and compares what is measured."""

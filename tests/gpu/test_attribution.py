@@ -1,0 +1,138 @@
+"""Made-up readings, for what the stand-in cannot play: containers, old drivers, stale figures."""
+
+from dataclasses import replace
+
+import pytest
+
+from ray_memory_exporter.attribution.allocators import card_of
+from ray_memory_exporter.attribution.assembler import Assembler
+from ray_memory_exporter.model.gpu_readings import Allocator, Device, Failure, GpuProcess
+from ray_memory_exporter.model.readings import (
+    HOST,
+    EventReading,
+    GpuReading,
+    JobReading,
+    Process,
+    Readings,
+    ScopeReading,
+)
+
+GIB = 1 << 30
+DEVICE = Device("aaaa", "0")
+FAILURE = Failure(
+    1, 100.0, 10, 1, "", "", "", "", False, DEVICE, Allocator(30 * GIB, 30 * GIB),
+    6 * GIB, 5 * GIB, 80 * GIB, None, False, {10: 31 * GIB, 11: 44 * GIB}, False,
+)  # fmt: skip
+
+
+def card(by_pid, gpu="0", uuid="GPU-aaaa"):
+    return GpuReading(gpu, uuid, "", "", sum(by_pid.values()), 80 * GIB, by_pid)
+
+
+def process(pid, ray_pid=None, namespace=""):
+    return Process((pid, 1.0), 1, f"p{pid}", GIB, ray_pid or pid, pid_namespace=namespace)
+
+
+def readings(time, by_pid, published=None, failures=(), processes=None, **more):
+    processes = processes or [process(10), process(11)]
+    allocators = {DEVICE: published or FAILURE.allocator}
+    return Readings(
+        time, time, 0,
+        processes={each.pid: each for each in processes},
+        scopes=[ScopeReading(HOST, 4 * GIB, 4 * GIB, 64 * GIB)],
+        gpus=[card(by_pid)],
+        gpu_processes=[GpuProcess(processes[0].pid, True, allocators, failures=failures)],
+        **more,
+    )  # fmt: skip
+
+
+@pytest.fixture
+def assemble():
+    return Assembler(0, ["gpu_oom"]).assemble
+
+
+def only_allocator(snapshot):
+    (found,) = (each for by_gpu in snapshot.allocators.values() for each in by_gpu.values())
+    return found
+
+
+@pytest.mark.parametrize(
+    ("device", "pid", "gpu"),
+    [
+        (Device("bbbb", "0"), 7, "1"),  # CUDA counts in another order than NVML
+        (Device("", "GPU-bb"), 7, "1"),
+        (Device("", "0"), 8, "1"),  # The driver lists it on one card only.
+        (Device("", "1"), 7, "1"),
+        (Device("cccc", "5"), 9, "5"),
+    ],
+)
+def test_a_device_is_found_among_the_cards(device, pid, gpu):
+    cards = [card({7: 1}), card({7: 2, 8: 3}, "1", "GPU-bbbb")]
+    assert card_of(device, pid, cards)[0].gpu == gpu
+
+
+def test_a_driver_that_lags_is_not_taken_for_sleep_but_one_that_stays_lower_is(assemble):
+    published = Allocator(50 * GIB, 60 * GIB)
+    first, second = (
+        only_allocator(assemble(readings(t, {10: 20 * GIB}, published))) for t in (1, 2)
+    )
+    assert first == published
+    assert second == Allocator(10 * GIB, 20 * GIB, asleep=40 * GIB)
+
+
+def test_retries_never_fall_when_the_job_resets_them(assemble):
+    counts = [
+        only_allocator(assemble(readings(time, {10: GIB}, Allocator(1, 1, retries=count)))).retries
+        for time, count in enumerate((2, 5, 0, 1))
+    ]
+    assert counts == [2, 5, 5, 6]
+
+
+@pytest.mark.parametrize(
+    ("holders", "own", "others"),
+    [
+        ({10: 31, 11: 40}, 31, [(11, "p911", 40), (5, "p800", 4)]),  # the pids of its container
+        (
+            {910: 31, 911: 40},
+            None,
+            [(11, "p911", 41), (5, "p800", 4)],
+        ),  # an old driver's: the host's
+    ],
+)
+def test_from_outside_a_container_each_holder_is_the_right_process(assemble, holders, own, others):
+    everyone = [process(910, 10, "a"), process(911, 11, "a"), process(800, 5, "b"), process(11)]
+    failure = FAILURE._replace(holders=holders)
+    swept = readings(100, {910: 1, 911: 41, 800: 4}, failures=[failure], processes=everyone)
+    (event,) = assemble(swept).new_events
+    assert (event.group, event.allocation.own.held) == ("p910", own)
+    assert [(s.pid, s.owner.labels.group, s.held) for s in event.allocation.others] == others
+
+
+def test_a_process_that_goes_on_has_caught_its_error(assemble):
+    unsettled = [FAILURE._replace(was_caught=None)]
+    assert not assemble(readings(101, {}, failures=unsettled)).new_events
+    (event,) = assemble(readings(106, {})).new_events
+    assert event.allocation.was_caught
+    assert not assemble(readings(107, {}, failures=[FAILURE])).new_events
+
+
+@pytest.mark.parametrize(
+    ("was_caught", "values", "total"),
+    [
+        (True, {"asked_bytes": 6.001 * GIB}, 1),
+        (False, {}, 1),
+        (True, {}, 2),  # cuBLAS or NCCL, which the agent does not see
+        (False, {"asked_bytes": GIB}, 2),  # a process without the agent
+    ],
+)
+def test_a_log_line_counts_unless_it_tells_of_the_same_error(assemble, was_caught, values, total):
+    assemble(readings(100, {}, failures=[FAILURE._replace(was_caught=was_caught)]))
+    snapshot = assemble(readings(103, {}, events=[EventReading("gpu_oom", 1, values=values)]))
+    assert [each.total for each in snapshot.event_counts] == [total]
+
+
+@pytest.mark.parametrize(("member", "count"), [(10, 1), (11, 0)])
+def test_under_run_only_the_jobs_own_errors_count(assemble, member, count):
+    job = JobReading("python", None, {(member, 1.0)})
+    swept = replace(readings(100, {}, failures=[FAILURE]), job=job)
+    assert len(assemble(swept).new_events) == count
