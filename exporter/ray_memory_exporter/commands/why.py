@@ -21,8 +21,7 @@ from ray_memory_exporter.support.text import printable
 from ray_memory_exporter.support.units import parse_duration
 from ray_memory_exporter.views import status_client
 from ray_memory_exporter.why import target, wording
-from ray_memory_exporter.why.diagnosis import diagnose
-from ray_memory_exporter.why.recorder import CaptureRecorder
+from ray_memory_exporter.why.capture import capture
 
 _SECONDS, _LEAST_SECONDS, _MOST_SECONDS = 30.0, 2, 3600
 _MOST_LINES = 3  # of holders, and of sites
@@ -67,10 +66,7 @@ def run(args: argparse.Namespace) -> int:
     process = _choose(args.target, settings)
     pid, group = int(process.labels.pid), process.labels.group
     with _progress_bar(f"Watching {group} (pid {pid})") as on_tick:
-        recording = CaptureRecorder(
-            process.key, args.seconds, settings.procfs, on_tick, collect=args.collect
-        ).record()
-    finding = diagnose(recording, pid, group)
+        finding = capture(process, args.seconds, settings.procfs, on_tick, collect=args.collect)
     time_left = _time_left(process) if finding.kind != "none" else None
     if args.json:
         seconds_left = time_left and time_left["seconds_left"]

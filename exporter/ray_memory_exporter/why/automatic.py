@@ -17,9 +17,9 @@ from ray_memory_exporter.notices.condition import notice_of
 from ray_memory_exporter.notices.notice import Notice
 from ray_memory_exporter.why import target, wording
 from ray_memory_exporter.why.agent_client import AgentError
-from ray_memory_exporter.why.diagnosis import diagnose
+from ray_memory_exporter.why.capture import capture
 from ray_memory_exporter.why.finding import Finding
-from ray_memory_exporter.why.recorder import Abandoned, CaptureRecorder, Displaced
+from ray_memory_exporter.why.recorder import Abandoned, Displaced
 
 log = logging.getLogger(__name__)
 
@@ -136,8 +136,11 @@ class AutomaticCaptures:
             self._unsaid[group.scope, group.group] = self._record(process, finding)
 
     def _capture(self, process: Identity, seconds: float, check: Callable[[float], Any]) -> Finding:
-        recorder = CaptureRecorder(process.key, seconds, self._procfs, check, is_automatic=True)
-        return diagnose(recorder.record(), int(process.labels.pid), process.labels.group)
+        """An engine is slowed by a capture only where a GPU is warned of."""
+        is_on_gpu = any(w.subject.resource.kind == "gpu" for w in self._moment().outlook.warnings)
+        return capture(
+            process, seconds, self._procfs, check, is_automatic=True, with_children=is_on_gpu
+        )
 
     def _record(self, process: Identity, finding: Finding) -> Notice:
         """Keeps the finding for incidents, and returns its notice."""

@@ -80,7 +80,7 @@ class OutsideWatch:
         parent = processes[self._key[0]]
         if parent.key != self._key:
             raise ProcessLookupError
-        children = self._descendants(parent, processes)
+        children = descendants(parent, processes, self._procfs, self._details)
         family = {process.pid: process for process in (parent, *children)}
         segments = {}
         for process in family.values():
@@ -100,18 +100,23 @@ class OutsideWatch:
             if known := self._children.get(child.key):
                 known.memory.append((now, sizes[child.key]))
 
-    def _descendants(self, parent: Process, processes: Mapping[int, Process]) -> list[Process]:
-        """A driver's cluster is not among them."""
-        by_parent = defaultdict(list)
-        for process in processes.values():
-            by_parent[process.parent].append(process)
-        family = [parent]
-        for member in family:
-            for child in by_parent.pop(member.pid, ()):
-                with contextlib.suppress(OSError):
-                    if child.key not in self._details:
-                        command = self._procfs.command(child.pid)
-                        self._details[child.key] = describe(child.name, command, {})
-                    if child.name != "raylet" and not self._details[child.key].ray_program:
-                        family.append(child)
-        return family[1:]
+
+def descendants(
+    parent: Process,
+    processes: Mapping[int, Process],
+    procfs: Procfs,
+    details: dict[ProcessKey, Details],
+) -> list[Process]:
+    """A driver's cluster is not among them. What is read of each is added to `details`."""
+    by_parent = defaultdict(list)
+    for process in processes.values():
+        by_parent[process.parent].append(process)
+    family = [parent]
+    for member in family:
+        for child in by_parent.pop(member.pid, ()):
+            with contextlib.suppress(OSError):
+                if child.key not in details:
+                    details[child.key] = describe(child.name, procfs.command(child.pid), {})
+                if child.name != "raylet" and not details[child.key].ray_program:
+                    family.append(child)
+    return family[1:]
