@@ -101,14 +101,17 @@ groups:
             max without (role, group) (last_over_time(raymem_forecast_timestamp_seconds[5m]))
         labels: {severity: warning, component: ray-memory}
         annotations:
-          summary: "A disk fills steadily and will reach Ray's threshold."
+          summary: "A disk will soon have too little room."
           description: >-
             {{ $this := printf "job=%q,instance=%q,device=%q" $labels.job $labels.instance $labels.device -}}
             Disk {{ $labels.device }}{{ with printf "raymem_disk_info{%s}" $this | query }} ({{ . | first | label "path" }}){{ end }}
+            {{ $own := printf "{alertname='RayDiskRunningOut',%s}[5m]" $this -}} {{ with printf "last_over_time(raymem_warning_phase_rise_bytes%s)" $own | query }}is short of room. {{ . | first | label "phase" }} on {{ with printf "last_over_time(raymem_place_info{job=%q,instance=%q,scope=%q}[20m])" $labels.job $labels.instance $labels.scope | query }} {{- . | first | label "place" }}{{ else }}{{ $labels.instance }}{{ end }} adds {{ . | first | value | humanize1024 }}B {{- with printf "last_over_time(raymem_warning_phase_growth_bytes%s) > 0" $own | query }}, and {{ . | first | value | humanize1024 }}B more each time{{ end }}. {{- range printf "min(last_over_time(raymem_warning_phase_spare_bytes%s))" $own | query }} The next call {{ if lt .Value 0.0 }}will not fit: it is {{ humanize1024 .Value | reReplaceAll "-" "" }}B short{{ else }}fits, with {{ humanize1024 .Value }}B to spare{{ end }}.{{ end }} {{- range printf "min(last_over_time(raymem_warning_phase_calls_left%s)) > 0" $own | query }}{{ $left := printf "%.0f" .Value }} {{ with index (args "" "second" "third" "fourth" "fifth" "sixth" "seventh" "eighth" "ninth" "tenth") (print "arg" $left) }}The {{ . }} from now will not.{{ else }}About {{ $left }} more will.{{ end }}{{ end }}
+            {{- else -}}
             on {{ with printf "last_over_time(raymem_place_info{job=%q,instance=%q,scope=%q}[20m])" $labels.job $labels.instance $labels.scope | query }} {{- . | first | label "place" }}{{ else }}{{ $labels.instance }}{{ end }}
             fills by {{ with printf "3600 * last_over_time(raymem_warning_growth_bytes_per_second{alertname='RayDiskRunningOut',%s}[5m])" $this | query }}{{ . | first | value | humanize1024 }}B{{ end }} an hour.
-            It will be too full for Ray to spill to in {{ if lt $value 60.0 }}under a minute{{ else }}about {{ humanizeDuration $value | reReplaceAll `^(\S+ \S+) .*` "$1" }}{{ end }}.
-            {{- with printf "sum(raymem_spill_bytes{%s})" $this | query }} Ray's spill files hold {{ . | first | value | humanize1024 }}B.{{ end }}
+            It will be {{ if printf "last_over_time(raymem_disk_threshold_ratio{%s}[5m])" $this | query }}too full for Ray to spill to{{ else }}full{{ end }} in {{ if lt $value 60.0 }}under a minute{{ else }}about {{ humanizeDuration $value | reReplaceAll `^(\S+ \S+) .*` "$1" }}{{ end }}.
+            {{- with printf "raymem_disk_burst_bytes{%s}" $this | query }} {{ . | first | label "writer" }} writes {{ . | first | value | humanize1024 }}B to it at a time.{{ end }}
+            {{- with printf "sum(raymem_spill_bytes{%s})" $this | query }} Ray's spill files hold {{ . | first | value | humanize1024 }}B.{{ end }}{{ end }}
           runbook_url: "http://{{ $labels.instance }}/runbooks/RayDiskRunningOut.md"
           dashboard_url: "http://localhost:3000/d/raymem-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.job }}&var-job={{ urlquery . }}{{ end }}{{ with $labels.scope }}&var-scope={{ urlquery . }}{{ end }}"
 
@@ -197,6 +200,7 @@ groups:
             {{- with printf "3600 * raymem_disk_growth_bytes_per_second{%s}" $this | query }}
             It {{ if . | first | value }}fills by {{ . | first | value | humanize1024 }}B an hour{{ else }}is not growing{{ end }}.{{ end }}
             Above Ray's threshold, tasks fail if it must spill.
+            {{- with printf "raymem_disk_burst_bytes{%s}" $this | query }} {{ . | first | label "writer" }} writes {{ . | first | value | humanize1024 }}B to it at a time.{{ end }}
             {{- with printf "sum(raymem_spill_bytes{%s})" $this | query }} Ray's spill files hold {{ . | first | value | humanize1024 }}B.{{ end }}
           runbook_url: "http://{{ $labels.instance }}/runbooks/RayDiskCritical.md"
           dashboard_url: "http://localhost:3000/d/raymem-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.job }}&var-job={{ urlquery . }}{{ end }}{{ with $labels.scope }}&var-scope={{ urlquery . }}{{ end }}"

@@ -40,6 +40,11 @@ class Saver:
         await asyncio.sleep(3)
         return len(staged)
 
+    async def save_checkpoint(self, path, size):
+        with open(f"{path}.new", "wb") as file:
+            file.write(bytes(size))
+        os.rename(f"{path}.new", path)
+
     async def python(self):
         return {
             "path": os.environ["PYTHONPATH"].split(":"),
@@ -55,6 +60,13 @@ class Job:
 
     def save(self, mib):
         ray.get(self.saver.save.remote(mib * MIB))
+
+    def save_checkpoint(self, path, mib):
+        """Returns the error, if there is one."""
+        try:
+            return ray.get(self.saver.save_checkpoint.remote(path, mib * MIB))
+        except OSError as error:
+            return str(error)
 
     def kill(self, actor):
         ray.kill(getattr(self, actor))

@@ -11,7 +11,7 @@ import yaml
 from lab import guest, kubernetes
 from lab.guest import MIB, check, one, sh
 
-LIMIT_MIB, OBJECT_MIB, SAVE_MIB = 1500, 20, 200
+LIMIT_MIB, OBJECT_MIB, SAVE_MIB, CHECKPOINT_MIB = 1500, 20, 200, 40
 RAY, SIDECAR = "ray-head", "ray-memory-exporter"
 RAY_START = (
     "export PATH=/opt/ray-default/bin:$PATH; ray get-auth-token --generate >/dev/null;"
@@ -22,6 +22,9 @@ RAY_START = (
 
 def pod_with_sidecar():
     template = kubernetes.ray_template(LIMIT_MIB)
+    small = {"medium": "Memory", "sizeLimit": f"{int(2.5 * CHECKPOINT_MIB)}Mi"}
+    template["volumes"].append({"name": "runs", "emptyDir": small})
+    template["containers"][0]["volumeMounts"].append({"name": "runs", "mountPath": "/runs"})
     cluster = {"headGroupSpec": {"template": {"spec": template}}}
     Path("/run/job.json").write_text(
         json.dumps({"kind": "RayJob", "spec": {"rayClusterSpec": cluster}})
@@ -60,6 +63,24 @@ def agent():
     rise = guest.wait_for(lambda: exporter.metric(**series), "a method's rise") / MIB
     check(abs(rise / SAVE_MIB - 1) < 0.15, f"an async call of {SAVE_MIB} MiB shows as {rise:.0f}")
     job.ask("kill", actor="saver")
+
+
+def checkpoints():
+    """The volume is mounted in Ray's container alone."""
+    job.ask("start_saver")
+    exporter.until(lambda status: guest.matching(status["processes"], group="Saver"), "the saver")
+    for step in range(2):
+        time.sleep(10)
+        job.ask("save_checkpoint", path=f"/runs/{step}", mib=CHECKPOINT_MIB)
+    spare = {"name": "raymem_warning_phase_spare_bytes", "alertname": "RayDiskRunningOut"}
+    short = -guest.wait_for(lambda: exporter.metric(**spare), "the disk's warning") / MIB
+    check(round(short) == CHECKPOINT_MIB // 2, "it warns that the next save will not fit", short)
+    error = job.ask("save_checkpoint", path="/runs/2", mib=CHECKPOINT_MIB)
+    verdict = exporter.incident("disk_full")["verdict"]
+    is_told = "(/runs) was 100.0% full" in verdict and "Saver.save_checkpoint" in verdict
+    check(error and is_told, "when it fails, the verdict names the volume and the writer", error)
+    job.ask("kill", actor="saver")
+    sh(pod.exec_command(RAY, "sh", "-c", "rm /runs/*"))
 
 
 def why():
@@ -140,4 +161,4 @@ def clean_deletion():
     )
 
 
-guest.run_parts(agent, why, figures, container_kill, rays_kill, guard, clean_deletion)
+guest.run_parts(agent, checkpoints, why, figures, container_kill, rays_kill, guard, clean_deletion)

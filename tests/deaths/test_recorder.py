@@ -1,5 +1,6 @@
 import json
 import logging
+from dataclasses import replace
 
 import pytest
 
@@ -216,6 +217,21 @@ def test_failed_writes_are_one_incident_with_the_warnings_around_them():
         scene.step([], event("disk_full_warning"), event("disk_full"), seconds=5, disks=[DISK])
     assert told(scene.only).death.as_json()["cause"] == "disk"
     assert scene.saves == 2
+
+
+def test_a_failed_save_names_its_own_disk_though_rays_is_fuller():
+    runs = Disk("nas:/runs", 30 * GIB, 100 * GIB, 1.0, (("/runs", "output"),), has_failed=True)
+    scene = Scene()
+    scene.step([SERVER], event("disk_full"), disks=[DISK, runs])
+    verdict = told(scene.only).text()
+    assert "nas:/runs (/runs) was 70.0% full" in verdict and "fewer checkpoints" in verdict
+    assert "spill" not in verdict
+
+
+def test_no_disk_is_blamed_for_a_failed_write_if_all_had_room():
+    scene = Scene()
+    scene.step([SERVER], event("disk_full"), disks=[replace(DISK, available=2000 * GIB)])
+    assert "None in sight was still full" in scene.only["verdict"]
 
 
 def test_a_gpu_failure_names_the_device_and_its_holder_as_they_were():

@@ -3,7 +3,7 @@ import pytest
 
 from tests.rules.nodes import GIB, RAYLET, TARGET, Node, play, process_name
 
-CRITICAL = "RayDiskCritical"
+CRITICAL, RUNNING_OUT = "RayDiskCritical", "RayDiskRunningOut"
 FULL, SPILLING = "RayObjectStoreFull", "RayObjectStoreSpilling"
 DEVICE = {"device": "/dev/nvme0n1p1"}
 MINUTES = 40
@@ -70,6 +70,32 @@ def test_the_message_tells_a_still_disk_from_a_filling_one(result):
     assert result.says("filling", CRITICAL, 20).endswith(
         "It fills by 60GiB an hour. Above Ray's threshold, tasks fail if it must spill. "
         "Ray's spill files hold 100GiB."
+    )
+
+
+def test_a_disk_for_checkpoints_is_judged_by_its_room_and_not_by_rays_threshold():
+    def shared(name):
+        node = Node(name, MINUTES).forecast().info("gpu-7")
+        node.add("raymem_disk_available_bytes", 40 * GIB, **DEVICE)
+        node.add("raymem_disk_capacity_bytes", 10_000 * GIB, **DEVICE)
+        node.add("raymem_disk_info", 1, path="/runs", purpose="output", **DEVICE)
+        return node.add("raymem_disk_burst_bytes", 50 * GIB, writer="Net.save (pid 7)", **DEVICE)
+
+    filling, tight = shared("filling"), shared("tight")
+    for node in (filling, tight):
+        node.warning(RUNNING_OUT, DEVICE, 1, ends=140)
+    own = DEVICE | {"alertname": RUNNING_OUT, "phase": "Net.save (rank 0)"}
+    tight.add("raymem_warning_phase_rise_bytes", 50 * GIB, **own)
+    tight.add("raymem_warning_phase_spare_bytes", -10 * GIB, **own)
+    assert not play("levels", [shared("still")], []).fired(CRITICAL)
+    said = play("leaks", [filling, tight], [(RUNNING_OUT, 20)]).says
+    assert said("filling", RUNNING_OUT, 20) == (
+        "Disk /dev/nvme0n1p1 (/runs) on gpu-7 fills by 12GiB an hour. It will be full in about "
+        "2h 0m. Net.save (pid 7) writes 50GiB to it at a time."
+    )
+    assert said("tight", RUNNING_OUT, 20) == (
+        "Disk /dev/nvme0n1p1 (/runs) is short of room. Net.save (rank 0) on gpu-7 adds 50GiB. "
+        "The next call will not fit: it is 10GiB short."
     )
 
 

@@ -16,6 +16,7 @@ from ray_memory_exporter.attribution.job import JobView, job_usage
 from ray_memory_exporter.attribution.memory import Inherited, blame
 from ray_memory_exporter.attribution.owners import TASK_GROUP, Owners, find_owners
 from ray_memory_exporter.attribution.series import ChosenSeries, SeriesChooser
+from ray_memory_exporter.attribution.writes import Writers
 from ray_memory_exporter.model.readings import (
     COMMIT,
     CONTAINER,
@@ -59,6 +60,7 @@ class Assembler:
         self._allocators = Allocators()
         self._gpu_failures = GpuFailures(self._allocators)
         self.deaths = DeathFinder(self._job)
+        self._writers = Writers()
 
     def assemble(self, readings: Readings, growing: Container[ProcessKey] = ()) -> Snapshot:
         """`growing` are those that the last forecast found to grow. They deserve a series."""
@@ -142,6 +144,8 @@ class Assembler:
             allocators=allocators.by_owner,
             pinned_memory=allocators.pinned,
             calls=calls,
+            writes=self._writers.update(readings.disks, identities, calls),
+            writers=self._writers.largest,
             methods=self._calls.methods(group.labels for group in groups),
         )
 

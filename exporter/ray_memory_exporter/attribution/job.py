@@ -1,13 +1,14 @@
 """Under `run`: leaves out other Ray clusters, and makes the job a scope if it has a limit."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from ray_memory_exporter.attribution.holders import scopes_around
 from ray_memory_exporter.attribution.owners import Owners
 from ray_memory_exporter.model.readings import (
     JOB,
+    Disk,
     JobReading,
     ProcessKey,
     Readings,
@@ -51,6 +52,7 @@ class JobView:
         self.started: set[ProcessKey] = set()  # raylets that the job started,
         self.joined: set[ProcessKey] = set()  # and those that it only uses
         self.outer = ""  # the scope around the job
+        self._writes_to: dict[str, bool] = {}  # for each device that some job writes to
         self._peak = Peak()
 
     def narrow(
@@ -67,10 +69,23 @@ class JobView:
             self.outer = around[0] if around else ""
         wanted = {self.outer, *(raylet.scope for raylet in raylets)}
         scopes = [each for each in readings.scopes if each.cgroup is None or each.name in wanted]
-        disks = readings.disks if raylets else ()
+        disks = self._own_disks(readings.disks, job, has_ray=bool(raylets))
         if limit := job.memory_limit:
             used = _own_store(readings, job) + sum(sizes[key] for key in job.processes)
             peak = self._peak.add(readings.uptime, used)
             scopes.append(ScopeReading(JOB, used, peak, limit, inside=self.outer))
             raylets = [replace(r, scope=JOB) if r.key in self.started else r for r in raylets]
         return replace(readings, scopes=scopes, raylets=raylets, disks=disks)
+
+    def _own_disks(self, disks: Sequence[Disk], job: JobReading, has_ray: bool) -> list[Disk]:
+        """Returns Ray's, and those that the job writes to, without other jobs' bursts."""
+        found = []
+        for disk in disks:
+            bursts = tuple(each for each in disk.bursts if each.writer in job.processes)
+            if disk.bursts:
+                self._writes_to[disk.device] = bool(bursts or self._writes_to.get(disk.device))
+            is_lead = not disk.is_rays and bool(self.joined)  # for a failed write that nobody saw
+            is_own = self._writes_to.get(disk.device, is_lead)
+            if is_own or disk.has_failed or (has_ray and disk.is_rays):
+                found.append(replace(disk, bursts=bursts))
+        return found

@@ -63,6 +63,8 @@ largest: >-
   {{- range printf "sort(raymem_largest_holder_bytes{resource='memory',%s})" $this | query }} The largest {{ .Labels.holder_kind }} is <<holder>>.{{ end }}
 largest_owner: >-
   {{- range printf "raymem_largest_holder_bytes{resource='object_store',%s}" $this | query }} The largest owner on this node is <<holder>>.{{ end }}
+writer: >-
+  {{- with printf "raymem_disk_burst_bytes{%s}" $this | query }} {{ . | first | label "writer" }} writes <<size>> to it at a time.{{ end }}
 spill_files: >-
   {{- with printf "sum(raymem_spill_bytes{%s})" $this | query }} Ray's spill files hold <<size>>.{{ end }}
 # The alert's value is the time at which the exporter learnt of the kill, up to 5 s late. A node
@@ -194,10 +196,13 @@ groups:
           description: >-
             <<about_disk>>
             <<disk>>
+            <<phase>>is short of room. <<phase_text>>
+            {{- else -}}
             on <<place>>
             fills by {{ with printf "3600 * <<growth>>" $this | query }}<<size>>{{ end }} an hour.
-            It will be too full for Ray to spill to in <<time_left>>.
-            <<spill_files>>
+            It will be {{ if printf "last_over_time(raymem_disk_threshold_ratio{%s}[<<scrape_gap_duration>>])" $this | query }}too full for Ray to spill to{{ else }}full{{ end }} in <<time_left>>.
+            <<writer>>
+            <<spill_files>>{{ end }}
           runbook_url: "<<runbook_url>>"
           dashboard_url: "<<node_dashboard>>"
 
@@ -278,6 +283,7 @@ groups:
             {{- with printf "3600 * raymem_disk_growth_bytes_per_second{%s}" $this | query }}
             It {{ if . | first | value }}fills by <<size>> an hour{{ else }}is not growing{{ end }}.{{ end }}
             Above Ray's threshold, tasks fail if it must spill.
+            <<writer>>
             <<spill_files>>
           runbook_url: "<<runbook_url>>"
           dashboard_url: "<<node_dashboard>>"

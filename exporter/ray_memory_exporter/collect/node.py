@@ -15,6 +15,7 @@ from ray_memory_exporter.collect.forks import Forks
 from ray_memory_exporter.collect.inspector import Inspector
 from ray_memory_exporter.collect.job import JobWatch
 from ray_memory_exporter.collect.logs import Logs
+from ray_memory_exporter.collect.outputs import Outputs
 from ray_memory_exporter.collect.raylet import MAX_AGE_SECONDS, RayletWatch
 from ray_memory_exporter.collect.raylets import Raylets
 from ray_memory_exporter.collect.scopes import Scopes
@@ -92,6 +93,7 @@ class Node:
         self._inspector = Inspector(system, clock)
         self._forks = Forks(system, clock)
         self._raylets = Raylets(system, settings, clock)
+        self._outputs = Outputs(system, settings.procfs, self._events, clock)
         self._scopes = Scopes(system, self._events)
         self._logs = Logs(settings, system.uptime(), self._events, clock)
         self._nvml = Nvml(system.sees_host_pids(), settings.sysfs, clock, self._host_memory)
@@ -110,6 +112,7 @@ class Node:
         """The work of each second."""
         self._scopes.sample()
         self._logs.start_between_sweeps()
+        self._outputs.tick()
         # Where NVML is slower than a scrape can wait, a recent answer is kept ready.
         if self._gpus.value and self._gpus.value.devices and self._gpus.duration > SCRAPE.patience:
             self._gpus.start(self._nvml.read, self._gpus.duration)
@@ -169,6 +172,10 @@ class Node:
                     slow += watch.start_measuring_disks(pace.reuse_local)
             wait(self._logs.probes)
             self._workers = self._logs.workers()
+            if "disk" in enabled:
+                wait(self._outputs.probes)  # a look from between sweeps
+                self._outputs.start(self._raylets.all, processes, self._workers, pace.reuse_local)
+                slow += self._outputs.probes
             if "owned_objects" in enabled:
                 for watch in self._raylets.live:
                     slow.append(
@@ -247,7 +254,7 @@ class Node:
         calls = self.calls.read(processes, self._workers, living, segments) if processes else []
         scopes = self._scopes.read()
         limits = {scope.name: scope.limit for scope in scopes}
-        disks, spilled = self._raylets.disks()
+        disks, spilled = self._raylets.disks(self._outputs.disks())
         raylets = []
         for watch in self._raylets.to_publish:
             reading = watch.reading(limits, spilled.get(watch.process.key, {}))
@@ -310,6 +317,7 @@ class Node:
             )
         yield from (("gpu", problem) for problem in (self._gpus.problem, *gpus.problems))
         yield from (("logs", problem) for problem in self._logs.problems())
+        yield from (("disk", problem) for problem in self._outputs.problems())
         for watch in running:
             yield from watch.problems(limits)
 

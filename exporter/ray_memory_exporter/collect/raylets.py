@@ -2,7 +2,8 @@
 
 import os
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 from ray_memory_exporter.collect.inspector import RAYLET_NAMES
 from ray_memory_exporter.collect.raylet import RayletWatch
@@ -111,8 +112,10 @@ class Raylets:
             tenants.append(Tenant(watch.scope, watch.placement, namespace, counts_active_cache))
         return tenants, before - {tenant.scope for tenant in tenants}, self._has_neighbour
 
-    def disks(self) -> tuple[list[Disk], dict[ProcessKey, dict[str, int]]]:
-        """Each filesystem once, and each raylet's spill bytes by device."""
+    def disks(
+        self, outputs: Iterable[tuple[int, Disk]]
+    ) -> tuple[list[Disk], dict[ProcessKey, dict[str, int]]]:
+        """Each filesystem once, `outputs` among them, and each raylet's spill bytes by device."""
         disks: dict[int, Disk] = {}
         spilled: dict[ProcessKey, dict[str, int]] = {}
         for watch in self.live:
@@ -132,6 +135,17 @@ class Raylets:
                 if (size := directory.spill.value) is not None and found.folder not in counted:
                     counted.add(found.folder)
                     spill_bytes[name] = spill_bytes.get(name, 0) + size
+        for number, output in outputs:
+            if before := disks.get(number):
+                output = replace(
+                    before,
+                    paths=tuple(dict.fromkeys(before.paths + output.paths)),
+                    bursts=before.bursts + output.bursts,
+                    has_failed=before.has_failed or output.has_failed,
+                )
+            elif any(disk.device == output.device for disk in disks.values()):
+                output = replace(output, device=f"{output.device}#{number}")
+            disks[number] = output
         return list(disks.values()), spilled
 
 

@@ -106,6 +106,10 @@ class DiskState:
     capacity_bytes: int
     threshold_ratio: float
     spill_bytes: int | None
+    is_rays: bool = True  # Ray has a directory on it.
+    has_failed: bool = False  # The write that failed was here.
+    writer: str = ""
+    burst_bytes: int | None = None
 
 
 @dataclass

@@ -6,7 +6,7 @@ import time
 
 from ray_memory_exporter.deaths import memory_verdict
 from ray_memory_exporter.deaths.death import MemoryUse, Party
-from ray_memory_exporter.deaths.incident import Incident, Victim
+from ray_memory_exporter.deaths.incident import DiskState, Incident, Victim
 from ray_memory_exporter.deaths.judge import judge, other_trouble, party
 from ray_memory_exporter.deaths.verdict import Fact, Verdict, several, who
 from ray_memory_exporter.model.events import TITLES
@@ -25,7 +25,7 @@ _ENDED = {
     "job_failed": "Ended",
 }
 _LISTED = 5
-_NEAR = 0.9  # of the kill threshold
+_NEAR = 0.9  # of the kill threshold, or of Ray's for a disk
 
 
 def verdict_on(incident: Incident) -> Verdict:
@@ -165,19 +165,40 @@ def _tell_disk(verdict: Verdict, incident: Incident) -> None:
     verdict.headline = f"A write failed on a full disk {where}."
     if incident.event == "disk_full_warning":
         verdict.headline = f"A disk {where} is over Ray's threshold, so spilling to it would fail."
-    disks = [
-        (1 - d.available_bytes / d.capacity_bytes, d) for d in incident.disks if d.capacity_bytes
-    ]
-    if disks:
-        full, disk = max(disks, key=lambda pair: pair[0] - pair[1].threshold_ratio)
-        text = f"{disk.device} ({disk.path}) was {full:.1%} full, with"
-        text += f" {size(disk.available_bytes)} free"
-        text += "." if disk.spill_bytes is None else f"; spill files held {size(disk.spill_bytes)}."
-        verdict.gist, verdict.facts = [text], [("Disk", text)]
     verdict.advice = [
         "Free space there, or move the spill directory to a larger disk. Under Kubernetes, request"
         " ephemeral storage. Logs fill it too."
     ]
+    is_warning = incident.event == "disk_full_warning"
+    disks = [d for d in incident.disks if d.capacity_bytes and (d.is_rays or not is_warning)]
+    disk = max(disks, key=lambda d: (d.has_failed, _full(d) - d.threshold_ratio), default=None)
+    if disk is None:
+        return
+    failed = disk.has_failed and not is_warning
+    if not (failed or is_warning or (disk.is_rays and _full(disk) > _NEAR * disk.threshold_ratio)):
+        least = min(disks, key=lambda d: d.available_bytes)
+        text = f"None in sight was still full. {least.device} ({least.path}) had the least room,"
+        text += f" {size(least.available_bytes)}."
+        verdict.advice = [
+            "If the job saves there, it may have deleted what did not fit: keep fewer checkpoints."
+            " Else run `df -h` and `df -i` on the path that it wrote to."
+        ]
+    else:
+        text = f"{disk.device} ({disk.path}) was {_full(disk):.1%} full, with"
+        text += f" {size(disk.available_bytes)} free"
+        text += "." if disk.spill_bytes is None else f"; spill files held {size(disk.spill_bytes)}."
+        if disk.writer and disk.burst_bytes:
+            text += f" {disk.writer} wrote {size(disk.burst_bytes)} to it at a time."
+        if failed and (disk.writer or not disk.is_rays):
+            verdict.advice = [
+                "Free space there: keep fewer checkpoints, or save them to a larger filesystem."
+                " A save needs room for the whole new one before an old one goes."
+            ]
+    verdict.gist, verdict.facts = [text], [("Disk", text)]
+
+
+def _full(disk: DiskState) -> float:
+    return 1 - disk.available_bytes / disk.capacity_bytes
 
 
 def _tell_death(verdict: Verdict, incident: Incident) -> None:

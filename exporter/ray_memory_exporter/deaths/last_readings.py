@@ -296,6 +296,11 @@ class LastReadings:
                     sizes = disk.available, disk.capacity, disk.threshold
                     spilled = sum(spills) if spills else None
                     fullest[device] = incident.DiskState(device, path, *sizes, spilled)
+                state = fullest[device]
+                state.is_rays = disk.is_rays
+                state.has_failed = disk.has_failed or bool(known and known.has_failed)
+                if writer := snapshot.writers.get(device):
+                    state.writer, state.burst_bytes = writer.name, writer.size
         return list(fullest.values())
 
 

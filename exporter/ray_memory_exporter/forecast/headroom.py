@@ -62,7 +62,11 @@ class Headroom:
     ) -> _Prospect:
         call, period = course.largest.call, course.period
         before = level_before(course, scene, floor, self._settings.leak_normal_climb_seconds)
-        room = scene.level.threshold - before - course.largest.rise
+        # Ray's threshold for a disk stops only its spilling. A save may go on to the last byte.
+        limit = max(
+            scene.level.threshold, scene.level.capacity * (scene.level.resource.kind == "disk")
+        )
+        room = limit - before - course.largest.rise
         climb = course.climb()
         if self._is_warned(course) and self._climb and _goes_on(course, self._climb):
             climb = climb or self._climb

@@ -4,9 +4,12 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from ray_memory_exporter.history.calls import MeasuredCall
+from ray_memory_exporter.model.readings import Disk
 from ray_memory_exporter.model.snapshot import GroupLabels, Identity, ProcessLabels, Snapshot
 
 Kind = Literal["memory", "gpu", "object_store", "spill", "disk", "overflows"]
+# Of a disk that only the job writes to, the forecast considers this many saves, or times its room.
+_SAVES, _ROOMS = 32, 16
 
 
 class Resource(NamedTuple):
@@ -137,9 +140,22 @@ def _storage(snapshot: Snapshot) -> Iterator[Level]:
             yield Level(Resource("object_store", raylet.labels), raylet.store_used, size, size)
         for device, size in raylet.spill_bytes.items():
             yield Level(Resource("spill", (*raylet.labels, device)), size)
-    for disk in snapshot.disks:
-        used, threshold = disk.capacity - disk.available, int(disk.threshold * disk.capacity)
-        yield Level(Resource("disk", (disk.device,)), used, disk.capacity, threshold)
+    yield from (_disk(disk, snapshot) for disk in snapshot.disks)
+
+
+def _disk(disk: Disk, snapshot: Snapshot) -> Level:
+    capacity, calls = disk.capacity, []
+    used, threshold = capacity - disk.available, int(disk.threshold * capacity)
+    # Noise is a share of the capacity, and a share of a shared filesystem could be many saves.
+    if not disk.is_rays and (writer := snapshot.writers.get(disk.device)):
+        capacity = min(capacity, max(_SAVES * writer.size, _ROOMS * disk.available))
+    for write in snapshot.writes.get(disk.device, ()):
+        info = next((p.info for p in snapshot.processes if p.key == write.process.key), None)
+        _, ray_job, rank = info or ("", "", "")
+        # Unlike memory that a call keeps, a file that stays saves the next call nothing.
+        sizes = write.level, write.rise, 0 if write.ended else write.kept, write.rise
+        calls.append(MeasuredCall(*write[:4], *sizes, write.calls, False, rank, ray_job))
+    return Level(Resource("disk", (disk.device,)), used, capacity, threshold, calls=calls)
 
 
 def _overflows(snapshot: Snapshot) -> Iterator[Level]:

@@ -11,7 +11,7 @@ COLLECTORS = {
     "gpu": "memory of each GPU and of each process on it",
     "object_store": "each raylet's object store",
     "owned_objects": "the objects that each worker owns, and actors' names, from Ray's HTTP ports",
-    "disk": "spill files and the filesystems that Ray writes to",
+    "disk": "spill files and the filesystems that Ray and its jobs write to",
     "logs": "token overflows and other events, from log files",
 }
 

@@ -17,6 +17,7 @@ COMMIT = "commit"
 SMALLEST_FORK = 16 << 20  # What a smaller one copies is not looked into.
 JOB = "job"  # the scope of `run --memory-limit`
 JOB_OUTPUT = "\0job"  # the `file_group` of what the job of `run` printed; no config can name it
+OUTPUT = "output"  # the purpose of a mount that the job writes much to
 
 ProcessKey = tuple[int, float]
 """A pid and its start in seconds since boot: pids alone are reused."""
@@ -127,13 +128,30 @@ class GpuReading:
     is_host_memory: bool = False  # whether the host's usage includes it
 
 
+class Burst(NamedTuple):
+    """What a job wrote to one filesystem without a pause, as for a checkpoint."""
+
+    writer: ProcessKey  # the worker or driver that wrote most, with its children
+    began: float
+    ended: float | None  # None while it goes on, or while old files may yet be deleted
+    level: int  # the usage before it
+    rise: int  # the room that it needed
+    kept: int
+
+
 @dataclass(frozen=True)
 class Disk:
     device: str
-    available: int
+    available: int  # to a user other than root
     capacity: int
-    threshold: float
+    threshold: float  # Ray's; 1 where Ray has no directory
     paths: tuple[tuple[str, str], ...]  # (path, purpose)
+    bursts: tuple[Burst, ...] = ()  # those that ended since the readings before, and one under way
+    has_failed: bool = False  # A write has just failed for lack of space, and it was here.
+
+    @property
+    def is_rays(self) -> bool:
+        return any(purpose != OUTPUT for _, purpose in self.paths)
 
 
 class KilledWorker(NamedTuple):

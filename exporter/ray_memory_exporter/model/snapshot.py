@@ -209,6 +209,33 @@ class MethodUsage(NamedTuple):
     gpu_rise: int | None
 
 
+class Write(NamedTuple):
+    """A `Burst` on a disk, and who wrote it."""
+
+    process: Identity
+    method: str  # empty unless its name says that it saves
+    began: float
+    ended: float | None
+    level: int
+    rise: int  # for each of its calls
+    kept: int
+    calls: int = 1
+
+
+class Writer(NamedTuple):
+    """Who has lately written the largest bursts to a disk."""
+
+    process: Identity
+    method: str
+    size: int
+
+    @property
+    def name(self) -> str:
+        """`Trainer.save (pid 7)`, or the process alone where the call is not known."""
+        labels = self.process.labels
+        return f"{labels.group}{self.method and '.'}{self.method} (pid {labels.pid})"
+
+
 class JobProcess(NamedTuple):
     owner: ProcessKey  # itself, or the worker or driver that it counts for
     spike: int  # by how much it exceeded its present size since the snapshot before
@@ -254,6 +281,9 @@ class Snapshot:
     # Those that ended since the snapshot before, those that a death cut short, and those that run.
     calls: Sequence[Call] = ()
     methods: Sequence[MethodUsage] = ()
+    # By device. The writes are those under way, and those just ended that are likely to recur.
+    writes: Mapping[str, Sequence[Write]] = field(default_factory=dict)
+    writers: Mapping[str, Writer] = field(default_factory=dict)
 
     def collects(self, collector: str) -> bool:
         return any(each.name == collector for each in self.collectors)

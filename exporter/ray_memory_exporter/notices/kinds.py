@@ -42,7 +42,7 @@ ALERTS = _by_name(
            "A process's GPU memory grows steadily and will fill the device."),
     _alert("RayGpuMemoryHigh", "warning", "A GPU's memory is nearly full."),
     _alert("RayDiskCritical", "critical", "A disk is too full for Ray to spill objects to it."),
-    _alert("RayDiskRunningOut", "warning", "A disk fills steadily and will reach Ray's threshold."),
+    _alert("RayDiskRunningOut", "warning", "A disk will soon have too little room."),
     _alert("RayObjectStoreFull", "warning", "Ray's object store stays full."),
     _alert("RayObjectStoreSpilling", "warning", "Ray keeps spilling objects to disk."),
     _alert("RayOomKill", "critical", "Ray killed a worker because memory ran out."),

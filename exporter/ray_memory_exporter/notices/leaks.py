@@ -15,11 +15,6 @@ from ray_memory_exporter.support.text import duration, size
 # A warning that names nobody waits for a name, for this share of its time left and at most this.
 _NAME_WAIT_SHARE, _NAME_WAIT_SECONDS = 0.1, 300.0
 _SETTLE_SECONDS = 30.0
-_FATE = {
-    "memory": "reaches the kill threshold",
-    "gpu": "will be full",
-    "disk": "will be too full for Ray to spill to",
-}
 
 
 def leak_conditions(snapshot: Snapshot, outlook: Outlook) -> Iterator[Condition]:
@@ -76,9 +71,11 @@ def warning_notice(warning: EarlyWarning, snapshot: Snapshot, outlook: Outlook) 
     scope = resource.labels[0] if resource.kind == "memory" else ""
     if phase := warning.phase:
         detail = f"{wording.capitalized(where)} is at {size(warning.held)}."
-        detail += f" {phase_pace(phase, snapshot.time)}"
         due = max(0.0, outlook.exhaustion[resource].at - snapshot.time) if phase.period else None
-        text = phase_text(phase)
+        text, pace = phase_text(phase), phase_pace(phase, snapshot.time)
+        detail += f" {pace}"
+        if resource.kind == "disk":
+            text, detail = f"{wording.capitalized(where)} is short of room. {text}", pace
         notice = notice_of(snapshot, warning.alert, text, [detail], phase.process, scope, due)
         return replace(notice, method=phase.method)
     text = f"{_subject(warning, snapshot)} grows {wording.rate(warning.growth.bytes_per_second)}"
@@ -89,7 +86,7 @@ def warning_notice(warning: EarlyWarning, snapshot: Snapshot, outlook: Outlook) 
         low, high = (duration(min(max(0.0, at - snapshot.time), 1e9)) for at in exhaustion[1:3])
         is_telling = left >= 60 and low != high and exhaustion.latest - snapshot.time < 1e9
         spread = f" ({low} to {high})" if is_telling else ""
-        text += f" {wording.capitalized(where) if holder else 'It'} {_FATE[resource.kind]}"
+        text += f" {wording.capitalized(where) if holder else 'It'} {_fate(resource, snapshot)}"
         text += f" in {wording.time_left(left)}{spread}."
     if isinstance(holder, GroupLabels):
         members = {
@@ -102,9 +99,17 @@ def warning_notice(warning: EarlyWarning, snapshot: Snapshot, outlook: Outlook) 
             details.append(f"Of its processes, {len(members)} grow. The fastest is {fastest}.")
     if warning.suspect:
         text += f" {wording.process_name(warning.suspect)} grew most."
+    if resource.kind == "disk" and (writer := snapshot.writers.get(resource.labels[0])):
+        details.append(f"{writer.name} writes {size(writer.size)} to it at a time.")
     if resource.kind == "disk" and (spilled := spill_bytes(resource, snapshot)):
         details.append(f"Ray's spill files hold {size(spilled)}.")
     return notice_of(snapshot, warning.alert, text, details, holder, scope, left)
+
+
+def _fate(resource: Resource, snapshot: Snapshot) -> str:
+    if resource.kind == "disk" and wording.is_rays_disk(resource, snapshot):
+        return "will be too full for Ray to spill to"
+    return "reaches the kill threshold" if resource.kind == "memory" else "will be full"
 
 
 def spill_bytes(disk: Resource, snapshot: Snapshot) -> int:

@@ -93,6 +93,8 @@ def _of_level(
     elif kind == "gpu" and used >= t.gpu_high_ratio * capacity:
         holders = _holders(level, snapshot)
         yield _full(level, snapshot, "RayGpuMemoryHigh", holders, t.gpu_high_for_seconds, t)
+    elif kind == "disk" and not wording.is_rays_disk(level.resource, snapshot):
+        return  # Its share says nothing: the last percent of a shared disk can last for months.
     elif kind == "disk" and used >= min(t.disk_critical_ratio * capacity, level.threshold):
         details = _disk_details(level, snapshot, outlook)
         yield _full(level, snapshot, "RayDiskCritical", details, t.disk_critical_for_seconds, t)
@@ -142,6 +144,8 @@ def _disk_details(level: Level, snapshot: Snapshot, outlook: Outlook) -> list[st
     ]
     if growth := outlook.rate(Subject(level.resource)):
         details.append(f"It fills by {wording.rate(growth)}.")
+    if writer := snapshot.writers.get(level.resource.labels[0]):
+        details.append(f"{writer.name} writes {size(writer.size)} to it at a time.")
     if spilled := spill_bytes(level.resource, snapshot):
         details.append(f"Ray's spill files hold {size(spilled)}.")
     return details

@@ -22,6 +22,8 @@ def phase_name(phase: Phase) -> str:
     """Returns `WorkerDict.save_checkpoint (rank 0)`, with the pid where no rank is known."""
     labels = phase.process.labels
     name = phase.method if labels.role == "task" else f"{labels.group}.{phase.method}"
+    if not phase.method:  # Who wrote to a disk can be known without the call.
+        name = "A task" if labels.role == "task" else labels.group
     if phase.ranks > 1:
         return f"{name} ({phase.ranks} {'ranks' if phase.rank else 'processes'})"
     if labels.role == "task":

@@ -18,6 +18,11 @@ def process_name(process: Identity) -> str:
     return f"{labels.group} (pid {labels.pid}{actor})"
 
 
+def is_rays_disk(resource: Resource, snapshot: Snapshot) -> bool:
+    """Whether Ray has a directory there, so that its threshold applies."""
+    return any(disk.is_rays for disk in snapshot.disks if disk.device == resource.labels[0])
+
+
 def holder_name(holder: Identity | GroupLabels) -> str:
     if isinstance(holder, Identity):
         return process_name(holder)

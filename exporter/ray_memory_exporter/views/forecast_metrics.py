@@ -195,7 +195,7 @@ FORECAST_FAMILIES: tuple[Family[Forecast], ...] = (
     Family("raymem_disk_growth_bytes_per_second", "disk", ("device",),
            "Steady growth of a filesystem's usage now.",
            _rates("disk", lambda s: ((d.device,) for d in s.disks))),
-    *_exhaustion("disk", "Ray's disk threshold will be reached"),
+    *_exhaustion("disk", "a disk will be full, or at Ray's threshold"),
 
     _warning("timestamp_seconds",
              "One for each warning that stands. The value is the time of the forecast.",

@@ -153,7 +153,7 @@ FAMILIES: tuple[Family[Snapshot], ...] = (
            lambda s: (((*r.labels, d), n) for r in s.raylets for d, n in r.spill_bytes.items())),
 
     Family("raymem_disk_info", "disk", (*_DEVICE, "path", "purpose"),
-           "Always 1. A spill, fallback or log directory on a filesystem.",
+           "Always 1. A spill, fallback or log directory, or a mount that takes a job's output.",
            lambda s: (((d.device, *use), 1) for d in s.disks for use in d.paths)),
     Family("raymem_disk_available_bytes", "disk", _DEVICE,
            "Space that an ordinary user can still write.",
@@ -162,8 +162,11 @@ FAMILIES: tuple[Family[Snapshot], ...] = (
            "Size of a filesystem, reserved blocks included.",
            lambda s: (((d.device,), d.capacity) for d in s.disks)),
     Family("raymem_disk_threshold_ratio", "disk", _DEVICE,
-           "Value of 1 - available / capacity at which Ray stops spilling.",
-           lambda s: (((d.device,), d.threshold) for d in s.disks)),
+           "Value of 1 - available / capacity at which Ray stops spilling, if Ray uses it.",
+           lambda s: (((d.device,), d.threshold) for d in s.disks if d.is_rays)),
+    Family("raymem_disk_burst_bytes", "disk", (*_DEVICE, "writer"),
+           "The room that a job's large writes, such as checkpoints, lately took, and who wrote.",
+           lambda s: (((device, w.name), w.size) for device, w in s.writers.items())),
 
     Family("raymem_events_total", None, (*_SCOPE, "event"),
            "Events since the exporter started.",

@@ -18,6 +18,7 @@ from ray_memory_exporter.model.snapshot import (
     Raylet,
     Scope,
     Snapshot,
+    Writer,
 )
 from ray_memory_exporter.notices.board import NoticeBoard
 from ray_memory_exporter.notices.kinds import EVENTS, NoticeKind
@@ -51,7 +52,9 @@ def report(
         "groups": [_group(group, trends, counts_logs) for group in groups],
         "gpus": [_gpu(gpu, trends) for gpu in snapshot.gpus],
         "raylets": [_raylet(raylet, trends) for raylet in snapshot.raylets],
-        "disks": [_disk(disk, trends) for disk in snapshot.disks],
+        "disks": [
+            _disk(disk, snapshot.writers.get(disk.device), trends) for disk in snapshot.disks
+        ],
         "warnings": trends.warnings(),
         "notices": [notice.to_json() for notice in notices.standing()],
         "incidents": [incident | _about(incident["event"]) for incident in incidents],
@@ -162,12 +165,13 @@ def _raylet(raylet: Raylet, trends: Trends) -> Json:
     }
 
 
-def _disk(disk: Disk, trends: Trends) -> Json:
+def _disk(disk: Disk, writer: Writer | None, trends: Trends) -> Json:
     return {
         "device": disk.device,
         "available_bytes": disk.available,
         "capacity_bytes": disk.capacity,
         "threshold_ratio": disk.threshold,
         "paths": [{"path": path, "purpose": purpose} for path, purpose in disk.paths],
+        "writer": writer and {"name": writer.name, "burst_bytes": writer.size},
         **trends.of_resource(Resource("disk", (disk.device,))),
     }

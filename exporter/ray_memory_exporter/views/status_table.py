@@ -7,6 +7,7 @@ from rich.console import Console, RenderableType
 from rich.padding import Padding
 from rich.text import Text
 
+from ray_memory_exporter.model.readings import OUTPUT
 from ray_memory_exporter.notices import wording
 from ray_memory_exporter.notices.kinds import ALERTS
 from ray_memory_exporter.support.text import duration, size
@@ -172,8 +173,12 @@ def _resources(report: Json) -> Iterator[Text]:
         purposes = ", ".join(dict.fromkeys(path["purpose"] for path in disk["paths"]))
         figures = (
             f"Disk {disk['device']} ({purposes}): {percent(capacity - available, capacity)} full, "
-            f"{size(available)} free; Ray stops spilling at {100 * disk['threshold_ratio']:g}%"
+            f"{size(available)} free"
         )
+        if purposes != OUTPUT:
+            figures += f"; Ray stops spilling at {100 * disk['threshold_ratio']:g}%"
+        if writer := disk.get("writer"):
+            figures += f"; {writer['name']} writes {size(writer['burst_bytes'])} at a time"
         yield _resource_line(figures, disk, report)
 
 

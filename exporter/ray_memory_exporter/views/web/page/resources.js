@@ -98,15 +98,18 @@ function diskItem(report, disk) {
   const purposes = [...new Set(disk.paths.map((each) => each.purpose))].join(", ");
   const title = disk.paths.map((each) => `${each.purpose}: ${each.path}`).join("\n");
   const full = 1 - disk.available_bytes / disk.capacity_bytes;
+  const { writer, threshold_ratio: threshold } = disk;
+  const facts = [
+    `${format.percent(full, 1)} of ${format.size(disk.capacity_bytes)} used`,
+    purposes !== "output" && `Ray stops spilling at ${Number((100 * threshold).toFixed(1))}%`,
+    writer && `${writer.name} writes ${format.size(writer.burst_bytes)} at a time`,
+  ];
   return item(
     [html("b", { title }, `${disk.device} `), muted(purposes)],
     `${format.size(disk.available_bytes)} free`,
-    meter(full, disk, disk.threshold_ratio),
+    meter(full, disk, threshold),
     trend(report, disk),
-    note(
-      `${format.percent(full, 1)} of ${format.size(disk.capacity_bytes)} used; `,
-      `Ray stops spilling at ${Number((100 * disk.threshold_ratio).toFixed(1))}%`,
-    ),
+    note(facts.filter(Boolean).join("; ")),
   );
 }
 
