@@ -95,7 +95,7 @@ def _figures(report: Json) -> Iterator[tuple[Any, ...]]:
         yield *name, "seconds_left", (fields.get("exhaustion") or {}).get("seconds_left")
 
     for scope in report["scopes"]:
-        sizes = "used_bytes", "peak_bytes", "kill_threshold_bytes"
+        sizes = "used_bytes", "peak_bytes", "kill_threshold_bytes", "headroom_bytes"
         yield from resource(("memory", scope["scope"]), scope, *sizes)
     # Windows has each process in a second scope, for its commit charge.
     for group in (each for each in report["groups"] if each["scope"] != "commit"):
@@ -106,7 +106,11 @@ def _figures(report: Json) -> Iterator[tuple[Any, ...]]:
             yield *name, "gpu_memory_bytes", sum(g["bytes"] for g in group["gpu_memory"]) or None
         yield "token_overflows", group["token_overflows"]
     for gpu in report["gpus"]:
-        yield from resource(("gpu", gpu["gpu"]), gpu, "used_bytes")
+        inside = "allocated_bytes", "reserved_bytes", "allocation_retries"
+        yield from resource(("gpu", gpu["gpu"]), gpu, "used_bytes", "headroom_bytes", *inside)
+    methods = {(each["group"], each["method"]): each for each in report.get("methods", ())[::-1]}
+    for name, method in methods.items():  # Of one name in two clusters, the larger is kept.
+        yield from (("method", *name, key, method[key]) for key in ("rise_bytes", "gpu_rise_bytes"))
     for raylet in report["raylets"]:
         yield "object_store", "used_bytes", raylet["object_store_used_bytes"]
         yield "object_store", "spill_bytes", sum(raylet["spill_bytes"].values())

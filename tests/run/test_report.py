@@ -1,6 +1,7 @@
 """The report: made from readings of a made-up node, then stored, read back and shown."""
 
 import json
+import random
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from harness.exporter import MIB
 from harness.made_up_node import GIB, Node
 from ray_memory_exporter import cli
 from ray_memory_exporter.forecast.buffers import Buffer
+from ray_memory_exporter.forecast.outlook import Outlook
 from ray_memory_exporter.model.readings import GpuReading, JobReading
 from ray_memory_exporter.notices.notice import Notice
 from ray_memory_exporter.run import report_files
@@ -37,7 +39,7 @@ def report_of(mebibytes, seconds, buffers=(), restarts=(), **more):
         elif ENV in node.processes:
             node.end(ENV)
         own = {each.key for each in node.processes.values() if each.pid != STRANGER}
-        tally.add(node.snapshot(1, job=JobReading("train.py", None, own), **more))
+        tally.add(node.snapshot(1, job=JobReading("train.py", None, own), **more), Outlook(0))
     return tally.report()
 
 
@@ -77,12 +79,26 @@ def test_a_leak_in_a_few_steps_does_not_pass(every, seconds):
     assert report.judge(20 * MIB).outcome == "passed"
 
 
+def test_peaks_that_rise_outside_any_call_fail_the_gate():
+    report = report_of(lambda t: (300 + 2 * t) * (t % 15 > 12), 180)
+    report.gate = report.judge(0.5 * MIB)
+    assert report.groups[0].peak_growth_bytes_per_second == pytest.approx(2 * MIB, rel=0.2)
+    assert "--max-growth failed: the peaks of Env rose" in list(findings(report))[-1]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_peaks_of_random_heights_pass(seed):
+    heights = [random.Random(f"{seed} {n}").uniform(200, 900) for n in range(20)]
+    report = report_of(lambda t: heights[t // 12] * (t % 12 > 9), 100 + 10 * seed)
+    assert report.judge(0.5 * MIB).outcome == "passed"
+
+
 def test_a_job_whose_workers_were_never_seen_gets_no_pass_and_no_size():
     node, tally = Node(), Tally(Report(VERSION, []))
     driver = node.worker(ENV, 200 * MIB, role="driver", parent=1)
     job = JobReading("train.py", None, {node.processes[ENV].key}, [driver], {"s"})
     for _ in range(120):
-        tally.add(node.snapshot(1, job=job))
+        tally.add(node.snapshot(1, job=job), Outlook(0))
     report = tally.report()
     report.gate = report.judge(MIB)
     assert (report.gate.outcome, what_to_request(report)) == ("too_short", None)

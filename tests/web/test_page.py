@@ -8,6 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from harness.browser import PHONE, Proxy
+from harness.reported_job import ReportedJob
 from harness.sandbox import Sandbox
 from harness.status_reports import NOW, ReportedNode, climbing, steady
 from ray_memory_exporter.model.events import CAUSES
@@ -78,6 +79,18 @@ def test_a_leak_is_told_in_the_exporters_words_with_its_runbook_and_capture(page
     assert pids(page) == [101, 100] and said(page, "td.growth") == "+512 MiB/min | none"
     page.click(".verdict a")
     expect(page.locator("h1")).to_contain_text("RayProcessMemoryLeak")
+
+
+def test_with_no_warning_the_headline_is_the_headroom_and_names_stay_text_on_a_phone(page, url):
+    method = MARKUP + "w" * 60
+    page.set_viewport_size(PHONE)
+    show(page, url, ReportedJob(on_gpu=True).saving([30] * 3, method).report())
+    assert said(page, ".verdict h2") == f"25.0 GiB to spare in {method}" and not alarms(page)
+    assert f"Trainer.{method} (rank 0) adds 30.0 GiB" in said(page, ".verdict p")
+    assert "+30.0 GiB\n25.0 GiB to spare\n+30.0 GiB on a GPU" in said(page, "#methods li")
+    assert "Tensors 40.0 GiB · cache 10.0 GiB" in said(page, "#gpus")
+    assert page.locator("img").count() == 0
+    assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
 
 
 def test_a_runbooks_references_are_links_that_open(page, url):

@@ -36,6 +36,8 @@ def run(args: argparse.Namespace) -> int:
         _print_table(report_text.comparison_rows(report, baseline))
     elif report.groups:
         _print_table(report_text.group_rows(report))
+        if len(rows := report_text.method_rows(report)) > 1:
+            _print_table(rows, after_a_table=True)
     _print(report_text.findings(report))
     if report.notices and not baseline:
         _print(
@@ -51,11 +53,13 @@ def _print(lines: Iterable[str]) -> None:
         print(printable(line))
 
 
-def _print_table(rows: Sequence[Sequence[str]]) -> None:
+def _print_table(rows: Sequence[Sequence[str]], after_a_table: bool = False) -> None:
     """Without the columns that are empty."""
     name, *figures = (column for column in zip(*rows, strict=True) if any(column[1:]))
     columns = (Column(column[0], justify="right", no_wrap=True) for column in figures)
     table = Table(Column(name[0], overflow="fold"), *columns, box=None, pad_edge=False)
     for row in zip(name[1:], *(column[1:] for column in figures), strict=True):
         table.add_row(*map(printable, row))
-    Console(markup=False, emoji=False, highlight=False).print("", table, "")
+    Console(markup=False, emoji=False, highlight=False).print(
+        *[""] * (not after_a_table), table, ""
+    )

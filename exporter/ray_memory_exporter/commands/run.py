@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--max-growth",
         type=parse_rate,
         metavar="RATE",
-        help="exit with 3 if the job succeeds but a group was still growing faster than this, "
+        help="exit with 3 if the job succeeds but a group or its peaks grew faster than this, "
         "such as 30MiB/min; with 4 if the run was too short to judge",
     )
     parser.add_argument(

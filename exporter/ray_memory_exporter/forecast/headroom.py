@@ -67,13 +67,14 @@ class Headroom:
             scene.level.threshold, scene.level.capacity * (scene.level.resource.kind == "disk")
         )
         room = limit - before - course.largest.rise
-        climb = course.climb()
+        climb, possible = course.climb(), 0.0
         if self._is_warned(course) and self._climb and _goes_on(course, self._climb):
             climb = climb or self._climb
             climb = climb._replace(since=min(climb.since, self._climb.since))
         # A climb through a few rounds is as likely chance, and counts only if its end is as near.
         if climb and len(climb.rates) < SURE_WINDOWS and not self._is_within(course, climb, room):
-            climb = None
+            possible = climb.rate if climb.since <= course.numbers[0] else 0.0
+            climb = course.climb(SURE_WINDOWS)  # Shorter windows may show it in enough steps.
         growth = climb.rate if climb else 0.0
         step, spare = growth, room - growth
         if leak and period:
@@ -91,6 +92,7 @@ class Headroom:
             course.count,
             course.last.call.began,
             period,
+            0 if climb else round(possible),
         )
         return _Prospect(phase, course, climb, step)
 

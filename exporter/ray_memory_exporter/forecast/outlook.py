@@ -51,6 +51,7 @@ class Phase(NamedTuple):
     calls: int  # so far; those of ranks that rose together count as one
     last_began: float
     period: float | None  # the usual time from one to the next, unless it has come only once
+    possible_growth: int = 0  # Each of its calls has added this much more, but they are too few.
 
 
 class EarlyWarning(NamedTuple):

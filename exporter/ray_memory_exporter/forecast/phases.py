@@ -67,11 +67,11 @@ class Course:
     def longest_pause(self) -> float:
         return max((b.call.began - a.ended for a, b in pairwise(self.rounds)), default=0.0)
 
-    def climb(self) -> Climb | None:
+    def climb(self, least_steps: int = _LEAST_STEPS) -> Climb | None:
         """Returns the trend of its rises. Its time is counted in rounds, not in seconds."""
         rises = array("f", (each.rise for each in self.rounds))
         trace = Trace(self.numbers, self.numbers, Series(0, rises, rises))
-        climb = steady_climb(trace, shortest_window=1, least_windows=_LEAST_STEPS)
+        climb = steady_climb(trace, shortest_window=1, least_windows=least_steps)
         # Scattered rises line up by chance, which only the rounds before the climb can show.
         moves = sorted(late - early for early, late in pairwise(rises))
         return climb if climb and climb.gained > _NOISE * -moves[len(moves) // 4] else None

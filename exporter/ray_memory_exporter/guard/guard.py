@@ -99,9 +99,14 @@ class Guard:
         self._warned = {}
         for warning in outlook.warnings:
             resource = warning.subject.resource
-            left = self._warned[resource] = outlook.exhaustion[resource].at - outlook.time
+            left = outlook.exhaustion[resource].at - outlook.time
             self._episodes.prolong(("hook", resource))
-            if resource not in outlook.rushes and left <= self._settings.hook_lead_seconds:
+            is_due = left <= self._settings.hook_lead_seconds
+            if warning.phase:  # No leak, so it is for the hook alone. A call can come early.
+                is_due = is_due or warning.phase.spare < 0
+            else:
+                self._warned[resource] = left
+            if is_due and (warning.phase or resource not in outlook.rushes):
                 self._call_hook_once(resource, partial(self._reporter.warning, warning))
         self._relief.observe(snapshot)
         self._check_named_classes()

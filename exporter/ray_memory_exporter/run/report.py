@@ -20,6 +20,41 @@ class GroupReport:
     possible_growth_bytes_per_second: float = 0.0
     is_buffer: bool = False  # The user said that it fills a buffer, and it has not outgrown that.
     buffer_bytes: int | None = None  # the size that the user gave
+    # Of its peaks, where they rise over a floor that stays put.
+    peak_growth_bytes_per_second: float = 0.0
+
+    @property
+    def any_growth(self) -> float:
+        return max(self.growth_bytes_per_second, self.peak_growth_bytes_per_second)
+
+
+@dataclass
+class MethodReport:
+    group: str
+    method: str
+    calls: int = 0
+    # The most that one call added to its process. None is not measured.
+    rise_bytes: int | None = None
+    gpu_rise_bytes: int | None = None
+    is_task: bool = False
+    # The rest is for a phase, a method that takes memory for a while, as it stood at the end.
+    phase_bytes: int | None = None  # what its processes add together on the host
+    growth_bytes_per_call: int = 0
+    gpu_growth_bytes_per_call: int = 0
+    period_seconds: float | None = None
+    next_peak_bytes: int | None = None  # of the whole job, had the method been called once more
+
+    @property
+    def largest_rise(self) -> int:
+        return max(self.rise_bytes or 0, self.gpu_rise_bytes or 0)
+
+    @property
+    def growth_bytes_per_second(self) -> float:
+        return self.growth_bytes_per_call / self.period_seconds if self.period_seconds else 0.0
+
+    @property
+    def name(self) -> str:
+        return self.method if self.is_task else f"{self.group}.{self.method}"
 
 
 @dataclass
@@ -28,6 +63,11 @@ class GpuReport:
     model: str
     peak_bytes: int  # of the whole device
     capacity_bytes: int
+    # From PyTorch's allocator in the job's processes. None without the agent.
+    allocated_peak_bytes: int | None = None  # of their tensors
+    reserved_peak_bytes: int | None = None  # with the cache
+    allocation_retries: int | None = None
+    headroom_bytes: int | None = None  # the least that it had
 
 
 @dataclass
@@ -79,6 +119,7 @@ class Report:
     request: Request | None = None
     gate: Gate | None = None
     workers_unseen: bool = False  # Its work ran where it could not be measured.
+    methods: list[MethodReport] = field(default_factory=list)  # largest rise first
 
     @property
     def is_too_short(self) -> bool:
@@ -97,6 +138,16 @@ class Report:
     def fastest(self) -> GroupReport | None:
         return max(self.leaking, key=lambda each: each.growth_bytes_per_second, default=None)
 
+    @property
+    def rising(self) -> GroupReport | None:
+        """The group whose peaks rose fastest, if it is no buffer and they outran its floor."""
+        groups = (g for g in self.groups if g.any_growth > g.growth_bytes_per_second)
+        return max((g for g in groups if not g.is_buffer), key=lambda g: g.any_growth, default=None)
+
+    def rising_method(self, group: str) -> MethodReport | None:
+        own = (each for each in self.methods if each.group == group and each.growth_bytes_per_call)
+        return max(own, key=lambda each: each.growth_bytes_per_second, default=None)
+
     def doubtful(self, max_growth: float) -> GroupReport | None:
         """Returns a group that may be growing faster than `max_growth`, if there is one."""
         groups = (each for each in self.groups if not each.is_buffer)
@@ -106,7 +157,7 @@ class Report:
         """With no evidence there is no pass."""
         if self.is_too_short:
             return Gate(max_growth, "too_short")
-        if self.fastest and self.fastest.growth_bytes_per_second > max_growth:
+        if any(each and each.any_growth > max_growth for each in (self.fastest, self.rising)):
             return Gate(max_growth, "growing")
         is_unsure = self.workers_unseen or self.doubtful(max_growth)
         return Gate(max_growth, "too_short" if is_unsure else "passed")

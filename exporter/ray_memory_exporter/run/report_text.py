@@ -7,10 +7,17 @@ from collections.abc import Iterator, Sequence
 from ray_memory_exporter.attribution.group_sums import OBJECT_STORE
 from ray_memory_exporter.notices.kinds import EVENTS, KINDS
 from ray_memory_exporter.notices.wording import rate
-from ray_memory_exporter.run.report import LEAST_WORK_SECONDS, Gate, GroupReport, Report
+from ray_memory_exporter.run.report import (
+    LEAST_WORK_SECONDS,
+    Gate,
+    GroupReport,
+    MethodReport,
+    Report,
+)
 from ray_memory_exporter.support.text import duration, size
 
-_CLOSING_GROUPS = 3
+_CLOSING_GROUPS, _CLOSING_METHODS, _TABLE_METHODS = 3, 3, 10
+_LEAST_RISE = 1 << 20
 
 
 def closing_lines(report: Report) -> list[str]:
@@ -20,7 +27,33 @@ def closing_lines(report: Report) -> list[str]:
         shown.append(report.fastest)
     if len(report.groups) == 1 and not report.fastest:
         shown = []  # The headline has said it.
-    return [headline(report), *(f"  {_group_line(each)}" for each in shown), *findings(report)]
+    lines = [*map(_group_line, shown), *map(_method_line, _notable_methods(report))]
+    return [headline(report), *(f"  {line}" for line in lines), *findings(report)]
+
+
+def _notable_methods(report: Report) -> list[MethodReport]:
+    """Returns the largest of the phases and of the calls that take much of a GPU."""
+    card = max((gpu.capacity_bytes for gpu in report.gpus), default=0)
+    return [
+        each
+        for each in report.methods
+        if each.growth_bytes_per_call
+        or (each.phase_bytes or 0) > report.peak_bytes / 20
+        or ((each.gpu_rise_bytes or 0) > card / 20 and each.method != "__init__")
+    ][:_CLOSING_METHODS]
+
+
+def _method_line(method: MethodReport) -> str:
+    parts = [
+        f"{size(rise)}{where}" + (f", and {size(growth)} more each time" if growth else "")
+        for rise, growth, where in (
+            (method.rise_bytes, method.growth_bytes_per_call, ""),
+            (method.gpu_rise_bytes, method.gpu_growth_bytes_per_call, " on the GPU"),
+        )
+        if rise and rise >= _LEAST_RISE
+    ]
+    calls = "1 call" if method.calls == 1 else f"{method.calls:,} calls"
+    return f"{method.name} ({calls}) adds up to {'; '.join(parts) or size(method.largest_rise)}"
 
 
 def headline(report: Report) -> str:
@@ -55,7 +88,15 @@ def findings(report: Report) -> Iterator[str]:
         name = f"GPU {fullest.gpu}" + (
             f", the fullest of {len(report.gpus)}," * (len(report.gpus) > 1)
         )
-        yield f"{name} peaked at {size(fullest.peak_bytes)} of {size(fullest.capacity_bytes)}."
+        tensors = fullest.allocated_peak_bytes
+        yield f"{name} peaked at {size(fullest.peak_bytes)} of {size(fullest.capacity_bytes)}." + (
+            f" The job's tensors took up to {size(tensors)}, and with PyTorch's cache"
+            f" {size(fullest.reserved_peak_bytes or tensors)}."
+            if tensors
+            else ""
+        )
+    if retries := sum(each.allocation_retries or 0 for each in report.gpus):
+        yield f"Near misses on a GPU, where PyTorch had to flush its cache and retry: {retries}."
     if report.object_store_peak_bytes > report.object_store_capacity_bytes / 20 > 0:
         peak, capacity = report.object_store_peak_bytes, report.object_store_capacity_bytes
         spill = f", and spilled {size(report.spill_peak_bytes)}" if report.spill_peak_bytes else ""
@@ -75,11 +116,16 @@ def findings(report: Report) -> Iterator[str]:
 
 def _gate_line(report: Report, gate: Gate) -> str:
     most, fastest = rate(gate.max_growth_bytes_per_second), report.fastest
+    rising, floor_growth = report.rising, fastest.growth_bytes_per_second if fastest else 0
+    if gate.outcome == "growing" and rising and rising.any_growth > floor_growth:
+        method = report.rising_method(rising.group)
+        name, growth = method.name if method else rising.group, rate(rising.any_growth)
+        return f"--max-growth failed: the peaks of {name} rose {growth}, more than {most}."
     if gate.outcome == "growing" and fastest:
         growth = rate(fastest.growth_bytes_per_second)
         return f"--max-growth failed: {fastest.group} grew {growth}, more than {most}."
     if gate.outcome != "too_short":
-        buffers = [g.group for g in report.groups if g.is_buffer and g.growth_bytes_per_second]
+        buffers = [g.group for g in report.groups if g.is_buffer and g.any_growth]
         but = f" but the buffer in {' and '.join(buffers)}" if buffers else ""
         return f"--max-growth passed: nothing{but} grew more than {most}."
     if report.workers_unseen:
@@ -127,6 +173,19 @@ def group_rows(report: Report) -> list[Sequence[str]]:
     return rows
 
 
+def method_rows(report: Report) -> list[Sequence[str]]:
+    """Returns a heading, and a row for each of the few methods that add most."""
+    rows: list[Sequence[str]] = [("METHOD", "CALLS", "RISE", "MORE EACH TIME", "GPU RISE", "MORE")]
+    for each in report.methods[:_TABLE_METHODS]:
+        if each.largest_rise >= _LEAST_RISE:
+            host, gpu = (
+                size(rise) if rise else "" for rise in (each.rise_bytes, each.gpu_rise_bytes)
+            )
+            more = _signed(each.growth_bytes_per_call), _signed(each.gpu_growth_bytes_per_call)
+            rows.append((each.name, f"{each.calls:,}", host, more[0], gpu, more[1]))
+    return rows
+
+
 def comparison_rows(report: Report, baseline: Report) -> list[Sequence[str]]:
     """The whole job, and then the largest change first."""
     now, before = _figures(report), _figures(baseline)
@@ -145,6 +204,7 @@ def comparison_rows(report: Report, baseline: Report) -> list[Sequence[str]]:
 def _figures(report: Report) -> dict[str, tuple[int, float]]:
     growth = sum(each.growth_bytes_per_second for each in report.groups)
     others = {f"GPU {each.gpu}": each.peak_bytes for each in report.gpus}
+    others |= {f"{m.name}, its rise": m.phase_bytes for m in report.methods if m.phase_bytes}
     others["spilled to disk"] = report.spill_peak_bytes
     return {
         "the whole job": (report.peak_bytes, growth),

@@ -5,11 +5,12 @@ import math
 from ray_memory_exporter.model.events import KILLS
 from ray_memory_exporter.notices.wording import rate
 from ray_memory_exporter.run.report import Report, Request
-from ray_memory_exporter.support.text import size
+from ray_memory_exporter.support.text import duration, size
 
 _SPARE = 0.15  # for the kernel's share, and for the difference between two runs
 _WATCHER_BYTES = 64 << 20
 _KILL_RATIO = 0.95
+_NOTABLY = 1.02  # above the peak that was seen, for a foreseen one to take its place
 _WARM_UP_SECONDS = 600.0  # Ray's own processes grow a little at first, in every job.
 
 
@@ -21,11 +22,15 @@ def what_to_request(report: Report) -> Request | None:
         return None
     buffers = [each for each in report.groups if each.is_buffer]
     unfilled = sum(max(0, (each.buffer_bytes or 0) - each.peak_bytes) for each in buffers)
-    to_fill = f" and {size(unfilled)} more for full buffers" if unfilled else ""
-    needed = ((report.peak_bytes + unfilled) * (1 + _SPARE) + _WATCHER_BYTES) / _KILL_RATIO
+    peak, what = _peak(report)
+    rising = None if was_killed else report.rising
+    to_rise = min(round(rising.any_growth * report.work_seconds), peak) if rising else 0
+    what += f" and {size(unfilled)} more for full buffers" if unfilled else ""
+    what += f" and {size(to_rise)} more for peaks that rise" if to_rise else ""
+    needed = ((peak + unfilled + to_rise) * (1 + _SPARE) + _WATCHER_BYTES) / _KILL_RATIO
     reasons = [
-        f"the peak of {size(report.peak_bytes)}{to_fill}, plus {_SPARE:.0%} to spare and"
-        f" {size(_WATCHER_BYTES)} for this watcher, stays below Ray's kill at {_KILL_RATIO:.0%}."
+        f"{what}, plus {_SPARE:.0%} to spare and {size(_WATCHER_BYTES)} for this watcher, stays"
+        f" below Ray's kill at {_KILL_RATIO:.0%}."
     ]
     if was_killed:
         needed *= 2
@@ -59,6 +64,14 @@ def what_to_request(report: Report) -> Request | None:
         reasons.append(
             f"{fastest.group} was still growing {rate(growth)}, so a longer run may need more."
         )
+    if rising := report.rising:
+        method = report.rising_method(rising.group)
+        room = f", and this size allows for {duration(to_rise / rising.any_growth)} more of that"
+        reasons.append(
+            f"The peaks of {method.name if method else rising.group} were still rising"
+            f"{room if to_rise else ''}: add {size(rising.any_growth * 3600)} for each further"
+            " hour, or bound what they take."
+        )
     if report.spill_peak_bytes:
         reasons.append(
             f"The object store overflowed: leave {size(2 * report.spill_peak_bytes)} of disk, twice"
@@ -67,3 +80,11 @@ def what_to_request(report: Report) -> Request | None:
         )
     step = 1 << 30 if needed > 8 << 30 else 256 << 20
     return Request(math.ceil(needed / step) * step, reasons)
+
+
+def _peak(report: Report) -> tuple[int, str]:
+    """Returns the peak to size by, and its name. A rare phase can reach more than was ever seen."""
+    worst = max(report.methods, key=lambda each: each.next_peak_bytes or 0, default=None)
+    if worst and (peak := worst.next_peak_bytes or 0) > _NOTABLY * report.peak_bytes:
+        return peak, f"the {size(peak)} that one more call of {worst.name} would reach"
+    return report.peak_bytes, f"the peak of {size(report.peak_bytes)}"

@@ -2,19 +2,24 @@
 
 import math
 import threading
+from array import array
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import accumulate
 
 from ray_memory_exporter.attribution.group_sums import OBJECT_STORE
 from ray_memory_exporter.forecast.buffers import Buffer, filling
+from ray_memory_exporter.forecast.outlook import Outlook
 from ray_memory_exporter.forecast.trend import FLAT, Trend, last_trend, trend_at, trend_since
-from ray_memory_exporter.history.levels import Level, Subject, memory_of
-from ray_memory_exporter.history.series import Past
+from ray_memory_exporter.history.levels import Level, Resource, Subject, memory_of
+from ray_memory_exporter.history.series import Past, Series
 from ray_memory_exporter.history.timeline import History
 from ray_memory_exporter.model.readings import COMMIT, JOB, ProcessKey
-from ray_memory_exporter.model.snapshot import GroupLabels, Identity, JobUsage, Snapshot
+from ray_memory_exporter.model.snapshot import Call, Gpu, GroupLabels, Identity, JobUsage, Snapshot
 from ray_memory_exporter.notices.notice import Notice
+from ray_memory_exporter.run.methods import Methods
 from ray_memory_exporter.run.report import GpuReport, GroupReport, Report
 
 _MOST_GROUPS = 500
@@ -25,6 +30,8 @@ _LONG_CLIMB_SECONDS = 60.0  # A shorter one that stopped before the end was load
 _LONGEST_ENDING = 30.0  # A group that ended earlier than this before the work did was done.
 _BLIND_SWEEPS = 30  # A shorter failure spoils no figure.
 _LEAST_UNSEEN_SPIKE = 64 << 20
+_PEAKS = memory_of("peaks")  # each group with what it took and freed between two sweeps
+_START = 1 / 4  # of a group's life. A peak from its start must not hide those that rise later.
 
 
 class Tally:
@@ -40,14 +47,16 @@ class Tally:
         self._last_seen: dict[str, float] = {}  # by group
         self._spans: dict[str, tuple[float, float]] = {}  # by role
         self._gpus: dict[str, GpuReport] = {}
+        self._retries: dict[str, dict[ProcessKey, int]] = {}  # by GPU
+        self._methods = Methods()
         self._events: Counter[str] = Counter()
         self._blind: Counter[str] = Counter()
         # By group: when the guard last restarted one of it, and its trend until then.
         self._restarts: dict[str, tuple[float, Trend]] = {}
 
-    def add(self, snapshot: Snapshot) -> None:
+    def add(self, snapshot: Snapshot, outlook: Outlook) -> None:
         with self._lock:
-            self._add(snapshot)
+            self._add(snapshot, outlook)
 
     def hear(self, notice: Notice) -> None:
         """The guard's restarts turn a leak into a sawtooth, which must not pass for healthy."""
@@ -61,15 +70,14 @@ class Tally:
         with self._lock:
             return self._sum_up()
 
-    def _add(self, snapshot: Snapshot) -> None:
+    def _add(self, snapshot: Snapshot, outlook: Outlook) -> None:
         report, job = self._report, snapshot.job
         report.hostname = snapshot.hostname
+        calls = self._methods.add(snapshot, outlook, job) if job else []
         if job and job.processes:
             self._add_groups(snapshot, job)
             for gpu in snapshot.gpus:
-                own = GpuReport(gpu.labels.gpu, gpu.model, 0, gpu.capacity)
-                own = self._gpus.setdefault(gpu.labels.uuid, own)
-                own.peak_bytes = max(own.peak_bytes, gpu.used)
+                self._add_gpu(gpu, snapshot, outlook, job, calls)
         for event in snapshot.new_events:
             self._events[event.event] += event.count
             if event.event == "token_overflow" and event.group:
@@ -84,6 +92,30 @@ class Tally:
         for spot in snapshot.blind_spots:  # With no raylet of its own, most are of other clusters.
             if spot.failure and (raylets or spot.collector in ("gpu", "memory")):
                 self._blind[spot.cause] += 1
+
+    def _add_gpu(
+        self, gpu: Gpu, snapshot: Snapshot, outlook: Outlook, job: JobUsage, calls: list[Call]
+    ) -> None:
+        labels = gpu.labels
+        own = self._gpus.setdefault(labels.uuid, GpuReport(labels.gpu, gpu.model, 0, gpu.capacity))
+        own.peak_bytes = max(own.peak_bytes, gpu.used)
+        rooms = own.headroom_bytes, outlook.headroom.get(Resource("gpu", tuple(labels)))
+        own.headroom_bytes = min((each for each in rooms if each is not None), default=None)
+        allocators = {
+            who.key: by_gpu[labels]
+            for who, by_gpu in snapshot.allocators.items()
+            if who.key in job.processes and labels in by_gpu
+        }
+        if allocators:
+            # A call's peak is usually over by the time of a sweep.
+            tops = [c.gpus[labels].level + c.gpus[labels].rise for c in calls if labels in c.gpus]
+            tensors = max([sum(each.allocated for each in allocators.values()), *tops])
+            reserved = max(tensors, sum(each.reserved for each in allocators.values()))
+            own.allocated_peak_bytes = max(own.allocated_peak_bytes or 0, tensors)
+            own.reserved_peak_bytes = max(own.reserved_peak_bytes or 0, reserved)
+            retries = self._retries.setdefault(labels.uuid, {})
+            retries |= {key: each.retries for key, each in allocators.items() if each.retries}
+            own.allocation_retries = sum(retries.values())
 
     def _group(self, name: str) -> GroupReport:
         if name not in self._groups and len(self._groups) >= _MOST_GROUPS:
@@ -120,9 +152,9 @@ class Tally:
                 group.gpu_peak_bytes = max(group.gpu_peak_bytes, total.gpu_peak_bytes)
         self._report.peak_bytes = max(self._report.peak_bytes, job.used + spikes.total())
         groups = {_labels(name): size for name, size in sizes.items() if size}
-        self._history.record(
-            now, [Level(memory_of(JOB), job.used, groups=groups, processes=actors)]
-        )
+        peaks = {_labels(name): total.peak_bytes for name, total in sums.items() if sizes[name]}
+        own = Level(memory_of(JOB), job.used, groups=groups, processes=actors)
+        self._history.record(now, [own, Level(_PEAKS, job.used, groups=peaks)])
 
     def add_kernels_record(self, largest_resident: int) -> None:
         """For a program that peaked and ended between two sweeps. The kernel's record includes
@@ -137,23 +169,29 @@ class Tally:
     def _sum_up(self) -> Report:
         spans = [self._spans[role] for role in ("actor", "task") if role in self._spans]
         spans = spans or list(self._spans.values())
-        past, groups = self._history.past(), []
+        past, groups, methods = self._history.past(), [], self._methods.report()
         for name, group in self._groups.items():
-            end, trend = self._last_seen.get(name), FLAT
+            end, trend, peak_growth = self._last_seen.get(name), FLAT, 0.0
             if end and spans and end >= spans[0][1] - _LONGEST_ENDING:
                 trend = _trend_before_the_ending(past, name, end)
+                rates = [each.growth_bytes_per_second for each in methods if each.group == name]
+                if not any(rates) and not trend.growth and name not in self._restarts:
+                    rates = [_trend_of_records(past, name, end).bytes_per_second]
+                peak_growth = max(rates, default=0.0)
             if end and not trend.growth and name in self._restarts:
                 restarted, before = self._restarts[name]
                 is_cured = trend_since(past, _subject(name), restarted).state == "flat"
                 trend = FLAT if is_cured else before
             # One that has only just started has no bound at all, and is no reason for doubt.
             is_doubtful = trend.state == "too_short" and trend.high < math.inf
+            possible = max(trend.high if is_doubtful else 0.0, self._methods.possible_growth(name))
             buffer = filling(self._buffers, name, group.peak_bytes)
             groups.append(
                 replace(
                     group,
                     growth_bytes_per_second=round(trend.bytes_per_second, 1),
-                    possible_growth_bytes_per_second=round(trend.high, 1) if is_doubtful else 0.0,
+                    possible_growth_bytes_per_second=round(possible, 1),
+                    peak_growth_bytes_per_second=round(peak_growth, 1),
                     is_buffer=buffer is not None,
                     buffer_bytes=buffer.size if buffer else None,
                 )
@@ -165,6 +203,7 @@ class Tally:
             groups=sorted(groups, key=lambda each: each.peak_bytes, reverse=True),
             work_seconds=round(max((last - first for first, last in spans), default=0.0), 1),
             gpus=[replace(each) for each in self._gpus.values()],
+            methods=methods,
             workers_unseen=is_guest and not self._spans.keys() & {"actor", "task"},
             events=dict(+self._events),
             caveats=[cause for cause, count in self._blind.items() if count >= _BLIND_SWEEPS],
@@ -181,6 +220,17 @@ def _trend_before_the_ending(past: Past, group: str, end: float) -> Trend:
     earlier = middling(_BEFORE_THE_ENDING)
     has_lasted = end - _BEFORE_THE_ENDING[1] - earlier.since >= _LONG_CLIMB_SECONDS
     return earlier if earlier.growth and has_lasted else last
+
+
+def _trend_of_records(past: Past, group: str, end: float) -> Trend:
+    """Returns the trend of a group's highest peak so far, for peaks outside Ray's calls."""
+    if (series := past.series.get(Subject(_PEAKS, _labels(group)))) is None:
+        return FLAT
+    born = past.starts[series.first]
+    first = min(bisect_left(past.starts, born + _START * (end - born)), series.stop - 1)
+    records = array("f", accumulate(series.peaks[first - series.first :], max))
+    own = replace(past, series={_subject(group): Series(first, records, records)})
+    return _trend_before_the_ending(own, group, end)
 
 
 def _in_its_group(actor: Identity) -> Identity:

@@ -103,7 +103,7 @@ class _Watcher:
         self._app.notices.subscribe(self._notices.append)
         self._app.notices.subscribe(self._terminal.show)
         self._app.notices.subscribe(self._tally.hear)
-        self._app.monitor.subscribe(lambda moment: self._tally.add(moment.snapshot))
+        self._app.monitor.subscribe(lambda moment: self._tally.add(*moment))
 
         self._is_orphan = False
 

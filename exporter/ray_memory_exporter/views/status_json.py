@@ -13,6 +13,7 @@ from ray_memory_exporter.model.snapshot import (
     Gpu,
     GpuLabels,
     Group,
+    MethodUsage,
     ProcessInfo,
     ProcessUsage,
     Raylet,
@@ -27,7 +28,7 @@ from ray_memory_exporter.views.status_summary import Json as Json
 from ray_memory_exporter.views.status_summary import summarized
 from ray_memory_exporter.views.status_trends import Trends
 
-_BRIEF_INCIDENTS = 3
+_BRIEF_INCIDENTS, _BRIEF_METHODS = 3, 20
 
 
 def report(
@@ -50,6 +51,9 @@ def report(
         "history_times": trends.times(),
         "scopes": [_scope(scope, trends) for scope in snapshot.scopes],
         "groups": [_group(group, trends, counts_logs) for group in groups],
+        "methods": [
+            _method(each) for each in snapshot.methods[: _BRIEF_METHODS if brief else None]
+        ],
         "gpus": [_gpu(gpu, trends) for gpu in snapshot.gpus],
         "raylets": [_raylet(raylet, trends) for raylet in snapshot.raylets],
         "disks": [
@@ -87,6 +91,7 @@ def _event(event: Event) -> Json:
 def _by_gpu(sizes: Mapping[GpuLabels, int], holder: Holder, trends: Trends) -> list[Json]:
     return [
         {**gpu._asdict(), "bytes": size, **trends.of(Subject(Resource("gpu", tuple(gpu)), holder))}
+        | trends.of_allocators(gpu, holder)
         for gpu, size in sizes.items()
     ]
 
@@ -136,6 +141,16 @@ def _process(process: ProcessUsage, trends: Trends, counts_logs: bool) -> Json:
     }
 
 
+def _method(usage: MethodUsage) -> Json:
+    return {
+        **usage.group._asdict(),
+        "method": usage.method,
+        "calls": usage.calls,
+        "rise_bytes": usage.rise,
+        "gpu_rise_bytes": usage.gpu_rise,
+    }
+
+
 def _gpu(gpu: Gpu, trends: Trends) -> Json:
     return {
         **gpu.labels._asdict(),
@@ -143,6 +158,7 @@ def _gpu(gpu: Gpu, trends: Trends) -> Json:
         "driver_version": gpu.driver_version,
         "used_bytes": gpu.used,
         "capacity_bytes": gpu.capacity,
+        **trends.of_allocators(gpu.labels, None),
         **trends.of_resource(Resource("gpu", tuple(gpu.labels))),
     }
 

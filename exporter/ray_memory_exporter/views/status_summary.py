@@ -25,7 +25,10 @@ def summarized(report: Json) -> Json:
     return report | {
         "state": next((each for each in _STATES if each in severities), "ok"),
         "banner": banner,
-        "scopes": [each | {"headline": _headline(each)} for each in report["scopes"]],
+        "scopes": [
+            each | {"headline": _headline(each, each["kill_threshold_bytes"] - each["used_bytes"])}
+            for each in report["scopes"]
+        ],
     }
 
 
@@ -34,12 +37,21 @@ def with_summary(report: Json) -> Json:
     return report if report.get("state") in _STATES else summarized(report)
 
 
-def _headline(scope: Json) -> str:
-    if scope["exhaustion"] and scope["severity"] != "critical":
-        return f"{scope['exhaustion']['time_left'].capitalize()} left"
-    if worst := [each for each in scope["alerts"] if each["severity"] == scope["severity"]]:
+def _headline(resource: Json, room: int) -> str:
+    """`room` is what the usage leaves now. A known phase may leave less."""
+    worst = [each for each in resource["alerts"] if each["severity"] == resource["severity"]]
+    phase = next(iter(resource.get("phases", ())), None)
+    if resource["severity"] != "critical":
+        if phase and phase["spare_bytes"] < 0 and any(each.get("method") for each in worst):
+            return f"The next {phase['method']} will not fit"
+        if resource["exhaustion"]:
+            return f"{resource['exhaustion']['time_left'].capitalize()} left"
+    if worst:
         return str(worst[0]["summary"]).removesuffix(".")
-    return f"{size(scope['kill_threshold_bytes'] - scope['used_bytes'])} to spare"
+    if phase and phase["spare_bytes"] < room:
+        spare = phase["spare_bytes"]
+        return f"{size(abs(spare))} {'to spare' if spare >= 0 else 'short'} in {phase['method']}"
+    return f"{size(room)} to spare"
 
 
 def _line(about: Json, title: str, text: str = "", **more: Any) -> Json:

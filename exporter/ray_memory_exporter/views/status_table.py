@@ -16,6 +16,7 @@ from ray_memory_exporter.views.terminal import STYLES, fitted_table, line, perce
 
 _SMALLEST_ROW = 1 << 20
 _RECENT_SECONDS = 3600.0
+_MOST_METHODS = 8
 
 
 def node_view(report: Json, console: Console, max_rows: int = 25) -> Iterator[RenderableType]:
@@ -23,6 +24,7 @@ def node_view(report: Json, console: Console, max_rows: int = 25) -> Iterator[Re
     sections: list[Sequence[RenderableType]] = [
         list(_banner(report)),
         *(list(_scope(scope, report, console, max_rows)) for scope in report["scopes"]),
+        list(_methods(report, console)),
         list(_resources(report)),
         list(_incidents(report)),
         list(_blind_spots(report)),
@@ -34,7 +36,8 @@ def node_view(report: Json, console: Console, max_rows: int = 25) -> Iterator[Re
 def _trend(resource: Json, report: Json) -> str:
     """What follows a resource's figures: its growth, and the time left if a warning stands."""
     end = resource["exhaustion"]
-    rate = (end or resource)["growth_bytes_per_second"]
+    is_of_a_phase = any(alert.get("method") for alert in resource["alerts"])
+    rate = (resource if is_of_a_phase else end or resource)["growth_bytes_per_second"]
     words = f"; grows {wording.rate(rate)}" if rate else ""
     if end:
         low, high = (duration(max(0, end[key] - report["time"])) for key in ("earliest", "latest"))
@@ -78,6 +81,7 @@ def _scope(scope: Json, report: Json, console: Console, max_rows: int) -> Iterat
         f"({percent(used, limit)}), {room} the kill threshold of {size(threshold)}"
     )
     yield _resource_line(figures, scope, report)
+    yield from _worst_phase(scope)
     holders = sorted(_holders(scope["scope"], report), key=lambda row: -row["memory_bytes"])
     growers = sorted(holders, key=lambda row: -_growth(row))[:3]
     shown = [
@@ -87,7 +91,7 @@ def _scope(scope: Json, report: Json, console: Console, max_rows: int) -> Iterat
     ]
     sessions = sorted({row["ray_session"] for row in holders} - {""})
     if rows := [_cells(row, report, sessions, console) for row in shown]:
-        optional = "ROLE", "10 MIN", "OBJECTS", "ACTOR", "OVERFLOWS"
+        optional = "ROLE", "10 MIN", "OBJECTS", "ACTOR", "OVERFLOWS", "TENSORS"
         table = fitted_table(
             rows, console.width - 2, ("GROUP", "ACTOR"), optional, ("ROLE", "10 MIN")
         )
@@ -99,6 +103,33 @@ def _scope(scope: Json, report: Json, console: Console, max_rows: int) -> Iterat
         )
     for number, session in enumerate(sessions if len(sessions) > 1 else (), 1):
         yield line(f"  cluster {number} is {session}")
+
+
+def _worst_phase(resource: Json) -> Iterator[Text]:
+    """Yields the headroom, where a phase sets it and no alert has named that phase."""
+    for phase in resource.get("phases", ())[:1]:
+        if all(alert.get("method") != phase["method"] for alert in resource["alerts"]):
+            yield line(f"  Headroom {size(resource['headroom_bytes'])}: {phase['text']}")
+
+
+def _methods(report: Json, console: Console) -> Iterator[RenderableType]:
+    def cell(rise: int | None) -> Text:
+        return line(size(rise) if rise and rise >= _SMALLEST_ROW else "")
+
+    rows = [
+        {
+            "RISE": cell(each["rise_bytes"]),
+            "GPU RISE": cell(each["gpu_rise_bytes"]),
+            "CALLS": line(max(1, each["calls"])),
+            "METHOD": line(each["method"]),
+            "GROUP": line(each["group"]),
+        }
+        for each in report.get("methods", ())[:_MOST_METHODS]
+    ]
+    if rows := [row for row in rows if row["RISE"] or row["GPU RISE"]]:
+        yield line("The most that a recent call added to its process:")
+        table = fitted_table(rows, console.width - 2, ("METHOD", "GROUP"), ("CALLS",))
+        yield Padding(table, (0, 0, 0, 2), expand=False)
 
 
 def _growth(row: Json) -> int:
@@ -133,6 +164,7 @@ def _holders(scope: str, report: Json) -> Iterator[Json]:
 
 def _cells(row: Json, report: Json, sessions: Sequence[str], console: Console) -> dict[str, Text]:
     growth, objects = _growth(row), row.get("owned_object_bytes", {})
+    tensors = sum(each.get("allocated_bytes") or 0 for each in row["gpu_memory"])
     count = row.get("processes", 0)  # of a group's row
     in_session = len(sessions) > 1 and row["ray_session"]
     cells = {
@@ -140,6 +172,7 @@ def _cells(row: Json, report: Json, sessions: Sequence[str], console: Console) -
         "GROWTH/MIN": f"+{size(60 * growth)}" if growth else "",
         "10 MIN": sparkline(report["history_times"], row["history_bytes"], console),
         "GPU": size(sum(each["bytes"] for each in row["gpu_memory"])) if row["gpu_memory"] else "",
+        "TENSORS": size(tensors) if tensors else "",
         "OBJECTS": size(sum(objects.values())) if any(objects.values()) else "",
         "OVERFLOWS": row["token_overflows"] or "",
         "PID (COUNT)": row.get("pid", f"({count})" if count else ""),
@@ -156,6 +189,12 @@ def _resources(report: Json) -> Iterator[Text]:
         used, capacity = gpu["used_bytes"], gpu["capacity_bytes"]
         figures = f"{size(used)} of {size(capacity)} ({percent(used, capacity)})"
         yield _resource_line(f"GPU {gpu['gpu']} {gpu['model']}: {figures}", gpu, report)
+        if (tensors := gpu.get("allocated_bytes")) is not None:
+            cache, retries = size(gpu["reserved_bytes"] - tensors), gpu["allocation_retries"]
+            yield line(
+                f"  PyTorch: {size(tensors)} of tensors, {cache} of cache; retries: {retries}"
+            )
+        yield from _worst_phase(gpu)
     for raylet in report["raylets"]:
         name = f"raylet {raylet['node_id'][:8]}"
         if not raylet["up"]:

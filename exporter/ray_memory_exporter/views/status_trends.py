@@ -4,13 +4,14 @@ from bisect import bisect_left
 from collections import Counter
 
 from ray_memory_exporter.forecast.blame import blame
-from ray_memory_exporter.forecast.outlook import EarlyWarning, Outlook
-from ray_memory_exporter.history.levels import Level, Resource, Subject, levels, memory_of
+from ray_memory_exporter.forecast.outlook import EarlyWarning, Outlook, Phase
+from ray_memory_exporter.history.levels import Holder, Level, Resource, Subject, levels, memory_of
 from ray_memory_exporter.history.series import Past
-from ray_memory_exporter.model.snapshot import GroupLabels, Identity, Snapshot
+from ray_memory_exporter.model.snapshot import GpuLabels, GroupLabels, Identity, Snapshot
 from ray_memory_exporter.notices import wording
 from ray_memory_exporter.notices.leaks import warning_notice
 from ray_memory_exporter.notices.levels import JudgedLevels
+from ray_memory_exporter.notices.phases import phase_name, phase_text
 from ray_memory_exporter.views.status_summary import Json
 
 _BRIEF_HISTORY_SECONDS = 600.0
@@ -38,6 +39,21 @@ class Trends:
             **({} if self._brief else {"history_bytes": self._peaks(subject)}),
         }
 
+    def of_allocators(self, gpu: GpuLabels, holder: Holder) -> Json:
+        """Returns the sums of PyTorch's figures, over its processes that have the agent."""
+        known = self._snapshot.allocators
+        members = [holder] if isinstance(holder, Identity) else known
+        own = [
+            known[who][gpu]
+            for who in members
+            if gpu in known.get(who, ()) and holder in (None, who, who.group)
+        ]
+        return {
+            "allocated_bytes": sum(each.allocated for each in own) if own else None,
+            "reserved_bytes": sum(each.reserved for each in own) if own else None,
+            "allocation_retries": sum(each.retries for each in own) if own else None,
+        }
+
     def of_overflows(self, group: GroupLabels) -> Json:
         subject = Subject(Resource("overflows", (group.scope,)), group)
         rate = self._judged.overflow_rates.get(group, 0.0)
@@ -59,6 +75,9 @@ class Trends:
             "alerts": [alert.to_json() for alert in alerts],
             "severity": next((s for s in ("critical", "warning") if s in severities), None),
         }
+        if resource.kind in ("memory", "gpu", "disk"):
+            fields["headroom_bytes"] = self._outlook.headroom.get(resource)
+            fields["phases"] = [_phase(each) for each in self._outlook.phases.get(resource, ())]
         if resource.kind in ("memory", "gpu"):
             grower = self._grower(level, warnings)
             largest = _largest(level)
@@ -94,9 +113,10 @@ class Trends:
         return peaks[self._first :]
 
     def _exhaustion(self, resource: Resource) -> Json | None:
-        """A countdown shows only while a warning stands."""
+        """A countdown shows only while a warning stands, and not for a call that may never come."""
         end = self._outlook.exhaustion.get(resource)
-        if end is None or all(each.subject.resource != resource for each in self._outlook.warnings):
+        own = [each for each in self._outlook.warnings if each.subject.resource == resource]
+        if end is None or not own or any(each.phase and not each.phase.period for each in own):
             return None
         left = max(0.0, end.at - self._snapshot.time)
         return {
@@ -139,6 +159,22 @@ class Trends:
             "growth_bytes_per_second": round(self._outlook.rate(subject)),
             **({"history_bytes": self._peaks(subject)} if with_history else {}),
         }
+
+
+def _phase(phase: Phase) -> Json:
+    return {
+        **phase.process.group._asdict(),
+        "pid": int(phase.process.labels.pid),
+        "method": phase.method,
+        "name": phase_name(phase),
+        "text": phase_text(phase),
+        "processes": phase.ranks,
+        "rise_bytes": phase.rise,
+        "growth_bytes_per_call": phase.growth,
+        "spare_bytes": phase.spare,
+        "calls_left": phase.calls_left,
+        "period_seconds": phase.period and round(phase.period, 3),
+    }
 
 
 def _largest(level: Level) -> GroupLabels | Identity | None:

@@ -16,7 +16,7 @@ from ray_memory_exporter.views.top.summary import STATES, NodeSummary
 
 Row = tuple[NodePoller, NodeSummary]
 
-_FIGURES = ("MEM", "OF", "GPU", "DISK", "SPILL", "LEFT", "PER MIN", "GROWER", "PID")
+_FIGURES = ("MEM", "OF", "SPARE", "GPU", "DISK", "SPILL", "LEFT", "PER MIN", "GROWER", "PID")
 _MARKS = {"critical": "CRIT", "warning": "WARN", "down": "DOWN", "ok": "ok"}
 _NOTE_LINES = 3
 _MOST_PROCESSES = 250
@@ -48,7 +48,7 @@ def node_table(rows: Sequence[Row], nodes: Sequence[NodePoller], console: Consol
         }
         style = "dim" if summary.state == "down" else STYLES.get(summary.state, "")
         cells.append({head: line(word, style) for head, word in words.items()})
-    optional = "ADDRESS", "OF", "DISK", "PID", "PER MIN"
+    optional = "ADDRESS", "OF", "DISK", "PID", "PER MIN", "SPARE"
     left = "STATE", "ADDRESS", "10 MIN"
     return fitted_table(cells, console.width, ("NODE", "GROWER"), optional, left, rest="NOTE")
 

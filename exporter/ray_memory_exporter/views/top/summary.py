@@ -35,9 +35,11 @@ def summarize(report: Json) -> NodeSummary:
         (d["capacity_bytes"] - d["available_bytes"], d["capacity_bytes"]) for d in report["disks"]
     ]
     spilled = sum(sum(raylet["spill_bytes"].values()) for raylet in report["raylets"])
+    spare = scope.get("headroom_bytes") if scope else None
     cells = {
         "MEM": percent(scope["used_bytes"], scope["limit_bytes"]) if scope else "",
         "OF": size(scope["limit_bytes"]) if scope else "",
+        "SPARE": size(spare) if spare is not None else "",
         "GPU": _fullest(gpus),
         "DISK": _fullest(disks),
         "SPILL": size(spilled) if spilled else "",
@@ -52,7 +54,8 @@ def summarize(report: Json) -> NodeSummary:
     if grower := soonest.get("grower"):
         cells["GROWER"], cells["PID"] = grower["group"], str(grower["pid"] or "")
         cells["PER MIN"] = f"+{size(60 * grower['growth_bytes_per_second'])}"
-    state, note = report["state"], _note(report)
+    phases = soonest.get("phases")
+    state, note = report["state"], _note(report) or (phases[0]["text"] if phases else "")
     peaks = (grower or soonest).get("history_bytes", ())
     times = tuple(map(float, report["history_times"]))
     return NodeSummary(state, note, cells, times, tuple(peaks), _left(soonest), fullness)
@@ -64,7 +67,10 @@ def _left(resource: Json) -> float:
 
 
 def _fullness(scope: Json) -> float:
-    return float(scope["used_bytes"] / (scope["kill_threshold_bytes"] or math.inf))
+    """Returns the share of the threshold that is in use, at the worst phase if any is known."""
+    threshold, spare = scope["kill_threshold_bytes"], scope.get("headroom_bytes")
+    used = scope["used_bytes"] if spare is None else threshold - spare
+    return float(used / (threshold or math.inf))
 
 
 def _fullest(usages: list[tuple[int, int]]) -> str:

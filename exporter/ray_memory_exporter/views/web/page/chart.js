@@ -97,7 +97,10 @@ function areas(stack, times, totals, { x, y }) {
 }
 
 function marks(report, scope, { x, y, start, now, end, top }) {
-  const [used, threshold] = [scope.used_bytes, scope.kill_threshold_bytes];
+  const threshold = scope.kill_threshold_bytes;
+  // Under a phase's warning it is the peaks that climb to the threshold.
+  const phase = format.warnedPhase(scope);
+  const used = phase ? threshold - Math.max(0, phase.spare_bytes) : scope.used_bytes;
   const left = scope.exhaustion?.seconds_left ?? 0;
   const ahead = Math.min(end - now, left);
   const kills = report.events.filter(

@@ -13,6 +13,13 @@ export function size(bytes) {
 export const growth = (rate) =>
   rate * 60 >= 5 * 2 ** 20 ? `+${size(rate * 60)}/min` : `+${size(rate * 3600)}/h`;
 
+export const warnedPhase = ({ alerts, phases = [] }) =>
+  phases.find((phase) => alerts.some((alert) => alert.method === phase.method));
+
+/** A resource's growth. Under a leak's warning, it is the one that gives the time left. */
+export const rateOf = (resource) =>
+  ((!warnedPhase(resource) && resource.exhaustion) || resource).growth_bytes_per_second;
+
 const MEASURING_SECONDS = 120;
 
 /** For what shows no growth. At first, that may only mean that it is too early to tell. */

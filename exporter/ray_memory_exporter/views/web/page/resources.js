@@ -1,4 +1,4 @@
-// GPUs, object stores, disks and tokens.
+// Methods, GPUs, object stores, disks and tokens.
 
 import { sparkline } from "./chart.js";
 import { card, html, item, muted, note, svg, wrappable } from "./dom.js";
@@ -6,6 +6,7 @@ import * as format from "./format.js";
 
 const TREND_SECONDS = 3600;
 const MOST_HOLDERS = 3;
+const [MOST_METHODS, LEAST_RISE] = [8, 2 ** 20];
 
 const usage = (used, capacity) =>
   [used, capacity].map((bytes) => (bytes == null ? "?" : format.size(bytes))).join(" of ");
@@ -25,7 +26,7 @@ const trendLine = (...parts) => html("div", { class: "trend-line" }, parts);
 
 /** The last hour, the growth, and the time left if a warning stands. */
 function trend(report, resource) {
-  const rate = resource.exhaustion?.growth_bytes_per_second ?? resource.growth_bytes_per_second;
+  const rate = format.rateOf(resource);
   return trendLine(
     sparkline(report, resource.history_bytes, rate, TREND_SECONDS),
     rate && html("span", { class: "rising" }, format.growth(rate)),
@@ -46,6 +47,42 @@ function leaders(rows, amount, describe) {
 const membersOf = (group, processes) =>
   processes.filter((process) => format.groupKey(process) === format.groupKey(group));
 
+const insideTheGpu = ({ allocated_bytes: tensors, ...gpu }) => [
+  `Tensors ${format.size(tensors)} · cache ${format.size(gpu.reserved_bytes - tensors)}`,
+  gpu.headroom_bytes != null && ` · headroom ${format.size(gpu.headroom_bytes)}`,
+  gpu.allocation_retries > 0 && [" · ", html("b", {}, `retries ${gpu.allocation_retries}`)],
+];
+
+/** What its calls add. A phase also has what it leaves to spare, where it leaves least. */
+function methodItem(report, method) {
+  const phaseIn = (resources) =>
+    resources
+      .flatMap((resource) => resource.phases)
+      .filter((p) => p.method === method.method && format.groupKey(p) === format.groupKey(method))
+      .sort((a, b) => a.spare_bytes - b.spare_bytes)[0];
+  const rise = (bytes, where, phase) =>
+    bytes >= LEAST_RISE &&
+    html(
+      "div",
+      {},
+      `+${format.size(bytes)}${where}`,
+      phase &&
+        note(
+          phase.growth_bytes_per_call > 0 &&
+            html("span", { class: "rising" }, `+${format.size(phase.growth_bytes_per_call)} a call · `),
+          `${format.size(Math.abs(phase.spare_bytes))} ${phase.spare_bytes < 0 ? "short" : "to spare"}`,
+        ),
+    );
+  const calls = ["in its first call", "1 call"][method.calls] ?? `${format.count(method.calls)} calls`;
+  return item(
+    [html("b", {}, method.method), note(wrappable(method.group), ` · ${calls}`)],
+    [
+      rise(method.rise_bytes, "", phaseIn(report.scopes)),
+      rise(method.gpu_rise_bytes, " on a GPU", phaseIn(report.gpus)),
+    ],
+  );
+}
+
 function gpuItem(report, gpu) {
   const share = (row) => row.gpu_memory.find((each) => each.uuid === gpu.uuid);
   // A group with one process on the GPU is named by that process.
@@ -60,6 +97,8 @@ function gpuItem(report, gpu) {
     usage(gpu.used_bytes, gpu.capacity_bytes),
     meter(gpu.used_bytes / gpu.capacity_bytes, gpu),
     trend(report, gpu),
+    gpu.allocated_bytes != null && html("p", {}, insideTheGpu(gpu)),
+    gpu.phases.length > 0 && note(gpu.phases[0].text),
     leaders(report.groups, (group) => share(group)?.bytes, describe),
   );
 }
@@ -139,7 +178,11 @@ export function resources(report) {
     .sort((a, b) => b.token_overflows - a.token_overflows)
     .slice(0, 8);
   const items = (rows, draw) => rows.map((row) => draw(report, row));
+  const methods = report.methods
+    .filter((each) => Math.max(each.rise_bytes, each.gpu_rise_bytes) >= LEAST_RISE)
+    .slice(0, MOST_METHODS);
   return [
+    card("methods", "What a call adds", items(methods, methodItem)),
     card("gpus", "GPU memory", items(report.gpus, gpuItem)),
     card("stores", "Object store", items(report.raylets, storeItem)),
     card("disks", "Disks", items(report.disks, diskItem)),

@@ -40,7 +40,8 @@ function blame(report, scope) {
     (line) => line.cause === "host_memory" && (line.scope || scope.scope) === scope.scope,
   );
   const { alerts, grower, largest } = scope;
-  const isWarned = alerts.some((alert) => alert.seconds_left != null);
+  const isWarned = alerts.some((alert) => alert.seconds_left != null || alert.method);
+  const phase = !kill && !isWarned && scope.phases[0];
   const fact = (who, text) => html("p", {}, html("strong", {}, who.name), text);
   return [
     alerts.map((alert) => alertLine(alert, !kill || alert.seconds_left != null)),
@@ -51,8 +52,9 @@ function blame(report, scope) {
         grower,
         `: ${format.growth(grower.growth_bytes_per_second)}, now ${format.size(grower.bytes)}.`,
       ),
+    phase && html("p", {}, phase.text),
     largest &&
-      !(alerts.length || kill || grower) &&
+      !(alerts.length || kill || grower || phase) &&
       fact(largest, ` holds the most, ${format.size(largest.bytes)}.`),
     captures(report, scope),
   ];
@@ -63,7 +65,10 @@ const figure = (name, value, detail) =>
 
 function figures(report, scope) {
   const { used_bytes: used, limit_bytes: limit, exhaustion } = scope;
-  const rate = exhaustion?.growth_bytes_per_second ?? scope.growth_bytes_per_second;
+  const rate = format.rateOf(scope);
+  const step = scope.phases[0]?.growth_bytes_per_call;
+  const room = scope.kill_threshold_bytes - used;
+  const headroom = scope.headroom_bytes ?? room;
   const left = (time) => format.duration(time - report.time);
   return html(
     "dl",
@@ -71,12 +76,14 @@ function figures(report, scope) {
     figure("Used", format.size(used), `${format.percent(used, limit)} of ${format.size(limit)}`),
     figure(
       "Headroom",
-      format.size(scope.kill_threshold_bytes - used),
-      `1-min peak ${format.size(scope.peak_bytes)}`,
+      format.size(headroom),
+      headroom < room ? `${format.size(room)} now` : `1-min peak ${format.size(scope.peak_bytes)}`,
     ),
     figure(
       "Growth",
-      rate ? format.growth(rate) : format.noGrowth(report, scope),
+      (rate && format.growth(rate)) ||
+        (step && `+${format.size(step)} a call`) ||
+        format.noGrowth(report, scope),
       exhaustion && `${left(exhaustion.earliest)} to ${left(exhaustion.latest)} left`,
     ),
   );

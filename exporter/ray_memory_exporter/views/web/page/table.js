@@ -58,10 +58,11 @@ const COLUMNS = {
     value: (p) => format.sum(p.gpu_memory.map((each) => each.bytes)),
     cell: (p) => {
       const rate = format.sum(p.gpu_memory.map((each) => each.growth_bytes_per_second));
+      const tensors = format.sum(p.gpu_memory.map((each) => each.allocated_bytes));
       const gpus = `GPU ${p.gpu_memory.map((each) => each.gpu).join(", ")}`;
       return withNote(
         sizeOrBlank(COLUMNS.gpu.value(p)),
-        p.gpu_memory.length && [gpus, rate && ` · ${format.growth(rate)}`],
+        p.gpu_memory.length && [gpus, tensors && ` · tensors ${format.size(tensors)}`, rate && ` · ${format.growth(rate)}`],
       );
     },
   },
