@@ -26,9 +26,11 @@ SESSION, NODE = "session_a", "ab12cd34" * 7
 START = 1_790_000_000.0
 
 
-def process(pid, group, memory, session=SESSION, scope="host", role="actor", name="", gpus=None):
+def process(
+    pid, group, memory, session=SESSION, scope="host", role="actor", name="", gpus=None, rank=""
+):
     labels = ProcessLabels(scope, session, role, group, NODE, str(pid), f"{pid:032x}")
-    info = ProcessInfo(name, "01000000", "")
+    info = ProcessInfo(name, "01000000", rank)
     return ProcessUsage(
         labels,
         int(memory),
@@ -43,13 +45,14 @@ def process(pid, group, memory, session=SESSION, scope="host", role="actor", nam
     )
 
 
-def event(name, *pids, count=None, session=SESSION, scope="host", group="", killed=()):
+def event(name, *pids, count=None, session=SESSION, scope="host", group="", killed=(), **more):
     count = max(len(pids), 1) if count is None else count
     return {"scope": scope, "event": name, "count": count, "ray_session": session} | {
         "node_id": NODE,
         "group": group,
         "pids": pids,
         "killed": tuple(KilledWorker(*each) for each in killed),
+        **more,
     }
 
 
@@ -69,7 +72,7 @@ class Scene:
     def __init__(self, has_kernel_counter=True, save=None):
         self.now, self.saves, self.files = START, 0, {}
         self.collectors = [Collector("memory", True, 0, START)]
-        self.more_scopes = []
+        self.more_scopes, self.limits = [], (1000 * GIB, 950 * GIB)
         self._history = History()
         self._clock = FakeClock()
         self._clock.now = lambda: self.now
@@ -93,8 +96,6 @@ class Scene:
         return incident
 
     def step(self, processes=(), *events, seconds=1, unattributed=GIB, store=0, **more):
-        self.now += seconds
-        self._clock.advance(seconds)
         members = {}
         for each in processes:
             members.setdefault(GroupLabels(*each.labels[:4]), []).append(each.memory)
@@ -106,15 +107,15 @@ class Scene:
             groups.append(Group(labels, store, 0, START, {}, 0, {}))
         used = sum(group.memory for group in groups)
         snapshot = Snapshot(
-            time=self.now,
+            time=self.now + seconds,
             hostname="gpu-7",
             scopes=[
-                Scope("host", "gpu-7", "", "", used, used, 1000 * GIB, 950 * GIB, 0, 0),
+                Scope("host", "gpu-7", "", "", used, used, *self.limits, 0, 0),
                 *self.more_scopes,
             ],
             groups=groups,
             processes=processes,
-            new_events=[Event(self.now, **each) for each in events],
+            new_events=[Event(self.now + seconds, **each) for each in events],
             collectors=self.collectors,
             memory_by_process={each.identity: each.memory for each in processes},
             gpu_memory_by_process={p.identity: p.gpu_memory for p in processes if p.gpu_memory},
@@ -123,5 +124,10 @@ class Scene:
             **dict.fromkeys(("ended_scopes", "event_counts", "blind_spots"), ()),
             **dict.fromkeys(("gpus", "raylets", "disks"), ()) | more,
         )
+        self.observe(snapshot)
+
+    def observe(self, snapshot):
+        self._clock.advance(max(0, snapshot.time - self.now))
+        self.now = snapshot.time
         self._history.record(self.now, levels(snapshot), snapshot.new_events)
         self.recorder.observe(snapshot)

@@ -25,6 +25,8 @@ ANSWER = {
     "victim_pid": 241,
     "victims": [241, 146],
     "also": [],
+    "method": None,
+    "gpu_reason": None,
 }
 
 

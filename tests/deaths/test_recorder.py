@@ -44,6 +44,8 @@ def test_a_bystanders_death_names_the_leaker_its_rate_and_the_victim(caplog):
         "victim_pid": 9,
         "victims": [9],
         "also": [],
+        "method": None,
+        "gpu_reason": None,
     }
 
 
@@ -251,7 +253,7 @@ def test_a_gpu_failure_names_the_device_and_its_holder_as_they_were():
         " GPU 1 had 77.0 GiB of 80.0 GiB in use; Engine (pid 8) held 50.0 GiB."
     )
     answer = told(scene.only).death.as_json()
-    assert list(answer.values()) == ["gpu_memory", None, 7, [7], ["token_overflow"]]
+    assert list(answer.values()) == ["gpu_memory", None, 7, [7], ["token_overflow"], None, None]
 
 
 def test_a_vanished_raylet_is_the_nodes_death():

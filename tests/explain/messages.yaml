@@ -59,6 +59,7 @@
 - {cause: gpu_memory, event: gpu_oom, lines: [
   "RuntimeError: CUDA out of memory. Tried to allocate 20.00 MiB (GPU 0; 7.93 GiB total capacity; 6.90 GiB already allocated; 0 bytes free; 31.20 MiB cached)",
   "torch.cuda.OutOfMemoryError: CUDA out of memory. Tried to allocate 224.00 MiB. GPU ",
+  "torch.OutOfMemoryError: Allocation on device 0 would exceed allowed memory. (out of memory)",
   "torch.OutOfMemoryError: HIP out of memory. Tried to allocate 2.00 GiB. GPU 1 has a total capacity of 63.98 GiB of which 0 bytes is free.",
   "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB. GPU 0 has a total capacity of 79.10 GiB of which 1.10 GiB is free. Process 811 has 48.00 GiB memory in use. Including non-PyTorch memory, this process has 30.00 GiB memory in use.",
   "ValueError: Free memory on device (12.47/79.19 GiB) on startup is less than desired GPU memory utilization (0.8, 63.35 GiB).",

@@ -30,7 +30,7 @@ def test_case(log):
     wanted, unwanted = answer.pop("text_has", []), answer.pop("text_lacks", [])
     verdict, text = explain(log)
     text = re.sub(r"(?m)^Shown by.*", "", text)
-    assert verdict == answer | {"victims": victims}
+    assert verdict == {"victims": victims, "method": None, "gpu_reason": None} | answer
     assert [words for words in wanted + unwanted if words in text] == wanted
 
 

@@ -49,6 +49,8 @@ def test_standard_input_gives_one_object_and_nothing_else(argv):
         "victim_pid": 4471,
         "victims": [4471],
         "also": [],
+        "method": None,
+        "gpu_reason": None,
     }
 
 

@@ -1,13 +1,23 @@
 """What is decided about a death, from an incident or a log alike. `verdict` puts it in words."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from ray_memory_exporter.deaths.incident import Allocation
 from ray_memory_exporter.model.events import Cause
 
-Shape = Literal["grew", "store", "unknown", "partial", "outlier", "even", "unexplained", "mixed"]
+Shape = Literal[
+    "peak", "grew", "store", "unknown", "partial", "outlier", "even", "unexplained", "mixed"
+]
+GpuReason = Literal["request", "tensors", "fragmentation", "neighbour", "outside_allocator"]
 
+# What a method's name says that it does.
+SAVING = "[Ss]ave|[Cc]heckpoint|ckpt|state_dict"
+SETTING_UP = r"(?:^|[\W_])(?:init|initiali[sz]e|set_?up|load|restore)(?:$|[\W_])"
+
+_TITLE = re.compile(r"(?:ray::)?(?:[\w.<>:-]+\.(\w+)|([a-z_]\w*|\S*\(\S+\)))(?:\(\))?")
 _ALIKE = 0.6  # of the largest user's size
 _STANDS_OUT = 2.0  # times the next largest
 _OUTLIERS_SHARE = 0.2  # of all in use
@@ -28,6 +38,7 @@ class Party:
     trend: str = ""  # the words after its name, such as "was not growing"
     mostly_children: bool = False
     owned_bytes: int | None = None  # of the objects in the store
+    rank: str = ""
 
     @property
     def held(self) -> float:
@@ -38,15 +49,35 @@ class Party:
 
 
 @dataclass(frozen=True)
+class Peak:
+    """What one method's calls had added when the memory ran out, in one process or several."""
+
+    method: str
+    processes: Sequence[Party]  # the largest rise first
+    rise: float  # of all of them
+    # These are of the first process.
+    own_rise: float
+    earlier: Sequence[float] = ()  # the rises of its earlier calls, oldest first
+    at_once: int = 1  # calls of the method
+    overlaps: Sequence[str] = ()  # other methods that ran beside it
+
+    @property
+    def is_load(self) -> bool:
+        return not self.earlier and bool(re.search(SETTING_UP, self.method))
+
+
+@dataclass(frozen=True)
 class MemoryUse:
     """Who held the host's memory when it ran out. A log has only sizes, and no growth."""
 
     shape: Shape
     users: Sequence[Party]  # processes, largest first
     used: float | None
-    blamed: Sequence[Party] = ()  # processes or groups, for the shapes "grew" and "store"
+    blamed: Sequence[Party] = ()  # processes or groups, for "peak", "grew" and "store"
     # Those who took memory at the end, but too small a part of it to be blamed.
     growers: Sequence[Party] = ()
+    peak: Peak | None = None  # Unless that is the shape, it only took the last of the room.
+    keeper: tuple[str, float] | None = None  # the method that leaked, and what each call kept
 
     @property
     def largest(self) -> Sequence[Party]:
@@ -66,7 +97,7 @@ class MemoryUse:
         if any(each.includes(victim) for each in (*self.blamed, *self.growers)):
             return False
         if self.blamed:
-            return victim.held < self.blamed[0].held / 2
+            return self.shape == "peak" or victim.held < self.blamed[0].held / 2
         if not self.users or victim.bytes is None:
             return False
         if self.shape == "unexplained" and self.used:
@@ -83,6 +114,9 @@ class Death:
     culprit: Party | None = None
     also: Sequence[str] = ()  # the other resources that had a problem
     memory: MemoryUse | None = None  # if that is what ran out
+    method: str | None = None  # the call in which it ran out
+    allocation: Allocation | None = None  # on a GPU
+    gpu_reason: GpuReason | None = None
 
     def as_json(self) -> dict[str, object]:
         """What `explain --json` prints."""
@@ -93,7 +127,18 @@ class Death:
             "victim_pid": next(iter(victims), None),
             "victims": victims,
             "also": list(self.also),
+            "method": self.method,
+            "gpu_reason": self.gpu_reason,
         }
+
+
+def method_in(title: str) -> str | None:
+    """Returns the method in Ray's name for a call, such as `ray::Class.method` or `function`.
+
+    An idle actor has its class's name alone, which is told from a task's by its capital.
+    """
+    found = _TITLE.fullmatch(title.strip(" \ufffd"))  # which a lost colour code leaves
+    return found[1] or found[2] if found else None
 
 
 def total(parties: Sequence[Party]) -> float:

@@ -1,43 +1,62 @@
-"""An incident that is still going on: which events belong to it, and how it stands."""
+"""Groups events into incidents, and says which incident ended a job. Nothing else does.
+
+An episode is an incident that is still going on. `now` is on a clock that never jumps.
+"""
 
 import math
 import os
 import time
 from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from ray_memory_exporter.deaths import gpu
+from ray_memory_exporter.deaths.death import Death
 from ray_memory_exporter.deaths.incident import (
+    Allocation,
     Incident,
     Occurrence,
     ProcessState,
     VanishedRaylet,
     Victim,
 )
-from ray_memory_exporter.deaths.last_readings import LastReadings
-from ray_memory_exporter.model.events import CAUSES, DEATHS, FAILURES, KILLS, Cause
-from ray_memory_exporter.model.snapshot import Event
+from ray_memory_exporter.deaths.last_readings import LastReadings, scopes_around
+from ray_memory_exporter.history.series import Past
+from ray_memory_exporter.model.events import (
+    CAUSES,
+    CRASHES,
+    DEATHS,
+    FAILURES,
+    KILLS,
+    UNEXPLAINED,
+    Cause,
+)
+from ray_memory_exporter.model.readings import COMMIT, JOB
+from ray_memory_exporter.model.snapshot import Event, FailedAllocation, Snapshot
 
 MAX_VICTIMS = 100
 _VICTIMS_WITH_HISTORY = 10
 _DISK = ("disk_full", "disk_full_warning")
-TOGETHER_SECONDS = 30.0
+_TOGETHER_SECONDS = 30.0
 _LATE_SECONDS = 10.0  # by which the news of a cause can follow the news of its effect
-STORM_SECONDS = 120.0  # An incident is over after this long without its event.
+_STORM_SECONDS = 120.0  # An incident is over after this long without its event.
 _DISK_SECONDS = 3600.0  # A disk that hovers at its threshold is still the same trouble.
+_FATAL_SECONDS = 15.0  # With no word in its output, a job that went on for longer survived.
+_FROM_COMMIT = {"commit_limit", *CRASHES}
+_ROUNDING = 0.01  # of a size in PyTorch's message
+_FULL = 0.9  # of a scope's kill threshold
 
 rank = [*CAUSES, "job_failed"].index
 """Of events that come together, the one of the lowest rank explains the others."""
 
 
 class Episode:
-    """`now` is on a clock that never jumps."""
-
     def __init__(self, first: Event, hostname: str, readings: LastReadings, now: float) -> None:
         stamp = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(first.time))
         self.file_name = f"incident-{stamp}-{os.urandom(3).hex()}.json"
         self.scope, began = first.scope, round(first.time, 1)
         self.facts = Occurrence(event=first.event, time=began, last_time=began, hostname=hostname)
-        self._node = readings.node()
+        self._node = readings.node(first.event == "gpu_oom")
         self._began = self._repeated = now
         self.failed_at = now  # when it last had a failure, or else began
         self._kernel_killed = -math.inf
@@ -45,6 +64,7 @@ class Episode:
         self._victims: dict[tuple[str, int], Victim] = {}
         self.guess: ProcessState | None = None  # at the kernel's victim
         self.saw_kernel_counter = True
+        self.has_news = self.has_changed = True  # since it was last reported
 
     @property
     def event(self) -> str:
@@ -55,23 +75,25 @@ class Episode:
         return CAUSES.get(self.event, "none")
 
     def is_over(self, now: float) -> bool:
-        return now - self._repeated > (_DISK_SECONDS if self.event in _DISK else STORM_SECONDS)
+        return now - self._repeated > (_DISK_SECONDS if self.event in _DISK else _STORM_SECONDS)
 
     def is_fresh(self, now: float) -> bool:
-        return now - self._began < TOGETHER_SECONDS
+        return now - self._began < _TOGETHER_SECONDS
 
     def since_kernel_kill(self, now: float) -> float:
         """The kernel's kill can also be the last act of an incident that began with Ray's."""
         return now - self._kernel_killed
 
     def lacks_kernels_victim(self, now: float) -> bool:
-        return not self.guess and self.since_kernel_kill(now) < TOGETHER_SECONDS
+        return not self.guess and self.since_kernel_kill(now) < _TOGETHER_SECONDS
 
     def takes(self, event: Event, now: float) -> bool:
         """Whether the event is part of this incident, and no new one."""
         kinds = {self.event, event.event}
         if event.scope != self.scope or kinds & {"guard_restart", "job_failed"}:
             return False
+        if event.allocation and (known := self.facts.allocation) and len(kinds) == 1:
+            return _story(known) == _story(gpu.allocation_of(event.allocation))
         if len(kinds) == 1 or (self.event == "disk_full" and event.event in _DISK):
             return True
         if "disk_full_warning" in kinds:  # Jobs run for days beside it, and die of other things.
@@ -80,14 +102,15 @@ class Episode:
             return now - self._began < _LATE_SECONDS
         if self.event in KILLS and event.event in DEATHS:
             # The kernel can take most of a minute to free a very large victim.
-            return now - self._repeated < 2 * TOGETHER_SECONDS
+            return now - self._repeated < 2 * _TOGETHER_SECONDS
         return self.is_fresh(now)
 
-    def add(self, event: Event, readings: LastReadings, now: float) -> bool:
-        """Returns whether it told more than that the same trouble goes on."""
-        facts, before = self.facts, (self.event, len(self._victims))
+    def add(self, event: Event, readings: LastReadings, now: float) -> None:
+        facts, before = self.facts, (self.event, len(self._victims), self.facts.allocation)
+        if event.allocation and not facts.allocation:
+            self.explain(gpu.allocation_of(event.allocation), readings)
         if rank(event.event) < rank(self.event):
-            facts.event, self._node = event.event, readings.node()
+            facts.event, self._node = event.event, readings.node(event.event == "gpu_oom")
         if event.event == self.event or event.event in _DISK:
             self._repeated = now
         if event.event in FAILURES:
@@ -103,7 +126,18 @@ class Episode:
         for killed in event.killed:
             if victim := self._victims.get(key := (event.ray_session, killed.pid)):
                 self._victims[key] = readings.with_rays_figures(victim, killed)
-        return event.event in DEATHS or before != (self.event, len(self._victims))
+        after = self.event, len(self._victims), facts.allocation
+        self.has_news |= event.event in DEATHS or before != after
+        self.has_changed = True
+
+    def explain(self, failed: Allocation, readings: LastReadings) -> None:
+        """Takes the figures of a GPU's error, and its process in place of one that printed it."""
+        self.facts.allocation = failed = readings.with_names(failed)
+        if pid := failed.own.owner_pid or failed.own.pid:
+            self._victims = {k: v for k, v in self._victims.items() if v.event in DEATHS}
+            session = readings.ray_session(pid)
+            error = Event(0, self.scope, "gpu_oom", 1, session, group=failed.own.group)
+            self._add_victim(error, pid, readings)
 
     def _add_victim(self, event: Event, pid: int, readings: LastReadings) -> None:
         key = event.ray_session, pid
@@ -120,8 +154,12 @@ class Episode:
                 memory_bytes=None,
                 growth=None,
             )
+            is_known = (failed := self.facts.allocation) and pid == failed.own.owner_pid
+            is_echo = process.role == "driver" and not (process.gpu_memory or is_known)
+            if event.event == "gpu_oom" and is_echo:  # A driver prints its workers' errors.
+                return
             if len(self._victims) >= _VICTIMS_WITH_HISTORY:
-                process.history = []
+                process.history, process.methods = [], []
             self._victims[key] = Victim(
                 **vars(process), event=event.event, time=self.facts.last_time
             )
@@ -143,3 +181,131 @@ class Episode:
         elif self.saw_kernel_counter:
             incident.kernel_kill_counter = "did_not_move"
         return incident
+
+
+def _story(failed: Allocation) -> tuple[str, str, str | None]:
+    """Errors that differ in these each get a verdict of their own."""
+    return failed.own.group, failed.method, gpu.reason(failed)
+
+
+class Episodes:
+    """`snapshots` are the last few, and the caller keeps them up to date."""
+
+    def __init__(
+        self, snapshots: Sequence[Snapshot], past: Callable[[], Past], has_kernel_counter: bool
+    ) -> None:
+        self._snapshots, self._past = snapshots, past
+        self._has_kernel_counter = has_kernel_counter
+        self.open: list[Episode] = []
+        self._failed_at: dict[Cause, float] = {}  # It outlasts the episodes.
+        self._caught: FailedAllocation | None = None  # the last error on a GPU, if it was caught
+
+    def readings(self, scope: str) -> LastReadings:
+        return LastReadings(scope, list(self._snapshots), self._past())
+
+    def take(self, events: Sequence[Event], now: float) -> None:
+        """Ends those that are over, and adds the newest snapshot's events."""
+        self.open = [each for each in self.open if not each.is_over(now)]
+        for failed in (each.allocation for each in events if each.allocation):
+            self._caught = failed if failed.was_caught else None
+        events = [e for e in events if not (e.allocation and e.allocation.was_caught)]
+        events = [each for each in events if each.event in CAUSES]
+        if not events and not any(each.lacks_kernels_victim(now) for each in self.open):
+            return
+        snapshots, past = list(self._snapshots), self._past()
+        if self._is_out_of_commit(events, now):
+            events = [replace(e, scope=COMMIT) if e.event in _FROM_COMMIT else e for e in events]
+        for event in sorted(events, key=lambda e: (rank(e.event), not e.count)):
+            readings = LastReadings(self._scope_that_ran_out(event), snapshots, past)
+            if takers := [each for each in self.open if each.takes(event, now)]:
+                self._add(min(takers, key=lambda each: rank(each.event)), event, readings, now)
+            elif event.count:  # else the tail of a message from before the start
+                self.begin(event, readings, now)
+        for each in (each for each in self.open if each.lacks_kernels_victim(now)):
+            if guess := LastReadings(each.scope, snapshots, past).largest_vanished():
+                each.guess, each.has_news, each.has_changed = guess, True, True
+
+    def begin(self, event: Event, readings: LastReadings, now: float) -> Episode:
+        self.open.append(episode := Episode(event, self._snapshots[-1].hostname, readings, now))
+        self._add(episode, event, readings, now)
+        return episode
+
+    def _add(self, episode: Episode, event: Event, readings: LastReadings, now: float) -> None:
+        episode.add(event, readings, now)
+        if episode.cause != "none":
+            self._failed_at[episode.cause] = episode.failed_at
+        collectors = self._snapshots[-1].collectors
+        reads_memory = any(each.name == "memory" and each.success for each in collectors)
+        episode.saw_kernel_counter &= self._has_kernel_counter and reads_memory
+
+    def _is_out_of_commit(self, events: Sequence[Event], now: float) -> bool:
+        """Error 1455 and its deaths come with the raylet's scope, whose RAM may be half free."""
+        return any(scope.name == COMMIT for scope in self._snapshots[-1].scopes) and (
+            any(event.event == "commit_limit" for event in events)
+            or any(each.scope == COMMIT and each.is_fresh(now) for each in self.open)
+        )
+
+    def _scope_that_ran_out(self, event: Event) -> str:
+        """Returns the event's scope or, for a kill, the one around it if that is what was full.
+
+        Nothing enforces `run --memory-limit`, and a node can fill before any container on it does.
+        """
+        around = scopes_around(self._snapshots).get(event.scope)
+        if event.event not in KILLS or not around:
+            return event.scope
+        scopes = (scope for snapshot in self._snapshots for scope in snapshot.scopes)
+        full = {scope.name for scope in scopes if scope.peak >= _FULL * scope.kill_threshold}
+        if event.scope == JOB:  # Ray knows nothing of this limit.
+            return around if around in full or event.event == "ray_oom_kill" else JOB
+        return around if around in full and event.scope not in full else event.scope
+
+    def survived(self, now: float) -> set[Cause]:
+        """Returns the causes of failures that the job outlived, which so cannot explain its end.
+
+        Another failure came well after each, or it was an error with minutes of work after it, or
+        the job caught it.
+        """
+        newest = max(self._failed_at.values(), default=0.0)
+        causes = {
+            cause
+            for cause, time in self._failed_at.items()
+            # A driver can ask for a killed worker's result at any later time.
+            if newest - time > _TOGETHER_SECONDS
+            or (now - time > _STORM_SECONDS and cause not in ("host_memory", *UNEXPLAINED))
+        }
+        if self._caught and "gpu_memory" not in self._failed_at:
+            causes.add("gpu_memory")
+        return causes
+
+    def fatal(self, shown: Death, has_bug: bool, was_signalled: bool, now: float) -> Episode | None:
+        """Returns the one that ended a job, whose output shows this death or ends in a bug."""
+        harmless = {"none", *self.survived(now)}
+
+        def is_fatal(episode: Episode) -> bool:
+            if was_signalled:
+                return episode.since_kernel_kill(now) < _FATAL_SECONDS
+            if episode.cause in harmless:
+                return False
+            if shown.cause != "none":
+                return shown.cause in (episode.cause, *UNEXPLAINED)
+            # A driver's own bug takes its workers with it, and an error that it met is not a bug.
+            is_apart = has_bug and episode.cause in (*UNEXPLAINED, "gpu_memory")
+            return now - episode.failed_at < _FATAL_SECONDS and not is_apart
+
+        def order(episode: Episode) -> tuple[int, bool, float]:
+            if not (failed := episode.facts.allocation):
+                return rank(episode.event), True, 0
+            return rank(episode.event), failed.method != shown.method, -episode.failed_at
+
+        return min(filter(is_fatal, self.open), key=order, default=None)
+
+    def best_record(self, logged: Allocation) -> Allocation:
+        """Returns the agent's record of a logged error. A job may catch one only to exit."""
+        caught = self._caught
+        is_same = caught and math.isclose(caught.request, logged.request_bytes, rel_tol=_ROUNDING)
+        return gpu.allocation_of(caught) if caught and is_same else logged
+
+    def last_restart(self, now: float) -> Episode | None:
+        """Returns a restart by the guard that came just before a job failed."""
+        restarts = [each for each in self.open if each.event == "guard_restart"]
+        return next((e for e in reversed(restarts) if now - e.failed_at < _FATAL_SECONDS), None)

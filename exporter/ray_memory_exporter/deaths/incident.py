@@ -66,6 +66,29 @@ class GroupState(MemoryState):
 class GpuShare:
     gpu: str
     bytes: int
+    # Only for the GPU of which it held most, in an incident of a GPU.
+    growth: Change | None = None
+    history: list[tuple[float, int]] = field(default_factory=list)
+
+
+@dataclass
+class CallState:
+    began: float
+    ended: float | None
+    level_bytes: int
+    rise_bytes: int
+    kept_bytes: int
+    joint_rise_bytes: int
+    calls: int = 1  # in a row if they have ended, and else at once
+    is_first: bool = False
+
+
+@dataclass
+class MethodState:
+    method: str
+    calls: list[CallState]  # oldest first
+    overlaps: list[str] = field(default_factory=list)
+    growth_before: Change | None = None  # of the process, up to the start of the last call
 
 
 @dataclass(kw_only=True)
@@ -78,9 +101,11 @@ class ProcessState(MemoryState):
     actor_id: str = ""
     actor_name: str = ""
     task_name: str = ""
+    rank: str = ""
     children_memory_bytes: int | None = None
     owned_bytes: int | None = None  # of the objects in the store, when Ray last said
     gpu_memory: list[GpuShare] = field(default_factory=list)
+    methods: list[MethodState] = field(default_factory=list)
 
 
 @dataclass(kw_only=True)
@@ -96,6 +121,51 @@ class GpuState:
     used_bytes: int
     capacity_bytes: int
     uuid: str = ""
+    history: list[tuple[float, int]] = field(default_factory=list)
+
+
+@dataclass
+class CardShare:
+    pid: int | None = None
+    bytes: int | None = None  # by the driver's count
+    group: str = ""
+    role: str = ""
+    owner_pid: int | None = None  # that of its parent, if it is a worker's child
+    rank: str = ""
+
+
+@dataclass(kw_only=True)
+class Allocation:
+    """A GPU as an allocation on it failed. A log gives only some of the figures."""
+
+    gpu: str = ""
+    method: str = ""
+    request_bytes: int
+    free_bytes: int | None = None
+    total_bytes: int | None = None
+    limit_bytes: int | None = None  # on the allocator, where the job set one
+    allocated_bytes: int | None = None  # by its tensors, without a pool that is asleep
+    cache_bytes: int = 0
+    own: CardShare = field(default_factory=CardShare)
+    others: list[CardShare] = field(default_factory=list)  # largest first
+    line: str = ""
+    is_in_backward: bool = False
+    has_expandable_segments: bool = False
+    has_sleeping_pool: bool = False
+
+    @property
+    def outside_bytes(self) -> int | None:
+        """What the process held outside PyTorch's allocator."""
+        if self.own.bytes is None or self.allocated_bytes is None:
+            return None
+        return max(0, self.own.bytes - self.allocated_bytes - self.cache_bytes)
+
+    @property
+    def others_bytes(self) -> int | None:
+        """What all other processes held, listed or not."""
+        if self.own.bytes is None or self.total_bytes is None or self.free_bytes is None:
+            return None
+        return max(0, self.total_bytes - self.free_bytes - self.own.bytes)
 
 
 @dataclass
@@ -147,6 +217,7 @@ class JobEnd:
     cause: Cause
     headline: str
     advice: list[str]
+    method: str | None = None
 
 
 @dataclass(kw_only=True)
@@ -177,6 +248,7 @@ class Occurrence:
     omitted_victims: int = 0
     vanished_raylets: list[VanishedRaylet] = field(default_factory=list)
     restart_reason: str = ""
+    allocation: Allocation | None = None
     job: JobEnd | None = None
     captures: list[dict[str, Any]] = field(default_factory=list)  # as `why --json` prints them
 

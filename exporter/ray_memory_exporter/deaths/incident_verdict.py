@@ -4,10 +4,10 @@ import contextlib
 import signal
 import time
 
-from ray_memory_exporter.deaths import memory_verdict
+from ray_memory_exporter.deaths import gpu, memory_verdict
 from ray_memory_exporter.deaths.death import MemoryUse, Party
-from ray_memory_exporter.deaths.incident import DiskState, Incident, Victim
-from ray_memory_exporter.deaths.judge import judge, other_trouble, party
+from ray_memory_exporter.deaths.incident import Allocation, DiskState, Incident, Victim
+from ray_memory_exporter.deaths.judge import climb_words, judge, other_trouble, party
 from ray_memory_exporter.deaths.verdict import Fact, Verdict, several, who
 from ray_memory_exporter.model.events import TITLES
 from ray_memory_exporter.support.text import duration, short_ids, size
@@ -25,6 +25,7 @@ _ENDED = {
     "job_failed": "Ended",
 }
 _LISTED = 5
+_LEAK_SHARE = 0.1  # of a card
 _NEAR = 0.9  # of the kill threshold, or of Ray's for a disk
 
 
@@ -33,7 +34,9 @@ def verdict_on(incident: Incident) -> Verdict:
     memory = verdict.death.memory
     if memory:
         _tell_memory(verdict, incident, memory)
-    elif event == "gpu_oom":
+    elif failed := verdict.death.allocation:
+        gpu.tell(verdict, failed, f" {_where(incident)}", _gpu_trend(incident, failed))
+    elif event == "gpu_oom" and not incident.job:
         _tell_gpu(verdict, incident)
     elif event.startswith("disk"):
         _tell_disk(verdict, incident)
@@ -43,7 +46,7 @@ def verdict_on(incident: Incident) -> Verdict:
         verdict.gist.append("The raylet was lost too, and with it the node's other workers.")
         verdict.facts.append(("Raylet", verdict.gist[-1]))
     verdict.facts += _victims(incident, memory)
-    if not event.startswith("disk"):
+    if not event.startswith("disk") and not verdict.death.allocation:
         verdict.facts += _memory(incident)
     if trouble := other_trouble(incident):
         kinds = ", ".join(f"{TITLES[each]} ({count:,})" for each, count in trouble.items())
@@ -138,19 +141,29 @@ def _captured(incident: Incident, process: Party | None) -> list[Fact]:
     return facts
 
 
+def _gpu_trend(incident: Incident, failed: Allocation) -> str:
+    """Returns the words for a steady growth, on that GPU, of the process that asked."""
+    owners = (each for each in incident.processes if each.pid == failed.own.owner_pid)
+    for share in (share for each in owners for share in each.gpu_memory):
+        growth, least = share.growth, _LEAK_SHARE * (failed.total_bytes or 0)
+        if share.gpu == failed.gpu and growth and growth.bytes >= least:
+            return climb_words(growth)
+    return ""
+
+
 def _tell_gpu(verdict: Verdict, incident: Incident) -> None:
-    """Of the GPUs that the first victim used, the fullest first; else of the fullest."""
+    """Without the error's figures: of the GPUs that the first victim used, or of the fullest."""
     verdict.headline = f"GPU memory ran out {_raised_where(incident)}."
     own = {each.gpu for victim in incident.victims[:1] for each in victim.gpu_memory}
-    gpus = sorted(incident.gpus, key=lambda gpu: gpu.capacity_bytes - gpu.used_bytes)
-    for gpu in [gpu for gpu in gpus if gpu.gpu in own] or gpus[:1]:
+    cards = sorted(incident.gpus, key=lambda card: card.capacity_bytes - card.used_bytes)
+    for card in [card for card in cards if card.gpu in own] or cards[:1]:
         holders = [
             (each.bytes, who(party(process), with_size=False))
             for process in incident.processes
             for each in process.gpu_memory
-            if each.gpu == gpu.gpu
+            if each.gpu == card.gpu
         ]
-        text = f"GPU {gpu.gpu} had {size(gpu.used_bytes)} of {size(gpu.capacity_bytes)} in use"
+        text = f"GPU {card.gpu} had {size(card.used_bytes)} of {size(card.capacity_bytes)} in use"
         text += f"; {max(holders)[1]} held {size(max(holders)[0])}." if holders else "."
         verdict.facts.append(("Held by", text))
     verdict.gist = [text for _, text in verdict.facts[:1]]
@@ -276,6 +289,8 @@ def _fate(victim: Victim, memory: MemoryUse | None, is_first: bool) -> Fact:
         text += (
             f" {memory_verdict.NEWEST_FIRST}" if is_first and victim.event == "ray_oom_kill" else ""
         )
+    elif memory and memory.peak and ended in memory.peak.processes and memory.shape == "peak":
+        text = f"{who(ended)}, in that call."
     elif memory and ended in memory.blamed:
         text = f"{who(ended)}, which had been filling the memory."
     return _ENDED[victim.event], text

@@ -10,8 +10,9 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from ray_memory_exporter.attribution.group_sums import OBJECT_STORE, UNATTRIBUTED
-from ray_memory_exporter.deaths.death import Death, MemoryUse, Party, shape_of
-from ray_memory_exporter.deaths.incident import GroupState, Incident, ProcessState
+from ray_memory_exporter.deaths import calls, gpu
+from ray_memory_exporter.deaths.death import Death, MemoryUse, Party, Peak, method_in, shape_of
+from ray_memory_exporter.deaths.incident import Change, GroupState, Incident, ProcessState
 from ray_memory_exporter.deaths.last_readings import (
     EARLIER_SECONDS,
     JUMP_SECONDS,
@@ -39,6 +40,7 @@ _NEW_WORKER_BYTES = 64 << 20  # what any worker gains by starting
 _LEAST_BLAMED = 0.1  # of the largest process's size: a smaller gain did not fill the node
 _NOTABLE_BYTES, _NOTABLE_SHARE = 16 << 20, 0.02
 _MOST_NAMED = 3
+_TAKES_PART = 0.25  # of a peak: a rank that rose by less, or a process that grew by less, had none
 
 
 class _Gain(NamedTuple):
@@ -51,10 +53,26 @@ def judge(incident: Incident) -> Death:
     cause = incident.job.cause if incident.job else CAUSES[event]
     victims = [party(each) for each in incident.victims if event != "disk_full_warning"]
     also = sorted({_resource(each) for each in (*other_trouble(incident), event)} - {cause, ""})
+    if failed := incident.allocation if cause == "gpu_memory" else None:
+        culprit, reason = gpu.neighbour(failed), gpu.reason(failed)
+        return Death(cause, victims, culprit, also, None, failed.method or None, failed, reason)
     if CAUSES.get(event) not in ("host_memory", "commit_limit"):
-        return Death(cause, victims, also=also)
+        raisers = incident.victims[:1] if event == "gpu_oom" else ()
+        method = incident.job.method if incident.job else next(map(calls.running, raisers), None)
+        return Death(cause, victims, also=also, method=method)
     memory = _memory_use(incident)
-    return Death(cause, victims, memory.culprit if cause == "host_memory" else None, also, memory)
+    culprit = memory.culprit if cause == "host_memory" else None
+    return Death(cause, victims, culprit, also, memory, _method(incident, memory))
+
+
+def _method(incident: Incident, memory: MemoryUse) -> str | None:
+    """Returns the call that took the last of the room or, failing that, the one that leaked."""
+    if memory.peak or memory.keeper:
+        return memory.peak.method if memory.peak else memory.keeper and memory.keeper[0]
+    for each in (*_measured(incident), *incident.processes):
+        if memory.shape == "grew" and memory.culprit and each.pid == memory.culprit.pid:
+            return calls.running(each) or method_in(each.task_name)
+    return None
 
 
 def other_trouble(incident: Incident) -> dict[str, int]:
@@ -86,6 +104,7 @@ def party(state: State) -> Party:
         role=state.role or "task",
         mostly_children=(state.children_memory_bytes or 0) > found.held / 2,
         owned_bytes=state.owned_bytes,
+        rank=state.rank,
     )
 
 
@@ -97,14 +116,19 @@ def _trend(state: State) -> str:
         return "was too short-lived to have been watched"
     if growth is None:
         return "was not watched long enough to show growth"
-    span = _span(growth.seconds)
     if growth.climbing:
-        units = ((3600, "an hour"), (60, "a minute"))
-        seconds, unit = next((u for u in units if growth.seconds >= u[0] / 2), (1, "a second"))
-        return f"had been growing {size(growth.bytes_per_second * seconds)} {unit} for {span}"
+        return climb_words(growth)
     if growth.bytes >= notable:
+        span = _span(growth.seconds)
         return f"had grown by {size(growth.bytes)} in the last {span}, but not steadily"
     return "was not growing"
+
+
+def climb_words(growth: Change) -> str:
+    units = ((3600, "an hour"), (60, "a minute"))
+    seconds, unit = next((u for u in units if growth.seconds >= u[0] / 2), (1, "a second"))
+    rate = size(growth.bytes_per_second * seconds)
+    return f"had been growing {rate} {unit} for {_span(growth.seconds)}"
 
 
 def _span(seconds: float) -> str:
@@ -112,7 +136,7 @@ def _span(seconds: float) -> str:
 
 
 def _memory_use(incident: Incident) -> MemoryUse:
-    """Blames growth first, then a store that holds most of the memory. Else it gives the sizes."""
+    """Blames a peak or growth, then a store that holds most of the memory. Else gives sizes."""
     states, used = _states(incident), incident.scope.peak_bytes
     sizes_of_processes = (s.memory_bytes for s in states.values() if isinstance(s, ProcessState))
     largest = max(filter(None, sizes_of_processes), default=0)
@@ -133,10 +157,25 @@ def _memory_use(incident: Incident) -> MemoryUse:
         elif later and gain.bytes and who in settled:
             gains[who] = _Gain(0, f"had not grown for {_span(incident.time - settled[who])}")
 
+    last = {
+        who: call
+        for who, state in states.items()
+        if isinstance(state, ProcessState) and (call := calls.last_call(state, incident.time))
+    }
+    gains = _without_calls(gains, states, last, incident.time)
     parties = {who: replace(party(state), trend=gains[who].words) for who, state in states.items()}
     users = sorted((p for p in parties.values() if p.pid is not None), key=lambda p: -p.held)
-    if blamed := _blamed({who: gain.bytes for who, gain in gains.items()}, parties, least):
-        return MemoryUse("grew", users, used, blamed)
+    grown = _blamed({who: gain.bytes for who, gain in gains.items()}, parties, least)
+    peak, weight = _peak(last, parties, incident.time, least)
+    if peak and weight >= sum(gains[who].bytes for who in grown):
+        beside = [parties[who] for who in grown if gains[who].bytes >= _TAKES_PART * peak.rise]
+        return MemoryUse("peak", users, used, peak.processes, beside, peak)
+    if grown:
+        memory = MemoryUse("grew", users, used, [parties[who] for who in grown], peak=peak)
+        for who, state in states.items():
+            if parties[who] == memory.culprit and isinstance(state, ProcessState):
+                return replace(memory, keeper=calls.keeper(state, gains[who].bytes))
+        return memory
     ranked = sorted(gains, key=lambda who: -gains[who].bytes)
     growers = [parties[who] for who in ranked if who in later or gains[who].bytes >= least]
     sizes: dict[Culprit, float] = {
@@ -148,6 +187,73 @@ def _memory_use(incident: Incident) -> MemoryUse:
         return MemoryUse("store", users, used, [parties[holder]], growers)
     in_processes = sum(held for who, held in sizes.items() if parties[who].role != OBJECT_STORE)
     return MemoryUse(shape_of(users, used, in_processes), users, used, (), growers)
+
+
+def _without_calls(
+    gains: Mapping[Culprit, _Gain],
+    states: Mapping[Culprit, State],
+    last: Mapping[Culprit, calls.LastCall],
+    now: float,
+) -> dict[Culprit, _Gain]:
+    """Returns the gains that are neither the upstroke of a last call nor a first call's load."""
+    left = dict(gains)
+    for who, state in states.items():
+        if isinstance(state, ProcessState):
+            growth, until = state.growth, now
+            if who in last:
+                growth, until = last[who].method.growth_before, last[who].call.began
+                words = climb_words(growth) if growth else "was not growing between its calls"
+                left[who] = _Gain(growth.bytes if growth else 0, words)
+            since = until - (growth.seconds if growth and growth.climbing else JUMP_SECONDS)
+            if (load := calls.loaded(state, since, until)) and left[who].bytes:
+                rest = max(0, left[who].bytes - load)
+                words = left[who].words if rest > load else f"had loaded {size(load)}"
+                left[who] = _Gain(rest, words)
+    for group in (who for who in states if isinstance(who, GroupLabels)):
+        members = [who for who in states if isinstance(who, Identity) and who.group == group]
+        before, after = (sum(each[who].bytes for who in members) for each in (gains, left))
+        if before != after:  # Those of its processes that are not listed are taken to be alike.
+            gained = max(after, gains[group].bytes * min(1, after / before) if before else 0)
+            main = max(members, key=lambda who: left[who].bytes)
+            words = gains[group].words if before / 2 < after < before else left[main].words
+            left[group] = _Gain(gained, words)
+    return left
+
+
+def _peak(
+    last: Mapping[Culprit, calls.LastCall],
+    parties: Mapping[Culprit, Party],
+    now: float,
+    least: float,
+) -> tuple[Peak | None, float]:
+    """Returns the calls that held most at the end, and what they weigh against a leak's gain."""
+    ended = {who: each.rise for who, each in last.items() if calls.has_just_ended(each.call, now)}
+    for rises in ({who: each.held for who, each in last.items()}, ended):
+        first = next(iter(blame(rises).growers), None)
+        if first is None:
+            continue
+        lead = last[first]
+        ranks = [
+            who
+            for who in sorted(rises, key=lambda who: -rises[who])
+            if (parties[who].group, last[who].method.method)
+            == (parties[first].group, lead.method.method)
+            and rises[who] >= _TAKES_PART * rises[first]
+        ]
+        listed = sum(rises[who] for who in ranks)
+        rise = max(listed, lead.call.joint_rise_bytes if len(ranks) > 1 else 0)
+        if rise >= least:
+            peak = Peak(
+                lead.method.method,
+                [parties[who] for who in ranks],
+                rise,
+                rises[first],
+                [call.rise_bytes for call in lead.earlier],
+                lead.call.calls if lead.call.ended is None else 1,
+                lead.method.overlaps,
+            )
+            return peak, sum(last[who].weight(rises[who]) for who in ranks) * rise / listed
+    return None, 0
 
 
 def _states(incident: Incident) -> dict[Culprit, State]:
@@ -215,7 +321,7 @@ def _gains_since(
 
 def _blamed(
     gains: Mapping[Culprit, float], parties: Mapping[Culprit, Party], least: float
-) -> list[Party]:
+) -> list[Culprit]:
     """Returns whom the forecast's rule blames, of those who gained at least `least`."""
     grown = {who for who in gains if isinstance(who, GroupLabels) and gains[who] >= least}
     processes = [who for who in gains if isinstance(who, Identity)]
@@ -231,5 +337,4 @@ def _blamed(
         is_told = isinstance(who, Identity) or who in grown
         named += [who] if is_told else [each for each in found.growers if each.group == who]
     # Where a process shares the blame with the store or with outsiders, it is the one to mend.
-    blamed = [parties[who] for who in named[:_MOST_NAMED]]
-    return sorted(blamed, key=lambda each: each.role in _NO_PROCESS)
+    return sorted(named[:_MOST_NAMED], key=lambda who: parties[who].role in _NO_PROCESS)

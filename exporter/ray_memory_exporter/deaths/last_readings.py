@@ -7,14 +7,22 @@ from typing import Any, TypeVar
 
 from ray_memory_exporter.attribution.group_sums import OBJECT_STORE, UNATTRIBUTED
 from ray_memory_exporter.deaths import incident
-from ray_memory_exporter.deaths.incident import Change, MemoryState, ProcessState
-from ray_memory_exporter.forecast.trend import last_trend
-from ray_memory_exporter.history.levels import Holder, Subject, memory_of
+from ray_memory_exporter.deaths.incident import (
+    CallState,
+    Change,
+    MemoryState,
+    MethodState,
+    ProcessState,
+)
+from ray_memory_exporter.forecast.outlook import Growth
+from ray_memory_exporter.forecast.trend import last_trend, trend_at
+from ray_memory_exporter.history.calls import LARGE, MeasuredCall
+from ray_memory_exporter.history.levels import Holder, Resource, Subject, memory_of
 from ray_memory_exporter.history.series import Past, Point
-from ray_memory_exporter.model.events import KILLS
-from ray_memory_exporter.model.readings import JOB, KilledWorker
+from ray_memory_exporter.model.readings import KilledWorker
 from ray_memory_exporter.model.snapshot import (
-    Event,
+    Call,
+    GpuLabels,
     GroupLabels,
     Identity,
     ProcessUsage,
@@ -24,7 +32,8 @@ from ray_memory_exporter.model.snapshot import (
 
 Key = TypeVar("Key", GroupLabels, Identity)
 
-_LARGEST, _FASTEST, _ON_GPUS, _OWNERS = 10, 5, 16, 3
+_LARGEST, _FASTEST, _IN_CALLS, _ON_GPUS, _OWNERS = 10, 5, 8, 16, 3
+_METHODS, _LAST_CALLS = 4, 6  # of each process, and of each method
 _GROUPS = 5  # the largest, and as many of those that grew most
 _CANDIDATES = 30  # for growth, by how far they stand above their lowest
 _MAX_ITEMS = 32  # of each other list
@@ -34,25 +43,9 @@ _CYCLE_SECONDS = 1800.0  # A size that was held this lately is no jump, but a st
 EARLIER_SECONDS = 600.0
 _LARGE_SHARE = 0.1  # of the largest process
 _ROUNDING_SECONDS = 0.1  # of the times in a file
-_FULL = 0.9  # of a scope's kill threshold
 
 
-def scope_that_ran_out(event: Event, snapshots: Sequence[Snapshot]) -> str:
-    """Returns the event's scope or, for a kill, the one around it if that is what was full.
-
-    Nothing enforces `run --memory-limit`, and a node can fill before any container on it does.
-    """
-    around = _scopes_around(snapshots).get(event.scope)
-    if event.event not in KILLS or not around:
-        return event.scope
-    scopes = (scope for snapshot in snapshots for scope in snapshot.scopes)
-    full = {scope.name for scope in scopes if scope.peak >= _FULL * scope.kill_threshold}
-    if event.scope == JOB:  # Ray knows nothing of this limit.
-        return around if around in full or event.event == "ray_oom_kill" else JOB
-    return around if around in full and event.scope not in full else event.scope
-
-
-def _scopes_around(snapshots: Sequence[Snapshot]) -> dict[str, str]:
+def scopes_around(snapshots: Sequence[Snapshot]) -> dict[str, str]:
     """A scope can end with the event, so the snapshots before it count too."""
     return {name: around for each in snapshots for name, around in each.scopes_around().items()}
 
@@ -72,7 +65,7 @@ class LastReadings:
         self._now = snapshots[-1].time
         self._before = snapshots[-2].time if len(snapshots) > 1 else self._now
         self._since = min(self._before, self._now - _JUST_ENDED_SECONDS)
-        nested = [name for name, around in _scopes_around(snapshots).items() if around == scope]
+        nested = [name for name, around in scopes_around(snapshots).items() if around == scope]
         self._scopes = {scope, *nested}
         resources = set(map(memory_of, self._scopes))
         # The time of each one's last reading.
@@ -84,8 +77,8 @@ class LastReadings:
         for name in nested:  # Its own processes and groups say more than their sum.
             self._ends.pop(GroupLabels(scope, "", "other", name), None)
 
-    def node(self) -> incident.NodeState:
-        """The node as it was before the event freed anything."""
+    def node(self, of_gpus: bool = False) -> incident.NodeState:
+        """The node as it was before the event freed anything. `of_gpus` adds their histories."""
         on_gpus = {
             identity: sum(sizes.values())
             for snapshot in self._snapshots[-2:]
@@ -94,8 +87,8 @@ class LastReadings:
         }
         chosen = self._leading(self._processes(self._before), _LARGEST, _FASTEST)
         chosen += sorted(on_gpus, key=lambda identity: -on_gpus[identity])[:_ON_GPUS]
-        chosen += self._owners()
-        processes = [self._process(identity) for identity in dict.fromkeys(chosen)]
+        chosen += self._in_large_calls() + self._owners()
+        processes = [self._process(identity, of_gpus) for identity in dict.fromkeys(chosen)]
         events = [
             incident.EarlierEvent(e.event, e.count, round(e.time, 1), e.group)
             for e in reversed(self._past.events)
@@ -106,7 +99,7 @@ class LastReadings:
             scope=self._scope_state(),
             processes=processes,
             groups=self._groups(processes),
-            gpus=self._gpus()[:_MAX_ITEMS],
+            gpus=self._gpus(of_gpus),
             disks=self._disks()[:_MAX_ITEMS],
             earlier_events=events[:_MAX_ITEMS],
             blind_spots=[incident.MissingSource(s.collector, s.reason) for s in spots],
@@ -120,6 +113,23 @@ class LastReadings:
             if (each.labels.ray_session, each.labels.pid) == (ray_session, str(pid))
         ]
         return self._process(found[-1]) if found else None
+
+    def ray_session(self, pid: int) -> str:
+        """Returns that of the newest process with this pid, if any sweep saw one."""
+        found = [each.labels for each in self._processes(0) if each.labels.pid == str(pid)]
+        return found[-1].ray_session if found else ""
+
+    def with_names(self, failed: incident.Allocation) -> incident.Allocation:
+        """A log gives pids, and the sweeps know their classes and ranks."""
+
+        def named(share: incident.CardShare) -> incident.CardShare:
+            pid = share.owner_pid or share.pid or 0
+            if not (process := self.victim(self.ray_session(pid), pid)):
+                return share
+            rank = share.rank or process.rank
+            return replace(share, group=process.group, role=process.role, owner_pid=pid, rank=rank)
+
+        return replace(failed, own=named(failed.own), others=[*map(named, failed.others)])
 
     def with_rays_figures(self, victim: incident.Victim, killed: KilledWorker) -> incident.Victim:
         """Ray measures a worker as it kills it, and so later than the last sweep did."""
@@ -160,6 +170,12 @@ class LastReadings:
         """In the order of their ends. A worker that became an actor is the actor alone."""
         ends = [(end, h) for h, end in self._ends.items() if isinstance(h, Identity)]
         return list({each.key: each for end, each in sorted(ends) if end >= alive_at}.values())
+
+    def _in_large_calls(self) -> list[Identity]:
+        calls = (call for snapshot in self._snapshots[-2:] for call in snapshot.calls)
+        large = [(c.host.rise, c.process) for c in calls if c.host and c.host.rise >= LARGE]
+        ranked = dict.fromkeys(who for _, who in sorted(large, reverse=True) if who in self._ends)
+        return list(ranked)[:_IN_CALLS]
 
     def _owners(self) -> list[Identity]:
         """Those who own most of the objects in the store or, failing that, the drivers."""
@@ -209,13 +225,12 @@ class LastReadings:
         end, _, size = points[-1]
         change = None
         if growth := last_trend(self._past, self._subject(holder), end).growth:
-            seconds, rate = round(end - growth.since, 1), round(growth.bytes_per_second)
-            change = Change(round(growth.gained), seconds, rate, climbing=True)
+            change = _climb(growth, end)
         elif len(points) > 1:
             start = next((p for p in points[:-1] if p.time >= end - EARLIER_SECONDS), points[-2])
             gained, seconds = size - start.peak, end - start.time
             change = Change(round(gained), round(seconds, 1), round(gained / seconds), False)
-        history = [(round(point.time, 1), int(point.peak)) for point in points]
+        history = _history(points)
         # One step is no trend, but it can fill a node.
         since = end - JUMP_SECONDS
         before = highest_before(history, since)
@@ -241,21 +256,81 @@ class LastReadings:
             **vars(self._state(None)),
         )
 
-    def _process(self, identity: Identity) -> ProcessState:
+    def _process(self, identity: Identity, of_gpus: bool = False) -> ProcessState:
         usages = [p for s in self._snapshots for p in s.processes if p.labels == identity.labels]
         usage = max(reversed(usages[-2:]), key=lambda usage: usage.memory, default=None)
-        on_gpus: dict[str, int] = {}
+        on_gpus: dict[GpuLabels, int] = {}
         for snapshot in self._snapshots:
             for gpu, size in snapshot.gpu_memory_by_process.get(identity, {}).items():
-                on_gpus[gpu.gpu] = max(size, on_gpus.get(gpu.gpu, 0))
+                on_gpus[gpu] = max(size, on_gpus.get(gpu, 0))
+        shares = {gpu: incident.GpuShare(gpu.gpu, size) for gpu, size in on_gpus.items()}
+        for gpu in sorted(on_gpus, key=lambda gpu: on_gpus[gpu])[-1:] if of_gpus else ():
+            subject = Subject(Resource("gpu", tuple(gpu)), identity)
+            growth = trend_at(self._past, subject, self._before).growth
+            shares[gpu].growth = _climb(growth, self._before) if growth else None
+            shares[gpu].history = _history(self._past.points(subject))
+        info = next((p.info for p in reversed(usages) if p.info), None)
         return ProcessState(
             **_names(identity.labels._asdict() | {"pid": int(identity.labels.pid)}),
-            actor_name=next((p.info.actor_name for p in reversed(usages) if p.info), ""),
+            actor_name=info.actor_name if info else "",
+            rank=(info and info.rank) or self._rank_in_calls(identity),
             children_memory_bytes=usage.children_memory if usage else None,
             owned_bytes=next((_owned_bytes(p) for p in reversed(usages) if p.owned_objects), None),
-            gpu_memory=[incident.GpuShare(*each) for each in on_gpus.items()][:_ON_GPUS],
+            gpu_memory=list(shares.values())[:_ON_GPUS],
+            methods=self._methods(identity),
             **vars(self._state(identity)),
         )
+
+    def _rank_in_calls(self, identity: Identity) -> str:
+        """The agent also finds a rank that is only an attribute of the actor."""
+        running = (c.rank for s in self._snapshots for c in s.calls if c.process == identity)
+        records = self._past.calls.get(self._subject(identity).resource, {})
+        ended = (calls[-1].rank for (process, _), calls in records.items() if process == identity)
+        return next(filter(None, (*running, *ended)), "")
+
+    def _methods(self, identity: Identity) -> list[MethodState]:
+        """Those that it was in at the end, and those that had taken or kept most."""
+        records = self._past.calls.get(self._subject(identity).resource, {})
+        methods = {
+            name: MethodState(name, _call_states(calls))
+            for (process, name), calls in records.items()
+            if process == identity
+        }
+        for call in self._running(identity):
+            assert call.host
+            method = methods.setdefault(call.method, MethodState(call.method, []))
+            if method.calls and method.calls[-1].ended is None:
+                method.calls[-1].calls += 1
+            else:
+                sizes, method.overlaps = call.host, list(call.overlaps[:_METHODS])
+                method.calls.append(CallState(call.began, None, *sizes, is_first=call.is_first))
+
+        def is_late(method: MethodState) -> bool:
+            last = method.calls[-1]
+            return last.rise_bytes >= LARGE and self._now - (last.ended or self._now) < JUMP_SECONDS
+
+        def weight(method: MethodState) -> tuple[bool, int]:
+            last, kept = method.calls[-1], sum(call.kept_bytes for call in method.calls)
+            return last.ended is None and is_late(method), max(last.rise_bytes, kept)
+
+        chosen = sorted(methods.values(), key=weight, reverse=True)[:_METHODS]
+        for method in filter(is_late, chosen):
+            last = method.calls[-1]
+            if growth := last_trend(self._past, self._subject(identity), last.began).growth:
+                # The call before it may have been at its own peak in the last reading.
+                stayed = last.level_bytes - self._floor_at(identity, growth.since)
+                growth = Growth(growth.bytes_per_second, growth.since, min(growth.gained, stayed))
+                method.growth_before = _climb(growth, last.began) if stayed > 0 else None
+        return chosen
+
+    def _running(self, identity: Identity) -> list[Call]:
+        """The calls that it is in or died in, the largest rise first."""
+        for snapshot in reversed(self._snapshots):
+            calls = [c for c in snapshot.calls if c.process.key == identity.key]
+            if calls or snapshot.memory_by_process.get(identity):
+                rises = [(c.host.rise, c) for c in calls if c.host and c.ended is None]
+                return [call for _, call in sorted(rises, key=lambda each: -each[0])]
+        return []
 
     def _groups(self, processes: Sequence[ProcessState]) -> list[incident.GroupState]:
         counts: dict[GroupLabels, int] = {}
@@ -275,13 +350,16 @@ class LastReadings:
             for labels in self._leading(counts, _GROUPS, _GROUPS)
         ]
 
-    def _gpus(self) -> list[incident.GpuState]:
+    def _gpus(self, with_history: bool) -> list[incident.GpuState]:
         readings = [gpu for snapshot in self._snapshots[-2:] for gpu in snapshot.gpus]
         fullest = {gpu.labels: gpu for gpu in sorted(readings, key=lambda gpu: gpu.used)}
-        return [
-            incident.GpuState(labels.gpu, gpu.used, gpu.capacity, labels.uuid)
-            for labels, gpu in sorted(fullest.items())
-        ]
+        states = []
+        for labels, gpu in sorted(fullest.items())[:_MAX_ITEMS]:
+            states.append(incident.GpuState(labels.gpu, gpu.used, gpu.capacity, labels.uuid))
+            if with_history:
+                subject = Subject(Resource("gpu", tuple(labels)))
+                states[-1].history = _history(self._past.points(subject))
+        return states
 
     def _disks(self) -> list[incident.DiskState]:
         fullest: dict[str, incident.DiskState] = {}
@@ -302,6 +380,35 @@ class LastReadings:
                 if writer := snapshot.writers.get(device):
                     state.writer, state.burst_bytes = writer.name, writer.size
         return list(fullest.values())
+
+
+def _history(points: Iterable[Point]) -> list[tuple[float, int]]:
+    return [(round(point.time, 1), int(point.peak)) for point in points]
+
+
+def _climb(growth: Growth, end: float) -> Change:
+    seconds, rate = round(end - growth.since, 1), round(growth.bytes_per_second)
+    return Change(round(growth.gained), seconds, rate, climbing=True)
+
+
+def _call_states(calls: Sequence[MeasuredCall]) -> list[CallState]:
+    """Returns the first and the last few, with those between them as one."""
+    states = [
+        CallState(c.began, c.ended, c.level, c.rise, c.kept, c.joint_rise, c.calls, c.is_first)
+        for c in calls
+    ]
+    if between := states[1:-_LAST_CALLS]:
+        states[1:-_LAST_CALLS] = [
+            replace(
+                between[0],
+                ended=between[-1].ended,
+                rise_bytes=max(each.rise_bytes for each in between),
+                kept_bytes=sum(each.kept_bytes for each in between),
+                joint_rise_bytes=max(each.joint_rise_bytes for each in between),
+                calls=sum(each.calls for each in between),
+            )
+        ]
+    return states
 
 
 def _owned_bytes(process: ProcessUsage) -> int:

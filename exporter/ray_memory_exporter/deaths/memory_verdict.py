@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
-from ray_memory_exporter.deaths.death import MemoryUse, Party, total
-from ray_memory_exporter.deaths.verdict import Fact, several, who
+from ray_memory_exporter.deaths.death import SAVING, SETTING_UP, MemoryUse, Party, Peak, total
+from ray_memory_exporter.deaths.verdict import Fact, called, several, who
 from ray_memory_exporter.support.text import size
 
 NEWEST_FIRST = "Ray kills the newest work, not the largest."
@@ -12,10 +13,23 @@ NEWEST_FIRST = "Ray kills the newest work, not the largest."
 _LOW_THRESHOLD = 0.85
 _RAY_SYSTEM = re.compile(r"gcs_server|raylet|dashboard|DashboardAgent|log_monitor")
 _IN_THE_JOB = re.compile(r"ray[:_]|VLLM::|sglang::|$")
-_CHECKPOINT = "save|checkpoint|ckpt"
+_RISING = 1.1  # times its first call's rise
+# Advice for a peak, by what its method is called.
+_BY_METHOD = {
+    SETTING_UP: (
+        "Load less, or without a second copy: mmap=True or low_cpu_mem_usage=True, a shard for each"
+        " rank, or one process at a time. Otherwise the job needs more RAM."
+    ),
+    SAVING: (
+        "Saving a checkpoint is a peak. Write it in pieces, straight to the file: no copy of the"
+        " state, no buffer in memory, and a shard from each rank in place of a gather."
+    ),
+    "weight|param|sync|broadcast": "Send the weights in smaller buckets, one at a time.",
+    "offload|sleep|to_cpu": "Offloading copies GPU state to host memory: offload less of it.",
+    "": "Give that call less at a time: a smaller batch, shorter samples, or its input in chunks.",
+}
 # Advice by what the culprit is called.
 _BY_NAME = {
-    _CHECKPOINT: "It was saving a checkpoint, which is a peak: leave headroom, or save in pieces.",
     "replay|buffer": "If it is a replay buffer, lower its capacity.",
     "env|sandbox|reward|verif|judge|grade|tool": (
         "If it runs or parses model output, move that into a subprocess with a memory cap and a"
@@ -50,11 +64,64 @@ def holders(memory: MemoryUse) -> list[Fact]:
     """Returns the sentences on who filled the memory."""
     label = "Grew" if memory.shape == "grew" else "Held by"
     facts = [(label, f"{who(each)} {each.trend}.") for each in memory.blamed]
+    if memory.keeper:
+        method, kept = memory.keeper
+        facts.append(("Leak", f"That is a leak: each call of {method} kept {size(kept)}."))
+    if peak := memory.peak:
+        last = f"{_calls(peak)} took the last {size(peak.rise)}, but is not the cause."
+        facts = _peak(peak) if memory.shape == "peak" else [*facts, ("In call", last)]
     if any(each.role == "object_store" for each in memory.blamed):
         facts.append(("Refs", _refs(memory)))
     if memory.users and not memory.blamed:
         facts.append(("Held by", _sizes(memory)))
     return facts + [("Grew", f"{who(each)} {each.trend}.") for each in memory.growers[:2]]
+
+
+def _calls(peak: Peak) -> str:
+    """`WorkerDict.save (rank 0, pid 7)`, or `WorkerDict.save (ranks 0 and 1 together)`."""
+    first, count = peak.processes[0], len(peak.processes)
+    if count == 1:
+        return called(first, peak.method)
+    ranks = sorted((each.rank for each in peak.processes), key=lambda rank: (len(rank), rank))
+    whose = f"ranks {', '.join(ranks[:-1])} and {ranks[-1]}" if all(ranks) else f"{count} processes"
+    return f"{called(replace(first, pid=None, rank=''), peak.method)} ({whose} together)"
+
+
+def _peak(peak: Peak) -> list[Fact]:
+    what = "It was still loading" if peak.is_load else "It was a peak"
+    text = f"{what}: {_calls(peak)} had added {size(peak.rise)}"
+    text += f" in {peak.at_once} calls at once." if peak.at_once > 1 else "."
+    each = " in each process" if len(peak.processes) > 1 else ""
+    if _is_rising(peak):
+        text += f" Its rise had grown from {size(peak.earlier[0])}{each} in its first call."
+    elif peak.earlier:
+        text += f" Its last call had added {size(peak.earlier[-1])}{each}, with more room."
+    if peak.overlaps:
+        text += f" It ran beside {', '.join(peak.overlaps)}, which may have taken part of that."
+    return [("In call", text)]
+
+
+def _is_rising(peak: Peak) -> bool:
+    return bool(peak.earlier) and max(peak.own_rise, peak.earlier[-1]) > _RISING * peak.earlier[0]
+
+
+def _advice_on_peak(peak: Peak) -> list[str]:
+    found = [advice_on_call(peak.method)]
+    if _is_rising(peak):
+        found.append(f"Find what grows in the input of {peak.method}: more RAM only puts this off.")
+    elif peak.earlier:
+        found.append("That call has fitted before, so see what else has taken memory since.")
+    if peak.at_once > 1:
+        found.append("Run fewer calls at once: lower the actor's max_concurrency.")
+    elif len(peak.processes) > 1 and peak.processes[0].role == "task":
+        found.append("Run fewer of these tasks at once: ask for more CPUs or `memory` for each.")
+    elif len(peak.processes) > 1 and not peak.is_load:
+        found.append("Have those on one node take turns, so that their peaks do not add up.")
+    return found
+
+
+def advice_on_call(method: str) -> str:
+    return next(text for words, text in _BY_METHOD.items() if re.search(words, method))
 
 
 def _owner(memory: MemoryUse) -> Party | None:
@@ -126,6 +193,8 @@ def advice(memory: MemoryUse, in_the_job: Sequence[int | None] = ()) -> list[str
     """Returns what to try. `in_the_job` has pids that are the job's, whatever they are called."""
     growers = [each for each in memory.growers if each.pid is not None]
     late = [f"Look at what {who(each, with_size=False)} keeps." for each in growers[:1]]
+    if memory.peak and memory.shape == "peak":
+        return _advice_on_peak(memory.peak) + late
     is_largest = memory.shape == "outlier" and memory.users[0] in growers
     return late if is_largest else late + _advice_by_size_or_blame(memory, in_the_job)
 
@@ -134,9 +203,8 @@ def _advice_by_size_or_blame(memory: MemoryUse, in_the_job: Sequence[int | None]
     if memory.shape in _BY_SHAPE:
         if memory.shape != "even":
             return [_BY_SHAPE[memory.shape]]
-        saving = re.search(_CHECKPOINT, memory.users[0].name, re.IGNORECASE)
         offloading = "Offloading and engine sleep copy GPU state to host memory: turn them down."
-        return [_BY_SHAPE["even"], _BY_NAME[_CHECKPOINT] if saving else offloading]
+        return [_BY_SHAPE["even"], offloading]
     if memory.shape in ("unknown", "partial"):
         return _by_name(memory)
     first = (memory.blamed or memory.users)[0]
@@ -167,7 +235,8 @@ def _advice_by_size_or_blame(memory: MemoryUse, in_the_job: Sequence[int | None]
         return [f"Look at the child processes of pid {pid}: they held most of its memory."]
     if first.trend and not memory.blamed:
         return [f"pid {pid} was not climbing, so the job may not fit: shrink it, or add RAM."]
-    return [f"Look at what pid {pid} keeps.", *_by_name(memory)]
+    where = f" in each call of {memory.keeper[0]}" if memory.keeper else ""
+    return [f"Look at what pid {pid} keeps{where}.", *_by_name(memory)]
 
 
 def _by_name(memory: MemoryUse) -> list[str]:

@@ -1,7 +1,4 @@
-"""Makes incidents of the snapshots' events, and says which of them ended the job of `run`.
-
-It logs each verdict itself, and leaves the disk to `Store`.
-"""
+"""Reports each incident as it develops: to the log, to `Store` and to whoever listens."""
 
 import logging
 import signal
@@ -9,18 +6,16 @@ import textwrap
 import threading
 from collections import deque
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from ray_memory_exporter.deaths.death import Death
-from ray_memory_exporter.deaths.episode import STORM_SECONDS, TOGETHER_SECONDS, Episode, rank
+from ray_memory_exporter.deaths.episode import Episode, Episodes
 from ray_memory_exporter.deaths.incident import Incident, JobEnd, Named
 from ray_memory_exporter.deaths.incident_verdict import verdict_on
-from ray_memory_exporter.deaths.last_readings import LastReadings, scope_that_ran_out
 from ray_memory_exporter.deaths.verdict import Verdict
 from ray_memory_exporter.history.series import Past
-from ray_memory_exporter.model.events import CAUSES, CRASHES, UNEXPLAINED, Cause
-from ray_memory_exporter.model.readings import COMMIT, HOST
+from ray_memory_exporter.model.events import Cause
+from ray_memory_exporter.model.readings import HOST
 from ray_memory_exporter.model.snapshot import Event, Identity, Snapshot
 from ray_memory_exporter.support.clock import SYSTEM_CLOCK, Clock
 
@@ -29,11 +24,9 @@ log = logging.getLogger(__name__)
 # The pod may be gone in seconds, so the first news goes out at once. A long storm then slows down.
 _PROMPT_REPORTS = 10
 _NEWS_SECONDS, _REPEAT_SECONDS = 60.0, 900.0
-_FROM_COMMIT = {"commit_limit", *CRASHES}
 _MAX_CAPTURES = 16
 _ASKED_TO_END = (1, signal.SIGINT, 13, signal.SIGTERM)  # Windows has no SIGHUP or SIGPIPE.
 _LAST_SIGNAL = 31
-_FATAL_SECONDS = 15.0  # With no word in its output, a job that went on for longer survived.
 
 
 class Recorded(NamedTuple):
@@ -49,20 +42,10 @@ class JobOutput(NamedTuple):
     has_bug: bool  # Its last exception is a plain mistake in the code.
 
 
-@dataclass
-class _Open:
-    episode: Episode
-    latest: Recorded | None = None
-    reports: int = 0
-    reported_at: float = 0.0
-    has_news: bool = True
-    has_changed: bool = True
-
-    def is_due(self, now: float) -> bool:
-        if self.has_news and self.reports < _PROMPT_REPORTS:
-            return True
-        pause = _NEWS_SECONDS if self.has_news else _REPEAT_SECONDS
-        return self.has_changed and (now - self.reported_at >= pause or self.episode.is_over(now))
+class _Reports(NamedTuple):
+    latest: Recorded
+    number: int
+    time: float
 
 
 class Recorder:
@@ -75,12 +58,11 @@ class Recorder:
         has_kernel_counter: bool,
         clock: Clock = SYSTEM_CLOCK,
     ) -> None:
-        self._past, self._save, self._clock = past, save, clock
-        self._has_kernel_counter = has_kernel_counter
+        self._save, self._clock = save, clock
         self._lock = threading.RLock()
         self._recent: deque[Snapshot] = deque(maxlen=3)
-        self._open: list[_Open] = []
-        self._failed_at: dict[Cause, float] = {}  # It outlasts the incidents.
+        self._episodes = Episodes(self._recent, past, has_kernel_counter)
+        self._reports: dict[Episode, _Reports] = {}
         self._captures: dict[tuple[str, int], dict[str, Any]] = {}
         self._listeners: list[Callable[[Recorded], None]] = []
 
@@ -92,19 +74,17 @@ class Recorder:
         """Call it after the history has recorded the snapshot."""
         with self._lock:
             self._recent.append(snapshot)
-            events = [event for event in snapshot.new_events if event.event in CAUSES]
-            if events or self._open:
-                now = self._clock.monotonic()
-                self._report_due(now)
-                self._open = [each for each in self._open if not each.episode.is_over(now)]
-                self._take(events, now)
-                self._report_due(now)
+            now = self._clock.monotonic()
+            self._report_due(now)
+            self._episodes.take(snapshot.new_events, now)
+            self._reports = {e: r for e, r in self._reports.items() if e in self._episodes.open}
+            self._report_due(now)
 
     def record_restart(self, victim: Identity, reason: str) -> Recorded:
         """For the guard, just before it ends a process."""
         with self._lock:
             each = self._begin_own("guard_restart", victim)
-            each.episode.facts.restart_reason = reason
+            each.facts.restart_reason = reason
             return self._report(each)
 
     def attach_capture(self, process: Identity, capture: Mapping[str, Any]) -> None:
@@ -115,31 +95,21 @@ class Recorder:
             self._captures[key] = dict(capture) | {"pid": key[1]}
             if len(self._captures) > _MAX_CAPTURES:
                 del self._captures[next(iter(self._captures))]
-            for each in self._open:
-                if each.latest and key in _named(each.latest.incident):
+            for each, reports in list(self._reports.items()):
+                if key in _named(reports.latest.incident):
                     self._report(each)
 
     def flush(self) -> None:
         """Saves what a storm has held back."""
         with self._lock:
-            for each in self._open:
+            for each in self._episodes.open:
                 if each.has_changed:
                     self._report(each)
 
     def survived(self) -> set[Cause]:
-        """Returns the causes of failures that the job outlived, which so cannot explain its end.
-
-        Another failure came well after each, or it was an error with minutes of work after it.
-        """
+        """Returns the causes of failures that the job of `run` outlived."""
         with self._lock:
-            now, newest = self._clock.monotonic(), max(self._failed_at.values(), default=0.0)
-            return {
-                cause
-                for cause, time in self._failed_at.items()
-                # A driver can ask for a killed worker's result at any later time.
-                if newest - time > TOGETHER_SECONDS
-                or (now - time > STORM_SECONDS and cause not in ("host_memory", *UNEXPLAINED))
-            }
+            return self._episodes.survived(self._clock.monotonic())
 
     def finish(self, exit_status: int, pid: int, output: JobOutput) -> Recorded | None:
         """For `run`, after the last sweep: returns what killed the job, if anything did.
@@ -152,10 +122,13 @@ class Recorder:
             return None
         told, was_signalled = output.verdict, 0 < number <= _LAST_SIGNAL
         with self._lock:
-            if fatal := self._fatal_incident(output, was_signalled):
-                return fatal
+            now = self._clock.monotonic()
+            if fatal := self._episodes.fatal(told.death, output.has_bug, was_signalled, now):
+                if fatal.cause == told.death.cause == "gpu_memory" and not fatal.facts.allocation:
+                    return self._with_output(fatal, exit_status, told)
+                return self._reports[fatal].latest
             if not was_signalled and told.death.cause in ("none", "worker_died"):
-                told = self._after_a_restart() or told
+                told = self._after_a_restart(now) or told
             cause = told.death.cause
             if cause == "none" and not was_signalled:
                 return None
@@ -163,111 +136,67 @@ class Recorder:
             command = next((each for each in known if each.key[0] == pid), None)
             each = self._begin_own("job_failed", command)
             if cause == "none":
-                each.episode.facts.job = JobEnd(-number, "worker_died", "", [])
+                each.facts.job = JobEnd(-number, "worker_died", "", [])
                 return self._report(each)
-            each.episode.facts.job = JobEnd(exit_status, cause, told.headline, told.advice)
-            # What quotes the job's output is shown, but stays out of the file.
-            return self._report(each)._replace(verdict=told)
+            return self._with_output(each, exit_status, told)
 
-    def _after_a_restart(self) -> Verdict | None:
+    def _with_output(self, episode: Episode, exit_status: int, told: Verdict) -> Recorded:
+        """Reports an incident that only the job's output can explain."""
+        death = told.death
+        if death.allocation:
+            failed = self._episodes.best_record(death.allocation)
+            episode.explain(failed, self._episodes.readings(episode.scope))
+        episode.facts.job = JobEnd(
+            exit_status, death.cause, told.headline, told.advice, death.method
+        )
+        recorded = self._report(episode)
+        # What quotes the job's output is shown, but stays out of the file.
+        return recorded if death.allocation else recorded._replace(verdict=told)
+
+    def _after_a_restart(self, now: float) -> Verdict | None:
         """The guard must own up to a failure that it may have caused."""
-        now = self._clock.monotonic()
-        for each in reversed(self._open):
-            is_last = now - each.episode.failed_at < _FATAL_SECONDS
-            if each.episode.event == "guard_restart" and is_last and each.latest:
-                headline = "The job failed just after a restart by the guard, which may be why."
-                advice = (
-                    "If its error names a dead actor or owner, that class cannot be restarted"
-                    " safely: take it out of the --guard flags."
-                )
-                facts = [("Before", each.latest.verdict.line)]
-                return Verdict(Death("worker_died"), headline, facts=facts, advice=[advice])
-        return None
+        if not (restart := self._episodes.last_restart(now)):
+            return None
+        headline = "The job failed just after a restart by the guard, which may be why."
+        advice = (
+            "If its error names a dead actor or owner, that class cannot be restarted safely: take"
+            " it out of the --guard flags."
+        )
+        facts = [("Before", self._reports[restart].latest.verdict.line)]
+        return Verdict(Death("worker_died"), headline, facts=facts, advice=[advice])
 
-    def _fatal_incident(self, output: JobOutput, was_signalled: bool) -> Recorded | None:
-        now, shown = self._clock.monotonic(), output.verdict.death.cause
-        harmless = {"none", *self.survived()}
-
-        def is_fatal(episode: Episode) -> bool:
-            if was_signalled:
-                return episode.since_kernel_kill(now) < _FATAL_SECONDS
-            if episode.cause in harmless:
-                return False
-            if shown != "none":
-                return shown in (episode.cause, *UNEXPLAINED)
-            # A driver's own bug takes its workers with it, and they did not cause it.
-            is_effect = output.has_bug and episode.cause in UNEXPLAINED
-            return now - episode.failed_at < _FATAL_SECONDS and not is_effect
-
-        fatal = [each for each in self._open if is_fatal(each.episode)]
-        return min(fatal, key=lambda each: rank(each.episode.event)).latest if fatal else None
-
-    def _begin_own(self, name: str, victim: Identity | None) -> _Open:
+    def _begin_own(self, name: str, victim: Identity | None) -> Episode:
         """An incident that no snapshot brought."""
-        snapshot, now = self._recent[-1], self._clock.monotonic()
-        event = Event(self._clock.now(), next((s.name for s in snapshot.scopes), HOST), name, 1)
+        scopes = self._recent[-1].scopes
+        event = Event(self._clock.now(), next((s.name for s in scopes), HOST), name, 1)
         if victim:
             scope, ray_session, _, group, node_id, pid, _ = victim.labels
             event = Event(event.time, scope, name, 1, ray_session, node_id, group, (int(pid),))
-        readings = LastReadings(event.scope, list(self._recent), self._past())
-        self._open.append(each := _Open(Episode(event, snapshot.hostname, readings, now)))
-        self._add(each, event, readings, now)
-        return each
-
-    def _take(self, events: list[Event], now: float) -> None:
-        if not events and not self._without_kernels_victim(now):
-            return
-        snapshots, past = list(self._recent), self._past()
-        if self._is_out_of_commit(events, now):
-            events = [replace(e, scope=COMMIT) if e.event in _FROM_COMMIT else e for e in events]
-        for event in sorted(events, key=lambda e: (rank(e.event), not e.count)):
-            readings = LastReadings(scope_that_ran_out(event, snapshots), snapshots, past)
-            takers = [each for each in self._open if each.episode.takes(event, now)]
-            if not takers and event.count:  # else the tail of a message from before the start
-                takers = [_Open(Episode(event, snapshots[-1].hostname, readings, now))]
-                self._open += takers
-            if takers:
-                self._add(min(takers, key=lambda e: rank(e.episode.event)), event, readings, now)
-        for each in self._without_kernels_victim(now):
-            if guess := LastReadings(each.episode.scope, snapshots, past).largest_vanished():
-                each.episode.guess, each.has_news, each.has_changed = guess, True, True
-
-    def _add(self, each: _Open, event: Event, readings: LastReadings, now: float) -> None:
-        each.has_news |= each.episode.add(event, readings, now)
-        each.has_changed = True
-        if each.episode.cause != "none":
-            self._failed_at[each.episode.cause] = each.episode.failed_at
-        reads_memory = any(c.name == "memory" and c.success for c in self._recent[-1].collectors)
-        each.episode.saw_kernel_counter &= self._has_kernel_counter and reads_memory
-
-    def _without_kernels_victim(self, now: float) -> list[_Open]:
-        return [each for each in self._open if each.episode.lacks_kernels_victim(now)]
-
-    def _is_out_of_commit(self, events: list[Event], now: float) -> bool:
-        """Error 1455 and its deaths come with the raylet's scope, whose RAM may be half free."""
-        return any(scope.name == COMMIT for scope in self._recent[-1].scopes) and (
-            any(event.event == "commit_limit" for event in events)
-            or any(o.episode.scope == COMMIT and o.episode.is_fresh(now) for o in self._open)
-        )
+        readings = self._episodes.readings(event.scope)
+        return self._episodes.begin(event, readings, self._clock.monotonic())
 
     def _report_due(self, now: float) -> None:
-        for each in self._open:
-            if each.is_due(now):
+        for each in self._episodes.open:
+            reports = self._reports.get(each)
+            is_prompt = not reports or (each.has_news and reports.number < _PROMPT_REPORTS)
+            pause = _NEWS_SECONDS if each.has_news else _REPEAT_SECONDS
+            is_late = bool(reports and now - reports.time >= pause) or each.is_over(now)
+            if is_prompt or (each.has_changed and is_late):
                 self._report(each)
 
-    def _report(self, each: _Open) -> Recorded:
-        each.reports, each.reported_at = each.reports + 1, self._clock.monotonic()
+    def _report(self, each: Episode) -> Recorded:
         each.has_news = each.has_changed = False
-        incident, before = each.episode.incident(), each.latest
+        incident, before = each.incident(), self._reports.get(each)
         named = _named(incident)
         incident.captures = [capture for key, capture in self._captures.items() if key in named]
         verdict = verdict_on(incident)
         incident.verdict = verdict.line
         if (culprit := verdict.death.culprit) and culprit.pid is not None:
             incident.culprit = Named(culprit.pid, culprit.group)
-        path = self._save(each.episode.file_name, incident)
-        recorded = each.latest = Recorded(incident, verdict, path)
-        if not before or before.verdict.line != verdict.line:
+        recorded = Recorded(incident, verdict, self._save(each.file_name, incident))
+        number = before.number + 1 if before else 1
+        self._reports[each] = _Reports(recorded, number, self._clock.monotonic())
+        if not before or before.latest.verdict.line != verdict.line:
             # The whole of it, since a pod's log may outlive its files.
             details = textwrap.indent(verdict.text().partition("\n\n")[2], "  ")
             level = logging.WARNING if verdict.death.cause == "none" else logging.ERROR

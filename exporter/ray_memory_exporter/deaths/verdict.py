@@ -2,7 +2,7 @@
 
 import textwrap
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ray_memory_exporter.deaths.death import Death, Party
 from ray_memory_exporter.support.text import printable, size
@@ -61,13 +61,20 @@ def who(party: Party, with_size: bool = True) -> str:
             name = program.rpartition("/")[2] + space + arguments
         if len(name) > _LONGEST_NAME:
             name = name[: _LONGEST_NAME - 3] + "..."
-    facts = [f"pid {party.pid}"] if party.pid is not None else []
+    facts = [f"rank {party.rank}"] if party.rank and name else []
+    facts += [f"pid {party.pid}"] if party.pid is not None else []
     if party.processes > 1:
         facts.append(f"{party.processes} processes")
     if with_size and party.bytes is not None:
         facts.append(size(party.bytes))
     name = name or (facts.pop(0) if facts else "a process")
     return f"{name} ({', '.join(facts)})" if facts else name
+
+
+def called(party: Party, method: str) -> str:
+    """`WorkerDict.save (rank 0, pid 7)`. A task has its function's name alone."""
+    name = f"{party.group}.{method}" if party.group and party.role != "task" else method
+    return who(replace(party, name=name) if method else party, with_size=False)
 
 
 def several(parties: Sequence[Party], count: int = 0, most: int = 3) -> str:

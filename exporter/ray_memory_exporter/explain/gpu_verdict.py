@@ -2,9 +2,10 @@
 
 import re
 
-from ray_memory_exporter.deaths.verdict import Verdict, several
-from ray_memory_exporter.explain.evidence import Evidence, Finding, first
-from ray_memory_exporter.explain.judge import LoggedDeath
+from ray_memory_exporter.deaths import gpu
+from ray_memory_exporter.deaths.verdict import Verdict
+from ray_memory_exporter.explain.evidence import Evidence, first
+from ray_memory_exporter.explain.judge import LoggedDeath, torch_error
 from ray_memory_exporter.explain.resource_verdicts import whereabouts
 from ray_memory_exporter.support.text import size
 
@@ -19,10 +20,6 @@ _MAKERS = {
     "PT_DEVMEM": ("hl-smi", "HPU"),
     r"\bMPS\b": ("top", "MPS"),
 }
-_WAKE = (
-    "Lower gpu_memory_utilization (mem_fraction_static in SGLang), so that the engine fits beside"
-    " what training leaves on the GPU; or offload the trainer's parameters and optimiser."
-)
 
 
 def tell(death: LoggedDeath, evidence: Evidence) -> Verdict:
@@ -38,17 +35,21 @@ def tell(death: LoggedDeath, evidence: Evidence) -> Verdict:
 
 
 def _verdict(death: LoggedDeath) -> Verdict:
+    if death.allocation and (error := torch_error(death.findings, death.raiser)):
+        verdict = Verdict(death, "", error, [f for f in whereabouts(death) if f[0] == "Died"])
+        gpu.tell(verdict, death.allocation)
+        if any(re.search("wake|resume", name) for name in error.sighting.functions):
+            verdict.advice.insert(0, gpu.WAKE)
+        return verdict
     # The wordings with figures first: the others often only report the same failure again.
     finding = (
         first(death.findings, "engine_start", "kv_cache", "engine_wake", "sampler_warm_up")
-        or first(death.findings, "torch_allocation", "xla_allocation")
+        or first(death.findings, "xla_allocation")
         or death.findings[0]
     )
     verdict = Verdict(death, "GPU memory ran out.", finding, whereabouts(death))
     n = finding.sighting.numbers
-    if finding.name == "torch_allocation":
-        _torch(verdict, finding)
-    elif finding.name == "engine_start":
+    if finding.name == "engine_start":
         wanted = f" and wanted {size(n['asked_bytes'])}" if "asked_bytes" in n else ""
         verdict.headline = (
             f"GPU memory ran out: the engine found {size(n['free_bytes'])} of"
@@ -68,7 +69,7 @@ def _verdict(death: LoggedDeath) -> Verdict:
         ]
     elif finding.name.startswith("engine_wake"):
         verdict.headline = "GPU memory ran out as the inference engine woke up or started."
-        verdict.advice = [_WAKE]
+        verdict.advice = [gpu.WAKE]
     elif finding.name == "sampler_warm_up":
         verdict.headline = "GPU memory ran out while the engine warmed up its sampler."
         verdict.advice = ["Lower max_num_seqs or gpu_memory_utilization."]
@@ -91,7 +92,7 @@ def _verdict(death: LoggedDeath) -> Verdict:
             " TF_FORCE_GPU_ALLOW_GROWTH=true or XLA_PYTHON_CLIENT_PREALLOCATE=false.",
         ]
     else:
-        verdict.advice = ["See who holds the GPU with `nvidia-smi`; then shrink the batch."]
+        verdict.advice = ["See who holds the GPU with `nvidia-smi`.", gpu.SHRINK]
     return verdict
 
 
@@ -101,48 +102,3 @@ def _cache(n: dict[str, float]) -> str:
     if "free_bytes" in n and "asked_bytes" in n:
         return f". It has {size(n['free_bytes'])}, and one request needs {size(n['asked_bytes'])}"
     return ""
-
-
-def _torch(verdict: Verdict, finding: Finding) -> None:
-    n = finding.sighting.numbers
-    asked, total, free = n["asked_bytes"], n.get("total_bytes"), n.get("free_bytes")
-    verdict.headline = f"GPU memory ran out: PyTorch asked for {size(asked)}."
-    if total is None or free is None:
-        verdict.advice = ["Shrink the micro-batch, or cap the length of samples."]
-        return
-    verdict.headline = (
-        f"GPU memory ran out on GPU {n['gpu']:.0f}: PyTorch asked for {size(asked)} with"
-        f" {size(free)} of {size(total)} free."
-    )
-    # Not the `allocated by PyTorch` figure, which can exceed the card once an engine has slept.
-    own = n.get("own_bytes", n.get("reserved_bytes"))
-    unused = n.get("unallocated_bytes", n.get("reserved_bytes", 0) - n.get("allocated_bytes", 0))
-    others = finding.sighting.table.rows if finding.sighting.table else ()
-    held = []
-    if own is not None:
-        cached = f", {size(unused)} of it reserved but unused" if unused > 0 else ""
-        held.append(f"The process itself: {size(own)}{cached}.")
-    if others:
-        held.append(f"{'Other processes' if own is not None else 'On the GPU'}: {several(others)}.")
-    if held:
-        verdict.facts.insert(0, ("Held by", " ".join(held)))
-
-    if asked > total:
-        verdict.advice = ["That is more than the whole GPU: check the shape of that tensor."]
-        return
-    if any(re.search("wake|resume", name) for name in finding.sighting.functions):
-        verdict.advice.append(_WAKE)
-    if own is not None and (elsewhere := total - free - own) > max(asked - free, 0.15 * total):
-        verdict.advice.append(
-            f"Other processes hold {size(elsewhere)} of this GPU: find them with `nvidia-smi`."
-            " If one is an inference engine, lower its gpu_memory_utilization."
-        )
-    verdict.advice.append(
-        "Shrink the micro-batch or cap the length of samples: one long sequence's logits can do"
-        " this. Offloading the optimiser helps too, at the cost of host RAM."
-    )
-    if unused > asked:
-        verdict.advice.append(
-            "More was reserved but unused than was asked for, so fragmentation played a part: try"
-            " PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True (not with vLLM's sleep mode)."
-        )

@@ -1,7 +1,9 @@
 """Explains a log that shows a lack of host memory."""
 
+import re
+
 from ray_memory_exporter.deaths import memory_verdict
-from ray_memory_exporter.deaths.death import MemoryUse
+from ray_memory_exporter.deaths.death import SAVING, SETTING_UP, MemoryUse
 from ray_memory_exporter.deaths.verdict import Fact, Verdict, several, who
 from ray_memory_exporter.explain.evidence import Evidence, Finding, first
 from ray_memory_exporter.explain.judge import LoggedDeath, usage_of
@@ -10,7 +12,7 @@ from ray_memory_exporter.support.text import size
 _LEAST_STORE = 1 << 20  # A smaller one is not worth a sentence.
 _WATCH = (
     "One reading cannot tell growth from a peak. Run the job under `ray-memory-exporter run`: it"
-    " shows which process grows, and how long is left."
+    " shows which process grows, and what each call adds."
 )
 
 
@@ -51,6 +53,11 @@ def tell(death: LoggedDeath, evidence: Evidence) -> Verdict:
             "Read the whole kill message, with its table of top users, on the node that ran out:"
             " `ray-memory-exporter explain /tmp/ray/session_latest`."
         ]
+    if death.method and memory.shape != "store":
+        verdict.facts.insert(1, ("In call", f"The memory ran out during {death.method}."))
+        if re.search(f"{SAVING}|{SETTING_UP}", death.method):  # Their names say what they take.
+            general = verdict.advice[: memory.shape == "even"]
+            verdict.advice = [memory_verdict.advice_on_call(death.method), *general]
     if memory.shape not in ("even", "store") and not first(shown, "store_larger_than_ram"):
         verdict.advice.append(_WATCH)
     threshold = numbers.get("threshold_ratio", 0.95)

@@ -1,9 +1,12 @@
 """Decides the `Death` that a log shows: its cause, who held the memory and who was ended."""
 
+import re
 from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass, replace
 
-from ray_memory_exporter.deaths.death import Death, MemoryUse, Party, shape_of, total
+from ray_memory_exporter.deaths import gpu
+from ray_memory_exporter.deaths.death import Death, MemoryUse, Party, method_in, shape_of, total
+from ray_memory_exporter.deaths.incident import Allocation, CardShare
 from ray_memory_exporter.explain.evidence import Evidence, Finding, first
 from ray_memory_exporter.explain.tables import Table, largest_first
 from ray_memory_exporter.model.events import UNEXPLAINED, Cause
@@ -12,6 +15,12 @@ from ray_memory_exporter.model.events import UNEXPLAINED, Cause
 _WEAK = ("no_space_elsewhere", "fallback_failed", "allocation_failed", "memory_error")
 # The object store is blamed if it held these shares of the largest users, and of all in use.
 _MOSTLY, _LARGE_STORE = 0.8, 0.3
+_SMALL_VICTIM = 0.05  # of all in use: its call did not take the memory
+_KERNELS_NAME_LENGTH = 15  # It cuts a process's name there.
+_MEMORY = ("gpu_memory", "object_store", "shared_memory", "commit_limit")
+_ENGINES_OWN = ("engine_start", "kv_cache", "engine_wake", "sampler_warm_up")
+_USUAL_OUTSIDE = 4 << 30  # what CUDA and NCCL take in a process, beside PyTorch's allocator
+_ROUNDING = 1.02  # A message gives three or four digits.
 
 
 @dataclass(frozen=True)
@@ -62,11 +71,22 @@ def judge(evidence: Evidence, survived: Set[Cause] = frozenset()) -> LoggedDeath
     ended = tuple(replace(p, name=p.name or classes.get(p.pid or 0, "")) for p in ended)
     raiser = _raiser(shown_by)
     memory = _memory_use(_holders(findings), shown_by) if cause == "host_memory" else None
+    culprit = memory.users[0] if memory and memory.users else None  # A log shows no growth.
+    method = _method(memory, ended, raiser, shown_by) if memory else None
+    if cause in _MEMORY and raiser:
+        method = method_in(raiser.name)
+    failed = None
+    if error := torch_error(shown_by, raiser):
+        failed = _allocation(error, raiser, findings)
+        culprit = gpu.neighbour(failed)
     return LoggedDeath(
         cause=cause,
         victims=ended or ([raiser] if raiser else []),
-        culprit=memory.users[0] if memory and memory.users else None,  # A log shows no growth.
+        culprit=culprit,
         memory=memory,
+        method=method,
+        allocation=failed,
+        gpu_reason=gpu.reason(failed) if failed else None,
         findings=tuple(shown_by),
         ended=ended,
         raiser=raiser,
@@ -74,6 +94,85 @@ def judge(evidence: Evidence, survived: Set[Cause] = frozenset()) -> LoggedDeath
         outlived=outlived,
         retried=retried and cause == "host_memory",
     )
+
+
+def _method(
+    memory: MemoryUse, ended: Sequence[Party], raiser: Party | None, findings: Sequence[Finding]
+) -> str | None:
+    """Returns the call of the largest user, or of a process like it. A bystander's is not it."""
+    titles = [each.name for each in memory.largest]
+    names = [name for name in titles if name.partition(".")[0] == titles[0].partition(".")[0]]
+    names = [name for name in names if name.startswith("ray::")]
+    by_kernel = first(findings, "kernel_kill", "kernel_killer")
+    for each in () if by_kernel else ended:
+        is_small = each.bytes is not None and each.held < _SMALL_VICTIM * (memory.used or 0)
+        # Ray's list of victims gives any actor's constructor as its task, whatever it was doing.
+        if not (memory.is_bystander(each) or is_small or each.name.endswith(".__init__")):
+            names.append(each.name)
+    if by_kernel:
+        names = [name for name in names if len(name) != _KERNELS_NAME_LENGTH]
+    if first(findings, "allocation_failed", "memory_error") and raiser:
+        names.insert(0, raiser.name)
+    return next(filter(None, map(method_in, names)), None)
+
+
+def torch_error(findings: Sequence[Finding], raiser: Party | None) -> Finding | None:
+    """Returns PyTorch's fullest message about the raiser, unless an engine has said more."""
+    errors = [
+        each
+        for each in findings
+        if each.name.startswith("torch_") and "asked_bytes" in each.sighting.numbers
+    ]
+
+    def fit(error: Finding) -> tuple[bool, bool, int]:
+        is_raisers = not (raiser and error.writer) or error.writer.pid == raiser.pid
+        return "total_bytes" in error.sighting.numbers, is_raisers, error.order
+
+    return None if first(findings, *_ENGINES_OWN) else max(errors, key=fit, default=None)
+
+
+def _allocation(error: Finding, raiser: Party | None, findings: Sequence[Finding]) -> Allocation:
+    n = {name: int(value) for name, value in error.sighting.numbers.items()}
+    capacity, free, tensors = n.get("total_bytes"), n.get("free_bytes"), n.get("allocated_bytes")
+    cache = n.get("unallocated_bytes", max(0, n.get("reserved_bytes", 0) - (tensors or 0)))
+    name, method = (raiser.name, method_in(raiser.name) or "") if raiser else ("", "")
+    group = name.removesuffix(method).removesuffix(".")
+    pid, role = raiser.pid if raiser else None, "actor" if group else "task" if method else ""
+    own = CardShare(pid, n.get("own_bytes"), group, role)
+    used = (capacity or 0) - (free or 0)
+    table = error.sighting.table
+    rows = [each for each in (table.rows if table else ()) if each.held <= _ROUNDING * used]
+    if own.bytes is None and (row := _own_row(rows, own.pid, (tensors or 0) + cache)):
+        own.bytes, rows = int(row.held), [each for each in rows if each is not row]
+    if own.bytes is not None and own.bytes > _ROUNDING * used:  # as under WSL
+        own.bytes = None
+    # PyTorch still counts the pool of an engine that sleeps, which the driver has taken back.
+    held = used if own.bytes is None else own.bytes
+    is_asleep = bool(used and tensors) and (tensors or 0) + cache > _ROUNDING * held
+    writers = {each.writer.pid: each.writer.name for each in findings if each.writer}
+    return Allocation(
+        gpu=str(n.get("gpu", "")),
+        method=method,
+        request_bytes=n["asked_bytes"],
+        free_bytes=free,
+        total_bytes=capacity,
+        limit_bytes=n.get("allowed_bytes"),
+        allocated_bytes=max(0, held - cache) if is_asleep else tensors,
+        cache_bytes=min(cache, held) if is_asleep else cache,
+        own=own,
+        others=[CardShare(each.pid, int(each.held), writers.get(each.pid, "")) for each in rows],
+        has_sleeping_pool=is_asleep
+        or n.get("private_bytes", 0) > _USUAL_OUTSIDE
+        or any(re.search("wake|resume|sleep", each) for each in error.sighting.functions),
+    )
+
+
+def _own_row(rows: Sequence[Party], pid: int | None, reserved: int) -> Party | None:
+    """In a container, PyTorch lists its own process as another, under the host's pid for it."""
+    large = [each for each in rows if reserved and _ROUNDING * each.held >= reserved]
+    near = [each for each in large if each.held <= reserved + _USUAL_OUTSIDE]
+    same = [each for each in rows if each.pid == pid]
+    return next(reversed(same or near or large * (len(large) == 1)), None)
 
 
 def usage_of(findings: Sequence[Finding]) -> tuple[Finding | None, dict[str, float]]:

@@ -12,6 +12,7 @@ from ray_memory_exporter.explain.tables import Table
 from ray_memory_exporter.logs.catalogue import Level, Message, Signature, is_source_code
 
 _DETAIL_REACH = 700  # characters
+_LIST_REACH = 2500  # for details that follow a list of processes
 _TRACEBACK_REACH = 300  # lines from `ray::Class.method() (pid=N` down to the error
 _ECHO_REACH = 60  # lines from an error down to the exception that reports it
 _EXCERPT_LENGTH = 200
@@ -146,8 +147,8 @@ class _Passage:
         return again.start() if again else limit
 
     def _detail(self, detail: Message, message: Message, match: re.Match[str]) -> dict[str, str]:
-        reach = 2500 if "store_bytes" in detail.template else _DETAIL_REACH  # below a table
-        end = self._end_of_details(message, match, reach)
+        is_far = "store_bytes" in detail.template or "Tried to allocate" in message.template
+        end = self._end_of_details(message, match, _LIST_REACH if is_far else _DETAIL_REACH)
         found = pattern(detail).search(self.squeezed.text, match.start(), end)
         return fields(found) if found else {}
 
@@ -199,7 +200,7 @@ class _Passage:
         if signature.name == "ray_considered":
             return tables.largest_first(self._workers(_CONSIDERED, match.end()), complete=False)
         if signature.name == "torch_allocation" and signature.each:
-            end = self._end_of_details(message, match, _DETAIL_REACH)
+            end = self._end_of_details(message, match, _LIST_REACH)
             entries = pattern(signature.each).finditer(self.squeezed.text, match.end(), end)
             holders = (signature.each.numbers(fields(entry)) for entry in entries)
             return tables.largest_first([Party(int(h["pid"]), "", h["bytes"]) for h in holders])

@@ -76,7 +76,8 @@ def _rows(text: str, reach: int) -> list[Party]:
         size = float(match[2].rstrip("GiB")) * _GIB
         if rows and not one_row_a_line and size > (rows[0].bytes or 0):
             continue
-        command = text[end : following.start() if following else None].split("\n")[0]
+        rest = text[end : following.start() if following else None]
+        command = (rest.lstrip() if rest.lstrip().startswith("ray::") else rest).split("\n")[0]
         rows.append(Party(int(match[1]), command.strip(" \t,;|\"'")[:200], size))
     return rows
 

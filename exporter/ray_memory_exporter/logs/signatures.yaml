@@ -397,7 +397,19 @@ gpu_memory:
       - "this process has {own_bytes:size} memory in use"
       - "{unallocated_bytes:size} is reserved by PyTorch but unallocated"
       - "{reserved_bytes:size} reserved in total by PyTorch"
+      - "free; {unallocated_bytes:size} cached)"
+      - "allocated memory {allocated_bytes:size} is allocated by PyTorch"
+      - "with {private_bytes:size} allocated in private pools"
+      - "{free;|free.|in use.} {allowed_bytes:size} allowed;"
     each: "Process {pid} has {bytes:size} memory in use"
+  - name: torch_async_allocation  # with backend:cudaMallocAsync
+    level: error
+    event: gpu_oom
+    messages:
+      - "Allocation on device {gpu} would exceed allowed memory. (out of memory)"
+    details:
+      - "Currently allocated : {allocated_bytes:size} Requested : {asked_bytes:size}"
+      - "Device limit : {total_bytes:size} Free (according to CUDA): {free_bytes:size}"
   - name: engine_start
     level: error
     event: gpu_oom

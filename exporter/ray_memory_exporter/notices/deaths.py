@@ -44,6 +44,7 @@ class DeathWatch:
             verdict.death.cause: True,
             "a victim": verdict.death.victims,
             "a culprit": verdict.death.culprit,
+            "the failed allocation": verdict.death.allocation,
             "the raylet's loss": incident.vanished_raylets,
             "the kernel's kill": "kernel_oom_kill" in incident.event_counts,
         }

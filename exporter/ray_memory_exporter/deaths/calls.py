@@ -1,0 +1,124 @@
+"""Reads an incident's calls: which took memory at the end, and which kept it.
+
+Sizes alone cannot tell a peak from a leak or a load, since each is a climb up to the kill. What a
+call takes is a peak if the method's earlier calls gave it back, and a leak if they kept it. What a
+first call kept is a load.
+"""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ray_memory_exporter.deaths.death import SAVING, SETTING_UP
+from ray_memory_exporter.deaths.incident import CallState, Change, MethodState, ProcessState
+from ray_memory_exporter.deaths.last_readings import EARLIER_SECONDS, JUMP_SECONDS
+from ray_memory_exporter.history.calls import LARGE
+
+_JUST_ENDED_SECONDS = 3.0  # A call can end between a bystander's kill and the news of it.
+_STALE_SECONDS = 60.0  # An older call may have been at its highest long before the death.
+_KEEPS = 0.8  # of its rises: a method whose calls keep this much makes no peak
+_USUAL = 1 / 3  # A rise that has fitted before counts for this much of its size against a leak.
+_WHOLE = 0.9  # of a process's rise, which each call that overlaps it has
+_MUCH = 0.25  # of a rise or a gain
+
+
+class LastCall(NamedTuple):
+    """The call that held memory in one process as the memory ran out."""
+
+    method: MethodState
+    rise: int  # the most that it added
+    held: int  # what it still held, as far as is known
+
+    @property
+    def call(self) -> CallState:
+        return self.method.calls[-1]
+
+    @property
+    def earlier(self) -> list[CallState]:
+        return self.method.calls[:-1]
+
+    def weight(self, rise: int) -> float:
+        """Returns how much of `rise` was new to the job, to set against what others gained."""
+        usual = min((call.rise_bytes for call in self.earlier), default=0)
+        return max(rise - usual, _USUAL * rise)
+
+
+def last_call(process: ProcessState, now: float) -> LastCall | None:
+    """Returns the large call that it was in or had lately been in, unless it is a leak's."""
+    found = [each for each in _last_calls(process, now) if each.rise >= LARGE]
+    most = max(((each.held, each.rise) for each in found), default=(0, 0))
+    sharing = [e for e in found if e.held >= _WHOLE * most[0] and e.rise >= _WHOLE * most[1]]
+
+    def likelihood(each: LastCall) -> tuple[bool, float]:
+        """Calls that overlap share a rise. It belongs to the newest that is not always small."""
+        rises = (call.rise_bytes for call in each.earlier)
+        return min(rises, default=each.rise) >= _MUCH * each.rise, each.call.began
+
+    last = max(sharing, key=likelihood, default=None)
+    return last if last and not _is_leaking(last, process.growth, now) else None
+
+
+def _last_calls(process: ProcessState, now: float) -> Iterator[LastCall]:
+    # Ray measures its victim later than the last sweep did.
+    size, swept = process.memory_bytes or 0, process.history[-1][1] if process.history else 0
+    for method in process.methods:
+        for call in method.calls[-1:]:
+            if call.ended is None:
+                held = max(call.kept_bytes, size - call.level_bytes if size > swept else 0)
+                is_stale = now - call.began > _STALE_SECONDS
+                held = held if is_stale else max(held, call.rise_bytes)
+                yield LastCall(method, held, held)
+            elif now - call.ended < JUMP_SECONDS:
+                held = call.kept_bytes if has_just_ended(call, now) else 0
+                yield LastCall(method, call.rise_bytes, max(0, held))
+
+
+def has_just_ended(call: CallState, now: float) -> bool:
+    return call.ended is not None and now - call.ended < _JUST_ENDED_SECONDS
+
+
+def _is_leaking(last: LastCall, growth: Change | None, now: float) -> bool:
+    """Whether the method keeps what it takes, or the call is a loop that has long been climbing."""
+    if re.search(f"{SAVING}|{SETTING_UP}", last.method.method) and not last.earlier:
+        return now - last.call.began > EARLIER_SECONDS and _has_climbed(last, growth, now)
+    ended = [call for call in last.method.calls if call.ended is not None]
+    taken = sum(call.rise_bytes for call in ended if call.calls == 1)
+    kept = sum(call.kept_bytes for call in ended if call.calls == 1)
+    if last.call.calls > 1 and last.call.ended is not None:  # brief calls, counted together
+        return last.call.kept_bytes >= _KEEPS * last.call.rise_bytes
+    if last.earlier and kept >= max(LARGE, _KEEPS * taken):
+        return last.rise <= max(call.rise_bytes for call in ended) / _MUCH
+    return _has_climbed(last, growth, now)
+
+
+def _has_climbed(last: LastCall, growth: Change | None, now: float) -> bool:
+    """Whether it climbed steadily within this call, for much longer than earlier ones lasted."""
+    usual = max(((call.ended or now) - call.began for call in last.earlier), default=0.0)
+    seconds = min(growth.seconds, now - last.call.began) if growth and growth.climbing else 0
+    return last.call.ended is None and seconds > max(JUMP_SECONDS, usual / _MUCH)
+
+
+def loaded(process: ProcessState, since: float, until: float) -> int:
+    """Returns what first calls kept in that time."""
+    firsts = (call for method in process.methods for call in method.calls if call.is_first)
+    return sum(max(0, c.kept_bytes) for c in firsts if c.ended and since <= c.ended <= until)
+
+
+def keeper(process: ProcessState, gained: float) -> tuple[str, float] | None:
+    """Returns the method whose repeated calls kept much of a gain, and what each of them kept."""
+    repeats = {
+        method.method: [c for c in method.calls if c.ended is not None and not c.is_first]
+        for method in process.methods
+    }
+    kept = {name: sum(call.kept_bytes for call in calls) for name, calls in repeats.items()}
+    name = max(kept, key=lambda name: kept[name], default=None)
+    # What one method keeps, another may give back.
+    if name is None or (net := min(kept[name], sum(kept.values()))) < max(LARGE, _MUCH * gained):
+        return None
+    return name, net / sum(call.calls for call in repeats[name])
+
+
+def running(process: ProcessState) -> str | None:
+    """Returns the method that it was in, if it was in exactly one."""
+    names = [each.method for each in process.methods if each.calls and not each.calls[-1].ended]
+    return names[0] if len(names) == 1 else None

@@ -1,0 +1,203 @@
+"""Why an allocation on a GPU failed, and the words for that: from the agent's record or a log."""
+
+import re
+from dataclasses import replace
+
+from ray_memory_exporter.deaths.death import GpuReason, Party
+from ray_memory_exporter.deaths.incident import Allocation, CardShare
+from ray_memory_exporter.deaths.verdict import Verdict, called, who
+from ray_memory_exporter.model.snapshot import FailedAllocation, GpuShare
+from ray_memory_exporter.support.text import label, size
+
+_CONTEXT = 1 << 30  # Up to this much outside the allocator is what any process needs for CUDA.
+_NOTABLE = 0.05  # of the card. Every allocator has a smaller share than this in pieces.
+_MOST_OTHERS = 16
+_ENGINE = re.compile(r"(?i)vllm|sglang|engine|rollout|inference|llm")
+
+WAKE = (
+    "Lower gpu_memory_utilization (mem_fraction_static in SGLang), so that the engine fits beside"
+    " what training leaves on the GPU; or offload the trainer's parameters and optimiser."
+)
+SHRINK = (
+    "Shrink the micro-batch or cap the length of samples: one long sequence's logits can do this."
+    " Gradient checkpointing helps too, and so does offloading the optimiser, which costs host RAM."
+)
+
+
+def reason(failed: Allocation) -> GpuReason | None:
+    """Returns why the allocation failed, or None if the figures do not settle it."""
+    request, total, free = failed.request_bytes, failed.total_bytes, failed.free_bytes
+    if not total or free is None:
+        return None
+    tensors, cache, outside = failed.allocated_bytes, failed.cache_bytes, failed.outside_bytes
+    room = min(total - min(outside or 0, _CONTEXT), failed.limit_bytes or total)
+    if request > room:
+        return "request"
+    if tensors is None:  # Only a neighbour that holds most of the card shows without them.
+        return "neighbour" if (failed.others_bytes or 0) > total / 2 else None
+    holders: dict[GpuReason | None, int] = {"tensors": tensors}
+    if failed.limit_bytes and tensors + cache + request > failed.limit_bytes:
+        free = min(free, failed.limit_bytes - tensors - cache)  # The rest had no part in it.
+    elif outside is None:
+        holders[None] = total - free - tensors - cache
+    else:
+        holders |= {"neighbour": failed.others_bytes or 0, "outside_allocator": outside}
+    largest = max(holders, key=lambda each: holders[each])
+    is_crowded = largest != "tensors" and holders[largest] > total / 2
+    if free - request > _NOTABLE * room:
+        return None
+    if cache > _NOTABLE * room and request <= cache + (0 if is_crowded else free):
+        return "fragmentation"
+    return "request" if request > room / 2 >= holders[largest] else largest
+
+
+def gpu_reason(failed: FailedAllocation) -> GpuReason | None:
+    """Returns `reason` for the agent's record."""
+    return reason(allocation_of(failed))
+
+
+def allocation_of(failed: FailedAllocation) -> Allocation:
+    own, allocator = failed.own, failed.own.allocator
+    assert allocator
+    others = sorted(map(_share, failed.others), key=lambda each: -(each.bytes or 0))
+    found = Allocation(
+        gpu=failed.gpu.gpu,
+        method=failed.method,
+        request_bytes=failed.request,
+        free_bytes=failed.free,
+        total_bytes=failed.total,
+        limit_bytes=failed.limit,
+        allocated_bytes=allocator.allocated,
+        cache_bytes=allocator.cache,
+        own=replace(_share(own), bytes=own.held),
+        others=others[:_MOST_OTHERS],
+        line=label(failed.line),
+        is_in_backward=failed.is_in_backward,
+        has_expandable_segments=failed.has_expandable_segments,
+        has_sleeping_pool=any(
+            each.allocator and each.allocator.asleep for each in (own, *failed.others)
+        ),
+    )
+    if own.held is None and others:  # The driver hid the pids, and other agents tell their own.
+        rest = failed.total - failed.free - sum(each.bytes or 0 for each in others)
+        if rest - allocator.reserved < (others[0].bytes or 0):
+            found.own.bytes = allocator.reserved
+    return found
+
+
+def _share(share: GpuShare) -> CardShare:
+    held = share.allocator.reserved if share.held is None and share.allocator else share.held
+    if not share.owner:
+        return CardShare(share.pid, held, rank=share.rank)
+    labels = share.owner.labels
+    return CardShare(share.pid, held, labels.group, labels.role, int(labels.pid), share.rank)
+
+
+def party(share: CardShare) -> Party:
+    name = "a task worker" if share.role == "task" else share.group
+    if share.owner_pid not in (None, share.pid):
+        name = f"{name}'s child"
+    return Party(share.pid, name, share.bytes, share.role, share.group, rank=share.rank)
+
+
+def neighbour(failed: Allocation) -> Party | None:
+    """Returns the process that is to blame, if that is another than the one that asked."""
+    return party(failed.others[0]) if failed.others and reason(failed) == "neighbour" else None
+
+
+def tell(verdict: Verdict, failed: Allocation, where: str = "", trend: str = "") -> None:
+    """Adds the headline, who held the card and the advice. `trend` is how the process had grown."""
+    free, total, own = failed.free_bytes, failed.total_bytes, failed.own
+    asker = called(party(own), failed.method) if own.pid or failed.method else ""
+    verdict.headline = (
+        f"{f'GPU {failed.gpu}' if failed.gpu else 'GPU memory'}{where} ran out"
+        + (f" in {asker}, which" if asker else ": PyTorch")
+        + f" asked for {size(failed.request_bytes)}"
+        + (f" with {size(free)} of {size(total)} free." if total and free is not None else ".")
+    )
+    why = verdict.death.gpu_reason
+    facts = [("Because", _because(failed, why))] if why else []
+    facts += [("Held by", held) for held in [" ".join(_holders(failed))] if held]
+    if trend and why in ("tensors", "outside_allocator"):
+        facts.append(("Grew", f"Its memory on this GPU {trend}."))
+    verdict.gist = [text for _, text in facts]
+    if failed.line:
+        facts.append(("Line", failed.line + ", in the backward pass" * failed.is_in_backward))
+    verdict.facts = facts + verdict.facts
+    verdict.advice = _advice(failed, why, bool(trend))
+
+
+def _because(failed: Allocation, why: GpuReason) -> str:
+    room = "the card"
+    if failed.limit_bytes:
+        room = f"the {size(failed.limit_bytes)} that per_process_memory_fraction allows"
+    return {
+        "request": f"That one request is too large for {room}.",
+        "tensors": f"The process's own tensors left too little of {room}.",
+        "fragmentation": "PyTorch had enough memory free, but in pieces.",
+        "neighbour": "Another process left too little of the card.",
+        "outside_allocator": "The process held most of its memory outside PyTorch's allocator.",
+    }[why]
+
+
+def _holders(failed: Allocation) -> list[str]:
+    tensors, cache, outside = failed.allocated_bytes, failed.cache_bytes, failed.outside_bytes
+    notable, said = _NOTABLE * (failed.total_bytes or 0), []
+    if tensors is not None:
+        parts = [f"Its own tensors held {size(tensors)}"]
+        parts += [f"PyTorch's cache {size(cache)}"] * (cache > notable)
+        said.append(f"{', and '.join(parts)}.")
+        said += [f"It held {size(outside or 0)} outside PyTorch."] * ((outside or 0) > notable)
+    if failed.own.bytes is not None and (tensors is None or cache > notable):
+        said.append(f"In all, the process held {size(failed.own.bytes)}.")
+    named = [each for each in failed.others[:3] if (each.bytes or 0) > notable]
+    said += [f"{who(party(each), False)} held {size(each.bytes or 0)}." for each in named]
+    rest = failed.others_bytes
+    unnamed = "Other processes"
+    if rest is None and failed.total_bytes and tensors is not None:
+        rest = failed.total_bytes - (failed.free_bytes or 0) - tensors - cache
+        unnamed += ", or this one outside PyTorch,"
+    if (rest := (rest or 0) - sum(each.bytes or 0 for each in named)) > notable:
+        said.append(f"{unnamed} held {size(rest)}{' more' if named else ''}.")
+    return said
+
+
+def _advice(failed: Allocation, why: GpuReason | None, has_grown: bool) -> list[str]:
+    engines = [each for each in (failed.own, *failed.others) if _ENGINE.search(each.group)]
+    if why == "request":
+        return [
+            "Check the shape of that tensor, and compute it in chunks: logits and attention scores"
+            " grow with the batch and the length of samples."
+        ]
+    if why == "fragmentation":
+        other = (
+            "Call torch.cuda.empty_cache() between phases, make long-lived tensors before"
+            " short-lived ones, and pad batches to a few fixed sizes."
+        )
+        if failed.has_expandable_segments or failed.has_sleeping_pool or engines:
+            return [other]  # An engine cannot sleep with expandable segments.
+        return ["Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True for this process.", other]
+    if why == "neighbour":
+        holder = failed.others[0] if failed.others else None
+        if holder in engines:
+            return [
+                "Put the engine to sleep before this call, or lower its share of the card"
+                " (gpu_memory_utilization; mem_fraction_static in SGLang)."
+            ]
+        name = f"pid {holder.pid}" if holder else "the other process, which `nvidia-smi` shows,"
+        return [
+            f"Move {name} to another GPU, or have it free its memory first; end it if it is left"
+            " from an earlier run. If it is an inference engine, put it to sleep or lower its"
+            " gpu_memory_utilization."
+        ]
+    if why == "outside_allocator":
+        return [
+            "Look at what else uses CUDA in this process: NCCL's buffers for each process group,"
+            " an inference engine, CuPy or JAX. Lower their share, or free it before this call."
+        ]
+    if why == "tensors" and has_grown:
+        return [
+            "Look for tensors that are kept from step to step, such as a loss without .detach()."
+            " `ray-memory-exporter why` on the running process shows the line."
+        ]
+    return [SHRINK] if why else ["See who holds the GPU with `nvidia-smi`.", SHRINK]

@@ -1,0 +1,228 @@
+"""Why an allocation on a GPU failed, from the agent's record and from PyTorch's message."""
+
+import pytest
+
+from harness import gpu_recordings
+from ray_memory_exporter.deaths.gpu import gpu_reason
+from ray_memory_exporter.gpu_check.scenarios import SCENARIOS
+from ray_memory_exporter.model.gpu_readings import Allocator
+from ray_memory_exporter.model.snapshot import FailedAllocation, Gpu, GpuLabels, GpuShare
+from tests.deaths.scenes import GIB, Scene, event, finish, process, told
+from tests.explain.explaining import explain
+
+CARD = GpuLabels("0", "GPU-0")
+DRIVER = process(3, "train.py", GIB, role="driver")
+RAISED = (
+    "ray.exceptions.RayTaskError(OutOfMemoryError): ray::Worker.update() (pid=7, ip=10.0.0.1)\n"
+)
+
+
+def trainer(held=0):
+    return process(7, "Worker", GIB, gpus={CARD: int(held * GIB)} if held else {}, rank="3")
+
+
+def failure(request, tensors, cache=0.0, outside=0.5, other=0.0, name="Tenant", asleep=0, **more):
+    """On a card of 80 GiB."""
+    held = tensors + cache + outside
+    allocator = Allocator(int(tensors * GIB), int((tensors + cache) * GIB), asleep=asleep)
+    own = GpuShare(7, trainer().identity, int(held * GIB), allocator, "3")
+    others = (GpuShare(8, process(8, name, GIB).identity, int(other * GIB), None),) * bool(other)
+    sizes = int(request * GIB), int((80 - held - other) * GIB), 80 * GIB
+    return FailedAllocation(0, CARD, more.pop("method", "update"), *sizes, own, others, **more)
+
+
+def message(failed, own="Including non-PyTorch memory, this process"):
+    """As PyTorch 2.1 and later word it."""
+
+    def size(count):
+        return f"{count / GIB:.2f} GiB"
+
+    allocator = failed.own.allocator
+    return (
+        f"torch.OutOfMemoryError: CUDA out of memory. Tried to allocate {size(failed.request)}."
+        f" GPU 0 has a total capacity of 80.00 GiB of which {size(failed.free)} is free. "
+        + "".join(f"Process {o.pid} has {size(o.held)} memory in use. " for o in failed.others)
+        + (f"{own} has {size(failed.own.held)} memory in use. " if own else "")
+        + (f"{size(failed.limit)} allowed; " if failed.limit else "")
+        + f"Of the allocated memory {size(allocator.allocated)} is allocated by PyTorch, and"
+        f" {size(allocator.cache)} is reserved by PyTorch but unallocated. If reserved but"
+        " unallocated memory is large try setting expandable_segments:True\n"
+    )
+
+
+def recorded(failed):
+    scene = Scene()
+    scene.step([DRIVER, trainer()])
+    scene.step([DRIVER, trainer()], event("gpu_oom", 7, allocation=failed))
+    return scene
+
+
+REASONS = [
+    ("request", failure(200, 1)),
+    ("request", failure(79.8, 0)),
+    ("request", failure(90, 10, other=60)),
+    ("request", failure(70, 12)),
+    ("request", failure(30, 1, limit=20 * GIB)),
+    ("tensors", failure(4, 77)),
+    ("tensors", failure(0.2, 79, cache=0.4)),
+    ("tensors", failure(40, 45)),
+    ("tensors", failure(8, 50, other=25)),
+    ("tensors", failure(4, 18, other=45, limit=20 * GIB)),
+    ("fragmentation", failure(4, 40, cache=39)),
+    ("fragmentation", failure(25, 50, cache=20)),
+    ("fragmentation", failure(4, 10, cache=20, other=48)),
+    ("neighbour", failure(6.3, 31, cache=2, other=41)),
+    ("neighbour", failure(30, 0, other=70)),
+    ("neighbour", failure(8, 20, cache=5, other=50)),
+    ("outside_allocator", failure(10, 12, outside=60)),
+    ("outside_allocator", failure(10, 5, outside=50, other=20)),
+]
+
+
+@pytest.mark.parametrize(("reason", "failed"), REASONS)
+def test_the_record_and_the_log_give_the_same_reason(reason, failed):
+    expected = {"cause": "gpu_memory", "victim_pid": 7, "method": "update", "gpu_reason": reason}
+    expected["culprit_pid"] = 8 if reason == "neighbour" else None
+    assert gpu_reason(failed) == reason
+    verdict = told(recorded(failed).only)
+    for answer, text in (
+        (verdict.death.as_json(), verdict.text()),
+        explain(RAISED + message(failed)),
+    ):
+        assert expected.items() <= answer.items()
+        assert ("expandable" in text.partition("\nTry")[2]) == (reason == "fragmentation")
+
+
+def test_the_whole_verdict():
+    verdict = told(recorded(failure(6.3, 31, cache=2, other=41, name="RolloutServer")).only)
+    assert verdict.line == (
+        "GPU 0 on gpu-7 ran out in Worker.update (rank 3, pid 7), which asked for 6.30 GiB with"
+        " 5.50 GiB of 80.0 GiB free. Another process left too little of the card. Its own tensors"
+        " held 31.0 GiB. RolloutServer (pid 8) held 41.0 GiB."
+    )
+    assert verdict.advice[0].startswith("Put the engine to sleep")
+
+
+@pytest.mark.parametrize(
+    "more", [{"asleep": GIB}, {"other": 2, "name": "vLLMServer"}, {"has_expandable_segments": True}]
+)
+def test_expandable_segments_are_not_advised_where_they_cannot_help(more):
+    verdict = told(recorded(failure(4, 38, cache=39, **more)).only)
+    assert verdict.death.gpu_reason == "fragmentation"
+    assert "expandable" not in verdict.text()
+
+
+OLD = (
+    "RuntimeError: CUDA out of memory. Tried to allocate {} GiB (GPU 0; 80.00 GiB total capacity;"
+    " {} GiB already allocated; {} GiB free; {})"
+)
+ASYNC = (
+    "torch.OutOfMemoryError: Allocation on device 0 would exceed allowed memory. (out of memory)\n"
+    "Currently allocated     : 21.50 GiB\nRequested               : 2.10 GiB\n"
+    "Device limit            : 23.69 GiB\nFree (according to CUDA): 18.00 MiB\n"
+)
+
+
+@pytest.mark.parametrize(
+    ("log", "reason", "culprit"),
+    [
+        (OLD.format(2, 77, 1, "78.00 GiB reserved in total by PyTorch"), "tensors", None),
+        (OLD.format(2, 50, 1, "78.00 GiB reserved in total by PyTorch"), "fragmentation", None),
+        (OLD.format(2, 50, 1, "28.00 GiB cached"), "fragmentation", None),
+        (
+            OLD.format(2, 7, 70, "8.00 GiB allowed; 7.10 GiB reserved in total by PyTorch"),
+            "tensors",
+            None,
+        ),
+        (ASYNC, "tensors", None),
+        # In a container the process is listed as any other is.
+        (message(failure(8, 20, other=55), own="Process 5012"), "neighbour", 8),
+        (message(failure(8, 55, other=20), own="Process 5012"), "tensors", None),
+        (message(failure(8, 12, outside=64), own="Process 5012"), "outside_allocator", None),
+        # These do not say who holds the rest, or had room for the request.
+        (OLD.format(2, 10, 1, "10.10 GiB reserved in total by PyTorch"), None, None),
+        (message(failure(8, 12, outside=64), own=""), None, None),
+        (message(failure(2, 30)), None, None),
+        (
+            "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB. GPU ",
+            None,
+            None,
+        ),
+    ],
+)
+def test_each_of_pytorchs_wordings(log, reason, culprit):
+    answer = explain(log)[0]
+    assert (answer["cause"], answer["gpu_reason"]) == ("gpu_memory", reason)
+    assert answer["culprit_pid"] == culprit
+
+
+def test_an_error_that_the_job_catches_is_no_incident_and_explains_no_later_failure():
+    failed = failure(4, 77, was_caught=True)
+    scene = recorded(failed)
+    assert scene.incidents == []
+    output = message(failed) + "RuntimeError: the data set is empty\n"
+    assert finish(scene.recorder, 1, 3, output.encode()) is None
+
+
+def test_an_error_that_the_job_caught_only_to_print_it_and_exit_did_end_it():
+    failed = failure(4, 77, was_caught=True, line="train.py:12")
+    ended = finish(recorded(failed).recorder, 1, 3, message(failed).encode())
+    assert "ran out in Worker.update (rank 3, pid 7)" in ended.verdict.line
+    assert ("Line", "train.py:12") in ended.verdict.facts
+
+
+def test_an_error_that_a_caller_handled_does_not_explain_a_bug():
+    assert finish(recorded(failure(4, 77)).recorder, 1, 3, b"KeyError: 'lr'\n") is None
+
+
+def test_errors_that_differ_each_get_a_verdict_and_the_fatal_one_ends_the_job():
+    scene, fatal = recorded(failure(200, 1, method="probe")), failure(4, 77)
+    for _ in range(3):
+        scene.step([DRIVER, trainer()], event("gpu_oom", 7, allocation=fatal))
+    assert [told(each).death.gpu_reason for each in scene.incidents] == ["request", "tensors"]
+    ended = finish(scene.recorder, 1, 3, (RAISED + message(fatal)).encode())
+    assert (ended.verdict.death.method, ended.verdict.death.gpu_reason) == ("update", "tensors")
+
+
+@pytest.mark.parametrize("was_counted", [True, False])
+def test_without_the_agent_the_verdict_is_on_the_worker_and_not_the_driver_that_printed_it(
+    was_counted,
+):
+    scene, alive = Scene(), [DRIVER, trainer(), process(8, "Engine", GIB)]
+    scene.step(alive)
+    scene.step(alive, *[event("gpu_oom", 3, group="train.py")] * was_counted)
+    ended = finish(scene.recorder, 1, 3, (RAISED + message(failure(8, 20, other=55))).encode())
+    for verdict in (ended.verdict, told(scene.only)):
+        assert list(verdict.death.as_json().values()) == [
+            "gpu_memory", 8, 7, [7], [], "update", "neighbour"
+        ]  # fmt: skip
+        assert "Worker.update (rank 3, pid 7)" in verdict.line
+        assert "Engine (pid 8) held 55.0 GiB" in verdict.line
+        assert "train.py" not in verdict.text()
+
+
+def test_tensors_that_piled_up_are_told_from_a_large_step_by_the_history():
+    scene = Scene()
+    for held in range(20, 78):
+        card = Gpu(CARD, "H100", "1", held * GIB, 80 * GIB)
+        scene.step([trainer(held)], gpus=[card], seconds=10)
+    scene.step([trainer(77)], event("gpu_oom", 7, allocation=failure(4, 77)), gpus=[card])
+    verdict = told(scene.only)
+    assert "had been growing 6.00 GiB a minute" in verdict.line
+    assert "kept from step to step" in verdict.advice[0]
+    history = scene.only["gpus"][0]["history"]
+    assert (history[0][1] < 25 * GIB, history[-1][1]) == (True, 77 * GIB)
+
+
+@pytest.mark.parametrize("path", sorted(gpu_recordings.FOLDER.glob("*.xz")), ids=lambda p: p.name)
+def test_recordings_of_pytorchs_allocator_under_ray(path):
+    name, scene = path.name.partition(".")[0], Scene()
+    for snapshot in gpu_recordings.snapshots(name):
+        scene.observe(snapshot)
+    verdicts = [told(each) for each in scene.incidents if each["event"] == "gpu_oom"]
+    print(*(each.text() for each in verdicts))
+    _, reason, method, facts = SCENARIOS[name]
+    expected = [(reason, method)] if reason and "caught" not in facts else []
+    assert [(each.death.gpu_reason, each.death.method) for each in verdicts] == expected
+    for verdict in verdicts:
+        assert (verdict.death.culprit is not None) == (reason == "neighbour")
