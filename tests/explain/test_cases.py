@@ -72,6 +72,7 @@ def test_each_way_of_pasting_keeps_the_verdict(log):
         assert verdict_of(encode(text)) == expected, encode.__name__
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("seed", range(10))
 def test_ways_of_pasting_combine(seed):
     rng = random.Random(seed)
@@ -81,6 +82,7 @@ def test_ways_of_pasting_combine(seed):
         assert verdict_of(pasted) == verdict_of(text), (log, changes)
 
 
+@pytest.mark.extended
 @settings(max_examples=500)
 @given(log=st.sampled_from(LOGS), column=st.integers(20, 400), end=st.sampled_from(pastes.ENDS))
 def test_hard_wraps_at_any_column(log, column, end):
