@@ -22,7 +22,7 @@ test: setup
 	$(BIN)/pytest -n 4 $(IN_PARALLEL)
 
 test-extended: setup
-	$(BIN)/pytest -n 2 $(IN_PARALLEL) -m 'extended and not slow'
+	$(BIN)/pytest -n 3 $(IN_PARALLEL) -m 'extended and not slow'
 
 # `make test` has the oldest servers that the rules support. This has those of Debian's testing suite.
 test-newest: setup

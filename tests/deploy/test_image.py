@@ -8,6 +8,7 @@ import shutil
 import sys
 from pathlib import Path
 
+import pytest
 import yaml
 
 from harness.exporter import Exporter
@@ -85,6 +86,7 @@ def build(scratch):
     return root, image["ENV"], image["USER"], json.loads(image["ENTRYPOINT"])
 
 
+@pytest.mark.extended
 def test_the_image_serves_and_bundles_without_ray(sandbox):
     root, environment, user, entry_point = build(sandbox.dir)
     assert user == "1000:100"

@@ -179,6 +179,7 @@ def test_a_submitted_jobs_own_lines_count_and_its_copies_do_not(sandbox, raylet)
     assert scrape.value("group_token_overflows_total", role="driver") == overflows(scrape) == 1
 
 
+@pytest.mark.extended
 def test_a_pattern_that_stalls_is_switched_off_and_named(sandbox, raylet):
     (worker,) = raylet.add()
     exporter = configured(sandbox, "patterns: [{regex: '(a+)+$'}, {event: fine, regex: fine}]")

@@ -71,7 +71,7 @@ def test_room_is_left_for_the_jobs_own_peaks(whose, seed):
     assert len(node.restarts) in (3, 4)
 
 
-@pytest.mark.parametrize("mib_a_second", [3, 12])
+@pytest.mark.parametrize("mib_a_second", [pytest.param(3, marks=pytest.mark.extended), 12])
 def test_a_leaking_class_is_restarted_one_at_a_time(mib_a_second):
     node = GuardedNode(3000 * MIB, REST, restart=("Env",))
     for _ in range(8):
@@ -89,6 +89,7 @@ def test_a_leak_that_pauses_near_the_line_is_still_caught():
     assert (node.is_dead, len(node.restarts)) == (False, 1)
 
 
+@pytest.mark.extended
 def test_a_new_life_that_is_loading_is_not_taken_for_the_leaker():
     node = GuardedNode(4000 * MIB, REST, restart=("Env",))
     for _ in range(4):
@@ -294,6 +295,7 @@ def test_the_steps_come_in_order_and_a_hung_hook_stops_none(hook_seconds):
     assert node.acts == ["relieve", "hook", "hook", "restart", "hook", "restart"]
 
 
+@pytest.mark.extended
 def test_the_hook_comes_once_and_as_early_as_asked():
     node = leaking_node(leak(MIB / 4), restart=(), hook="save", hook_lead_seconds=600).run(5000)
     (call,) = node.said("guard_hook")

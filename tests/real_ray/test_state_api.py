@@ -5,7 +5,7 @@ import pytest
 from harness.cluster import OLDER_DEFAULT, Cluster
 from harness.exporter import MIB, Exporter
 
-pytestmark = [pytest.mark.ray, pytest.mark.extended]
+pytestmark = [pytest.mark.ray, pytest.mark.slow]
 
 
 def test_only_the_owner_shows_its_objects_and_their_place_is_unknown(sandbox):
@@ -33,7 +33,6 @@ def test_only_the_owner_shows_its_objects_and_their_place_is_unknown(sandbox):
     assert scrape.value("collector_success", collector="owned_objects") == 1
 
 
-@pytest.mark.slow
 def test_names_are_found_beyond_the_cap_on_rays_list_of_actors(sandbox):
     cluster = Cluster(sandbox, env={"RAY_MAX_LIMIT_FROM_DATA_SOURCE": 1}, include_dashboard=True)
     for _ in range(2):

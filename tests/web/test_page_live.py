@@ -79,6 +79,7 @@ def test_real_overflows_and_a_real_kill_are_told_rightly_also_after_a_restart(
         page.screenshot(path=tmp_path / "raylet-gone.png", full_page=True)
 
 
+@pytest.mark.extended
 def test_a_thousand_workers_stay_usable(sandbox, page):
     raylet = SyntheticRaylet(sandbox)
     workers = raylet.add(999)

@@ -61,7 +61,7 @@ def main(name, folder):
     if name == "rllib":
         rllib()
     else:
-        leaks = (STEP,) if name == "hook" else (0, STEP // 4, STEP // 2, 2 * STEP)
+        leaks = (0, STEP // 4, STEP // 2, 2 * STEP) if name == "actors" else (STEP,)
         step_for_ever(*(ray.remote(num_cpus=0)(Env).remote(leak) for leak in leaks))
 
 

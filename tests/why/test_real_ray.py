@@ -42,6 +42,13 @@ def summary(found):
     return found["kind"], found["holders"][0]["path"], found["sites"][0]["line"]
 
 
+def test_under_run_it_names_the_line_and_the_holder(sandbox):
+    run = Run(sandbox, [sys.executable, JOB, "one", sandbox.dir / "ray"])
+    (found,) = ask(sandbox, pids_of(run.process))
+    assert (found["group"], *summary(found)) == ("Env", "retained", "self.history", line_of("Env"))
+
+
+@pytest.mark.extended
 def test_under_run_it_picks_the_fastest_grower_or_a_typical_member(sandbox):
     run = Run(sandbox, [sys.executable, JOB, "actors", sandbox.dir / "ray"])
     healthy, _, middling, fastest = pids_of(run.process)

@@ -155,6 +155,7 @@ def test_a_process_that_ends_midway_is_reported(sandbox):
     assert "The process ended while it was watched." in asker.output
 
 
+@pytest.mark.extended
 def test_a_job_computes_the_same_under_a_look_and_when_its_asker_is_killed(sandbox):
     code = """if True:
         import _tracemalloc, hashlib, os, random
