@@ -22,7 +22,7 @@ class Worker:
         monkeypatch.setattr(statm, "read", lambda: statm.Sizes(0, self.size, 0, 0))
         monkeypatch.setattr(ledger, "getrusage", self.usage)
         self.ledger = ledger.Ledger()
-        self.descriptor = self.ledger._bulletin._descriptor
+        self.descriptor = self.ledger._bulletin.descriptor
         self.watch(since=-math.inf)
 
     def usage(self, _):

@@ -13,6 +13,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
+from itertools import islice
 from typing import Any, TypeVar
 
 from ray_memory_exporter.collect.call_log import MOVE, Name, Span
@@ -28,12 +29,14 @@ from ray_memory_exporter.support.clock import Clock
 log = logging.getLogger(__name__)
 
 _STEADY_SECONDS = 0.17  # A spike of 200 ms cannot fall between two samples.
-_FAST_SECONDS = 0.025  # while memory moves, and the budget lasts
-_FAST_FOR_SECONDS = 0.5
-_CPU_SHARE, _JOB_CPU_SHARE = 0.001, 0.005  # each for sampling fast, searching, and mappings
-_UNEXPLAINED = 8 << 20
+_FAST_SECONDS, _FAST_FOR_SECONDS = 0.025, 0.1  # while a call's memory climbs
+# Of a core, each for sampling fast, for searching in vain, and for reading mappings.
+_CPU_SHARE, _JOB_CPU_SHARE = 0.0003, 0.005
+_FIRST_CPU_SECONDS, _MOST_CPU_SECONDS = 0.01, 0.05
+# Other programs move memory too. Each look in vain doubles the move that it takes, up to a limit.
+_UNEXPLAINED, _MOST_NOISE, _NOISE_SECONDS = 8 << 20, 4, 10.0
 _ALWAYS_SAMPLED, _MOST_SAMPLED, _IDLE_SECONDS = 16, 128, 30.0
-_ALWAYS_SEARCHED = 8  # the largest workers; the rest within the budget
+_ALWAYS_SEARCHED = 8  # the largest actors; the rest within the budget
 _MOST_OPEN_BULLETINS = 128
 _VAIN_SEARCHES = 8  # for agents, in one sweep
 _STALE_SECONDS, _STUCK_SECONDS, _STARTING_SECONDS = 0.6, 2.0, 10.0
@@ -47,17 +50,18 @@ class _Replaced(Exception):
 
 
 class _Budget:
-    """A share of one core, of which a tenth of a second can be saved up."""
+    """A share of one core, some of which can be saved up."""
 
-    def __init__(self, share: float) -> None:
-        self._share, self._left, self._at = share, 0.0, -math.inf
+    def __init__(self, share: float, now: float) -> None:
+        self._share, self._left, self._at = share, _FIRST_CPU_SECONDS, now
 
     def allows(self, now: float) -> bool:
-        self._left, self._at = min(0.1, self._left + (now - self._at) * self._share), now
+        self._left = min(_MOST_CPU_SECONDS, self._left + (now - self._at) * self._share)
+        self._at = now
         return self._left > 0
 
     def spend(self, seconds: float) -> None:
-        self._left = max(-0.01, self._left - seconds)
+        self._left -= seconds
 
 
 class CallWatch:
@@ -75,7 +79,9 @@ class CallWatch:
         self._is_enabled = sys.platform == "linux" and "processes" in settings.collectors
         self._started = clock.monotonic()
         cpu_share = _JOB_CPU_SHARE if settings.job else _CPU_SHARE
-        self._fast, self._searching, self._mapping = (_Budget(cpu_share) for _ in range(3))
+        self._fast, self._searching, self._mapping = (
+            _Budget(cpu_share, self._started) for _ in range(3)
+        )
         self._lock = threading.Lock()  # It is never held across a read that can wait.
         self._has_raylet = threading.Event()
         self._thread: threading.Thread | None = None
@@ -98,6 +104,9 @@ class CallWatch:
         self._machine = self._unexplained = 0  # anonymous memory
         self._shared = self._shared_at_search = 0
         self._sampled_at = self._moved_at = self._explained_at = -math.inf
+        self._climbed_at = self._in_vain_at = -math.inf
+        self._asked_at = 0.0  # when titles and mappings were last considered
+        self._noise, self._unexplained_at_search = 1, 0
         self._has_running_calls = False
         self._clock_offset = 0.0
         self._failure: tuple[Blind, float] | None = None
@@ -139,21 +148,30 @@ class CallWatch:
         """Samples what needs it, and returns how long to pause."""
         now = self._clock.monotonic()
         machine, shared = self._read_machine()
+        if now - self._in_vain_at > _NOISE_SECONDS:
+            self._noise = 1
         if not self._lowest - _UNEXPLAINED < machine + shared < self._highest + _UNEXPLAINED:
             self._lowest = min(self._lowest, machine + shared)
             self._highest = max(self._highest, machine + shared)
             self._on_extreme()
         change = max(abs(machine - self._machine), abs(shared - self._shared))
-        if change < MOVE and self._moved_at < self._sampled_at:
+        # One worker's rise can hide another's fall, and titles change with no move.
+        is_due = self._moved_at >= self._asked_at or (
+            self._has_running_calls and now - self._asked_at >= 1
+        )
+        if change < self._noise * MOVE and not is_due:
             if self._explained_at >= self._sampled_at:
                 self._explained_at = now
-            # One worker's rise can hide another's fall, and titles change with no move.
-            if now - self._sampled_at < 1 or not self._has_running_calls:
-                return self._pause(now)
-        cpu = self._clock.thread_cpu()
+            return self._pause(now)
+        cpu, is_fast = self._clock.thread_cpu(), now - self._sampled_at < _STEADY_SECONDS
         with self._lock:
-            now = self._sample()
+            if now < self._sampled_at:
+                return 0.0  # A sweep has come between.
+            self._sample(now, machine, shared)
             remapped = [each for each in self._sampled.values() if each.may_have_new_shared]
+        if not (is_due or remapped or self._moved_at == now):
+            return self._pause(now)
+        self._asked_at = now
         try:
             for worker in remapped:
                 self._look_at_shared(worker, now)
@@ -168,7 +186,8 @@ class CallWatch:
                 if title.startswith(b"ray::"):
                     self._find_agent(worker, now)
             self._join_rises()
-        self._fast.spend(self._clock.thread_cpu() - cpu)
+        if is_fast:
+            self._fast.spend(self._clock.thread_cpu() - cpu)
         return self._pause(now)
 
     def _wait_for(self, worker: FollowedWorker, read: Callable[[Any], T], argument: object) -> T:
@@ -183,7 +202,7 @@ class CallWatch:
 
     def _look_at_shared(self, worker: FollowedWorker, now: float) -> None:
         if not self._mapping.allows(now):
-            worker.is_shared_late = True
+            worker.shared_waits_since = min(worker.shared_waits_since, now)
             return
         cpu = self._clock.thread_cpu()
         size = self._wait_for(worker, worker.read_own_shared, self._system.segments)
@@ -193,7 +212,7 @@ class CallWatch:
             self._moved_at = max(self._moved_at, worker.moved_at)
 
     def _pause(self, now: float) -> float:
-        is_fast = now - self._moved_at < _FAST_FOR_SECONDS and self._fast.allows(now)
+        is_fast = now - self._climbed_at < _FAST_FOR_SECONDS and self._fast.allows(now)
         return _FAST_SECONDS if is_fast else _STEADY_SECONDS
 
     def _read_machine(self) -> tuple[int, int]:
@@ -203,26 +222,31 @@ class CallWatch:
             return 0, 0
         return worker_memory.machine_memory(self._meminfo.read(2048))
 
-    def _sample(self) -> float:
-        now, (machine, self._shared) = self._clock.monotonic(), self._read_machine()
+    def _sample(self, now: float, machine: int, shared: int) -> None:
         self._unexplained += machine - self._machine if self._machine else 0
-        self._machine, self._sampled_at = machine, now
+        self._machine, self._shared, self._sampled_at = machine, shared, now
+        moved = 0
         for worker in self._sampled.values():
-            self._unexplained -= worker.sample(now)
-            self._moved_at = max(self._moved_at, worker.moved_at)
-        if abs(self._unexplained) >= _UNEXPLAINED:
+            if gain := worker.sample(now):
+                self._unexplained -= gain
+                self._moved_at, moved = max(self._moved_at, worker.moved_at), moved + abs(gain)
+        # A worker that is moving is not read at quite the same moment as the machine.
+        if abs(self._unexplained) >= self._noise * _UNEXPLAINED + moved // 2:
             self._search(now)
-        if abs(self._shared - self._shared_at_search) >= _UNEXPLAINED:
-            self._search_shared(now)
-        if abs(self._unexplained) < _UNEXPLAINED:
+        else:
             self._explained_at = now
-        return now
+        if abs(self._shared - self._shared_at_search) >= self._noise * _UNEXPLAINED:
+            self._search_shared(now)
 
     def _search(self, now: float) -> None:
         """Looks for who moved, among the workers that are not sampled and among new processes."""
-        cpu, is_thorough = self._clock.thread_cpu(), self._searching.allows(now)
-        families = [each for pid, each in self._find_families().items() if pid not in self._sampled]
-        for family in families if is_thorough else families[:_ALWAYS_SEARCHED]:
+        is_thorough, sampled = self._searching.allows(now), len(self._sampled)
+        news = abs(self._unexplained - self._unexplained_at_search)
+        if not is_thorough and news < self._noise * _UNEXPLAINED:
+            return
+        cpu = self._clock.thread_cpu()
+        others = (each for pid, each in self._find_families().items() if pid not in self._sampled)
+        for family in islice(others, None if is_thorough else _ALWAYS_SEARCHED):
             self._start_if_moved(family, now)
             if abs(self._unexplained) < _UNEXPLAINED:
                 break
@@ -230,8 +254,12 @@ class CallWatch:
             if is_thorough:
                 self._meet_newcomers(now)
                 self._unexplained = 0  # The rest is no worker's.
-        if is_thorough:
-            self._searching.spend(self._clock.thread_cpu() - cpu)
+        self._unexplained_at_search = self._unexplained
+        if abs(self._unexplained) < _UNEXPLAINED:
+            self._explained_at = now
+        if len(self._sampled) == sampled:
+            self._noise, self._in_vain_at = min(2 * self._noise, _MOST_NOISE), now
+            self._searching.spend(self._clock.thread_cpu() - cpu if is_thorough else 0)
 
     def _search_shared(self, now: float) -> None:
         """Most shared memory is the object store's, which no worker explains."""
@@ -244,18 +272,18 @@ class CallWatch:
         self._mapping.spend(self._clock.thread_cpu() - cpu)
 
     def _find_families(self) -> dict[int, list[int]]:
-        """Each worker with its descendants, the largest first. A worker whose logs cannot be read
-        is known as its raylet's child."""
+        """Each worker with its descendants, large actors first. A worker whose logs cannot be
+        read is known as its raylet's child."""
         if self._families is None:
             children: dict[int, list[int]] = {}
             found = []
             for pid, process in self._processes.items():
                 worker = self._workers.get(process.key)
                 if worker.role in ("actor", "task") if worker else process.parent in self._raylets:
-                    found.append((process.anonymous, pid))
+                    found.append((bool(worker and worker.actor_id), process.anonymous, pid))
                 elif not worker:
                     children.setdefault(process.parent, []).append(pid)
-            self._families = {pid: [pid] for _, pid in sorted(found, reverse=True)}
+            self._families = {pid: [pid] for *_, pid in sorted(found, reverse=True)}
             for family in self._families.values():
                 for pid in family:
                     family += children.pop(pid, ())
@@ -342,6 +370,8 @@ class CallWatch:
         together: dict[tuple[int, Name], list[Span]] = {}
         for worker in self._sampled.values():
             for name, span in worker.log.running.items():
+                if span.above == span.rise:
+                    self._climbed_at = max(self._climbed_at, worker.moved_at)
                 together.setdefault((worker.raylet, name), []).append(span)
         self._has_running_calls = bool(together)
         for spans in together.values():
@@ -363,7 +393,7 @@ class CallWatch:
             with self._lock:
                 self._replace_stuck_thread()
                 # What has just moved must be found while the sizes from before are still at hand.
-                now = self._sample()
+                self._sample(now := self._clock.monotonic(), *self._read_machine())
                 self._take_sweep(processes, workers, set(raylets), segments)
                 self._find_idle_agents(now)
                 self._update_sampled(now)

@@ -1,5 +1,6 @@
 """Samples one worker and its children, and tells its log of calls."""
 
+import contextlib
 import math
 from collections.abc import Callable
 from itertools import islice
@@ -49,13 +50,15 @@ class FollowedWorker:
         self.moved_at = -math.inf
         self.is_alive = True
         self.is_stuck = False  # reading its title has hung
-        self.is_shared_late = False  # A change of shared memory may be an earlier call's.
+        self.shared_waits_since = math.inf  # for the budget
         self.sweeps_missed = 0
         self.next_search = -math.inf
         self.published: PublishedCalls | None = None
         self._titled = TitledCalls(0)
         self._statm: KeptOpen | None = None
         self._cmdline: KeptOpen | None = None
+        self._segments: Segments = {}
+        self._last_statm = b""
         self._bulletin: _Bulletin | None = None
         self._total = self._total_at_move = 0
         self._own_shared = self._mapped = self._mapped_at_look = 0
@@ -73,7 +76,7 @@ class FollowedWorker:
         folder = f"{self._procfs}/{self.key[0]}"
         self._statm, self._cmdline = KeptOpen(f"{folder}/statm"), KeptOpen(f"{folder}/cmdline")
         self.size, self._own_shared, self._mapped_at_look = size, own_shared, -_SHARED_STEP
-        self._mapped = 0
+        self._mapped, self._segments, self._last_statm = 0, {}, b"?"
         self.children = dict(islice(children.items(), _MOST_CHILDREN))
         beside = own_shared + sum(
             each.anonymous - each.inherited for each in self.children.values()
@@ -103,7 +106,10 @@ class FollowedWorker:
 
     def sample(self, now: float) -> int:
         """Returns by how much its anonymous memory and its children's have grown."""
-        found = worker_memory.sizes(self._statm.read(128)) if self._statm else None
+        statm = self._statm.read(128) if self._statm else b""
+        if statm == self._last_statm and not (self.children or self.published):
+            return 0
+        found, self._last_statm = worker_memory.sizes(statm), statm
         before = self._total - self._own_shared
         if found:
             # A fall counts at once, lest the call that has just ended seem to have kept it.
@@ -114,7 +120,11 @@ class FollowedWorker:
         elif self._statm:
             self.is_alive = False
         if self.published:
-            self.published.see(now, self.size if found else None, self._total - self.size)
+            beside = self._total - self.size
+            self.published.see(now, self.size if found else None, beside)
+            if self.published.running and not self._statm:  # It may have moved before we came.
+                size = worker_memory.anonymous_of(self._procfs, self.key[0])
+                self.published.see(now, size, beside)
         return self._total - self._own_shared - before
 
     def _note_total(self, now: float, total: int) -> None:
@@ -130,17 +140,21 @@ class FollowedWorker:
         """What is resident of its shared memory outside the object store, such as pinned memory or
         a file in /dev/shm. It can wait for the process's memory lock."""
         shared = worker_memory.shared_of(self._procfs, self.key[0]) or 0
-        try:
-            return own_shared(segments(self.key[0]), shared) if shared >= _SHARED_STEP else 0
-        except OSError:
-            return 0
+        # Mappings are costly to read, and those that were there can fill up without a new look.
+        if shared < _SHARED_STEP:
+            self._segments = {}
+        elif self._mapped < self._mapped_at_look or shared > sum(self._segments.values()):
+            self._segments = {}
+            with contextlib.suppress(OSError):
+                self._segments = segments(self.key[0])
+        return own_shared(self._segments, shared)
 
     def see_own_shared(self, now: float, size: int) -> None:
         change, self._own_shared = size - self._own_shared, size
         self._mapped_at_look = self._mapped
-        if self.is_shared_late:
-            self.log.shift(change)
-            self.is_shared_late = False
+        if self.shared_waits_since < min((s.began for s in self.log.running.values()), default=now):
+            self.log.shift(change)  # The call that made the change has ended.
+        self.shared_waits_since = math.inf
         self._note_total(now, self._total + change)
         if self.published:
             self.published.see(now, self.size, self._total - self.size)
