@@ -1,4 +1,4 @@
-"""python ray_job.py actors|hook|rllib FOLDER: a job that leaks until it is killed."""
+"""python ray_job.py actors|hook|rllib|saves FOLDER: a job that leaks, or whose saves grow."""
 
 import os
 import sys
@@ -18,6 +18,24 @@ class Env:
         self.history.append(b"o" * self.leak)  # Env leaks
         time.sleep(0.05)
         return os.getpid()
+
+
+class Trainer:
+    def pid(self):
+        return os.getpid()
+
+    def save_checkpoint(self, mebibytes):
+        state = b"s" * (mebibytes * MIB)
+        time.sleep(0.5)
+        return len(state)
+
+
+def saves():
+    trainer = ray.remote(Trainer).remote()
+    print("pids", ray.get(trainer.pid.remote()), flush=True)
+    for count in range(48):
+        ray.get(trainer.save_checkpoint.remote(200 + 10 * count))
+        time.sleep(1.5)
 
 
 def step_for_ever(*actors):
@@ -60,6 +78,8 @@ def main(name, folder):
     ray.init(_temp_dir=folder, **options)
     if name == "rllib":
         rllib()
+    elif name == "saves":
+        saves()
     else:
         leaks = (0, STEP // 4, STEP // 2, 2 * STEP) if name == "actors" else (STEP,)
         step_for_ever(*(ray.remote(num_cpus=0)(Env).remote(leak) for leak in leaks))

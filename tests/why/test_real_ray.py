@@ -17,6 +17,7 @@ from harness.slack import Slack
 
 pytestmark = pytest.mark.ray
 
+SAVE = "save_checkpoint"
 JOB = Path(__file__).with_name("ray_job.py")
 
 
@@ -94,3 +95,24 @@ def test_the_line_that_leaks_in_an_rllib_environment_reaches_slack_and_the_repor
         run.process.kill(15)
         run.wait()
     assert [each["kind"] for each in run.report["notices"]].count("capture") == 1
+
+
+@pytest.mark.slow
+def test_growing_saves_are_a_peak_to_why_the_hook_the_report_and_the_gate(sandbox):
+    (hook := sandbox.dir / "hook").write_text(f"#!/bin/sh\ncat > {sandbox.dir}/told\n")
+    hook.chmod(0o755)
+    flags = "--memory-limit=1400MiB", "--max-growth=30MiB/min", f"--guard.hook={hook}"
+    run = Run(sandbox, [sys.executable, JOB, "saves", sandbox.dir / "ray"], *flags)
+    (pid,) = pids_of(run.process)
+    (watched,) = ask(sandbox, [pid])
+    assert (watched["kind"] in ("none", "peak"), watched["phase"]["method"]) == (True, SAVE)
+    wait_for(lambda: "more each time" in run.process.output, "the warning", 90)
+    found = json.loads(sandbox.run(*COMMAND, "why", "--json"))
+    assert (found["pid"], found["kind"], found["seconds"]) == (pid, "peak", 0)
+    print(sandbox.run(*COMMAND, "why"), sandbox.run(*COMMAND, "status"))
+    assert run.process.wait(180) == 3, run.process.output
+    print(run.process.output)
+    assert json.loads((sandbox.dir / "told").read_text())["method"] == SAVE
+    save = run.report["methods"][0]
+    assert (save["group"], save["method"], save["calls"]) == ("Trainer", SAVE, 48)
+    assert save["rise_bytes"] == pytest.approx(670 << 20, rel=0.15)

@@ -12,6 +12,7 @@ from typing import Any
 
 from ray_memory_exporter.model.snapshot import Identity, ProcessLabels
 from ray_memory_exporter.monitor import Monitor
+from ray_memory_exporter.notices.board import NoticeBoard
 from ray_memory_exporter.ray.programs import describe
 from ray_memory_exporter.run import registry
 from ray_memory_exporter.settings import Settings, read_settings
@@ -19,11 +20,13 @@ from ray_memory_exporter.sources.procfs import Procfs
 from ray_memory_exporter.support.errors import UserError
 from ray_memory_exporter.support.text import printable
 from ray_memory_exporter.support.units import parse_duration
-from ray_memory_exporter.views import status_client
-from ray_memory_exporter.why import target, wording
+from ray_memory_exporter.views import status_client, status_json
+from ray_memory_exporter.why import peak, target, wording
 from ray_memory_exporter.why.capture import capture
+from ray_memory_exporter.why.finding import Finding
 
 _SECONDS, _LEAST_SECONDS, _MOST_SECONDS = 30.0, 2, 3600
+_LAST_SWEEP_SECONDS = 3.0
 _MOST_LINES = 3  # of holders, and of sites
 
 
@@ -45,9 +48,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--seconds",
         type=_seconds,
-        default=_SECONDS,
         metavar="N",
-        help=f"how long to watch (default: {_SECONDS:.0f})",
+        help=f"how long to watch (default: {_SECONDS:.0f}; not at all if its peak is warned of)",
     )
     parser.add_argument(
         "--collect",
@@ -62,12 +64,15 @@ def run(args: argparse.Namespace) -> int:
     if sys.platform != "linux":
         raise UserError("why works on Linux only")
     logging.basicConfig(level=logging.ERROR)
-    settings = replace(read_settings(args), collectors=frozenset({"processes"}))
-    process = _choose(args.target, settings)
-    pid, group = int(process.labels.pid), process.labels.group
-    with _progress_bar(f"Watching {group} (pid {pid})") as on_tick:
-        finding = capture(process, args.seconds, settings.procfs, on_tick, collect=args.collect)
-    time_left = _time_left(process) if finding.kind != "none" else None
+    settings = replace(read_settings(args), collectors=frozenset({"memory", "processes"}))
+    monitor = Monitor(settings)
+    process = _choose(args.target, settings, monitor)
+    known = peak.peaks([process], list(_reports()))
+    if known and known[0].is_the_danger and args.seconds is None:
+        finding = peak.as_finding(known[0])
+    else:
+        finding = _look_into(process, args, settings, monitor)
+    time_left = _time_left(process) if finding.kind not in ("none", "peak") else None
     if args.json:
         seconds_left = time_left and time_left["seconds_left"]
         extras = {"seconds_left": seconds_left, "remedy": wording.remedy(finding)}
@@ -78,8 +83,27 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _choose(wanted: str | None, settings: Settings) -> Identity:
-    monitor = Monitor(settings)
+def _look_into(
+    process: Identity, args: argparse.Namespace, settings: Settings, monitor: Monitor
+) -> Finding:
+    """Meanwhile `monitor` measures its calls, in case no exporter has."""
+    monitor.start()
+    with _progress_bar(f"Watching {process.labels.group} (pid {process.labels.pid})") as on_tick:
+        seconds = args.seconds or _SECONDS
+        finding = capture(process, seconds, settings.procfs, on_tick, collect=args.collect)
+    moment = monitor.sweep_now(_LAST_SWEEP_SECONDS)
+    monitor.stop(_LAST_SWEEP_SECONDS)
+    found = peak.peaks([process], list(_reports()))
+    if moment and not found:
+        past = monitor.history.past()
+        own = status_json.report(moment.snapshot, past, moment.outlook, NoticeBoard(), brief=True)
+        found = peak.peaks([process], [own])
+    if not found:
+        return finding
+    return peak.with_peak(finding, found[0], has_growth=any(_forecast_rates([process]).values()))
+
+
+def _choose(wanted: str | None, settings: Settings, monitor: Monitor) -> Identity:
     snapshot = monitor.read_once().snapshot
     processes = [each for each in snapshot.memory_by_process if each.key[0] != os.getpid()]
     if wanted is not None and wanted.isascii() and wanted.isdigit():
@@ -91,7 +115,9 @@ def _choose(wanted: str | None, settings: Settings) -> Identity:
         raise UserError("no Ray job is running on this node; give the pid of a process")
     if len(candidates) == 1:
         return candidates[0]
-    rates = _forecast_rates(candidates)
+    rates, found = _forecast_rates(candidates), peak.peaks(candidates, list(_reports()))
+    if found and found[0].is_the_danger:
+        return found[0].process
     if not any(rates.values()):
         rates = target.glance_at_growth(candidates, lambda: monitor.read_once().snapshot)
     if wanted is None:

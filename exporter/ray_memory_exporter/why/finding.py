@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 Kind = Literal[
-    "retained", "garbage", "allocator", "native", "children", "loading", "none", "unknown"
+    "retained", "garbage", "allocator", "native", "children", "loading", "peak", "none", "unknown"
 ]
 Memory = Literal["host", "gpu", "object_store"]
 NoAgentReason = Literal["not_installed", "left_out", "not_started", "no_answer"]
@@ -49,6 +49,7 @@ class Finding:
     children: list[Child] = field(default_factory=list)
     method: str | None = None  # during whose calls it grew
     first_call: str | None = None  # the method whose first call went on for most of the time
+    phase: dict[str, Any] | None = None  # its largest, as the status report has it
     busy_lines: list[str] = field(default_factory=list)
     collected_bytes: int | None = None  # None if there was no collection
     trimmed_bytes: int | None = None

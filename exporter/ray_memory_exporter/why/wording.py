@@ -2,7 +2,9 @@
 
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 
+from ray_memory_exporter.deaths.memory_verdict import advice_on_call
 from ray_memory_exporter.notices.wording import rate
 from ray_memory_exporter.support.text import duration, printable, size
 from ray_memory_exporter.why.finding import (
@@ -27,6 +29,7 @@ _KINDS: dict[Kind, str] = {
     "native": "memory that no Python object owns",
     "children": "the memory of its child processes",
     "loading": "the actor is still being built",
+    "peak": "a call takes it, and gives it back",
     "unknown": "the capture could not tell",
 }
 _HELD_ELSEWHERE: dict[Memory, str] = {
@@ -62,6 +65,8 @@ _WITHOUT_AGENT: dict[NoAgentReason, str] = {
 
 def headline(finding: Finding) -> str:
     name, watched = f"{finding.group} (pid {finding.pid})", duration(finding.seconds)
+    if finding.kind == "peak" and finding.phase:
+        return printable(finding.phase["text"])
     if finding.kind == "none":
         return f"{name} did not grow steadily in {watched}."
     grew = f"{size(finding.grew_bytes)}{_WHERE[finding.memory]}"
@@ -77,6 +82,11 @@ def remedy(finding: Finding) -> str:
     again = f"{_WHY} {finding.pid}"
     if finding.kind == "loading":
         return f"A load is no leak. Ask again once its constructor has returned: {again}"
+    if finding.phase and finding.kind in ("peak", "none"):
+        leak = _remedy_of_a_leak(replace(finding, kind="none"), again)
+        # What a method's name suggests is advice on host memory.
+        method = finding.phase["method"] if finding.phase["memory"] == "host" else ""
+        return f"{advice_on_call(method)} {leak}"
     if finding.first_call and finding.kind != "none":
         loading = f"It is in its first call of {finding.first_call}, and may still be loading."
         return f"{loading} If so, ask again afterwards. If not: {_remedy_of_a_leak(finding, again)}"
@@ -105,6 +115,8 @@ def _rows(finding: Finding, most: int) -> Iterator[tuple[str, str]]:
     if finding.kind != "none":
         held = _HELD_ELSEWHERE.get(finding.memory) if finding.kind == "retained" else None
         yield "Kind", f"{finding.kind}: {held or _KINDS[finding.kind]}"
+    if finding.phase and finding.kind != "peak":
+        yield "Peak", finding.phase["text"]
     for holder in finding.holders[:most]:
         label = "Pinned by" if finding.kind == "allocator" else "Held by"
         yield label, f"{_holder(holder)}, +{_rate(holder.grew_bytes, finding)}"
@@ -113,7 +125,7 @@ def _rows(finding: Finding, most: int) -> Iterator[tuple[str, str]]:
         yield f"{site.action.capitalize()} at", _site(site) + share
     for child in finding.children[:most]:
         yield "Child", f"{child.program} (pid {child.pid}), +{_rate(child.grew_bytes, finding)}"
-    if finding.method and not finding.sites:
+    if finding.method and not finding.sites and finding.kind != "peak":
         yield "During", f"calls to {finding.method}"
     for line in finding.busy_lines[:most] if finding.kind != "none" else ():
         yield "Busy at", os.path.basename(line)
