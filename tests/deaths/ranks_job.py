@@ -1,4 +1,4 @@
-"""Two ranks that train until Ray kills: rank 0 either saves more each time, or leaks."""
+"""Two ranks that train until Ray kills: rank 0 or both save more each time, or rank 0 leaks."""
 
 import itertools
 import sys
@@ -15,18 +15,18 @@ class Worker:
         self.rank, self.kept = rank, [b"w" * (100 + 150 * rank) * MIB]
 
     def update(self, leaks):
-        self.kept.append(b"k" * 50 * MIB * (leaks and self.rank == 0))
+        self.kept.append(b"k" * (50 * MIB if leaks and self.rank == 0 else 0))
         batch = b"b" * 80 * MIB
         time.sleep(0.5)
         return len(batch)
 
-    def save_checkpoint(self, mebibytes):
-        state = b"s" * mebibytes * MIB * (self.rank == 0)
+    def save_checkpoint(self, mebibytes, savers):
+        state = b"s" * (mebibytes * MIB if self.rank < savers else 0)
         time.sleep(1.5)
         return len(state)
 
 
-folder, leaks = sys.argv[1], sys.argv[2] == "leak"
+folder, leaks, savers = sys.argv[1], sys.argv[2] == "leak", 1 + (sys.argv[2] == "together")
 ray.init(
     "local", num_cpus=1, object_store_memory=80 * MIB, include_dashboard=False, _temp_dir=folder
 )
@@ -35,4 +35,5 @@ for step in itertools.count(1):
     for _ in range(3):
         ray.get([rank.update.remote(leaks) for rank in ranks])
         time.sleep(0.3)
-    ray.get([rank.save_checkpoint.remote(300 if leaks else 300 * step) for rank in ranks])
+    mebibytes = 300 if leaks else 500 * step // savers
+    ray.get([rank.save_checkpoint.remote(mebibytes, savers) for rank in ranks])

@@ -80,7 +80,7 @@ def test_where_ray_names_no_owner_the_verdict_says_who_it_usually_is():
 def test_a_victims_own_spike_still_counts_beside_a_full_store():
     verdict = fill_the_store(is_owner_known=True, rests=40, private_mib=2000)
     assert verdict.death.as_json()["culprit_pid"] == 7
-    assert "Producer (pid 7, 2.03 GiB) had taken 1.95 GiB within seconds" in verdict.line
+    assert "Producer.make (pid 7) had added 1.95 GiB" in verdict.line
 
 
 def test_when_many_classes_grow_alike_none_is_the_culprit():

@@ -175,7 +175,21 @@ def test_a_leak_is_blamed_although_a_save_that_always_fitted_took_the_last_room(
 def test_a_loop_that_leaks_within_one_long_call_is_no_peak():
     job = Job(1)
     job.begin("run", {10: 20}, seconds=300)
-    assert answer(job.kill()) == ("grew", "run", 10)
+    verdict = job.kill()
+    assert answer(verdict) == ("grew", "run", 10)
+    assert "for 5 min. That was within one call of run" in verdict.line
+
+
+@pytest.mark.parametrize("seconds", [40, 700])
+def test_what_a_long_call_took_at_its_start_is_not_blamed_for_anothers_leak(seconds):
+    job = Job(1, size=0.1)
+    job.sizes[50] = 1
+    job.begin("fit", {10: 8})
+    job.wait(seconds)
+    for _ in range(30):
+        job.sizes[50] += 0.05
+        job.wait(1)
+    assert answer(job.kill()) == ("grew", None, 50)
 
 
 def test_a_save_that_fitted_before_is_the_peak_when_nothing_leaks():

@@ -325,7 +325,8 @@ def test_a_task_that_no_sweep_saw_grow_is_blamed_by_rays_figures(was_seen):
     scene.step([MODEL], kill, unattributed=2.2 * GIB)  # Its pages are not yet free.
     verdict = told(scene.only)
     assert verdict.death.culprit.pid == scene.only["culprit"]["pid"] == 7
-    assert "load_all (pid 7, 1.20 GiB) had taken 1." in verdict.line
+    assert "load_all (pid 7) had added 1." in verdict.line
+    assert verdict.death.method == "load_all"
     assert "outside" not in verdict.text()
 
 

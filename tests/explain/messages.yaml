@@ -333,6 +333,7 @@
 ]}
 - {cause: none, lines: [
   "export NCCL_TIMEOUT=600",
+  "Saving checkpoint at step 40",
   "rank 1000 status: TIMEOUT",
   "    except MemoryError:",
   "OUT_OF_MEMORY = 22",

@@ -20,7 +20,7 @@ LOGS = [*CASES, *(folder / "driver.log" for folder in RECORDINGS)]
 
 
 def test_every_case_is_present():
-    assert (len(CASES), len(RECORDINGS)) == (62, 12)
+    assert (len(CASES), len(RECORDINGS)) == (71, 12)
 
 
 @pytest.mark.parametrize("log", CASES, ids=lambda log: log.stem)

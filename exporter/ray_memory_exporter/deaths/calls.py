@@ -5,13 +5,14 @@ call takes is a peak if the method's earlier calls gave it back, and a leak if t
 first call kept is a load.
 """
 
+import math
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from ray_memory_exporter.deaths.death import SAVING, SETTING_UP
-from ray_memory_exporter.deaths.incident import CallState, Change, MethodState, ProcessState
-from ray_memory_exporter.deaths.last_readings import EARLIER_SECONDS, JUMP_SECONDS
+from ray_memory_exporter.deaths.incident import CallState, MethodState, ProcessState
+from ray_memory_exporter.deaths.last_readings import EARLIER_SECONDS, JUMP_SECONDS, ROUNDING_SECONDS
 from ray_memory_exporter.history.calls import LARGE
 
 _JUST_ENDED_SECONDS = 3.0  # A call can end between a bystander's kill and the news of it.
@@ -44,7 +45,7 @@ class LastCall(NamedTuple):
 
 
 def last_call(process: ProcessState, now: float) -> LastCall | None:
-    """Returns the large call that it was in or had lately been in, unless it is a leak's."""
+    """Returns the large call that it was in or had lately been in, unless that is no peak."""
     found = [each for each in _last_calls(process, now) if each.rise >= LARGE]
     most = max(((each.held, each.rise) for each in found), default=(0, 0))
     sharing = [e for e in found if e.held >= _WHOLE * most[0] and e.rise >= _WHOLE * most[1]]
@@ -55,16 +56,18 @@ def last_call(process: ProcessState, now: float) -> LastCall | None:
         return min(rises, default=each.rise) >= _MUCH * each.rise, each.call.began
 
     last = max(sharing, key=likelihood, default=None)
-    return last if last and not _is_leaking(last, process.growth, now) else None
+    return None if not last or _keeps(last) or _is_a_loop(last, process, now) else last
 
 
 def _last_calls(process: ProcessState, now: float) -> Iterator[LastCall]:
-    # Ray measures its victim later than the last sweep did.
-    size, swept = process.memory_bytes or 0, process.history[-1][1] if process.history else 0
+    size = process.memory_bytes or 0
+    swept_at, swept = process.history[-1] if process.history else (0.0, 0)
     for method in process.methods:
         for call in method.calls[-1:]:
             if call.ended is None:
-                held = max(call.kept_bytes, size - call.level_bytes if size > swept else 0)
+                # A sweep can be newer than the call's figures, and Ray's of a victim always are.
+                is_newer = size > swept or swept_at > call.began + ROUNDING_SECONDS
+                held = max(call.kept_bytes, size - call.level_bytes if is_newer else 0)
                 is_stale = now - call.began > _STALE_SECONDS
                 held = held if is_stale else max(held, call.rise_bytes)
                 yield LastCall(method, held, held)
@@ -77,25 +80,27 @@ def has_just_ended(call: CallState, now: float) -> bool:
     return call.ended is not None and now - call.ended < _JUST_ENDED_SECONDS
 
 
-def _is_leaking(last: LastCall, growth: Change | None, now: float) -> bool:
-    """Whether the method keeps what it takes, or the call is a loop that has long been climbing."""
-    if re.search(f"{SAVING}|{SETTING_UP}", last.method.method) and not last.earlier:
-        return now - last.call.began > EARLIER_SECONDS and _has_climbed(last, growth, now)
-    ended = [call for call in last.method.calls if call.ended is not None]
-    taken = sum(call.rise_bytes for call in ended if call.calls == 1)
-    kept = sum(call.kept_bytes for call in ended if call.calls == 1)
+def _keeps(last: LastCall) -> bool:
+    """Whether the method keeps what it takes, and this call took about as much as the others."""
     if last.call.calls > 1 and last.call.ended is not None:  # brief calls, counted together
         return last.call.kept_bytes >= _KEEPS * last.call.rise_bytes
-    if last.earlier and kept >= max(LARGE, _KEEPS * taken):
-        return last.rise <= max(call.rise_bytes for call in ended) / _MUCH
-    return _has_climbed(last, growth, now)
+    ended = [call for call in last.method.calls if call.ended is not None and call.calls == 1]
+    rises, kept = [call.rise_bytes for call in ended], sum(call.kept_bytes for call in ended)
+    is_kept = bool(last.earlier) and kept >= max(LARGE, _KEEPS * sum(rises))
+    return is_kept and last.rise <= max(rises) / _MUCH
 
 
-def _has_climbed(last: LastCall, growth: Change | None, now: float) -> bool:
-    """Whether it climbed steadily within this call, for much longer than earlier ones lasted."""
+def _is_a_loop(last: LastCall, process: ProcessState, now: float) -> bool:
+    """Whether a call has run for so long that what it holds is the process's floor."""
     usual = max(((call.ended or now) - call.began for call in last.earlier), default=0.0)
-    seconds = min(growth.seconds, now - last.call.began) if growth and growth.climbing else 0
-    return last.call.ended is None and seconds > max(JUMP_SECONDS, usual / _MUCH)
+    age = now - last.call.began
+    if last.call.ended is not None or age <= max(JUMP_SECONDS, usual / _MUCH):
+        return False
+    if age > EARLIER_SECONDS or re.search(f"{SAVING}|{SETTING_UP}", last.method.method):
+        return age > EARLIER_SECONDS
+    growth = process.growth
+    has_climbed = bool(growth and growth.climbing and growth.seconds > JUMP_SECONDS)
+    return has_climbed or process.jump_bytes < _MUCH * last.held
 
 
 def loaded(process: ProcessState, since: float, until: float) -> int:
@@ -118,7 +123,8 @@ def keeper(process: ProcessState, gained: float) -> tuple[str, float] | None:
     return name, net / sum(call.calls for call in repeats[name])
 
 
-def running(process: ProcessState) -> str | None:
-    """Returns the method that it was in, if it was in exactly one."""
-    names = [each.method for each in process.methods if each.calls and not each.calls[-1].ended]
+def running(process: ProcessState, since: float = math.inf) -> str | None:
+    """Returns the method that it had been in since that time, if there is exactly one."""
+    last = {each.method: each.calls[-1] for each in process.methods if each.calls}
+    names = [name for name, call in last.items() if call.ended is None and call.began <= since]
     return names[0] if len(names) == 1 else None

@@ -78,6 +78,7 @@ class MemoryUse:
     growers: Sequence[Party] = ()
     peak: Peak | None = None  # Unless that is the shape, it only took the last of the room.
     keeper: tuple[str, float] | None = None  # the method that leaked, and what each call kept
+    within: str | None = None  # the one call in which the culprit had done all its growing
 
     @property
     def largest(self) -> Sequence[Party]:
@@ -160,8 +161,8 @@ def shape_of(users: Sequence[Party], used: float | None, all_processes: float = 
     if stands_out and not is_whole_job and total(largest) >= _OUTLIERS_SHARE * (used or listed):
         return "outlier"
     # A table that is full of one class may have left out more of it.
-    classes = {each.name.partition(".")[0] for each in largest}
-    may_be_more = len(largest) >= _RAYS_TABLE_ROWS and len(classes) == 1
+    classes = {each.name.partition(".")[0] for each in users}
+    may_be_more = len(users) >= _RAYS_TABLE_ROWS and len(classes) == 1
     if used and listed < used / 2 and not may_be_more:
         return "unexplained"
     return "even" if len(largest) >= 3 else "mixed"

@@ -183,6 +183,15 @@ class Episode:
         return incident
 
 
+def job_outlived(time: float, snapshot: Snapshot) -> bool:
+    """Whether an actor or driver from before that time still runs or, with none, a task worker."""
+    processes = snapshot.memory_by_process
+    starts = [p.key[1] for p in processes if p.labels.role in ("actor", "driver")]
+    if starts:
+        return snapshot.boot_time + min(starts) < time
+    return any(process.labels.role == "task" for process in processes)
+
+
 def _story(failed: Allocation) -> tuple[str, str, str | None]:
     """Errors that differ in these each get a verdict of their own."""
     return failed.own.group, failed.method, gpu.reason(failed)

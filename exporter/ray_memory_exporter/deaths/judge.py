@@ -40,6 +40,7 @@ _NEW_WORKER_BYTES = 64 << 20  # what any worker gains by starting
 _LEAST_BLAMED = 0.1  # of the largest process's size: a smaller gain did not fill the node
 _NOTABLE_BYTES, _NOTABLE_SHARE = 16 << 20, 0.02
 _MOST_NAMED = 3
+_MOSTLY = 0.75  # of a climb's time, which is known only roughly
 _TAKES_PART = 0.25  # of a peak: a rank that rose by less, or a process that grew by less, had none
 
 
@@ -174,7 +175,10 @@ def _memory_use(incident: Incident) -> MemoryUse:
         memory = MemoryUse("grew", users, used, [parties[who] for who in grown], peak=peak)
         for who, state in states.items():
             if parties[who] == memory.culprit and isinstance(state, ProcessState):
-                return replace(memory, keeper=calls.keeper(state, gains[who].bytes))
+                keeper, growth = calls.keeper(state, gains[who].bytes), state.growth
+                seconds = _MOSTLY * growth.seconds if growth and growth.climbing else 0
+                within = None if keeper else calls.running(state, incident.time - seconds)
+                return replace(memory, keeper=keeper, within=within)
         return memory
     ranked = sorted(gains, key=lambda who: -gains[who].bytes)
     growers = [parties[who] for who in ranked if who in later or gains[who].bytes >= least]

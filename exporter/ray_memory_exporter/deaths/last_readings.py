@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from ray_memory_exporter.attribution.group_sums import OBJECT_STORE, UNATTRIBUTED
 from ray_memory_exporter.deaths import incident
+from ray_memory_exporter.deaths.death import method_in
 from ray_memory_exporter.deaths.incident import (
     CallState,
     Change,
@@ -42,7 +43,7 @@ JUMP_SECONDS = 15.0
 _CYCLE_SECONDS = 1800.0  # A size that was held this lately is no jump, but a step's upstroke.
 EARLIER_SECONDS = 600.0
 _LARGE_SHARE = 0.1  # of the largest process
-_ROUNDING_SECONDS = 0.1  # of the times in a file
+ROUNDING_SECONDS = 0.1  # of the times in a file
 
 
 def scopes_around(snapshots: Sequence[Snapshot]) -> dict[str, str]:
@@ -138,6 +139,12 @@ class LastReadings:
         if size <= 1.1 * before:  # Ray rounds, and counts a little differently.
             return victim
         jump = size - (highest_before(victim.history, victim.time) or before)
+        is_known = any(each.calls[-1].ended is None for each in victim.methods)
+        if (method := method_in(killed.task)) and not is_known:  # a task too quick for any sweep
+            added = size - before
+            call = CallState(victim.time, None, before, added, added, added)
+            growth = victim.growth if victim.growth and victim.growth.climbing else None
+            victim.methods = [MethodState(method, [call], growth_before=growth)]
         return replace(victim, memory_bytes=size, jump_bytes=victim.jump_bytes + max(0, jump))
 
     def _without_the_store(self, victim: incident.Victim, size: int) -> int:
@@ -156,7 +163,7 @@ class LastReadings:
 
     def _floor_at(self, holder: Holder, time: float) -> float:
         points = self._past.points(self._subject(holder))
-        index = bisect_right(points, time + _ROUNDING_SECONDS, key=lambda point: point.time)
+        index = bisect_right(points, time + ROUNDING_SECONDS, key=lambda point: point.time)
         return points[index - 1].floor if index else 0
 
     def largest_vanished(self) -> ProcessState | None:
@@ -340,7 +347,7 @@ class LastReadings:
         # A victim's pages are nobody's until the kernel has freed them, which is no growth.
         least = _LARGE_SHARE * max((each.memory_bytes or 0 for each in processes), default=0)
         ends = [each.history[-1][0] for each in processes if (each.memory_bytes or 0) > least]
-        all_alive_at = min(ends, default=self._now) + _ROUNDING_SECONDS
+        all_alive_at = min(ends, default=self._now) + ROUNDING_SECONDS
         return [
             incident.GroupState(
                 **_names(labels._asdict()),

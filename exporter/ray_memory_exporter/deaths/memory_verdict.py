@@ -67,6 +67,8 @@ def holders(memory: MemoryUse) -> list[Fact]:
     if memory.keeper:
         method, kept = memory.keeper
         facts.append(("Leak", f"That is a leak: each call of {method} kept {size(kept)}."))
+    if memory.within:
+        facts.append(("In call", f"That was within one call of {memory.within}, not yet ended."))
     if peak := memory.peak:
         last = f"{_calls(peak)} took the last {size(peak.rise)}, but is not the cause."
         facts = _peak(peak) if memory.shape == "peak" else [*facts, ("In call", last)]
@@ -150,6 +152,8 @@ def _sizes(memory: MemoryUse) -> str:
         share = f"{total(largest) / used:.0%} of all in use" if used else "the most"
         text = f"{several(largest)} held {share}."
         text += f" The next largest held {size(rest[0].held)}." if rest else ""
+        if used and not top.role and total(memory.users) < used / 2:  # by a log's table
+            text += " Most was elsewhere: in shared memory, or in many small processes."
     elif memory.shape == "even":
         text = (
             f"{len(largest)}{'' if rest else ' or more'} processes of about the same size held"
@@ -235,6 +239,12 @@ def _advice_by_size_or_blame(memory: MemoryUse, in_the_job: Sequence[int | None]
         return [f"Look at the child processes of pid {pid}: they held most of its memory."]
     if first.trend and not memory.blamed:
         return [f"pid {pid} was not climbing, so the job may not fit: shrink it, or add RAM."]
+    if memory.within:
+        return [
+            f"If {memory.within} is a loop, look at what pid {pid} keeps in it. If it is one step,"
+            " it does not fit: give it less at a time.",
+            *_by_name(memory),
+        ]
     where = f" in each call of {memory.keeper[0]}" if memory.keeper else ""
     return [f"Look at what pid {pid} keeps{where}.", *_by_name(memory)]
 

@@ -27,7 +27,11 @@ _STEP = re.compile(
     r"|\b(?i:step|iter|iteration|epoch) {1,9}(\d{1,9})\b(?=.*(?i:loss|reward)[:= ]+-?\d)"
 )
 _ACTOR_CLASS = re.compile(rb"^:actor_name:(\S{1,200})", re.MULTILINE)
-_EXCEPTION = re.compile(r"\s*(?:\w+\.){0,8}[A-Z]\w{0,60}(?:Error|Exception): \S")
+# vLLM logs a traceback behind a prefix, and then an error that only points back at it.
+_EXCEPTION = re.compile(
+    r"\s*(?:ERROR [-\d :]{14} \[\S{1,80}\] )?"
+    r"((?:\w+\.){0,8}(?!EngineDead)[A-Z]\w{0,60}(?:Error|Exception): \S.*)"
+)
 _ALARM = re.compile(
     r"(?<![/\w])(?:fatal|panic(?:ked)?|abort(?:ed|ing)?|killed|died|crash(?:ed)?|terminat(?:e|ed|ing)"
     r"|cancell?ed|critical|error|failed|failure|evicted|preempt\w*|core dumped)\b(?![/=]|:\d)",
@@ -173,8 +177,8 @@ class Evidence:
             self.last_exception = self.last_alarm = None
             if len(self._steps_at_end) > 100_000:
                 del self._steps_at_end[next(iter(self._steps_at_end))]
-        elif _EXCEPTION.match(text):
-            self.last_exception = self.last_alarm = place(line), _quoted(text)
+        elif exception := _EXCEPTION.match(text):
+            self.last_exception = self.last_alarm = place(line), _quoted(exception[1])
         if _ALARM.search(text) and not text.startswith("  "):  # not a traceback's source
             self.last_alarm = place(line), _quoted(text)
 

@@ -10,6 +10,7 @@ from ray_memory_exporter.explain.judge import LoggedDeath, usage_of
 from ray_memory_exporter.support.text import size
 
 _LEAST_STORE = 1 << 20  # A smaller one is not worth a sentence.
+_SAVE_REACH = 20  # lines
 _WATCH = (
     "One reading cannot tell growth from a peak. Run the job under `ray-memory-exporter run`: it"
     " shows which process grows, and what each call adds."
@@ -58,6 +59,9 @@ def tell(death: LoggedDeath, evidence: Evidence) -> Verdict:
         if re.search(f"{SAVING}|{SETTING_UP}", death.method):  # Their names say what they take.
             general = verdict.advice[: memory.shape == "even"]
             verdict.advice = [memory_verdict.advice_on_call(death.method), *general]
+    elif saving := _save_before(shown[0], evidence):
+        verdict.facts.append(("Note", f"A checkpoint was being saved ({saving.place})."))
+        verdict.advice.insert(0, memory_verdict.advice_on_call("save"))
     if memory.shape not in ("even", "store") and not first(shown, "store_larger_than_ram"):
         verdict.advice.append(_WATCH)
     threshold = numbers.get("threshold_ratio", 0.95)
@@ -66,6 +70,16 @@ def tell(death: LoggedDeath, evidence: Evidence) -> Verdict:
     elif usage and usage.name != "ray_legacy_monitor":
         verdict.advice.append(memory_verdict.about_threshold(threshold))
     return verdict
+
+
+def _save_before(kill: Finding, evidence: Evidence) -> Finding | None:
+    """Returns the start of a save that came just before the kill, with no training step since."""
+    for each in reversed(evidence.findings()):
+        is_near = 0 <= kill.place.line - each.place.line <= _SAVE_REACH
+        is_same_step = (each.place.part, each.place.step) == (kill.place.part, kill.place.step)
+        if each.name == "saving" and is_near and is_same_step:
+            return each
+    return None
 
 
 def _usage_headline(numbers: dict[str, float], node: str | None) -> str:

@@ -36,6 +36,7 @@ class Sighting:
     index: int  # of its line in the passage
     excerpt: str
     before: str
+    above: str = ""  # the line before, if the same process wrote it
     is_remark: bool = False  # somebody talks of the message, which is no evidence
     repeats: int = 1
     numbers: dict[str, float] = field(default_factory=dict)
@@ -96,7 +97,7 @@ class _Passage:
         self, signature: Signature, message: Message, match: re.Match[str]
     ) -> Sighting | None:
         index, column, before, after = self._around(match)
-        line = self.lines[index]
+        line, above = self.lines[index], self.lines[index - 1] if index else Line(0, "")
         words = fields(match)
         numbers = message.numbers(words)
         if (
@@ -120,6 +121,7 @@ class _Passage:
             index=index,
             excerpt=_excerpt(line.text, column),
             before=before,
+            above=above.text[:_EXCERPT_LENGTH] if line.pid and above.pid == line.pid else "",
             is_remark=index in self._remarks,
             repeats=line.repeats,
             numbers=numbers,

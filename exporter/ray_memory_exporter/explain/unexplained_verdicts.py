@@ -80,6 +80,14 @@ def worker(death: LoggedDeath, evidence: Evidence) -> Verdict:
     elif first(deaths, "failed_check"):
         verdict.headline = f"{subject} died of a failed check, with no resource shown at fault."
         verdict.advice = [_FAILED_CHECK]
+    elif failed := first(deaths, "engine_failed"):
+        verdict.headline = "An inference engine died, with no resource shown at fault."
+        verdict.shown_by, verdict.advice = failed, ["Read the engine's traceback below that line."]
+        verdict.facts += last_exception(evidence)
+    elif abort := next((each for each in deaths if "SIGABRT" in each.sighting.excerpt), None):
+        verdict.headline = f"{subject} aborted itself (SIGABRT), with no resource shown at fault."
+        verdict.shown_by, verdict.advice = abort, verdict.advice[:1]
+        verdict.facts += [("Last error", text) for text in [abort.sighting.above] if text]
     elif first(findings, "segfault"):
         verdict.headline = f"{subject} died, and the log shows no resource running out."
         verdict.advice = [
@@ -124,6 +132,15 @@ def nothing(death: LoggedDeath, evidence: Evidence) -> Verdict:
     verdict.facts += _clues(evidence)
     if evidence.last_exception:
         verdict.advice = ["Read that exception's traceback."]
+        if first(evidence.findings(), "disk_warning"):
+            verdict.advice.append(
+                "If it failed to write under Ray's folder, free that disk or move the folder:"
+                " `ray start --temp-dir`."
+            )
+    elif (stuck := first(evidence.findings(), "unschedulable")) and not evidence.outlived(stuck):
+        headline = "Nothing died: the job waits for resources that no node has."
+        advice = "`ray status` shows what is asked for. Ask for less, or add a node that has it."
+        return Verdict(death, headline, stuck, advice=[advice])
     else:
         verdict.advice = [
             "If the run did die, give `explain` the end of the driver's output, the node's"

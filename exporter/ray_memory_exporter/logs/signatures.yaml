@@ -186,6 +186,11 @@ anchors:
   - "raylet exited immediately"
   - "GCS may have been killed"
   - "LocalRayletDiedError"
+  - "actor is temporarily"
+  - "EngineCore encountered a fatal"
+  - "No available node types"
+  - "Saving model"
+  - "Saving checkpoint"
 
 host_memory:
   - name: ray_kill_one
@@ -304,6 +309,11 @@ host_memory:
       - "ut of memory: Kill{ed|} process {pid} ({name:text})"
       - "oom-kill:constraint={....}task={name:text},pid={pid},uid"
       - "invoked oom-killer: gfp_mask"
+  - name: saving
+    level: clue
+    messages:
+      - "Saving model {checkpoint |}to "
+      - "Saving checkpoint"
   - name: kernel_task_dump
     level: clue
     messages:
@@ -798,6 +808,7 @@ worker_died:
       - "The actor is dead because its worker process has died"
       - "The worker died unexpectedly while executing this task"
       - "The object's owner has exited"
+      - "The actor is temporarily unavailable: {...}{Socket closed|Connection reset}"
       - "Worker exit type: {SYSTEM_ERROR|UNEXPECTED_SYSTEM_EXIT} Worker exit detail"
     details:
       - "Worker PID: {pid} Worker"  # sure of a pid that a wrap has split
@@ -813,6 +824,10 @@ worker_died:
     level: kill
     messages:
       - "The actor died because of an error raised in its creation task"
+  - name: engine_failed
+    level: kill
+    messages:
+      - "EngineCore encountered a fatal error"
   - name: crash_summary
     level: kill
     messages:
@@ -874,6 +889,10 @@ worker_died:
     level: clue
     messages:
       - "The process receives a SIGTERM"
+  - name: unschedulable
+    level: clue
+    messages:
+      - "No available node types can fulfill resource request"
   - name: run_finished
     level: clue
     messages:

@@ -1,5 +1,6 @@
 """Incidents, in words, and which of them are worth a message."""
 
+from ray_memory_exporter.deaths.episode import job_outlived
 from ray_memory_exporter.deaths.recorder import Recorded
 from ray_memory_exporter.model.events import CRASHES, FAILURES
 from ray_memory_exporter.model.snapshot import Snapshot
@@ -33,7 +34,7 @@ class DeathWatch:
             incident = recorded.incident
             if snapshot.time - incident.time >= self._shutdown_seconds:
                 del self._waiting[path]
-                if incident.event == "raylet_gone" or _job_outlived(incident.time, snapshot):
+                if incident.event == "raylet_gone" or job_outlived(incident.time, snapshot):
                     notices += self._say(recorded)
         return notices
 
@@ -71,12 +72,3 @@ class DeathWatch:
 def incident_line(path: str) -> str:
     """The last of the details in each notice of an incident."""
     return f"Incident: {path}"
-
-
-def _job_outlived(time: float, snapshot: Snapshot) -> bool:
-    """An actor or driver from before must still run or, where there are none, a task worker."""
-    processes = snapshot.memory_by_process
-    starts = [p.key[1] for p in processes if p.labels.role in ("actor", "driver")]
-    if starts:
-        return snapshot.boot_time + min(starts) < time
-    return any(process.labels.role == "task" for process in processes)
