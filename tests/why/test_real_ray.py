@@ -101,12 +101,12 @@ def test_the_line_that_leaks_in_an_rllib_environment_reaches_slack_and_the_repor
 def test_growing_saves_are_a_peak_to_why_the_hook_the_report_and_the_gate(sandbox):
     (hook := sandbox.dir / "hook").write_text(f"#!/bin/sh\ncat > {sandbox.dir}/told\n")
     hook.chmod(0o755)
-    flags = "--memory-limit=1400MiB", "--max-growth=30MiB/min", f"--guard.hook={hook}"
+    flags = "--memory-limit=1100MiB", "--max-growth=30MiB/min", f"--guard.hook={hook}"
     run = Run(sandbox, [sys.executable, JOB, "saves", sandbox.dir / "ray"], *flags)
     (pid,) = pids_of(run.process)
     (watched,) = ask(sandbox, [pid])
     assert (watched["kind"] in ("none", "peak"), watched["phase"]["method"]) == (True, SAVE)
-    wait_for(lambda: "more each time" in run.process.output, "the warning", 90)
+    run.wait_for("more each time. The next call")
     found = json.loads(sandbox.run(*COMMAND, "why", "--json"))
     assert (found["pid"], found["kind"], found["seconds"]) == (pid, "peak", 0)
     print(sandbox.run(*COMMAND, "why"), sandbox.run(*COMMAND, "status"))
