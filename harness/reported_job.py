@@ -21,7 +21,7 @@ class ReportedJob(PhasedJob):
 
     def __init__(self, buffers=(), on_gpu=False):
         super().__init__()
-        self._tally, self._on_gpu = Tally(Report(VERSION, []), buffers), on_gpu
+        self.tally, self._on_gpu = Tally(Report(VERSION, []), buffers), on_gpu
         self._counts, self._rises, self.listeners = Counter(), Counter(), []
 
     def saving(self, rises, method="save_checkpoint", group="Trainer"):
@@ -47,11 +47,11 @@ class ReportedJob(PhasedJob):
             ],
         )
         super().observe(_with_gpu(snapshot) if self._on_gpu else snapshot)
-        for listener in (self._tally.add, *self.listeners):
+        for listener in (self.tally.add, *self.listeners):
             listener(self.snapshot, self.outlook)
 
     def run_report(self, max_growth):
-        made = self._tally.report()
+        made = self.tally.report()
         made.request, made.gate = what_to_request(made), made.judge(max_growth)
         return made
 

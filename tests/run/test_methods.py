@@ -2,6 +2,7 @@
 
 import json
 import random
+from dataclasses import replace
 
 import pytest
 
@@ -65,6 +66,13 @@ def test_a_rare_phase_is_sized_from_todays_floor_also_after_the_job_has_shut_dow
     report = job.run_report(MIB)
     assert (report.peak_bytes, report.methods[0].next_peak_bytes) == (60 * GIB, 75 * GIB)
     assert "75.0 GiB that one more call of Trainer.save_checkpoint" in report.request.reasons[0]
+
+
+def test_a_job_that_is_read_in_a_peak_just_after_its_scope_is_not_sized_for_two():
+    job = ReportedJob().saving([20] * 3)
+    torn = replace(job.snapshot.job, used=60 * GIB)
+    job.tally.add(replace(job.snapshot, job=torn), job.outlook)
+    assert job.run_report(MIB).methods[0].next_peak_bytes == 60 * GIB
 
 
 def test_a_call_that_never_ended_is_listed():

@@ -116,3 +116,4 @@ def test_growing_saves_are_a_peak_to_why_the_hook_the_report_and_the_gate(sandbo
     save = run.report["methods"][0]
     assert (save["group"], save["method"], save["calls"]) == ("Trainer", SAVE, 48)
     assert save["rise_bytes"] == pytest.approx(670 << 20, rel=0.15)
+    assert save["next_peak_bytes"] == pytest.approx(run.report["peak_bytes"], rel=0.1)

@@ -71,7 +71,7 @@ class Pending:
                 then(future.result())
 
 
-class Episodes:
+class OncePerEpisode:
     """Lets a thing be done once for as long as its reason keeps coming back."""
 
     def __init__(self, clock: Clock) -> None:
@@ -180,7 +180,7 @@ class _Repeat(NamedTuple):
     wanted: float
 
 
-class Relief:
+class Reliever:
     """The gentlest step: the agent in the culprit collects cycles and trims the heap.
 
     A collection stalls its process. So one runs at a time, and only where it may help.
@@ -191,7 +191,7 @@ class Relief:
         effects: Effects,
         reporter: Reporter,
         pending: Pending,
-        episodes: Episodes,
+        episodes: OncePerEpisode,
         dry_run: bool,
     ) -> None:
         self._effects, self._reporter, self._dry_run = effects, reporter, dry_run

@@ -20,7 +20,7 @@ from ray_memory_exporter.guard.decision import (
     near_cap,
     refusal_of,
 )
-from ray_memory_exporter.guard.effects import Actors, Effects, Episodes, Pending, Relief
+from ray_memory_exporter.guard.effects import Actors, Effects, OncePerEpisode, Pending, Reliever
 from ray_memory_exporter.guard.reporter import Reporter
 from ray_memory_exporter.history.levels import Resource
 from ray_memory_exporter.model.snapshot import GroupLabels, Identity, Snapshot
@@ -74,9 +74,9 @@ class Guard:
     ) -> None:
         self._settings, self._effects, self._reporter = settings, effects, reporter
         self._clock = clock
-        self._pending, self._episodes = Pending(), Episodes(clock)
+        self._pending, self._episodes = Pending(), OncePerEpisode(clock)
         self._actors = Actors(effects, self._pending, clock)
-        self._relief = Relief(effects, reporter, self._pending, self._episodes, settings.dry_run)
+        self._relief = Reliever(effects, reporter, self._pending, self._episodes, settings.dry_run)
         self._record = RestartRecord()
         self._threats: list[Threat] = []
         self._near_cap: list[Target] = []

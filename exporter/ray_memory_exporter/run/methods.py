@@ -2,16 +2,19 @@
 
 from collections.abc import Collection
 from dataclasses import replace
+from statistics import median_high
 from typing import NamedTuple
 
 from ray_memory_exporter.forecast.outlook import Outlook, Phase
 from ray_memory_exporter.history.levels import memory_of
-from ray_memory_exporter.model.readings import ProcessKey
+from ray_memory_exporter.model.readings import JOB, ProcessKey
 from ray_memory_exporter.model.snapshot import Call, JobUsage, Snapshot
 from ray_memory_exporter.run.report import MethodReport
 
 _MOST_METHODS = 500
-_ENDING_SECONDS = 30.0  # A job that shuts down frees memory, which makes its phases look smaller.
+# A phase is reported by its median in this last stretch. One reading can fall in the job's
+# shutdown, or between the sizes of the job and of its scope, which are read a moment apart.
+_ENDING_SECONDS = 30.0
 
 
 class _Sighting(NamedTuple):
@@ -33,7 +36,8 @@ class Methods:
         for call in own:
             if not call.method.startswith("__ray_"):
                 self._add_call(call)
-        rooms = {memory_of(each.name): each.kill_threshold - each.used for each in snapshot.scopes}
+        scopes = [each for each in snapshot.scopes if each.name == JOB] or snapshot.scopes
+        rooms = {memory_of(each.name): each.kill_threshold - each.used for each in scopes}
         for resource, phases in outlook.phases.items():
             for phase in phases:
                 key = phase.process.labels.group, phase.method
@@ -71,8 +75,9 @@ class Methods:
         """Returns them with the largest rise first. A call that never ended counts if alone."""
         methods = {key: replace(m, calls=max(1, m.calls)) for key, m in self._methods.items()}
         for key, sightings in self._sightings.items():
-            worst, method = max(sightings, key=lambda each: each.next_peak), methods[key]
-            method.phase_bytes, method.next_peak_bytes = worst.phase.rise, worst.next_peak
+            method = methods[key]
+            method.phase_bytes = median_high(each.phase.rise for each in sightings)
+            method.next_peak_bytes = median_high(each.next_peak for each in sightings)
             method.growth_bytes_per_call = sightings[-1].phase.growth
             period = sightings[-1].phase.period
             method.period_seconds = period and round(period, 3)

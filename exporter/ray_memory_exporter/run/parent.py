@@ -19,7 +19,7 @@ from ray_memory_exporter.run.signals import (
     PASSED_ON,
     REQUESTS_TO_PAUSE,
     SPREAD_SECONDS,
-    Inbox,
+    SignalInbox,
     Witness,
     suffer,
 )
@@ -54,7 +54,7 @@ class Parent:
         self._asked_to_end_at = -math.inf
 
     def start(self, command: Sequence[str], environment: Mapping[str, str]) -> int:
-        self._inbox = Inbox()
+        self._inbox = SignalInbox()
         try:
             self._job = subprocess.Popen(
                 command, env=environment, close_fds=False, preexec_fn=self._inbox.hand_down

@@ -69,7 +69,7 @@ def _testify(channel: socket.socket) -> NoReturn:
         os._exit(0)
 
 
-class Inbox:
+class SignalInbox:
     """The signals that this process gets from now on, in place of their usual effect."""
 
     def __init__(self) -> None:

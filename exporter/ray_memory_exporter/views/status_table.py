@@ -81,7 +81,7 @@ def _scope(scope: Json, report: Json, console: Console, max_rows: int) -> Iterat
         f"({percent(used, limit)}), {room} the kill threshold of {size(threshold)}"
     )
     yield _resource_line(figures, scope, report)
-    yield from _worst_phase(scope)
+    yield from _worst_phase(scope, report)
     holders = sorted(_holders(scope["scope"], report), key=lambda row: -row["memory_bytes"])
     growers = sorted(holders, key=lambda row: -_growth(row))[:3]
     shown = [
@@ -105,10 +105,10 @@ def _scope(scope: Json, report: Json, console: Console, max_rows: int) -> Iterat
         yield line(f"  cluster {number} is {session}")
 
 
-def _worst_phase(resource: Json) -> Iterator[Text]:
-    """Yields the headroom, where a phase sets it and no alert has named that phase."""
+def _worst_phase(resource: Json, report: Json) -> Iterator[Text]:
+    """Yields the headroom, where a phase sets it and no warning has named that phase."""
     for phase in resource.get("phases", ())[:1]:
-        if all(alert.get("method") != phase["method"] for alert in resource["alerts"]):
+        if all(each.get("method") != phase["method"] for each in report["warnings"]):
             yield line(f"  Headroom {size(resource['headroom_bytes'])}: {phase['text']}")
 
 
@@ -194,7 +194,7 @@ def _resources(report: Json) -> Iterator[Text]:
             yield line(
                 f"  PyTorch: {size(tensors)} of tensors, {cache} of cache; retries: {retries}"
             )
-        yield from _worst_phase(gpu)
+        yield from _worst_phase(gpu, report)
     for raylet in report["raylets"]:
         name = f"raylet {raylet['node_id'][:8]}"
         if not raylet["up"]:

@@ -55,7 +55,7 @@ _RUNBOOK_HEAD = (
 
 
 @dataclass(frozen=True)
-class Site:
+class Served:
     """What all requests share."""
 
     monitor: Monitor
@@ -76,8 +76,8 @@ class _Handler(RequestHandler):
         raise HTTPError(404)
 
     @property
-    def site(self) -> Site:
-        site: Site = self.settings["site"]
+    def site(self) -> Served:
+        site: Served = self.settings["site"]
         return site
 
     @property
@@ -183,7 +183,7 @@ class _Runbook(_Handler):
         return (_RUNBOOK_HEAD.format(path.stem) + html).encode(), _HTML
 
 
-def application(site: Site) -> Application:
+def application(site: Served) -> Application:
     handlers = {
         r"/(metrics|status\.json)": _Sweep,
         r"/-/healthy": _Health,

@@ -22,7 +22,7 @@ from ray_memory_exporter.views.web.auth import Passwords, is_owner
 from ray_memory_exporter.views.web.bodies import Bodies, StatusView
 from ray_memory_exporter.views.web.config import WatchedConfig
 from ray_memory_exporter.views.web.limits import complain
-from ray_memory_exporter.views.web.routes import Site, application
+from ray_memory_exporter.views.web.routes import Served, application
 from ray_memory_exporter.views.web.tls import Tls
 
 _BACKLOG = 1024
@@ -44,7 +44,7 @@ class WebServer:
         more_metrics: Callable[[], str],
     ) -> None:
         config = WatchedConfig(web_config_file)
-        self._site = Site(
+        self._site = Served(
             monitor, Bodies(status, more_metrics), config, Passwords(), limits.Connections()
         )
         self._listeners = listen(address)
@@ -111,7 +111,7 @@ def listen(address: str) -> list[socket.socket]:
 class _CappedServer(HTTPServer):
     """Tornado's own loop accepts without limit, and spins when descriptors run out."""
 
-    def initialize(self, site: Site) -> None:  # type: ignore[override]
+    def initialize(self, site: Served) -> None:  # type: ignore[override]
         super().initialize(
             application(site), max_header_size=limits.MAX_REQUEST_BYTES, max_body_size=0
         )
