@@ -221,7 +221,6 @@ def scrape_config(monitor, api):
     }
 
 
-@pytest.mark.extended
 def test_prometheus_discovers_the_pods_of_both_modes(api):
     if b"k8s.io/client-go" not in Path(program("prometheus")).read_bytes():
         pytest.skip("this Prometheus has no Kubernetes discovery, which Debian's build leaves out")

@@ -1,4 +1,4 @@
-"""python ray_job.py actors|hook|rllib|saves FOLDER: a job that leaks, or whose saves grow."""
+"""python ray_job.py actors|one|hook|rllib|saves FOLDER: a job that leaks, or whose saves grow."""
 
 import os
 import sys
