@@ -44,3 +44,16 @@ def test_growth_over_repeated_calls_is_a_leak():
     finding = native_growth("Model.step", None)
     assert finding.kind == "native"
     assert "loading" not in wording.remedy(finding)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "paths"), [([900, 80, 400, 70], ["self.total"]), ([900] * 4, [])]
+)
+def test_a_graph_that_moves_under_the_walks_is_named_for_a_gpus_growth(nodes, paths):
+    measures = [(time, {"gpu_in_use": 10 * time * MIB}) for time in TIMES]
+    tensor = {"path": "self.total", "parent": None, "type": "Tensor", "is_users": True, "sites": []}
+    tensor |= dict.fromkeys(("host", "gpu", "store", "entries"), 0)
+    walks = [(5 * number, [tensor | {"opaque": each}]) for number, each in enumerate(nodes)]
+    inside = InsideRecording(measures, walks, quiet_until=10)
+    finding = diagnose(Recording(20, OutsideRecording(), inside), 7, "Trainer")
+    assert (finding.memory, [each.path for each in finding.holders]) == ("gpu", paths)

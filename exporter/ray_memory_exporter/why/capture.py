@@ -52,7 +52,8 @@ def capture(
         except (Abandoned, AgentError):
             return None
         grower = Child(child.ray_pid, details[child.key].program, found.grew_bytes)
-        return replace(found, children=[grower]) if found.memory == "gpu" else None
+        is_leak = found.memory == "gpu" and found.kind != "allocator"
+        return replace(found, children=[grower]) if is_leak else None
 
     children = _children_on_gpu(process.key, procfs, details) if with_children else []
     with ThreadPoolExecutor(_MOST_CHILDREN, "capture") as pool:

@@ -219,6 +219,9 @@ class _Diagnosis:
         if lowest - after.get("gpu_in_use", lowest) >= growth / 2:
             return replace(self._found("garbage", growth, "gpu"), sites=sites)
         graphs = [replace(each, gains=dict(each.gains)) for each in self._suspects if each.opaque]
+        if not graphs and (graph := suspects.unmeasured_graph(self._inside)):
+            holders = [replace(graph, grew_bytes=round(growth))]
+            return replace(self._found("retained", growth, "gpu"), holders=holders, sites=sites)
         if not graphs:
             return replace(self._found("unknown", growth, "gpu"), sites=sites)
         suspects.add_hidden_gain(graphs, growth, "gpu")  # what autograd saved for a backward pass

@@ -18,6 +18,7 @@ from ray_memory_exporter.why.rise import rise
 _MEMORIES: dict[str, Memory] = {"host": "host", "gpu": "gpu", "store": "object_store"}
 _LEAST_GAIN = 32 << 10
 _LEAST_OPAQUE = 3
+_LARGE_GRAPH, _ENDLESS_GRAPH = 50, 20_000  # nodes
 _MOST_SHOWN = 5
 _LEAST_SHOWN_SHARE = 0.02
 _ELEMENTS = re.compile(r"(\[\*\])+")
@@ -77,6 +78,19 @@ def find_suspects(inside: InsideRecording) -> list[Suspect]:
         return parts
 
     return [suspect for root in list(below[None]) for suspect in choose(root, True, 0, 1)]
+
+
+def unmeasured_graph(inside: InsideRecording) -> Holder | None:
+    """The tensor with the largest autograd graph that the walks could not size.
+
+    After `total += loss` the graph moves under a walk, which loses its place, or is too long.
+    """
+    sizes: dict[tuple[str, str], set[float]] = defaultdict(set)
+    for holder in (holder for _, holders in inside.walks for holder in holders):
+        if holder["type"].endswith("Tensor") and holder["opaque"] >= _LARGE_GRAPH:
+            sizes[holder["path"], holder["type"]].add(holder["opaque"])
+    unsized = {name: max(n) for name, n in sizes.items() if len(n) > 2 or max(n) >= _ENDLESS_GRAPH}
+    return Holder(*max(unsized, key=unsized.__getitem__), 0, "gpu") if unsized else None
 
 
 def _series(inside: InsideRecording, seen: dict[int, Answer], first: int, *names: str) -> Series:

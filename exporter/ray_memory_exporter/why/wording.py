@@ -46,8 +46,8 @@ _REMEDIES: dict[tuple[Kind, Memory], str] = {
     ("garbage", "gpu"): "Break the cycle that holds the tensors, or call gc.collect() each step.",
     ("allocator", "host"): 'Call ctypes.CDLL("libc.so.6").malloc_trim(0) every few steps, set '
     "MALLOC_MMAP_THRESHOLD_=65536, or preload jemalloc.",
-    ("allocator", "gpu"): "Call torch.cuda.empty_cache() between phases, or set "
-    "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.",
+    ("allocator", "gpu"): "PyTorch's cache is no leak: it is flushed before an allocation fails. "
+    "If another process needs the room, call torch.cuda.empty_cache() between phases.",
     ("native", "host"): "Look for a handle that is never closed, or upgrade the extension. "
     "`memray attach --native {pid}` can name the function. Until then, restart it now and then.",
     ("unknown", "gpu"): "torch.cuda.memory._record_memory_history() shows what made each tensor.",
