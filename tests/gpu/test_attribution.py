@@ -20,7 +20,7 @@ from ray_memory_exporter.model.readings import (
 GIB = 1 << 30
 DEVICE = Device("aaaa", "0")
 FAILURE = Failure(
-    1, 100.0, 10, 1, "", "", "", "", False, DEVICE, Allocator(30 * GIB, 30 * GIB),
+    1, 100.0, 10, (1,), "", "", "", "", False, DEVICE, Allocator(30 * GIB, 30 * GIB),
     6 * GIB, 5 * GIB, 80 * GIB, None, False, {10: 31 * GIB, 11: 44 * GIB}, False,
 )  # fmt: skip
 
@@ -108,12 +108,14 @@ def test_from_outside_a_container_each_holder_is_the_right_process(assemble, hol
     assert [(s.pid, s.owner.labels.group, s.held) for s in event.allocation.others] == others
 
 
-def test_a_process_that_goes_on_has_caught_its_error(assemble):
+def test_a_process_that_goes_on_has_caught_its_error_unless_that_comes_out_later(assemble):
     unsettled = [FAILURE._replace(was_caught=None)]
     assert not assemble(readings(101, {}, failures=unsettled)).new_events
     (event,) = assemble(readings(106, {})).new_events
     assert event.allocation.was_caught
-    assert not assemble(readings(107, {}, failures=[FAILURE])).new_events
+    snapshot = assemble(readings(130, {}, failures=[FAILURE]))
+    assert [(e.count, e.allocation.was_caught) for e in snapshot.new_events] == [(0, False)]
+    assert [each.total for each in snapshot.event_counts] == [1]
 
 
 @pytest.mark.parametrize(
@@ -136,3 +138,11 @@ def test_under_run_only_the_jobs_own_errors_count(assemble, member, count):
     job = JobReading("python", None, {(member, 1.0)})
     swept = replace(readings(100, {}, failures=[FAILURE]), job=job)
     assert len(assemble(swept).new_events) == count
+
+
+def test_a_process_that_no_sweep_saw_is_the_jobs_if_its_ancestor_is(assemble):
+    failure = FAILURE._replace(pid=13, ancestors=(12, 10, 1))
+    swept = readings(100, {}, job=JobReading("python", None, {(10, 1.0)}))
+    unseen = GpuProcess(13, False, {}, failures=[failure])
+    (event,) = assemble(replace(swept, gpu_processes=[unseen])).new_events
+    assert event.pids == (13,)

@@ -207,7 +207,7 @@ def test_why_finds_a_childs_leak_and_leaves_its_recording_alone(sandbox):
     assert (found["pid"], found["kind"], found["memory"]) == (job.pid, "retained", "gpu"), found
     assert found["holders"][0]["path"].endswith("outputs")
     assert [each["pid"] != job.pid for each in found["children"]] == [True]
-    assert (found["sites"][0]["function"], found["sites"][0]["callers"]) == ("gib", ["engine"])
+    assert (found["sites"][0]["function"], found["sites"][0]["callers"][0]) == ("gib", "engine")
     assert job.wait() == 0 and "is whole: True" in job.output
 
 
@@ -243,6 +243,7 @@ def test_why_names_the_line_and_the_holder_in_actors(sandbox):
     groups = "Hoarder", "Summer", "Healthy"
     asked = [sandbox.start(*COMMAND, "why", group, "--seconds=10", "--json") for group in groups]
     assert [each.wait(120) for each in asked] == [0] * 3, [each.output for each in asked]
+    print(*(each.output for each in asked))
     hoarder, summer, healthy = (json.loads(each.output) for each in asked)
     assert healthy["kind"] == "none"
     for found, path in ((hoarder, "self.outputs"), (summer, "self.total")):

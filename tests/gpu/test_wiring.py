@@ -76,9 +76,10 @@ JSON = st.recursive(
 )
 DEVICE = [0, "uuid", "0", [1, 2, 0, 0, 0, 0]]
 FAILURE = {
-    **dict.fromkeys(("number", "time", "pid", "parent", "request", "free", "total"), 1),
+    **dict.fromkeys(("number", "time", "pid", "request", "free", "total"), 1),
     **dict.fromkeys(("rank", "actor", "method", "line"), "a\nb"),
     **dict.fromkeys(("is_in_backward", "limit", "has_expandable_segments", "was_caught")),
+    "ancestors": [1],
     "device": DEVICE,
     "holders": [[1, 2]],
 }

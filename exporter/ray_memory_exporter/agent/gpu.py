@@ -104,7 +104,7 @@ class _Watch:
 
     def note(self, call: Call, device: Device, has_ended: bool) -> None:
         before, counters = call.before.get(device, Counters()), device.counters
-        if counters == before and device not in call.places:
+        if counters == before and not (has_ended and call.method in self._methods):
             return
         if not (method := self._methods.get(call.method) or self._add(call.method)):
             return

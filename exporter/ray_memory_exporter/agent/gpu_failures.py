@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from .gpu import Call
 
 _READ_ATTEMPTS, _READ_PAUSE_SECONDS = 20, 0.005
-_MOST_LISTED, _MOST_HOLDERS = 256, 32
+_MOST_LISTED, _MOST_HOLDERS, _MOST_ANCESTORS = 256, 32, 6
 _LONGEST_TEXT = 100  # JSON can take 12 bytes for a character, and the record must fit.
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 
@@ -84,7 +84,7 @@ class Failures:
         record = {
             "time": time.time(),
             "pid": os.getpid(),
-            "parent": os.getppid(),
+            "ancestors": _ancestors(),
             "rank": os.environ.get("RANK", "")[:16],
             "actor": call.owner[-_LONGEST_TEXT:]
             if call and getattr(worker, "actors", None)
@@ -161,6 +161,16 @@ class Failures:
 
     def forget(self) -> None:
         self._open.clear()
+
+
+def _ancestors() -> list[int]:
+    """Nearest first. The exporter may never have seen the process, nor even its parent."""
+    found = [os.getppid()]
+    with contextlib.suppress(OSError):
+        while found[-1] > 1 and len(found) < _MOST_ANCESTORS:
+            with open(f"/proc/{found[-1]}/stat", "rb") as stat:
+                found.append(int(stat.read().rpartition(b")")[2].split()[1]))
+    return found
 
 
 def _last_error() -> int:

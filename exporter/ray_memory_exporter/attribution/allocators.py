@@ -11,6 +11,7 @@ from ray_memory_exporter.model.readings import GpuReading, Process, ProcessKey, 
 from ray_memory_exporter.model.snapshot import Call, Change, GpuLabels, Identity
 
 _WAITING_SECONDS = 60.0  # for the call that a rise belongs to
+_CONTEXT = 1 << 30  # the most that CUDA itself takes for a process
 _NOTHING = Allocator(0, 0)
 
 
@@ -75,6 +76,8 @@ class _Tenancy:
             return of
         shortfall = of.reserved - held
         asleep = max(shortfall, min(shortfall + self.outside, of.private_pools))
+        if asleep < of.private_pools < asleep + _CONTEXT:  # What remains is no pool's.
+            asleep = of.private_pools
         asleep = asleep if most is None else min(asleep, most)
         reserved, allocated = of.reserved - asleep, max(0, of.allocated - asleep)
         fragments, pools = (
@@ -208,7 +211,8 @@ class Allocators:
             most = max(so_far.rise, rise.rise)
             changes[place][gpu] = Change(so_far.level, most, so_far.kept + kept, most)
         for (holder, gpu), tenancy in self._tenancies.items():
-            for place in calls if holder == pid else ():
+            # A method that has never moved memory publishes nothing.
+            for place in calls if holder == pid and (method, gpu) not in owner.kept else ():
                 changes[place].setdefault(gpu, Change(tenancy.resident.allocated, 0, 0, 0))
 
 

@@ -1,12 +1,12 @@
 """Makes one event of each allocation that failed on a GPU, from an agent or from a log."""
 
-from collections import deque
 from collections.abc import Sequence
 from math import isclose
 from typing import NamedTuple
 
 from ray_memory_exporter.attribution.allocators import Allocators, card_of
 from ray_memory_exporter.attribution.calls import known_method
+from ray_memory_exporter.attribution.owners import ADOPTING_ROLES
 from ray_memory_exporter.model.gpu_readings import Failure, GpuProcess
 from ray_memory_exporter.model.readings import EventReading, Readings
 from ray_memory_exporter.model.snapshot import Call, FailedAllocation, GpuShare
@@ -17,46 +17,45 @@ _TWIN_SECONDS, _SEQUEL_SECONDS = 600.0, 30.0
 _MOST_REMEMBERED = 256
 _ROUNDING = 0.01  # of a size in PyTorch's message
 
+_Key = tuple[int, int, float]  # a failure's pid, number and time
+
 
 class Counted(NamedTuple):
     allocation: FailedAllocation
-    times: int = 1  # with those just before it, which came too fast to be read
+    # With those just before it, which came too fast to be read. It is 0 for an error that was
+    # counted as caught, and has come out after all.
+    times: int = 1
 
 
 class GpuFailures:
     def __init__(self, allocators: Allocators) -> None:
         self._allocators = allocators
-        self._open: dict[tuple[int, int], Counted] = {}  # by pid and number
-        self._recent: deque[FailedAllocation] = deque(maxlen=_MOST_REMEMBERED)
+        self._recent: dict[_Key, FailedAllocation] = {}
+        self._uncounted: dict[_Key, int] = {}
 
     def settle(self, readings: Readings, calls: Sequence[Call]) -> list[Counted]:
         """The failures of which it has just become known whether they were caught."""
-        settled = []
+        outcomes: dict[_Key, bool] = {}
         for process in readings.gpu_processes:
-            outcomes = {each.number: each.was_caught for each in process.failures}
             for failure in process.failures:
-                key = process.pid, failure.number
-                is_new = not any(each.time == failure.time for each in self._recent)
-                if (
-                    is_new
-                    and key not in self._open
-                    and self._is_watched(process.pid, failure, readings)
-                ):
-                    found = self._attribute(failure, process, readings, calls)
-                    self._open[key] = Counted(found, 1 + failure.unread)
-                    self._recent.append(found)
-            for pid, number in [key for key in self._open if key[0] == process.pid]:
-                allocation, times = self._open[pid, number]
-                was_caught = outcomes.get(number)
-                is_old = readings.time - allocation.time > _GOES_ON_SECONDS
-                if was_caught is None and (is_old or not process.is_alive):
-                    was_caught = process.is_alive
-                if was_caught is not None:
-                    del self._open[pid, number]
-                    settled.append(Counted(allocation._replace(was_caught=was_caught), times))
-        ended = {each.allocation.time for each in settled if each.allocation.was_caught}
-        for place, each in enumerate(self._recent if ended else ()):
-            self._recent[place] = each._replace(was_caught=each.was_caught or each.time in ended)
+                key = process.pid, failure.number, failure.time
+                if key not in self._recent and self._is_watched(process.pid, failure, readings):
+                    self._recent[key] = self._attribute(failure, process, readings, calls)
+                    self._uncounted[key] = 1 + failure.unread
+                if key in self._recent and failure.was_caught is not None:
+                    outcomes[key] = failure.was_caught
+        for key in self._uncounted:
+            is_alive = any(each.pid == key[0] and each.is_alive for each in readings.gpu_processes)
+            if not is_alive or readings.time - key[2] > _GOES_ON_SECONDS:
+                outcomes.setdefault(key, is_alive)
+        settled = []
+        for key, was_caught in sorted(outcomes.items(), key=lambda each: each[0][2]):
+            if key in self._uncounted or was_caught != self._recent[key].was_caught:
+                self._recent[key] = self._recent[key]._replace(was_caught=was_caught)
+                settled.append(Counted(self._recent[key], self._uncounted.pop(key, 0)))
+        for key in list(self._recent)[:-_MOST_REMEMBERED]:
+            if key not in self._uncounted:
+                del self._recent[key]
         return settled
 
     def only_logged(self, readings: Readings) -> list[EventReading]:
@@ -73,11 +72,11 @@ class GpuFailures:
                 return is_same and now - known.time < _TWIN_SECONDS
             return not known.was_caught and now - known.time < _SEQUEL_SECONDS
 
-        return [e for e in logged if not any(is_twin(e, a) for a in self._recent)]
+        return [e for e in logged if not any(is_twin(e, a) for a in self._recent.values())]
 
     def _is_watched(self, pid: int, failure: Failure, readings: Readings) -> bool:
         """Under `run`, only the job's own processes are."""
-        for each in (pid, failure.parent):
+        for each in (pid, *failure.ancestors):
             if (sweep := self._allocators.last_sight(each)) and (job := sweep.readings.job):
                 return sweep.readings.processes[each].key in job.processes
         return readings.job is None
@@ -115,7 +114,10 @@ class GpuFailures:
                 other.ray_pid if other else pid, *figures, details.rank if details else ""
             )
 
-        owner = owner_of(process.pid) or owner_of(local.get(failure.parent, failure.parent))
+        above = (owner_of(local[pid]) for pid in failure.ancestors if pid in local)
+        owner = owner_of(process.pid) or next(
+            (each for each in above if each and each.labels.role in ADOPTING_ROLES), None
+        )
         if owner and failure.actor and owner.labels.role == "task":  # It died as it was built.
             owner = owner._replace(labels=owner.labels._replace(role="actor", group=failure.actor))
         most = held or failure.total - failure.free - sum(others.values())

@@ -228,7 +228,9 @@ class Episodes:
             readings = LastReadings(self._scope_that_ran_out(event), snapshots, past)
             if takers := [each for each in self.open if each.takes(event, now)]:
                 self._add(min(takers, key=lambda each: rank(each.event)), event, readings, now)
-            elif event.count:  # else the tail of a message from before the start
+            elif (
+                event.count or event.allocation
+            ):  # else the tail of a message from before the start
                 self.begin(event, readings, now)
         for each in (each for each in self.open if each.lacks_kernels_victim(now)):
             if guess := LastReadings(each.scope, snapshots, past).largest_vanished():

@@ -47,7 +47,7 @@ class Failure(NamedTuple):
     number: int  # counted from 1 in each process
     time: float
     pid: int
-    parent: int
+    ancestors: tuple[int, ...]  # nearest first
     rank: str
     actor: str  # its class, if it is one
     method: str

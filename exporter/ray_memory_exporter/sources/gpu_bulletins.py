@@ -76,9 +76,12 @@ class GpuBulletin:
             self.allocators, self._pinned = dict(found.values()), _optional_size(pinned)
 
     def read(self, pid: int, is_alive: bool) -> GpuProcess:
+        """A living process keeps the counters of the last `refresh`, which fit the driver's."""
+        earlier = self.allocators if is_alive else {}
         self.refresh()
+        allocators = self.allocators | earlier
         calls = self._new_calls() if self._entries != self._entries_read else []
-        return GpuProcess(pid, is_alive, self.allocators, self._pinned, calls, self._new_failures())
+        return GpuProcess(pid, is_alive, allocators, self._pinned, calls, self._new_failures())
 
     def _post(self, offset: int, size: int) -> bytes:
         return self._bulletin.read(offset, size) or b""
@@ -152,7 +155,7 @@ def _failure(record: Any) -> Failure:
         _size(record["number"]),
         _time(record["time"]),
         _size(record["pid"]),
-        _size(record["parent"]),
+        tuple(map(_size, record["ancestors"])),
         label(str(record["rank"])),
         label(str(record["actor"]).rpartition(".")[2]),
         label(str(record["method"])),
