@@ -27,6 +27,7 @@ COMMANDS = {
     "replay": "run the forecast over recorded readings",
     "slack": "send a test message to Slack",
     "demo": "watch a small real Ray job in which one actor leaks",
+    "check-gpu": "fill an idle GPU in known ways, and check what is measured of each",
     "bundle": "write the alert rules, Alertmanager's config and the dashboards",
 }
 
@@ -63,7 +64,7 @@ def build_parser(arguments: Sequence[str]) -> argparse.ArgumentParser:
 
 
 def command_module(command: str) -> Any:
-    return importlib.import_module(f"ray_memory_exporter.commands.{command}")
+    return importlib.import_module(f"ray_memory_exporter.commands.{command.replace('-', '_')}")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
