@@ -136,6 +136,19 @@ def test_nor_is_that_of_a_workers_last_call(worker):
     assert [span.kept for span in worker.ended()] == [10 * MIB]
 
 
+def test_tiny_calls_take_few_readings_and_hide_no_growth(worker, monkeypatch):
+    readings, read = [], statm.read
+    monkeypatch.setattr(statm, "read", lambda: readings.append(1) or read())
+    for _ in range(5000):
+        worker.call("ping", 0.0001, 1 / 4096)
+        worker.work(0.0004)
+    worker.call("load", 0.002, 30)
+    assert len(readings) < 100
+    spans = worker.ended()
+    assert sum(span.kept for span in spans) == worker.size - 100 * MIB
+    assert spans[-1].kept == pytest.approx(30 * MIB, rel=0.01)
+
+
 def test_overlapping_calls_share_a_peak_and_split_what_stays(worker):
     worker.call("step", 0.1)
     worker.begin("load")

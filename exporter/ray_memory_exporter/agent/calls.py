@@ -75,10 +75,10 @@ def follow_calls() -> None:
         context = change_title(title, *others, **options)
         try:
             # Not the title, which a caller can change with `.options(name=...)`.
-            owner, _, name = worker.core_worker.get_current_task_function_name().rpartition(".")
-            if name == "__init__" and record is None and not worker.actor_id.is_nil():
-                _follow_actor(worker, owner)
-            method = libraries.known_name(owner, name, title)
+            function = worker.core_worker.get_current_task_function_name()
+            if record is None and function.endswith(".__init__") and not worker.actor_id.is_nil():
+                _follow_actor(worker, function.rpartition(".")[0])
+            method = libraries.known_name(function, title)
             return _Call(context, method) if method else context
         except Exception:
             return context

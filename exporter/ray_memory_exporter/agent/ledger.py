@@ -21,6 +21,7 @@ from .bulletin import FRAME, Bulletin
 _LONG_SECONDS, _LARGE = 0.05, 4 << 20  # A call that is neither gets no entry of its own.
 _LONGEST_STRETCH_SECONDS = 5.0  # if calls end within it. A busy method may never be idle.
 _FRESH_SECONDS = 0.005
+_TINY_SECONDS, _CALM_SECONDS, _CALM = 0.001, 0.05, 64 << 10
 
 Name = tuple[str, str]  # a method's class or module, and its own name
 
@@ -54,17 +55,22 @@ class Ledger:
         self._charged: Method | None = None
         self._just_ended: Method | None = None
         self._entries = 0
-        self._latest = 0.0, -1, statm.Sizes(0, 0, 0, 0)  # a reading, with its time and page faults
+        self._sizes, self._usage = statm.Sizes(0, 0, 0, 0), getrusage(RUSAGE_THREAD)
+        self._read_at = self._noted_at = 0.0
+        self._is_calm = False
         self._size = self._loaded = 0  # as of the last note entered
 
     def note(self, method: Name, begins: bool) -> None:
         """Notes that a call begins or ends."""
-        now, usage = monotonic(), getrusage(RUSAGE_THREAD)
-        read_at, faults, sizes = self._latest
-        # A reading costs more than all the rest, and memory cannot grow without a page fault.
-        if usage.ru_minflt != faults or now - read_at > _FRESH_SECONDS:
-            sizes = statm.read() or sizes
-            self._latest = now, usage.ru_minflt, sizes
+        now = monotonic()
+        pause, self._noted_at = now - self._noted_at, now
+        if not (
+            self._is_calm
+            and (pause < _FRESH_SECONDS if begins else pause < _TINY_SECONDS)
+            and (begins or now - self._read_at < _CALM_SECONDS)
+        ):
+            self._read(now, is_tiny_call=not begins and pause < _TINY_SECONDS)
+        sizes, usage = self._sizes, self._usage
         self._notes.append(note := (method, begins, now, sizes, usage))
         while self._notes:
             try:
@@ -75,6 +81,15 @@ class Ledger:
             finally:
                 if self._taken.get(True) is note:
                     self._taken.clear()
+
+    def _read(self, now: float, is_tiny_call: bool) -> None:
+        """A reading costs more than all the rest. So there is none without a page fault or a pause,
+        and few in a run of tiny calls that have not moved the size."""
+        before, usage = self._sizes, getrusage(RUSAGE_THREAD)
+        if usage.ru_minflt != self._usage.ru_minflt or now - self._read_at > _FRESH_SECONDS:
+            self._sizes, self._read_at = statm.read() or before, now
+        self._usage = usage
+        self._is_calm = is_tiny_call and abs(self._sizes.private - before.private) < _CALM
 
     def is_new(self, method: Name) -> bool:
         return method not in self._methods

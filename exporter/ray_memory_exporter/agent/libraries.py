@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 import threading
 from collections.abc import Callable
@@ -14,8 +15,10 @@ _OF_A_REPLICA = ("__init__", "initialize_and_get_metadata", "reconfigure")
 _TRAINING_THREAD = "TrainingThread("
 
 
-def known_name(owner: str, name: str, title: str) -> Name | None:
+@functools.lru_cache(maxsize=256)
+def known_name(function: str, title: str) -> Name | None:
     """None for housekeeping, which would only seem to share the peaks of the user's calls."""
+    owner, _, name = function.rpartition(".")
     if "ServeReplica:" in owner:
         return (owner, name) if name in _OF_A_REPLICA else None
     if owner.startswith("ray.data.") and ray_worker.actor() is None:
