@@ -146,7 +146,29 @@ def test_tiny_calls_take_few_readings_and_hide_no_growth(worker, monkeypatch):
     assert len(readings) < 100
     spans = worker.ended()
     assert sum(span.kept for span in spans) == worker.size - 100 * MIB
-    assert spans[-1].kept == pytest.approx(30 * MIB, rel=0.01)
+    assert max(span.kept for span in spans) == pytest.approx(30 * MIB, rel=0.01)
+
+
+def test_a_long_call_among_tiny_ones_is_seen_and_each_is_counted(worker):
+    spans = []
+    for number in range(300):
+        worker.begin("step")
+        if number % 7 == 0:
+            spans += worker.ended()
+            assert len(worker.log.running) == 1
+        if number == 150:
+            worker.work(0.2, 80)
+            worker.sample()
+            worker.work(0.1, -80)
+        worker.work(0.0001)
+        worker.end("step")
+        if number % 11 == 0:
+            worker.call("ping", 0.0001)
+            spans += worker.ended()
+            assert not worker.log.running
+    spans = [span for span in (*spans, *worker.ended()) if span.name[1] == "step"]
+    assert sum(span.calls for span in spans) == 300
+    assert [(span.calls, span.rise) for span in spans if span.rise] == [(1, 80 * MIB)]
 
 
 def test_overlapping_calls_share_a_peak_and_split_what_stays(worker):

@@ -12,6 +12,7 @@ import mmap
 import os
 import struct
 from binascii import crc32
+from typing import Any
 
 PREFIX = "ray-memory-"
 FRAME = struct.Struct("<II")  # a post's length and checksum. A reader may catch one half written.
@@ -41,6 +42,8 @@ class Bulletin:
             libc.close(self.descriptor)
             raise
         self._memory = memoryview((ctypes.c_char * size).from_address(address)).cast("B")
+        # Each is written in one step, so it needs no frame.
+        self.numbers: Any = self._memory[: size - size % 8].cast("d")
         os.register_at_fork(after_in_child=self._leave)
 
     def post(self, offset: int, content: bytes) -> None:
@@ -51,7 +54,7 @@ class Bulletin:
 
     def _leave(self) -> None:
         """A fork must not write in its parent's name."""
-        self._memory = memoryview(b"")
+        self._memory, self.numbers = memoryview(b""), {}
         try:
             if os.path.samestat(os.fstat(self.descriptor), self._identity):
                 os.close(self.descriptor)

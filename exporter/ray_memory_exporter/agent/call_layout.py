@@ -15,13 +15,16 @@ from typing import NamedTuple
 BULLETIN = "calls-1"
 METHODS, ENTRIES = 128, 64
 OTHER_METHODS = "(other)"
-ROW_SIZE, NAME_SIZE, ENTRY_SIZE = 112, 160, 448
+ROW_SIZE, NAME_SIZE, ENTRY_SIZE = 128, 160, 448
 NAMES_AT = METHODS * ROW_SIZE
 RING_AT = NAMES_AT + METHODS * NAME_SIZE
 RANK_AT, RANK_SIZE = RING_AT + ENTRIES * ENTRY_SIZE, 32
 SIZE = RANK_AT + RANK_SIZE
 
 ROW = struct.Struct("<QQqqddqqq?16s")
+# Rewriting a row is too costly for a run of tiny calls. They are tallied at its end: the `calls` of
+# the row that this adds to, when the latest began, and how many starts and ends there have been.
+TALLY_AT, TALLY = 104, struct.Struct("3d")
 ENTRY = struct.Struct("<QHQqIddqqqq16s")
 
 

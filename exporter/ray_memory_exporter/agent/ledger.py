@@ -41,6 +41,24 @@ class Method:
         return not (self.calls or self.finished) and self.running == 1
 
 
+class _Tally:
+    """Counts a method's tiny calls, one after another, for as long as no reading is taken."""
+
+    def __init__(
+        self,
+        bulletin: Bulletin,
+        key: Name,
+        method: Method,
+        sizes: statm.Sizes,
+        usage: struct_rusage,
+    ) -> None:
+        self.key, self.method, self.sizes, self.usage = key, method, sizes, usage
+        self.steps, self.began = 0, 0.0
+        self.bulletin, self.at = bulletin, (method.row * layout.ROW_SIZE + layout.TALLY_AT) // 8
+        bulletin.numbers[self.at + 2] = 0
+        bulletin.numbers[self.at] = method.calls
+
+
 class Ledger:
     def __init__(self) -> None:
         self._bulletin: Bulletin | None
@@ -54,6 +72,7 @@ class Ledger:
         self._running: list[Method] = []  # oldest first
         self._charged: Method | None = None
         self._just_ended: Method | None = None
+        self._tally: _Tally | None = None
         self._entries = 0
         self._sizes, self._usage = statm.Sizes(0, 0, 0, 0), getrusage(RUSAGE_THREAD)
         self._read_at = self._noted_at = 0.0
@@ -120,6 +139,13 @@ class Ledger:
         sizes: statm.Sizes,
         usage: struct_rusage,
     ) -> None:
+        if tally := self._tally:
+            if key == tally.key and usage is tally.usage and begins != tally.steps % 2:
+                if begins:
+                    tally.bulletin.numbers[tally.at + 1] = tally.began = now
+                tally.bulletin.numbers[tally.at + 2] = tally.steps = tally.steps + 1
+                return
+            self._close_tally(tally)
         method, running = self._methods.get(key) or self._add(key), self._running
         gain, self._size = sizes.private - self._size, sizes.private
         if gain < 0 and self._just_ended:
@@ -146,6 +172,8 @@ class Ledger:
                 self._end_stretch(method, now, usage, sizes.shared)
                 self._post(method)
                 self._just_ended = method
+                if self._is_calm and self._bulletin and not running:
+                    self._tally = _Tally(self._bulletin, key, method, sizes, usage)
             elif now - method.began > _LONGEST_STRETCH_SECONDS:
                 self._end_stretch(method, now, usage, sizes.shared)
                 self._begin_stretch(method, now, usage)
@@ -155,6 +183,15 @@ class Ledger:
             self._charged = running[0] if running else None
         for each in running:
             self._post(each)
+
+    def _close_tally(self, tally: _Tally) -> None:
+        self._tally, method = None, tally.method
+        if tally.steps > 1:
+            method.calls += tally.steps // 2
+            method.ended = max(method.ended, tally.began)
+            self._post(method)
+        if tally.steps % 2:
+            self._enter(tally.key, True, tally.began, tally.sizes, tally.usage)
 
     def _refund(self, method: Method, fall: int) -> int:
         """Ray lets go of a call's arguments and result only after the call has ended."""

@@ -229,7 +229,7 @@ class PublishedCalls(CallLog):
                 break
             method = self._methods[index]
             if own != method.raw and (fields := _unpack(layout.ROW, own, now)):
-                method.raw, method.row = own, layout.Row(*fields)
+                method.raw, method.row = own, _with_tally(layout.Row(*fields), own, now)
                 changed.append((method, method.row))
         entries = max((row.entries for _, row in changed), default=0)
         for number in range(max(self._entries, entries - layout.ENTRIES), entries):
@@ -316,6 +316,15 @@ class PublishedCalls(CallLog):
         bits = int.from_bytes(rows, "little")
         methods = enumerate(self._methods) if bits else ()
         return tuple(sorted({method.name[1] for row, method in methods if bits >> row & 1}))
+
+
+def _with_tally(row: layout.Row, raw: bytes, now: float) -> layout.Row:
+    calls, began, steps = layout.TALLY.unpack_from(raw, layout.TALLY_AT)
+    if not (calls == row.calls and row.ended and 0 < steps < _LARGEST and 0 < began < now + 3600):
+        return row
+    count, is_running = divmod(int(steps), 2)
+    row = row._replace(calls=row.calls + count, began=began, level=row.reading, held=0)
+    return row._replace(ended=0 if is_running else began, is_charged=True, beside=b"")
 
 
 def _unpack(shape: struct.Struct, raw: bytes, now: float) -> tuple | None:  # type: ignore[type-arg]
