@@ -12,12 +12,12 @@ route:
   repeat_interval: 24h
   routes:
     # A death is not undone when its alert ends, so these get no "resolved" notice.
-    - matchers: ['alertname=~"RayOomKill|RayKernelOomKill|RayWorkerCrash|RayletGone"']
+    - matchers: ['alertname=~"RayOomKill|RayKernelOomKill|RayGpuOutOfMemory|RayWorkerCrash|RayletGone"']
       receiver: ray-memory-slack-events
       group_wait: 10s
       group_interval: 1m
     # Only minutes may be left.
-    - matchers: ['alertname=~"RayMemoryCritical|RayMemoryRunningOut|RayMemoryGuardGaveUp"']
+    - matchers: ['alertname=~"RayMemoryCritical|RayMemoryRunningOut|RayGpuMemoryRunningOut|RayMemoryGuardGaveUp"']
       group_wait: 10s
       group_interval: 1m
       repeat_interval: 4h

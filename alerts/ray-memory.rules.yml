@@ -1,7 +1,7 @@
 # Alerts for ray-memory-exporter 0.3 or newer, on Prometheus 2.42 or newer. Generated: to change a
 # threshold or a link, write your own copy with `ray-memory-exporter bundle`.
 groups:
-  # The exporter's forecast raises and ends these five; its config file has their thresholds. The
+  # The exporter's forecast raises and ends these six; its config file has their thresholds. The
   # value is the seconds left. Each outlasts a missed scrape, and ends at the first that lacks it.
   - name: ray-memory-leaks
     rules:
@@ -92,6 +92,23 @@ groups:
           runbook_url: "http://{{ $labels.instance }}/runbooks/RayGpuMemoryLeak.md"
           dashboard_url: "http://localhost:3000/d/raymem-actor?var-instance={{ urlquery $labels.instance }}{{ with $labels.job }}&var-job={{ urlquery . }}{{ end }}&var-scope={{ urlquery $labels.scope }}&var-group={{ urlquery (or $labels.exported_group $labels.group) }}{{ with $labels.pid }}&var-pid={{ urlquery . }}{{ end }}"
 
+      - alert: RayGpuMemoryRunningOut
+        expr: |-
+          clamp_min(last_over_time(raymem_warning_exhaustion_timestamp_seconds{alertname="RayGpuMemoryRunningOut"}[5m]) - time(), 0)
+          unless
+            last_over_time(raymem_warning_timestamp_seconds{alertname="RayGpuMemoryRunningOut"}[5m])
+            < ignoring (alertname, gpu, uuid, role, group) group_left ()
+            max without (role, group) (last_over_time(raymem_forecast_timestamp_seconds[5m]))
+        labels: {severity: warning, component: ray-memory}
+        annotations:
+          summary: "A method's call will soon not fit on its GPU."
+          description: >-
+            {{ $this := printf "job=%q,instance=%q,gpu=%q" $labels.job $labels.instance $labels.gpu -}}
+            GPU {{ $labels.gpu }} is short of room.
+            {{ $own := printf "{alertname='RayGpuMemoryRunningOut',%s}[5m]" $this -}} {{ with printf "last_over_time(raymem_warning_phase_rise_bytes%s)" $own | query }}{{ . | first | label "phase" }} on {{ with printf "last_over_time(raymem_place_info{job=%q,instance=%q,scope=%q}[20m])" $labels.job $labels.instance $labels.scope | query }} {{- . | first | label "place" }}{{ else }}{{ $labels.instance }}{{ end }} adds {{ . | first | value | humanize1024 }}B {{- with printf "last_over_time(raymem_warning_phase_growth_bytes%s) > 0" $own | query }}, and {{ . | first | value | humanize1024 }}B more each time{{ end }}. {{- range printf "min(last_over_time(raymem_warning_phase_spare_bytes%s))" $own | query }} The next call {{ if lt .Value 0.0 }}will not fit: it is {{ humanize1024 .Value | reReplaceAll "-" "" }}B short{{ else }}fits, with {{ humanize1024 .Value }}B to spare{{ end }}.{{ end }} {{- range printf "min(last_over_time(raymem_warning_phase_calls_left%s)) > 0" $own | query }}{{ $left := printf "%.0f" .Value }} {{ with index (args "" "second" "third" "fourth" "fifth" "sixth" "seventh" "eighth" "ninth" "tenth") (print "arg" $left) }}The {{ . }} from now will not.{{ else }}About {{ $left }} more will.{{ end }}{{ end }}{{ end }}
+          runbook_url: "http://{{ $labels.instance }}/runbooks/RayGpuMemoryRunningOut.md"
+          dashboard_url: "http://localhost:3000/d/raymem-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.job }}&var-job={{ urlquery . }}{{ end }}{{ with $labels.scope }}&var-scope={{ urlquery . }}{{ end }}"
+
       - alert: RayDiskRunningOut
         expr: |-
           clamp_min(last_over_time(raymem_warning_exhaustion_timestamp_seconds{alertname="RayDiskRunningOut"}[5m]) - time(), 0)
@@ -161,14 +178,19 @@ groups:
 
       # A GPU stays nearly full. Unlike `for`, the inner part does not start again after a missed
       # scrape. Unlike `keep_firing_for`, the subquery keeps the message current, so it names no
-      # process that has ended. The object store's two rules have the same form.
+      # process that has ended. The object store's two rules have the same form. A GPU is left out
+      # if PyTorch's cache is what fills it, or if it was as full long ago and so is full by design.
       - alert: RayGpuMemoryHigh
         expr: |-
           last_over_time((
             min_over_time(raymem_gpu_memory_used_bytes[5m]) / (raymem_gpu_memory_capacity_bytes > 0) >= 0.97
             and raymem_gpu_memory_used_bytes
             and last_over_time(raymem_gpu_memory_used_bytes[5m] offset 5m)
+            unless (raymem_gpu_memory_used_bytes - raymem_gpu_memory_cache_bytes) / raymem_gpu_memory_capacity_bytes < 0.97
           )[15m:1m])
+          unless
+            max_over_time(raymem_gpu_memory_used_bytes[3h] offset 1h)
+            / last_over_time(raymem_gpu_memory_capacity_bytes[20m]) >= 0.97
         labels: {severity: warning, component: ray-memory}
         annotations:
           summary: "A GPU's memory is nearly full."
@@ -272,6 +294,19 @@ groups:
             because memory ran out. Ray reports this only as a worker that died.
             {{- range or (printf "sort(raymem_largest_holder_bytes{resource='memory',%s} @ %f offset 5s)" $this $value | query) (printf "topk by (holder_kind) (1, last_over_time(raymem_largest_holder_bytes{resource='memory',%s}[2m] @ %f))" $this $value | query) }} Before the kill, the largest {{ .Labels.holder_kind }} was {{ .Labels.holder }} with {{ humanize1024 .Value }}B.{{ end }}
           runbook_url: "http://{{ $labels.instance }}/runbooks/RayKernelOomKill.md"
+          dashboard_url: "http://localhost:3000/d/raymem-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.job }}&var-job={{ urlquery . }}{{ end }}{{ with $labels.scope }}&var-scope={{ urlquery . }}{{ end }}"
+
+      - alert: RayGpuOutOfMemory
+        expr: |-
+          max without (event) (max_over_time(raymem_last_event_timestamp_seconds{event="gpu_oom"}[15m]))
+          > 0 > time() - 900
+        labels: {severity: critical, component: ray-memory}
+        annotations:
+          summary: "An allocation on a GPU failed."
+          description: >-
+            An allocation failed on a GPU of {{ with printf "last_over_time(raymem_place_info{job=%q,instance=%q,scope=%q}[20m])" $labels.job $labels.instance $labels.scope | query }} {{- . | first | label "place" }}{{ else }}{{ $labels.instance }}{{ end }}.
+            Unless the job caught the error, `ray-memory-exporter status` on that node says in which call, and why.
+          runbook_url: "http://{{ $labels.instance }}/runbooks/RayGpuOutOfMemory.md"
           dashboard_url: "http://localhost:3000/d/raymem-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.job }}&var-job={{ urlquery . }}{{ end }}{{ with $labels.scope }}&var-scope={{ urlquery . }}{{ end }}"
 
       # Good runs often end with a worker's death. So an actor or driver from before the crash must

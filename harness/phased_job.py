@@ -3,15 +3,18 @@
 import itertools
 import random
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ray_memory_exporter.forecast.forecaster import Forecaster
 from ray_memory_exporter.forecast.settings import ForecastSettings
-from ray_memory_exporter.history.levels import levels, memory_of
+from ray_memory_exporter.history.levels import Resource, levels, memory_of
 from ray_memory_exporter.history.timeline import History
+from ray_memory_exporter.model.gpu_readings import Allocator
 from ray_memory_exporter.model.snapshot import (
     Call,
     Change,
+    Gpu,
+    GpuLabels,
     Group,
     Identity,
     ProcessInfo,
@@ -25,6 +28,7 @@ from ray_memory_exporter.notices.tracker import NoticeTracker
 
 GIB = 1 << 30
 HOST = memory_of("host")
+CARD = GpuLabels("0", "GPU-0")
 LIMIT, THRESHOLD = 100, 95
 
 
@@ -61,6 +65,8 @@ class _Running:
 class PhasedJob(Watcher):
     """Sizes are GiB. A call holds its rise until it ends. `changes` has each name warned of."""
 
+    resource = HOST
+
     def __init__(self, spacing=2.0, seed=0):
         super().__init__()
         self.now, self.spacing, self.random = 1e9, spacing, random.Random(seed)
@@ -95,7 +101,7 @@ class PhasedJob(Watcher):
 
     @property
     def headroom(self):
-        return self.outlook.headroom[HOST] / GIB
+        return self.outlook.headroom[self.resource] / GIB
 
     def _calls(self):
         for each in list(self._running):
@@ -143,4 +149,33 @@ class PhasedJob(Watcher):
             blind_spots=[],
             memory_by_process=sizes,
             calls=calls,
+        )
+
+
+class GpuJob(PhasedJob):
+    """The same, with the sizes as tensors on a card of 95 GiB. A process may also have a cache."""
+
+    resource = Resource("gpu", CARD)
+
+    def __init__(self, **options):
+        super().__init__(**options)
+        self.caches, self.retries = Counter(), Counter()
+
+    def _snapshot(self):
+        plain = super()._snapshot()
+        allocators = {
+            who: Allocator(size, size + int(self.caches[who] * GIB), retries=self.retries[who])
+            for who, size in plain.memory_by_process.items()
+        }
+        groups = Counter()
+        for who, allocator in allocators.items():
+            groups[who.group] += allocator.reserved
+        return replace(
+            plain,
+            scopes=[],
+            gpus=[Gpu(CARD, "H100", "570", groups.total(), THRESHOLD * GIB)],
+            groups=[g._replace(gpu_memory={CARD: groups[g.labels]}) for g in plain.groups],
+            gpu_memory_by_process={who: {CARD: a.reserved} for who, a in allocators.items()},
+            allocators={who: {CARD: allocator} for who, allocator in allocators.items()},
+            calls=[call._replace(host=None, gpus={CARD: call.host}) for call in plain.calls],
         )

@@ -20,6 +20,8 @@ LABELS = {
     "RayMemoryCritical": SCOPE,
     "RayMemoryHigh": SCOPE,
     "RayGpuMemoryLeak": PROCESS | GPU,
+    "RayGpuMemoryRunningOut": GPU,
+    "RayGpuOutOfMemory": SCOPE,
     "RayGpuMemoryHigh": GPU,
     "RayDiskCritical": DISK,
     "RayDiskRunningOut": DISK,
@@ -49,7 +51,10 @@ def troubled(name, target):
     for alert in ALERTS:
         if alert.endswith(("Leak", "RunningOut")):
             node.warning(alert, LABELS[alert], 1, ends=READ_AT + 240)
-    for event in ("ray_oom_kill", "kernel_oom_kill", "worker_crash"):
+    for figure, size in (("rise", 30), ("spare", -2)):
+        warning = {"alertname": "RayGpuMemoryRunningOut", "phase": "Env.step (rank 3)", **GPU}
+        node.add(f"raymem_warning_phase_{figure}_bytes", size * GIB, **warning)
+    for event in ("ray_oom_kill", "kernel_oom_kill", "gpu_oom", "worker_crash"):
         node.add("raymem_last_event_timestamp_seconds", 60 * node.t + 1, event=event, **SCOPE)
     for metric, value, labels in (
         ("gpu_memory_used_bytes", 80 * GIB, GPU),
@@ -113,6 +118,10 @@ def test_target_labels_change_no_message_or_link(result, name):
 
 
 def test_the_warnings_on_gpus_and_disks(result):
+    assert result.says("plain", "RayGpuMemoryRunningOut", READ_AT) == (
+        "GPU 3 is short of room. Env.step (rank 3) on gpu-7 adds 30GiB. "
+        "The next call will not fit: it is 2GiB short."
+    )
     assert result.says("plain", "RayGpuMemoryLeak", READ_AT) == (
         "Env (pid 2, actor 3f2a0000) on gpu-7 holds 12GiB of GPU 3 and grows 12GiB an hour. "
         "The GPU will be full in about 4h 0m."

@@ -52,3 +52,21 @@ def test_the_alert_outlasts_its_cause_but_names_only_the_living(result):
     assert result.says("hog-ended", HIGH, 9).endswith(
         "It is now at 9GiB. The largest process is W (pid 2, actor 3f2a0000) with 9GiB."
     )
+
+
+def test_a_card_that_is_full_of_cache_is_silent_and_one_full_by_design_falls_silent():
+    def card(name, used, cache=0):
+        node = Node(name, 150, step=60).add("raymem_gpu_memory_capacity_bytes", 80 * GIB, **GPU)
+        node.add("raymem_gpu_memory_cache_bytes", cache * GIB, **GPU)
+        return node.add("raymem_gpu_memory_used_bytes", used(node.t) * GIB, **GPU)
+
+    nodes = [
+        card("cache", lambda t: 79, cache=30),
+        card("engine", lambda t: 79),
+        card("turns", lambda t: np.where(t % 15 < 10, 79, 30)),
+        card("late", lambda t: np.where(t < 120, 60, 79)),
+    ]
+    result = play("levels", nodes, every=60)
+    spans = {e.labels["instance"]: (e.first, e.last) for e in result.episodes}
+    assert len(result.episodes) == 3
+    assert spans == {"engine": (5, 59), "turns": (5, 59), "late": pytest.approx((125, 150), abs=1)}

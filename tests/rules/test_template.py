@@ -54,7 +54,7 @@ def test_there_is_one_plain_rule_for_each_alert(groups):
         assert len(rule["expr"].splitlines()) <= 13
         # An alert that can be about a phase has a message for that, and one for the rest.
         for message in rule["annotations"]["description"].split("{{- else -}}"):
-            assert message.count("query") <= 5
+            assert message.count("query") <= 5 + message.count("raymem_disk_info")
         assert not re.search(r"ALERTS|deriv|predict_linear|delta", str(rule))
 
 

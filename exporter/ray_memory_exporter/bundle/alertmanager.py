@@ -14,8 +14,13 @@ CLUSTER_LABELS = ("job", "cluster", "namespace", "ray_io_cluster")
 GROUP_BY = ("alertname", *CLUSTER_LABELS)
 
 # These report a death. Their end says only that time has passed, so it is not announced.
-EVENTS = ("RayOomKill", "RayKernelOomKill", "RayWorkerCrash", "RayletGone")
-URGENT = ("RayMemoryCritical", "RayMemoryRunningOut", "RayMemoryGuardGaveUp")
+EVENTS = ("RayOomKill", "RayKernelOomKill", "RayGpuOutOfMemory", "RayWorkerCrash", "RayletGone")
+URGENT = (
+    "RayMemoryCritical",
+    "RayMemoryRunningOut",
+    "RayGpuMemoryRunningOut",
+    "RayMemoryGuardGaveUp",
+)
 LEAKS = ("RayProcessMemoryLeak", "RayGroupMemoryLeak", "RayGpuMemoryLeak")
 
 

@@ -61,6 +61,7 @@ def _numbers(thresholds: Thresholds) -> dict[str, str]:
         "place_seconds": max(alerts.resolve_seconds, alerts.event_seconds) + gap,
         # An alert that a subquery holds comes up to one step late.
         "resolve_step_seconds": min(alerts.resolve_seconds / 15, 60),
+        "gpu_was_full_seconds": alerts.gpu_was_full_seconds,
         "token_wait_seconds": alerts.token_wait_seconds,
         "least_overflows_per_minute": 60 * alerts.token_overflow_count / window,
         # How long RayMemoryExporterDown remembers a target. It looks a little further back for

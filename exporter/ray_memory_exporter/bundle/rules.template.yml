@@ -92,7 +92,7 @@ others_runbook_url: >-
 # Alerts for ray-memory-exporter 0.3 or newer, on Prometheus 2.42 or newer. Generated: to change a
 # threshold or a link, write your own copy with `ray-memory-exporter bundle`.
 groups:
-  # The exporter's forecast raises and ends these five; its config file has their thresholds. The
+  # The exporter's forecast raises and ends these six; its config file has their thresholds. The
   # value is the seconds left. Each outlasts a missed scrape, and ends at the first that lacks it.
   - name: ray-memory-leaks
     rules:
@@ -183,6 +183,23 @@ groups:
           runbook_url: "<<runbook_url>>"
           dashboard_url: "<<actor_dashboard>>"
 
+      - alert: RayGpuMemoryRunningOut
+        expr: |-
+          clamp_min(last_over_time(raymem_warning_exhaustion_timestamp_seconds{alertname="RayGpuMemoryRunningOut"}[<<scrape_gap_duration>>]) - time(), 0)
+          unless
+            last_over_time(raymem_warning_timestamp_seconds{alertname="RayGpuMemoryRunningOut"}[<<scrape_gap_duration>>])
+            < ignoring (alertname, gpu, uuid, role, group) group_left ()
+            max without (role, group) (last_over_time(raymem_forecast_timestamp_seconds[<<scrape_gap_duration>>]))
+        labels: {severity: <<severity>>, component: ray-memory}
+        annotations:
+          summary: <<summary>>
+          description: >-
+            <<about_gpu>>
+            GPU {{ $labels.gpu }} is short of room.
+            <<phase>><<phase_text>>{{ end }}
+          runbook_url: "<<runbook_url>>"
+          dashboard_url: "<<node_dashboard>>"
+
       - alert: RayDiskRunningOut
         expr: |-
           clamp_min(last_over_time(raymem_warning_exhaustion_timestamp_seconds{alertname="RayDiskRunningOut"}[<<scrape_gap_duration>>]) - time(), 0)
@@ -244,14 +261,19 @@ groups:
 
       # A GPU stays nearly full. Unlike `for`, the inner part does not start again after a missed
       # scrape. Unlike `keep_firing_for`, the subquery keeps the message current, so it names no
-      # process that has ended. The object store's two rules have the same form.
+      # process that has ended. The object store's two rules have the same form. A GPU is left out
+      # if PyTorch's cache is what fills it, or if it was as full long ago and so is full by design.
       - alert: RayGpuMemoryHigh
         expr: |-
           last_over_time((
             min_over_time(raymem_gpu_memory_used_bytes[<<gpu_high_for_duration>>]) / (raymem_gpu_memory_capacity_bytes > 0) >= <<gpu_high_ratio>>
             and raymem_gpu_memory_used_bytes
             and last_over_time(raymem_gpu_memory_used_bytes[<<scrape_gap_duration>>] offset <<gpu_high_for_duration>>)
+            unless (raymem_gpu_memory_used_bytes - raymem_gpu_memory_cache_bytes) / raymem_gpu_memory_capacity_bytes < <<gpu_high_ratio>>
           )[<<resolve_duration>>:<<resolve_step_duration>>])
+          unless
+            max_over_time(raymem_gpu_memory_used_bytes[<<gpu_was_full_duration>>] offset <<gpu_by_design_duration>>)
+            / last_over_time(raymem_gpu_memory_capacity_bytes[<<place_duration>>]) >= <<gpu_high_ratio>>
         labels: {severity: <<severity>>, component: ray-memory}
         annotations:
           summary: <<summary>>
@@ -354,6 +376,19 @@ groups:
             The kernel killed a process on <<place>>
             because memory ran out. Ray reports this only as a worker that died.
             <<largest_before_kill>>
+          runbook_url: "<<runbook_url>>"
+          dashboard_url: "<<node_dashboard>>"
+
+      - alert: RayGpuOutOfMemory
+        expr: |-
+          max without (event) (max_over_time(raymem_last_event_timestamp_seconds{event="gpu_oom"}[<<event_duration>>]))
+          > 0 > time() - <<event_seconds>>
+        labels: {severity: <<severity>>, component: ray-memory}
+        annotations:
+          summary: <<summary>>
+          description: >-
+            An allocation failed on a GPU of <<place>>.
+            Unless the job caught the error, `ray-memory-exporter status` on that node says in which call, and why.
           runbook_url: "<<runbook_url>>"
           dashboard_url: "<<node_dashboard>>"
 

@@ -1,12 +1,17 @@
 """Today's floor: the usage without whatever is likely to be given back before a phase comes."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 from ray_memory_exporter.forecast.trace import Trace
 from ray_memory_exporter.forecast.trend import LEAST_GAIN
 
-_LONGER = 1.5  # Memory is passing until it has been held this many times as long as ever before.
+_LONGER = 3.0  # Memory is passing until it has been held this many times as long as ever before.
+_LAG_SECONDS = 1.0
+
+Spans = Sequence[tuple[float, float]]  # when each began and ended
 
 
 class _Plateau(NamedTuple):
@@ -14,23 +19,31 @@ class _Plateau(NamedTuple):
 
     level: float
     began: float
-    ended: float
+    ended: float  # its last reading
 
 
 class Floor:
     """Tells a step from parts of a job that take turns, by how long the memory has been held."""
 
-    def __init__(self, total: Trace) -> None:
+    def __init__(self, total: Trace, calls: Spans) -> None:
+        """What came and went within one of `calls` was that call's, and is no turn."""
         self._total, self.now = total, total.now
         self._plateaus: list[_Plateau] = []
         rising: list[tuple[float, float]] = []  # each level that still stands, and since when
-        for level, start in zip(total.floors, total.starts, strict=True):
-            began = start
+        # A reading can still show what a call has only just given back.
+        starts = [began for began, _ in sorted(calls)]
+        ends = list(accumulate((ended + _LAG_SECONDS for _, ended in sorted(calls)), max))
+        for index, level in enumerate(total.floors):
+            began, before = total.starts[index], total.ends[index - 1]
             while rising and rising[-1][0] > level:
                 height, began = rising.pop()
-                if height > level + LEAST_GAIN:
-                    self._plateaus.append(_Plateau(height, began, start))
+                around = bisect_right(starts, began)
+                if height > level + LEAST_GAIN and not (around and before <= ends[around - 1]):
+                    self._plateaus.append(_Plateau(height, began, before))
             rising.append((level, began))
+
+    def before(self, time: float) -> float:
+        return self._total.floors[max(0, bisect_right(self._total.ends, time) - 1)]
 
     def lowest(self, start: float, end: float) -> float:
         total = self._total
@@ -42,7 +55,7 @@ class Floor:
         since: float,
         settled: float,
         born: float,
-        rounds: Sequence[tuple[float, float]],
+        rounds: Spans,
     ) -> float:
         """Returns the lowest usage `since` then, and what has since come to stay, up to `most`.
 
@@ -50,7 +63,7 @@ class Floor:
         any time since `born` that fell between two of the phase's `rounds`.
         """
         total = self._total
-        first = total.index(since)
+        first = min(bisect_left(total.ends, since), len(total.ends) - 1)
         floor = below = min(most, total.kept[first])
         turns = [
             each
@@ -62,7 +75,9 @@ class Floor:
         for kept, start in zip(total.kept[first:], total.starts[first:], strict=True):
             if (age := self.now - start) >= settled and (level := min(most, kept)) > below:
                 earlier = (each for each in turns if each.ended <= start)
-                passing = (t.level for t in earlier if age < _LONGER * (t.ended - t.began))
+                passing = (
+                    t.level for t in earlier if age < _LONGER * (t.ended - t.began) + total.spacing
+                )
                 floor += max(0.0, level - max(below, max(passing, default=0.0)))
                 below = level
         return floor

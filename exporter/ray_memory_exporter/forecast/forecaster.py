@@ -48,8 +48,11 @@ class Known:
 
     @property
     def exhaustion(self) -> Exhaustion | None:
-        """The nearer end, of the floor's and the phase's."""
-        return min(filter(None, (self.watch.exhaustion, self.headroom.exhaustion)), default=None)
+        """The floor's end, or the phase's if that is known to be nearer."""
+        of_floor, of_phase = self.watch.exhaustion, self.headroom.exhaustion
+        if of_floor and of_phase and of_phase.bytes_per_second:
+            return min(of_floor, of_phase)
+        return of_floor or of_phase
 
 
 class Forecaster:
@@ -83,7 +86,7 @@ class Forecaster:
             resource = level.resource
             scene = Scene(self._history, level, now, self._buffers, levels)
             known = self._warn(scene)
-            if is_due and resource.kind != "overflows":  # Those are counts, not sizes.
+            if is_due and resource.kind not in ("overflows", "gpu_cache"):  # No view shows those.
                 known.growth = dict(_growth(scene, known))
             # A warning's growth stands through a pause, as its time left does.
             warned = {warning.subject.holder: warning.growth for warning in known.watch.warnings}

@@ -1,26 +1,37 @@
 """The headroom of one resource, and the warning that one of its phases will soon not fit."""
 
 import math
+from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
 
 from ray_memory_exporter.forecast.climb import Climb
 from ray_memory_exporter.forecast.floor import Floor
 from ray_memory_exporter.forecast.outlook import Alert, EarlyWarning, Exhaustion, Growth, Phase
-from ray_memory_exporter.forecast.phases import Course, courses, level_before
+from ray_memory_exporter.forecast.phases import Course, courses, level_before, usage_beside
 from ray_memory_exporter.forecast.risk import least_gain
 from ray_memory_exporter.forecast.scene import Scene
 from ray_memory_exporter.forecast.settings import ForecastSettings
 from ray_memory_exporter.forecast.trend import SURE_WINDOWS
 from ray_memory_exporter.history.levels import Kind, Subject
+from ray_memory_exporter.model.snapshot import Identity
 
-ALERTS: dict[Kind, Alert] = {"memory": "RayMemoryRunningOut", "disk": "RayDiskRunningOut"}
+_ALERTS: dict[Kind, Alert] = {
+    "memory": "RayMemoryRunningOut",
+    "gpu": "RayGpuMemoryRunningOut",
+    "disk": "RayDiskRunningOut",
+}
 # Rises that grow are expected to go on for a few rounds, and for this share of those so far.
 _FEW_ROUNDS, _REACH = 3.0, 0.5
 _SLOWING = 0.85  # Growth levels off if it keeps falling to this share of that of the round before.
 _LEAST_PAUSE, _PAUSE = 4, 1 / 2  # Growth is over after so many rounds, or this share of its own.
 _BEGIN_SECONDS, _END_SECONDS = 1.0, 20.0  # for which a phase must not fit, and must fit again
-_SOONER = 1 / 2  # of a leak's time left. A phase that fails later than this adds nothing to it.
+# Beside a leak's warning, a phase is news if it fails within this share of the leak's time left,
+# or if it takes this share of the capacity and its next call will not fit.
+_SOONER, _LARGE = 1 / 2, 0.1
+# After a GPU's allocator has had to retry, this share of the card is too little to spare, for so
+# many of the phase's periods.
+_TIGHT, _RETRY_PERIODS = 0.03, 10
 
 
 class _Prospect(NamedTuple):
@@ -37,6 +48,7 @@ class Headroom:
         self._settings = settings
         self._climb: Climb | None = None  # the last one seen, of the phase that is warned of
         self._differs_since = math.inf  # since when the readings have spoken for a change
+        self._retries: dict[Identity, tuple[int, float]] = {}  # so far, and when they last rose
         self.spare = 0
         self.phases: list[Phase] = []  # worst first
         self.warning = warning
@@ -47,14 +59,20 @@ class Headroom:
         level = scene.level
         if not level.living and self.phases:
             return  # The processes could not be read, which says nothing of any of them.
-        prospects = []
-        if found := courses(scene):
-            floor = Floor(scene.trace())
-            prospects = [self._prospect(course, scene, floor, leak) for course in found]
+        before, self._retries = self._retries, {}
+        for who, count in level.retries.items():
+            was, rose_at = before.get(who, (count, -math.inf))
+            self._retries[who] = count, scene.now if count > was else rose_at
+        found = courses(scene)
+        spans = [span for course in found for span in course.spans]
+        floor_of = cache(lambda usage: Floor(usage, spans))
+        prospects = [
+            self._prospect(each, scene, floor_of(usage_beside(each, scene)), leak) for each in found
+        ]
         prospects.sort(key=lambda each: each.phase.spare)
         self.phases = [each.phase for each in prospects]
         self.spare = min([level.threshold - level.used, *(each.spare for each in self.phases)])
-        if level.resource.kind in ALERTS:
+        if level.resource.kind in _ALERTS:
             self._judge(scene, prospects, leak)
 
     def _prospect(
@@ -107,9 +125,9 @@ class Headroom:
         rounds, rates = _FEW_ROUNDS + _REACH * (course.count - climb.since), climb.rates
         if self._is_warned(course):
             return room < 2 * rounds * climb.rate
-        ratio = (rates[0] / rates[-1]) ** (1 / (len(rates) - 1) / climb.window)
+        ratio = math.pow(rates[0] / rates[-1], 1 / (len(rates) - 1) / climb.window)
         if ratio < _SLOWING and all(late < early for late, early in pairwise(rates)):
-            return room < rates[0] * ratio * (1 - ratio**rounds) / (1 - ratio)
+            return room < rates[0] * ratio * (1 - math.pow(ratio, rounds)) / (1 - ratio)
         return room < rounds * min(climb.rate, rates[0])
 
     def _is_a_danger(self, each: _Prospect, scene: Scene, leak: Exhaustion | None) -> bool:
@@ -118,9 +136,16 @@ class Headroom:
         if phase.rise < least:
             return False
         left = _exhaustion(each, scene.now, self._settings).at - scene.now
-        if leak and not is_warned and not climb and left >= _SOONER * (leak.at - scene.now):
-            return False
-        if phase.spare < (least / 3 if is_warned else 0):
+        if leak and not climb:
+            if phase.period and (is_warned or left < _SOONER * (leak.at - scene.now)):
+                return True
+            if phase.rise < _LARGE * scene.level.capacity and left >= _SOONER * (
+                leak.at - scene.now
+            ):
+                return False
+        _, retried_at = self._retries.get(phase.process, (0, -math.inf))
+        has_retried = scene.now - retried_at < _RETRY_PERIODS * max(phase.period or 0, _END_SECONDS)
+        if phase.spare < _TIGHT * scene.level.capacity * has_retried + least / 3 * is_warned:
             return True
         is_near = left < self._settings.horizon(scene.level.resource.kind)
         is_within = climb is not None and self._is_within(course, climb, phase.spare + phase.growth)
@@ -149,7 +174,7 @@ class Headroom:
             since, gained = since - (course.count - climb.since) * (phase.period or 0), climb.gained
         self.exhaustion = _exhaustion(chosen, now, self._settings)
         self.warning = EarlyWarning(
-            ALERTS[scene.level.resource.kind],
+            _ALERTS[scene.level.resource.kind],
             Subject(scene.level.resource),
             self.warning.began if self.warning else now,
             Growth(self.exhaustion.bytes_per_second, since, gained),

@@ -16,6 +16,7 @@ Alert = Literal[
     "RayGroupMemoryLeak",
     "RayMemoryRunningOut",
     "RayGpuMemoryLeak",
+    "RayGpuMemoryRunningOut",
     "RayDiskRunningOut",
 ]
 

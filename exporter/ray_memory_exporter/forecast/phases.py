@@ -4,19 +4,22 @@ A phase is a method whose calls take memory for a while. It comes in rounds: one
 the processes that run it together.
 """
 
+import math
 import re
 from array import array
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
 from statistics import median_low
 from typing import NamedTuple
 
 from ray_memory_exporter.forecast.climb import Climb
-from ray_memory_exporter.forecast.floor import Floor
+from ray_memory_exporter.forecast.floor import Floor, Spans
 from ray_memory_exporter.forecast.scene import Scene
 from ray_memory_exporter.forecast.trace import Trace
 from ray_memory_exporter.forecast.trend import LEAST_GAIN, steady_climb
 from ray_memory_exporter.history.calls import LARGE, MeasuredCall, held_by
+from ray_memory_exporter.history.levels import Resource
 from ray_memory_exporter.history.series import Series
 from ray_memory_exporter.model.snapshot import GroupLabels
 
@@ -26,6 +29,8 @@ _PART = (
 )  # of the largest rise. A rank that rises less, as one that saves nothing, is left out.
 _LEAST_STEPS = 2  # from round to round, for a climb of the rises
 _NOISE = 5.0  # A climb must gain this many of the usual falls from one round to the next.
+# Of so many rounds it is asked whether room was made for them, of this share of their rise.
+_SHOWN_ROUNDS, _ROOM_MADE = 8, 0.1
 # Such a call is made once, and says nothing of what is to come unless it is made again.
 _SETTING_UP = re.compile(r"(?i)(^|[\W_])(init|initiali[sz]e|set_?up|load|restore)($|[\W_])")
 # A task that has paused for this many of its longest pauses, and this long, was a stage of the job.
@@ -64,6 +69,10 @@ class Course:
         return (self.last.call.began - self.recent[0].call.began) / steps if steps else None
 
     @property
+    def spans(self) -> Spans:
+        return [(each.call.began, each.ended) for each in self.rounds if each.call.calls == 1]
+
+    @property
     def longest_pause(self) -> float:
         return max((b.call.began - a.ended for a, b in pairwise(self.rounds)), default=0.0)
 
@@ -83,7 +92,9 @@ def courses(scene: Scene) -> list[Course]:
     by_method: dict[tuple[GroupLabels, str], list[tuple[int, Sequence[MeasuredCall]]]] = {}
     for (process, method), own in scene.ledger.calls.records.items():
         if (rise := scene.ledger.calls.rises[process, method]) >= LARGE:
-            by_method.setdefault((process.group, method), []).append((rise, own))
+            # Without the agent, only the record can tell which call was the first.
+            first = own[0]._replace(is_first=own[0].calls == 1)
+            by_method.setdefault((process.group, method), []).append((rise, (first, *own[1:])))
     groups = {process.group for process in level.living} if by_method else ()
     found = []
     for (group, method), records in by_method.items():
@@ -121,7 +132,8 @@ def _rounds(calls: Sequence[MeasuredCall], scene: Scene) -> Iterator[Round]:
 def _stayed(call: MeasuredCall, scene: Scene) -> int:
     """Returns what a call kept, less what its process has given back at any time since."""
     kept, own = max(0, call.kept // call.calls), scene.of(call.process)
-    if kept < LEAST_GAIN or call.process not in own.level.processes:
+    is_a_load = call.is_first and 2 * kept > call.rise  # It is not made again, even if it is freed.
+    if is_a_load or kept < LEAST_GAIN or call.process not in own.level.processes:
         return kept
     trace = own.trace(call.process)
     return max(0, min(kept, int(trace.kept[trace.index(call.ended or 0)]) - call.level))
@@ -132,6 +144,33 @@ def _was_a_stage(course: Course, now: float) -> bool:
     is_task = course.last.call.process.labels.role == "task"
     pause = max(_PAUSES * course.longest_pause, _PAUSE_SECONDS)
     return is_task and course.count > 2 and now - course.last.ended > pause
+
+
+def usage_beside(course: Course, scene: Scene) -> Trace:
+    """Returns the usage that a phase comes on top of.
+
+    On a GPU that includes the cache of other groups, since an allocator can flush only its own.
+    """
+    history, total, level = scene.history, scene.ledger.total, scene.level
+    is_gpu, floors = level.resource.kind == "gpu", total.floors[:]
+    # Room that is made just as a round begins is in no reading. What lay beside the round shows
+    # it, and so does a round's having fitted on its card.
+    for each in course.rounds[-_SHOWN_ROUNDS:]:
+        low = each.call.beside or (level.capacity - each.call.joint_rise if is_gpu else math.inf)
+        times = each.call.began, each.ended
+        first, last = (bisect_left(history.ends, time) - total.first for time in times)
+        around = floors[max(0, first - 1) : last + 1]
+        if first >= 0 and around and min(around) > low + each.stayed + _ROOM_MADE * each.rise:
+            for index in range(first, min(last + 1, len(floors))):
+                floors[index] = low + each.stayed
+    caches = history.ledgers.get(Resource("gpu_cache", level.resource.labels)) if is_gpu else None
+    for group, cache in caches.groups.items() if caches else ():
+        for index, size in enumerate(cache.floors, cache.first - total.first):
+            if 0 <= index < len(floors) and group != course.last.call.process.group:
+                floors[index] += size
+    if floors == total.floors:
+        return scene.trace()
+    return Trace(history.starts, history.ends, Series(total.first, floors, floors))
 
 
 def level_before(course: Course, scene: Scene, floor: Floor, normal_seconds: float) -> float:
@@ -149,18 +188,22 @@ def level_before(course: Course, scene: Scene, floor: Floor, normal_seconds: flo
         is_apart = bool(earlier) or is_own or call.began > last.call.began
         return is_apart and now - call.began < max(normal_seconds, 2 * longest)
 
-    running = (call for call in scene.level.calls if call.ended is None and call.kept > 0)
+    running = [c for c in scene.level.calls if not c.ended and c.kept > 0 and will_end_first(c)]
     shortest, longest = _SETTLED_SECONDS
     settled = min(max(_SETTLED * (course.period or now - last.ended), shortest), longest)
-    series = scene.ledger.processes.get(last.call.process)
-    born = scene.history.starts[series.first] if series else course.rounds[0].call.began
-    own = floor.level(
-        scene.level.used - held_by(filter(will_end_first, running)),
-        since=last.ended,
-        settled=settled,
-        born=born,
-        rounds=[(each.call.began, each.ended) for each in course.rounds if each.call.calls == 1],
-    )
+    # What came and went before the group's processes were born was an earlier life or job.
+    group = scene.of(last.call.process)
+    firsts = [group.series(who).first for who in group.members(last.call.process.group)]
+    born = scene.history.starts[min(firsts)] if firsts else course.rounds[0].call.began
+    used = max(scene.level.used, floor.before(now))
+    most = used - held_by(running)
+    # The usage may have been read before a call gave memory back. Then the one before it counts.
+    if running:
+        least = used - held_by(call._replace(kept=call.rise) for call in running)
+        most = min(most, max(least, floor.before(min(call.began for call in running))))
+    if now - last.ended < max(shortest, now - scene.history.ends[-2:][0]):
+        most = min(most, floor.before(last.call.began) + last.stayed)
+    own = floor.level(most, last.ended, settled, born, course.spans)
     return max(own - course.lent, _with_company(course, floor))
 
 

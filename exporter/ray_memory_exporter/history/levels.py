@@ -1,5 +1,6 @@
 """What a snapshot says of each thing that can fill, in one shape for all of them."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
@@ -7,7 +8,7 @@ from ray_memory_exporter.history.calls import MeasuredCall
 from ray_memory_exporter.model.readings import Disk
 from ray_memory_exporter.model.snapshot import GroupLabels, Identity, ProcessLabels, Snapshot
 
-Kind = Literal["memory", "gpu", "object_store", "spill", "disk", "overflows"]
+Kind = Literal["memory", "gpu", "gpu_cache", "object_store", "spill", "disk", "overflows"]
 # Of a disk that only the job writes to, the forecast considers this many saves, or times its room.
 _SAVES, _ROOMS = 32, 16
 
@@ -15,7 +16,7 @@ _SAVES, _ROOMS = 32, 16
 class Resource(NamedTuple):
     """`labels` are the values of its metrics' labels.
 
-    memory, overflows: scope. gpu: gpu, uuid. disk: device.
+    memory, overflows: scope. gpu, gpu_cache: gpu, uuid. disk: device.
     object_store: scope, ray_session, node_id. spill: the same, and device.
     """
 
@@ -45,6 +46,7 @@ class Level(NamedTuple):
     calls: Sequence[
         MeasuredCall
     ] = ()  # those that ended since the level before, and those that run
+    retries: Mapping[Identity, int] = {}  # on a GPU, each allocator's near misses so far
     # Whose calls may come again: the node's processes, and their jobs by Ray session and id.
     living: Collection[Identity] = ()
     jobs: Collection[tuple[str, str]] = ()
@@ -63,7 +65,7 @@ def memory_of(scope: str) -> Resource:
 
 
 def levels(snapshot: Snapshot) -> list[Level]:
-    found = [*_memory(snapshot), *_gpus(snapshot), *_storage(snapshot), *_overflows(snapshot)]
+    found = [*_memory(snapshot), *gpu_levels(snapshot), *_storage(snapshot), *_overflows(snapshot)]
     living = snapshot.memory_by_process
     jobs = {(p.labels.ray_session, p.info.ray_job) for p in snapshot.processes if p.info}
     calls = _calls(snapshot) if snapshot.calls else {}
@@ -86,6 +88,7 @@ def _calls(snapshot: Snapshot) -> dict[Resource, list[MeasuredCall]]:
         while call.host and scope and memory_of(scope) not in changes:
             changes[memory_of(scope)], scope = call.host, around.get(scope, "")
         _, ray_job, rank = infos.get(call.process.key) or ("", "", "")
+        rank = call.rank or rank
         when = call.process, call.method, call.began, call.ended
         for resource, change in changes.items():
             sizes = change.level, change.rise, change.kept, change.joint_rise
@@ -123,14 +126,27 @@ def _ceilings(snapshot: Snapshot, groups: Iterable[GroupLabels]) -> dict[GroupLa
     return ceilings
 
 
-def _gpus(snapshot: Snapshot) -> Iterator[Level]:
+def gpu_levels(snapshot: Snapshot) -> Iterator[Level]:
+    """A GPU is judged without PyTorch's cache, which hides a leak and looks like one."""
     by_process = snapshot.gpu_memory_by_process.items()
     for gpu in snapshot.gpus:
         on = gpu.labels
         groups = {g.labels: g.gpu_memory[on] for g in snapshot.groups if on in g.gpu_memory}
         processes = {who: sizes[on] for who, sizes in by_process if on in sizes}
-        sizes = gpu.used, gpu.capacity, gpu.capacity
-        yield Level(Resource("gpu", tuple(on)), *sizes, groups, processes)
+        allocators = {who: each[on] for who, each in snapshot.allocators.items() if on in each}
+        caches: Counter[GroupLabels] = Counter()
+        for who, allocator in allocators.items():
+            # The driver is read a moment apart, and may already have been given the cache back.
+            held = processes.get(who, allocator.reserved)
+            cache = max(0, min(allocator.cache, held - allocator.allocated))
+            caches[who.group] += cache
+            processes[who] = held - cache
+        groups = {group: max(0, size - caches[group]) for group, size in groups.items()}
+        sizes = max(0, gpu.used - caches.total()), gpu.capacity, gpu.capacity
+        retries = {who: allocator.retries for who, allocator in allocators.items()}
+        yield Level(Resource("gpu", tuple(on)), *sizes, groups, processes, retries=retries)
+        if caches:
+            yield Level(Resource("gpu_cache", tuple(on)), caches.total(), groups=caches)
 
 
 def _storage(snapshot: Snapshot) -> Iterator[Level]:

@@ -70,12 +70,15 @@ def warning_notice(warning: EarlyWarning, snapshot: Snapshot, outlook: Outlook) 
     where = wording.resource_name(resource, snapshot)
     scope = resource.labels[0] if resource.kind == "memory" else ""
     if phase := warning.phase:
-        detail = f"{wording.capitalized(where)} is at {size(warning.held)}."
+        text, detail = phase_text(phase), phase_pace(phase, snapshot.time)
+        if resource.kind == "memory":
+            detail = f"{wording.capitalized(where)} is at {size(warning.held)}. {detail}"
+        else:
+            text = f"{wording.capitalized(where)} is short of room. {text}"
+        retries = sum(each.retries for each in snapshot.allocators.get(phase.process, {}).values())
+        if resource.kind == "gpu" and retries:
+            detail += f" Near misses in its allocator so far: {retries}."
         due = max(0.0, outlook.exhaustion[resource].at - snapshot.time) if phase.period else None
-        text, pace = phase_text(phase), phase_pace(phase, snapshot.time)
-        detail += f" {pace}"
-        if resource.kind == "disk":
-            text, detail = f"{wording.capitalized(where)} is short of room. {text}", pace
         notice = notice_of(snapshot, warning.alert, text, [detail], phase.process, scope, due)
         return replace(notice, method=phase.method)
     text = f"{_subject(warning, snapshot)} grows {wording.rate(warning.growth.bytes_per_second)}"

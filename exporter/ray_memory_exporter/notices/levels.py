@@ -1,5 +1,6 @@
 """How full things are right now, in words: the backstop behind the forecast's warnings."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from operator import itemgetter
 from typing import Literal, NamedTuple
@@ -24,6 +25,26 @@ class JudgedLevels(NamedTuple):
     thresholds: LevelThresholds = LevelThresholds()
     crossed: Mapping[Resource, Condition] = {}  # however briefly
     overflow_rates: Mapping[GroupLabels, float] = {}  # a second
+
+
+class FullByDesign:
+    """Finds the GPUs that were already nearly full long ago: the job has lived with that."""
+
+    def __init__(self, thresholds: LevelThresholds) -> None:
+        self._thresholds = thresholds
+        self._full_at: dict[Resource, deque[float]] = {}  # at most one time in each minute
+
+    def gpus(self, snapshot: Snapshot) -> Iterator[Resource]:
+        t, now = self._thresholds, snapshot.time
+        for gpu in snapshot.gpus:
+            times = self._full_at.setdefault(resource := Resource("gpu", gpu.labels), deque())
+            is_due = not times or now - times[-1] >= 60
+            if is_due and gpu.used >= t.gpu_high_ratio * gpu.capacity:
+                times.append(now)
+            while times and now - times[0] > t.gpu_by_design_seconds + t.gpu_was_full_seconds:
+                times.popleft()
+            if times and now - times[0] >= t.gpu_by_design_seconds:
+                yield resource
 
 
 class Largest(NamedTuple):
@@ -131,7 +152,7 @@ def _full(
     return Condition(
         ("full", kind, *labels),
         notice_of(snapshot, alert, text, details, scope=scope),
-        f"{name} has room again.",
+        f"{name} has room again{', or is full by design' if kind == 'gpu' else ''}.",
         wait,
         t.resolve_seconds,
         covers=[("filling", kind, *labels)] if kind == "disk" else (),

@@ -31,6 +31,8 @@ class LevelThresholds:
     gpu_high_ratio: float = 0.97
     # How long the GPU must stay that full.
     gpu_high_for_seconds: float = 5 * MINUTE
+    # A GPU that was already that full this long ago is full by design, and raises nothing.
+    gpu_by_design_seconds: float = 60 * MINUTE
 
     # RayDiskCritical: this share of the filesystem, or Ray's disk threshold where that is lower.
     disk_critical_ratio: float = 0.95
@@ -57,6 +59,11 @@ class LevelThresholds:
     resolve_seconds: float = 15 * MINUTE
     # A kill or a crash keeps its alert firing, and the page and `top` red, for this long.
     event_seconds: float = 15 * MINUTE
+
+    @property
+    def gpu_was_full_seconds(self) -> float:
+        """How much further back than `gpu_by_design_seconds` a full GPU is remembered."""
+        return 3 * self.gpu_by_design_seconds
 
     @property
     def token_overflow_count(self) -> float:

@@ -9,7 +9,7 @@ from ray_memory_exporter.model.snapshot import Snapshot
 from ray_memory_exporter.notices import wording
 from ray_memory_exporter.notices.condition import Condition, Topic
 from ray_memory_exporter.notices.leaks import leak_conditions
-from ray_memory_exporter.notices.levels import JudgedLevels, level_conditions
+from ray_memory_exporter.notices.levels import FullByDesign, JudgedLevels, level_conditions
 from ray_memory_exporter.notices.notice import Notice
 from ray_memory_exporter.notices.thresholds import LevelThresholds
 from ray_memory_exporter.notices.tokens import TokenWatch
@@ -31,6 +31,7 @@ class NoticeTracker:
     def __init__(self, thresholds: LevelThresholds) -> None:
         self._thresholds = thresholds
         self._tokens = TokenWatch(thresholds)
+        self._by_design = FullByDesign(thresholds)
         self._started: float | None = None
         self._holding_since: dict[Topic, float] = {}
         self._troubles: list[_Trouble] = []
@@ -43,6 +44,8 @@ class NoticeTracker:
         if self._started is None:
             self._started = now
         crossed = level_conditions(snapshot, levels, outlook, self._thresholds)
+        for gpu in self._by_design.gpus(snapshot):
+            crossed.pop(gpu, None)
         conditions = [
             *crossed.values(),
             *leak_conditions(snapshot, outlook),

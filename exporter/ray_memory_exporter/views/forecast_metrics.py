@@ -183,6 +183,7 @@ FORECAST_FAMILIES: tuple[Family[Forecast], ...] = (
            "Steady growth of a process's GPU memory now.",
            _rates("gpu", lambda s: (p.labels + gpu for p in s.processes for gpu in p.gpu_memory))),
     *_exhaustion("gpu", "a GPU will be full"),
+    _headroom("gpu", "a GPU's capacity"),
 
     Family("raymem_object_store_growth_bytes_per_second", "object_store", _RAYLET,
            "Steady growth of the objects in a raylet's store now.",

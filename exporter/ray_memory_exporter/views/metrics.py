@@ -5,6 +5,7 @@ from typing import Any
 
 from ray_memory_exporter import __version__
 from ray_memory_exporter.forecast.outlook import Outlook
+from ray_memory_exporter.history.levels import gpu_levels
 from ray_memory_exporter.model.gpu_readings import Allocator
 from ray_memory_exporter.model.snapshot import (
     EventCount,
@@ -135,6 +136,10 @@ FAMILIES: tuple[Family[Snapshot], ...] = (
     Family("raymem_gpu_memory_used_bytes", "gpu", _GPU,
            "Memory of a GPU that is not free, the driver's reserve included.",
            lambda s: ((g.labels, g.used) for g in s.gpus)),
+    Family("raymem_gpu_memory_cache_bytes", "gpu", _GPU,
+           "Of a GPU's usage, what PyTorch's allocators hold beside tensors. Needs the agent.",
+           lambda s: ((x.resource.labels, x.used) for x in gpu_levels(s)
+                      if x.resource.kind == "gpu_cache")),
     Family("raymem_gpu_memory_capacity_bytes", "gpu", _GPU,
            "Total memory of a GPU.",
            lambda s: ((g.labels, g.capacity) for g in s.gpus)),

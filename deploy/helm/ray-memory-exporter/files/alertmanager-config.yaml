@@ -14,14 +14,14 @@ route:
   - matchers:
     - name: alertname
       matchType: =~
-      value: RayOomKill|RayKernelOomKill|RayWorkerCrash|RayletGone
+      value: RayOomKill|RayKernelOomKill|RayGpuOutOfMemory|RayWorkerCrash|RayletGone
     receiver: ray-memory-slack-events
     groupWait: 10s
     groupInterval: 1m
   - matchers:
     - name: alertname
       matchType: =~
-      value: RayMemoryCritical|RayMemoryRunningOut|RayMemoryGuardGaveUp
+      value: RayMemoryCritical|RayMemoryRunningOut|RayGpuMemoryRunningOut|RayMemoryGuardGaveUp
     groupWait: 10s
     groupInterval: 1m
     repeatInterval: 4h
