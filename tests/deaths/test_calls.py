@@ -2,6 +2,7 @@
 
 import json
 import lzma
+import re
 from collections import Counter
 from pathlib import Path
 
@@ -169,7 +170,7 @@ def test_a_leak_is_blamed_although_a_save_that_always_fitted_took_the_last_room(
     verdict = job.kill()
     assert answer(verdict) == ("grew", "save", leaker)
     assert "each call of step kept 51.2 MiB" in verdict.line
-    assert "Worker.save (rank 0, pid 10) took the last 3.00 GiB, but is not" in verdict.line
+    assert "Worker.save (rank 0, pid 10) then took the last 3.00 GiB" in verdict.line
 
 
 def test_a_loop_that_leaks_within_one_long_call_is_no_peak():
@@ -201,6 +202,21 @@ def test_a_save_that_fitted_before_is_the_peak_when_nothing_leaks():
     verdict = job.kill()
     assert answer(verdict) == ("peak", "save", 10)
     assert "has fitted before" in verdict.advice[1]
+
+
+@pytest.mark.parametrize("pid", [10, 50])
+def test_a_step_between_two_saves_is_named_beside_the_save_that_no_longer_fits(pid):
+    job = Job()
+    job.sizes[50] = 1
+    for step in (0, 0, 0.9):
+        job.call("save", {10: 3}, then=60)
+        job.sizes[pid] += step
+        job.wait(200)
+    job.begin("save", {10: 3})
+    verdict = job.kill()
+    assert verdict.death.method == "save"
+    assert re.search(rf"pid {pid}, [^)]*\) had taken 922 MiB", verdict.line)
+    assert "growing" not in verdict.line
 
 
 def test_a_peak_that_ended_just_after_a_bystanders_kill_is_still_the_cause():

@@ -1,5 +1,7 @@
 """Why an allocation on a GPU failed, from the agent's record and from PyTorch's message."""
 
+from pathlib import Path
+
 import pytest
 
 from harness import gpu_recordings
@@ -156,6 +158,13 @@ def test_each_of_pytorchs_wordings(log, reason, culprit):
     assert answer["culprit_pid"] == culprit
 
 
+def test_the_messages_that_pytorchs_allocator_wrote_on_the_stand_in():
+    """In the second, it counts 108 GiB of tensors on a card of 80, since a pool is asleep."""
+    lines = (Path(__file__).with_name("recordings") / "pytorch-2.14-errors.log").read_text()
+    reasons = [explain(line)[0]["gpu_reason"] for line in lines.splitlines()]
+    assert reasons == ["request", "tensors", "fragmentation", "neighbour", "outside_allocator"]
+
+
 def test_an_error_that_the_job_catches_is_no_incident_and_explains_no_later_failure():
     failed = failure(4, 77, was_caught=True)
     scene = recorded(failed)
@@ -220,9 +229,10 @@ def test_recordings_of_pytorchs_allocator_under_ray(path):
     for snapshot in gpu_recordings.snapshots(name):
         scene.observe(snapshot)
     verdicts = [told(each) for each in scene.incidents if each["event"] == "gpu_oom"]
-    print(*(each.text() for each in verdicts))
     _, reason, method, facts = SCENARIOS[name]
     expected = [(reason, method)] if reason and "caught" not in facts else []
     assert [(each.death.gpu_reason, each.death.method) for each in verdicts] == expected
     for verdict in verdicts:
         assert (verdict.death.culprit is not None) == (reason == "neighbour")
+        has_grown = "tensors grow beneath the cache" in facts
+        assert ("kept from step to step" in verdict.advice[0]) == has_grown

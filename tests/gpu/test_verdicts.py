@@ -34,7 +34,6 @@ def run_scenario(sandbox, name, *flags):
 def test_the_incident_and_the_log_give_the_reason_and_the_method(sandbox, name, flags):
     run = run_scenario(sandbox, name, *flags)
     assert run.wait() == 1
-    print(run.process.output)
     (log := sandbox.dir / "job.log").write_text(
         re.sub(r"(?m)^ray-memory-exporter: .*", "", run.process.output)
     )
@@ -45,7 +44,7 @@ def test_the_incident_and_the_log_give_the_reason_and_the_method(sandbox, name, 
         assert (answer["gpu_reason"], answer["method"]) == (reason, method)
         assert answer["victim_pid"] == worker
         assert (answer["culprit_pid"] not in (None, worker)) == (reason == "neighbour")
-    (headline,) = (line for line in run.said if line.startswith("GPU 0 "))
+    (headline,) = (line for line in run.said if " ran out in " in line)
     assert f".{method} (pid {worker})" in headline
 
 

@@ -22,6 +22,7 @@ _ALIKE = 0.6  # of the largest user's size
 _STANDS_OUT = 2.0  # times the next largest
 _OUTLIERS_SHARE = 0.2  # of all in use
 _RAYS_TABLE_ROWS = 10
+_RISING = 1.1  # times the rise of its first call
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,11 @@ class Peak:
     earlier: Sequence[float] = ()  # the rises of its earlier calls, oldest first
     at_once: int = 1  # calls of the method
     overlaps: Sequence[str] = ()  # other methods that ran beside it
+
+    @property
+    def is_rising(self) -> bool:
+        rises = [*self.earlier, self.own_rise]
+        return max(rises[-2:]) > _RISING * rises[0]
 
     @property
     def is_load(self) -> bool:

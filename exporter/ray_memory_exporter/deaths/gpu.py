@@ -12,6 +12,7 @@ from ray_memory_exporter.support.text import label, size
 _CONTEXT = 1 << 30  # Up to this much outside the allocator is what any process needs for CUDA.
 _NOTABLE = 0.05  # of the card. Every allocator has a smaller share than this in pieces.
 _MOST_OTHERS = 16
+ENGINES_POOL = 4 << 30  # Private pools of more than this are an engine's, and not CUDA graphs'.
 _ENGINE = re.compile(r"(?i)vllm|sglang|engine|rollout|inference|llm")
 
 WAKE = (
@@ -60,6 +61,7 @@ def allocation_of(failed: FailedAllocation) -> Allocation:
     own, allocator = failed.own, failed.own.allocator
     assert allocator
     others = sorted(map(_share, failed.others), key=lambda each: -(each.bytes or 0))
+    known = [each.allocator for each in (own, *failed.others) if each.allocator]
     found = Allocation(
         gpu=failed.gpu.gpu,
         method=failed.method,
@@ -74,9 +76,7 @@ def allocation_of(failed: FailedAllocation) -> Allocation:
         line=label(failed.line),
         is_in_backward=failed.is_in_backward,
         has_expandable_segments=failed.has_expandable_segments,
-        has_sleeping_pool=any(
-            each.allocator and each.allocator.asleep for each in (own, *failed.others)
-        ),
+        has_sleeping_pool=any(each.asleep or each.private_pools > ENGINES_POOL for each in known),
     )
     if own.held is None and others:  # The driver hid the pids, and other agents tell their own.
         rest = failed.total - failed.free - sum(each.bytes or 0 for each in others)
@@ -176,7 +176,8 @@ def _advice(failed: Allocation, why: GpuReason | None, has_grown: bool) -> list[
         )
         if failed.has_expandable_segments or failed.has_sleeping_pool or engines:
             return [other]  # An engine cannot sleep with expandable segments.
-        return ["Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True for this process.", other]
+        unless = ", unless an engine on this card sleeps" if failed.others else ""
+        return [f"Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True{unless}.", other]
     if why == "neighbour":
         holder = failed.others[0] if failed.others else None
         if holder in engines:

@@ -151,7 +151,7 @@ class Allocation:
     line: str = ""
     is_in_backward: bool = False
     has_expandable_segments: bool = False
-    has_sleeping_pool: bool = False
+    has_sleeping_pool: bool = False  # asleep, or awake and able to sleep
 
     @property
     def outside_bytes(self) -> int | None:

@@ -151,7 +151,8 @@ def _memory_use(incident: Incident) -> MemoryUse:
     later: dict[Culprit, _Gain] = {}
     if (suspect := max(suspects, key=lambda who: gains[who].bytes, default=None)) in settled:
         notable = max(_NEW_WORKER_BYTES, _NOTABLE_SHARE * largest)
-        later = _gains_since(settled[suspect], incident.time, states, notable)
+        since = max(settled[suspect], incident.time - EARLIER_SECONDS)
+        later = _gains_since(since, incident.time, states, notable)
     for who, gain in gains.items():
         if who in later:
             gains[who] = max(gain, later[who], key=lambda each: each.bytes)
@@ -170,6 +171,10 @@ def _memory_use(incident: Incident) -> MemoryUse:
     peak, weight = _peak(last, parties, incident.time, least)
     if peak and weight >= sum(gains[who].bytes for who in grown):
         beside = [parties[who] for who in grown if gains[who].bytes >= _TAKES_PART * peak.rise]
+        if not beside and peak.earlier and not peak.is_rising:
+            lead = next(last[who] for who in last if parties[who] == peak.processes[0])
+            taken = _since_it_fitted(lead, last, states, incident.time, least)
+            beside = [replace(parties[who], trend=gain.words) for who, gain in taken]
         return MemoryUse("peak", users, used, peak.processes, beside, peak)
     if grown:
         memory = MemoryUse("grew", users, used, [parties[who] for who in grown], peak=peak)
@@ -260,6 +265,22 @@ def _peak(
     return None, 0
 
 
+def _since_it_fitted(
+    lead: calls.LastCall,
+    last: Mapping[Culprit, calls.LastCall],
+    states: Mapping[Culprit, State],
+    now: float,
+    least: float,
+) -> list[tuple[Culprit, _Gain]]:
+    """Returns who has taken the room that a method's previous call had, the largest first."""
+    idle = {who: state for who, state in states.items() if who not in last}
+    gains = _gains_since(lead.earlier[-1].ended or now, now, idle, least)
+    for who, each in last.items():  # Their sizes include a call, so its starting level counts.
+        if each.earlier and (step := each.call.level_bytes - each.earlier[-1].level_bytes) >= least:
+            gains[who] = _Gain(step, f"had taken {size(step)} between those calls")
+    return sorted(gains.items(), key=lambda each: -each[1].bytes)
+
+
 def _states(incident: Incident) -> dict[Culprit, State]:
     """Returns the processes and groups. A victim's own figures are the later ones, and win."""
     processes = {(p.ray_session, p.pid): p for p in (*incident.processes, *_measured(incident))}
@@ -309,8 +330,8 @@ def _settled_at(state: State) -> float | None:
 def _gains_since(
     since: float, now: float, states: Mapping[Culprit, State], least: float
 ) -> dict[Culprit, _Gain]:
-    """Returns what each process, and the store, has taken lately, if it is at least `least`."""
-    gains, since = {}, max(since, now - EARLIER_SECONDS)
+    """Returns what each process, and the store, has taken since then, if at least `least`."""
+    gains = {}
     for who, state in states.items():
         if isinstance(who, Identity) or state.role == OBJECT_STORE:
             before = highest_before(state.history, since)

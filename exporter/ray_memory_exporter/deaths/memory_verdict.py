@@ -13,7 +13,6 @@ NEWEST_FIRST = "Ray kills the newest work, not the largest."
 _LOW_THRESHOLD = 0.85
 _RAY_SYSTEM = re.compile(r"gcs_server|raylet|dashboard|DashboardAgent|log_monitor")
 _IN_THE_JOB = re.compile(r"ray[:_]|VLLM::|sglang::|$")
-_RISING = 1.1  # times its first call's rise
 # Advice for a peak, by what its method is called.
 _BY_METHOD = {
     SETTING_UP: (
@@ -70,7 +69,7 @@ def holders(memory: MemoryUse) -> list[Fact]:
     if memory.within:
         facts.append(("In call", f"That was within one call of {memory.within}, not yet ended."))
     if peak := memory.peak:
-        last = f"{_calls(peak)} took the last {size(peak.rise)}, but is not the cause."
+        last = f"{_calls(peak)} then took the last {size(peak.rise)}."
         facts = _peak(peak) if memory.shape == "peak" else [*facts, ("In call", last)]
     if any(each.role == "object_store" for each in memory.blamed):
         facts.append(("Refs", _refs(memory)))
@@ -94,7 +93,7 @@ def _peak(peak: Peak) -> list[Fact]:
     text = f"{what}: {_calls(peak)} had added {size(peak.rise)}"
     text += f" in {peak.at_once} calls at once." if peak.at_once > 1 else "."
     each = " in each process" if len(peak.processes) > 1 else ""
-    if _is_rising(peak):
+    if peak.is_rising:
         text += f" Its rise had grown from {size(peak.earlier[0])}{each} in its first call."
     elif peak.earlier:
         text += f" Its last call had added {size(peak.earlier[-1])}{each}, with more room."
@@ -103,16 +102,12 @@ def _peak(peak: Peak) -> list[Fact]:
     return [("In call", text)]
 
 
-def _is_rising(peak: Peak) -> bool:
-    return bool(peak.earlier) and max(peak.own_rise, peak.earlier[-1]) > _RISING * peak.earlier[0]
-
-
 def _advice_on_peak(peak: Peak) -> list[str]:
     found = [advice_on_call(peak.method)]
-    if _is_rising(peak):
+    if peak.is_rising:
         found.append(f"Find what grows in the input of {peak.method}: more RAM only puts this off.")
     elif peak.earlier:
-        found.append("That call has fitted before, so see what else has taken memory since.")
+        found.append("That call has fitted before, so free what was taken since, or add RAM.")
     if peak.at_once > 1:
         found.append("Run fewer calls at once: lower the actor's max_concurrency.")
     elif len(peak.processes) > 1 and peak.processes[0].role == "task":

@@ -162,7 +162,7 @@ def _allocation(error: Finding, raiser: Party | None, findings: Sequence[Finding
         own=own,
         others=[CardShare(each.pid, int(each.held), writers.get(each.pid, "")) for each in rows],
         has_sleeping_pool=is_asleep
-        or n.get("private_bytes", 0) > _USUAL_OUTSIDE
+        or n.get("private_bytes", 0) > gpu.ENGINES_POOL
         or any(re.search("wake|resume|sleep", each) for each in error.sighting.functions),
     )
 

@@ -23,7 +23,9 @@ Level = Literal["kill", "error", "warning", "clue", "fact"]
 _CALL = re.compile(
     r"""\braise [\w.]+\(|(?:^|\s\s)assert\s|\b(?:print|warn|log\w{0,9}\.\w+)\(\s*f?["']"""
 )
-_STRING_OR_COMMENT = re.compile(r"""(?:^|\s\s)(?:(?:el)?if |# |(?:[\w.]+ ?\+?= ?\(?)?f?["'])""")
+_STRING_OR_COMMENT = re.compile(
+    r"""(?:^|\s\s)(?:(?:el)?if |# |(?:[\w.]+ ?\+?= ?\(?)?f?["'](?!,))"""
+)
 _RAISED = re.compile(r"\w(?:Error|Exception)\)?: ")
 _FIGURE_OR_KEY = re.compile(r"\d|^\w+[\"']?: ?[\"']?\w+$")
 _FIELD = re.compile(r"\{([^{}]*)\}")
