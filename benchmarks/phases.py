@@ -3,7 +3,7 @@
     python -m benchmarks.phases [FIRST_SEED]
 
 Each job has a floor of 20 to 60% of the limit and one, two or eight ranks. Half of them save at
-uneven intervals. The rule was tuned on the seeds below 1000.
+uneven intervals. The rule was tuned on the seeds below 2000.
 """
 
 import random
@@ -26,6 +26,11 @@ def scattered(rng, room, noise):
     return (room - 10 - 2 * noise + rng.gauss(0, noise) for _ in range(30))
 
 
+def varied(rng, room):
+    """Batches of very different lengths."""
+    return ((room - 15) * min(1, rng.lognormvariate(-1, 0.5)) for _ in range(30))
+
+
 def settling(rng, room, is_abrupt):
     top = room - rng.uniform(5, 15)
     gain, ratio, saves = top * rng.uniform(0.1, 0.5), rng.uniform(0.3, 0.8), rng.randint(2, 8)
@@ -40,6 +45,7 @@ SHAPES = {
     "20 to 40 fit, with noise twice the growth": partial(growing, saves=(20, 40), noise=2),
     "Healthy: 30 saves to 85%, with 1% of noise": partial(scattered, noise=1),
     "Healthy: the same with 3%": partial(scattered, noise=3),
+    "Healthy: rises that vary fivefold, to 80%": varied,
     "Healthy: growth that fades, to 80-90%": partial(settling, is_abrupt=False),
     "Healthy: even growth that stops dead there": partial(settling, is_abrupt=True),
 }
@@ -60,7 +66,7 @@ def play(shape, seed):
     return job.changes.count("save"), 0
 
 
-def main(first_seed=1000):
+def main(first_seed=2000):
     print(f"| Rises, in {JOBS} jobs | Warned | Three saves ahead | Twice |\n|---|--:|--:|--:|")
     for name, shape in SHAPES.items():
         jobs = [play(shape, int(first_seed) + n) for n in range(JOBS)]

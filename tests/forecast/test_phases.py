@@ -166,13 +166,43 @@ def test_a_phase_seen_once_hours_ago_counts_after_a_restart_of_the_exporter(tmp_
     assert job.changes == [SAVE]
 
 
-@pytest.mark.parametrize("method", ["__init__", "init_model", "actor_rollout_load_checkpoint"])
+@pytest.mark.parametrize(
+    "method", ["__init__", "init_model", "actor_load_checkpoint", "buildModel"]
+)
 def test_what_sets_an_actor_up_is_no_phase(method):
     job, worker = trainer(1)
     job.call(worker, method, 80, kept=40, then=60)
     job.sizes[worker] += 30
     job.wait(120)
     assert job.headroom == 24 and job.changes == []
+
+
+@pytest.mark.parametrize(
+    ("role", "method", "changes"),
+    [("task", "tokenize", []), ("actor", "tokenize", []), ("actor", SAVE, [SAVE])],
+)
+def test_what_came_once_before_a_load_was_a_stage_unless_it_is_a_save(role, method, changes):
+    job = PhasedJob()
+    job.call([job.start("Early", 0, role=role) for _ in range(8)], method, 6, then=10)
+    job.call(job.start("WorkerDict", 0), "__init__", 55, kept=55, seconds=30, then=100)
+    assert job.changes == changes
+
+
+@pytest.mark.parametrize(
+    "rises", [(40, 18, 19, 16, 13, 35, 14, 14, 6, 16, 13, 18, 40), (24, 27, 33, 27, 33, 6, 19, 33)]
+)
+def test_batches_of_very_different_lengths_are_no_trend(rises):
+    job, worker = trainer()
+    for rise in rises:
+        job.call(worker, "update_actor", rise, then=10)
+    assert job.changes == []
+
+
+def test_every_sixth_call_of_a_method_grows_and_the_others_are_small():
+    job, worker = trainer(spacing=5)
+    for n in range(48):
+        job.call(worker, "train", 30 + 2.5 * (n // 6) if n % 6 == 5 else 8, then=10)
+    assert job.changes == ["train"] and job.warned.calls_left == 3
 
 
 def test_a_first_call_will_not_take_again_what_it_kept():

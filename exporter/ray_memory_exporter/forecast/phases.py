@@ -10,7 +10,7 @@ from array import array
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
-from statistics import median_low
+from statistics import median_high, median_low
 from typing import NamedTuple
 
 from ray_memory_exporter.forecast.climb import Climb
@@ -24,15 +24,19 @@ from ray_memory_exporter.history.series import Series
 from ray_memory_exporter.model.snapshot import GroupLabels
 
 MOST_PHASES = 8  # for each resource, the largest
-_PART = (
-    1 / 4
-)  # of the largest rise. A rank that rises less, as one that saves nothing, is left out.
+# A rank or a round with less than this share of the largest rise takes no part in the phase.
+_PART = 1 / 3
 _LEAST_STEPS = 2  # from round to round, for a climb of the rises
-_NOISE = 5.0  # A climb must gain this many of the usual falls from one round to the next.
+# A climb must gain this many of the usual falls from round to round, and of the deepest lately.
+_USUAL_FALLS, _DEEPEST_FALLS, _LATELY = 5.0, 1.5, 12
+_EVEN = 0.7  # The lesser step of the shortest climb is at least this share of the mean.
 # Of so many rounds it is asked whether room was made for them, of this share of their rise.
 _SHOWN_ROUNDS, _ROOM_MADE = 8, 0.1
-# Such a call is made once, and says nothing of what is to come unless it is made again.
-_SETTING_UP = re.compile(r"(?i)(^|[\W_])(init|initiali[sz]e|set_?up|load|restore)($|[\W_])")
+# Of a call that was made once, only a word of its name can tell whether it will be made again.
+_SETS_UP = re.compile(
+    r"(?<![a-z])(init|set_?up|load|restore|build|prepare|start|warm_?up|compile|profile|pretrained)"
+)
+_RECURS = re.compile(r"(?<![a-z])(save|checkpoint|dump|valid|eval|sync|update|step|train)")
 # A task that has paused for this many of its longest pauses, and this long, was a stage of the job.
 _PAUSES, _PAUSE_SECONDS = 4, 30.0
 # A higher level is the floor once it has lasted this share of a phase's period, within these times.
@@ -53,7 +57,7 @@ class Course:
     def __init__(self, rounds: list[Round]) -> None:
         # If rounds give back what they keep, as an engine does when it sleeps, so will the last.
         self.lent = max(0, rounds[-1].stayed - rounds[-2].stayed) if len(rounds) > 1 else 0
-        rounds[-1] = rounds[-1]._replace(rise=rounds[-1].rise + self.lent)
+        rounds = [*rounds[:-1], rounds[-1]._replace(rise=rounds[-1].rise + self.lent)]
         self.rounds = rounds
         self.numbers = list(accumulate(each.call.calls for each in rounds))
         self.count, self.last = self.numbers[-1], rounds[-1]
@@ -81,9 +85,12 @@ class Course:
         rises = array("f", (each.rise for each in self.rounds))
         trace = Trace(self.numbers, self.numbers, Series(0, rises, rises))
         climb = steady_climb(trace, shortest_window=1, least_windows=least_steps)
+        if climb is None or (self.count - climb.since <= _LEAST_STEPS and climb.evenness < _EVEN):
+            return None
         # Scattered rises line up by chance, which only the rounds before the climb can show.
-        moves = sorted(late - early for early, late in pairwise(rises))
-        return climb if climb and climb.gained > _NOISE * -moves[len(moves) // 4] else None
+        falls = [early - late for early, late in pairwise(rises)]
+        usual, deepest = sorted(falls, reverse=True)[len(falls) // 4], max(falls[1:][-_LATELY:])
+        return climb if climb.gained > max(_USUAL_FALLS * usual, _DEEPEST_FALLS * deepest) else None
 
 
 def courses(scene: Scene) -> list[Course]:
@@ -103,12 +110,25 @@ def courses(scene: Scene) -> list[Course]:
         records = [each for each in records if not level.is_over(each[1][-1])]
         least = _PART * max((rise for rise, _ in records), default=0)
         calls = [call for rise, own in records if rise >= least for call in own]
-        if not calls or (_SETTING_UP.search(method) and all(call.is_first for call in calls)):
+        if not calls or (_is_named(method, _SETS_UP) and all(call.is_first for call in calls)):
             continue
-        course = Course(list(_rounds(calls, scene)))
-        if course.largest.rise >= LARGE and not _was_a_stage(course, scene.now):
+        course = _course(list(_rounds(calls, scene)))
+        if course.largest.rise >= LARGE and not _was_a_stage(course, scene):
             found.append(course)
     return sorted(found, key=lambda course: -course.largest.rise)[:MOST_PHASES]
+
+
+def _is_named(method: str, words: re.Pattern[str]) -> bool:
+    return bool(words.search(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", method).lower()))
+
+
+def _course(rounds: list[Round]) -> Course:
+    """Where most rounds are small, as when every tenth step also saves, the large are the phase."""
+    whole = Course(rounds)
+    least = _PART * whole.largest.rise
+    single = [each.rise for each in whole.recent if each.call.calls == 1]
+    large = [e._replace(call=e.call._replace(calls=1)) for e in rounds if e.rise >= least]
+    return Course(large) if len(large) > 1 and single and median_high(single) < least else whole
 
 
 def _rounds(calls: Sequence[MeasuredCall], scene: Scene) -> Iterator[Round]:
@@ -139,11 +159,18 @@ def _stayed(call: MeasuredCall, scene: Scene) -> int:
     return max(0, min(kept, int(trace.kept[trace.index(call.ended or 0)]) - call.level))
 
 
-def _was_a_stage(course: Course, now: float) -> bool:
-    """Whether these were tasks that have stopped coming. An actor shows its end by ending."""
-    is_task = course.last.call.process.labels.role == "task"
-    pause = max(_PAUSES * course.longest_pause, _PAUSE_SECONDS)
-    return is_task and course.count > 2 and now - course.last.ended > pause
+def _was_a_stage(course: Course, scene: Scene) -> bool:
+    """Whether its tasks have stopped coming, or it came once and the job then set up for more."""
+    last = course.last
+    is_task = last.call.process.labels.role == "task"
+    if course.count > (2 if is_task else 1):
+        pause = max(_PAUSES * course.longest_pause, _PAUSE_SECONDS)
+        return is_task and scene.now - last.ended > pause
+    if _is_named(last.call.method, _RECURS):
+        return False
+    firsts = (calls[0] for calls in scene.ledger.calls.records.values())
+    later = (c for c in (*firsts, *scene.level.calls) if c.began >= last.ended and c.kept > LARGE)
+    return held_by(c for c in later if _is_named(c.method, _SETS_UP)) > _ROOM_MADE * last.rise
 
 
 def usage_beside(course: Course, scene: Scene) -> Trace:
