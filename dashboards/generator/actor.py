@@ -11,7 +11,7 @@ from dashboards.generator.style import Style
 NO_PROCESS = "No such process now"
 NO_SERIES = "This group has no process series in this time range"
 FLOOR_WINDOW = "10m"
-MOST_LINES = 20
+MOST_LINES, MOST_METHODS = 20, 8
 
 
 def _metric(name: str) -> str:
@@ -38,7 +38,8 @@ def build() -> dashboard.Dashboard:
     members = common.processes(
         "The group's processes", "Choose a pid to chart that process.", q.GROUP, height=8
     )
-    for panel in (*_figures(), *_host_memory(), *_other_signals(), members):
+    calls = _rises(), common.headroom(width=12), common.methods(q.GROUP, width=24)
+    for panel in (*_figures(), *_host_memory(), *calls, *_gpu(), *_other_signals(), members):
         board.with_panel(panel)
     return board
 
@@ -150,25 +151,72 @@ def _host_memory() -> list[timeseries.Panel]:
     ]
 
 
+def _rises() -> timeseries.Panel:
+    def largest(name: str) -> str:
+        rises = q.metric(f"method_{name}_rise_bytes", q.GROUP)
+        return f"topk({MOST_METHODS}, max by (method) ({rises}))"
+
+    return chart(
+        "Rise by method",
+        "The most that a recent call added, in any process of the group. A line that climbs is a"
+        " peak that grows.",
+        "bytes",
+        Line("{{method}}", largest("memory")),
+        Line("{{method}} (GPU)", largest("gpu_memory")),
+        width=12,
+        empty=common.NO_CALLS,
+    )
+
+
+def _gpu() -> list[timeseries.Panel]:
+    def summed(name: str) -> str:
+        return f"sum({_metric(f'gpu_{name}_bytes')})"
+
+    def count(counter: str) -> str:
+        return f"sum(increase({counter}[$__rate_interval]))"
+
+    errors = q.metric("events_total", f'{q.SCOPE}, event="gpu_oom"')
+    return [
+        chart(
+            "GPU memory",
+            "Tensors that keep rising are a leak. PyTorch reuses its cache, so that may grow. What"
+            " the driver counts beyond both is outside PyTorch's allocator. Only the driver's"
+            " figure is there without the agent.",
+            "bytes",
+            Line("tensors", summed("allocated")),
+            Line("cache", f"{summed('reserved')} - {summed('allocated')}"),
+            Line("the driver's figure", summed("memory"), unstacked("text", width=2)),
+            width=12,
+            stacked=True,
+            empty="None, or the driver does not say",
+        ),
+        chart(
+            "GPU retries and errors",
+            "A retry is a near miss: the driver refused, and PyTorch flushed its cache. Errors are"
+            " those of the whole scope, caught or not.",
+            "short",
+            Line(
+                "retries",
+                count(_metric("gpu_allocation_retries_total")),
+                unstacked("orange", width=2),
+            ),
+            Line("out-of-memory errors", count(errors), unstacked("red", width=2)),
+            width=12,
+        ).decimals(0),
+    ]
+
+
 def _other_signals() -> list[timeseries.Panel]:
     rate = f"rate({_metric('token_overflows_total')}[$__rate_interval])"
     group_rate = f"rate({q.metric('group_token_overflows_total', q.GROUP)}[$__rate_interval])"
     clip_ratio = q.metric("group_token_clip_ratio", q.GROUP)
     return [
         chart(
-            "GPU memory",
-            "As the driver counts it, so PyTorch's cache is included.",
-            "bytes",
-            Line("GPU {{gpu}}", f"sum by (gpu) ({_metric('gpu_memory_bytes')})"),
-            width=6,
-            empty="None, or the driver does not say",
-        ),
-        chart(
             "Owned objects",
             "Objects that it put, or that its tasks returned, on whichever node they lie.",
             "bytes",
             Line("{{location}}", f"sum by (location) ({_metric('object_store_bytes')})"),
-            width=6,
+            width=8,
             stacked=True,
             empty="None, or Ray does not say",
         ),
@@ -178,7 +226,7 @@ def _other_signals() -> list[timeseries.Panel]:
             "short",
             Line("selected", f"60 * sum({rate})"),
             Line("whole group", f"60 * sum({group_rate})", unstacked("text", dashed=True)),
-            width=6,
+            width=8,
             empty="No log of this group is being read",
         ),
         chart(
@@ -186,7 +234,7 @@ def _other_signals() -> list[timeseries.Panel]:
             "The share of a step's prompts and responses that verl cut at the length limit.",
             "percentunit",
             Line("{{sequence}}", f"max by (sequence) ({clip_ratio})"),
-            width=6,
+            width=8,
             empty="This group logs no verl step line",
         ),
     ]

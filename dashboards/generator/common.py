@@ -1,11 +1,11 @@
 """The panels that appear on more than one dashboard."""
 
-from grafana_foundation_sdk.builders import stat
+from grafana_foundation_sdk.builders import stat, timeseries
 from grafana_foundation_sdk.builders import table as builder
 
 from dashboards.generator import links, style
 from dashboards.generator import queries as q
-from dashboards.generator.panels import figure
+from dashboards.generator.panels import Line, chart, figure, unstacked
 from dashboards.generator.style import Style
 from dashboards.generator.tables import Label, Value, table
 
@@ -14,6 +14,7 @@ SCOPE = Label("Scope", "scope", links.SCOPE)
 GROUP = Label("Group", "group", links.GROUP)
 PID = Label("Pid", "pid", links.PROCESS, width=90)
 
+NO_CALLS = "No call has moved memory"
 FORECAST = (
     "The exporter's forecast of when memory reaches the kill threshold, if its steady growth goes"
     " on. The alerts give the same figure."
@@ -39,6 +40,45 @@ def kills(matchers: str) -> stat.Panel:
         "Processes that Ray or the kernel killed for memory in the time range.",
         q.or_zero(f"sum({q.events_in_range(matchers, q.KILLS)})"),
         style.TROUBLE,
+    )
+
+
+def methods(matchers: str, *, width: int) -> builder.Panel:
+    host, gpu = (
+        q.nameless(q.metric(f"method_{name}_rise_bytes", matchers))
+        for name in ("memory", "gpu_memory")
+    )
+    return table(
+        "Methods by rise",
+        "The most that a recent call added to its process, above the level at which it began.",
+        GROUP,
+        Label("Method", "method"),
+        Value("Host rise", f"{host} or 0 * {gpu}", style.BYTES),
+        Value("GPU rise", gpu, style.BYTES),
+        INSTANCE,
+        SCOPE,
+        sort=["-Host rise"],
+        width=width,
+        height=8,
+        empty=NO_CALLS,
+    )
+
+
+def headroom(*, width: int) -> timeseries.Panel:
+    gpus = q.metric("gpu_memory_headroom_bytes", q.TARGET)
+    return chart(
+        "Headroom",
+        "What the job's worst known phase would leave to spare from today's level: to the kill"
+        " threshold, and on each GPU. Below 0, that phase will not fit. Of several, the least.",
+        "bytes",
+        Line(
+            "host memory",
+            f"min({q.metric('memory_headroom_bytes', q.SCOPE)})",
+            unstacked("blue", width=3),
+        ),
+        Line("GPU {{gpu}}", f"min by (gpu) ({gpus})"),
+        width=width,
+        may_be_negative=True,
     )
 
 

@@ -82,14 +82,14 @@ def _nodes() -> builder.Panel:
 
     # The pod's name where there is one, else the host's.
     names = f'label_replace({_metric("scope_info")}, "hostname", "$1", "ray_pod", "(.+)")'
-    gpu_room = f"{_metric('gpu_memory_capacity_bytes')} - {_metric('gpu_memory_used_bytes')}"
+    gpu_room = q.gpu_headroom(q.TARGET)
     return table(
         "Nodes by time left",
         f"{common.FORECAST} GPU and disk figures are those of the machine's tightest device.",
         Label("Node", "hostname", links.SCOPE),
         Value("Time left", q.time_left("memory", q.TARGET), style.TIME_LEFT),
         Value("Peak / kill threshold", q.memory_fullness(q.TARGET), style.FULLNESS),
-        Value("Memory headroom", q.memory_room(q.TARGET), style.ROOM),
+        Value("Memory headroom", q.memory_headroom(q.TARGET), style.ROOM),
         Value("Growth / h", q.growth_per_hour("memory", q.TARGET), style.BYTES),
         Value("GPU headroom", each_scope(f"min without (gpu, uuid) ({gpu_room})"), style.ROOM),
         Value("GPU time left", tightest("gpu_memory", "gpu, uuid"), style.TIME_LEFT),

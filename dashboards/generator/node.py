@@ -35,6 +35,7 @@ def build() -> dashboard.Dashboard:
     )
     rows: dict[str, Sequence[Builder[Panel]]] = {
         "": [*_figures(), _memory(), _forecast(), actors],
+        "Peaks": [common.methods(q.SCOPE, width=12), common.headroom(width=12)],
         "GPUs": [_gpu()],
         "Object store and disks": [*_storage(), _disks()],
         "Tokens": _tokens(),
@@ -196,7 +197,7 @@ def _storage() -> list[timeseries.Panel]:
         ),
         chart(
             "Disk usage",
-            "As Ray counts it: reserved blocks are used, so `df` may show less.",
+            "Blocks that are reserved for root count as used, so `df` may show less.",
             "percentunit",
             Line("{{device}}", f"max by (device) (1 - {available} / {capacity})"),
             Line("Ray's threshold", f"min({threshold})", LIMIT),
@@ -211,7 +212,8 @@ def _disks() -> builder.Panel:
     used = f"1 - {q.metric('disk_available_bytes', q.TARGET)} / {capacity}"
     return table(
         "Disks",
-        "Each directory that Ray writes to. Headroom and time left are to Ray's disk threshold.",
+        "Each of Ray's directories, and each `output` that the job writes much to. Headroom is to"
+        " Ray's disk threshold where Ray has a directory, and else to a full disk.",
         Label("Disk", "device"),
         Value("Time left", q.time_left("disk", q.TARGET), style.TIME_LEFT),
         Value("Growth / h", q.growth_per_hour("disk", q.TARGET), style.BYTES),

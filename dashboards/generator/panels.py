@@ -82,6 +82,7 @@ def chart(
     height: int = 8,
     stacked: bool = False,
     legend_beside: bool = False,
+    may_be_negative: bool = False,
     empty: str = NO_EXPORTER,
 ) -> timeseries.Panel:
     legend = options.VizLegendOptions().show_legend(True)
@@ -99,7 +100,6 @@ def chart(
         .height(height)
         .max_data_points(400)
         .unit(unit)
-        .min(0)
         .no_value(empty)
         .color_scheme(dashboard.FieldColor().mode(FieldColorModeId.PALETTE_CLASSIC))
         .show_points(common.VisibilityMode.NEVER)
@@ -111,6 +111,10 @@ def chart(
             .sort(common.SortOrder.DESCENDING)
         )
     )
+    if may_be_negative:
+        panel.axis_soft_min(0)
+    else:
+        panel.min(0)
     if stacked:
         panel.stacking(options.StackingConfig().mode(common.StackingMode.NORMAL).group("A"))
     for ref_id, line in zip(ascii_uppercase, lines, strict=False):

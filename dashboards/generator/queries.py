@@ -55,18 +55,28 @@ def _recent_peak(matchers: str) -> str:
     return f"max_over_time({metric('memory_peak_bytes', matchers)}[{WINDOW}])"
 
 
-def memory_room(matchers: str) -> str:
-    return f"{metric('memory_kill_threshold_bytes', matchers)} - {_recent_peak(matchers)}"
-
-
 def memory_fullness(matchers: str) -> str:
     return f"{_recent_peak(matchers)} / {metric('memory_kill_threshold_bytes', matchers)}"
 
 
+def memory_headroom(matchers: str) -> str:
+    """An exporter of release 0.2 has none, so the room above its recent peak stands in."""
+    room = f"{metric('memory_kill_threshold_bytes', matchers)} - {_recent_peak(matchers)}"
+    return f"{nameless(metric('memory_headroom_bytes', matchers))} or {room}"
+
+
+def gpu_headroom(matchers: str) -> str:
+    headroom, capacity, used = (
+        metric(f"gpu_memory_{name}_bytes", matchers) for name in ("headroom", "capacity", "used")
+    )
+    return f"{nameless(headroom)} or {capacity} - {used}"
+
+
 def disk_room() -> str:
+    """Only a disk that holds one of Ray's directories has a threshold."""
     reserve = f"(1 - {metric('disk_threshold_ratio', TARGET)})"
-    capacity = metric("disk_capacity_bytes", TARGET)
-    return f"{metric('disk_available_bytes', TARGET)} - {reserve} * {capacity}"
+    available = metric("disk_available_bytes", TARGET)
+    return f"{available} - {reserve} * {metric('disk_capacity_bytes', TARGET)} or 1 * {available}"
 
 
 def last_event(matchers: str, events: str) -> str:

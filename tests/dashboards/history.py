@@ -53,6 +53,7 @@ class History:
             for bound, share in (("earliest", 0.8), ("latest", 1.3)):
                 edge = pool | {"bound": bound}
                 add("memory_exhaustion_range_timestamp_seconds", edge, END + share * left)
+        add("memory_headroom_bytes", pool, lambda t: 930 * GIB - total(processes, 10)(t))
         add("memory_limit_bytes", pool, 1000 * GIB)
         add("memory_kill_threshold_bytes", pool, 950 * GIB)
         add(
@@ -70,10 +71,16 @@ class History:
         add("disk_threshold_ratio", disk, 0.95)
         for purpose in ("spill", "log"):
             add("disk_info", disk | {"path": f"/{purpose}", "purpose": purpose}, 1)
+        output = {"device": "nas:/runs"}
+        add("disk_available_bytes", output, 400 * GIB)
+        add("disk_growth_bytes_per_second", output, 0)
+        add("disk_capacity_bytes", output, 10_000 * GIB)
+        add("disk_info", output | {"path": "/runs", "purpose": "output"}, 1)
         devices = [{"gpu": str(number), "uuid": f"GPU-{number}"} for number in range(gpus)]
         for device in devices:
             add("gpu_memory_used_bytes", device, 30 * GIB)
             add("gpu_memory_growth_bytes_per_second", device, 0)
+            add("gpu_memory_headroom_bytes", device, -5 * GIB)
             add("gpu_memory_capacity_bytes", device, 80 * GIB)
         for name in dict.fromkeys(group for group, *_ in processes):
             members = [process for process in processes if process[0] == name]
@@ -84,6 +91,10 @@ class History:
             add("group_token_overflows_total", group, lambda t: (t + SECONDS) // 60)
             for device in devices:
                 add("group_gpu_memory_bytes", group | device, GIB)
+            add("method_memory_rise_bytes", group | {"method": "save"}, 20 * GIB)
+            add("method_memory_rise_bytes", group | {"method": "step"}, GIB)
+            if devices:
+                add("method_gpu_memory_rise_bytes", group | {"method": "step"}, 55 * GIB)
             for member in members:
                 _, pid, _, start = member
                 process = group | {"node_id": "n", "pid": str(pid), "actor_id": f"{pid}e10"}
@@ -97,6 +108,10 @@ class History:
                 for device in devices[:1]:
                     add("process_gpu_memory_bytes", process | device, 2 * GIB, start)
                     add("process_gpu_memory_growth_bytes_per_second", process | device, 0, start)
+                    add("process_gpu_allocated_bytes", process | device, GIB, start)
+                    add("process_gpu_reserved_bytes", process | device, 1.5 * GIB, start)
+                    retries = "process_gpu_allocation_retries_total"
+                    add(retries, process | device, lambda t: 3 * (t > -600), start)
 
     def serve(self, sandbox):
         path = sandbox.dir / "history.txt"
@@ -164,6 +179,9 @@ def small_fleet():
         labels = leaking | {"scope": "host", "event": event}
         history.add("raymem_events_total", labels, lambda t, at=at: 2 * (t >= at))
         history.add("raymem_last_event_timestamp_seconds", labels, END + at, max(at, old))
+    for target in (leaking, leaking | {"cluster": "west"}):
+        errors = target | {"scope": "host", "event": "gpu_oom"}
+        history.add("raymem_events_total", errors, lambda t: int(t > -300))
     born_at_one = busy | {"scope": "container", "event": "kernel_oom_kill"}
     history.add("raymem_events_total", born_at_one, 1, -120)
     history.add("raymem_last_event_timestamp_seconds", born_at_one, END - 130, -120)

@@ -43,7 +43,7 @@ def test_time_left_is_the_exporters(view):
 def test_headroom_is_that_of_the_tightest_device(view):
     fleet = view("fleet", ray_io_cluster=["train"])
     for column, expected in (
-        ("GPU headroom", 50 * GIB),
+        ("GPU headroom", -5 * GIB),
         ("GPU time left", FAR),
         ("Disk headroom", 200 * GIB),
         ("Disk time left", 20 * HOUR),
@@ -68,6 +68,26 @@ def test_a_leak_is_told_from_a_peak(view):
     assert leaker.value("Its group's growth / h") == pytest.approx(40 * GIB)
     assert leaker.value("Times its group's median") == 20
     assert view("actor", group=["Offloader"]).value("Growth / h") == 0
+
+
+def lines(shown, title):
+    """By query, the values of each series of a chart."""
+    answers = (shown.ask(target)["result"] for target in shown.panel(title)["targets"])
+    return [[[float(v) for _, v in series["values"]] for series in each] for each in answers]
+
+
+def test_an_actors_rises_headroom_and_gpu_are_charted(view):
+    actor = view("actor", **LEAKER)
+
+    def now(title):
+        return [sorted(line[-1] / GIB for line in each) for each in lines(actor, title)]
+
+    assert now("Rise by method") == [[1, 20], [55]]
+    assert now("Headroom") == [[120], [-5, -5]]
+    assert "min" not in actor.panel("Headroom")["fieldConfig"]["defaults"]
+    assert now("GPU memory") == [[1], [0.5], [2]]
+    for (line,) in lines(actor, "GPU retries and errors"):
+        assert line[0] == line[-1] == 0 < max(line)
 
 
 def test_the_guards_acts_count_within_the_time_range(view):
@@ -118,6 +138,7 @@ def test_no_query_fails_where_clusters_share_an_address(view, name):
     assert {query.split(":")[0] for query in missing} <= {"Clip ratio", "Itself and its children"}
 
 
+@pytest.mark.extended
 @pytest.mark.skipif(
     not NODE_MODULES.exists(),
     reason="needs npm, with which `make setup` installs @grafana/data",
@@ -143,9 +164,9 @@ def test_grafanas_own_code_builds_the_tables(view):
         ("Node", "gpu-7"),
         ("Time left", "5.0 hours"),
         ("Peak / kill threshold", "79%"),
-        ("Memory headroom", "200 GiB"),
+        ("Memory headroom", "180 GiB"),
         ("Growth / h", "40 GiB"),
-        ("GPU headroom", "50 GiB"),
+        ("GPU headroom", "-5 GiB"),
         ("GPU time left", "not in sight"),
         ("Disk headroom", "200 GiB"),
         ("Disk time left", "20.0 hours"),
@@ -165,10 +186,16 @@ def test_grafanas_own_code_builds_the_tables(view):
         (ODD, "name-1", "1e10"),
     ]
     assert (actors[0]["Owned objects"], actors[0]["GPU memory"]) == ("1 GiB", "-")
-    assert [(row["Purpose"], row["Used"]) for row in node["Disks"]] == [
-        ("log", "75%"),
-        ("spill", "75%"),
+    assert [(row["Purpose"], row["Used"], row["Headroom"]) for row in node["Disks"]] == [
+        ("log", "75%", "200 GiB"),
+        ("spill", "75%", "200 GiB"),
+        ("output", "96%", "400 GiB"),
     ]
     assert node["Firing alerts"] == node["The guard"] == []
     assert draw(view("node", ray_io_cluster=["train"]))["The guard"][0]["Act"] == "hook"
-    assert len(draw(view("actor", **LEAKER))["The group's processes"]) == 3
+    actor = draw(view("actor", **LEAKER))
+    assert len(actor["The group's processes"]) == 3
+    assert [(r["Method"], r["Host rise"], r["GPU rise"]) for r in actor["Methods by rise"]] == [
+        ("save", "20 GiB", "-"),
+        ("step", "1 GiB", "55 GiB"),
+    ]

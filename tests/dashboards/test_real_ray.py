@@ -15,8 +15,13 @@ from tests.bundle import quick
 
 pytestmark = [pytest.mark.ray, pytest.mark.extended]
 
-# The job is too young to have a steady growth, and has no guard. test_figures.py covers these.
-MAY_BE_EMPTY = ("Fastest-growing", "The forecast", "The guard")
+# The job is too young to have a steady growth, and has no guard, and no PyTorch on its GPUs.
+# test_figures.py covers these.
+MAY_BE_EMPTY = (
+    *("Fastest-growing", "The forecast", "The guard"),
+    *("GPU memory: A", "GPU memory: B", "GPU retries and errors: A"),
+    *("Rise by method: B", "Methods by rise: B"),
+)
 LEAKER = "Env `a.b` (it's)"
 # A real memory kill would need the whole machine to itself.
 KILL = (
@@ -72,13 +77,14 @@ def job():
             log.write(KILL)
         prometheus.wait_for("count(raymem_process_memory_bytes > 0) and count(up == 1) == 2")
         for step in range(1, 4):
-            cluster.in_actor("leaker", "held.append(b'x' * (100 * MIB))")
+            cluster.in_actor("leaker", "held.append(b'x' * (100 * MIB)); time.sleep(1)")
             cluster.in_actor("leaker", "print('Token overflow detected at step 23.')")
             series = f'raymem_process_memory_bytes{{pid="{pids["leaker"]}"}}'
             prometheus.wait_for(f"count({series} > {step} * 100 * 2^20) == 2")
         for awaited in (
             'raymem_process_object_store_bytes{location="spilled"} > 0',
             "raymem_object_store_used_bytes",
+            'max by (job) (raymem_method_memory_rise_bytes{method="run"})',
             'raymem_last_event_timestamp_seconds{event="worker_crash"}',
             'ALERTS{alertname="RayOomKill"}',
             'ALERTS{alertname="RayTokenClipRatioHigh", alertstate="firing"}',
