@@ -3,7 +3,7 @@
     python -m benchmarks.phases [FIRST_SEED]
 
 Each job has a floor of 20 to 60% of the limit and one, two or eight ranks. Half of them save at
-uneven intervals. The rule was tuned on the seeds below 2000.
+uneven intervals. The rule was tuned on the seeds below 3000.
 """
 
 import random
@@ -66,7 +66,7 @@ def play(shape, seed):
     return job.changes.count("save"), 0
 
 
-def main(first_seed=2000):
+def main(first_seed=3000):
     print(f"| Rises, in {JOBS} jobs | Warned | Three saves ahead | Twice |\n|---|--:|--:|--:|")
     for name, shape in SHAPES.items():
         jobs = [play(shape, int(first_seed) + n) for n in range(JOBS)]

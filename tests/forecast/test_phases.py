@@ -189,7 +189,12 @@ def test_what_came_once_before_a_load_was_a_stage_unless_it_is_a_save(role, meth
 
 
 @pytest.mark.parametrize(
-    "rises", [(40, 18, 19, 16, 13, 35, 14, 14, 6, 16, 13, 18, 40), (24, 27, 33, 27, 33, 6, 19, 33)]
+    "rises",
+    [
+        (40, 18, 19, 16, 13, 35, 14, 14, 6, 16, 13, 18, 40),
+        (24, 27, 33, 27, 33, 6, 19, 33),
+        (15, 13, 9, 6, 21, 16, 8, 21, 34),
+    ],
 )
 def test_batches_of_very_different_lengths_are_no_trend(rises):
     job, worker = trainer()

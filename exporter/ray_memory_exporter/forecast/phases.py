@@ -17,7 +17,7 @@ from ray_memory_exporter.forecast.climb import Climb
 from ray_memory_exporter.forecast.floor import Floor, Spans
 from ray_memory_exporter.forecast.scene import Scene
 from ray_memory_exporter.forecast.trace import Trace
-from ray_memory_exporter.forecast.trend import LEAST_GAIN, steady_climb
+from ray_memory_exporter.forecast.trend import LEAST_GAIN, SURE_WINDOWS, steady_climb
 from ray_memory_exporter.history.calls import LARGE, MeasuredCall, held_by
 from ray_memory_exporter.history.levels import Resource
 from ray_memory_exporter.history.series import Series
@@ -85,7 +85,13 @@ class Course:
         rises = array("f", (each.rise for each in self.rounds))
         trace = Trace(self.numbers, self.numbers, Series(0, rises, rises))
         climb = steady_climb(trace, shortest_window=1, least_windows=least_steps)
-        if climb is None or (self.count - climb.since <= _LEAST_STEPS and climb.evenness < _EVEN):
+        if climb is None:
+            return None
+        # A climb of a few steps must be even, and must not merely come back from a trough.
+        steps, before = self.count - climb.since, rises[1 : climb.first + 1][-_LATELY:]
+        if steps <= _LEAST_STEPS and climb.evenness < _EVEN:
+            return None
+        if steps < SURE_WINDOWS and rises[climb.first + 1] <= max(before, default=0):
             return None
         # Scattered rises line up by chance, which only the rounds before the climb can show.
         falls = [early - late for early, late in pairwise(rises)]
