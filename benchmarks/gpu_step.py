@@ -1,6 +1,6 @@
 """How much `run` slows a training step, on Ray and PyTorch's real allocator with the stand-in GPU.
 
-python -m benchmarks.gpu_step [SECONDS]
+python -m benchmarks.gpu_step [SECONDS [MICRO_BATCHES...]]
 
 No kernel takes any time there, so a step is only the work of the CPU, which is what the agent can
 delay. Actors with and without the agent take turns, so that both see the same machine.
@@ -27,8 +27,9 @@ class Trainer:
         self.optimizer = torch.optim.AdamW(self.model.parameters())
         self.batch = torch.empty(2, 128, 1024, device="cuda")
 
-    def step(self):
-        self.model(self.batch).square().mean().backward()
+    def step(self, micro_batches):
+        for _ in range(micro_batches):
+            self.model(self.batch).square().mean().backward()
         self.optimizer.step()
         self.optimizer.zero_grad()
 
@@ -38,25 +39,34 @@ class Trainer:
 ray.init(num_cpus=0, num_gpus=1, object_store_memory=100 << 20, include_dashboard=False,
          _temp_dir=sys.argv[2])
 plain = Trainer.options(runtime_env={"env_vars": {"PYTHONPATH": "/nowhere"}})
-actors = [kind.remote() for kind in (Trainer, plain) for _ in range(4)]
+actors = [kind.remote() for kind in (Trainer, plain, plain, Trainer) * 2]
+actors = [actors[index] for index in (0, 3, 4, 7, 1, 2, 5, 6)]
 assert ray.get([each.has_agent.remote() for each in actors]) == [True] * 4 + [False] * 4
-ray.get([each.step.remote() for each in actors * 3])
-rounds, end = [], time.monotonic() + float(sys.argv[1])
-while time.monotonic() < end:
-    rounds.append([0] * 8)
-    for index in random.sample(range(8), 8):
-        began = time.perf_counter()
-        ray.get(actors[index].step.remote())
-        rounds[-1][index] = time.perf_counter() - began
-print("rounds", json.dumps(rounds))
+results = {}
+for size in map(int, sys.argv[3:]):
+    ray.get([each.step.remote(size) for each in actors * 10])
+    rounds, end = results.setdefault(size, []), time.monotonic() + float(sys.argv[1])
+    while time.monotonic() < end:
+        rounds.append([0] * 8)
+        for index in random.sample(range(8), 8):
+            began = time.perf_counter()
+            ray.get(actors[index].step.remote(size))
+            rounds[-1][index] = time.perf_counter() - began
+print("results", json.dumps(results))
 """
 
 
-def main(seconds=60):
+def main(seconds=45, *sizes):
     with Sandbox() as sandbox:
         sandbox.env |= cuda.stand_in(sandbox.dir)
-        run = Run(sandbox, (cuda.PYTHON, "-c", JOB, seconds, sandbox.dir / "ray"))
-        rounds = json.loads(run.wait_for(r"rounds (.*)\n", float(seconds) + 180)[1])
+        job = cuda.PYTHON, "-c", JOB, seconds, sandbox.dir / "ray", *(sizes or (1, 4))
+        results = json.loads(Run(sandbox, job).wait_for(r"results (.*)\n", 3600)[1])
+    for size, rounds in results.items():
+        print(f"\nMicro-batches in a step: {size}.")
+        report(rounds)
+
+
+def report(rounds):
     ratios = [sum(each[:4]) / sum(each[4:]) for each in rounds]
     again = sorted(statistics.median(random.choices(ratios, k=len(ratios))) for _ in range(1000))
     steps = [statistics.median(times) * 1000 for times in zip(*rounds, strict=True)]

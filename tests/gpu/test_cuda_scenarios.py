@@ -22,12 +22,13 @@ HEALTHY = [name for name, each in SCENARIOS.items() if not each.reason]
 FAILURES = [name for name in SCENARIOS if name not in (*LEAKS, *HEALTHY, "caught")]
 
 
-def play(sandbox, name):
+def play(sandbox, name, meanwhile=lambda run: None):
     sandbox.env |= cuda.stand_in(sandbox.dir, gpus=3) | {"CUDA_VISIBLE_DEVICES": "2"}
     folder = gpu_recordings.FOLDER if os.environ.get("RECORD_CUDA") else sandbox.dir
     with gpu_recordings.recording(sandbox, folder / f"{name}.jsonl.xz"):
         job = cuda.PYTHON, ROOT / "harness/gpu_job.py", name, SECONDS, sandbox.dir / "ray"
         run = Run(sandbox, job)
+        meanwhile(run)
         run.wait(SECONDS + 120)
     print(*run.said, sep="\n")
     assert facts.measured(gpu_recordings.snapshots(name, folder)) == facts.expected(SCENARIOS[name])
@@ -58,14 +59,21 @@ def test_a_caught_error_is_counted_and_is_no_death(sandbox):
 
 @pytest.mark.parametrize("name", LEAKS)
 def test_tensors_beneath_a_full_cache_are_warned_of_with_their_line(sandbox, name):
-    run = play(sandbox, name)
+    found = {}
+
+    def ask_why(run):
+        run.wait_for("ray-memory-exporter: .*GPU 2")
+        group = "RolloutServer" if "child" in name else "Trainer"
+        found.update(json.loads(sandbox.run(*COMMAND, "why", group, "--seconds=10", "--json")))
+
+    run = play(sandbox, name, ask_why)
     check_verdict(sandbox, run, name)
     notices = run.report["notices"]
     warning = next(each for each in notices if each["state"] == "firing" and "Gpu" in each["kind"])
-    failed = next(each for each in notices if each["kind"] == "gpu_oom")
-    assert failed["time"] - warning["time"] >= SECONDS / 3
-    found = "\n".join(next(each for each in notices if each["kind"] == "capture")["details"])
-    assert ".outputs" in found and "scenarios.py:" in found
+    print(f"Warned {run.report['ended'] - warning['time']:.0f} s before the end.")
+    assert run.report["ended"] - warning["time"] >= SECONDS / 3
+    assert found["holders"][0]["path"].endswith(".outputs")
+    assert "Trainer.compute_log_prob" in found["sites"][0]["callers"]
 
 
 @pytest.mark.parametrize("name", HEALTHY)

@@ -29,7 +29,7 @@ _POINTERS = (  # to the allocator, by library and symbol
     ("libc10_hip.so", "_ZN3c104cuda20CUDACachingAllocator9allocatorE"),
     ("libc10_hip.so", "_ZN3c103hip19HIPCachingAllocator9allocatorE"),
 )
-_SEARCHED_BYTES = 32 << 10
+_SEARCHED_BYTES, _LOCK_BYTES, _RAW_BYTES = 32 << 10, 40, 576
 _FREE_RECURSIVE_LOCK = struct.pack("10i", 0, 0, 0, 0, 1, 0, 0, 0, 0, 0)  # in glibc, on 64 bits
 _VISIBLE = "ASCEND_RT_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"
 _EMPTYING_PINNED = {"_host_emptyCache", "_accelerator_emptyHostCache"}
@@ -61,10 +61,18 @@ class Device:
         self.name = _name_on_node(index)
         self._lock = ctypes.c_void_p(lock)
         self._readings = lazily(read, index)
+        # The counters lie just behind the lock, where a glance tells whether they have changed.
+        self._raw = (ctypes.c_char * _RAW_BYTES).from_address(lock + _LOCK_BYTES) if lock else None
+        self._raw_as_read = b""
         self._attempts = _under_lock(self._lock, self._readings) if lock else None
+
+    def may_have_changed(self) -> bool:
+        """Far cheaper than a reading."""
+        return self._raw is None or self._raw.raw != self._raw_as_read
 
     def read(self, has_just_failed: bool = False) -> bool:
         """Refreshes `counters`, unless that could keep another thread of the job waiting."""
+        raw = self._raw.raw if self._raw else b""
         if self._attempts:
             collects = gc.isenabled()
             try:
@@ -77,7 +85,9 @@ class Device:
         else:  # With the lock out of sight, this must be the job's only thread, or its last holder.
             stats = next(self._readings) if has_just_failed or not frames.threads() else None
         if stats:
-            self.counters = _counters(stats)
+            self.counters = counters = _counters(stats)
+            is_there = struct.pack("2q", counters.allocated, counters.peak) in raw
+            self._raw_as_read = raw if is_there else b""
         return bool(stats)
 
 
@@ -127,9 +137,8 @@ def _find_locks(count: int) -> list[int]:
             for begin, end, capacity in zip(words, words[1:], words[2:]):
                 if end - begin == 8 * count and end <= capacity:
                     found = _words(memory.fileno(), begin, count)
-                    if {_peek(memory.fileno(), each, 40) for each in found} == {
-                        _FREE_RECURSIVE_LOCK
-                    }:
+                    heads = {_peek(memory.fileno(), each, _LOCK_BYTES) for each in found}
+                    if heads == {_FREE_RECURSIVE_LOCK}:
                         return found
     return []
 

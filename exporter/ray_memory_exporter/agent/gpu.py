@@ -21,7 +21,9 @@ from . import gpu_layout as layout
 from .allocator import Counters, Device
 from .bulletin import FRAME, Bulletin
 
-_CALL_SECONDS, _IDLE_SECONDS, _SLOW_SECONDS = 0.05, 0.25, 1.0  # between two readings
+_CALL_SECONDS, _IDLE_SECONDS, _SLOW_SECONDS = 0.05, 0.5, 2.0  # between two readings
+_REPEATS = 8  # After so many calls alike, a method is no longer sampled closely.
+_NOTHING = Counters()
 _UNREAD_SECONDS = 30.0  # An exporter may not have seen an entry that is younger.
 _MOST_INBOXES = 16
 
@@ -29,11 +31,12 @@ _MOST_INBOXES = 16
 class Call:
     """One of Ray's calls, from its beginning."""
 
-    __slots__ = ("before", "began", "highest", "method", "owner", "places", "thread")
+    __slots__ = ("before", "began", "highest", "is_sampled", "method", "owner", "places", "thread")
 
     def __init__(self, owner: str, method: str) -> None:
         self.owner, self.method = owner, method
         self.began, self.thread = time.time(), _thread.get_ident()
+        self.is_sampled = _watch is None  # CUDA may start within it.
         # By device.
         self.before: dict[Device, Counters] = {}
         self.highest: dict[Device, int] = {}
@@ -45,25 +48,27 @@ class _Method:
         self.at, self.next_place = at, 0
         self.entries = [(0.0, 0)] * layout.ENTRIES  # when each was written, and its rise
         self.kept: dict[Device, int] = {}
-        # The last rise that is known exactly, with the bytes that its call allocated in all.
+        # The bytes that each of the latest calls allocated in all, and the highest of their rises.
         self.known: dict[Device, tuple[int, int]] = {}
+        self.repeats = 0  # calls in a row that allocated as much as the one before
 
-    def rise(self, call: Call, device: Device) -> int:
+    def rise(self, call: Call, device: Device, has_ended: bool) -> int:
         """It is exact where it sets the allocator's record, which only the job may reset."""
-        before, now = call.before.get(device, Counters()), device.counters
+        before, now = call.before.get(device, _NOTHING), device.counters
         is_record = now.peak != before.peak  # or the job has reset it within the call
         highest = max(call.highest.get(device, 0), now.peak if is_record else now.allocated)
-        call.highest[device], rise = highest, highest - before.allocated
+        call.highest[device], rise = highest, max(0, highest - before.allocated)
         total, most = now.large_bytes - before.large_bytes, now.peak - before.allocated
-        if is_record:
-            self.known[device] = rise, total
-        elif (tensors := now.large_tensors - before.large_tensors) > 0:
+        known_total, known = self.known.get(device, (-1, 0))
+        is_alike = abs(total - known_total) <= known_total // 100
+        if not is_record and (tensors := now.large_tensors - before.large_tensors) > 0:
             # Readings miss a brief peak. It is at least one of the call's tensors, and a call that
-            # allocates just what an earlier one did is taken to rise as that one did.
-            known, known_total = self.known.get(device, (0, 0))
-            is_alike = abs(total - known_total) <= known_total // 100
+            # allocates just what earlier ones did is taken to rise as they did.
             rise = max(rise, min(most, known if is_alike else total // tensors))
-        return max(0, rise)
+        if has_ended:
+            self.known[device] = known_total if is_alike else total, rise
+            self.repeats = self.repeats + 1 if is_alike else 0
+        return rise
 
     def take_place(self, rise: int, now: float) -> int:
         """The oldest entry's, unless many small calls would push out a large one unread."""
@@ -82,33 +87,49 @@ class _Watch:
         self._methods: dict[str, _Method] = {}
         self._entries = 0
         self._pinned: int | None = None
-        self._posted: object = None
+        self._figures: object = None
+        self._encoded = b""
+        self._sampled_at, self._is_idle = time.monotonic(), False
+        self._alarm = unpatched.allocate_lock()  # The thread sleeps on it.
+        self._alarm.acquire()
         self.failures = gpu_failures.Failures(module, devices, self.bulletin, running, self.publish)
 
     def read(self, everything: bool = False) -> list[Device]:
         """Returns those that are in use. A process can see eight, and seldom uses more than one."""
-        everything = everything or not self._used
-        for device in self.devices if everything else self._used:
-            device.read()
-        if everything:
+        is_search = everything or not self._used
+        for device in self.devices if is_search else self._used:
+            if everything or device.may_have_changed():
+                device.read()
+        if is_search:
             self._used = [device for device in self.devices if device.counters.peak]
         return self._used
 
     def publish(self) -> None:
         used = [d for d in self.devices if d.counters.peak or d.counters.errors]
         devices = [(d.index, d.uuid, d.name, d.counters[:6]) for d in used]
-        figures = devices, self._pinned, len(self._methods), self._entries, self.failures.count
-        if figures != self._posted:
-            self._posted = figures
-            self.bulletin.post(0, json.dumps(figures).encode()[: layout.COUNTERS_SIZE - FRAME.size])
+        if (devices, self._pinned) != self._figures:
+            self._figures = devices, self._pinned
+            self._encoded = json.dumps(self._figures).encode()[:-1][: layout.COUNTERS_SIZE - 100]
+        counts = len(self._methods), self._entries, self.failures.count
+        self.bulletin.post(0, b"%s, %d, %d, %d]" % (self._encoded, *counts))
+
+    def begin(self, call: Call) -> None:
+        call.before = {device: device.counters for device in self.read()}
+        method = self._methods.get(call.method)
+        if not method or method.repeats < _REPEATS:
+            self._sampled_at, call.is_sampled = time.monotonic(), True
+            if self._is_idle:
+                self._is_idle = False
+                with contextlib.suppress(RuntimeError):  # Another call has woken it.
+                    self._alarm.release()
 
     def note(self, call: Call, device: Device, has_ended: bool) -> None:
-        before, counters = call.before.get(device, Counters()), device.counters
+        before, counters = call.before.get(device, _NOTHING), device.counters
         if counters == before and not (has_ended and call.method in self._methods):
             return
         if not (method := self._methods.get(call.method) or self._add(call.method)):
             return
-        now, rise = time.time(), method.rise(call, device)
+        now, rise = time.time(), method.rise(call, device, has_ended)
         kept = method.kept.get(device, 0) + counters.allocated - before.allocated
         if has_ended:
             method.kept[device] = kept
@@ -134,17 +155,18 @@ class _Watch:
 
     def run(self) -> None:
         """Keeps the GIL except to sleep, so that the job's collector never runs on this thread."""
-        read_at = all_read_at = 0.0
+        all_read_at = 0.0
         gil.take()
         try:
             while True:
-                gil.released(unpatched.sleep, _CALL_SECONDS if _has_calls else _IDLE_SECONDS)
-                now = time.monotonic()
-                if running or now - read_at >= _IDLE_SECONDS:
-                    read_at, is_due = now, now - all_read_at >= _SLOW_SECONDS
-                    all_read_at = now if is_due else all_read_at
-                    with contextlib.suppress(Exception):
-                        self._sample(is_due)
+                is_recent = time.monotonic() - self._sampled_at < _SLOW_SECONDS
+                self._is_idle = not is_recent and not any(call.is_sampled for call in running)
+                pause = _IDLE_SECONDS if self._is_idle else _CALL_SECONDS
+                gil.released(self._alarm.acquire, True, pause)
+                if is_due := time.monotonic() - all_read_at >= _SLOW_SECONDS:
+                    all_read_at = time.monotonic()
+                with contextlib.suppress(Exception):
+                    self._sample(is_due)
         finally:
             gil.give()
 
@@ -159,7 +181,6 @@ class _Watch:
 
 
 running: list[Call] = []  # oldest first
-_has_calls = False
 _watch: _Watch | None = None
 
 
@@ -178,10 +199,9 @@ def start(module: Any) -> None:
 
 
 def begin_call(owner: str, method: str) -> Call:
-    global _has_calls
-    call, _has_calls = Call(owner, method), True
+    call = Call(owner, method)
     if _watch:
-        call.before = {device: device.counters for device in _watch.read()}
+        _watch.begin(call)
     running.append(call)
     return call
 
@@ -224,10 +244,10 @@ def _hand_to_exporters(descriptor: int) -> None:
 
 
 def _leave_forked_child() -> None:
-    global _watch, _has_calls
+    global _watch
     if _watch:
         _watch.failures.forget()
-    _watch, _has_calls = None, False
+    _watch = None
     running.clear()
 
 
