@@ -1,6 +1,7 @@
 """Why an allocation on a GPU failed, from the agent's record and from PyTorch's message."""
 
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -8,7 +9,8 @@ from harness import gpu_recordings
 from ray_memory_exporter.deaths.gpu import gpu_reason
 from ray_memory_exporter.gpu_check.scenarios import SCENARIOS
 from ray_memory_exporter.model.gpu_readings import Allocator
-from ray_memory_exporter.model.snapshot import FailedAllocation, Gpu, GpuLabels, GpuShare
+from ray_memory_exporter.model.snapshot import FailedAllocation, Gpu, GpuLabels, GpuShare, JobUsage
+from ray_memory_exporter.notices.deaths import DeathWatch
 from tests.deaths.scenes import GIB, Scene, event, finish, process, told
 from tests.explain.explaining import explain
 
@@ -98,7 +100,7 @@ def test_the_record_and_the_log_give_the_same_reason(reason, failed):
 def test_the_whole_verdict():
     verdict = told(recorded(failure(6.3, 31, cache=2, other=41, name="RolloutServer")).only)
     assert verdict.line == (
-        "GPU 0 on gpu-7 ran out in Worker.update (rank 3, pid 7), which asked for 6.30 GiB with"
+        "GPU 0 ran out on gpu-7, in Worker.update (rank 3, pid 7), which asked for 6.30 GiB with"
         " 5.50 GiB of 80.0 GiB free. Another process left too little of the card. Its own tensors"
         " held 31.0 GiB. RolloutServer (pid 8) held 41.0 GiB."
     )
@@ -176,7 +178,7 @@ def test_an_error_that_the_job_catches_is_no_incident_and_explains_no_later_fail
 def test_an_error_that_the_job_caught_only_to_print_it_and_exit_did_end_it():
     failed = failure(4, 77, was_caught=True, line="train.py:12")
     ended = finish(recorded(failed).recorder, 1, 3, message(failed).encode())
-    assert "ran out in Worker.update (rank 3, pid 7)" in ended.verdict.line
+    assert ", in Worker.update (rank 3, pid 7)" in ended.verdict.line
     assert ("Line", "train.py:12") in ended.verdict.facts
 
 
@@ -208,6 +210,24 @@ def test_without_the_agent_the_verdict_is_on_the_worker_and_not_the_driver_that_
         assert "Worker.update (rank 3, pid 7)" in verdict.line
         assert "Engine (pid 8) held 55.0 GiB" in verdict.line
         assert "train.py" not in verdict.text()
+
+
+@pytest.mark.parametrize(("is_under_run", "ends"), [(True, True), (True, False), (False, False)])
+def test_an_error_in_a_log_is_one_message(is_under_run, ends):
+    scene, watch, said = Scene(), DeathWatch(180), []
+    scene.recorder.subscribe(lambda each: said.extend(watch.hear(each)))
+
+    def sweep(seconds):
+        job = JobUsage(0, 0, {}) if is_under_run else None
+        said.extend(watch.observe(SimpleNamespace(time=scene.now + seconds, job=job)))
+
+    scene.step([trainer()], event("gpu_oom", 7))
+    sweep(0)
+    assert len(said) == (not is_under_run)
+    if ends:
+        finish(scene.recorder, 1, 3, (RAISED + message(failure(4, 77))).encode())
+    sweep(6)
+    assert ["asked for 4.00 GiB" in each.text for each in said] == [ends]
 
 
 def test_tensors_that_piled_up_are_told_from_a_large_step_by_the_history():

@@ -44,7 +44,7 @@ def test_the_incident_and_the_log_give_the_reason_and_the_method(sandbox, name, 
         assert (answer["gpu_reason"], answer["method"]) == (reason, method)
         assert answer["victim_pid"] == worker
         assert (answer["culprit_pid"] not in (None, worker)) == (reason == "neighbour")
-    (headline,) = (line for line in run.said if " ran out in " in line)
+    (headline,) = (line for line in run.said if line.startswith("GPU 0 ran out "))
     assert f".{method} (pid {worker})" in headline
 
 

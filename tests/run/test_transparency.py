@@ -202,9 +202,9 @@ def test_the_agent_is_loaded_unless_refused(sandbox):
 @pytest.mark.parametrize(
     ("code", "redirection", "words"),
     [
-        (f"raise RuntimeError('{CUDA}')", "2>&1 | cat", "ran out: PyTorch asked for 2.00 GiB"),
-        (f"print('{CUDA}'); exit(1)", "", "ran out: PyTorch asked for 2.00 GiB"),
-        (f"print('{CUDA}'); exit(1)", "2>&1 | tee log", "ran out: PyTorch asked for 2.00 GiB"),
+        (f"raise RuntimeError('{CUDA}')", "2>&1 | cat", ": PyTorch asked for 2.00 GiB"),
+        (f"print('{CUDA}'); exit(1)", "", ": PyTorch asked for 2.00 GiB"),
+        (f"print('{CUDA}'); exit(1)", "2>&1 | tee log", ": PyTorch asked for 2.00 GiB"),
         ("import os; os.abort()", "", "SIGABRT"),
     ],
 )
@@ -218,11 +218,8 @@ def test_a_death_ends_with_its_verdict_there_and_in_slack(sandbox, code, redirec
     last_words = process.output.partition("Report: ")[2]
     assert words in last_words
     assert os.path.exists(re.search(r"Incident: (.*)\n\Z", last_words)[1])
-    # An error in a followed file is said at once. Its figures are read when the job has ended.
-    *earlier, last = (
-        line for each in slack.messages for line in each.text.splitlines() if line[:1] == "["
-    )
-    assert words in last and len(earlier) == ("Update:" in last)
+    (message,) = slack.messages
+    assert words in message.text
     assert slack.url not in process.output
 
 

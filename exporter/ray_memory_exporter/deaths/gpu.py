@@ -110,8 +110,8 @@ def tell(verdict: Verdict, failed: Allocation, where: str = "", trend: str = "")
     free, total, own = failed.free_bytes, failed.total_bytes, failed.own
     asker = called(party(own), failed.method) if own.pid or failed.method else ""
     verdict.headline = (
-        f"{f'GPU {failed.gpu}' if failed.gpu else 'GPU memory'}{where} ran out"
-        + (f" in {asker}, which" if asker else ": PyTorch")
+        f"{f'GPU {failed.gpu}' if failed.gpu else 'GPU memory'} ran out{where}"
+        + (f"{',' * bool(where)} in {asker}, which" if asker else ": PyTorch")
         + f" asked for {size(failed.request_bytes)}"
         + (f" with {size(free)} of {size(total)} free." if total and free is not None else ".")
     )

@@ -1,5 +1,7 @@
 """Incidents, in words, and which of them are worth a message."""
 
+import math
+
 from ray_memory_exporter.deaths.episode import job_outlived
 from ray_memory_exporter.deaths.recorder import Recorded
 from ray_memory_exporter.model.events import CRASHES, FAILURES
@@ -7,6 +9,7 @@ from ray_memory_exporter.model.snapshot import Snapshot
 from ray_memory_exporter.notices.notice import Notice
 
 _REMEMBERED = 100
+_FIGURES_SECONDS = 5.0
 
 
 class DeathWatch:
@@ -22,7 +25,9 @@ class DeathWatch:
         if event not in (*FAILURES, "job_failed"):
             return []  # The guard speaks for itself, and RayDiskCritical for a nearly full disk.
         # Good runs often end with a crash, so it counts only if the job or the node outlives it.
-        if event in CRASHES and not ended_the_job:
+        # Under `run`, a GPU error's figures come with the job's output, if it ends now.
+        lacks_figures = event == "gpu_oom" and not recorded.incident.allocation
+        if (event in CRASHES or lacks_figures) and not ended_the_job:
             self._waiting[recorded.path] = recorded
             return []
         self._waiting.pop(recorded.path, None)
@@ -32,9 +37,12 @@ class DeathWatch:
         notices = []
         for path, recorded in list(self._waiting.items()):
             incident = recorded.incident
-            if snapshot.time - incident.time >= self._shutdown_seconds:
+            wait = _FIGURES_SECONDS if snapshot.job else -math.inf
+            if incident.event in CRASHES:
+                wait = self._shutdown_seconds
+            if snapshot.time - incident.time >= wait:
                 del self._waiting[path]
-                if incident.event == "raylet_gone" or job_outlived(incident.time, snapshot):
+                if incident.event != "worker_crash" or job_outlived(incident.time, snapshot):
                     notices += self._say(recorded)
         return notices
 
