@@ -338,7 +338,7 @@ class CallWatch:
         if key[0] not in self._followed:
             known = self._workers.get(key)
             raylet = known.raylet[0] if known and known.raylet else parent
-            self._followed[key[0]] = FollowedWorker(self._procfs, key, raylet)
+            self._followed[key[0]] = FollowedWorker(self._procfs, key, raylet, known)
         return self._followed[key[0]]
 
     def _start_sampling(

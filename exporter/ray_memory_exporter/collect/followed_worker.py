@@ -42,9 +42,9 @@ class _Bulletin:
 
 
 class FollowedWorker:
-    def __init__(self, procfs: str, key: ProcessKey, raylet: int) -> None:
+    def __init__(self, procfs: str, key: ProcessKey, raylet: int, known: Worker | None) -> None:
         self._procfs, self.key, self.raylet = procfs, key, raylet
-        self.known: Worker | None = None  # what its logs said last
+        self.known = known  # what its logs said last
         self.size = 0  # its own anonymous memory
         self.children: dict[int, Child] = {}
         self.moved_at = -math.inf
@@ -62,7 +62,7 @@ class FollowedWorker:
         self._bulletin: _Bulletin | None = None
         self._total = self._total_at_move = 0
         self._own_shared = self._mapped = self._mapped_at_look = 0
-        self._titled_at = -math.inf
+        self._titled_at, self._was_moving = -math.inf, False
         thread = f"{procfs}/{key[0]}/task/{key[0]}"
         self._main_thread = MainThread(lambda name: read_or_nothing(f"{thread}/{name}"))
 
@@ -174,7 +174,7 @@ class FollowedWorker:
         """While its size stands still, it matters little when one call gives way to the next."""
         is_due = self.moved_at > self._titled_at or (
             bool(self._titled.running)
-            and (self._titled_at == self.moved_at or now - self._titled_at >= _TITLE_SECONDS)
+            and (self._was_moving or now - self._titled_at >= _TITLE_SECONDS)
         )
         return is_due and self.log is self._titled and self.is_alive and not self.is_stuck
 
@@ -187,8 +187,10 @@ class FollowedWorker:
 
     def see_title(self, now: float, title: bytes) -> None:
         if title:  # A dying process has none.
-            self._titled_at = now
-            self._titled.see(now, call_in_title(title), self._total)
+            self._was_moving, self._titled_at = self.moved_at > self._titled_at, now
+            name = call_in_title(title)
+            is_idle = name and not name[0] and self.known and self.known.role == "actor"
+            self._titled.see(now, None if is_idle else name, self._total)
 
     def take_calls(self) -> list[Span]:
         """Those that have ended since it was last asked, and those that run."""

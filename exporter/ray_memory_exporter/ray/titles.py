@@ -56,14 +56,12 @@ class MainThread:
             return self._waits_unwoken(now)
         return waits_in not in (b"", b"0") or self._is_busy(now)
 
-    def _waits_unwoken(self, now: float) -> float:
+    def _waits_unwoken(self, now: float) -> bool:
         """A thread that waits for the GIL wakes every 5 ms. One that awaits a result does not."""
         switches = self._ask("status").rpartition(b"\nvoluntary_ctxt_switches")[2]
         before, seconds = self._switches, now - self._switches_at
         self._switches, self._switches_at = switches, now
-        if not 0.02 < seconds < 1.5:
-            return 0
-        return 1 if switches and switches == before else -0.25
+        return bool(switches) and switches == before and seconds > 0.02
 
     def _is_busy(self, now: float) -> bool:
         ticks = sum(map(int, self._ask("stat").rpartition(b") ")[2].split(b" ", 13)[11:13]))
