@@ -18,6 +18,8 @@ RAYLET = 10
 
 
 class Node:
+    others = 0  # MiB that no worker holds
+
     def __init__(self, folder, workers):
         self.folder, self.clock, self.sizes, self.extremes = folder, FakeClock(), {}, []
         settings = SimpleNamespace(procfs=str(folder), collectors=["processes"], job=None)
@@ -35,7 +37,7 @@ class Node:
         (self.folder / f"{pid}/statm").write_text(f"999999 {mebibytes * 256} 0 0 0 0 0\n")
         (self.folder / f"{pid}/cmdline").write_text(title)
         (self.folder / f"{pid}/task/{pid}/comm").write_text(title[:15] + "\n")
-        held = sum(self.sizes.values()) << 10
+        held = (self.others + sum(self.sizes.values())) << 10
         (self.folder / "meminfo").write_text(f"AnonPages: {held} kB\nShmem: 0 kB\n")
 
     def kill(self, pid):
@@ -78,6 +80,17 @@ def test_a_quiet_node_reads_no_worker_and_still_sees_the_first_brief_spike(tmp_p
         (137, "save", 80 * MIB, 0)
     ]
     assert 50 * 100 + 80 in node.extremes
+
+
+def test_a_spike_is_seen_after_other_programs_have_used_up_the_search(tmp_path):
+    node = Node(tmp_path, 4)
+    node.watch._searching.spend(1)
+    node.others = 500
+    node.set(100, 100)
+    node.wait(5)
+    node.set(102, 170, "save")
+    node.wait(0.3)
+    assert [(call.method, call.rise) for call in node.sweep()] == [("save", 70 * MIB)]
 
 
 def test_a_sweep_in_the_middle_of_a_climb_does_not_hide_it(tmp_path):

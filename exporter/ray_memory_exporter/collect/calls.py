@@ -39,7 +39,7 @@ _ALWAYS_SAMPLED, _MOST_SAMPLED, _IDLE_SECONDS = 16, 128, 30.0
 _ALWAYS_SEARCHED = 8  # the largest actors; the rest within the budget
 _MOST_OPEN_BULLETINS = 128
 _VAIN_SEARCHES = 8  # for agents, in one sweep
-_STALE_SECONDS, _STUCK_SECONDS, _STARTING_SECONDS = 0.6, 2.0, 10.0
+_STUCK_SECONDS, _STARTING_SECONDS = 2.0, 10.0
 
 
 T = TypeVar("T")
@@ -103,7 +103,8 @@ class CallWatch:
         self._sampled: dict[int, FollowedWorker] = {}
         self._machine = self._unexplained = 0  # anonymous memory
         self._shared = self._shared_at_search = 0
-        self._sampled_at = self._moved_at = self._explained_at = -math.inf
+        self._sampled_at = self._moved_at = self._swept_at = -math.inf
+        self._unsolved_at = -math.inf  # when a search last left a move unexplained
         self._climbed_at = self._in_vain_at = -math.inf
         self._asked_at = 0.0  # when titles and mappings were last considered
         self._noise, self._unexplained_at_search = 1, 0
@@ -160,8 +161,6 @@ class CallWatch:
             self._has_running_calls and now - self._asked_at >= 1
         )
         if change < self._noise * MOVE and not is_due:
-            if self._explained_at >= self._sampled_at:
-                self._explained_at = now
             return self._pause(now)
         cpu, is_fast = self._clock.thread_cpu(), now - self._sampled_at < _STEADY_SECONDS
         with self._lock:
@@ -233,8 +232,6 @@ class CallWatch:
         # A worker that is moving is not read at quite the same moment as the machine.
         if abs(self._unexplained) >= self._noise * _UNEXPLAINED + moved // 2:
             self._search(now)
-        else:
-            self._explained_at = now
         if abs(self._shared - self._shared_at_search) >= self._noise * _UNEXPLAINED:
             self._search_shared(now)
 
@@ -255,8 +252,8 @@ class CallWatch:
                 self._meet_newcomers(now)
                 self._unexplained = 0  # The rest is no worker's.
         self._unexplained_at_search = self._unexplained
-        if abs(self._unexplained) < _UNEXPLAINED:
-            self._explained_at = now
+        if abs(self._unexplained) >= _UNEXPLAINED:
+            self._unsolved_at = now
         if len(self._sampled) == sampled:
             self._noise, self._in_vain_at = min(2 * self._noise, _MOST_NOISE), now
             self._searching.spend(self._clock.thread_cpu() - cpu if is_thorough else 0)
@@ -293,9 +290,12 @@ class CallWatch:
         before, moved = {}, 0
         for pid in family:
             if (size := anonymous_of(self._procfs, pid)) is not None:
-                last, read_at = self._sizes.get(pid) or (self._processes[pid].anonymous, -math.inf)
+                last, read_at = self._sizes.get(pid) or (
+                    self._processes[pid].anonymous,
+                    self._swept_at,
+                )
                 # A move that may be old is no part of the call that runs now.
-                is_fresh = now - max(read_at, self._explained_at) < _STALE_SECONDS
+                is_fresh = read_at >= self._unsolved_at
                 before[pid], self._sizes[pid] = last if is_fresh else size, (size, now)
                 moved += size - last
         if family[0] in before and (anyway or abs(moved) >= MOVE):
@@ -415,6 +415,7 @@ class CallWatch:
         self._processes, self._workers, self._raylets = processes, workers, raylets
         self._segments, self._families, self._sizes, self._newcomers = segments, None, {}, set()
         self._lowest = self._highest = self._machine + self._shared
+        self._swept_at = self._sampled_at
         (self._has_raylet.set if raylets else self._has_raylet.clear)()
 
     def _replace_stuck_thread(self) -> None:
