@@ -11,7 +11,7 @@ from harness.reported_job import GIB, ReportedJob
 from ray_memory_exporter import cli
 from ray_memory_exporter.forecast.buffers import Buffer
 from ray_memory_exporter.run import report_files
-from ray_memory_exporter.run.report_text import closing_lines
+from ray_memory_exporter.run.report_text import closing_lines, method_rows
 
 GROWING = [10 + n for n in range(10)]
 
@@ -27,7 +27,7 @@ def test_methods_come_largest_first_and_even_peaks_pass(tmp_path, capsys):
         ["Trainer", "[bold]step", 1, GIB, None],
     ]
     assert (report.gate.outcome, report.request.memory_bytes) == ("passed", 61 * GIB)
-    assert "  Trainer.save_checkpoint (6 calls) adds up to 10.0 GiB" in closing_lines(report)
+    assert "  Trainer.save_checkpoint (6 calls) adds at most 10.0 GiB" in closing_lines(report)
     assert cli.main(["report", str(tmp_path / "r.json")]) == 0
     rows = [line.split() for line in capsys.readouterr().out.splitlines()]
     assert ["Trainer.[bold]step", "1", "1.00", "GiB"] in rows
@@ -40,6 +40,18 @@ def test_rising_peaks_fail_the_gate_by_name_and_the_size_lasts_a_run_twice_as_lo
     assert "failed: the peaks of Trainer.save_checkpoint rose" in closing_lines(report)[-1]
     assert (40 + 29) * 1.15 < 0.95 * report.request.memory_bytes / GIB < (40 + 33) * 1.15
     assert "Trainer.save_checkpoint were still rising" in report.request.reasons[-1]
+
+
+def test_the_rise_and_the_growth_in_a_line_are_both_those_of_one_rank():
+    job = ReportedJob()
+    ranks = [job.start("Trainer", 5, rank) for rank in range(4)]
+    for n in range(8):
+        job.call(ranks, "save", 5 + n, seconds=6, then=24)
+    report = job.run_report(MIB)
+    line = "(32 calls) adds at most 12.0 GiB in each of 4 processes, and 1.00 GiB more each time"
+    assert f"  Trainer.save {line}" in closing_lines(report)
+    assert method_rows(report)[1][2:4] == ("12.0 GiB", "+1.00 GiB")
+    assert report.methods[0].growth_bytes_per_call == pytest.approx(4 * GIB)
 
 
 @pytest.mark.parametrize("saves", [3, 4, 5, 6, 8])

@@ -42,7 +42,7 @@ class Methods:
             for phase in phases:
                 key = phase.process.labels.group, phase.method
                 if key in self._methods and resource.kind == "gpu":
-                    self._methods[key].gpu_growth_bytes_per_call = phase.growth
+                    self._methods[key].gpu_growth_bytes_per_call = phase.growth // phase.ranks
                 elif key in self._methods and resource in rooms:
                     oldest = snapshot.time - _ENDING_SECONDS
                     recent = (each for each in self._sightings.get(key, ()) if each.time > oldest)
@@ -78,6 +78,7 @@ class Methods:
             method = methods[key]
             method.phase_bytes = median_high(each.phase.rise for each in sightings)
             method.next_peak_bytes = median_high(each.next_peak for each in sightings)
+            method.phase_processes = sightings[-1].phase.ranks
             method.growth_bytes_per_call = sightings[-1].phase.growth
             period = sightings[-1].phase.period
             method.period_seconds = period and round(period, 3)

@@ -39,14 +39,20 @@ class MethodReport:
     is_task: bool = False
     # The rest is for a phase, a method that takes memory for a while, as it stood at the end.
     phase_bytes: int | None = None  # what its processes add together on the host
-    growth_bytes_per_call: int = 0
-    gpu_growth_bytes_per_call: int = 0
+    phase_processes: int = 1
+    growth_bytes_per_call: int = 0  # of `phase_bytes`
+    gpu_growth_bytes_per_call: int = 0  # of one process
     period_seconds: float | None = None
     next_peak_bytes: int | None = None  # of the whole job, had the method been called once more
 
     @property
     def largest_rise(self) -> int:
         return max(self.rise_bytes or 0, self.gpu_rise_bytes or 0)
+
+    @property
+    def growth_of_one(self) -> int:
+        """One process's share of the growth, to be set beside `rise_bytes`."""
+        return self.growth_bytes_per_call // max(1, self.phase_processes)
 
     @property
     def growth_bytes_per_second(self) -> float:

@@ -44,16 +44,17 @@ def _notable_methods(report: Report) -> list[MethodReport]:
 
 
 def _method_line(method: MethodReport) -> str:
+    ranks = f" in each of {method.phase_processes} processes" * (method.phase_processes > 1)
     parts = [
         f"{size(rise)}{where}" + (f", and {size(growth)} more each time" if growth else "")
         for rise, growth, where in (
-            (method.rise_bytes, method.growth_bytes_per_call, ""),
+            (method.rise_bytes, method.growth_of_one, ranks),
             (method.gpu_rise_bytes, method.gpu_growth_bytes_per_call, " on the GPU"),
         )
         if rise and rise >= _LEAST_RISE
     ]
     calls = "1 call" if method.calls == 1 else f"{method.calls:,} calls"
-    return f"{method.name} ({calls}) adds up to {'; '.join(parts) or size(method.largest_rise)}"
+    return f"{method.name} ({calls}) adds at most {'; '.join(parts) or size(method.largest_rise)}"
 
 
 def headline(report: Report) -> str:
@@ -181,7 +182,7 @@ def method_rows(report: Report) -> list[Sequence[str]]:
             host, gpu = (
                 size(rise) if rise else "" for rise in (each.rise_bytes, each.gpu_rise_bytes)
             )
-            more = _signed(each.growth_bytes_per_call), _signed(each.gpu_growth_bytes_per_call)
+            more = _signed(each.growth_of_one), _signed(each.gpu_growth_bytes_per_call)
             rows.append((each.name, f"{each.calls:,}", host, more[0], gpu, more[1]))
     return rows
 
