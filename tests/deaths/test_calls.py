@@ -219,6 +219,14 @@ def test_a_step_between_two_saves_is_named_beside_the_save_that_no_longer_fits(p
     assert "growing" not in verdict.line
 
 
+@pytest.mark.parametrize("method", ["generate_async", "load_batch"])
+def test_a_step_gets_no_advice_on_weights_or_on_loading_a_model(method):
+    job = Job()
+    job.call(method, {10: 5})
+    job.begin(method, {10: 12})
+    assert job.kill().advice[0].startswith("Give that call less at a time")
+
+
 def test_a_peak_that_ended_just_after_a_bystanders_kill_is_still_the_cause():
     job = Job()
     job.wait(40)

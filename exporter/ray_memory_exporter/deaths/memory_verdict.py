@@ -23,7 +23,7 @@ _BY_METHOD = {
         "Saving a checkpoint is a peak. Write it in pieces, straight to the file: no copy of the"
         " state, no buffer in memory, and a shard from each rank in place of a gather."
     ),
-    "weight|param|sync|broadcast": "Send the weights in smaller buckets, one at a time.",
+    "weight|param|(?<![Aa])sync|broadcast": "Send the weights in smaller buckets, one at a time.",
     "offload|sleep|to_cpu": "Offloading copies GPU state to host memory: offload less of it.",
     "": "Give that call less at a time: a smaller batch, shorter samples, or its input in chunks.",
 }
@@ -103,7 +103,7 @@ def _peak(peak: Peak) -> list[Fact]:
 
 
 def _advice_on_peak(peak: Peak) -> list[str]:
-    found = [advice_on_call(peak.method)]
+    found = [advice_on_call(peak.method, is_repeated=bool(peak.earlier))]
     if peak.is_rising:
         found.append(f"Find what grows in the input of {peak.method}: more RAM only puts this off.")
     elif peak.earlier:
@@ -117,8 +117,10 @@ def _advice_on_peak(peak: Peak) -> list[str]:
     return found
 
 
-def advice_on_call(method: str) -> str:
-    return next(text for words, text in _BY_METHOD.items() if re.search(words, method))
+def advice_on_call(method: str, is_repeated: bool = False) -> str:
+    """A call that is repeated, such as `load_batch`, sets nothing up, whatever it is called."""
+    kinds = (words for words in _BY_METHOD if not (is_repeated and words == SETTING_UP))
+    return _BY_METHOD[next(words for words in kinds if re.search(words, method))]
 
 
 def _owner(memory: MemoryUse) -> Party | None:
