@@ -4,6 +4,7 @@ import pytest
 
 from ray_memory_exporter.why import wording
 from ray_memory_exporter.why.diagnosis import diagnose
+from ray_memory_exporter.why.finding import ENDED, Finding
 from ray_memory_exporter.why.recording import (
     InsideRecording,
     OutsideRecording,
@@ -57,3 +58,9 @@ def test_a_graph_that_moves_under_the_walks_is_named_for_a_gpus_growth(nodes, pa
     inside = InsideRecording(measures, walks, quiet_until=10)
     finding = diagnose(Recording(20, OutsideRecording(), inside), 7, "Trainer")
     assert (finding.memory, [each.path for each in finding.holders]) == ("gpu", paths)
+
+
+def test_a_look_that_the_process_cut_short_does_not_deny_its_growth():
+    found = Finding(7, "Env", 2, 0, "none", notes=[ENDED])
+    assert "cannot tell whether it grew" in wording.headline(found)
+    assert "why 7" not in wording.remedy(found)

@@ -7,7 +7,7 @@ from operator import itemgetter
 
 from ray_memory_exporter.support.text import size
 from ray_memory_exporter.why import suspects
-from ray_memory_exporter.why.finding import Child, Finding, Kind, Memory
+from ray_memory_exporter.why.finding import ENDED, Child, Finding, Kind, Memory
 from ray_memory_exporter.why.recording import InsideRecording, Recording, Series
 from ray_memory_exporter.why.rise import Rise, part_of, rise
 
@@ -55,7 +55,7 @@ class _Diagnosis:
 
     def run(self) -> Finding:
         if self._outside.has_ended:
-            self._notes.append("The process ended while it was watched.")
+            self._notes.append(ENDED)
         elif self._recording.agent_problem:
             self._notes.append(f"The agent {self._recording.agent_problem}.")
         if self._inside.is_traced_by_job:

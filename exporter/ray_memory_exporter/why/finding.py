@@ -8,6 +8,7 @@ Kind = Literal[
 ]
 Memory = Literal["host", "gpu", "object_store"]
 NoAgentReason = Literal["not_installed", "left_out", "not_started", "no_answer"]
+ENDED = "The process ended while it was watched."  # a note
 
 
 @dataclass(frozen=True)

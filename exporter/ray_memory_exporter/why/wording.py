@@ -8,6 +8,7 @@ from ray_memory_exporter.deaths.memory_verdict import advice_on_call
 from ray_memory_exporter.notices.wording import rate
 from ray_memory_exporter.support.text import duration, printable, size
 from ray_memory_exporter.why.finding import (
+    ENDED,
     Finding,
     Holder,
     Kind,
@@ -67,6 +68,8 @@ def headline(finding: Finding) -> str:
     name, watched = f"{finding.group} (pid {finding.pid})", duration(finding.seconds)
     if finding.kind == "peak" and finding.phase:
         return printable(finding.phase["text"])
+    if finding.kind == "none" and ENDED in finding.notes:
+        return f"{name} ended {watched} into the look, which cannot tell whether it grew."
     if finding.kind == "none":
         return f"{name} did not grow steadily in {watched}."
     grew = f"{size(finding.grew_bytes)}{_WHERE[finding.memory]}"
@@ -94,6 +97,8 @@ def remedy(finding: Finding) -> str:
 
 
 def _remedy_of_a_leak(finding: Finding, again: str) -> str:
+    if finding.kind == "none" and ENDED in finding.notes:
+        return f"In the next run, ask sooner: {_WHY}"
     if finding.kind == "none":
         longer = max(300, round(finding.seconds) * 10)
         return f"A slow or rare leak needs a longer look: {again} --seconds {longer}"
