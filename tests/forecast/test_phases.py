@@ -1,13 +1,17 @@
 """Headroom, and the warning that a phase will not fit. Sizes are GiB, under a threshold of 95."""
 
+from dataclasses import replace
+
 import pytest
 
 from harness.phased_job import GIB, HOST, THRESHOLD, PhasedJob
 from ray_memory_exporter.forecast.forecaster import Forecaster
 from ray_memory_exporter.forecast.outlook import stored_warnings
 from ray_memory_exporter.forecast.settings import ForecastSettings
+from ray_memory_exporter.history.levels import memory_of
 from ray_memory_exporter.history.store import HistoryStore
 from ray_memory_exporter.history.timeline import History
+from ray_memory_exporter.model.snapshot import Group, GroupLabels
 
 SAVE = "save_checkpoint"
 
@@ -179,7 +183,12 @@ def test_what_sets_an_actor_up_is_no_phase(method):
 
 @pytest.mark.parametrize(
     ("role", "method", "changes"),
-    [("task", "tokenize", []), ("actor", "tokenize", []), ("actor", SAVE, [SAVE])],
+    [
+        ("task", "tokenize", []),
+        ("actor", "tokenize", []),
+        ("actor", SAVE, [SAVE]),
+        ("actor", "save_pretrained", ["save_pretrained"]),
+    ],
 )
 def test_what_came_once_before_a_load_was_a_stage_unless_it_is_a_save(role, method, changes):
     job = PhasedJob()
@@ -340,3 +349,26 @@ def test_the_record_of_calls_is_bounded_and_keeps_their_sums():
     job.wait(40)
     records = job.history.ledgers[HOST].calls.records
     assert len(records) == 500 and (worker, "step") in records
+
+
+@pytest.mark.parametrize(("others", "scope"), [(10, "host"), (115, "machine")])
+def test_a_phase_counts_in_the_scope_around_its_own_and_is_told_where_it_fails(others, scope):
+    class Nested(PhasedJob):
+        def _snapshot(self):
+            plain = super()._snapshot()
+            (inner,) = plain.scopes
+            used = inner.used + others * GIB
+            outer = replace(
+                inner, name="machine", used=used, limit=210 * GIB, kill_threshold=200 * GIB
+            )
+            labels = GroupLabels("machine", "", "other", "host")
+            shown = Group(labels, inner.used, 0, 0, {}, None, {})
+            return replace(plain, scopes=[inner, outer], groups=[*plain.groups, shown])
+
+    job = Nested()
+    worker = job.start("WorkerDict", 20)
+    job.call(worker, SAVE, 44, then=60)
+    job.sizes[worker] = 55
+    job.wait(60)
+    assert job.outlook.headroom[memory_of("machine")] == (200 - others - 99) * GIB
+    assert [each.subject.resource for each in job.outlook.warnings] == [memory_of(scope)]

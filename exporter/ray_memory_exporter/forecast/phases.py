@@ -36,6 +36,7 @@ _SHOWN_ROUNDS, _ROOM_MADE = 8, 0.1
 _SETS_UP = re.compile(
     r"(?<![a-z])(init|set_?up|load|restore|build|prepare|start|warm_?up|compile|profile|pretrained)"
 )
+_SAVES = re.compile(r"(?<![a-z])(save|dump)")
 _RECURS = re.compile(r"(?<![a-z])(save|checkpoint|dump|valid|eval|sync|update|step|train)")
 # A task that has paused for this many of its longest pauses, and this long, was a stage of the job.
 _PAUSES, _PAUSE_SECONDS = 4, 30.0
@@ -116,7 +117,8 @@ def courses(scene: Scene) -> list[Course]:
         records = [each for each in records if not level.is_over(each[1][-1])]
         least = _PART * max((rise for rise, _ in records), default=0)
         calls = [call for rise, own in records if rise >= least for call in own]
-        if not calls or (_is_named(method, _SETS_UP) and all(call.is_first for call in calls)):
+        sets_up = _is_named(method, _SETS_UP) and not _is_named(method, _SAVES)
+        if not calls or (sets_up and all(call.is_first for call in calls)):
             continue
         course = _course(list(_rounds(calls, scene)))
         if course.largest.rise >= LARGE and not _was_a_stage(course, scene):
