@@ -8,7 +8,7 @@ import numpy as np
 from benchmarks.leaks.node import HOUR, MINUTE, STEP, Scenario
 from ray_memory_exporter.forecast.fitted import RULE
 from ray_memory_exporter.forecast.outlook import Exhaustion
-from ray_memory_exporter.forecast.replay import Replay
+from ray_memory_exporter.forecast.replay import RecordedCall, Replay
 from ray_memory_exporter.forecast.rule import Rule
 
 
@@ -31,14 +31,34 @@ class Said:
 def readings(s: Scenario) -> Iterator[tuple]:
     """The arguments of `Replay.feed`, for each sample."""
     waiting, alive = sorted(s.processes, key=lambda p: -p.start), []
-    for sample, used in enumerate(s.used.tolist()):
+    for sample, (used, calls) in enumerate(zip(s.used.tolist(), _calls(s), strict=True)):
         time = sample * STEP
         while waiting and waiting[-1].start <= time:
             p = waiting.pop()
             alive.append((p.pid, p.cls, iter(p.bytes.tolist()), p.end))
         alive = [each for each in alive if each[3] > time]
         rows = [(pid, cls, next(sizes)) for pid, cls, sizes, _ in alive]
-        yield time, s.limit, s.threshold * s.limit, used, rows
+        yield time, s.limit, s.threshold * s.limit, used, rows, calls
+
+
+def _calls(s: Scenario) -> list[list[RecordedCall]]:
+    """For each sample, the calls that have just ended and those that run, with what they took."""
+    found: list[list[RecordedCall]] = [[] for _ in s.used]
+    sizes, seen = {p.pid: p.bytes for p in s.processes}, set()  # All start with the job.
+    for pid, method, first, last, count in s.calls:
+        is_first = (pid, method) not in seen
+        seen.add((pid, method))
+        level, rise = int(sizes[pid][min(first, len(found) - 1)]), 0
+        for sample in range(first + 1, min(last + 1, len(found))):
+            kept = int(sizes[pid][sample]) - level
+            rise, when = max(rise, kept), (first * STEP, last * STEP if sample == last else None)
+            call = RecordedCall(pid, method, *when, level, rise, kept, rise, count, is_first)
+            found[sample].append(call)
+    for calls in found:
+        for at, call in enumerate(calls):
+            joint = sum(each.rise for each in calls if each[1:3] == call[1:3])
+            calls[at] = call._replace(joint_rise=joint)
+    return found
 
 
 def forecast(s: Scenario, rule: Rule = RULE) -> Said:
@@ -47,7 +67,7 @@ def forecast(s: Scenario, rule: Rule = RULE) -> Said:
         now = reading[0]
         for alert, is_firing, *named in replay.feed(*reading):
             if is_firing:
-                said.alarms.append(Alarm(now, len(s.used) * STEP, *named))
+                said.alarms.append(Alarm(now, len(s.used) * STEP, *named[:2]))
                 firing[(alert, *named)] = said.alarms[-1]
             else:
                 firing.pop((alert, *named)).end = now

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,6 +35,16 @@ class Process:
         return slice(self.start // STEP, self.end // STEP)
 
 
+class Call(NamedTuple):
+    """One call or `count` brief ones, from one sample to another."""
+
+    pid: int
+    method: str
+    first: int
+    last: int
+    count: int = 1
+
+
 @dataclass(frozen=True)
 class Truth:
     onset: int | None = None
@@ -56,6 +68,7 @@ class Scenario:
     truth: Truth
     kind: str = "memory"  # or gpu, or disk
     threshold: float = KILL  # of the limit
+    calls: Sequence[Call] = ()
 
     @cached_property
     def used(self) -> Series:

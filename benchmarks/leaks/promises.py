@@ -1,26 +1,28 @@
 """Cases that the docs promise an answer for. The fit weighs them heavily, and the tests run them.
 
-Some are made up, without noise. The others, in `recordings`, were read about every 2 s from real
-jobs on Ray: RLlib, Ray Data, Tune and an RLHF loop. Their labels are model-labelled.
+Some are made up, without noise. The others, in `recordings`, were read every second or two from
+real jobs on Ray: RLlib, Ray Data, Tune, an RLHF loop and the demo. They are model-labelled.
 """
 
-import json
 import lzma
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from ray_memory_exporter.commands.replay import parse
+from ray_memory_exporter.forecast.replay import RecordedCall
+
 MIB, GIB, MINUTE, HOUR = 1 << 20, 1 << 30, 60, 3600
 BASE = 70 * MIB
 
-Reading = tuple[float, int, float, int, list]  # the arguments of `Replay.feed`
+Reading = tuple  # the arguments of `Replay.feed`
 Sizes = list[tuple[str, Callable[[float], float]]]
 
 
 class Promise(NamedTuple):
     name: str
     readings: list[Reading]
-    culprit: str | None = None  # the class that leaks; None if there must be no alert
+    culprit: str | None = None  # the class that leaks, or "" for many; None for no alert
     share_left: float = 0.0  # of the time from `onset` to the last reading
     onset: float = 0.0
     kind: str = "memory"
@@ -49,22 +51,50 @@ def ramp(gain: float, seconds: float, start: float = 0, base: float = BASE):
 
 
 def recording(name: str) -> list[Reading]:
-    with lzma.open(Path(__file__).with_name("recordings") / f"{name}.jsonl.xz") as file:
-        rows = [json.loads(line) for line in file]
-    keys = "limit_bytes", "kill_threshold_bytes", "used_bytes", "processes"
-    return [(row["time"] - rows[0]["time"], *(row[key] for key in keys)) for row in rows]
+    with lzma.open(Path(__file__).with_name("recordings") / f"{name}.jsonl.xz", "rt") as file:
+        return [parse(line) for line in file]
 
 
 def _recorded() -> Iterator[Promise]:
-    for name in ("rlhf-healthy", "dqn-buffer", "data-tune-healthy", "notebook-async-leak"):
-        yield Promise(name, recording(name))
-    for name, culprit in (
-        ("ppo-leak-guard", "SingleAgentEnvRunner"),
-        ("ppo-leak-noagent", "SingleAgentEnvRunner"),
-        ("data-udf-leak", "MapWorker(MapBatches(read)->MapBatches(Embed))"),
-        ("cluster-async-leak", "AsyncRolloutServer"),
+    for name, *leak in (
+        ("rlhf-healthy",),
+        ("dqn-buffer",),
+        ("dqn-buffer-calls",),
+        ("data-tune-healthy",),
+        ("notebook-async-leak",),
+        ("ppo-leak-guard", "SingleAgentEnvRunner", 0.15),
+        ("ppo-leak-noagent", "SingleAgentEnvRunner", 0.15),
+        ("data-udf-leak", "MapWorker(MapBatches(read)->MapBatches(Embed))", 0.1),
+        ("cluster-async-leak", "AsyncRolloutServer", 0.15),
+        # It ends before the threshold. Half of the leak's time is left at 38% of the recording.
+        ("demo-calls", "RolloutEnv", 0.45),
     ):
-        yield Promise(name, recording(name), culprit, 0.15)
+        made = recording(name)
+        yield Promise(name, made, *leak, onset=made[0][0])
+
+
+def _call_by_call(period: int, kept: Callable[[float], float]) -> list[Reading]:
+    """An actor has 1560 MiB of room. `kept` is the share of it that so many calls have kept."""
+
+    def size(time: float) -> int:
+        return BASE + int(1560 * MIB * kept(time // period))
+
+    made = readings(2000 * MIB, [("Model", ramp(200 * MIB, 5)), ("Actor", size)], 2, 400)
+    for at, (time, *_) in enumerate(made):
+        if time and (gain := size(time) - size(time - 2)):
+            when, sizes = (time - 1, time), (size(time - 2), gain, gain, gain)
+            made[at] += ([RecordedCall(101, "step", *when, *sizes, 1, time == period)],)
+    return made
+
+
+def _first_call(share: float, seconds: float, method: str = "load") -> list[Reading]:
+    """An actor takes that share of its room in its first call."""
+    size = ramp(1560 * MIB * share, seconds)
+    made = readings(2000 * MIB, [("Model", ramp(200 * MIB, 5)), ("Actor", size)], 2, seconds)
+    for at, (time, *_) in enumerate(made):
+        gain = int(size(time)) - BASE
+        made[at] += ([RecordedCall(101, method, 0, None, BASE, gain, gain, gain, 1, True)],)
+    return made
 
 
 def _leaks() -> Iterator[Promise]:
@@ -75,6 +105,9 @@ def _leaks() -> Iterator[Promise]:
             sizes.append(("Buffer", ramp(share * gain, 15 * MINUTE)))
             name = f"{count} leak for 15 min beside {share:.0%}"
             yield Promise(name, readings(64 * GIB, sizes, 5, HOUR, 4 * GIB), "Env", 0.2)
+    sizes = [(f"Stage{n}", ramp(7 * GIB, 15 * MINUTE, HOUR)) for n in range(8)]
+    together = readings(64 * GIB, sizes, 15, 2 * HOUR, 5 * GIB)
+    yield Promise("8 classes leak for 15 min", together, "", 0.2, HOUR)
     for model in (150, 750, 1050):
         sizes = [
             ("Model", ramp(model * MIB, 5)),
@@ -83,6 +116,10 @@ def _leaks() -> Iterator[Promise]:
         ]
         name = f"a leak of 5 min beside {model} MiB"
         yield Promise(name, readings(2000 * MIB, sizes, 2, 400), "Leaker", 0.36)
+    for count in (30, 150):
+        made = _call_by_call(300 // count, lambda done, count=count: done / count)
+        yield Promise(f"a leak of 5 min in {count} calls", made, "Actor", 0.52)
+    yield Promise("a leak of 5 min in one call", _first_call(1.01, 300), "Actor", 0.2)
     for limit, life in ((2000, 118), (2000, 72), (8000, 660)):
         sizes = [
             ("Leaker", lambda t, life=life: (t < life) * (BASE + 10 * MIB * t)),
@@ -97,6 +134,11 @@ def _leaks() -> Iterator[Promise]:
 
 
 def _healthy() -> Iterator[Promise]:
+    yield Promise("a first call loads 70% of the room", _first_call(0.7, 300))
+    yield Promise("a constructor loads 90% of it", _first_call(0.9, 300, "__init__"))
+    for fade in (0.5, 0.8, 0.9):
+        made = _call_by_call(10, lambda done, fade=fade: 0.55 * (1 - fade**done))
+        yield Promise(f"each call keeps {fade:.0%} as much as the last", made)
     for seconds in (20, 3 * MINUTE, 18 * MINUTE):
         classes = ("Worker", 30), ("Worker", 30), ("Engine", 15), ("Reward", 5)
         sizes = [(name, ramp(size * GIB, seconds)) for name, size in classes]

@@ -1,9 +1,9 @@
 """Every family of scenarios, by the name of its set."""
 
-from benchmarks.leaks import devices, families, field, more, unseen, young
+from benchmarks.leaks import calls, devices, families, field, more, unseen, young
 from benchmarks.leaks.node import Scenario
 
-_MODULES = {"field": field, "devices": devices, "unseen": unseen, "more": more, "young": young}
+_MODULES = {m.__name__.rpartition(".")[2]: m for m in (field, devices, unseen, more, young, calls)}
 SETS = {
     "main": [*families.LEAKING, *families.HEALTHY],
     "hard": [*families.HARD_FATAL, *families.HARD_HEALTHY],

@@ -22,7 +22,7 @@ def share_left(made, culprit):
     return 1 - time / made[-1][0]
 
 
-@pytest.mark.parametrize("case", [p for p in PROMISES if not p.culprit], ids=lambda p: p.name)
+@pytest.mark.parametrize("case", [p for p in PROMISES if p.culprit is None], ids=lambda p: p.name)
 def test_a_healthy_job_gets_no_alert(case):
     assert not changes(case.readings, case.kind)
 
@@ -33,6 +33,13 @@ def test_a_leak_is_named_in_time_and_its_alert_stays_on(case):
     [(time, fired)] = [each for each in changes(case.readings) if case.onset <= each[0] < end]
     assert fired.is_firing and fired.group == case.culprit
     assert time <= case.deadline
+
+
+def test_many_classes_that_leak_together_are_first_warned_of_as_a_whole():
+    [case] = [each for each in PROMISES if each.culprit == ""]
+    (time, first), *later = changes(case.readings)
+    assert first.alert == "RayMemoryRunningOut" and time <= case.deadline
+    assert all(change.is_firing for _, change in later)
 
 
 @pytest.mark.parametrize("count", [1, 8])

@@ -17,6 +17,12 @@ def reading(seconds, leak=0, **changes):
     return json.dumps({"time": START + seconds, **sizes, "processes": processes} | changes)
 
 
+def call(began, ended, rise=0, **changes):
+    times = {"began": START + began, "ended": ended and START + ended}
+    sizes = {"level_bytes": GIB, "rise_bytes": rise, "kept_bytes": 0 if ended else rise}
+    return {"pid": 1002, "method": "save\x1b", **times, **sizes} | changes
+
+
 def leak(spacing):
     """It would kill after 5.2 hours, and is freed after 4."""
     times = range(0, 5 * 3600, spacing)
@@ -63,11 +69,28 @@ def test_a_file_as_windows_saves_it_reads_the_same_and_names_stay_text(replay):
         (reading(9, processes=[[1, "A"]]), "a process must be [pid, group, bytes]"),
         (reading(9, processes=[[1, "A", -1]]), "a process must be [pid, group, bytes]"),
         (reading(9, processes=[[1, "A", 1], [1, "B", 1]]), "pid 1 is listed twice"),
+        (reading(9, calls={"pid": 1}), "calls must be a list of objects"),
+        (reading(9, calls=[[1002]]), "a call must be an object, not [1002]"),
+        (reading(9, calls=[{"pid": 1002}]), "a call's method is missing"),
+        (reading(9, calls=[call(1, 2, -1)]), "a call's rise_bytes must be a number of bytes"),
+        (reading(9, calls=[call(1, 2, calls=0)]), "a call's calls must be a whole number from 1"),
+        (reading(9, calls=[call(2, 1)]), "a call ended before it began"),
     ],
 )
 def test_a_bad_line_gets_its_number_and_the_cause(replay, line, cause):
     status, _, err = replay(f"{reading(0)}\n\n{line}\n")
     assert status == 1 and f"line 3: {cause}" in err and err.count("\n") == 1
+
+
+def test_with_calls_it_names_the_method_that_will_not_fit(replay):
+    lines = []
+    for number in range(10):
+        at, rise = 300 * number, (30 + 2 * number) * GIB
+        lines += [reading(at + seconds) for seconds in range(0, 250, 25)]
+        lines.append(reading(at + 260, rise, calls=[call(at + 250, None, rise)]))
+        lines.append(reading(at + 280, calls=[call(at + 250, at + 270, rise)]))
+    _, out, _ = replay("\n".join(lines))
+    assert "firing    RayMemoryRunningOut  Env\\x1b.save\\x1b (pid 1002)" in out
 
 
 def test_an_empty_file_is_refused(replay):

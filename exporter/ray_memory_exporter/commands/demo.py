@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=_seconds,
         default=200,
         metavar="SECONDS",
-        help="how long the job runs; the warning takes 150 s or so (default: %(default)s)",
+        help="how long the job runs; the warning takes 90 s or so (default: %(default)s)",
     )
     parser.add_argument(
         "--slack.webhook-file",

@@ -4,11 +4,11 @@ import argparse
 import json
 import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import datetime, timezone
 from typing import Any, NamedTuple
 
-from ray_memory_exporter.forecast.replay import Change, Replay
+from ray_memory_exporter.forecast.replay import Change, RecordedCall, Replay
 from ray_memory_exporter.settings import ConfigFile, load_config
 from ray_memory_exporter.support.errors import UserError
 from ray_memory_exporter.support.text import duration, printable
@@ -17,6 +17,20 @@ _MAX_LINE = 16 << 20
 _MAX_BYTES = 2**63
 _MAX_TIME = 1e11  # A larger one is in milliseconds.
 _SIZES = ("limit_bytes", "kill_threshold_bytes", "used_bytes")
+_Check = tuple[str, Callable[[Any], bool]]
+_BYTES: _Check = "a number of bytes", lambda x: _is_number(x, _MAX_BYTES)
+_CALL_FIELDS: dict[str, _Check] = {  # in the order of RecordedCall's
+    "pid": ("a whole number", lambda x: type(x) is int),
+    "method": ("text", lambda x: type(x) is str),
+    "began": ("seconds since 1970", lambda x: _is_number(x, _MAX_TIME)),
+    "ended": ("seconds since 1970 or null", lambda x: x is None or _is_number(x, _MAX_TIME)),
+    "level_bytes": _BYTES,
+    "rise_bytes": _BYTES,
+    "kept_bytes": (_BYTES[0], lambda x: type(x) in (int, float) and abs(x) < _MAX_BYTES),
+    "joint_rise_bytes": _BYTES,
+    "calls": ("a whole number from 1", lambda x: type(x) is int and 0 < x < _MAX_BYTES),
+    "first": ("true or false", lambda x: type(x) is bool),
+}
 
 
 class Reading(NamedTuple):
@@ -25,6 +39,7 @@ class Reading(NamedTuple):
     threshold: int
     used: int
     processes: list[tuple[int, str, int]]
+    calls: list[RecordedCall]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -59,6 +74,7 @@ def _fields(change: Change, replay: Replay, now: float) -> dict[str, Any]:
         "state": "firing" if change.is_firing else "resolved",
         "group": change.group,
         "pid": change.pid,
+        "method": change.method,
         "seconds_left": round(end.at - now) if end else None,
         "seconds_left_range": [round(end.earliest - now), round(end.latest - now)] if end else None,
     }
@@ -69,6 +85,8 @@ def _sentence(fields: dict[str, Any]) -> str:
     text = f"{when:%Y-%m-%d %H:%M:%S} UTC  {fields['state']:8}  {fields['alert']}"
     if fields["group"] is not None:
         text += f"  {printable(fields['group'])}"
+    if fields["method"] is not None:
+        text += f".{printable(fields['method'])}"
     if fields["pid"] is not None:
         text += f" (pid {fields['pid']})"
     if fields["seconds_left"] is not None:
@@ -85,7 +103,7 @@ def _read(path: str) -> Iterator[Reading]:
             for number, line in enumerate(iter(lambda: file.readline(_MAX_LINE), ""), 1):  # noqa: B007
                 if line.isspace():
                     continue
-                reading = _parse(line)
+                reading = parse(line)
                 if reading.time < latest:
                     raise ValueError(
                         "its time is before that of the line above; put the oldest first"
@@ -99,7 +117,8 @@ def _read(path: str) -> Iterator[Reading]:
         raise UserError(f"{path}, line {number}: {error}") from None
 
 
-def _parse(line: str) -> Reading:
+def parse(line: str) -> Reading:
+    """Raises ValueError with the cause."""
     if len(line) == _MAX_LINE:
         raise ValueError(f"it is longer than {_MAX_LINE >> 20} MiB")
     if "\0" in line[:8]:
@@ -123,8 +142,26 @@ def _parse(line: str) -> Reading:
                 f"{name} must be a number of bytes, not {json.dumps(fields[name]):.40}"
             )
     _check_processes(fields["processes"])
+    if not isinstance(calls := fields.get("calls") or [], list):
+        raise ValueError("calls must be a list of objects")
     limit, threshold, used = (fields[name] for name in _SIZES)
-    return Reading(fields["time"], limit, threshold, used, fields["processes"])
+    calls = [_call(each) for each in calls]
+    return Reading(fields["time"], limit, threshold, used, fields["processes"], calls)
+
+
+def _call(given: Any) -> RecordedCall:
+    if not isinstance(given, dict):
+        raise ValueError(f"a call must be an object, not {json.dumps(given):.60}")
+    usual = {"joint_rise_bytes": given.get("rise_bytes"), "calls": 1, "first": False}
+    call: dict[str, Any] = usual | given
+    for name, (what, is_valid) in _CALL_FIELDS.items():
+        if name not in call:
+            raise ValueError(f"a call's {name} is missing")
+        if not is_valid(call[name]):
+            raise ValueError(f"a call's {name} must be {what}, not {json.dumps(call[name]):.40}")
+    if call["ended"] is not None and call["ended"] < call["began"]:
+        raise ValueError("a call ended before it began")
+    return RecordedCall(*(call[name] for name in _CALL_FIELDS))
 
 
 def _check_processes(processes: Any) -> None:

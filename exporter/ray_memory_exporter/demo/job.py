@@ -31,7 +31,7 @@ _INTRODUCTION = f"""\
 This is what you see when you start a script of your own with
     ray-memory-exporter run --memory-limit {LIMIT_MIB}MiB -- python job.py
 In this real Ray job, one of three RolloutEnv actors leaks 3 MiB a second, ReplayBuffer spills
-objects to disk, and Generator logs token overflows. The warning takes 150 s or so.
+objects to disk, and Generator logs token overflows. The warning takes 90 s or so.
 Meanwhile open {os.environ.get("RAY_MEMORY_EXPORTER_URL")}, or try these in another shell:
     ray-memory-exporter top
     ray-memory-exporter why

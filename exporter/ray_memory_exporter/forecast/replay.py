@@ -1,7 +1,7 @@
 """Runs the forecast over recorded readings of one resource, for `replay` and the benchmark."""
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ray_memory_exporter.forecast.buffers import Buffer
 from ray_memory_exporter.forecast.fitted import RULE
@@ -9,6 +9,7 @@ from ray_memory_exporter.forecast.forecaster import Forecaster
 from ray_memory_exporter.forecast.outlook import Alert, EarlyWarning, Exhaustion
 from ray_memory_exporter.forecast.rule import Rule
 from ray_memory_exporter.forecast.settings import ForecastSettings
+from ray_memory_exporter.history.calls import MeasuredCall
 from ray_memory_exporter.history.levels import Kind, Level, Resource, Subject
 from ray_memory_exporter.history.timeline import History
 from ray_memory_exporter.model.snapshot import Event, GroupLabels, Identity, ProcessLabels
@@ -22,6 +23,21 @@ _DEFAULTS = ForecastSettings()
 Processes = Iterable[tuple[int, str, int]]  # pid, group, bytes
 
 
+class RecordedCall(NamedTuple):
+    """The first fields of a `MeasuredCall`, with a pid for its process."""
+
+    pid: int
+    method: str
+    began: float
+    ended: float | None
+    level: int
+    rise: int
+    kept: int
+    joint_rise: int
+    calls: int = 1
+    is_first: bool = False
+
+
 class Change(NamedTuple):
     """An alert resolves under the names that it fired with."""
 
@@ -29,6 +45,7 @@ class Change(NamedTuple):
     is_firing: bool
     group: str | None
     pid: int | None
+    method: str | None = None  # of a phase that will not fit
 
 
 class Replay:
@@ -47,11 +64,9 @@ class Replay:
         self._firing: dict[Subject, Change] = {}
         self.exhaustion: Exhaustion | None = None
 
-    def feed(
-        self, time: float, limit: int, threshold: int, used: int, processes: Processes
-    ) -> list[Change]:
-        """Returns the alerts that one more reading fires or resolves."""
-        watch = self._forecaster.warn(time, self.record(time, limit, threshold, used, processes))
+    def feed(self, time: float, *reading: Any) -> list[Change]:
+        """Returns the alerts that one more reading fires or resolves. `record` has its parts."""
+        watch = self._forecaster.warn(time, self.record(time, *reading))
         self.exhaustion = watch.exhaustion
         earlier = self._firing
         self._firing = {w.subject: earlier.get(w.subject) or _firing(w) for w in watch.warnings}
@@ -59,7 +74,13 @@ class Replay:
         return ended + [each for subject, each in self._firing.items() if subject not in earlier]
 
     def record(
-        self, time: float, limit: int, threshold: int, used: int, processes: Processes
+        self,
+        time: float,
+        limit: int,
+        threshold: int,
+        used: int,
+        processes: Processes,
+        calls: Sequence[RecordedCall] = (),
     ) -> Level:
         """Adds a reading to the history, and returns it as the forecast takes it."""
         before, alive = self._alive, {}
@@ -81,15 +102,21 @@ class Replay:
         }
         if self._resource.kind != "disk":
             groups[_UNATTRIBUTED] = max(0, used - sum(sizes.values()))
-        level = Level(self._resource, used, limit, threshold, groups, sizes)
+        level = Level(self._resource, used, limit, threshold, groups, sizes, living=sizes)
+        if calls:
+            known = {pid: who for (pid, _), (who, _) in (before | alive).items()}
+            measured = [MeasuredCall(known[c.pid], *c[1:]) for c in calls if c.pid in known]
+            level = level._replace(calls=measured)
         self.history.record(time, (level,), events)
         return level
 
 
 def _firing(warning: EarlyWarning) -> Change:
-    named = warning.subject.holder or warning.suspect
+    phase = warning.phase
+    named = phase.process if phase else warning.subject.holder or warning.suspect
     if isinstance(named, Identity):
-        return Change(warning.alert, True, named.labels.group, named.key[0])
+        method = phase.method if phase else None
+        return Change(warning.alert, True, named.labels.group, named.key[0], method)
     return Change(warning.alert, True, named.group if named else None, None)
 
 

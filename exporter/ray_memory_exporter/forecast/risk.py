@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ray_memory_exporter.forecast.blame import steady_gain
+from ray_memory_exporter.forecast.by_calls import call_shares
 from ray_memory_exporter.forecast.climb import (
     WINDOWS,
     Climb,
@@ -29,13 +30,14 @@ from ray_memory_exporter.forecast.trend import (
     is_new_life,
     stands_out,
 )
+from ray_memory_exporter.history.levels import Resource
 from ray_memory_exporter.model.snapshot import GroupLabels
 
 # A holder is looked at when it has taken this share of the room, after this share of its age, and
 # in any case this often.
 _LOOK_ROOM, _LOOK_AGE, _LOOK_SECONDS = 1 / 16, 1 / 20, 300.0
-# Shares of a normal climb: a spike's length, the time for a process to start, and a brief load.
-_SPIKE, _START, _BRIEF = 1 / 30, 1 / 10, 1 / 64
+# Shares of a normal climb: a spike's length, and the time for a process to start.
+_SPIKE, _START = 1 / 30, 1 / 10
 _LUMP = 1 / 16  # What comes within this share of a climb's time has come at once.
 _MANY_CLASSES = 1 / 8  # of all the gain, for the classes after the first two
 _SPECK = 1 / 1000  # of a gain: too little to matter
@@ -48,6 +50,7 @@ class Risk(NamedTuple):
     gain: float
     room: float
     lasting: float
+    by_calls: float
     signs: Signs
 
 
@@ -125,31 +128,37 @@ def weigh(
     if scene.now - since > normal:
         beyond = max(beyond, spread_out(trace, since, normal, climb.of_peaks))
     lasting = math.sqrt(_share(beyond))
-    if gain * rule.most_reach(lasting) < room:
+    # Over hours even loads add up to a leak, as when actors are never released.
+    short = 1 - _share(beyond)
+    loaded, first_call, by_calls = call_shares(scene, holder, climb)
+    gain -= short * loaded * climb.gained
+    if gain * rule.most_reach(lasting, by_calls) < room:
         return None
 
     loading = 0.0 if last_life else _loading(scene, holder, climb, _START * normal)
-    loading *= 1 - _share(beyond)
+    loading *= short * (1 - by_calls)
     together, classes = _company(scene, climb) if loading else (0.0, 0.0)
     later = zip(trace.floors[climb.first :], trace.kept[climb.first :], strict=True)
     forgotten = max(scene.after_last_death, _after_last_idle(scene.trace(), since))
     familiar = _familiar(scene.trace(), climb, forgotten, last_life)
     repeated = 0.0 if last_life or not familiar else 1 - new_ground(trace, climb, forgotten)
+    at_once = 1 - spread_out(trace, since, _LUMP * (scene.now - since), climb.of_peaks)
     signs = Signs(
         familiar=familiar,
         repeated=min(familiar, _share(repeated)),
         sudden=math.exp(-seconds / (_SPIKE * normal)),
-        lumpy=_share(1 - spread_out(trace, since, _LUMP * (scene.now - since), climb.of_peaks)),
+        lumpy=(1 - by_calls) * _share(at_once),
         fading=_share(1 - climb.rates[0] / climb.rate),
         unsteady=_share(max(floor - kept for floor, kept in later) / climb.gained),
-        loading_briefly=loading * _share(math.log(seconds / normal) / math.log(_BRIEF)),
+        shared=0.0 if holder or lasting == 1 else (1 - lasting) * _shared(scene, climb),
+        first_call=0.0 if last_life else short * first_call,
         loading_together=loading * together,
-        loading_classes=loading * classes,
+        loading_classes=(loading * classes) ** 2,  # so that a small bystander counts for little
         loading_gpu=loading * (scene.level.resource.kind == "gpu"),
     )
     # Memory that only moves from one group to another fills nothing.
     filled = 1.0 if climb.of_peaks else _share_in_total(scene.trace(), trace, climb)
-    return Risk(gain * filled, room, lasting, signs)
+    return Risk(gain * filled, room, lasting, by_calls, signs)
 
 
 def _share(value: float) -> float:
@@ -201,10 +210,28 @@ def _loading(scene: Scene, holder: GroupLabels | None, climb: Climb, start: floa
     """Returns how much of a climb is that of new processes, which hold little but their gain."""
     born_after, loaded = climb.since - max(climb.window, start), 0.0
     for process in scene.members(holder):
-        if scene.history.starts[scene.series(process).first] >= born_after:
-            gain = scene.trace(process).kept_between(climb.since, scene.now)
+        if (born := scene.history.starts[scene.series(process).first]) >= born_after:
+            trace = scene.trace(process)
+            gain = trace.kept[-1] - (born <= climb.since) * trace.kept[trace.index(climb.since)]
             loaded += gain * gain / max(1, scene.level.processes[process])
-    return _share(loaded / climb.gained)
+    return _share(loaded / climb.gained) * (1 - _taken_from_cache(scene, climb))
+
+
+def _taken_from_cache(scene: Scene, climb: Climb) -> float:
+    """Returns how much of a GPU's climb came out of PyTorch's cache. A load takes new memory."""
+    history, (kind, labels) = scene.history, scene.level.resource
+    if kind != "gpu" or not (ledger := history.ledgers.get(Resource("gpu_cache", labels))):
+        return 0.0
+    cache = Trace(history.starts, history.ends, ledger.total)
+    first, last = cache.index(climb.since), cache.index(scene.now - climb.window)
+    fall = max(cache.peaks[first : last + 1]) - max(cache.peaks[last:])
+    return _share(fall / (climb.gained * (1 - 1 / len(climb.rates))))  # It spans one window less.
+
+
+def _shared(scene: Scene, climb: Climb) -> float:
+    """Returns how much of the total's climb is not the work of the group that gained most."""
+    gains = (steady_gain(scene.trace(each), climb.since, scene.now) for each in scene.level.groups)
+    return _share(1 - max(gains, default=climb.gained) / climb.gained)
 
 
 def _company(scene: Scene, climb: Climb) -> tuple[float, float]:

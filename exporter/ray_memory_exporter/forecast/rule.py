@@ -1,8 +1,9 @@
 """The rule for a warning: warn when a climb's gain, times its reach, is more than the room left.
 
 The more a climb has taken, the more it is likely to take. Its *reach* is how many times its gain
-so far. That is longer for a climb that has outlasted a normal one, and each sign that it is
-something other than a leak shortens it. `risk` measures the signs, and `fitted` has the numbers.
+so far. That is longer for a climb that has outlasted a normal one, or that stays after each call
+of a method. Each sign that it is something other than a leak shortens it. `risk` measures all
+these, and `fitted` has the numbers.
 """
 
 import math
@@ -18,8 +19,9 @@ class Signs(NamedTuple):
     lumpy: float  # Much of it came at once, as a step does.
     fading: float  # It has just slowed down.
     unsteady: float  # It has fallen back on the way.
+    shared: float  # It is short, and the work of several classes, as a job's start is.
+    first_call: float  # It is short, and a first call that still runs has taken it.
     # Its processes are new, and hold little else, as when they load. And also:
-    loading_briefly: float  # it is much shorter than a normal climb
     loading_together: float  # many processes grow
     loading_classes: float  # three or more classes grow
     loading_gpu: float  # it is on a GPU, which an engine fills on purpose
@@ -28,16 +30,18 @@ class Signs(NamedTuple):
 class Rule(NamedTuple):
     short_reach: float  # the most, for a climb that could all be a normal one
     long_reach: float  # and for one that has far outlasted it
+    call_reach: float  # and for a short one that stayed after each of many calls
     trust: float  # The reach is halved when the weighted signs add up to this.
     weights: Signs
     # How far the 80% range of the time left extends to each side, in units of its doubt.
     earliest: float
     latest: float
 
-    def most_reach(self, lasting: float) -> float:
-        """`lasting` is how far a climb has outlasted a normal one, from 0 to 1."""
-        return float(self.short_reach * (self.long_reach / self.short_reach) ** lasting)
+    def most_reach(self, lasting: float, by_calls: float) -> float:
+        """How far it has outlasted a normal climb, and stayed after calls, go from 0 to 1."""
+        short = self.short_reach ** (1 - by_calls) * self.call_reach**by_calls
+        return float(short ** (1 - lasting) * self.long_reach**lasting)
 
-    def reach(self, lasting: float, signs: Signs) -> float:
+    def reach(self, lasting: float, by_calls: float, signs: Signs) -> float:
         against = sum(weight * sign for weight, sign in zip(self.weights, signs, strict=True))
-        return self.most_reach(lasting) / (1 + math.exp(against - self.trust))
+        return self.most_reach(lasting, by_calls) / (1 + math.exp(against - self.trust))

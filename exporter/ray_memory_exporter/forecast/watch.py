@@ -24,7 +24,6 @@ _RESTART_SECONDS = 30.0  # A group's warning outlasts the restart of one of its 
 _SHORTEST_PAUSE = 0.1  # of a normal climb. A warning outlasts a shorter pause in any case.
 _OTHER_SCALE = 4.0  # A climb this much steeper, shorter or smaller than another is a thing apart.
 _PICKS_UP = 1.5  # times the rate at which a climb levelled off
-_SHARED_REACH = 0.4  # of the usual, for a short climb that is not the work of one class
 # A warning is reviewed this many times in its life so far or its time left, and at least so often.
 _REVIEWS, _REVIEW_SECONDS = 30, 300.0
 
@@ -84,21 +83,13 @@ class Watch:
     def _judge(self, scene: Scene, holder: GroupLabels | None, climb: Climb) -> None:
         if (risk := weigh(scene, holder, climb, self._settings, self._rule)) is None:
             return
-        ahead = risk.gain * self._rule.reach(risk.lasting, risk.signs)
         # Near the threshold any rise looks fatal, so room that known leaks took counts as free.
         room = risk.room + sum(each.growth.gained for who, each in self._standing.items() if who)
-        if ahead <= room:
-            return
-        blamed = blame_for(scene, holder, climb)
-        # A job that starts one part after another climbs evenly as a whole. So a short climb of
-        # the total counts in full only if it is the work of one class.
-        is_clear = holder or len(blamed.groups) == 1 or not scene.level.groups
-        if is_clear or ahead * _SHARED_REACH ** (1 - risk.lasting) > room:
-            self._begin(scene, holder, climb, blamed)
+        if risk.gain * self._rule.reach(risk.lasting, risk.by_calls, risk.signs) > room:
+            self._begin(scene, holder, climb)
 
-    def _begin(
-        self, scene: Scene, climber: GroupLabels | None, climb: Climb, blamed: Blame
-    ) -> None:
+    def _begin(self, scene: Scene, climber: GroupLabels | None, climb: Climb) -> None:
+        blamed = blame_for(scene, climber, climb)
         gains: dict[Holder, float] = dict(_within_scopes(scene, blamed, climb)) or {climber: 1.0}
         if scene.level.resource.kind == "gpu":  # Its one alert names processes where it can.
             gains = dict(blamed.growers.items()) or gains
