@@ -78,6 +78,8 @@ REASONS = [
     ("neighbour", failure(6.3, 31, cache=2, other=41)),
     ("neighbour", failure(30, 0, other=70)),
     ("neighbour", failure(8, 20, cache=5, other=50)),
+    ("neighbour", failure(2, 4, cache=4.5, other=70)),
+    ("tensors", failure(2, 27, outside=22, other=30)),
     ("outside_allocator", failure(10, 12, outside=60)),
     ("outside_allocator", failure(10, 5, outside=50, other=20)),
 ]
@@ -114,6 +116,40 @@ def test_expandable_segments_are_not_advised_where_they_cannot_help(more):
     verdict = told(recorded(failure(4, 38, cache=39, **more)).only)
     assert verdict.death.gpu_reason == "fragmentation"
     assert "expandable" not in verdict.text()
+
+
+def test_a_small_process_is_not_blamed_for_one_that_is_out_of_sight():
+    failed = failure(2, 12, other=0.4)._replace(free=GIB)
+    verdict = told(recorded(failed).only)
+    for answer, text in (verdict.death.as_json(), verdict.text()), explain(message(failed)):
+        assert (answer["gpu_reason"], answer["culprit_pid"]) == ("neighbour", None)
+        assert "pid 8" not in text
+
+
+@pytest.mark.parametrize("name", ["ActorRolloutRefWorker", "LLMTrainer", "FSDPEngine"])
+def test_a_trainer_that_holds_the_card_is_not_told_to_sleep(name):
+    (advice,) = told(recorded(failure(6, 20, other=58, name=name)).only).advice
+    assert advice.startswith("Have pid 8 offload")
+
+
+def test_a_request_that_an_empty_card_could_serve_is_not_called_too_large_for_it():
+    assert "is over half of the card" in explain(message(failure(45, 38)))[1]
+    assert "is too large for the card" in explain(message(failure(79.8, 0)))[1]
+
+
+def test_expandable_segments_are_not_advised_for_an_error_within_an_engine():
+    frame = '  File "vllm/v1/worker/gpu_model_runner.py", line 9, in execute_model\n    run()\n'
+    answer, text = explain(RAISED + frame + message(failure(4, 60, cache=18)))
+    assert answer["gpu_reason"] == "fragmentation"
+    assert "expandable" not in text.partition("\nTry")[2]
+
+
+@pytest.mark.parametrize(("other", "reason"), [(0, "tensors"), (58, None)])
+def test_a_sleeping_pool_in_a_container_is_not_counted_beside_its_own_entry(other, reason):
+    log = message(failure(4, 78 - other, other=other), own="Process 5012")
+    answer, text = explain(log.replace(f"memory {78 - other}.00", "memory 119.00"))
+    assert answer["gpu_reason"] == reason
+    assert ("Its own tensors" in text) != ("pid 5012 held" in text)
 
 
 OLD = (

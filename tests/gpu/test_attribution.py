@@ -6,6 +6,7 @@ import pytest
 
 from ray_memory_exporter.attribution.allocators import card_of
 from ray_memory_exporter.attribution.assembler import Assembler
+from ray_memory_exporter.deaths.gpu import gpu_reason
 from ray_memory_exporter.model.gpu_readings import Allocator, Device, Failure, GpuProcess
 from ray_memory_exporter.model.readings import (
     HOST,
@@ -94,8 +95,8 @@ def test_retries_never_fall_when_the_job_resets_them(assemble):
         ({10: 31, 11: 40}, 31, [(11, "p911", 40), (5, "p800", 4)]),  # the pids of its container
         (
             {910: 31, 911: 40},
-            None,
-            [(11, "p911", 41), (5, "p800", 4)],
+            31,
+            [(11, "p911", 40)],
         ),  # an old driver's: the host's
     ],
 )
@@ -106,6 +107,21 @@ def test_from_outside_a_container_each_holder_is_the_right_process(assemble, hol
     (event,) = assemble(swept).new_events
     assert (event.group, event.allocation.own.held) == ("p910", own)
     assert [(s.pid, s.owner.labels.group, s.held) for s in event.allocation.others] == others
+
+
+@pytest.mark.parametrize(
+    ("holders", "reason"),
+    [
+        ({910: 11, 911: 64}, "neighbour"),
+        ({910: 75}, "outside_allocator"),
+        ({910: 20, 911: 55}, None),  # Either could be this process.
+    ],
+)
+def test_inside_a_container_an_old_drivers_sizes_tell_who_asked(assemble, holders, reason):
+    sizes = {pid: size * GIB for pid, size in holders.items()}
+    failure = FAILURE._replace(holders=sizes, allocator=Allocator(10 * GIB, 10 * GIB))
+    (event,) = assemble(readings(100, {}, failures=[failure])).new_events
+    assert gpu_reason(event.allocation) == reason
 
 
 def test_a_process_that_goes_on_has_caught_its_error_unless_that_comes_out_later(assemble):

@@ -1,6 +1,6 @@
 """Makes one event of each allocation that failed on a GPU, from an agent or from a log."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from math import isclose
 from typing import NamedTuple
 
@@ -16,6 +16,8 @@ _GOES_ON_SECONDS = 5.0  # A process that is still at work this long after its er
 _TWIN_SECONDS, _SEQUEL_SECONDS = 600.0, 30.0
 _MOST_REMEMBERED = 256
 _ROUNDING = 0.01  # of a size in PyTorch's message
+_USUAL_OUTSIDE = 4 << 30  # what CUDA and NCCL take in a process, beside PyTorch's allocator
+_NEARLY_ALL = 0.9
 
 _Key = tuple[int, int, float]  # a failure's pid, number and time
 
@@ -25,6 +27,20 @@ class Counted(NamedTuple):
     # With those just before it, which came too fast to be read. It is 0 for an error that was
     # counted as caught, and has come out after all.
     times: int = 1
+
+
+def own_entry(holders: Mapping[int, int], reserved: int) -> int | None:
+    """Returns the pid of the holder whose allocator has reserved this much, if the sizes tell.
+
+    An old driver lists a container's processes under the host's pids, which they do not know.
+    """
+    sizes = sorted(holders.items(), key=lambda each: each[1])
+    large = [pid for pid, size in sizes if reserved and (1 + 2 * _ROUNDING) * size >= reserved]
+    if large and (len(large) == 1 or holders[large[0]] <= reserved + _USUAL_OUTSIDE):
+        return large[0]
+    # An allocator that counts more than any holder has a pool that is asleep.
+    is_alone = sizes and sizes[-1][1] >= _NEARLY_ALL * sum(holders.values())
+    return sizes[-1][0] if reserved and not large and is_alone else None
 
 
 class GpuFailures:
@@ -103,6 +119,12 @@ class GpuFailures:
                 for pid, size in swept.items()
                 if pid in known and known[pid].pid_namespace != namespace
             }
+        elif process.pid in failure.holders:  # It gave the host's, which the exporter knows.
+            others = dict(failure.holders)
+            held = others.pop(process.pid)
+        elif not swept and (own := own_entry(failure.holders, failure.allocator.reserved)):
+            others = dict(failure.holders)
+            held = others.pop(own)
         else:  # These are from a moment later, when the process itself may have let go.
             others, held = {pid: size for pid, size in swept.items() if pid != process.pid}, None
 

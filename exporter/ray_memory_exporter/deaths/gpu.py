@@ -11,9 +11,11 @@ from ray_memory_exporter.support.text import label, size
 
 _CONTEXT = 1 << 30  # Up to this much outside the allocator is what any process needs for CUDA.
 _NOTABLE = 0.05  # of the card. Every allocator has a smaller share than this in pieces.
+_BESIDE_A_CROWD = 0.25  # Of what holds most of the card. A smaller cache is not the trouble.
 _MOST_OTHERS = 16
 ENGINES_POOL = 4 << 30  # Private pools of more than this are an engine's, and not CUDA graphs'.
 _ENGINE = re.compile(r"(?i)vllm|sglang|engine|rollout|inference|llm")
+_TRAINER = re.compile(r"(?i)train|learner|fsdp|megatron|deepspeed|ActorRollout")
 
 WAKE = (
     "Lower gpu_memory_utilization (mem_fraction_static in SGLang), so that the engine fits beside"
@@ -42,12 +44,17 @@ def reason(failed: Allocation) -> GpuReason | None:
     elif outside is None:
         holders[None] = total - free - tensors - cache
     else:
-        holders |= {"neighbour": failed.others_bytes or 0, "outside_allocator": outside}
+        holders["outside_allocator"] = outside
+        if (others := failed.others_bytes or 0) > tensors + outside:
+            holders["neighbour"] = others
     largest = max(holders, key=lambda each: holders[each])
     is_crowded = largest != "tensors" and holders[largest] > total / 2
     if free - request > _NOTABLE * room:
         return None
-    if cache > _NOTABLE * room and request <= cache + (0 if is_crowded else free):
+    least, spare = (
+        (_BESIDE_A_CROWD * holders[largest], 0) if is_crowded else (_NOTABLE * room, free)
+    )
+    if cache > least and request <= cache + spare:
         return "fragmentation"
     return "request" if request > room / 2 >= holders[largest] else largest
 
@@ -102,7 +109,14 @@ def party(share: CardShare) -> Party:
 
 def neighbour(failed: Allocation) -> Party | None:
     """Returns the process that is to blame, if that is another than the one that asked."""
-    return party(failed.others[0]) if failed.others and reason(failed) == "neighbour" else None
+    holder = _largest_other(failed)
+    return party(holder) if holder and reason(failed) == "neighbour" else None
+
+
+def _largest_other(failed: Allocation) -> CardShare | None:
+    """Returns None if it may be one that is out of sight, as in another container."""
+    unlisted = (failed.others_bytes or 0) - sum(each.bytes or 0 for each in failed.others)
+    return next((each for each in failed.others[:1] if (each.bytes or 0) >= unlisted), None)
 
 
 def tell(verdict: Verdict, failed: Allocation, where: str = "", trend: str = "") -> None:
@@ -131,11 +145,16 @@ def _because(failed: Allocation, why: GpuReason) -> str:
     room = "the card"
     if failed.limit_bytes:
         room = f"the {size(failed.limit_bytes)} that per_process_memory_fraction allows"
+    could_fit = failed.request_bytes + _CONTEXT < (failed.limit_bytes or failed.total_bytes or 0)
+    share = "over half of" if could_fit else "too large for"
+    holder = _largest_other(failed)
+    are_several = holder and 2 * (holder.bytes or 0) <= (failed.others_bytes or 0)
+    others = "Other processes" if are_several else "Another process"
     return {
-        "request": f"That one request is too large for {room}.",
+        "request": f"That one request is {share} {room}.",
         "tensors": f"The process's own tensors left too little of {room}.",
         "fragmentation": "PyTorch had enough memory free, but in pieces.",
-        "neighbour": "Another process left too little of the card.",
+        "neighbour": f"{others} left too little of the card.",
         "outside_allocator": "The process held most of its memory outside PyTorch's allocator.",
     }[why]
 
@@ -176,10 +195,15 @@ def _advice(failed: Allocation, why: GpuReason | None, has_grown: bool) -> list[
         )
         if failed.has_expandable_segments or failed.has_sleeping_pool or engines:
             return [other]  # An engine cannot sleep with expandable segments.
-        unless = ", unless an engine on this card sleeps" if failed.others else ""
-        return [f"Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True{unless}.", other]
+        unless = "unless an inference engine on this card sleeps"  # Not every engine shows.
+        return [f"Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, {unless}.", other]
     if why == "neighbour":
-        holder = failed.others[0] if failed.others else None
+        holder = _largest_other(failed)
+        if holder and _TRAINER.search(holder.group):
+            return [
+                f"Have pid {holder.pid} offload its parameters and optimiser, and call"
+                " torch.cuda.empty_cache(), before this call; or give it a GPU of its own."
+            ]
         if holder in engines:
             return [
                 "Put the engine to sleep before this call, or lower its share of the card"

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass, replace
 
+from ray_memory_exporter.attribution.gpu_failures import own_entry
 from ray_memory_exporter.deaths import gpu
 from ray_memory_exporter.deaths.death import Death, MemoryUse, Party, method_in, shape_of, total
 from ray_memory_exporter.deaths.incident import Allocation, CardShare
@@ -19,7 +20,7 @@ _SMALL_VICTIM = 0.05  # of all in use: its call did not take the memory
 _KERNELS_NAME_LENGTH = 15  # It cuts a process's name there.
 _MEMORY = ("gpu_memory", "object_store", "shared_memory", "commit_limit")
 _ENGINES_OWN = ("engine_start", "kv_cache", "engine_wake", "sampler_warm_up")
-_USUAL_OUTSIDE = 4 << 30  # what CUDA and NCCL take in a process, beside PyTorch's allocator
+_BESIDE_AN_ENGINE = re.compile("wake|resume|sleep|execute_model|forward_batch_generation")
 _ROUNDING = 1.02  # A message gives three or four digits.
 
 
@@ -149,6 +150,9 @@ def _allocation(error: Finding, raiser: Party | None, findings: Sequence[Finding
     # PyTorch still counts the pool of an engine that sleeps, which the driver has taken back.
     held = used if own.bytes is None else own.bytes
     is_asleep = bool(used and tensors) and (tensors or 0) + cache > _ROUNDING * held
+    sizes = [_ROUNDING * each.held for each in rows]
+    if own.bytes is None and sizes and max(sizes) < (tensors or 0) + cache and sum(sizes) >= used:
+        tensors, is_asleep = None, False  # It is one of them, and nothing tells which.
     writers = {each.writer.pid: each.writer.name for each in findings if each.writer}
     return Allocation(
         gpu=str(n.get("gpu", "")),
@@ -163,16 +167,15 @@ def _allocation(error: Finding, raiser: Party | None, findings: Sequence[Finding
         others=[CardShare(each.pid, int(each.held), writers.get(each.pid, "")) for each in rows],
         has_sleeping_pool=is_asleep
         or n.get("private_bytes", 0) > gpu.ENGINES_POOL
-        or any(re.search("wake|resume|sleep", each) for each in error.sighting.functions),
+        or any(_BESIDE_AN_ENGINE.search(each) for each in error.sighting.functions),
     )
 
 
 def _own_row(rows: Sequence[Party], pid: int | None, reserved: int) -> Party | None:
     """In a container, PyTorch lists its own process as another, under the host's pid for it."""
-    large = [each for each in rows if reserved and _ROUNDING * each.held >= reserved]
-    near = [each for each in large if each.held <= reserved + _USUAL_OUTSIDE]
-    same = [each for each in rows if each.pid == pid]
-    return next(reversed(same or near or large * (len(large) == 1)), None)
+    place = own_entry({place: int(each.held) for place, each in enumerate(rows)}, reserved)
+    by_size = None if place is None else rows[place]
+    return next((each for each in rows if each.pid == pid), by_size)
 
 
 def usage_of(findings: Sequence[Finding]) -> tuple[Finding | None, dict[str, float]]:
