@@ -270,6 +270,13 @@ def test_calls_get_their_rises_and_their_errors_in_an_async_actor(sandbox):
                 await asyncio.sleep(0.5)
             async def keep(self):
                 self.kept = gib(1)
+            async def largest(self):
+                gib(75)
+            async def piles_up(self):
+                try:
+                    [gib(10) for _ in range(10)]
+                except torch.OutOfMemoryError:
+                    pass
             async def idle(self):
                 await asyncio.sleep(2)
             async def actor_update(self):
@@ -282,6 +289,7 @@ def test_calls_get_their_rises_and_their_errors_in_an_async_actor(sandbox):
         worker = Worker.remote()
         for name in ["record", "idle", "held", "keep", *["brief"] * 100, "record"]:
             ray.get(getattr(worker, name).remote())
+        ray.get(worker.largest.remote()), ray.get(worker.piles_up.remote())
         calls = [worker.actor_update.remote(), worker.idle.remote()]
         ray.wait(calls, num_returns=2)
         time.sleep(2)
@@ -295,6 +303,8 @@ def test_calls_get_their_rises_and_their_errors_in_an_async_actor(sandbox):
     rises = {m: {each.rise for each in changes(m)} for m in ("record", "brief", "held", "keep")}
     assert rises == {"record": {8 * GIB}, "brief": {2 * GIB}, "held": {3 * GIB}, "keep": {GIB}}
     assert [sum(each.kept for each in changes(m)) for m in ("keep", "brief")] == [GIB, 0]
+    assert {each.rise for each in changes("piles_up")} == {70 * GIB}  # below the record
     assert [(f.method, f.is_in_backward, f.was_caught) for f in failures] == [
-        ("actor_update", True, False)
+        ("piles_up", False, True),
+        ("actor_update", True, False),
     ]

@@ -80,6 +80,8 @@ class Failures:
         is_in_backward = sys.modules["torch._C"]._current_graph_task_id() != -1
         thread, stack = _asker(is_in_backward)
         call = _call_of(thread, [function for _, _, function in stack], self._running[::-1])
+        if call:  # The error frees its tensors, often before any other reading.
+            call.highest[device] = max(call.highest.get(device, 0), device.counters.allocated)
         worker, total = ray_worker.worker(), device.properties.total_memory
         record = {
             "time": time.time(),
