@@ -103,6 +103,23 @@ def test_a_cache_that_creeps_is_no_leak_and_tensors_beneath_one_are():
     assert job.said[0].kind == "RayGpuMemoryLeak" and job.caches[worker] > 75 / 3
 
 
+@pytest.mark.parametrize("has_agent", [True, False])
+def test_a_growth_that_only_the_driver_measured_is_said_to_be_perhaps_the_cache(has_agent):
+    class Job(GpuJob):
+        def _snapshot(self):
+            whole = super()._snapshot()
+            return whole if has_agent else replace(whole, allocators={})
+
+    job = Job(spacing=10)
+    worker = job.start("WorkerDict", 20)
+    while not job.said:
+        job.sizes[worker] += 0.5
+        job.wait(10)
+    metrics = render(job.snapshot, job.outlook)
+    for text in (" ".join(job.said[0].details), str(metrics)):
+        assert ("may be only PyTorch" in text) != has_agent
+
+
 def test_a_card_that_is_full_by_design_is_not_called_full_for_ever():
     job, _ = trainer(94, spacing=30)
     job.wait(6 * 3600)

@@ -14,6 +14,7 @@ from ray_memory_exporter.model.snapshot import (
     Snapshot,
 )
 from ray_memory_exporter.notices import wording
+from ray_memory_exporter.notices.leaks import cache_caveat
 from ray_memory_exporter.notices.phases import phase_name
 from ray_memory_exporter.views.metric_family import Family, Row
 
@@ -136,6 +137,7 @@ def _hint(warning: EarlyWarning, snapshot: Snapshot, outlook: Outlook) -> Iterat
             yield f"{phase_name(each.phase)} will soon not fit."
     if warning.suspect:
         yield f"{wording.process_name(warning.suspect)} grew most."
+    yield from cache_caveat(warning, snapshot)
     if isinstance(holder, GroupLabels):
         if holder.role == UNATTRIBUTED:
             yield "That is outside every visible process (the kernel, tmpfs or another tenant)."
