@@ -61,6 +61,7 @@ def _recorded() -> Iterator[Promise]:
         ("dqn-buffer",),
         ("dqn-buffer-calls",),
         ("data-tune-healthy",),
+        ("data-tune-healthy-calls",),
         ("notebook-async-leak",),
         ("ppo-leak-guard", "SingleAgentEnvRunner", 0.15),
         ("ppo-leak-noagent", "SingleAgentEnvRunner", 0.15),
