@@ -199,9 +199,6 @@ class Monitor:
         is_affordable = now - self._swept_at > self._sweep_cost / _BUSY_CPU_SHARE
         if (is_overdue or is_affordable) and self._node.is_eventful:
             return BACKGROUND
-        # A training job rises and falls all the time, so that earns only an idle node's share.
-        if now - self._swept_at > self._sweep_cost / _IDLE_CPU_SHARE and self._node.has_moved:
-            return BACKGROUND
         return QUIET if is_overdue else None
 
     def _sweep(self, pace: Pace) -> Moment:

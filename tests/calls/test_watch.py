@@ -184,3 +184,26 @@ def test_among_endless_names_the_largest_keep_their_series():
         usages = calls.methods([ACTOR.group])
     assert len(usages) == 32
     assert usages[0].rise == 105 * MIB
+
+
+def test_sampling_rests_on_a_quiet_node_until_a_spike_has_come_and_gone(tmp_path):
+    node = Node(tmp_path, 3)
+
+    def tick(allocated, seconds=1):
+        (tmp_path / "vmstat").write_text(f"a 1\npgalloc_dma 7\npgalloc_normal {allocated * 256}\n")
+        node.clock.advance(seconds)
+        node.watch.tick()
+        return node.watch.is_resting
+
+    assert [tick(allocated) for allocated in (1000, 1020, 1040, 1140)] == [True] * 3 + [False]
+    assert not tick(1140, seconds=590)
+    node.set(101, 180, "save")
+    node.wait(1)
+    assert not tick(1220, seconds=590)
+    assert tick(9000, seconds=20)
+
+
+def test_sampling_never_rests_where_the_kernel_does_not_count_allocations(tmp_path):
+    node = Node(tmp_path, 3)
+    node.watch.tick()
+    assert not node.watch.is_resting

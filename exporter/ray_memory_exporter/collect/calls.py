@@ -2,7 +2,7 @@
 
 Reading every worker many times a second would cost too much. So one figure is read that often,
 what all processes hold, and workers only when it has moved: first those that moved lately, and the
-others only if those do not explain it.
+others only if those do not explain it. On a node where nothing happens, even that rests.
 """
 
 import contextlib
@@ -40,6 +40,8 @@ _ALWAYS_SEARCHED = 8  # the largest actors; the rest within the budget
 _MOST_OPEN_BULLETINS = 128
 _VAIN_SEARCHES = 8  # for agents, in one sweep
 _STUCK_SECONDS, _STARTING_SECONDS = 2.0, 10.0
+# Sampling rests when no worker has moved for so long, until the machine allocates so much at once.
+_AWAKE_SECONDS, _STIR = 600.0, 32 << 20
 
 
 T = TypeVar("T")
@@ -83,10 +85,12 @@ class CallWatch:
             _Budget(cpu_share, self._started) for _ in range(3)
         )
         self._lock = threading.Lock()  # It is never held across a read that can wait.
-        self._has_raylet = threading.Event()
+        self._is_awake = threading.Event()
         self._thread: threading.Thread | None = None
         self._waiting_for: tuple[FollowedWorker, float] | None = None
         self._meminfo: KeptOpen | None = None
+        self._stirred_at = math.inf if settings.job else -math.inf  # Under `run` it never rests.
+        self._allocated: int | None = None  # by the machine since it booted; None unless resting
         # As of the last sweep
         self._processes: Mapping[int, Process] = {}
         self._workers: Mapping[ProcessKey, Worker] = {}
@@ -121,14 +125,36 @@ class CallWatch:
 
     def stop(self) -> None:
         self._thread = None
-        self._has_raylet.set()
+        self._is_awake.set()
+
+    def tick(self) -> None:
+        """Lets sampling rest, or wakes it. Call it each second."""
+        now, before = self._clock.monotonic(), self._allocated
+        if not self._raylets:
+            return
+        self._allocated = None
+        if now - max(self._stirred_at, self._moved_at) > _AWAKE_SECONDS:
+            # This counter also shows a spike that has come and gone, so the next one is measured.
+            allocated = worker_memory.ever_allocated(self._procfs)
+            if allocated is None or allocated - (before or allocated) >= _STIR:
+                self._stirred_at = now
+            else:
+                self._allocated = allocated
+        self._wake_or_rest()
+
+    @property
+    def is_resting(self) -> bool:
+        return not self._raylets or self._allocated is not None
+
+    def _wake_or_rest(self) -> None:
+        (self._is_awake.clear if self.is_resting else self._is_awake.set)()
 
     def _run(self) -> None:
         pause = 0.0
         while self._thread is threading.current_thread():
             time.sleep(pause)
-            if not self._has_raylet.is_set():
-                self._has_raylet.wait()
+            if not self._is_awake.is_set():
+                self._is_awake.wait()
             try:
                 pause = self.step()
             except Exception as error:
@@ -416,7 +442,7 @@ class CallWatch:
         self._segments, self._families, self._sizes, self._newcomers = segments, None, {}, set()
         self._lowest = self._highest = self._machine + self._shared
         self._swept_at = self._sampled_at
-        (self._has_raylet.set if raylets else self._has_raylet.clear)()
+        self._wake_or_rest()
 
     def _replace_stuck_thread(self) -> None:
         """A process that is wedged, in a GPU driver say, is left behind with the thread."""

@@ -111,6 +111,7 @@ class Node:
     def tick(self) -> None:
         """The work of each second."""
         self._scopes.sample()
+        self.calls.tick()
         self._logs.start_between_sweeps()
         self._outputs.tick()
         # Where NVML is slower than a scrape can wait, a recent answer is kept ready.
@@ -124,11 +125,6 @@ class Node:
         urgent = any(each.count and each.event in FAILURES for each in events)
         urgent = urgent or bool(self._allocators and self._allocators.is_eventful)
         return urgent or len(events) > _MAX_PENDING_EVENTS or self._scopes.left_its_range()
-
-    @property
-    def has_moved(self) -> bool:
-        """Whether memory has moved since the last sweep, if only as it often does."""
-        return self._scopes.moved_fast()
 
     def usage_now(self, scope: str) -> int | None:
         """Any thread may call this and `log_folder`."""

@@ -33,7 +33,6 @@ class _Pool:
         self.pod = ("", "")
         self.usage: Usage | None = None
         self.peak = Peak()
-        self.held_at_sweep = 0
         # The most and, negated, the least that sweeps have lately seen it hold.
         self.most_swept, self.least_swept = Peak(), Peak()
         self.extremes: tuple[int, int] | None = None
@@ -41,11 +40,11 @@ class _Pool:
         self.kills: int | None = None
         self.parent_kills: int | None = None
 
-    def is_beyond(self, low: int, high: int) -> bool:
-        """Whether what it holds lies far enough outside that range to be worth a sweep."""
+    def has_left_its_range(self) -> bool:
         if self.usage is None:
             return False
         margin = max(_FAST_MOVE * self.usage.limit, _FAST_MOVE_FLOOR)
+        low, high = -self.least_swept.value, self.most_swept.value
         return not low - margin <= self.usage.held <= high + margin
 
 
@@ -185,22 +184,18 @@ class Scopes:
     def _published(self) -> dict[str, _Pool]:
         return (self._machine if self._publishes_host() else {}) | self._cgroups
 
-    def moved_fast(self) -> bool:
-        """Whether any scope has moved enough since `read` to be worth a sweep."""
-        pools = self._published().values()
-        return any(p.is_beyond(p.held_at_sweep, p.held_at_sweep) for p in pools)
-
     def left_its_range(self) -> bool:
-        """Whether any scope has moved to a level that no sweep of the last minute saw."""
-        pools = self._published().values()
-        return any(p.is_beyond(-p.least_swept.value, p.most_swept.value) for p in pools)
+        """Whether any scope has moved to a level that no sweep of the last minute saw.
+
+        A training job rises and falls all the time, and a sweep at each move would add nothing.
+        """
+        return any(pool.has_left_its_range() for pool in self._published().values())
 
     def read(self) -> list[ScopeReading]:
         readings, now = [], self._system.uptime()
         for name, pool in self._published().items():
             if pool.usage is None:
                 continue
-            pool.held_at_sweep = pool.usage.held
             while pool.fast_samples:
                 _widen(pool, pool.fast_samples.pop(), now)
             pool.most_swept.add(now, pool.usage.held)

@@ -10,6 +10,7 @@ from ray_memory_exporter.sources.process_table import read_small
 
 _FORKED_WITHOUT_EXEC = 0x40
 _SHARED = re.compile(rb"\nRssShmem:\s+(\d+)")
+_ALLOCATED = re.compile(rb"\npgalloc_\w+ (\d+)")
 _HELD = re.compile(rb"AnonPages: +(\d+).*?\nShmem: +(\d+)", re.DOTALL)
 
 
@@ -38,6 +39,12 @@ def machine_memory(meminfo: bytes) -> tuple[int, int]:
     """The anonymous and the shared memory of all processes."""
     found = _HELD.search(meminfo, max(0, meminfo.find(b"AnonPages")))
     return (int(found[1]) << 10, int(found[2]) << 10) if found else (0, 0)
+
+
+def ever_allocated(procfs: str) -> int | None:
+    """The bytes that the kernel has handed out since it booted, if it counts them."""
+    counts = _ALLOCATED.findall(read_or_nothing(f"{procfs}/vmstat"))
+    return sum(map(int, counts)) * mmap.PAGESIZE if counts else None
 
 
 def sizes(statm: bytes) -> tuple[int, int] | None:
