@@ -104,7 +104,7 @@ def test_a_cache_that_creeps_is_no_leak_and_tensors_beneath_one_are():
 
 
 @pytest.mark.parametrize("has_agent", [True, False])
-def test_a_growth_that_only_the_driver_measured_is_said_to_be_perhaps_the_cache(has_agent):
+def test_a_growth_that_only_the_driver_measured_is_not_called_a_leak(has_agent):
     class Job(GpuJob):
         def _snapshot(self):
             whole = super()._snapshot()
@@ -117,7 +117,10 @@ def test_a_growth_that_only_the_driver_measured_is_said_to_be_perhaps_the_cache(
         job.wait(10)
     metrics = render(job.snapshot, job.outlook)
     for text in (" ".join(job.said[0].details), str(metrics)):
-        assert ("may be only PyTorch" in text) != has_agent
+        assert ("may be only a cache" in text) != has_agent
+    alert = "RayGpuMemoryLeak" if has_agent else "RayGpuMemoryRunningOut"
+    assert [each.kind for each in job.said] == [alert]
+    assert Scrape(metrics).one("warning_timestamp_seconds").labels["alertname"] == alert
 
 
 def test_a_card_that_is_full_by_design_is_not_called_full_for_ever():

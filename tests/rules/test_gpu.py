@@ -70,3 +70,12 @@ def test_a_card_that_is_full_of_cache_is_silent_and_one_full_by_design_falls_sil
     spans = {e.labels["instance"]: (e.first, e.last) for e in result.episodes}
     assert len(result.episodes) == 3
     assert spans == {"engine": (5, 59), "turns": (5, 59), "late": pytest.approx((125, 150), abs=1)}
+
+
+def test_a_card_that_fills_by_the_drivers_figure_gives_its_rate_and_its_hint():
+    alert, node = "RayGpuMemoryRunningOut", Node("filling", MINUTES, step=60).forecast()
+    node.info("gpu-7").warning(alert, GPU, 1, ends=249)
+    node.add("raymem_warning_hint_info", 1, alertname=alert, hint="W grew most.", **GPU)
+    assert play(None, [node], [(alert, 9)], every=60).says("filling", alert, 9) == (
+        "GPU 3 on gpu-7 fills by 12GiB an hour. It will be full in about 4h 0m. W grew most."
+    )

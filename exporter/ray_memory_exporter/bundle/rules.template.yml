@@ -195,8 +195,12 @@ groups:
           summary: <<summary>>
           description: >-
             <<about_gpu>>
-            GPU {{ $labels.gpu }} is short of room.
-            <<phase>><<phase_text>>{{ end }}
+            <<phase>>GPU {{ $labels.gpu }} is short of room. <<phase_text>>
+            {{- else -}}
+            GPU {{ $labels.gpu }} on <<place>>
+            fills by {{ with printf "3600 * <<growth>>" $this | query }}<<size>>{{ end }} an hour.
+            It will be full in <<time_left>>.
+            <<hint>>{{ end }}
           runbook_url: "<<runbook_url>>"
           dashboard_url: "<<node_dashboard>>"
 

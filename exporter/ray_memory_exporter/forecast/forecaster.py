@@ -22,6 +22,7 @@ from ray_memory_exporter.forecast.trend import LEAST_GAIN
 from ray_memory_exporter.forecast.watch import Watch
 from ray_memory_exporter.history.levels import Holder, Level, Resource, Subject
 from ray_memory_exporter.history.timeline import History
+from ray_memory_exporter.model.snapshot import Identity
 
 _GROWTH_SECONDS = 4.0  # Growth is worked out again at most this often.
 _UNREAD_SECONDS = 300.0  # A warning outlasts this long a failure to read its resource.
@@ -35,6 +36,7 @@ class Known:
     watch: Watch
     headroom: Headroom
     read_at: float = 0.0
+    used: int = 0
     growth: dict[Holder, Growth] = field(default_factory=dict)
     # The size at which each holder was last found not to grow.
     still_at: dict[Holder, int] = field(default_factory=dict)
@@ -42,9 +44,10 @@ class Known:
     @property
     def warnings(self) -> list[EarlyWarning]:
         """A phase's warning takes the place of one that names nobody."""
+        warnings = _without_unproven_leaks(list(self.watch.warnings), self.used)
         if (of_phase := self.headroom.warning) is None:
-            return list(self.watch.warnings)
-        return [*(each for each in self.watch.warnings if each.subject.holder), of_phase]
+            return warnings
+        return [*(each for each in warnings if each.subject.holder), of_phase]
 
     @property
     def exhaustion(self) -> Exhaustion | None:
@@ -129,12 +132,32 @@ class Forecaster:
             watch = Watch(self._settings, self._rule, (each for each in restored if not each.phase))
             headroom = Headroom(self._settings, next((w for w in restored if w.phase), None))
             known = self._known[resource] = Known(watch, headroom)
-        known.read_at = scene.now
+        known.read_at, known.used = scene.now, scene.level.used
         if scene.level.threshold:
             known.watch.update(scene)
             is_floors = any(not each.of_peaks for each in known.watch.warnings)
             known.headroom.update(scene, known.watch.exhaustion if is_floors else None)
         return known
+
+
+def _without_unproven_leaks(warnings: list[EarlyWarning], used: int) -> list[EarlyWarning]:
+    """Joins the growths that may be a GPU's caches into one warning, which blames nobody."""
+    unproven = [each for each in warnings if each.alert == "RayGpuMemoryRunningOut"]
+    if not unproven:
+        return warnings
+    # One from before a restart is already joined, and gives way to its parts.
+    parts = [each for each in unproven if each.subject.holder] or unproven
+    fastest = max(parts, key=lambda each: each.growth.bytes_per_second)
+    resource, holder = fastest.subject
+    rates, starts, gains = zip(*(each.growth for each in parts), strict=True)
+    joined = fastest._replace(
+        subject=Subject(resource),
+        began=min(each.began for each in unproven),
+        growth=Growth(sum(rates), min(starts), sum(gains)),
+        held=used,
+        suspect=holder if isinstance(holder, Identity) else fastest.suspect,
+    )
+    return [*(each for each in warnings if each not in unproven), joined]
 
 
 def _soonest(warnings: list[EarlyWarning], ends: dict[Resource, Exhaustion]) -> list[EarlyWarning]:

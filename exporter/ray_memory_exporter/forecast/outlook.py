@@ -59,7 +59,7 @@ class EarlyWarning(NamedTuple):
     """The judgement that a climb will kill. Its time left is its resource's `Exhaustion`.
 
     The subject's holder is a process for RayProcessMemoryLeak and a group for RayGroupMemoryLeak.
-    For RayGpuMemoryLeak it is a process, or a group where no process is in sight. The other two
+    For RayGpuMemoryLeak it is a process, or a group where no process is in sight. The other
     alerts have none.
     """
 

@@ -91,7 +91,7 @@ class Watch:
     def _begin(self, scene: Scene, climber: GroupLabels | None, climb: Climb) -> None:
         blamed = blame_for(scene, climber, climb)
         gains: dict[Holder, float] = dict(_within_scopes(scene, blamed, climb)) or {climber: 1.0}
-        if scene.level.resource.kind == "gpu":  # Its one alert names processes where it can.
+        if scene.level.resource.kind == "gpu":  # Its warnings name processes where it can.
             gains = dict(blamed.growers.items()) or gains
             if None in gains and scene.level.groups:
                 gains = {suspect(scene, climb.since) or _largest_group(scene): 1.0}
@@ -103,8 +103,9 @@ class Watch:
             subject = Subject(scene.level.resource, holder)
             growth, of_peaks = Growth(own.rate, climb.since, gained), climb.of_peaks
             self._climbs[holder] = own
+            alert = _alert(subject, scene)
             self._standing[holder] = EarlyWarning(
-                _alert(subject), subject, scene.now, growth, 0, None, of_peaks and not blamed.main
+                alert, subject, scene.now, growth, 0, None, of_peaks and not blamed.main
             )
 
     def _end(self, holder: Holder) -> None:
@@ -201,7 +202,9 @@ def _largest_group(scene: Scene) -> GroupLabels:
     return max(scene.level.groups, key=scene.level.groups.__getitem__)
 
 
-def _alert(subject: Subject) -> Alert:
+def _alert(subject: Subject, scene: Scene) -> Alert:
+    if subject.holder in scene.level.driver_only:
+        return "RayGpuMemoryRunningOut"
     if subject.resource.kind == "gpu":
         return "RayGpuMemoryLeak"
     if subject.resource.kind == "disk":

@@ -47,6 +47,8 @@ class Level(NamedTuple):
         MeasuredCall
     ] = ()  # those that ended since the level before, and those that run
     retries: Mapping[Identity, int] = {}  # on a GPU, each allocator's near misses so far
+    # On a GPU, those whose size is the driver's figure alone, and may be mostly a cache.
+    driver_only: Collection[Identity | GroupLabels | None] = ()
     # Whose calls may come again: the node's processes, and their jobs by Ray session and id.
     living: Collection[Identity] = ()
     jobs: Collection[tuple[str, str]] = ()
@@ -144,7 +146,9 @@ def gpu_levels(snapshot: Snapshot) -> Iterator[Level]:
         groups = {group: max(0, size - caches[group]) for group, size in groups.items()}
         sizes = max(0, gpu.used - caches.total()), gpu.capacity, gpu.capacity
         retries = {who: allocator.retries for who, allocator in allocators.items()}
-        yield Level(Resource("gpu", tuple(on)), *sizes, groups, processes, retries=retries)
+        read = {each for who in allocators for each in (who, who.group, None)}
+        level = Level(Resource("gpu", tuple(on)), *sizes, groups, processes, retries=retries)
+        yield level._replace(driver_only={None, *groups, *processes} - read)
         if caches:
             yield Level(Resource("gpu_cache", tuple(on)), caches.total(), groups=caches)
 

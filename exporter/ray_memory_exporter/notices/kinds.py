@@ -40,7 +40,7 @@ ALERTS = _by_name(
     _alert("RayMemoryHigh", "warning", "Memory is close to the level at which Ray kills workers."),
     _alert("RayGpuMemoryLeak", "warning",
            "A process's GPU memory grows steadily and will fill the device."),
-    _alert("RayGpuMemoryRunningOut", "warning", "A method's call will soon not fit on its GPU."),
+    _alert("RayGpuMemoryRunningOut", "warning", "A GPU is filling, or a call will soon not fit."),
     _alert("RayGpuOutOfMemory", "critical", "An allocation on a GPU failed."),
     _alert("RayGpuMemoryHigh", "warning", "A GPU's memory is nearly full."),
     _alert("RayDiskCritical", "critical", "A disk is too full for Ray to spill objects to it."),

@@ -102,7 +102,7 @@ def warning_notice(warning: EarlyWarning, snapshot: Snapshot, outlook: Outlook) 
             details.append(f"Of its processes, {len(members)} grow. The fastest is {fastest}.")
     if warning.suspect:
         text += f" {wording.process_name(warning.suspect)} grew most."
-    details += cache_caveat(warning, snapshot)
+    details += cache_caveat(warning)
     if resource.kind == "disk" and (writer := snapshot.writers.get(resource.labels[0])):
         details.append(f"{writer.name} writes {size(writer.size)} to it at a time.")
     if resource.kind == "disk" and (spilled := spill_bytes(resource, snapshot)):
@@ -110,14 +110,11 @@ def warning_notice(warning: EarlyWarning, snapshot: Snapshot, outlook: Outlook) 
     return notice_of(snapshot, warning.alert, text, details, holder, scope, left)
 
 
-def cache_caveat(warning: EarlyWarning, snapshot: Snapshot) -> list[str]:
+def cache_caveat(warning: EarlyWarning) -> list[str]:
     """Returns a sentence for a growth on a GPU that only the driver has measured."""
-    resource, holder = warning.subject
-    read = [who for who, by_gpu in snapshot.allocators.items() if resource.labels in by_gpu]
-    is_read = any(holder in (None, who, who.group) for who in read)
-    if resource.kind != "gpu" or warning.phase or is_read:
+    if warning.alert != "RayGpuMemoryRunningOut" or warning.phase:
         return []
-    return ["This may be only PyTorch's cache, and harmless: without the agent, nothing tells."]
+    return ["This may be only a cache, such as PyTorch's: the driver's figure does not tell."]
 
 
 def _fate(resource: Resource, snapshot: Snapshot) -> str:

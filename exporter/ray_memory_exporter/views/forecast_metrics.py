@@ -137,7 +137,7 @@ def _hint(warning: EarlyWarning, snapshot: Snapshot, outlook: Outlook) -> Iterat
             yield f"{phase_name(each.phase)} will soon not fit."
     if warning.suspect:
         yield f"{wording.process_name(warning.suspect)} grew most."
-    yield from cache_caveat(warning, snapshot)
+    yield from cache_caveat(warning)
     if isinstance(holder, GroupLabels):
         if holder.role == UNATTRIBUTED:
             yield "That is outside every visible process (the kernel, tmpfs or another tenant)."

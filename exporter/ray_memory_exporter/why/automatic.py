@@ -24,7 +24,13 @@ from ray_memory_exporter.why.recorder import Abandoned, Displaced
 log = logging.getLogger(__name__)
 
 SECONDS = 20.0
-_WARNINGS = "RayProcessMemoryLeak", "RayGroupMemoryLeak", "RayGpuMemoryLeak", "RayMemoryRunningOut"
+_WARNINGS = (
+    "RayProcessMemoryLeak",
+    "RayGroupMemoryLeak",
+    "RayMemoryRunningOut",
+    "RayGpuMemoryLeak",
+    "RayGpuMemoryRunningOut",
+)
 _LEAST_ROOM, _LEAST_ROOM_SHARE = 64 << 20, 0.02  # below the kill threshold
 _LEAST_SECONDS_LEFT = 20.0
 _RETRY_SECONDS, _MOST_TRIES = 10.0, 30  # while a person is looking into the same process
