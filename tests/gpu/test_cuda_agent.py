@@ -252,7 +252,9 @@ def test_why_names_the_line_and_the_holder_in_actors(sandbox):
             "gpu",
             path,
         )
-        assert found["sites"][0]["function"] == "step"
+    assert hoarder["sites"][0]["function"] == "step"
+    # The graph keeps a tensor of the same size from each, so either can come first.
+    assert {site["function"] for site in summer["sites"]} in ({"step"}, {"step", "forward"})
 
 
 @pytest.mark.ray
