@@ -31,8 +31,6 @@ _POINTERS = (  # to the allocator, by library and symbol
 )
 _SEARCHED_BYTES, _LOCK_BYTES, _RAW_BYTES = 32 << 10, 40, 576
 _FREE_RECURSIVE_LOCK = struct.pack("10i", 0, 0, 0, 0, 1, 0, 0, 0, 0, 0)  # in glibc, on 64 bits
-# Among the bytes behind the lock: large_tensors, allocated, peak, large_bytes and reserved.
-_RAW_COUNTERS = struct.Struct("80xq296x2q64xq8xq")
 _VISIBLE = "ASCEND_RT_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"
 _EMPTYING_PINNED = {"_host_emptyCache", "_accelerator_emptyHostCache"}
 
@@ -65,22 +63,12 @@ class Device:
         self._readings = lazily(read, index)
         # The counters lie just behind the lock, where a glance tells whether they have changed.
         self._raw = (ctypes.c_char * _RAW_BYTES).from_address(lock + _LOCK_BYTES) if lock else None
-        self._raw_as_read, self._is_raw_known = b"", False
+        self._raw_as_read = b""
         self._attempts = _under_lock(self._lock, self._readings) if lock else None
 
     def may_have_changed(self) -> bool:
         """Far cheaper than a reading."""
         return self._raw is None or self._raw.raw != self._raw_as_read
-
-    def glance(self) -> bool:
-        """Refreshes the counters of tensors alone, with no call to PyTorch, if those will do."""
-        if not (self._raw and self._is_raw_known):
-            return False
-        tensors, allocated, peak, large_bytes, reserved = _RAW_COUNTERS.unpack_from(self._raw)
-        if reserved != self.counters.reserved:
-            return False
-        self.counters = Counters(allocated, *self.counters[1:6], peak, large_bytes, tensors)
-        return True
 
     def read(self, has_just_failed: bool = False) -> bool:
         """Refreshes `counters`, unless that could keep another thread of the job waiting."""
@@ -100,14 +88,6 @@ class Device:
             self.counters = counters = _counters(stats)
             is_there = struct.pack("2q", counters.allocated, counters.peak) in raw
             self._raw_as_read = raw if is_there else b""
-            if raw and counters.large_tensors and not self._is_raw_known:  # Builds may differ.
-                expected = (
-                    counters.allocated,
-                    counters.peak,
-                    counters.large_bytes,
-                    counters.reserved,
-                )
-                self._is_raw_known = _RAW_COUNTERS.unpack_from(raw) == (counters[-1], *expected)
         return bool(stats)
 
 

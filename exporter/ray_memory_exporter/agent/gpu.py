@@ -94,11 +94,11 @@ class _Watch:
         self._alarm.acquire()
         self.failures = gpu_failures.Failures(module, devices, self.bulletin, running, self.publish)
 
-    def read(self, everything: bool = False, for_a_call: bool = False) -> list[Device]:
+    def read(self, everything: bool = False) -> list[Device]:
         """Returns those that are in use. A process can see eight, and seldom uses more than one."""
         is_search = everything or not self._used
         for device in self.devices if is_search else self._used:
-            if everything or (device.may_have_changed() and not (for_a_call and device.glance())):
+            if everything or device.may_have_changed():
                 device.read()
         if is_search:
             self._used = [device for device in self.devices if device.counters.peak]
@@ -114,7 +114,7 @@ class _Watch:
         self.bulletin.post(0, b"%s, %d, %d, %d]" % (self._encoded, *counts))
 
     def begin(self, call: Call) -> None:
-        call.before = {device: device.counters for device in self.read(for_a_call=True)}
+        call.before = {device: device.counters for device in self.read()}
         method = self._methods.get(call.method)
         if not method or method.repeats < _REPEATS:
             self._sampled_at, call.is_sampled = time.monotonic(), True
@@ -213,7 +213,7 @@ def end_call(call: Call | None) -> None:
         if _watch:
             with contextlib.suppress(Exception):
                 _watch.failures.end_call(call)
-                for device in _watch.read(for_a_call=True):
+                for device in _watch.read():
                     _watch.note(call, device, True)
                 _watch.publish()
 
