@@ -46,7 +46,8 @@ def test_a_pipe_gets_one_list_worst_first_and_waits_for_no_hung_node(nodes, caps
     assert tuple(row.split()[1] for row in rows) == order
     assert "Killed by Ray for memory 49 s ago. Env leaked." in rows[0]
     assert re.search(r"GPU \d\d min +\+512 MiB  Engine +100 +▁", rows[1])
-    assert "GPU 0 on x will be full" in rows[1]  # sooner than its host memory
+    # The GPU will be full sooner than the host's memory.
+    assert re.search(r"GPU 0 on x grows 512 MiB a minute\. It will be full", rows[1])
     assert rows[3].endswith("no answer yet")  # Its own time limit has not passed.
     assert "left" not in rows[5]  # It grows, but no warning stands.
 

@@ -32,6 +32,14 @@ class RunningJob(NamedTuple):
     started: float  # likewise, since pids are reused
     command: str
     socket: str = ""  # where its watcher listens for this user, if its port has TLS or a password
+    pid_namespace: int = 0  # Containers that share /tmp and start together have equal pids.
+
+
+def _pid_namespace() -> int:
+    try:
+        return os.stat("/proc/self/ns/pid").st_ino
+    except OSError:  # The system has none.
+        return 0
 
 
 def private_folder(create: bool = True) -> Path:
@@ -58,9 +66,8 @@ def listed(url: str, command: str) -> Iterator[str]:
     its_socket = str(Path(path).with_suffix(".sock"))
     try:
         with open(descriptor, "w") as file:
-            json.dump(
-                RunningJob(url, me.pid, me.create_time(), command, its_socket)._asdict(), file
-            )
+            job = RunningJob(url, me.pid, me.create_time(), command, its_socket, _pid_namespace())
+            json.dump(job._asdict(), file)
         yield its_socket
     finally:
         for each in (path, its_socket):
@@ -75,7 +82,8 @@ def running() -> list[RunningJob]:
         for path in private_folder(create=False).glob("run-*.json"):
             with contextlib.suppress(OSError, ValueError, TypeError, psutil.Error):
                 job = RunningJob(**json.loads(path.read_bytes()))
-                if abs(psutil.Process(job.pid).create_time() - job.started) < 1:
+                is_alive = abs(psutil.Process(job.pid).create_time() - job.started) < 1
+                if is_alive and job.pid_namespace in (0, _pid_namespace()):
                     jobs.append(job)
     return sorted(jobs, key=lambda job: job.started, reverse=True)
 
