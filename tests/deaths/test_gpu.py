@@ -292,3 +292,21 @@ def test_recordings_of_pytorchs_allocator_under_ray(path):
         assert (verdict.death.culprit is not None) == (reason == "neighbour")
         has_grown = "tensors grow beneath the cache" in facts
         assert ("kept from step to step" in verdict.advice[0]) == has_grown
+
+
+@pytest.mark.parametrize(
+    ("own", "others", "reason", "culprit"),
+    [
+        (36, (24, 16), "tensors", None),  # a leaker beside two ranks
+        (22, (18, 18, 18), "neighbour", None),
+        (28, (32, 16), "neighbour", 8),
+    ],
+)
+def test_a_neighbour_that_is_smaller_than_the_asker_is_not_blamed(own, others, reason, culprit):
+    failed = failure(4, own, other=sum(others))
+    (other,) = failed.others
+    shares = [other._replace(pid=8 + at, held=size * GIB) for at, size in enumerate(others)]
+    verdict = told(recorded(failed._replace(others=tuple(shares))).only)
+    answer = verdict.death.as_json()
+    assert (answer["gpu_reason"], answer["culprit_pid"]) == (reason, culprit)
+    assert ("pid 8" in " ".join(verdict.advice)) <= bool(culprit)

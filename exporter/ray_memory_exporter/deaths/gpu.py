@@ -12,6 +12,7 @@ from ray_memory_exporter.support.text import label, size
 _CONTEXT = 1 << 30  # Up to this much outside the allocator is what any process needs for CUDA.
 _NOTABLE = 0.05  # of the card. Every allocator has a smaller share than this in pieces.
 _BESIDE_A_CROWD = 0.25  # Of what holds most of the card. A smaller cache is not the trouble.
+_CROWD = 2  # Smaller processes crowd one out only if together they hold so many times as much.
 _MOST_OTHERS = 16
 ENGINES_POOL = 4 << 30  # Private pools of more than this are an engine's, and not CUDA graphs'.
 _ENGINE = re.compile(r"(?i)vllm|sglang|engine|rollout|inference|llm")
@@ -45,7 +46,8 @@ def reason(failed: Allocation) -> GpuReason | None:
         holders[None] = total - free - tensors - cache
     else:
         holders["outside_allocator"] = outside
-        if (others := failed.others_bytes or 0) > tensors + outside:
+        others, own = failed.others_bytes or 0, tensors + outside
+        if others > own * (_CROWD if _is_the_largest(failed) else 1):
             holders["neighbour"] = others
     largest = max(holders, key=lambda each: holders[each])
     is_crowded = largest != "tensors" and holders[largest] > total / 2
@@ -110,7 +112,17 @@ def party(share: CardShare) -> Party:
 def neighbour(failed: Allocation) -> Party | None:
     """Returns the process that is to blame, if that is another than the one that asked."""
     holder = _largest_other(failed)
-    return party(holder) if holder and reason(failed) == "neighbour" else None
+    is_to_blame = reason(failed) == "neighbour" and not _is_the_largest(failed)
+    return party(holder) if holder and is_to_blame else None
+
+
+def _is_the_largest(failed: Allocation) -> bool:
+    """Whether the process that asked is known to use more of the card than any other one holds."""
+    holder, own = (
+        _largest_other(failed),
+        (failed.allocated_bytes or 0) + (failed.outside_bytes or 0),
+    )
+    return holder is not None and holder.bytes is not None and own > holder.bytes
 
 
 def _largest_other(failed: Allocation) -> CardShare | None:
@@ -197,6 +209,8 @@ def _advice(failed: Allocation, why: GpuReason | None, has_grown: bool) -> list[
             return [other]  # An engine cannot sleep with expandable segments.
         unless = "unless an inference engine on this card sleeps"  # Not every engine shows.
         return [f"Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, {unless}.", other]
+    if why == "neighbour" and _is_the_largest(failed):
+        return ["Put fewer processes on this card. This one is the largest of them.", SHRINK]
     if why == "neighbour":
         holder = _largest_other(failed)
         if holder and _TRAINER.search(holder.group):
