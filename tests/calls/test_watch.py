@@ -24,7 +24,8 @@ class Node:
         self.folder, self.clock, self.sizes, self.extremes = folder, FakeClock(), {}, []
         settings = SimpleNamespace(procfs=str(folder), collectors=["processes"], job=None)
         note_extreme = lambda: self.extremes.append(sum(self.sizes.values()))  # noqa: E731
-        self.watch = CallWatch(settings, SimpleNamespace(segments=dict), self.clock, note_extreme)
+        system = SimpleNamespace(segments=dict, uptime=self.clock.monotonic)
+        self.watch = CallWatch(settings, system, self.clock, note_extreme)
         self.watch._run = lambda: None  # The test takes the steps.
         self.watch.start()
         for pid in range(100, 100 + workers):

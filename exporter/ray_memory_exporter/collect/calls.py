@@ -386,7 +386,7 @@ class CallWatch:
     def _find_agent(self, worker: FollowedWorker, now: float) -> None:
         """An agent mostly starts with its worker, so the older that is, the rarer the search."""
         if not worker.published and now >= worker.next_search:
-            age = max(0.0, _uptime() - worker.key[1])
+            age = max(0.0, self._system.uptime() - worker.key[1])
             worker.next_search = now + age / 2
             since = self._started if now - age < self._started else -math.inf
             agents = sum(1 for each in self._followed.values() if each.published)
@@ -462,7 +462,7 @@ class CallWatch:
             if known and process and known.role in ("actor", "task"):
                 self._find_agent(worker := self._follow(key, process.parent), now)
                 in_vain += not worker.published
-                if not worker.published and _uptime() - key[1] < _STARTING_SECONDS:
+                if not worker.published and self._system.uptime() - key[1] < _STARTING_SECONDS:
                     again.append(key)
         self._unsearched[:0] = again
 
@@ -507,7 +507,3 @@ class CallWatch:
             span.rise, span.kept, max(span.joint_rise, span.rise), span.calls, span.is_first,
             span.overlaps, worker.log.rank,
         )  # fmt: skip
-
-
-def _uptime() -> float:
-    return time.clock_gettime(time.CLOCK_BOOTTIME)

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from ray_memory_exporter.model.readings import SMALLEST_FORK, Process, User
 
 _PAGE = mmap.PAGESIZE
-_FORKED_WITHOUT_EXEC = 0x40
+FORKED_WITHOUT_EXEC = 0x40
 _KERNEL_THREAD = 0x200000
 _STATUS = re.compile(rb"\n(Uid|Gid|Groups|NSpid|VmHWM|RssShmem):([^\n]*)")
 _MEMORY_CGROUP = re.compile(rb"^\d+:(?:[^:\n]*,)?memory(?:,[^:\n]*)?:([^\0\n]*)", re.MULTILINE)
@@ -152,7 +152,7 @@ class ProcessTable:
             pid_namespace=namespace,
             cgroup=cgroup,
             user=user,
-            forked=bool(flags & _FORKED_WITHOUT_EXEC),
+            forked=bool(flags & FORKED_WITHOUT_EXEC),
             image=int(stat[25]),  # the stack's address, drawn at random by each exec
             faulted=(int(stat[7]) + int(stat[9])) * _PAGE,
             peak_anonymous=max(peak, anonymous),

@@ -6,9 +6,8 @@ import re
 from typing import NamedTuple
 
 from ray_memory_exporter.model.readings import ProcessKey
-from ray_memory_exporter.sources.process_table import read_small
+from ray_memory_exporter.sources.process_table import FORKED_WITHOUT_EXEC, read_small
 
-_FORKED_WITHOUT_EXEC = 0x40
 _SHARED = re.compile(rb"\nRssShmem:\s+(\d+)")
 _ALLOCATED = re.compile(rb"\npgalloc_\w+ (\d+)")
 _HELD = re.compile(rb"AnonPages: +(\d+).*?\nShmem: +(\d+)", re.DOTALL)
@@ -85,6 +84,6 @@ def newcomer(procfs: str, pid: int) -> Newcomer | None:
     try:
         stat = read_small(f"{procfs}/{pid}/stat").rpartition(b") ")[2].split(b" ", 20)
         key = pid, int(stat[19]) / os.sysconf("SC_CLK_TCK")
-        return Newcomer(key, int(stat[1]), bool(int(stat[6]) & _FORKED_WITHOUT_EXEC))
+        return Newcomer(key, int(stat[1]), bool(int(stat[6]) & FORKED_WITHOUT_EXEC))
     except (OSError, ValueError, IndexError):
         return None
