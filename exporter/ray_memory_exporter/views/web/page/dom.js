@@ -42,6 +42,21 @@ export const item = (name, figure, ...below) =>
     below,
   );
 
+export const figure = (name, value, detail) =>
+  html("div", {}, html("dt", {}, name), html("dd", {}, value, html("small", {}, detail)));
+
+/** A bar that is `ratio` full, with a tick at the ratio `threshold`. */
+export function meter(ratio, { severity }, threshold) {
+  const at = (part) => `${(100 * Math.min(1, part)).toFixed(1)}%`;
+  return svg(
+    "svg",
+    { class: `meter ${severity ?? ""}`, "aria-hidden": "true" },
+    svg("rect", { class: "track", y: 2, width: "100%", height: 8, rx: 2 }),
+    svg("rect", { class: "used", y: 2, width: at(ratio || 0), height: 8, rx: 2 }),
+    threshold && svg("rect", { class: "limit", x: at(threshold), width: 2, height: 12 }),
+  );
+}
+
 /** Like replaceChildren, but what has not changed stays, with its focus, selection and scroll. */
 export function update(parent, ...children) {
   patch(parent, html("div", {}, children));

@@ -42,6 +42,9 @@ export const clock = (time, withSeconds = true) =>
     timeStyle: withSeconds ? "medium" : "short",
   });
 
+export const day = (time) =>
+  new Date(time * 1000).toLocaleDateString("en-GB", { day: "numeric", month: "short" });
+
 export const count = (number) => number.toLocaleString("en");
 
 export const sum = (numbers) => numbers.reduce((total, number) => total + number, 0);

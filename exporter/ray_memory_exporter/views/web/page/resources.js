@@ -1,7 +1,7 @@
 // Methods, GPUs, object stores, disks and tokens.
 
 import { sparkline } from "./chart.js";
-import { card, html, item, muted, note, svg, wrappable } from "./dom.js";
+import { card, html, item, meter, muted, note, wrappable } from "./dom.js";
 import * as format from "./format.js";
 
 const TREND_SECONDS = 3600;
@@ -10,17 +10,6 @@ const [MOST_METHODS, LEAST_RISE] = [8, 2 ** 20];
 
 const usage = (used, capacity) =>
   [used, capacity].map((bytes) => (bytes == null ? "?" : format.size(bytes))).join(" of ");
-
-function meter(ratio, { severity }, threshold) {
-  const at = (part) => `${(100 * Math.min(1, part)).toFixed(1)}%`;
-  return svg(
-    "svg",
-    { class: `meter ${severity ?? ""}`, "aria-hidden": "true" },
-    svg("rect", { class: "track", y: 2, width: "100%", height: 8, rx: 2 }),
-    svg("rect", { class: "used", y: 2, width: at(ratio || 0), height: 8, rx: 2 }),
-    threshold && svg("rect", { class: "limit", x: at(threshold), width: 2, height: 12 }),
-  );
-}
 
 const trendLine = (...parts) => html("div", { class: "trend-line" }, parts);
 

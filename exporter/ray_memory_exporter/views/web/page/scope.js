@@ -2,7 +2,7 @@
 
 import { incidentLink } from "./banner.js";
 import { chart } from "./chart.js";
-import { html, muted, runbookLink } from "./dom.js";
+import { figure, html, muted, runbookLink } from "./dom.js";
 import * as format from "./format.js";
 
 const RANGES = { "10 min": 600, "1 h": 3600, "12 h": 12 * 3600, "2 days": 48 * 3600 };
@@ -59,9 +59,6 @@ function blame(report, scope) {
     captures(report, scope),
   ];
 }
-
-const figure = (name, value, detail) =>
-  html("div", {}, html("dt", {}, name), html("dd", {}, value, html("small", {}, detail)));
 
 function figures(report, scope) {
   const { used_bytes: used, limit_bytes: limit, exhaustion } = scope;
