@@ -9,13 +9,13 @@ from functools import partial
 from typing import TYPE_CHECKING, NoReturn, Protocol
 
 from ray_memory_exporter import __version__
-from ray_memory_exporter.collect.node import host_name
 from ray_memory_exporter.deaths.recorder import Recorder
 from ray_memory_exporter.deaths.store import Store
 from ray_memory_exporter.monitor import Moment, Monitor
 from ray_memory_exporter.notices.announcer import Announcer
 from ray_memory_exporter.notices.board import NoticeBoard
 from ray_memory_exporter.settings import Settings
+from ray_memory_exporter.sources.system import host_name
 from ray_memory_exporter.support.clock import SYSTEM_CLOCK, Clock
 from ray_memory_exporter.views import guard_metrics
 from ray_memory_exporter.views.metrics import render_thresholds
@@ -57,7 +57,10 @@ def _note(store: "HistoryStore", moment: Moment) -> None:
 class App:
     """The whole exporter. Building it raises `UserError` for bad settings, and starts nothing."""
 
-    def __init__(self, settings: Settings, clock: Clock = SYSTEM_CLOCK) -> None:
+    def __init__(
+        self, settings: Settings, clock: Clock = SYSTEM_CLOCK, listener: socket.socket | None = None
+    ) -> None:
+        """`listener` is a socket that listens already, in place of the settings' address."""
         self._clock = clock
         store = _history_store(settings, clock)
         self.monitor = Monitor(settings, store, clock=clock)
@@ -74,7 +77,7 @@ class App:
         self.web = WebServer(
             self.monitor,
             self.status,
-            settings.listen_address,
+            listener or settings.listen_address,
             settings.web_config_file,
             lambda: render_thresholds(settings.file) + self._guard_metrics(),
         )

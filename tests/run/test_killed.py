@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 from pathlib import Path
 
@@ -27,7 +28,7 @@ def start(sandbox, *flags, job=("sh", "-c", "echo job $$; exec sleep 600"), env=
 
 
 def job_of(run):
-    return int(wait_for(lambda: run.output.endswith("\n") and run.output, "the job").split()[1])
+    return int(wait_for(lambda: re.search(r"job (\d+)\n", run.output), "the job")[1])
 
 
 def ending(file):

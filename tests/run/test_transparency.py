@@ -59,7 +59,8 @@ def test_bytes_pass_through_pipes_and_other_descriptors_untouched(sandbox):
     sandbox.run("sh", "-c", f"cat in | {RUN} -- {job} 2>err 5>five | cat >out")
     assert (sandbox.dir / "out").read_bytes() == content
     assert (sandbox.dir / "five").read_text() == "extra\n"
-    first, *rest = (sandbox.dir / "err").read_text().splitlines()
+    page, first, *rest = (sandbox.dir / "err").read_text().splitlines()
+    assert page.startswith("ray-memory-exporter: Live page: http://127.0.0.1:")
     assert first == "own"
     assert rest
     assert all(line.startswith("ray-memory-exporter: ") for line in rest)
@@ -90,7 +91,7 @@ def test_the_job_inherits_what_it_would_without_run(sandbox):
 def test_it_ends_as_the_job_did_even_under_the_gate(sandbox, command, status, words):
     run = Run(sandbox, command, "--max-growth=1MiB/min")
     assert run.wait() == status
-    assert words in run.said[0]
+    assert words in run.said[0 if status in (126, 127) else 1]
     assert "Incident" not in run.process.output
 
 

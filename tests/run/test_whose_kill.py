@@ -164,3 +164,11 @@ def test_the_kernels_kill_at_a_limit_that_only_the_user_knows_is_in_the_job():
     run.node.end(DRIVER)
     run.sweep(KERNEL_KILL)
     assert " in job on " in run.verdict().headline
+
+
+def test_a_kill_before_the_first_sweep_is_the_jobs_if_nothing_of_it_is_left():
+    run = Run()
+    run.node.processes.clear()
+    run.node.workers.clear()
+    run.sweep(KERNEL_KILL)
+    assert "kernel" in run.verdict().line

@@ -167,6 +167,8 @@ class _KernelKills:
         scopes: Sequence[ScopeReading],
     ) -> list[EventReading]:
         """`sizes` are those of the job's processes. Returns the kills now known to be the job's."""
+        if not self._last_sweep and not any(sizes.values()):  # It ended before it could be seen.
+            self._losses.append(_Loss(now, True))
         since, self._last_sweep = min(now - _TOGETHER_SECONDS, self._last_sweep), now
         # A victim stays listed, with a size of 0, for as long as the kernel takes to free it.
         lost = [size for key, size in self._sizes.items() if size and not sizes.get(key)]

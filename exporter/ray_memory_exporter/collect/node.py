@@ -1,7 +1,5 @@
 """One sweep of the node: every source in turn, none waited for beyond its share of a scrape."""
 
-import os
-import socket
 import sys
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
@@ -36,9 +34,8 @@ from ray_memory_exporter.ray.worker_index import SweptProcesses
 from ray_memory_exporter.sources.files import Folder
 from ray_memory_exporter.sources.nvml import Gpus, Nvml
 from ray_memory_exporter.sources.probe import Probe
-from ray_memory_exporter.sources.system import System
+from ray_memory_exporter.sources.system import System, host_name
 from ray_memory_exporter.support.clock import SYSTEM_CLOCK, Clock
-from ray_memory_exporter.support.text import label
 
 
 class Pace(NamedTuple):
@@ -59,10 +56,6 @@ WATCHFUL = BACKGROUND._replace(reuse_local=2.0, reuse_http=15.0)
 ONCE = Pace(patience=6.0, last_patience=6.0, total=12.0, reuse_local=0.0, reuse_http=0.0)
 
 _MAX_PENDING_EVENTS = 1000
-
-
-def host_name() -> str:
-    return label(os.environ.get("NODE_NAME") or socket.gethostname())
 
 
 def local_system(settings: CollectSettings) -> System:
@@ -94,7 +87,9 @@ class Node:
         self._forks = Forks(system, clock)
         self._raylets = Raylets(system, settings, clock)
         self._outputs = Outputs(system, settings.procfs, self._events, clock)
-        self._scopes = Scopes(system, self._events)
+        self._scopes = Scopes(
+            system, self._events, settings.job.kernel_kills if settings.job else None
+        )
         self._logs = Logs(settings, system.uptime(), self._events, clock)
         self._nvml = Nvml(system.sees_host_pids(), settings.sysfs, clock, self._host_memory)
         self._gpus: Probe[Gpus] = Probe("NVML", clock, max_age=MAX_AGE_SECONDS)

@@ -49,7 +49,10 @@ class _Pool:
 
 
 class Scopes:
-    def __init__(self, system: System, events: deque[EventReading]) -> None:
+    def __init__(
+        self, system: System, events: deque[EventReading], kills: int | None = None
+    ) -> None:
+        """`kills` is the machine's count from which on the kernel's kills are news."""
         self._system, self._events = system, events
         self._machine: dict[str, _Pool] = {}
         self._cgroups: dict[str, _Pool] = {}
@@ -57,7 +60,7 @@ class Scopes:
         self._host_pod = ("", "")
         self._container_seen = self._neighbour_seen = float("-inf")
         self._counts_swap = False
-        self._machine_kills: int | None = None
+        self._machine_kills = kills
         self._unclaimed_kills = 0
         self.problems: list[Blind] = []
         # The last one read. Without it, any cgroup's limit would seem to bind, however large.

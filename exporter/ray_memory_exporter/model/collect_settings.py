@@ -56,6 +56,7 @@ class WatchedJob:
     helpers: tuple[int, ...]  # except for these children and theirs.
     memory_limit: int | None = None
     output_files: Mapping[str, int] = field(default_factory=dict)  # their sizes before the job
+    kernel_kills: int | None = None  # the machine's count before the job
 
 
 @dataclass(frozen=True)

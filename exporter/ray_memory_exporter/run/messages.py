@@ -15,6 +15,7 @@ class Ready(NamedTuple):
     """From the watcher. It sends a UserError instead if the flags are bad."""
 
     environment: Mapping[str, str]  # to add to the job's
+    url: str  # of the live page
 
 
 class Started(NamedTuple):

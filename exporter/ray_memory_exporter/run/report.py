@@ -5,6 +5,7 @@ from typing import Literal
 
 VERSION = 1  # A field may be added, with a default. Any other change is a new version.
 LEAST_WORK_SECONDS = 90.0  # In a shorter run, loading cannot be told from leaking.
+LEAST_UNSEEN_PEAK = 64 << 20  # The kernel's record of a smaller one may be all mapped files.
 
 
 @dataclass

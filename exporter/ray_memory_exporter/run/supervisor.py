@@ -9,9 +9,10 @@ import contextlib
 import gc
 import multiprocessing
 import os
+import shutil
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
 from ray_memory_exporter.run.descriptors import release_inherited, reserve_standard
@@ -41,7 +42,7 @@ def supervise(args: argparse.Namespace) -> NoReturn:
     watcher.start()
     theirs.close()
     try:
-        pid = parent.start(args.job, {**environment, **_wait_until_ready(channel)})
+        pid = parent.start(args.job, {**environment, **_wait_until_ready(channel, args.job)})
     except OSError as error:
         is_missing = isinstance(error, FileNotFoundError)
         say(f"{args.job[0]}: {'no such program' if is_missing else error.strerror}")
@@ -75,21 +76,23 @@ def _watch(supervisors_end: Any, *arguments: Any) -> None:
     supervisors_end.close()
     set_title("watcher")
     step_aside()
-    gc.disable()  # The job waits for these imports, and they make no garbage.
-    from ray_memory_exporter.run.watcher import watch
+    gc.disable()  # until the imports are done, which make no garbage
+    from ray_memory_exporter.run.watcher_start import watch
 
-    gc.freeze()
-    gc.enable()
     watch(*arguments)
 
 
-def _wait_until_ready(channel: Any) -> Mapping[str, str]:
+def _wait_until_ready(channel: Any, job: Sequence[str]) -> Mapping[str, str]:
     answer = None
     with contextlib.suppress(OSError, EOFError):
         answer = channel.recv() if channel.poll(_READY_SECONDS) else None
     if isinstance(answer, UserError):
         raise answer
-    return answer.environment if isinstance(answer, Ready) else {}
+    if not isinstance(answer, Ready):
+        return {}
+    if shutil.which(job[0]):
+        say(f"Live page: {answer.url}")
+    return answer.environment
 
 
 def _own_environment() -> Mapping[str, str]:

@@ -20,7 +20,7 @@ from ray_memory_exporter.model.readings import COMMIT, JOB, ProcessKey
 from ray_memory_exporter.model.snapshot import Call, Gpu, GroupLabels, Identity, JobUsage, Snapshot
 from ray_memory_exporter.notices.notice import Notice
 from ray_memory_exporter.run.methods import Methods
-from ray_memory_exporter.run.report import GpuReport, GroupReport, Report
+from ray_memory_exporter.run.report import LEAST_UNSEEN_PEAK, GpuReport, GroupReport, Report
 
 _MOST_GROUPS = 500
 # A job's last seconds go to saving and shutting down, so the forecast is asked for its figure at
@@ -29,7 +29,6 @@ _AT_THE_END, _BEFORE_THE_ENDING = (2.0, 8.0, 14.0), (16.0, 22.0, 28.0)
 _LONG_CLIMB_SECONDS = 60.0  # A shorter one that stopped before the end was loading.
 _LONGEST_ENDING = 30.0  # A group that ended earlier than this before the work did was done.
 _BLIND_SWEEPS = 30  # A shorter failure spoils no figure.
-_LEAST_UNSEEN_SPIKE = 64 << 20
 _PEAKS = memory_of("peaks")  # each group with what it took and freed between two sweeps
 _START = 1 / 4  # of a group's life. A peak from its start must not hide those that rise later.
 
@@ -161,7 +160,7 @@ class Tally:
         mapped files, so it counts only where it is far above all that was seen."""
         report = self._report
         unseen = largest_resident - report.peak_bytes
-        if unseen > max(_LEAST_UNSEEN_SPIKE, report.peak_bytes / 4):
+        if unseen > max(LEAST_UNSEEN_PEAK, report.peak_bytes / 4):
             report.peak_bytes = largest_resident
             if len(self._groups) <= 1:
                 self._group(next(iter(self._groups), report.program)).peak_bytes = largest_resident

@@ -1,11 +1,14 @@
 """What the exporter needs from an operating system."""
 
+import os
+import socket
 from collections.abc import Mapping
 from typing import NamedTuple, Protocol
 
 from ray_memory_exporter.model.blind_spots import Blind
 from ray_memory_exporter.model.readings import Process, Segments, is_under
 from ray_memory_exporter.sources.pagemap import Region, Spots
+from ray_memory_exporter.support.text import label
 
 
 class Usage(NamedTuple):
@@ -76,3 +79,7 @@ def mount_of(path: str, mounts: list[Mount]) -> Mount | None:
     """The mount that holds a path. A later mount covers an earlier one."""
     inside = [each for each in mounts if is_under(path, each.point)]
     return max(reversed(inside), key=lambda each: len(each.point), default=None)
+
+
+def host_name() -> str:
+    return label(os.environ.get("NODE_NAME") or socket.gethostname())

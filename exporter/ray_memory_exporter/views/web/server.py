@@ -39,7 +39,7 @@ class WebServer:
         self,
         monitor: Monitor,
         status: StatusView,
-        address: str,
+        address: str | socket.socket,
         web_config_file: str | None,
         more_metrics: Callable[[], str],
     ) -> None:
@@ -47,7 +47,7 @@ class WebServer:
         self._site = Served(
             monitor, Bodies(status, more_metrics), config, Passwords(), limits.Connections()
         )
-        self._listeners = listen(address)
+        self._listeners = listen(address) if isinstance(address, str) else [address]
         host, port = self._listeners[0].getsockname()[:2]
         self.port: int = port
         self.address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"

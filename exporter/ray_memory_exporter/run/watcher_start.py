@@ -1,0 +1,168 @@
+"""The watcher's first steps. The job waits for these alone, and starts while the rest is imported.
+
+Importing the exporter takes half a second. What would be gone by then is noted here beforehand.
+"""
+
+import argparse
+import contextlib
+import importlib
+import logging
+import os
+import socket
+import sys
+import tempfile
+import threading
+from collections.abc import Callable
+from multiprocessing import parent_process
+from typing import IO, Any, NoReturn
+
+from ray_memory_exporter.model.collect_settings import WatchedJob
+from ray_memory_exporter.ray.programs import describe
+from ray_memory_exporter.run import registry
+from ray_memory_exporter.run.descriptors import release_inherited
+from ray_memory_exporter.run.job_output import output_files
+from ray_memory_exporter.run.messages import NOT_JUDGED, Ended, Ready, Started, say
+from ray_memory_exporter.run.report import LEAST_UNSEEN_PEAK, VERSION, Report
+from ray_memory_exporter.run.saving import ReportSaver
+from ray_memory_exporter.sources.procfs import Procfs
+from ray_memory_exporter.sources.system import host_name
+from ray_memory_exporter.support.errors import UserError
+
+log = logging.getLogger(__name__)
+
+# Any other flag may name a file, a port or a program that only the whole exporter can check.
+_CHECKED_HERE = {"command", "job", "memory_limit", "report", "max_growth", "agent"}
+_POLL_SECONDS = 0.01
+_OUTPUT_BYTES = 256 << 10
+_OUTSIDE_LINUX = (
+    "Outside Linux, `why` cannot look into the job, its own output is not followed, and a peak"
+    " between two readings is missed."
+)
+
+
+def watch(channel: Any, args: argparse.Namespace, helpers: tuple[int, ...]) -> NoReturn:
+    """It ends with os._exit, since a thread may be stuck in a driver or on a filesystem."""
+    status = 1
+    try:
+        with contextlib.ExitStack() as cleanup:
+            status = _watch(Launch(channel, args, helpers, cleanup))
+    except UserError as error:
+        channel.send(error)
+    except (EOFError, ConnectionError):
+        status = 0  # The job never started.
+    except Exception:
+        log.exception("The watcher failed")
+    finally:
+        os._exit(status)
+
+
+def _watch(launch: "Launch") -> int:
+    """Returns the status of --max-growth."""
+    listener = None
+    if vars(launch.args).keys() <= _CHECKED_HERE:
+        with contextlib.suppress(OSError):  # The exporter will say why it cannot listen.
+            listener = socket.create_server(("127.0.0.1", 0))
+    if listener:
+        listener.setblocking(False)
+        launch.start_job(f"http://127.0.0.1:{listener.getsockname()[1]}")
+        _import_while_the_job_runs(launch)
+        if launch.ended and launch.left_nothing_to_judge(launch.ended):
+            return launch.report_briefly(launch.ended)
+    from ray_memory_exporter.run.watcher import Watcher
+
+    return Watcher(launch, listener).run()
+
+
+def _import_while_the_job_runs(launch: "Launch") -> None:
+    """Returns when the exporter has been imported, or the job has ended."""
+    importlib.import_module("ray_memory_exporter.run.report_text")  # Any end needs it.
+    name = "ray_memory_exporter.run.watcher"
+    thread = threading.Thread(target=importlib.import_module, args=(name,), daemon=True)
+    with contextlib.suppress(EOFError, OSError):  # The supervisor was killed.
+        if not launch.wait(0):
+            thread.start()
+        while thread.is_alive() and not launch.wait(_POLL_SECONDS):
+            pass
+
+
+class Launch:
+    """What is set up before the job starts, and the watcher's line to the supervisor."""
+
+    started: Started
+
+    def __init__(
+        self,
+        channel: Any,
+        args: argparse.Namespace,
+        helpers: tuple[int, ...],
+        cleanup: contextlib.ExitStack,
+    ) -> None:
+        self._channel, self.args, self.cleanup = channel, args, cleanup
+        self.ended: Ended | None = None
+        self.saver = ReportSaver(args.report)
+        self._outputs = output_files()
+        # The agent leaves a fatal exception here, since a terminal or a pipe cannot be read back.
+        self._traceback: IO[bytes] | None = None
+        supervisor = parent_process()
+        assert supervisor and supervisor.pid
+        self.job = WatchedJob(
+            describe(os.path.basename(args.job[0]), args.job, {}).program,
+            supervisor.pid,
+            (*helpers, os.getpid()),
+            args.memory_limit,
+            {each.path: each.start for each in self._outputs if os.path.exists(each.path)},
+            Procfs(getattr(args, "path.procfs", "/proc")).kernel_kills(),
+        )
+
+    def start_job(self, url: str, admit_owner_at: Callable[[str], None] | None = None) -> None:
+        """Has the supervisor start the job. `url` is that of the live page."""
+        environment = {"RAY_MEMORY_EXPORTER_URL": url}
+        if sys.platform != "linux":
+            say(_OUTSIDE_LINUX)
+        elif self.args.agent:
+            from ray_memory_exporter.why.agent_client import agent_environment
+
+            environment |= agent_environment(os.environ)
+        try:
+            socket_path = self.cleanup.enter_context(registry.listed(url, self.job.program))
+            self._traceback = self.cleanup.enter_context(
+                tempfile.NamedTemporaryFile(dir=registry.private_folder())  # noqa: SIM115
+            )
+            environment["RAY_MEMORY_EXPORTER_LAST_WORDS"] = self._traceback.name
+            if admit_owner_at:
+                admit_owner_at(socket_path)
+        except OSError as error:
+            say(f"`why` will not find this run: {error.filename}: {error.strerror}")
+        self._channel.send(Ready(environment, url))
+        self.started = self._channel.recv()
+        release_inherited()
+
+    def wait(self, seconds: float) -> Ended | None:
+        """Returns the job's end, once it is known. Raises EOFError if the supervisor is gone."""
+        if not self.ended and self._channel.poll(seconds):
+            self.ended = self._channel.recv()
+        return self.ended
+
+    def last_output(self) -> bytes:
+        tails = [each.tail(_OUTPUT_BYTES) for each in self._outputs]
+        traceback = b""
+        if self._traceback:
+            self._traceback.seek(0)
+            traceback = self._traceback.read(_OUTPUT_BYTES)
+        return b"\n".join(tails if traceback in b"".join(tails) else [*tails, traceback])
+
+    def left_nothing_to_judge(self, ended: Ended) -> bool:
+        is_small = ended.largest_resident < LEAST_UNSEEN_PEAK
+        return ended.status == 0 and is_small and not self.last_output().strip()
+
+    def report_briefly(self, ended: Ended) -> int:
+        """For a job that ended before any reading. Returns the status of --max-growth."""
+        from ray_memory_exporter.run.report_text import closing_lines
+
+        report = Report(VERSION, [], self.job.program, host_name(), self.started.time)
+        report.ended, report.exit_status = ended.time, ended.status
+        report.memory_limit_bytes = self.job.memory_limit
+        if self.args.max_growth is not None:
+            report.gate = report.judge(self.args.max_growth)
+        say(*closing_lines(report), *self.saver.save(report))
+        return NOT_JUDGED if report.gate else 0
