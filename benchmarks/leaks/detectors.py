@@ -8,8 +8,9 @@ import numpy as np
 from benchmarks.leaks.node import HOUR, MINUTE, STEP, Scenario
 from ray_memory_exporter.forecast.fitted import RULE
 from ray_memory_exporter.forecast.outlook import Exhaustion
-from ray_memory_exporter.forecast.replay import RecordedCall, Replay
+from ray_memory_exporter.forecast.replay import Replay
 from ray_memory_exporter.forecast.rule import Rule
+from ray_memory_exporter.model.readings import CallReading
 
 
 @dataclass
@@ -41,9 +42,9 @@ def readings(s: Scenario) -> Iterator[tuple]:
         yield time, s.limit, s.threshold * s.limit, used, rows, calls
 
 
-def _calls(s: Scenario) -> list[list[RecordedCall]]:
+def _calls(s: Scenario) -> list[list[CallReading]]:
     """For each sample, the calls that have just ended and those that run, with what they took."""
-    found: list[list[RecordedCall]] = [[] for _ in s.used]
+    found: list[list[CallReading]] = [[] for _ in s.used]
     sizes, seen = {p.pid: p.bytes for p in s.processes}, set()  # All start with the job.
     for pid, method, first, last, count in s.calls:
         is_first = (pid, method) not in seen
@@ -52,7 +53,7 @@ def _calls(s: Scenario) -> list[list[RecordedCall]]:
         for sample in range(first + 1, min(last + 1, len(found))):
             kept = int(sizes[pid][sample]) - level
             rise, when = max(rise, kept), (first * STEP, last * STEP if sample == last else None)
-            call = RecordedCall(pid, method, *when, level, rise, kept, rise, count, is_first)
+            call = CallReading((pid, 0), method, *when, level, rise, kept, rise, count, is_first)
             found[sample].append(call)
     for calls in found:
         for at, call in enumerate(calls):

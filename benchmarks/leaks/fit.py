@@ -21,7 +21,7 @@ from benchmarks.leaks.promises import promises
 from ray_memory_exporter.forecast import fitted
 from ray_memory_exporter.forecast.blame import Blame, blame_for
 from ray_memory_exporter.forecast.replay import Replay
-from ray_memory_exporter.forecast.risk import Lookout, weigh
+from ray_memory_exporter.forecast.risk import ClimbSearch, weigh
 from ray_memory_exporter.forecast.rule import Rule, Signs
 from ray_memory_exporter.forecast.scene import Scene
 from ray_memory_exporter.forecast.settings import ForecastSettings
@@ -63,10 +63,10 @@ def record(
     With the onset of a leak, it stops once that leak is plain.
     """
     settings = ForecastSettings()
-    replay, lookout, rows = Replay(kind), Lookout(settings), []
+    replay, search, rows = Replay(kind), ClimbSearch(settings), []
     for reading in readings:
         scene = Scene(replay.history, replay.record(*reading), reading[0])
-        for holder, climb in lookout.climbs(scene):
+        for holder, climb in search.climbs(scene):
             risk = weigh(scene, holder, climb, settings, WIDEST)
             if risk and (not culprit or _names(blame_for(scene, holder, climb), culprit)):
                 gain, room, lasting, by_calls, signs = risk

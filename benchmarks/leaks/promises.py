@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ray_memory_exporter.commands.replay import parse
-from ray_memory_exporter.forecast.replay import RecordedCall
+from ray_memory_exporter.model.readings import CallReading
 
 MIB, GIB, MINUTE, HOUR = 1 << 20, 1 << 30, 60, 3600
 BASE = 70 * MIB
@@ -84,7 +84,7 @@ def _call_by_call(period: int, kept: Callable[[float], float]) -> list[Reading]:
     for at, (time, *_) in enumerate(made):
         if time and (gain := size(time) - size(time - 2)):
             when, sizes = (time - 1, time), (size(time - 2), gain, gain, gain)
-            made[at] += ([RecordedCall(101, "step", *when, *sizes, 1, time == period)],)
+            made[at] += ([CallReading((101, 0), "step", *when, *sizes, 1, time == period)],)
     return made
 
 
@@ -94,7 +94,7 @@ def _first_call(share: float, seconds: float, method: str = "load") -> list[Read
     made = readings(2000 * MIB, [("Model", ramp(200 * MIB, 5)), ("Actor", size)], 2, seconds)
     for at, (time, *_) in enumerate(made):
         gain = int(size(time)) - BASE
-        made[at] += ([RecordedCall(101, method, 0, None, BASE, gain, gain, gain, 1, True)],)
+        made[at] += ([CallReading((101, 0), method, 0, None, BASE, gain, gain, gain, 1, True)],)
     return made
 
 

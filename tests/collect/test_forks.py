@@ -8,7 +8,7 @@ import pytest
 
 from harness.clock import FakeClock
 from harness.sandbox import wait_for
-from ray_memory_exporter.attribution.memory import blame
+from ray_memory_exporter.attribution.memory import charged_sizes
 from ray_memory_exporter.collect.forks import Forks
 from ray_memory_exporter.model.readings import Readings
 from ray_memory_exporter.sources.procfs import Procfs
@@ -70,7 +70,7 @@ class Family:
         wait_for(lambda: not self.forks.probe.busy, "the spot checks", interval=0.01)
         assert not self.forks.probe.problem
         readings = Readings(0, 0, 0, processes=processes, overlaps=self.forks.overlaps)
-        sizes, self._inherited = blame(readings, self._inherited)
+        sizes, self._inherited = charged_sizes(readings, self._inherited)
         return sum(sizes.values())
 
     def truth(self):

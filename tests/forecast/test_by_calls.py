@@ -3,8 +3,9 @@
 import pytest
 
 from harness.phased_job import THRESHOLD, PhasedJob
-from ray_memory_exporter.forecast.replay import RecordedCall, Replay
+from ray_memory_exporter.forecast.replay import Replay
 from ray_memory_exporter.history.levels import levels
+from ray_memory_exporter.model.readings import CallReading
 
 BASE = 20  # GiB, as all sizes here
 
@@ -24,7 +25,7 @@ class Job(PhasedJob):
         if not self.told:
             self.told += [(now, each.subject.holder) for each in self.outlook.warnings]
         rows = [(who.key[0], who.labels.group, size) for who, size in level.processes.items()]
-        calls = [RecordedCall(each.process.key[0], *each[1:10]) for each in level.calls]
+        calls = [CallReading(each.process.key, *each[1:10]) for each in level.calls]
         changes = self.replay.feed(now, level.capacity, level.threshold, level.used, rows, calls)
         self.replayed += [(now, each.pid) for each in changes]
 

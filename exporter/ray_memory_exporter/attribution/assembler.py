@@ -13,7 +13,7 @@ from ray_memory_exporter.attribution.group_sums import main_scope, sum_groups
 from ray_memory_exporter.attribution.groups import Groups
 from ray_memory_exporter.attribution.holders import Holder, find_holders
 from ray_memory_exporter.attribution.job import JobView, job_usage
-from ray_memory_exporter.attribution.memory import Inherited, blame
+from ray_memory_exporter.attribution.memory import Inherited, charged_sizes
 from ray_memory_exporter.attribution.owners import TASK_GROUP, Owners, find_owners
 from ray_memory_exporter.attribution.series import ChosenSeries, SeriesChooser
 from ray_memory_exporter.attribution.writes import Writers
@@ -65,7 +65,7 @@ class Assembler:
     def assemble(self, readings: Readings, growing: Container[ProcessKey] = ()) -> Snapshot:
         """`growing` are those that the last forecast found to grow. They deserve a series."""
         now, owners_before = readings.uptime, self._owners
-        sizes, inherited = blame(readings, self._inherited)
+        sizes, inherited = charged_sizes(readings, self._inherited)
         watched = self._job.narrow(readings, readings.job, sizes) if readings.job else readings
         readings = replace(watched, events=self.deaths.events(readings, watched, sizes))
         with_stopped = self._with_stopped_raylets(readings)

@@ -14,7 +14,7 @@ from ray_memory_exporter.model.readings import Process, ProcessKey, Readings, Se
 Inherited = Mapping[ProcessKey, int]
 
 
-def blame(readings: Readings, before: Inherited) -> tuple[dict[ProcessKey, int], Inherited]:
+def charged_sizes(readings: Readings, before: Inherited) -> tuple[dict[ProcessKey, int], Inherited]:
     """Bytes by process, and what each fork is taken to have inherited, for the next call."""
     processes = readings.processes
     sizes = {process.key: process.anonymous for process in processes.values()}

@@ -57,7 +57,7 @@ class _Tally:
     paused_at: float | None = None
 
 
-class Target:
+class WrittenDisk:
     """A filesystem that the job writes to."""
 
     def __init__(self) -> None:
@@ -130,7 +130,7 @@ class Bursts:
     """Is given one look after another."""
 
     def __init__(self) -> None:
-        self.targets: dict[int, Target] = {}
+        self.targets: dict[int, WrittenDisk] = {}
         self._spaces: Mapping[int, Space] = {}
         self._looked_at = 0.0
         self._last_target: dict[str, int] = {}  # by class
@@ -156,7 +156,7 @@ class Bursts:
             if (device := self._place(name, each, rises)) is not None:
                 placed.setdefault(device, []).append(each)
                 self._last_target[name] = device
-                self.targets.setdefault(device, Target())
+                self.targets.setdefault(device, WrittenDisk())
             elif each.total >= LEAST_BURST:
                 self._unplaced = now, each
         failed = []
@@ -189,7 +189,7 @@ class Bursts:
             *(d for room, d in rooms if room < LEAST_WRITE),
         ]
         for device in (found or [device for _, device in rooms])[:1]:
-            self.targets.setdefault(device, Target()).written_at = now
+            self.targets.setdefault(device, WrittenDisk()).written_at = now
         return next(iter(found), None)
 
     def _rises(self, spaces: Mapping[int, Space]) -> dict[int, int]:

@@ -50,7 +50,7 @@ class Span:
         self.calls += later.calls
 
 
-class CallLog:
+class WorkerCalls:
     def __init__(self) -> None:
         self.running: dict[Name, Span] = {}
         self.rank = ""
@@ -84,7 +84,7 @@ class CallLog:
             spans.append(span)
 
 
-class TitledCalls(CallLog):
+class TitledCalls(WorkerCalls):
     """Without an agent. A call's ends are known only to the nearest sample, and a brief one is
     missed, so only a constructor is known to be a first call."""
 
@@ -165,7 +165,7 @@ class _Method:
     until: float = 0.0  # the end of the last of those
 
 
-class PublishedCalls(CallLog):
+class PublishedCalls(WorkerCalls):
     """From the agent's ledger; see agent/call_layout.py. The agent knows each call's ends exactly,
     and samples add its peak and what its children hold.
 

@@ -17,7 +17,7 @@ from itertools import islice
 from typing import Any, TypeVar
 
 from ray_memory_exporter.collect.call_log import MOVE, Name, Span
-from ray_memory_exporter.collect.followed_worker import Child, FollowedWorker, own_shared
+from ray_memory_exporter.collect.followed_worker import ChildSize, FollowedWorker, own_shared
 from ray_memory_exporter.model.blind_spots import Blind
 from ray_memory_exporter.model.collect_settings import CollectSettings
 from ray_memory_exporter.model.readings import CallReading, Process, ProcessKey, Segments, Worker
@@ -330,10 +330,10 @@ class CallWatch:
             self._unexplained -= moved
             self._start_sampling(self._follow(process.key, process.parent), size, children, now)
 
-    def _child(self, pid: int, size: int) -> Child:
+    def _child(self, pid: int, size: int) -> ChildSize:
         process = self._processes[pid]
         parent = self._processes.get(process.parent)
-        return Child(size, min(size, parent.anonymous) if process.forked and parent else 0)
+        return ChildSize(size, min(size, parent.anonymous) if process.forked and parent else 0)
 
     def _meet_newcomers(self, now: float) -> None:
         """Workers and children that have started since the last sweep."""
@@ -347,7 +347,7 @@ class CallWatch:
             elif found and (worker := self._worker_above(found.parent, now)):
                 parent = worker.children.get(found.parent)
                 size = (parent.anonymous if parent else worker.size) if found.forked else 0
-                worker.adopt(pid, Child(size, size))
+                worker.adopt(pid, ChildSize(size, size))
                 worker.sample(now)
                 self._moved_at = now
 
@@ -368,7 +368,7 @@ class CallWatch:
         return self._followed[key[0]]
 
     def _start_sampling(
-        self, worker: FollowedWorker, size: int, children: dict[int, Child], now: float
+        self, worker: FollowedWorker, size: int, children: dict[int, ChildSize], now: float
     ) -> None:
         if len(self._sampled) >= _MOST_SAMPLED:
             return  # until a sweep lets idle ones go

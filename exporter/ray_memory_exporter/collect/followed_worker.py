@@ -7,7 +7,13 @@ from itertools import islice
 from typing import NamedTuple
 
 from ray_memory_exporter.agent.call_layout import BULLETIN
-from ray_memory_exporter.collect.call_log import MOVE, CallLog, PublishedCalls, Span, TitledCalls
+from ray_memory_exporter.collect.call_log import (
+    MOVE,
+    PublishedCalls,
+    Span,
+    TitledCalls,
+    WorkerCalls,
+)
 from ray_memory_exporter.model.readings import ProcessKey, Segments, Worker
 from ray_memory_exporter.ray.titles import MainThread, call_in_title
 from ray_memory_exporter.sources import bulletin, worker_memory
@@ -18,7 +24,7 @@ _SHARED_STEP = 4 << 20
 _TITLE_SECONDS = 1.0
 
 
-class Child(NamedTuple):
+class ChildSize(NamedTuple):
     anonymous: int
     inherited: int  # of that, what it was forked with
 
@@ -46,7 +52,7 @@ class FollowedWorker:
         self._procfs, self.key, self.raylet = procfs, key, raylet
         self.known = known  # what its logs said last
         self.size = 0  # its own anonymous memory
-        self.children: dict[int, Child] = {}
+        self.children: dict[int, ChildSize] = {}
         self.moved_at = -math.inf
         self.is_alive = True
         self.is_stuck = False  # reading its title has hung
@@ -67,11 +73,11 @@ class FollowedWorker:
         self._main_thread = MainThread(lambda name: read_or_nothing(f"{thread}/{name}"))
 
     @property
-    def log(self) -> CallLog:
+    def log(self) -> WorkerCalls:
         """An agent that has published nothing may have lost its hook in Ray."""
         return self.published if self.published and self.published.has_calls else self._titled
 
-    def start_sampling(self, size: int, own_shared: int, children: dict[int, Child]) -> None:
+    def start_sampling(self, size: int, own_shared: int, children: dict[int, ChildSize]) -> None:
         """The sizes are those from before it moved. Raises OSError if it has ended."""
         folder = f"{self._procfs}/{self.key[0]}"
         self._statm, self._cmdline = KeptOpen(f"{folder}/statm"), KeptOpen(f"{folder}/cmdline")
@@ -93,7 +99,7 @@ class FollowedWorker:
         if self._bulletin:
             self._bulletin.keep_open(False)
 
-    def adopt(self, pid: int, child: Child) -> None:
+    def adopt(self, pid: int, child: ChildSize) -> None:
         if len(self.children) < _MOST_CHILDREN:
             self.children.setdefault(pid, child)
 
@@ -166,7 +172,7 @@ class FollowedWorker:
             if size is None:
                 del self.children[pid]
             elif size != child.anonymous:
-                child = self.children[pid] = Child(size, min(size, child.inherited))
+                child = self.children[pid] = ChildSize(size, min(size, child.inherited))
             held += size - child.inherited if size else 0
         return held
 

@@ -12,7 +12,7 @@ from ray_memory_exporter.model.blind_spots import Blind
 from ray_memory_exporter.model.collect_settings import AbsolutePath, CollectSettings, LogFile
 from ray_memory_exporter.model.readings import JOB_OUTPUT, EventReading, ProcessKey, Worker
 from ray_memory_exporter.ray.log_folder import FolderReading, LogFolder
-from ray_memory_exporter.ray.worker_index import SweptProcesses, Writer
+from ray_memory_exporter.ray.worker_index import LoggingRaylet, SweptProcesses
 from ray_memory_exporter.sources.probe import Probe
 from ray_memory_exporter.support.clock import Clock
 
@@ -23,7 +23,7 @@ class _Watched:
     def __init__(self, folder: LogFolder, clock: Clock) -> None:
         self.folder = folder
         self.probe: Probe[FolderReading] = Probe(folder.folder.path, clock, _DEADLINE)
-        self.writers: list[Writer] = []
+        self.writers: list[LoggingRaylet] = []
         self.swept: SweptProcesses | None = None
         self.last = FolderReading()
         self.knows_every_process = False
@@ -63,13 +63,13 @@ class Logs:
         return [self._extra_probe, *(watched.probe for watched in self._folders.values())]
 
     def start(self, raylets: Sequence[RayletWatch], swept: SweptProcesses) -> None:
-        writers: dict[tuple[int, int], list[Writer]] = {}
+        writers: dict[tuple[int, int], list[LoggingRaylet]] = {}
         for watch in raylets:
             if watch.notes is None or watch.placement is None:
                 continue
             folder, flags = watch.notes.folder, watch.flags
             is_old = watch.process.started < self._started
-            writer = Writer(
+            writer = LoggingRaylet(
                 watch.process,
                 watch.node_id,
                 watch.scope,

@@ -36,7 +36,7 @@ _MAX_PATHS = 3
 _NEVER_GIVEN = 32 << 20  # ext4 keeps some blocks even from root
 
 
-class Sweep(NamedTuple):
+class _SweptRaylet(NamedTuple):
     """What the last sweep found."""
 
     raylet: Process
@@ -102,7 +102,7 @@ class Outputs:
             if watch.placement:
                 own = known.get(watch) or self._new(partial(self._tell_of_failure, watch))
                 self._by_raylet[watch] = own
-                sweep = Sweep(watch.process, watch.placement.mounts, processes, workers)
+                sweep = _SweptRaylet(watch.process, watch.placement.mounts, processes, workers)
                 has_failed = bool(failures & {watch.flags.ray_session, ""})
                 # The last look may be all that there is of a job that has ended.
                 own.start(sweep, 0.0 if watch.ended_at else unless_newer_than, has_failed)
@@ -132,7 +132,7 @@ class _RayletOutputs:
     ) -> None:
         self._system, self._procfs, self._clock, self._on_full = system, procfs, clock, on_full
         self.probe: Probe[None] = Probe("what the job writes", clock)
-        self._sweep: Sweep | None = None
+        self._sweep: _SweptRaylet | None = None
         self._mounts: list[Mount] = []
         self._places: dict[Mount, _Place] = {}
         self._counts: dict[ProcessKey, tuple[ProcessKey, int]] | None = None  # worker, bytes
@@ -144,7 +144,7 @@ class _RayletOutputs:
         self._spaces: Mapping[int, Space] = {}
         self._full: int | None = None
 
-    def start(self, sweep: Sweep, unless_newer_than: float, has_failed: bool) -> None:
+    def start(self, sweep: _SweptRaylet, unless_newer_than: float, has_failed: bool) -> None:
         """`has_failed` is whether a log has just told of a full disk."""
         self._sweep, self._has_failed = sweep, self._has_failed or has_failed
         pause = 0.0 if self._has_failed else max(unless_newer_than, _LOOK_SECONDS)
@@ -189,7 +189,7 @@ class _RayletOutputs:
         ]
         return ([each for each in places if each.was_open] or places)[:_MAX_PATHS]
 
-    def _look(self, sweep: Sweep) -> None:
+    def _look(self, sweep: _SweptRaylet) -> None:
         has_failed, self._has_failed = self._has_failed, False
         spaces, bursts = self._read_spaces(sweep), self._bursts
         is_due = self._clock.monotonic() - self._counted_at > _RECOUNT_SECONDS
@@ -205,7 +205,7 @@ class _RayletOutputs:
         for writer in () if has_failed else failed:
             self._on_full(sweep.workers.get(writer))
 
-    def _read_spaces(self, sweep: Sweep) -> dict[int, Space]:
+    def _read_spaces(self, sweep: _SweptRaylet) -> dict[int, Space]:
         if sweep.mounts != self._mounts:
             self._mounts, known = sweep.mounts, self._places
             mounts = disk.writable_mounts(sweep.mounts)
@@ -227,7 +227,7 @@ class _RayletOutputs:
             found[place] = place.probe.value
         return {p.filesystem.number: space for p, space in found.items() if space and p.filesystem}
 
-    def _read_writes(self, sweep: Sweep) -> dict[str, Writes]:
+    def _read_writes(self, sweep: _SweptRaylet) -> dict[str, Writes]:
         before, self._counts = self._counts, {}
         for worker, process in _families(sweep):
             with contextlib.suppress(OSError):
@@ -271,7 +271,7 @@ class _RayletOutputs:
         return gains
 
 
-def _families(sweep: Sweep) -> Iterator[tuple[ProcessKey, Process]]:
+def _families(sweep: _SweptRaylet) -> Iterator[tuple[ProcessKey, Process]]:
     """Yields each of the raylet's workers and drivers with itself, and with its descendants.
 
     A driver that started Ray is the parent of Ray's own processes, whose spilling is not the job's.

@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterator
 from datetime import datetime, timezone
 from typing import Any, NamedTuple
 
-from ray_memory_exporter.forecast.replay import Change, RecordedCall, Replay
+from ray_memory_exporter.forecast.replay import AlertChange, Replay
+from ray_memory_exporter.model.readings import CallReading
 from ray_memory_exporter.settings import ConfigFile, load_config
 from ray_memory_exporter.support.errors import UserError
 from ray_memory_exporter.support.text import duration, printable
@@ -19,7 +20,7 @@ _MAX_TIME = 1e11  # A larger one is in milliseconds.
 _SIZES = ("limit_bytes", "kill_threshold_bytes", "used_bytes")
 _Check = tuple[str, Callable[[Any], bool]]
 _BYTES: _Check = "a number of bytes", lambda x: _is_number(x, _MAX_BYTES)
-_CALL_FIELDS: dict[str, _Check] = {  # in the order of RecordedCall's
+_CALL_FIELDS: dict[str, _Check] = {  # in the order of CallReading's
     "pid": ("a whole number", lambda x: type(x) is int),
     "method": ("text", lambda x: type(x) is str),
     "began": ("seconds since 1970", lambda x: _is_number(x, _MAX_TIME)),
@@ -39,7 +40,7 @@ class Reading(NamedTuple):
     threshold: int
     used: int
     processes: list[tuple[int, str, int]]
-    calls: list[RecordedCall]
+    calls: list[CallReading]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -66,7 +67,7 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _fields(change: Change, replay: Replay, now: float) -> dict[str, Any]:
+def _fields(change: AlertChange, replay: Replay, now: float) -> dict[str, Any]:
     end = replay.exhaustion if change.is_firing else None
     return {
         "time": now,
@@ -149,7 +150,7 @@ def parse(line: str) -> Reading:
     return Reading(fields["time"], limit, threshold, used, fields["processes"], calls)
 
 
-def _call(given: Any) -> RecordedCall:
+def _call(given: Any) -> CallReading:
     if not isinstance(given, dict):
         raise ValueError(f"a call must be an object, not {json.dumps(given):.60}")
     usual = {"joint_rise_bytes": given.get("rise_bytes"), "calls": 1, "first": False}
@@ -161,7 +162,8 @@ def _call(given: Any) -> RecordedCall:
             raise ValueError(f"a call's {name} must be {what}, not {json.dumps(call[name]):.40}")
     if call["ended"] is not None and call["ended"] < call["began"]:
         raise ValueError("a call ended before it began")
-    return RecordedCall(*(call[name] for name in _CALL_FIELDS))
+    pid, *rest = (call[name] for name in _CALL_FIELDS)
+    return CallReading((pid, 0.0), *rest)
 
 
 def _check_processes(processes: Any) -> None:

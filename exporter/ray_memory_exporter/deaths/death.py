@@ -50,7 +50,7 @@ class Party:
 
 
 @dataclass(frozen=True)
-class Peak:
+class CallPeak:
     """What one method's calls had added when the memory ran out, in one process or several."""
 
     method: str
@@ -82,7 +82,7 @@ class MemoryUse:
     blamed: Sequence[Party] = ()  # processes or groups, for "peak", "grew" and "store"
     # Those who took memory at the end, but too small a part of it to be blamed.
     growers: Sequence[Party] = ()
-    peak: Peak | None = None  # Unless that is the shape, it only took the last of the room.
+    peak: CallPeak | None = None  # Unless that is the shape, it only took the last of the room.
     keeper: tuple[str, float] | None = None  # the method that leaked, and what each call kept
     within: str | None = None  # the one call in which the culprit had done all its growing
 

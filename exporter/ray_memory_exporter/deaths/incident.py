@@ -22,7 +22,7 @@ T = TypeVar("T")
 
 
 @dataclass
-class Change:
+class GrowthState:
     bytes: int
     seconds: float
     bytes_per_second: int
@@ -32,12 +32,12 @@ class Change:
 @dataclass(kw_only=True)
 class MemoryState:
     memory_bytes: int | None
-    growth: Change | None
+    growth: GrowthState | None
     jump_bytes: int = 0  # gained in its last seconds, over anything that it held before
     history: list[tuple[float, int]] = field(default_factory=list)
 
     @property
-    def rise(self) -> int:
+    def gain(self) -> int:
         """What it gained in a climb or a jump that lasted to the end."""
         return max(
             self.jump_bytes, self.growth.bytes if self.growth and self.growth.climbing else 0
@@ -63,11 +63,11 @@ class GroupState(MemoryState):
 
 
 @dataclass
-class GpuShare:
+class GpuMemoryState:
     gpu: str
     bytes: int
     # Only for the GPU of which it held most, in an incident of a GPU.
-    growth: Change | None = None
+    growth: GrowthState | None = None
     history: list[tuple[float, int]] = field(default_factory=list)
 
 
@@ -88,7 +88,7 @@ class MethodState:
     method: str
     calls: list[CallState]  # oldest first
     overlaps: list[str] = field(default_factory=list)
-    growth_before: Change | None = None  # of the process, up to the start of the last call
+    growth_before: GrowthState | None = None  # of the process, up to the start of the last call
 
 
 @dataclass(kw_only=True)
@@ -104,7 +104,7 @@ class ProcessState(MemoryState):
     rank: str = ""
     children_memory_bytes: int | None = None
     owned_bytes: int | None = None  # of the objects in the store, when Ray last said
-    gpu_memory: list[GpuShare] = field(default_factory=list)
+    gpu_memory: list[GpuMemoryState] = field(default_factory=list)
     methods: list[MethodState] = field(default_factory=list)
 
 

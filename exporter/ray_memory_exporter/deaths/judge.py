@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 from ray_memory_exporter.attribution.group_sums import OBJECT_STORE, UNATTRIBUTED
 from ray_memory_exporter.deaths import calls, gpu
-from ray_memory_exporter.deaths.death import Death, MemoryUse, Party, Peak, method_in, shape_of
-from ray_memory_exporter.deaths.incident import Change, GroupState, Incident, ProcessState
+from ray_memory_exporter.deaths.death import CallPeak, Death, MemoryUse, Party, method_in, shape_of
+from ray_memory_exporter.deaths.incident import GroupState, GrowthState, Incident, ProcessState
 from ray_memory_exporter.deaths.last_readings import (
     EARLIER_SECONDS,
     JUMP_SECONDS,
@@ -23,7 +23,7 @@ from ray_memory_exporter.model.events import CAUSES, UNEXPLAINED
 from ray_memory_exporter.model.snapshot import GroupLabels, Identity, ProcessLabels
 from ray_memory_exporter.support.text import duration, size
 
-State = ProcessState | GroupState
+_State = ProcessState | GroupState
 
 _NO_PROCESS = {
     UNATTRIBUTED: "Memory outside every visible process",
@@ -91,7 +91,7 @@ def _resource(event: str) -> str:
     return "" if cause in ("none", *UNEXPLAINED) else cause
 
 
-def party(state: State) -> Party:
+def party(state: _State) -> Party:
     name = _NO_PROCESS.get(state.role, state.group)
     found = Party(None, name, state.memory_bytes, state.role, state.group, trend=_trend(state))
     if isinstance(state, GroupState):
@@ -109,7 +109,7 @@ def party(state: State) -> Party:
     )
 
 
-def _trend(state: State) -> str:
+def _trend(state: _State) -> str:
     growth, notable = state.growth, max(_NOTABLE_BYTES, _NOTABLE_SHARE * (state.memory_bytes or 0))
     if state.jump_bytes >= max(notable, 2 * growth.bytes if growth and growth.climbing else 0):
         return f"had taken {size(state.jump_bytes)} within seconds"
@@ -125,7 +125,7 @@ def _trend(state: State) -> str:
     return "was not growing"
 
 
-def climb_words(growth: Change) -> str:
+def climb_words(growth: GrowthState) -> str:
     units = ((3600, "an hour"), (60, "a minute"))
     seconds, unit = next((u for u in units if growth.seconds >= u[0] / 2), (1, "a second"))
     rate = size(growth.bytes_per_second * seconds)
@@ -200,7 +200,7 @@ def _memory_use(incident: Incident) -> MemoryUse:
 
 def _without_calls(
     gains: Mapping[Culprit, _Gain],
-    states: Mapping[Culprit, State],
+    states: Mapping[Culprit, _State],
     last: Mapping[Culprit, calls.LastCall],
     now: float,
 ) -> dict[Culprit, _Gain]:
@@ -234,7 +234,7 @@ def _peak(
     parties: Mapping[Culprit, Party],
     now: float,
     least: float,
-) -> tuple[Peak | None, float]:
+) -> tuple[CallPeak | None, float]:
     """Returns the calls that held most at the end, and what they weigh against a leak's gain."""
     ended = {who: each.rise for who, each in last.items() if calls.has_just_ended(each.call, now)}
     for rises in ({who: each.held for who, each in last.items()}, ended):
@@ -252,7 +252,7 @@ def _peak(
         listed = sum(rises[who] for who in ranks)
         rise = max(listed, lead.call.joint_rise_bytes if len(ranks) > 1 else 0)
         if rise >= least:
-            peak = Peak(
+            peak = CallPeak(
                 lead.method.method,
                 [parties[who] for who in ranks],
                 rise,
@@ -268,7 +268,7 @@ def _peak(
 def _since_it_fitted(
     lead: calls.LastCall,
     last: Mapping[Culprit, calls.LastCall],
-    states: Mapping[Culprit, State],
+    states: Mapping[Culprit, _State],
     now: float,
     least: float,
 ) -> list[tuple[Culprit, _Gain]]:
@@ -281,10 +281,10 @@ def _since_it_fitted(
     return sorted(gains.items(), key=lambda each: -each[1].bytes)
 
 
-def _states(incident: Incident) -> dict[Culprit, State]:
+def _states(incident: Incident) -> dict[Culprit, _State]:
     """Returns the processes and groups. A victim's own figures are the later ones, and win."""
     processes = {(p.ray_session, p.pid): p for p in (*incident.processes, *_measured(incident))}
-    states: dict[Culprit, State] = {}
+    states: dict[Culprit, _State] = {}
     for each in processes.values():
         if each.memory_bytes:
             names = each.ray_session, each.role, each.group, each.node_id, str(each.pid), ""
@@ -300,35 +300,35 @@ def _measured(incident: Incident) -> Sequence[ProcessState]:
     return [each for each in incident.victims if each.event == incident.event or not by_ray]
 
 
-def _gains(incident: Incident, states: Mapping[Culprit, State]) -> dict[Culprit, _Gain]:
+def _gains(incident: Incident, states: Mapping[Culprit, _State]) -> dict[Culprit, _Gain]:
     """Returns what each gained in a climb or a jump.
 
     Amounts, not rates: by its rate, any process that has just started would lead.
     """
     gains, victims = {}, _measured(incident)
     for who, state in states.items():
-        rise = state.rise
+        gain = state.gain
         # What a victim took between two sweeps was unattributed, but it is the victim's.
         if state.role == UNATTRIBUTED and any(each.memory_bytes is None for each in victims):
-            rise = replace(state, jump_bytes=0).rise
+            gain = replace(state, jump_bytes=0).gain
         elif state.role == UNATTRIBUTED:
-            rise = max(0, rise - sum(each.jump_bytes for each in victims))
-        gains[who] = _Gain(rise, _trend(state))
+            gain = max(0, gain - sum(each.jump_bytes for each in victims))
+        gains[who] = _Gain(gain, _trend(state))
     return gains
 
 
-def _settled_at(state: State) -> float | None:
+def _settled_at(state: _State) -> float | None:
     """Returns since when it had lain flat, if that was for longer than it had climbed."""
     if not state.history or state.memory_bytes is None:
         return None
-    least = state.memory_bytes - _NOTABLE_SHARE * (state.rise or state.memory_bytes)
+    least = state.memory_bytes - _NOTABLE_SHARE * (state.gain or state.memory_bytes)
     flat = [time for time, _ in takewhile(lambda point: point[1] >= least, state.history[::-1])]
     whole = state.growth.seconds if state.growth and state.growth.climbing else 0
     return flat[-1] if flat and flat[0] - flat[-1] > max(JUMP_SECONDS, whole / 2) else None
 
 
 def _gains_since(
-    since: float, now: float, states: Mapping[Culprit, State], least: float
+    since: float, now: float, states: Mapping[Culprit, _State], least: float
 ) -> dict[Culprit, _Gain]:
     """Returns what each process, and the store, has taken since then, if at least `least`."""
     gains = {}

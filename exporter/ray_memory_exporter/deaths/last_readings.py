@@ -10,7 +10,7 @@ from ray_memory_exporter.deaths import incident
 from ray_memory_exporter.deaths.death import method_in
 from ray_memory_exporter.deaths.incident import (
     CallState,
-    Change,
+    GrowthState,
     MemoryState,
     MethodState,
     ProcessState,
@@ -208,8 +208,8 @@ class LastReadings:
         by_size = sorted(sizes, key=lambda holder: -sizes[holder])
         series = self._past.series
         risen = sorted(sizes, key=lambda h: min(series[self._subject(h)].floors) - sizes[h])
-        rises = {holder: self._state(holder).rise for holder in risen[:_CANDIDATES]}
-        grew = sorted(filter(rises.get, rises), key=lambda holder: -rises[holder])
+        gains = {holder: self._state(holder).gain for holder in risen[:_CANDIDATES]}
+        grew = sorted(filter(gains.get, gains), key=lambda holder: -gains[holder])
         chosen = set(by_size[:largest] + grew[:fastest])
         return [holder for holder in by_size if holder in chosen]
 
@@ -236,7 +236,7 @@ class LastReadings:
         elif len(points) > 1:
             start = next((p for p in points[:-1] if p.time >= end - EARLIER_SECONDS), points[-2])
             gained, seconds = size - start.peak, end - start.time
-            change = Change(round(gained), round(seconds, 1), round(gained / seconds), False)
+            change = GrowthState(round(gained), round(seconds, 1), round(gained / seconds), False)
         history = _history(points)
         # One step is no trend, but it can fill a node.
         since = end - JUMP_SECONDS
@@ -270,7 +270,7 @@ class LastReadings:
         for snapshot in self._snapshots:
             for gpu, size in snapshot.gpu_memory_by_process.get(identity, {}).items():
                 on_gpus[gpu] = max(size, on_gpus.get(gpu, 0))
-        shares = {gpu: incident.GpuShare(gpu.gpu, size) for gpu, size in on_gpus.items()}
+        shares = {gpu: incident.GpuMemoryState(gpu.gpu, size) for gpu, size in on_gpus.items()}
         for gpu in sorted(on_gpus, key=lambda gpu: on_gpus[gpu])[-1:] if of_gpus else ():
             subject = Subject(Resource("gpu", tuple(gpu)), identity)
             growth = trend_at(self._past, subject, self._before).growth
@@ -393,9 +393,9 @@ def _history(points: Iterable[Point]) -> list[tuple[float, int]]:
     return [(round(point.time, 1), int(point.peak)) for point in points]
 
 
-def _climb(growth: Growth, end: float) -> Change:
+def _climb(growth: Growth, end: float) -> GrowthState:
     seconds, rate = round(end - growth.since, 1), round(growth.bytes_per_second)
-    return Change(round(growth.gained), seconds, rate, climbing=True)
+    return GrowthState(round(growth.gained), seconds, rate, climbing=True)
 
 
 def _call_states(calls: Sequence[MeasuredCall]) -> list[CallState]:

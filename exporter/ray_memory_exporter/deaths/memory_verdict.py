@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ray_memory_exporter.deaths.death import SAVING, SETTING_UP, MemoryUse, Party, Peak, total
+from ray_memory_exporter.deaths.death import SAVING, SETTING_UP, CallPeak, MemoryUse, Party, total
 from ray_memory_exporter.deaths.verdict import Fact, called, several, who
 from ray_memory_exporter.support.text import size
 
@@ -78,7 +78,7 @@ def holders(memory: MemoryUse) -> list[Fact]:
     return facts + [("Grew", f"{who(each)} {each.trend}.") for each in memory.growers[:2]]
 
 
-def _calls(peak: Peak) -> str:
+def _calls(peak: CallPeak) -> str:
     """`WorkerDict.save (rank 0, pid 7)`, or `WorkerDict.save (ranks 0 and 1 together)`."""
     first, count = peak.processes[0], len(peak.processes)
     if count == 1:
@@ -88,7 +88,7 @@ def _calls(peak: Peak) -> str:
     return f"{called(replace(first, pid=None, rank=''), peak.method)} ({whose} together)"
 
 
-def _peak(peak: Peak) -> list[Fact]:
+def _peak(peak: CallPeak) -> list[Fact]:
     what = "It was still loading" if peak.is_load else "It was a peak"
     text = f"{what}: {_calls(peak)} had added {size(peak.rise)}"
     text += f" in {peak.at_once} calls at once." if peak.at_once > 1 else "."
@@ -102,7 +102,7 @@ def _peak(peak: Peak) -> list[Fact]:
     return [("In call", text)]
 
 
-def _advice_on_peak(peak: Peak) -> list[str]:
+def _advice_on_peak(peak: CallPeak) -> list[str]:
     found = [advice_on_call(peak.method, is_repeated=bool(peak.earlier))]
     if peak.is_rising:
         found.append(f"Find what grows in the input of {peak.method}: more RAM only puts this off.")

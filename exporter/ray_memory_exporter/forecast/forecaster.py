@@ -19,7 +19,7 @@ from ray_memory_exporter.forecast.rush import find_rush
 from ray_memory_exporter.forecast.scene import Scene
 from ray_memory_exporter.forecast.settings import ForecastSettings
 from ray_memory_exporter.forecast.trend import LEAST_GAIN
-from ray_memory_exporter.forecast.watch import Watch
+from ray_memory_exporter.forecast.watch import LeakWatch
 from ray_memory_exporter.history.levels import Holder, Level, Resource, Subject
 from ray_memory_exporter.history.timeline import History
 from ray_memory_exporter.model.snapshot import Identity
@@ -30,10 +30,10 @@ _STILL = LEAST_GAIN // 8
 
 
 @dataclass
-class Known:
+class ResourceForecast:
     """What is kept of one resource from one reading to the next."""
 
-    watch: Watch
+    watch: LeakWatch
     headroom: Headroom
     read_at: float = 0.0
     used: int = 0
@@ -71,10 +71,10 @@ class Forecaster:
     ) -> None:
         self._history, self._settings, self._buffers, self._rule = history, settings, buffers, rule
         self._restored = list(warnings)
-        self._known: dict[Resource, Known] = {}
+        self._known: dict[Resource, ResourceForecast] = {}
         self._grown_at = 0.0
 
-    def warn(self, now: float, level: Level) -> Known:
+    def warn(self, now: float, level: Level) -> ResourceForecast:
         """Returns the warnings alone, for one resource. `update` raises exactly the same ones."""
         return self._warn(Scene(self._history, level, now, self._buffers))
 
@@ -124,14 +124,16 @@ class Forecaster:
         for resource in list(resources):
             self._known.pop(resource, None)
 
-    def _warn(self, scene: Scene) -> Known:
+    def _warn(self, scene: Scene) -> ResourceForecast:
         resource = scene.level.resource
         if (known := self._known.get(resource)) is None:
             restored = [each for each in self._restored if each.subject.resource == resource]
             self._restored = [each for each in self._restored if each not in restored]
-            watch = Watch(self._settings, self._rule, (each for each in restored if not each.phase))
+            watch = LeakWatch(
+                self._settings, self._rule, (each for each in restored if not each.phase)
+            )
             headroom = Headroom(self._settings, next((w for w in restored if w.phase), None))
-            known = self._known[resource] = Known(watch, headroom)
+            known = self._known[resource] = ResourceForecast(watch, headroom)
         known.read_at, known.used = scene.now, scene.level.used
         if scene.level.threshold:
             known.watch.update(scene)
@@ -182,7 +184,7 @@ def _soonest(warnings: list[EarlyWarning], ends: dict[Resource, Exhaustion]) -> 
     ]
 
 
-def _growth(scene: Scene, known: Known) -> Iterator[tuple[Holder, Growth]]:
+def _growth(scene: Scene, known: ResourceForecast) -> Iterator[tuple[Holder, Growth]]:
     """Most processes are idle, and are not looked at again until they have moved."""
     level, before, known.still_at = scene.level, known.still_at, {}
     for holder, size in ((None, level.used), *level.groups.items(), *level.processes.items()):

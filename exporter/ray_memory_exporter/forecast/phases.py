@@ -239,10 +239,10 @@ def level_before(course: Course, scene: Scene, floor: Floor, normal_seconds: flo
     if now - last.ended < max(shortest, now - scene.history.ends[-2:][0]):
         most = min(most, floor.before(last.call.began) + last.stayed)
     own = floor.level(most, last.ended, settled, born, course.spans)
-    return max(own - course.lent, _with_company(course, floor))
+    return max(own - course.lent, _usual_usage_beside(course, floor))
 
 
-def _with_company(course: Course, floor: Floor) -> float:
+def _usual_usage_beside(course: Course, floor: Floor) -> float:
     """Returns the usage beside a phase that usually comes while others hold more than the floor."""
     starts = [each.call.began for each in course.rounds[-4:]]
     lows = [floor.lowest(*cycle) for cycle in pairwise([*starts, floor.now])]

@@ -12,6 +12,7 @@ from ray_memory_exporter.forecast.settings import ForecastSettings
 from ray_memory_exporter.history.calls import MeasuredCall
 from ray_memory_exporter.history.levels import Kind, Level, Resource, Subject
 from ray_memory_exporter.history.timeline import History
+from ray_memory_exporter.model.readings import CallReading
 from ray_memory_exporter.model.snapshot import Event, GroupLabels, Identity, ProcessLabels
 
 _SCOPE = "replay"
@@ -23,22 +24,7 @@ _DEFAULTS = ForecastSettings()
 Processes = Iterable[tuple[int, str, int]]  # pid, group, bytes
 
 
-class RecordedCall(NamedTuple):
-    """The first fields of a `MeasuredCall`, with a pid for its process."""
-
-    pid: int
-    method: str
-    began: float
-    ended: float | None
-    level: int
-    rise: int
-    kept: int
-    joint_rise: int
-    calls: int = 1
-    is_first: bool = False
-
-
-class Change(NamedTuple):
+class AlertChange(NamedTuple):
     """An alert resolves under the names that it fired with."""
 
     alert: Alert
@@ -61,10 +47,10 @@ class Replay:
         self._alive: dict[tuple[int, str], tuple[Identity, GroupLabels]] = {}
         self._occupied_at: dict[GroupLabels, float] = {}
         self._was_at_threshold = False
-        self._firing: dict[Subject, Change] = {}
+        self._firing: dict[Subject, AlertChange] = {}
         self.exhaustion: Exhaustion | None = None
 
-    def feed(self, time: float, *reading: Any) -> list[Change]:
+    def feed(self, time: float, *reading: Any) -> list[AlertChange]:
         """Returns the alerts that one more reading fires or resolves. `record` has its parts."""
         watch = self._forecaster.warn(time, self.record(time, *reading))
         self.exhaustion = watch.exhaustion
@@ -80,9 +66,12 @@ class Replay:
         threshold: int,
         used: int,
         processes: Processes,
-        calls: Sequence[RecordedCall] = (),
+        calls: Sequence[CallReading] = (),
     ) -> Level:
-        """Adds a reading to the history, and returns it as the forecast takes it."""
+        """Adds a reading to the history, and returns it as the forecast takes it.
+
+        A call's process is known by its pid alone, since readings have no start times.
+        """
         before, alive = self._alive, {}
         sizes: dict[Identity, int] = {}
         groups = dict.fromkeys(self._occupied_at, 0)
@@ -105,19 +94,23 @@ class Replay:
         level = Level(self._resource, used, limit, threshold, groups, sizes, living=sizes)
         if calls:
             known = {pid: who for (pid, _), (who, _) in (before | alive).items()}
-            measured = [MeasuredCall(known[c.pid], *c[1:]) for c in calls if c.pid in known]
+            measured = [
+                MeasuredCall(who, *call[1:10])  # The two types begin with the same fields.
+                for call in calls
+                if (who := known.get(call.process[0]))
+            ]
             level = level._replace(calls=measured)
         self.history.record(time, (level,), events)
         return level
 
 
-def _firing(warning: EarlyWarning) -> Change:
+def _firing(warning: EarlyWarning) -> AlertChange:
     phase = warning.phase
     named = phase.process if phase else warning.subject.holder or warning.suspect
     if isinstance(named, Identity):
         method = phase.method if phase else None
-        return Change(warning.alert, True, named.labels.group, named.key[0], method)
-    return Change(warning.alert, True, named.group if named else None, None)
+        return AlertChange(warning.alert, True, named.labels.group, named.key[0], method)
+    return AlertChange(warning.alert, True, named.group if named else None, None)
 
 
 def _born(pid: int, name: str, time: float) -> tuple[Identity, GroupLabels]:

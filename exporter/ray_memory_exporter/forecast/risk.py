@@ -24,9 +24,9 @@ from ray_memory_exporter.forecast.time_left import room_above_peaks
 from ray_memory_exporter.forecast.trace import Trace
 from ray_memory_exporter.forecast.trend import (
     SURE_WINDOWS,
-    Rise,
+    EarlierClimb,
     climbs,
-    earlier_rises,
+    earlier_climbs,
     is_new_life,
     stands_out,
 )
@@ -59,7 +59,7 @@ def least_gain(scene: Scene, settings: ForecastSettings) -> float:
     return 3 * settings.leak_least_rise_ratio * scene.level.capacity
 
 
-class Lookout:
+class ClimbSearch:
     """Finds the climbs of each group and of the total. They take turns, since looking is dear."""
 
     def __init__(self, settings: ForecastSettings) -> None:
@@ -137,7 +137,7 @@ def weigh(
 
     loading = 0.0 if last_life else _loading(scene, holder, climb, _START * normal)
     loading *= short * (1 - by_calls)
-    together, classes = _company(scene, climb) if loading else (0.0, 0.0)
+    together, classes = _spread(scene, climb) if loading else (0.0, 0.0)
     later = zip(trace.floors[climb.first :], trace.kept[climb.first :], strict=True)
     forgotten = max(scene.after_last_death, _after_last_idle(scene.trace(), since))
     familiar = _familiar(scene.trace(), climb, forgotten, last_life)
@@ -165,9 +165,9 @@ def _share(value: float) -> float:
     return min(1.0, max(0.0, value))
 
 
-def _last_life(scene: Scene, holder: GroupLabels | None, climb: Climb) -> Rise | None:
+def _last_life(scene: Scene, holder: GroupLabels | None, climb: Climb) -> EarlierClimb | None:
     """Returns the rise of this group's earlier processes, if they ended in the midst of it."""
-    if holder is None or not (rises := earlier_rises(scene.trace(holder), climb)):
+    if holder is None or not (rises := earlier_climbs(scene.trace(holder), climb)):
         return None
     rise = rises[0]
     seconds = max(1.0, rise.ended - rise.began)
@@ -183,7 +183,9 @@ def _last_life(scene: Scene, holder: GroupLabels | None, climb: Climb) -> Rise |
     return rise if is_first or scene.level.threshold - peak < _CLOSE_CALL * rise.height else None
 
 
-def _familiar(total: Trace, climb: Climb, forgotten: float, last_life: Rise | None) -> float:
+def _familiar(
+    total: Trace, climb: Climb, forgotten: float, last_life: EarlierClimb | None
+) -> float:
     """Returns how much of a climb lies below a peak that was survived since `forgotten`."""
     if last_life:
         forgotten = max(forgotten, total.ends[total.index(last_life.fell)] + 1)
@@ -234,7 +236,7 @@ def _shared(scene: Scene, climb: Climb) -> float:
     return _share(1 - max(gains, default=climb.gained) / climb.gained)
 
 
-def _company(scene: Scene, climb: Climb) -> tuple[float, float]:
+def _spread(scene: Scene, climb: Climb) -> tuple[float, float]:
     """Returns how far the node's growth is spread over processes, and over three or more groups."""
     gains = {
         who: steady_gain(scene.trace(who), climb.since, scene.now)

@@ -60,7 +60,7 @@ FLAT = Trend("flat")
 UNREAD = Trend("too_short", high=math.inf)
 
 
-class Rise(NamedTuple):
+class EarlierClimb(NamedTuple):
     """An earlier rise of a series, which it has since given back."""
 
     began: float
@@ -131,7 +131,7 @@ def steady_climb(
 ) -> Climb | None:
     """Returns the climb behind a trend: the newest one that is not one more turn of a cycle."""
     for climb in reversed(list(climbs(trace, shortest_window, least_windows))):
-        rises = earlier_rises(trace, climb)
+        rises = earlier_climbs(trace, climb)
         if not rises or is_new_life(climb, rises[0], members):
             return climb
     return None
@@ -191,7 +191,7 @@ def _sampling_error(trace: Trace, climb: Climb) -> float:
     return swing * min(2.0, _CYCLE_READINGS * trace.spacing / climb.window)
 
 
-def earlier_rises(trace: Trace, climb: Climb) -> list[Rise]:
+def earlier_climbs(trace: Trace, climb: Climb) -> list[EarlierClimb]:
     """Returns the rises of about this climb's height and pace that came before it, newest first."""
     floors, peaks, base = trace.floors, trace.peaks, trace.kept[climb.first]
     # The climb's first window can hold the end of the rise before it.
@@ -209,12 +209,14 @@ def earlier_rises(trace: Trace, climb: Climb) -> list[Rise]:
             seconds = max(trace.ends[top] - trace.starts[low], trace.spacing)
             if 1 / _SAME_PACE < (peaks[top] - floors[low]) / seconds / climb.rate < _SAME_PACE:
                 rises.append(
-                    Rise(trace.starts[low], trace.starts[top], trace.starts[next_low], height)
+                    EarlierClimb(
+                        trace.starts[low], trace.starts[top], trace.starts[next_low], height
+                    )
                 )
     return rises[::-1]
 
 
-def is_new_life(climb: Climb, before: Rise, members: Members) -> bool:
+def is_new_life(climb: Climb, before: EarlierClimb, members: Members) -> bool:
     """Whether a climb is that of processes which started after an earlier rise.
 
     Then that rise was not given back. Its process ended, as a leaker does when it is restarted.

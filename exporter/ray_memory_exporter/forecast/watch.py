@@ -11,7 +11,7 @@ from ray_memory_exporter.forecast.climb import (
     levels_off,
 )
 from ray_memory_exporter.forecast.outlook import Alert, EarlyWarning, Exhaustion, Growth
-from ray_memory_exporter.forecast.risk import Lookout, weigh
+from ray_memory_exporter.forecast.risk import ClimbSearch, weigh
 from ray_memory_exporter.forecast.rule import Rule
 from ray_memory_exporter.forecast.scene import Scene
 from ray_memory_exporter.forecast.settings import ForecastSettings
@@ -28,13 +28,13 @@ _PICKS_UP = 1.5  # times the rate at which a climb levelled off
 _REVIEWS, _REVIEW_SECONDS = 30, 300.0
 
 
-class Watch:
+class LeakWatch:
     """`warnings` are those that stood before a restart."""
 
     def __init__(
         self, settings: ForecastSettings, rule: Rule, warnings: Iterable[EarlyWarning]
     ) -> None:
-        self._settings, self._rule, self._lookout = settings, rule, Lookout(settings)
+        self._settings, self._rule, self._search = settings, rule, ClimbSearch(settings)
         self._standing = {warning.subject.holder: warning for warning in warnings}
         self._climbs: dict[Holder, Climb] = {}  # the last one seen, for each standing warning
         self._reviewed_at = self._review_after = 0.0
@@ -52,7 +52,7 @@ class Watch:
         for holder, warning in list(self._standing.items()):
             if _is_over(scene.of(holder), warning):
                 self._end(holder)
-        for holder, climb in self._lookout.climbs(scene):
+        for holder, climb in self._search.climbs(scene):
             if self._is_news(scene, holder, climb):
                 self._judge(scene, holder, climb)
         is_due = not 0 <= scene.now - self._reviewed_at < self._review_after

@@ -15,7 +15,7 @@ from ray_memory_exporter.model.blind_spots import Blind
 from ray_memory_exporter.model.readings import EventReading, ProcessKey, Worker
 from ray_memory_exporter.ray.raylet_log import EVENTS_FOLDER, EVENTS_LOG, log_names
 from ray_memory_exporter.ray.worker_files import CORE_LOG, OUTPUT_LOG
-from ray_memory_exporter.ray.worker_index import SweptProcesses, WorkerIndex, Writer
+from ray_memory_exporter.ray.worker_index import LoggingRaylet, SweptProcesses, WorkerIndex
 from ray_memory_exporter.sources.files import Folder
 from ray_memory_exporter.sources.inotify import FolderWatch
 from ray_memory_exporter.support.clock import Clock
@@ -64,7 +64,7 @@ class LogFolder:
     def has_news(self) -> bool:
         return bool(self._jobs) or self._watch.pending()
 
-    def poll(self, writers: Sequence[Writer], swept: SweptProcesses | None) -> FolderReading:
+    def poll(self, writers: Sequence[LoggingRaylet], swept: SweptProcesses | None) -> FolderReading:
         """`swept` comes with each sweep of the processes, and must with the first poll."""
         polled_at, changed = time.time(), self._watch.changes()
         lost_track, self._lost_track = self._lost_track, True  # until this poll has ended well
@@ -87,7 +87,7 @@ class LogFolder:
         lag = lag_of(self._jobs)
         return FolderReading(self._workers, lag, list(self._unreadable.values())[:_MAX_PROBLEMS])
 
-    def _take_stock(self, writers: Sequence[Writer], swept: SweptProcesses) -> None:
+    def _take_stock(self, writers: Sequence[LoggingRaylet], swept: SweptProcesses) -> None:
         """Tell history from news among the files that are there at first sight."""
         live_pids = {process.ray_pid for process in swept.processes.values()}
         recent = time.time() - _RECENT_SECONDS
@@ -151,7 +151,7 @@ class LogFolder:
         if final or name not in self._jobs:
             self._jobs[name] = Job(self.folder, self._tails[name], "worker", final)
 
-    def _update_workers(self, writers: Sequence[Writer], swept: SweptProcesses) -> None:
+    def _update_workers(self, writers: Sequence[LoggingRaylet], swept: SweptProcesses) -> None:
         ended, forgotten = self._index.update(writers, swept)
         for files in ended:
             for name in _output_names(files.output_stem) & self._tails.keys():
@@ -171,14 +171,14 @@ class LogFolder:
             self._resting.put(name, tail.offset)
 
     def _queue_raylet_logs(
-        self, writers: Sequence[Writer], changed: set[str] | None
-    ) -> dict[str, Writer]:
+        self, writers: Sequence[LoggingRaylet], changed: set[str] | None
+    ) -> dict[str, LoggingRaylet]:
         """Returns who writes each."""
         if self._events_folder is None:
             with contextlib.suppress(OSError):
                 self._events_folder, changed = self.folder.child(EVENTS_FOLDER), None
                 self._watch.add(self._events_folder)
-        owners: dict[str, Writer] = {}
+        owners: dict[str, LoggingRaylet] = {}
         # The event log stands in for those that are silent. All raylets of a folder share it.
         silent = tuple(
             s for s in writers[0].silent_logs if all(s in w.silent_logs for w in writers)
@@ -203,7 +203,9 @@ class LogFolder:
         """False for a log that needs another look even if nothing writes to it."""
         return name not in self._unreadable and not self._tails[name].follows_rotated
 
-    def _read(self, scanner: Scanner, writers: Sequence[Writer], owners: dict[str, Writer]) -> None:
+    def _read(
+        self, scanner: Scanner, writers: Sequence[LoggingRaylet], owners: dict[str, LoggingRaylet]
+    ) -> None:
         for name, found in scanner.read(self._jobs):
             if isinstance(found, OSError):
                 self._unreadable[name] = Blind.reading(f"{self.folder.path}/{name}", found)
@@ -216,7 +218,7 @@ class LogFolder:
                 self._events.extend(fold(found, origin) if origin else ())
 
     def _origin(
-        self, name: str, writers: Sequence[Writer], writer: Writer | None
+        self, name: str, writers: Sequence[LoggingRaylet], writer: LoggingRaylet | None
     ) -> EventReading | None:
         worker = None
         if writer is None:
@@ -234,6 +236,6 @@ def _output_names(stem: str) -> set[str]:
     return {f"{stem}.out", f"{stem}.err"}
 
 
-def _is_history(written: float, writers: Sequence[Writer], boot_time: float) -> bool:
+def _is_history(written: float, writers: Sequence[LoggingRaylet], boot_time: float) -> bool:
     first_start = boot_time + min(writer.process.started for writer in writers)
     return written < first_start or any(writer.older_than_exporter for writer in writers)

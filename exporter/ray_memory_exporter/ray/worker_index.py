@@ -19,7 +19,7 @@ _FORGET_AFTER_SECONDS = 30.0
 _MAX_UNBOUND = 20_000
 
 
-class Writer(NamedTuple):
+class LoggingRaylet(NamedTuple):
     """A raylet that writes to the folder."""
 
     process: Process
@@ -92,7 +92,7 @@ class WorkerIndex:
         return {key: files.worker for key, files in self._bound.items()}
 
     def update(
-        self, writers: Sequence[Writer], swept: SweptProcesses
+        self, writers: Sequence[LoggingRaylet], swept: SweptProcesses
     ) -> tuple[list[WorkerFiles], list[WorkerFiles]]:
         """Returns the workers that have just ended, and those now forgotten."""
         self._details, self._nested, now = swept.details, {}, self._clock.monotonic()
@@ -130,7 +130,9 @@ class WorkerIndex:
         }
         return ended, forgotten
 
-    def _bind(self, files: WorkerFiles, writers: Sequence[Writer], swept: SweptProcesses) -> bool:
+    def _bind(
+        self, files: WorkerFiles, writers: Sequence[LoggingRaylet], swept: SweptProcesses
+    ) -> bool:
         if files.worker.role == "driver" and len(writers) > 1 and not files.logged_node:
             return False  # Its log has yet to say which of the raylets it joined.
         for writer in writers:
@@ -157,7 +159,7 @@ class WorkerIndex:
         return self._nested.get((namespace, ray_pid))
 
     def _wrote(
-        self, process: Process, files: WorkerFiles, writer: Writer, swept: SweptProcesses
+        self, process: Process, files: WorkerFiles, writer: LoggingRaylet, swept: SweptProcesses
     ) -> bool:
         is_driver = files.worker.role == "driver"
         if not is_driver and not _descends(process, writer.process, swept.processes):
@@ -185,7 +187,7 @@ class WorkerIndex:
         return True
 
 
-def _is_of_node(files: WorkerFiles, writer: Writer) -> bool:
+def _is_of_node(files: WorkerFiles, writer: LoggingRaylet) -> bool:
     return not files.logged_node or writer.node_id in ("", files.logged_node)
 
 

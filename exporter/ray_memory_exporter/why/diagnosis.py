@@ -8,8 +8,8 @@ from operator import itemgetter
 from ray_memory_exporter.support.text import size
 from ray_memory_exporter.why import suspects
 from ray_memory_exporter.why.finding import ENDED, Child, Finding, Kind, Memory
-from ray_memory_exporter.why.recording import InsideRecording, Recording, Series
-from ray_memory_exporter.why.rise import Rise, part_of, rise
+from ray_memory_exporter.why.gain import Gain, gain_of, part_of
+from ray_memory_exporter.why.recording import InsideRecording, Recording, Samples
 
 _LEAST_HELD = 1 << 20  # A holder is measured exactly, so little is enough.
 _LEAST_GROWTH = 3 << 20  # A process's own size wanders.
@@ -26,10 +26,10 @@ class _Diagnosis:
         self._recording, self._outside = recording, recording.outside
         self._inside = inside = recording.inside or InsideRecording()
         self._notes: list[str] = []
-        self._private = self._own_rise(self._outside.private)
-        self._shared = rise(self._outside.shared)
-        self._malloced = self._own_rise(self._measured("malloc_in_use"))
-        self._children = rise(self._outside.all_children).steady_amount
+        self._private = self._own_gain(self._outside.private)
+        self._shared = gain_of(self._outside.shared)
+        self._malloced = self._own_gain(self._measured("malloc_in_use"))
+        self._children = gain_of(self._outside.all_children).steady_amount
         self._suspects = suspects.find_suspects(inside)
         # What `malloc` hands out rises more evenly than the heap, but may never be touched.
         private = self._private.steady_amount
@@ -82,20 +82,20 @@ class _Diagnosis:
         method: str | None = calls.most_common(1)[0][0]
         return method
 
-    def _measured(self, name: str) -> Series:
+    def _measured(self, name: str) -> Samples:
         return [(time, answer[name]) for time, answer in self._inside.measures if name in answer]
 
-    def _own_rise(self, series: Series) -> Rise:
+    def _own_gain(self, series: Samples) -> Gain:
         """Without the tracer's tables. It must have begun before they did, in the quiet half."""
         if not self._inside.quiet_until:
-            return rise(series)
+            return gain_of(series)
         tracer = [(0.0, 0.0), *self._measured("tracer")]
         own = [
             (time, value - tracer[bisect_right(tracer, time, key=itemgetter(0)) - 1][1])
             for time, value in series
         ]
-        whole, quiet = rise(own), rise(part_of(own, end=self._inside.quiet_until))
-        return Rise(whole.amount, whole.is_steady and quiet.amount >= whole.amount / 6)
+        whole, quiet = gain_of(own), gain_of(part_of(own, end=self._inside.quiet_until))
+        return Gain(whole.amount, whole.is_steady and quiet.amount >= whole.amount / 6)
 
     def _method(self) -> str | None:
         gains, growth = self._outside.gains_by_call, self._private.amount
@@ -109,13 +109,13 @@ class _Diagnosis:
         if self._children < _LEAST_GROWTH:
             return None
         gains = [
-            Child(child.pid, child.program, round(rise(child.memory).steady_amount))
+            Child(child.pid, child.program, round(gain_of(child.memory).steady_amount))
             for child in self._outside.children
         ]
         gains.sort(key=lambda child: -child.grew_bytes)
         children = [child for child in gains[:_MOST_CHILDREN] if child.grew_bytes >= _LEAST_HELD]
         finding = replace(self._found("children", self._children), children=children, method=None)
-        if rise(counts := self._outside.child_count).is_steady:
+        if gain_of(counts := self._outside.child_count).is_steady:
             note = f"Its children went from {counts[0][1]:.0f} to {counts[-1][1]:.0f} in number."
             return replace(finding, notes=[*self._notes, note])
         return finding
@@ -147,14 +147,14 @@ class _Diagnosis:
         """A few walks can mistake a cycle for a climb, and objects may only change holders."""
         host = suspect.gains["host"]
         if host < suspect.gain / 2:
-            return suspect.never_fell or rise(self._measured("gpu_in_use")).is_steady
+            return suspect.never_fell or gain_of(self._measured("gpu_in_use")).is_steady
         if self._growth >= _LEAST_HELD:
             return True
         gained = max(self._private.amount + self._shared.amount, self._malloced.amount)
-        is_net_gain = gained >= _ENOUGH * host or rise(self._all_held()).amount >= host / 2
+        is_net_gain = gained >= _ENOUGH * host or gain_of(self._all_held()).amount >= host / 2
         return suspect.never_fell and is_net_gain
 
-    def _all_held(self) -> Series:
+    def _all_held(self) -> Samples:
         return [
             (time, sum(holder["host"] for holder in holders if not holder["parent"]))
             for time, holders in self._inside.walks
@@ -170,7 +170,7 @@ class _Diagnosis:
             where = "shared memory, outside Ray's object store" if is_shared else "private memory"
             return replace(self._found("unknown", growth), notes=[*self._notes, f"It is {where}."])
         sites = suspects.traced_sites(inside, growth)
-        late = rise(part_of(self._outside.private, inside.quiet_until)).amount
+        late = gain_of(part_of(self._outside.private, inside.quiet_until)).amount
         is_pythons = suspects.traced_gain(inside) >= _ENOUGH * min(late or growth, growth / 2)
         if self._is_garbage(growth):
             return replace(self._found("garbage", growth), sites=sites)
@@ -201,16 +201,16 @@ class _Diagnosis:
             return False
         # Each temporary fills the free room for a moment, so only the whole heap has a floor.
         parts = zip(self._measured("malloc_in_use"), self._measured("malloc_free"), strict=True)
-        heap = self._own_rise([(time, used + free) for (time, used), (_, free) in parts])
+        heap = self._own_gain([(time, used + free) for (time, used), (_, free) in parts])
         trimmed = self._inside.relief.trimmed if self._inside.relief else 0
         return max(heap.amount - self._malloced.amount, trimmed) >= growth / 2
 
     def _on_gpu(self) -> Finding | None:
         """Growth in PyTorch's own figures for CUDA that no holder explains."""
         in_use, after = self._measured("gpu_in_use"), self._inside.after_relief
-        growth = rise(in_use).steady_amount
+        growth = gain_of(in_use).steady_amount
         if growth < _LEAST_GROWTH:
-            reserved = rise(self._measured("gpu_reserved")).steady_amount
+            reserved = gain_of(self._measured("gpu_reserved")).steady_amount
             return self._found("allocator", reserved, "gpu") if reserved >= _LEAST_GROWTH else None
         if sum(suspect.gains["gpu"] for suspect in self._suspects) >= growth / 2:
             return None

@@ -22,7 +22,7 @@ class Site:
 
 
 @dataclass(frozen=True)
-class Holder:
+class HoldingObject:
     path: str
     type: str
     grew_bytes: int
@@ -46,7 +46,7 @@ class Finding:
     kind: Kind
     memory: Memory = "host"
     sites: list[Site] = field(default_factory=list)
-    holders: list[Holder] = field(default_factory=list)
+    holders: list[HoldingObject] = field(default_factory=list)
     children: list[Child] = field(default_factory=list)
     method: str | None = None  # during whose calls it grew
     first_call: str | None = None  # the method whose first call went on for most of the time

@@ -8,7 +8,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 
-from ray_memory_exporter.attribution.memory import Inherited, blame
+from ray_memory_exporter.attribution.memory import Inherited, charged_sizes
 from ray_memory_exporter.model.readings import Details, Process, ProcessKey, Readings
 from ray_memory_exporter.ray.programs import describe
 from ray_memory_exporter.sources.process_table import read_small
@@ -87,7 +87,7 @@ class OutsideWatch:
             with contextlib.suppress(OSError):
                 segments[process.key] = self._procfs.segments(process.pid) if process.shared else {}
         readings = Readings(0, 0, 0, processes=family, segments=segments)
-        sizes, self._inherited = blame(readings, self._inherited)
+        sizes, self._inherited = charged_sizes(readings, self._inherited)
         now, recording = self._elapsed(), self.recording
         recording.shared.append((now, sizes[parent.key] - parent.anonymous))
         recording.all_children.append((now, sum(sizes[child.key] for child in children)))

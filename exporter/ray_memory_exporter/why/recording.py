@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from ray_memory_exporter.why.agent_client import Relief
 from ray_memory_exporter.why.finding import NoAgentReason
 
-Series = list[tuple[float, float]]
+Samples = list[tuple[float, float]]
 Answer = dict[str, Any]
 
 
@@ -25,17 +25,17 @@ Stack = tuple[Frame, ...]
 class ChildRecording:
     pid: int  # as Ray prints it
     program: str
-    memory: Series = field(default_factory=list)
+    memory: Samples = field(default_factory=list)
 
 
 @dataclass
 class OutsideRecording:
     """From /proc, which needs no agent."""
 
-    private: Series = field(default_factory=list)
-    shared: Series = field(default_factory=list)  # without Ray's object store
-    all_children: Series = field(default_factory=list)
-    child_count: Series = field(default_factory=list)
+    private: Samples = field(default_factory=list)
+    shared: Samples = field(default_factory=list)  # without Ray's object store
+    all_children: Samples = field(default_factory=list)
+    child_count: Samples = field(default_factory=list)
     children: list[ChildRecording] = field(default_factory=list)
     gains_by_call: dict[str, int] = field(default_factory=dict)  # by `Class.method`
     busy_lines: list[Frame] = field(default_factory=list)  # from py-spy

@@ -5,15 +5,15 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
-from ray_memory_exporter.why.finding import Holder, Memory, Site
+from ray_memory_exporter.why.finding import HoldingObject, Memory, Site
+from ray_memory_exporter.why.gain import gain_of
 from ray_memory_exporter.why.recording import (
     Answer,
     InsideRecording,
-    Series,
+    Samples,
     Stack,
     as_stack,
 )
-from ray_memory_exporter.why.rise import rise
 
 _MEMORIES: dict[str, Memory] = {"host": "host", "gpu": "gpu", "store": "object_store"}
 _LEAST_GAIN = 32 << 10
@@ -44,10 +44,10 @@ class Suspect:
     def gain(self) -> float:
         return sum(self.gains.values())
 
-    def as_holder(self) -> Holder:
+    def as_holder(self) -> HoldingObject:
         memory = max(self.gains, key=self.gains.__getitem__)
         path, entries = self.latest["path"], self.latest["entries"] or None
-        return Holder(path, self.latest["type"], round(self.gain), memory, entries)
+        return HoldingObject(path, self.latest["type"], round(self.gain), memory, entries)
 
 
 def find_suspects(inside: InsideRecording) -> list[Suspect]:
@@ -62,7 +62,7 @@ def find_suspects(inside: InsideRecording) -> list[Suspect]:
     def choose(path: str, is_root: bool, first_walk: int, scale: float) -> list[Suspect]:
         if path in inside.library_gains:  # It has been walked only since the second survey.
             first_walk = sum(time < inside.quiet_until for time, _ in inside.walks)
-            late = rise(_series(inside, seen[path], first_walk, *_MEMORIES)).amount
+            late = gain_of(_series(inside, seen[path], first_walk, *_MEMORIES)).amount
             scale = 1 + min(20, max(0, inside.library_gains[path]) / max(late, 1))
         parts = [s for part in below[path] for s in choose(part, False, first_walk, scale)]
         whole = _suspect(inside, seen[path], first_walk, scale)
@@ -80,7 +80,7 @@ def find_suspects(inside: InsideRecording) -> list[Suspect]:
     return [suspect for root in list(below[None]) for suspect in choose(root, True, 0, 1)]
 
 
-def unmeasured_graph(inside: InsideRecording) -> Holder | None:
+def unmeasured_graph(inside: InsideRecording) -> HoldingObject | None:
     """The tensor with the largest autograd graph that the walks could not size.
 
     After `total += loss` the graph moves under a walk, which loses its place, or is too long.
@@ -90,10 +90,10 @@ def unmeasured_graph(inside: InsideRecording) -> Holder | None:
         if holder["type"].endswith("Tensor") and holder["opaque"] >= _LARGE_GRAPH:
             sizes[holder["path"], holder["type"]].add(holder["opaque"])
     unsized = {name: max(n) for name, n in sizes.items() if len(n) > 2 or max(n) >= _ENDLESS_GRAPH}
-    return Holder(*max(unsized, key=unsized.__getitem__), 0, "gpu") if unsized else None
+    return HoldingObject(*max(unsized, key=unsized.__getitem__), 0, "gpu") if unsized else None
 
 
-def _series(inside: InsideRecording, seen: dict[int, Answer], first: int, *names: str) -> Series:
+def _series(inside: InsideRecording, seen: dict[int, Answer], first: int, *names: str) -> Samples:
     return [
         (time, sum(seen[number][name] for name in names) if number in seen else 0)
         for number, (time, _) in enumerate(inside.walks)
@@ -105,7 +105,7 @@ def _suspect(
     inside: InsideRecording, seen: dict[int, Answer], first: int, scale: float
 ) -> Suspect | None:
     def gain(name: str) -> float:
-        return rise(_series(inside, seen, first, name)).steady_amount * scale
+        return gain_of(_series(inside, seen, first, name)).steady_amount * scale
 
     walks = list(seen.values())
     gains = {memory: gain(name) for name, memory in _MEMORIES.items()}
@@ -186,11 +186,11 @@ def traced_gain(inside: InsideRecording) -> float:
 
 def _traced_gains(inside: InsideRecording) -> dict[Stack, float]:
     stacks = {stack for _, sizes in inside.sites for stack in sizes}
-    rises = {
-        stack: rise([(time, sizes.get(stack, 0)) for time, sizes in inside.sites])
+    gains = {
+        stack: gain_of([(time, sizes.get(stack, 0)) for time, sizes in inside.sites])
         for stack in stacks
     }
-    return {stack: each.amount for stack, each in rises.items() if each.is_steady}
+    return {stack: each.amount for stack, each in gains.items() if each.is_steady}
 
 
 def _by_line(gains: dict[Stack, float]) -> list[Site]:

@@ -7,8 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from ray_memory_exporter.attribution.owners import ADOPTING_ROLES
 from ray_memory_exporter.model.snapshot import Identity, Snapshot
 from ray_memory_exporter.support.errors import UserError
-from ray_memory_exporter.why.recording import Series
-from ray_memory_exporter.why.rise import rise
+from ray_memory_exporter.why.gain import gain_of
+from ray_memory_exporter.why.recording import Samples
 
 _GLANCE_SECONDS, _GLANCE_INTERVAL = 5.0, 0.05
 _MOST_NAMED = 8
@@ -46,15 +46,15 @@ def glance_at_growth(
 ) -> dict[Identity, float]:
     """Returns bytes a second, for when no forecast has been watching them."""
     began = time.monotonic()
-    series: dict[Identity, Series] = {each: [] for each in processes}
+    series: dict[Identity, Samples] = {each: [] for each in processes}
     while (now := time.monotonic() - began) < _GLANCE_SECONDS:
         sizes = {who.key: held for who, held in sweep().memory_by_process.items()}
         for each, points in series.items():
             points.append((now, sizes.get(each.key, 0)))
         time.sleep(_GLANCE_INTERVAL)
-    rises = {each: rise(points) for each, points in series.items()}
+    gains = {each: gain_of(points) for each, points in series.items()}
     # A rise that is not steady may be a temporary, so it counts for less.
     return {
         each: found.amount / _GLANCE_SECONDS / (1 if found.is_steady else 100)
-        for each, found in rises.items()
+        for each, found in gains.items()
     }

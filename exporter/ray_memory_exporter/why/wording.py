@@ -10,7 +10,7 @@ from ray_memory_exporter.support.text import duration, printable, size
 from ray_memory_exporter.why.finding import (
     ENDED,
     Finding,
-    Holder,
+    HoldingObject,
     Kind,
     Memory,
     NoAgentReason,
@@ -143,7 +143,7 @@ def _rows(finding: Finding, most: int) -> Iterator[tuple[str, str]]:
     yield "Next", remedy(finding)
 
 
-def _holder(holder: Holder) -> str:
+def _holder(holder: HoldingObject) -> str:
     entries = f", {holder.entries:,} entries" if holder.entries else ""
     return f"{holder.path} ({holder.type}{entries}){_WHERE[holder.memory]}"
 

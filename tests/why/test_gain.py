@@ -2,7 +2,7 @@
 
 import pytest
 
-from ray_memory_exporter.why.rise import rise
+from ray_memory_exporter.why.gain import gain_of
 
 
 def series(shape):
@@ -23,7 +23,7 @@ def temporary(time):
     ],
 )
 def test_a_rising_floor_is_steady(shape, amount):
-    found = rise(series(shape))
+    found = gain_of(series(shape))
     assert found.is_steady
     assert found.amount == pytest.approx(amount, rel=0.2)
 
@@ -33,11 +33,11 @@ def test_a_rising_floor_is_steady(shape, amount):
     [temporary, lambda time: 300 * (time > 12), lambda time: min(time, 9), lambda time: -time],
 )
 def test_a_temporary_a_single_step_and_a_cache_that_has_filled_are_not(shape):
-    assert not rise(series(shape)).is_steady
+    assert not gain_of(series(shape)).is_steady
 
 
 @pytest.mark.parametrize("period", [0.9, 1.3, 2.6, 4, 6, 9, 13, 16])
 def test_no_phase_of_a_sawtooth_is(period):
     for phase in range(40):
         sawtooth = series(lambda time, at=phase: (time + period * at / 40) % period)
-        assert not rise(sawtooth).is_steady, phase
+        assert not gain_of(sawtooth).is_steady, phase

@@ -7,7 +7,7 @@ capture, and a holder is measured to the byte.
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
-from ray_memory_exporter.why.recording import Series
+from ray_memory_exporter.why.recording import Samples
 
 _PARTS = 8
 _LEAST_POINTS = 3
@@ -15,7 +15,7 @@ _REAL_STEP = 0.08  # of the whole rise
 _LATE_STEP = 0.02  # Tracing can slow the second half down a great deal.
 
 
-class Rise(NamedTuple):
+class Gain(NamedTuple):
     amount: float = 0.0  # over the whole series; never negative
     is_steady: bool = False  # It rose both early and late, and kept what it had.
 
@@ -24,9 +24,9 @@ class Rise(NamedTuple):
         return self.amount if self.is_steady else 0.0
 
 
-def rise(series: Series) -> Rise:
+def gain_of(series: Samples) -> Gain:
     if len(series) < _LEAST_POINTS:
-        return Rise()
+        return Gain()
     start, length = series[0][0], series[-1][0] - series[0][0]
     lows: dict[int, tuple[float, float]] = {}
     for time, value in series:
@@ -35,7 +35,7 @@ def rise(series: Series) -> Rise:
     floors, times = zip(*lows.values(), strict=True)
     gain = floors[-1] - floors[0]
     if gain <= 0:
-        return Rise()
+        return Gain()
     # What it never again fell below. A temporary can outlast one part, but not all that follow.
     kept = list(accumulate(reversed(floors), min))[::-1]
     steps = [max(0, after - max(before, floors[0])) for before, after in pairwise(kept)]
@@ -48,12 +48,12 @@ def rise(series: Series) -> Rise:
         and fall < gain
     )
     if not is_steady:
-        return Rise(gain)
+        return Gain(gain)
     # One step far above the rest is the heap making room for a temporary, or the agent's own.
     *_, second, highest = sorted(steps)
     excess = max(0, highest - 2 * second)
-    return Rise((gain - excess) * length / max(times[-1] - times[0], 0.75 * length), True)
+    return Gain((gain - excess) * length / max(times[-1] - times[0], 0.75 * length), True)
 
 
-def part_of(series: Series, start: float = 0.0, end: float = float("inf")) -> Series:
+def part_of(series: Samples, start: float = 0.0, end: float = float("inf")) -> Samples:
     return [point for point in series if start <= point[0] <= end]
