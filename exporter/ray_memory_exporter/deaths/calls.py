@@ -11,12 +11,18 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ray_memory_exporter.deaths.death import SAVING, SETTING_UP
-from ray_memory_exporter.deaths.incident import CallState, MethodState, ProcessState
-from ray_memory_exporter.deaths.last_readings import EARLIER_SECONDS, JUMP_SECONDS, ROUNDING_SECONDS
+from ray_memory_exporter.deaths.incident import (
+    EARLIER_SECONDS,
+    JUMP_SECONDS,
+    ROUNDING_SECONDS,
+    CallState,
+    MethodState,
+    ProcessState,
+)
 from ray_memory_exporter.history.calls import LARGE
 
 _JUST_ENDED_SECONDS = 3.0  # A call can end between a bystander's kill and the news of it.
-_STALE_SECONDS = 60.0  # An older call may have been at its highest long before the death.
+_STALE_SECONDS = 60.0  # An older call may have peaked long ago, so only what it holds now counts.
 _KEEPS = 0.8  # of its rises: a method whose calls keep this much makes no peak
 _USUAL = 1 / 3  # A rise that has fitted before counts for this much of its size against a leak.
 _WHOLE = 0.9  # of a process's rise, which each call that overlaps it has
@@ -51,7 +57,7 @@ def last_call(process: ProcessState, now: float) -> LastCall | None:
     sharing = [e for e in found if e.held >= _WHOLE * most[0] and e.rise >= _WHOLE * most[1]]
 
     def likelihood(each: LastCall) -> tuple[bool, float]:
-        """Calls that overlap share a rise. It belongs to the newest that is not always small."""
+        """Ranks calls that share a rise: first the newest whose method is not always small."""
         rises = (call.rise_bytes for call in each.earlier)
         return min(rises, default=each.rise) >= _MUCH * each.rise, each.call.began
 
@@ -60,6 +66,7 @@ def last_call(process: ProcessState, now: float) -> LastCall | None:
 
 
 def _last_calls(process: ProcessState, now: float) -> Iterator[LastCall]:
+    """Yields each method's last call, if it still runs or ended within the last seconds."""
     size = process.memory_bytes or 0
     swept_at, swept = process.history[-1] if process.history else (0.0, 0)
     for method in process.methods:

@@ -64,6 +64,7 @@ class CallPeak:
 
     @property
     def is_rising(self) -> bool:
+        """Whether one of its last two calls rose clearly more than its first did."""
         rises = [*self.earlier, self.own_rise]
         return max(rises[-2:]) > _RISING * rises[0]
 
@@ -101,6 +102,7 @@ class MemoryUse:
         return next(iter(self.users), None)
 
     def is_bystander(self, victim: Party) -> bool:
+        """Whether a victim was killed for memory that others held."""
         if any(each.includes(victim) for each in (*self.blamed, *self.growers)):
             return False
         if self.blamed:

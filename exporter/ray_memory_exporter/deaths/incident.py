@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
@@ -15,6 +15,10 @@ from ray_memory_exporter.support.errors import UserError
 FORMAT = "ray-memory-exporter/incident"
 VERSION = 1  # Raise it only for a change that an older reader would get wrong.
 MAX_BYTES = 1 << 20
+JUMP_SECONDS = 15.0  # What is gained within this time before the end is a jump.
+EARLIER_SECONDS = 600.0  # how far back an incident looks for events, and for unsteady growth
+ROUNDING_SECONDS = 0.1  # of the times in a file
+_CYCLE_SECONDS = 1800.0  # A return to a size that was held this lately is a cycle, and no jump.
 _LAST_DATE = 2**33
 _SEEN_APART_SECONDS = 20.0  # Two exporters notice one event at most a sweep apart.
 
@@ -23,6 +27,8 @@ T = TypeVar("T")
 
 @dataclass
 class GrowthState:
+    """By how much a size changed before the end, and over what time."""
+
     bytes: int
     seconds: float
     bytes_per_second: int
@@ -38,7 +44,7 @@ class MemoryState:
 
     @property
     def gain(self) -> int:
-        """What it gained in a climb or a jump that lasted to the end."""
+        """Returns what it gained in a climb or a jump that lasted to the end."""
         return max(
             self.jump_bytes, self.growth.bytes if self.growth and self.growth.climbing else 0
         )
@@ -155,14 +161,14 @@ class Allocation:
 
     @property
     def outside_bytes(self) -> int | None:
-        """What the process held outside PyTorch's allocator."""
+        """Returns what the process held outside PyTorch's allocator."""
         if self.own.bytes is None or self.allocated_bytes is None:
             return None
         return max(0, self.own.bytes - self.allocated_bytes - self.cache_bytes)
 
     @property
     def others_bytes(self) -> int | None:
-        """What all other processes held, listed or not."""
+        """Returns what all other processes held, listed or not."""
         if self.own.bytes is None or self.total_bytes is None or self.free_bytes is None:
             return None
         return max(0, self.total_bytes - self.free_bytes - self.own.bytes)
@@ -255,7 +261,10 @@ class Occurrence:
 
 @dataclass(kw_only=True)
 class Incident(NodeState, Occurrence):
-    """The file has the fields of the last base first, so that it starts with the verdict."""
+    """What happened, and the node at that moment.
+
+    `Occurrence` is the last base so that its fields, and so the verdict, come first in the file.
+    """
 
 
 @dataclass
@@ -297,6 +306,13 @@ class Summary:
         return len(scopes - {JOB}) <= 1
 
 
+def highest_before(history: Sequence[tuple[float, int]], time: float) -> int | None:
+    """Returns the highest size in the half hour up to `time`, or None if it had not been read."""
+    earlier = [point for point in history if point[0] <= time]
+    lately = [size for at, size in earlier if at >= time - _CYCLE_SECONDS]
+    return max(lately, default=earlier[-1][1] if earlier else None)
+
+
 def summary_of(incident: Incident) -> Summary:
     return Summary(
         FORMAT,
@@ -312,7 +328,7 @@ def summary_of(incident: Incident) -> Summary:
 
 
 def encode(incident: Incident) -> bytes:
-    """One field a line, so that `head` shows the verdict."""
+    """Returns the file's content, with one field a line so that `head` shows the verdict."""
     lines = (
         f'"{each.name}": '
         + json.dumps(
@@ -324,6 +340,7 @@ def encode(incident: Incident) -> bytes:
 
 
 def parse(content: bytes, name: str) -> Incident:
+    """Returns the incident in a file, or raises a `UserError` that names the file and its fault."""
     fields = _json(content, name)
     version = fields.get("format_version")
     if type(version) is not int or not 1 <= version < 1 << 31:
@@ -384,7 +401,7 @@ def _converter() -> Callable[[Any, type], Any]:
 
 
 def _strictly(value: Any, kind: type) -> Any:
-    """By default, cattrs would make text of null, and accept NaN."""
+    """Converts a JSON value. cattrs by itself would make text of null, and accept NaN."""
     is_number = type(value) in (int, float) and abs(value) < 1e20
     if not (is_number if kind in (int, float) else isinstance(value, kind)):
         raise ValueError(value)

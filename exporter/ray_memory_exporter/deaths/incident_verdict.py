@@ -127,7 +127,7 @@ def _tell_memory(verdict: Verdict, incident: Incident, memory: MemoryUse) -> Non
 
 
 def _captured(incident: Incident, process: Party | None) -> list[Fact]:
-    """The first site and the first holder that a capture of this process found."""
+    """Returns the first line and the first holder that a capture of this process found."""
     forms = {
         "sites": ("Line", "{file}:{line}, in {function}"),
         "holders": ("Kept in", "{path}, a {type}"),
@@ -152,7 +152,7 @@ def _gpu_trend(incident: Incident, failed: Allocation) -> str:
 
 
 def _tell_gpu(verdict: Verdict, incident: Incident) -> None:
-    """Without the error's figures: of the GPUs that the first victim used, or of the fullest."""
+    """Words a GPU's error whose figures are unknown, by the victim's GPUs or the fullest one."""
     verdict.headline = f"GPU memory ran out {_raised_where(incident)}."
     own = {each.gpu for victim in incident.victims[:1] for each in victim.gpu_memory}
     cards = sorted(incident.gpus, key=lambda card: card.capacity_bytes - card.used_bytes)
@@ -215,7 +215,7 @@ def _full(disk: DiskState) -> float:
 
 
 def _tell_death(verdict: Verdict, incident: Incident) -> None:
-    """No resource is known to have run out."""
+    """Words a restart, a crash or a job's end, for which no resource is known to have run out."""
     where, victims, job, scope = (
         _where(incident),
         verdict.death.victims,
@@ -278,6 +278,7 @@ def _victims(incident: Incident, memory: MemoryUse | None) -> list[Fact]:
 
 
 def _fate(victim: Victim, memory: MemoryUse | None, is_first: bool) -> Fact:
+    """Returns the line on how one victim ended. `is_first` adds why Ray kills bystanders."""
     ended = party(victim)
     if victim.event not in _ENDED:
         return "Raised in", f"{who(ended, with_size=False)}."

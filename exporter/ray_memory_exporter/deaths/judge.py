@@ -12,10 +12,13 @@ from typing import NamedTuple
 from ray_memory_exporter.attribution.group_sums import OBJECT_STORE, UNATTRIBUTED
 from ray_memory_exporter.deaths import calls, gpu
 from ray_memory_exporter.deaths.death import CallPeak, Death, MemoryUse, Party, method_in, shape_of
-from ray_memory_exporter.deaths.incident import GroupState, GrowthState, Incident, ProcessState
-from ray_memory_exporter.deaths.last_readings import (
+from ray_memory_exporter.deaths.incident import (
     EARLIER_SECONDS,
     JUMP_SECONDS,
+    GroupState,
+    GrowthState,
+    Incident,
+    ProcessState,
     highest_before,
 )
 from ray_memory_exporter.forecast.blame import Culprit, blame
@@ -41,7 +44,7 @@ _LEAST_BLAMED = 0.1  # of the largest process's size: a smaller gain did not fil
 _NOTABLE_BYTES, _NOTABLE_SHARE = 16 << 20, 0.02
 _MOST_NAMED = 3
 _MOSTLY = 0.75  # of a climb's time, which is known only roughly
-_TAKES_PART = 0.25  # of a peak: a rank that rose by less, or a process that grew by less, had none
+_TAKES_PART = 0.25  # of a peak. A rank or a grower with less than this is not named for it.
 
 
 class _Gain(NamedTuple):
@@ -70,7 +73,7 @@ def _method(incident: Incident, memory: MemoryUse) -> str | None:
     """Returns the call that took the last of the room or, failing that, the one that leaked."""
     if memory.peak or memory.keeper:
         return memory.peak.method if memory.peak else memory.keeper and memory.keeper[0]
-    for each in (*_measured(incident), *incident.processes):
+    for each in (*_killed(incident), *incident.processes):
         if memory.shape == "grew" and memory.culprit and each.pid == memory.culprit.pid:
             return calls.running(each) or method_in(each.task_name)
     return None
@@ -92,8 +95,11 @@ def _resource(event: str) -> str:
 
 
 def party(state: _State) -> Party:
+    """Returns a process or a group as a verdict names it."""
     name = _NO_PROCESS.get(state.role, state.group)
-    found = Party(None, name, state.memory_bytes, state.role, state.group, trend=_trend(state))
+    found = Party(
+        None, name, state.memory_bytes, state.role, state.group, trend=_growth_words(state)
+    )
     if isinstance(state, GroupState):
         return replace(found, processes=state.processes)
     if state.role in ("task", ""):
@@ -109,7 +115,8 @@ def party(state: _State) -> Party:
     )
 
 
-def _trend(state: _State) -> str:
+def _growth_words(state: _State) -> str:
+    """Returns the words that follow its name, such as "was not growing"."""
     growth, notable = state.growth, max(_NOTABLE_BYTES, _NOTABLE_SHARE * (state.memory_bytes or 0))
     if state.jump_bytes >= max(notable, 2 * growth.bytes if growth and growth.climbing else 0):
         return f"had taken {size(state.jump_bytes)} within seconds"
@@ -137,7 +144,11 @@ def _span(seconds: float) -> str:
 
 
 def _memory_use(incident: Incident) -> MemoryUse:
-    """Blames a peak or growth, then a store that holds most of the memory. Else gives sizes."""
+    """Returns who filled the memory.
+
+    It blames a call's peak or growth, whichever weighs more, and then a store that holds most of
+    the memory. Failing those, it only describes the sizes.
+    """
     states, used = _states(incident), incident.scope.peak_bytes
     sizes_of_processes = (s.memory_bytes for s in states.values() if isinstance(s, ProcessState))
     largest = max(filter(None, sizes_of_processes), default=0)
@@ -168,7 +179,7 @@ def _memory_use(incident: Incident) -> MemoryUse:
     parties = {who: replace(party(state), trend=gains[who].words) for who, state in states.items()}
     users = sorted((p for p in parties.values() if p.pid is not None), key=lambda p: -p.held)
     grown = _blamed({who: gain.bytes for who, gain in gains.items()}, parties, least)
-    peak, weight = _peak(last, parties, incident.time, least)
+    peak, weight = _largest_peak(last, parties, incident.time, least)
     if peak and weight >= sum(gains[who].bytes for who in grown):
         beside = [parties[who] for who in grown if gains[who].bytes >= _TAKES_PART * peak.rise]
         if not beside and peak.earlier and not peak.is_rising:
@@ -204,7 +215,7 @@ def _without_calls(
     last: Mapping[Culprit, calls.LastCall],
     now: float,
 ) -> dict[Culprit, _Gain]:
-    """Returns the gains that are neither the upstroke of a last call nor a first call's load."""
+    """Returns the gains, less what a last call has taken for now and what a first call loaded."""
     left = dict(gains)
     for who, state in states.items():
         if isinstance(state, ProcessState):
@@ -229,7 +240,7 @@ def _without_calls(
     return left
 
 
-def _peak(
+def _largest_peak(
     last: Mapping[Culprit, calls.LastCall],
     parties: Mapping[Culprit, Party],
     now: float,
@@ -275,7 +286,7 @@ def _since_it_fitted(
     """Returns who has taken the room that a method's previous call had, the largest first."""
     idle = {who: state for who, state in states.items() if who not in last}
     gains = _gains_since(lead.earlier[-1].ended or now, now, idle, least)
-    for who, each in last.items():  # Their sizes include a call, so its starting level counts.
+    for who, each in last.items():  # Their sizes include a call, so compare the calls' starts.
         if each.earlier and (step := each.call.level_bytes - each.earlier[-1].level_bytes) >= least:
             gains[who] = _Gain(step, f"had taken {size(step)} between those calls")
     return sorted(gains.items(), key=lambda each: -each[1].bytes)
@@ -283,7 +294,7 @@ def _since_it_fitted(
 
 def _states(incident: Incident) -> dict[Culprit, _State]:
     """Returns the processes and groups. A victim's own figures are the later ones, and win."""
-    processes = {(p.ray_session, p.pid): p for p in (*incident.processes, *_measured(incident))}
+    processes = {(p.ray_session, p.pid): p for p in (*incident.processes, *_killed(incident))}
     states: dict[Culprit, _State] = {}
     for each in processes.values():
         if each.memory_bytes:
@@ -294,8 +305,8 @@ def _states(incident: Incident) -> dict[Culprit, _State]:
     return states
 
 
-def _measured(incident: Incident) -> Sequence[ProcessState]:
-    """The victims of the kill itself. Ray names each of its own, and the kernel none."""
+def _killed(incident: Incident) -> Sequence[ProcessState]:
+    """Returns the victims of the kill itself. Ray names each of its own, and the kernel none."""
     by_ray = incident.event == "ray_oom_kill"
     return [each for each in incident.victims if each.event == incident.event or not by_ray]
 
@@ -303,9 +314,9 @@ def _measured(incident: Incident) -> Sequence[ProcessState]:
 def _gains(incident: Incident, states: Mapping[Culprit, _State]) -> dict[Culprit, _Gain]:
     """Returns what each gained in a climb or a jump.
 
-    Amounts, not rates: by its rate, any process that has just started would lead.
+    They are amounts, not rates, since any process that has just started has a high rate.
     """
-    gains, victims = {}, _measured(incident)
+    gains, victims = {}, _killed(incident)
     for who, state in states.items():
         gain = state.gain
         # What a victim took between two sweeps was unattributed, but it is the victim's.
@@ -313,7 +324,7 @@ def _gains(incident: Incident, states: Mapping[Culprit, _State]) -> dict[Culprit
             gain = replace(state, jump_bytes=0).gain
         elif state.role == UNATTRIBUTED:
             gain = max(0, gain - sum(each.jump_bytes for each in victims))
-        gains[who] = _Gain(gain, _trend(state))
+        gains[who] = _Gain(gain, _growth_words(state))
     return gains
 
 
@@ -353,7 +364,7 @@ def _blamed(
     counted: dict[Culprit, float] = {
         who: gains[who] for who in processes if gains[who] >= least or who.group in grown
     }
-    for group in sorted(grown):  # Its own series lacks what only Ray's message shows of a victim.
+    for group in sorted(grown):  # A victim's last jump is only in Ray's message, not in its group.
         counted[group] = max(gains[group], sum(gains[p] for p in processes if p.group == group))
     members = {who: each.processes for who, each in parties.items() if isinstance(who, GroupLabels)}
     found = blame(counted, members=members)

@@ -9,11 +9,15 @@ from ray_memory_exporter.attribution.group_sums import OBJECT_STORE, UNATTRIBUTE
 from ray_memory_exporter.deaths import incident
 from ray_memory_exporter.deaths.death import method_in
 from ray_memory_exporter.deaths.incident import (
+    EARLIER_SECONDS,
+    JUMP_SECONDS,
+    ROUNDING_SECONDS,
     CallState,
     GrowthState,
     MemoryState,
     MethodState,
     ProcessState,
+    highest_before,
 )
 from ray_memory_exporter.forecast.outlook import Growth
 from ray_memory_exporter.forecast.trend import last_trend, trend_at
@@ -33,33 +37,26 @@ from ray_memory_exporter.model.snapshot import (
 
 Key = TypeVar("Key", GroupLabels, Identity)
 
+# How many processes an incident lists for each reason.
 _LARGEST, _FASTEST, _IN_CALLS, _ON_GPUS, _OWNERS = 10, 5, 8, 16, 3
 _METHODS, _LAST_CALLS = 4, 6  # of each process, and of each method
 _GROUPS = 5  # the largest, and as many of those that grew most
-_CANDIDATES = 30  # for growth, by how far they stand above their lowest
+_CANDIDATES = 30  # A trend is costly, so only those furthest above their lowest size get one.
 _MAX_ITEMS = 32  # of each other list
 _JUST_ENDED_SECONDS = 10.0  # A log can report a death some sweeps after it happened.
-JUMP_SECONDS = 15.0
-_CYCLE_SECONDS = 1800.0  # A size that was held this lately is no jump, but a step's upstroke.
-EARLIER_SECONDS = 600.0
 _LARGE_SHARE = 0.1  # of the largest process
-ROUNDING_SECONDS = 0.1  # of the times in a file
 
 
 def scopes_around(snapshots: Sequence[Snapshot]) -> dict[str, str]:
-    """A scope can end with the event, so the snapshots before it count too."""
+    """Returns the scope around each nested one, also for a scope that has just ended."""
     return {name: around for each in snapshots for name, around in each.scopes_around().items()}
 
 
-def highest_before(history: Sequence[tuple[float, int]], time: float) -> int | None:
-    """Returns the highest size in the half hour up to `time`, or None if it had not been read."""
-    earlier = [point for point in history if point[0] <= time]
-    lately = [size for at, size in earlier if at >= time - _CYCLE_SECONDS]
-    return max(lately, default=earlier[-1][1] if earlier else None)
-
-
 class LastReadings:
-    """A scope and those within it. `snapshots` are the last few, and the newest has the event."""
+    """What was last known of one scope and those within it.
+
+    `snapshots` are the last few, and the newest has the event.
+    """
 
     def __init__(self, scope: str, snapshots: Sequence[Snapshot], past: Past) -> None:
         self._scope, self._snapshots, self._past = scope, snapshots, past
@@ -79,7 +76,7 @@ class LastReadings:
             self._ends.pop(GroupLabels(scope, "", "other", name), None)
 
     def node(self, of_gpus: bool = False) -> incident.NodeState:
-        """The node as it was before the event freed anything. `of_gpus` adds their histories."""
+        """Returns the node before the event freed anything. `of_gpus` adds GPUs' histories."""
         on_gpus = {
             identity: sum(sizes.values())
             for snapshot in self._snapshots[-2:]
@@ -107,7 +104,7 @@ class LastReadings:
         )
 
     def victim(self, ray_session: str, pid: int) -> ProcessState | None:
-        """None if no sweep saw it. A pid is Ray's, and can recur in another session."""
+        """Returns the newest process with this pid for Ray, or None if no sweep saw one."""
         found = [
             each
             for each in self._processes(0)
@@ -116,12 +113,12 @@ class LastReadings:
         return self._process(found[-1]) if found else None
 
     def ray_session(self, pid: int) -> str:
-        """Returns that of the newest process with this pid, if any sweep saw one."""
+        """Returns the session of the newest process with this pid, or "" if none was seen."""
         found = [each.labels for each in self._processes(0) if each.labels.pid == str(pid)]
         return found[-1].ray_session if found else ""
 
     def with_names(self, failed: incident.Allocation) -> incident.Allocation:
-        """A log gives pids, and the sweeps know their classes and ranks."""
+        """Returns the allocation with a class, role and rank for each pid that a sweep saw."""
 
         def named(share: incident.CardShare) -> incident.CardShare:
             pid = share.owner_pid or share.pid or 0
@@ -133,7 +130,10 @@ class LastReadings:
         return replace(failed, own=named(failed.own), others=[*map(named, failed.others)])
 
     def with_rays_figures(self, victim: incident.Victim, killed: KilledWorker) -> incident.Victim:
-        """Ray measures a worker as it kills it, and so later than the last sweep did."""
+        """Returns the victim with the task and size in Ray's kill message.
+
+        Ray measures a worker as it kills it, so its figure is newer than the last sweep's.
+        """
         size, before = self._without_the_store(victim, killed.memory), victim.memory_bytes or 0
         victim = replace(victim, task_name=killed.task)
         if size <= 1.1 * before:  # Ray rounds, and counts a little differently.
@@ -148,9 +148,10 @@ class LastReadings:
         return replace(victim, memory_bytes=size, jump_bytes=victim.jump_bytes + max(0, jump))
 
     def _without_the_store(self, victim: incident.Victim, size: int) -> int:
-        """Ray's figure includes the object store's pages that only this worker has touched.
+        """Returns Ray's figure for a victim, less the object store's pages in it.
 
-        So it counts only as far as the scope, apart from the store, rose after the last sweep.
+        Ray counts those that only this worker has touched. So a jump is believed only as far as the
+        scope, apart from the store, rose after the last sweep.
         """
         groups = (each for each in self._ends if isinstance(each, GroupLabels))
         stores = [each for each in groups if each.role == OBJECT_STORE]
@@ -167,14 +168,17 @@ class LastReadings:
         return points[index - 1].floor if index else 0
 
     def largest_vanished(self) -> ProcessState | None:
-        """The kernel counts its kills without naming them, and it picks the largest."""
+        """Returns the largest process that has just ended, as a guess at the kernel's victim."""
         newest = self._snapshots[-1].memory_by_process
         alive = {identity.key for identity, size in newest.items() if size}
         gone = [each for each in self._processes(self._since) if newest and each.key not in alive]
         return self._process(max(gone, key=self._size)) if gone else None
 
     def _processes(self, alive_at: float) -> list[Identity]:
-        """In the order of their ends. A worker that became an actor is the actor alone."""
+        """Returns those that lived until `alive_at` or later, in the order of their ends.
+
+        A task worker that became an actor is listed once, as the actor.
+        """
         ends = [(end, h) for h, end in self._ends.items() if isinstance(h, Identity)]
         return list({each.key: each for end, each in sorted(ends) if end >= alive_at}.values())
 
@@ -185,7 +189,7 @@ class LastReadings:
         return list(ranked)[:_IN_CALLS]
 
     def _owners(self) -> list[Identity]:
-        """Those who own most of the objects in the store or, failing that, the drivers."""
+        """Returns those who own most of the objects in the store or, failing that, the drivers."""
         owned = {
             each.identity: _owned_bytes(each)
             for snapshot in self._snapshots[-2:]
@@ -200,10 +204,11 @@ class LastReadings:
         return Subject(memory_of(labels.scope if labels else self._scope), holder)
 
     def _size(self, holder: Holder) -> float:
-        """Its highest in the last readings, since the death itself can cause a fall."""
+        """Returns its highest size in the last readings, since the death itself causes a fall."""
         return max(self._past.series[self._subject(holder)].peaks[-3:])
 
     def _leading(self, holders: Iterable[Key], largest: int, fastest: int) -> list[Key]:
+        """Returns so many of the largest and of those that gained most, ordered by size."""
         sizes = {holder: size for holder in holders if (size := self._size(holder))}
         by_size = sorted(sizes, key=lambda holder: -sizes[holder])
         series = self._past.series
@@ -214,7 +219,7 @@ class LastReadings:
         return [holder for holder in by_size if holder in chosen]
 
     def _points(self, holder: Holder) -> list[Point]:
-        """Without the fall at the end, which is the death's own doing."""
+        """Returns its history without the fall at the end, which the death itself caused."""
         points = self._past.points(self._subject(holder))
         while points and not points[-1].peak:
             points.pop()
@@ -225,6 +230,7 @@ class LastReadings:
         return points
 
     def _state(self, holder: Holder, until: float | None = None) -> MemoryState:
+        """Returns its size, growth, jump and history at the end, or at `until`."""
         points = self._points(holder)
         points = [point for point in points if until is None or point.time <= until] or points
         if not points:
@@ -238,7 +244,7 @@ class LastReadings:
             gained, seconds = size - start.peak, end - start.time
             change = GrowthState(round(gained), round(seconds, 1), round(gained / seconds), False)
         history = _history(points)
-        # One step is no trend, but it can fill a node.
+        # A single jump makes no trend, but it can fill a node, so it is recorded apart.
         since = end - JUMP_SECONDS
         before = highest_before(history, since)
         if isinstance(holder, Identity) and self._snapshots[-1].boot_time + holder.key[1] > since:
@@ -289,14 +295,14 @@ class LastReadings:
         )
 
     def _rank_in_calls(self, identity: Identity) -> str:
-        """The agent also finds a rank that is only an attribute of the actor."""
+        """Returns the rank that the agent reported with its calls, or ""."""
         running = (c.rank for s in self._snapshots for c in s.calls if c.process == identity)
         records = self._past.calls.get(self._subject(identity).resource, {})
         ended = (calls[-1].rank for (process, _), calls in records.items() if process == identity)
         return next(filter(None, (*running, *ended)), "")
 
     def _methods(self, identity: Identity) -> list[MethodState]:
-        """Those that it was in at the end, and those that had taken or kept most."""
+        """Returns the methods that it was in at the end, and those that took or kept most."""
         records = self._past.calls.get(self._subject(identity).resource, {})
         methods = {
             name: MethodState(name, _call_states(calls))
@@ -331,7 +337,7 @@ class LastReadings:
         return chosen
 
     def _running(self, identity: Identity) -> list[Call]:
-        """The calls that it is in or died in, the largest rise first."""
+        """Returns the calls that it is in or died in, the largest rise first."""
         for snapshot in reversed(self._snapshots):
             calls = [c for c in snapshot.calls if c.process.key == identity.key]
             if calls or snapshot.memory_by_process.get(identity):

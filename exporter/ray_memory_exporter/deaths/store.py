@@ -54,7 +54,7 @@ class _Waiting(NamedTuple):
 
 class Store:
     def __init__(self, directory: str, is_for_one_job: bool = False) -> None:
-        """For one job, it lists nothing that the folder held before, and `run` names the files."""
+        """With `is_for_one_job`, older files are not listed and new ones are not logged."""
         self._directory, self._is_for_one_job = os.path.abspath(directory), is_for_one_job
         self._lock = threading.Lock()
         self._wake, self._loaded = threading.Event(), threading.Event()
@@ -71,7 +71,7 @@ class Store:
         threading.Thread(target=self._run, name="incidents", daemon=True).start()
 
     def stop(self) -> None:
-        """What the folder still does not take goes to a temporary one."""
+        """Writes what is waiting, to a temporary folder if the usual one still refuses it."""
         if self.flush(_STOP_SECONDS):
             return
         with contextlib.suppress(OSError):
@@ -82,20 +82,20 @@ class Store:
             log.warning("The incidents that could not be written are in %s", printable(folder))
 
     def place_of(self, path: str) -> str:
-        """After `stop`: where the incident is that `save` gave this path."""
+        """Returns where the incident that `save` gave this path has ended up, after `stop`."""
         return self._rescued.get(os.path.basename(path), path)
 
     def blind_spots(self) -> list[BlindSpot]:
         return [self._problem.spot("incidents")] if self._problem and self._waiting else []
 
     def read_once(self, patience: float) -> list[Json]:
-        """What the folder holds, for use instead of `start`."""
+        """Returns the listing of what the folder holds, for use instead of `start`."""
         threading.Thread(target=self._load, daemon=True).start()
         self._loaded.wait(patience)
         return self.listing()
 
     def listing(self) -> list[Json]:
-        """Newest first, from memory. `file` is empty for an incident that is not on disk."""
+        """Returns the incidents, newest first. `file` is empty for one that is not on disk."""
         with self._lock:
             now = time.monotonic()
             ready = {n: s for n, s in self._listed.items() if now >= self._hidden_until.get(n, now)}
@@ -103,7 +103,7 @@ class Store:
         return [_entry(name, each, paths.get(name, "")) for name, each in each_once(ready).items()]
 
     def save(self, name: str, incident: Incident) -> str:
-        """Returns the path at once. A later version replaces one that is still waiting."""
+        """Queues the file and returns its path. A later version replaces one that still waits."""
         content = encode(incident)
         with self._lock:
             waiting = self._waiting
@@ -165,7 +165,7 @@ class Store:
         return bool(paths) and len(summaries) == len(unread)
 
     def _warn_if_unusable(self) -> None:
-        """Now, while it can be mended, and not only after the first death."""
+        """Logs at the start that the folder cannot be written, so that it is mended in time."""
         nearest = self._directory
         while not os.path.exists(nearest) and os.path.dirname(nearest) != nearest:
             nearest = os.path.dirname(nearest)
@@ -213,7 +213,7 @@ class Store:
             raise
 
     def _prune(self, newest: str) -> None:
-        """Only files that bear the recorder's own names."""
+        """Deletes surplus incidents and abandoned partial files, and nothing of another name."""
         names = _names(self._directory)
         others = [name for name in names if _NAME.fullmatch(name) and name != newest]
         for name in (*self._surplus(others), *filter(_PARTIAL.fullmatch, names)):
@@ -223,7 +223,7 @@ class Store:
                     os.unlink(path)
 
     def _surplus(self, names: list[str]) -> list[str]:
-        """Those to remove. One that cannot be read just now might be the one that matters most."""
+        """Returns the files to delete. One that cannot be read just now is kept, to be safe."""
         events = {}
         for name in names if len(names) >= MAX_FILES else ():
             with contextlib.suppress(OSError):
@@ -251,8 +251,10 @@ def _entry(name: str, incident: Summary, path: str) -> Json:
 
 
 def _most_expendable(events: Mapping[str, str]) -> Iterator[str]:
-    """The names, each time the oldest of the commonest event, so that a crash loop cannot push out
-    a memory kill. `events` has each name's event, oldest first."""
+    """Yields the names in the order in which to drop them. `events` is by name, oldest first.
+
+    Each is the oldest of the commonest event, so that a crash loop cannot push out a memory kill.
+    """
     by_event: dict[str, list[str]] = {}
     for name, event in events.items():
         by_event.setdefault(event, []).append(name)
@@ -268,12 +270,12 @@ def _names(directory: str) -> list[str]:
 
 
 def incident_files(directory: str) -> list[str]:
-    """Their paths, oldest first."""
+    """Returns the paths of the incident files in a folder, oldest first."""
     return [os.path.join(directory, name) for name in _names(directory) if _NAME.fullmatch(name)]
 
 
 def read_summaries(paths: Iterable[str]) -> dict[str, Summary]:
-    """By path, of those that can be read."""
+    """Returns the summary of each file that can be read, by its path."""
     summaries = {}
     for path in paths:
         with contextlib.suppress(OSError):
@@ -283,7 +285,7 @@ def read_summaries(paths: Iterable[str]) -> dict[str, Summary]:
 
 
 def each_once(summaries: Mapping[str, Summary]) -> dict[str, Summary]:
-    """Newest first. Of several records of one incident, it keeps the one with the most victims."""
+    """Returns them newest first, keeping of one incident's records that with most victims."""
     kept: dict[str, Summary] = {}
     for path in sorted(summaries, key=lambda path: -len(summaries[path].victims)):
         if not any(map(summaries[path].is_same_as, kept.values())):
@@ -292,7 +294,7 @@ def each_once(summaries: Mapping[str, Summary]) -> dict[str, Summary]:
 
 
 def _summary(path: str) -> Summary | None:
-    """None if it is no incident. Raises OSError if the disk does not give it."""
+    """Returns a file's summary, or None if it is no incident. Raises OSError on a failed read."""
     if stat.S_ISREG(os.stat(path).st_mode):
         with contextlib.suppress(UserError), open(path, "rb") as file:
             return parse_summary(file.read(MAX_BYTES), path)
