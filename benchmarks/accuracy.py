@@ -1,6 +1,8 @@
 """The exporter's names and figures on Ray's own libraries, against Ray's State API and smaps.
 
 python -m benchmarks.accuracy [rllib] [data] [serve] [train] [--seconds 180]
+
+It needs `make .tools/workloads/.done`.
 """
 
 import argparse

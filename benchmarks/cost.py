@@ -1,6 +1,11 @@
 """What the exporter costs, beside process-exporter and mtail doing the same work in the same run.
 
 python -m benchmarks.cost [workers] [logs] [idle-logs]
+
+The workers are small processes with Ray's titles and log files, under a stand-in raylet. NVML is a
+stand-in with 8 GPUs, so a real driver's cost comes on top. CPU time includes background sampling
+and helper processes. A worker in phases takes 64 MiB for one second in three. While memory moves,
+one takes 512 MiB in that way, and the rest change their size a little each second.
 """
 
 import argparse

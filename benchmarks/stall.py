@@ -1,6 +1,8 @@
 """How long a large actor's `mmap` waits: alone, beside the exporter, and beside a smaps reader.
 
 python -m benchmarks.stall [--gibibytes 8] [--seconds 15]
+
+It needs strace and 10 GiB of free memory.
 """
 
 import argparse

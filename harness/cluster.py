@@ -18,7 +18,10 @@ _ports = itertools.count(21000)
 
 
 def ray_python(version):
-    """RAY_PYTHON puts any other installation of Ray in the place of the minimal one."""
+    """RAY_PYTHON puts any other installation of Ray in the place of the minimal one.
+
+    Ray 2.6.3 also needs `async_timeout`, `pydantic<2`, `numpy<2` and `setuptools<80`.
+    """
     if version == NEWEST:
         return sys.executable
     if version == MINIMAL and "RAY_PYTHON" in os.environ:

@@ -7,7 +7,7 @@ lab=$PWD/.tools/lab
 need() {
     for program; do
         command -v "$program" >/dev/null && continue
-        echo "lab: $program is missing; docs/lab.md lists what the lab needs" >&2
+        echo "lab: $program is missing; see docs/development.md#the-lab" >&2
         exit 1
     done
 }

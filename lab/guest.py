@@ -218,7 +218,7 @@ def check_rays_threshold(job, exporter, name):
 
 
 def start_service(flags=""):
-    """The shipped unit, as docs/deploy/systemd.md installs it."""
+    """The shipped unit, as docs/deploy.md#systemd installs it."""
     Path("/etc/default/ray-memory-exporter").write_text(f'ARGS="{flags}"\n')
     sh("cp deploy/systemd/ray-memory-exporter.service /etc/systemd/system/")
     sh("systemctl daemon-reload && systemctl restart ray-memory-exporter")

@@ -1,5 +1,7 @@
 #!/bin/sh
 # run.sh [SCENARIO[:PART,...]...]: runs each in a fresh guest; with no name, all of lab/scenarios.
+# Only the parts of `sidecar` can run alone; elsewhere a part may need the ones before it. Results
+# go to .tools/lab/results. Delete .tools/lab to build the guest anew. It has one core and no GPU.
 # shellcheck source=lab/common.sh
 . "$(dirname "$0")/common.sh"
 need qemu-system-x86_64 mke2fs debugfs

@@ -13,6 +13,7 @@ from typing import Any, get_args
 
 from ray_memory_exporter import cli
 from ray_memory_exporter.bundle.thresholds import DEFAULTS, Thresholds
+from ray_memory_exporter.model.blind_spots import COLLECTORS
 from ray_memory_exporter.model.snapshot import GroupLabels, ProcessLabels
 from ray_memory_exporter.settings import ConfigFile
 from ray_memory_exporter.support.text import duration
@@ -31,27 +32,23 @@ def commands() -> Rows:
     yield from ((f"`{name}`", _capital(about)) for name, about in cli.COMMANDS.items())
 
 
-def flags(command: str = "") -> Rows:
-    """The server's flags, or those of a command that the server lacks."""
-    actions = shared = cli.build_parser([])._actions
-    if command:
-        parser = argparse.ArgumentParser()
-        cli.command_module(command).add_arguments(parser)
-        known = {name for action in shared for name in action.option_strings}
-        actions = [each for each in parser._actions if known.isdisjoint(each.option_strings)]
+def flags() -> Rows:
+    """The server's flags. The collectors share one row."""
     yield "Flag", "Meaning"
-    for action in actions:
-        if action.option_strings and action.dest not in ("help", "version"):
-            name = action.option_strings[0]
+    for action in cli.build_parser([])._actions:
+        name = next(iter(action.option_strings), "")
+        if name and action.dest not in ("help", "version") and "collector." not in name:
             if isinstance(action, argparse.BooleanOptionalAction):
                 name = name.replace("--", "--[no-]", 1)
             value = action.metavar or "|".join(action.choices or ())
             yield f"`{f'{name} {value}'.strip()}`", _capital((action.help or "") % vars(action))
+    yield "`--no-collector.NAME`", f"Switch one off: {', '.join(f'`{c}`' for c in COLLECTORS)}"
 
 
 def metrics() -> Rows:
     yield "Metric", "Labels", "Meaning"
-    yield from ((f"`{each.name}`", _labels(each.labels), each.help) for each in ALL_FAMILIES)
+    for each in ALL_FAMILIES:
+        yield f"`{each.name}`", _labels(each.labels), each.help.removeprefix("Always 1. ")
 
 
 def _labels(names: Sequence[str]) -> str:
@@ -63,18 +60,18 @@ def _labels(names: Sequence[str]) -> str:
 
 
 def thresholds() -> Rows:
-    yield "Threshold", "Section", "Default", "Meaning"
+    """Each under its section of the config file. Those of the rules alone have none."""
+    yield "Threshold", "Default", "Meaning"
     for key, *rest in keys_of(Thresholds):
-        section, _, name = key.strip("`").partition(".")
-        if name in DEFAULTS.by_name():
-            yield f"`{name}`", "" if section == "rules" else f"`{section}`", *rest
+        if key.strip("`").partition(".")[2] in DEFAULTS.by_name():
+            yield key.replace("`rules.", "`"), *rest
 
 
 def config_keys() -> Rows:
-    """All but the thresholds, which have a table of their own."""
+    """All but the thresholds, which have their own table, and the guard's, which repeat flags."""
     yield "Key", "Default", "Meaning"
     for key, *rest in keys_of(ConfigFile):
-        if key.strip("`").partition(".")[2] not in DEFAULTS.by_name():
+        if key.strip("`").partition(".")[2] not in DEFAULTS.by_name() and "`guard" not in key:
             yield key, *rest
 
 

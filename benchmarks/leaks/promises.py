@@ -1,4 +1,4 @@
-"""Cases that the docs promise an answer for. The fit weighs them heavily, and the tests run them.
+"""Cases that the forecast must get right. The fit weighs them heavily, and the tests run them.
 
 Some are made up, without noise. The others, in `recordings`, were read every second or two from
 real jobs on Ray: RLlib, Ray Data, Tune, an RLHF loop and the demo. They are model-labelled.

@@ -1,4 +1,14 @@
-"""Public whole-node memory series as scenarios. The data is not part of this repository."""
+"""Public whole-node memory series as scenarios. The data is not part of this repository.
+
+The 35 series come from the GitHub repositories ray-project/rl-experiments and
+jianghoucheng/Agent_On_Policy_Distillation (Apache-2.0), and Jorgitou98/Accelerating-RLlib-Models,
+diqiuzhuanzhuan/verldata and chas42/llm-software-aging-research (MIT). Two are leaks by their
+source's own account: RLlib PPO runs that died of `RayOutOfMemoryError`. The other 33 are
+model-labelled. They have no processes, so they test detection and silence, but not naming.
+
+`DIR/index.csv` has the columns `name`, `label` (`leak`, `healthy` or `fill`) and `limit`. Each
+`DIR/<name>.csv` has a header and rows of `seconds,value`, in the limit's unit.
+"""
 
 import csv
 from collections.abc import Iterator

@@ -1,4 +1,8 @@
-"""Every family of scenarios, by the name of its set."""
+"""Every family of scenarios, by the name of its set.
+
+`field`, `unseen` and `more` are modelled on public reports and real jobs. `devices` has GPUs and
+disks, and `young` has a job's first minutes. Only `calls` shows the forecast any calls.
+"""
 
 from benchmarks.leaks import calls, devices, families, field, more, unseen, young
 from benchmarks.leaks.node import Scenario

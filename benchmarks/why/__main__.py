@@ -1,4 +1,8 @@
-"""python -m benchmarks.why SET [CASE...]: runs a set of leaks under `run`, and scores `why`."""
+"""python -m benchmarks.why SET [CASE...]: runs a set of leaks under `run`, and scores `why`.
+
+Each leak runs in a real Ray actor, beside a temporary of 50 times what a step keeps. An answer is
+right if its kind, its first site and its first holder all are.
+"""
 
 import argparse
 import json

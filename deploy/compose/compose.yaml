@@ -1,4 +1,5 @@
-# The exporter, Prometheus, Alertmanager and Grafana for one Linux machine: docs/deploy/compose.md.
+# The exporter, Prometheus, Alertmanager and Grafana for one Linux machine.
+# See docs/deploy.md#docker-compose.
 # All four use the host's network, where Ray's own ports are, and listen on its loopback only.
 name: ray-memory
 

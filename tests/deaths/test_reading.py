@@ -157,5 +157,5 @@ def test_the_manual_names_every_field_and_event():
         scene.step([process(7, "Env", size * GIB)])
     scene.step([], event("ray_oom_kill", 7))
     keys = {key for each in (SAMPLE, scene.only) for *_, key in places(each)}
-    documented = set(re.findall(r"`(\w+)`", (ROOT / "docs" / "incidents.md").read_text()))
+    documented = set(re.findall(r"`(\w+)`", (ROOT / "docs" / "formats.md").read_text()))
     assert {key for key in keys if isinstance(key, str)} | set(CAUSES) <= documented

@@ -61,7 +61,7 @@ def test_the_generated_file_is_fresh():
 def test_every_version_is_the_exporters():
     metadata = yaml.safe_load((CHART / "Chart.yaml").read_text())
     assert metadata["version"] == metadata["appVersion"] == __version__
-    for path in (*DEPLOY.glob("kuberay/*.yaml"), *ROOT.glob("docs/deploy/*.md")):
+    for path in (*DEPLOY.glob("kuberay/*.yaml"), *ROOT.glob("docs/*.md")):
         assert set(re.findall(r"exporter:(\d[\w.]*)", path.read_text())) <= {__version__}, path
 
 

@@ -1,3 +1,5 @@
+# files/ holds symbolic links, so use `helm package` to take this chart out of the repository.
+
 # No image is published: build deploy/Dockerfile and push it. Only the DaemonSet needs it.
 image:
   repository: ""
@@ -54,6 +56,7 @@ daemonset:
 
 sidecar:
   # Where your Ray pods with a sidecar run. Empty: the release's namespace. ["*"]: everywhere.
+  # Their alerts then need `alertmanagerConfigMatcherStrategy: {type: None}` on your Alertmanager.
   namespaces: []
 
 # Labels by which your Prometheus and Alertmanager select their resources. kube-prometheus-stack

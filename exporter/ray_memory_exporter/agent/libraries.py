@@ -1,4 +1,8 @@
-"""The names by which users know the calls that Ray's own libraries make for them."""
+"""The names by which users know the calls that Ray's own libraries make for them.
+
+Ray Data's are named by the operator, and Serve's by the user's method. In Tune and Train, one call
+lasts from one report to the next. RLlib's are mostly `apply`.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""An incident, and its file. docs/incidents.md describes each field."""
+"""An incident, and its file. docs/formats.md#incidents describes each field."""
 
 import dataclasses
 import functools

@@ -79,9 +79,9 @@ def _exhaustion(kind: Kind, event: str) -> tuple[Family[Forecast], Family[Foreca
 
     return (
         Family(f"{prefix}_exhaustion_timestamp_seconds", collector, labels,
-               f"When {event}. Absent unless the growth is judged to get there.", moments),
+               f"When {event}. Absent without a warning.", moments),
         Family(f"{prefix}_exhaustion_range_timestamp_seconds", collector, (*labels, "bound"),
-               "The earliest and the latest such time: an 80% range.", bounds),
+               "The 80% range of that time.", bounds),
     )  # fmt: skip
 
 
@@ -92,7 +92,7 @@ def _headroom(kind: Kind, limit: str) -> Family[Forecast]:
         known = () if forecast.outlook.is_stale else forecast.outlook.headroom.items()
         return ((resource.labels, spare) for resource, spare in known if resource.kind == kind)
 
-    help_text = f"What the job's worst known phase would leave below {limit}. It can be negative."
+    help_text = f"What the worst known phase would leave below {limit}. It can be negative."
     return Family(f"{prefix}_headroom_bytes", collector, labels, help_text, rows)
 
 
@@ -164,39 +164,39 @@ FORECAST_FAMILIES: tuple[Family[Forecast], ...] = (
            lambda f: [((), f.outlook.time)]),
 
     Family("raymem_memory_growth_bytes_per_second", "memory", ("scope",),
-           "Steady growth of a scope's usage now.",
+           "Steady growth of a scope's usage.",
            _rates("memory", lambda s: ((x.name,) for x in s.scopes))),
     Family("raymem_group_memory_growth_bytes_per_second", "processes", _G,
-           "Steady growth of a group's host memory now.",
+           "Steady growth of a group's host memory.",
            _rates("memory", lambda s: (g.labels for g in s.groups if g.memory is not None))),
     Family("raymem_process_memory_growth_bytes_per_second", "processes", _P,
-           "Steady growth of a process now. 0 if it is flat, cycles, or has finished loading.",
+           "Steady growth of a process's host memory.",
            _rates("memory", lambda s: (p.labels for p in s.processes))),
     *_exhaustion("memory", "the kill threshold will be reached"),
     _headroom("memory", "the kill threshold"),
 
     Family("raymem_gpu_memory_growth_bytes_per_second", "gpu", _GPU,
-           "Steady growth of a GPU's usage now.",
+           "Steady growth of a GPU's usage.",
            _rates("gpu", lambda s: (g.labels for g in s.gpus))),
     Family("raymem_group_gpu_memory_growth_bytes_per_second", "gpu", (*_G, *_GPU),
-           "Steady growth of a group's GPU memory now.",
+           "Steady growth of a group's GPU memory.",
            _rates("gpu", lambda s: (g.labels + gpu for g in s.groups for gpu in g.gpu_memory))),
     Family("raymem_process_gpu_memory_growth_bytes_per_second", "gpu", (*_P, *_GPU),
-           "Steady growth of a process's GPU memory now.",
+           "Steady growth of a process's GPU memory.",
            _rates("gpu", lambda s: (p.labels + gpu for p in s.processes for gpu in p.gpu_memory))),
     *_exhaustion("gpu", "a GPU will be full"),
     _headroom("gpu", "a GPU's capacity"),
 
     Family("raymem_object_store_growth_bytes_per_second", "object_store", _RAYLET,
-           "Steady growth of the objects in a raylet's store now.",
+           "Steady growth of the objects in a raylet's store.",
            _rates("object_store",
                   lambda s: (r.labels for r in s.raylets if r.store_used is not None))),
     *_exhaustion("object_store", "a raylet's object store will be full"),
     Family("raymem_spill_growth_bytes_per_second", "disk", (*_RAYLET, "device"),
-           "Steady growth of a raylet's spill files now.",
+           "Steady growth of a raylet's spill files.",
            _rates("spill", lambda s: ((*r.labels, d) for r in s.raylets for d in r.spill_bytes))),
     Family("raymem_disk_growth_bytes_per_second", "disk", ("device",),
-           "Steady growth of a filesystem's usage now.",
+           "Steady growth of a filesystem's usage.",
            _rates("disk", lambda s: ((d.device,) for d in s.disks))),
     *_exhaustion("disk", "a disk will be full, or at Ray's threshold"),
 

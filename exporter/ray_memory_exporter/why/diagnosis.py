@@ -1,4 +1,4 @@
-"""Pure: from a recording to a finding. docs/why.md gives the order of the questions."""
+"""Pure: from a recording to a finding. docs/why.md lists its kinds."""
 
 from bisect import bisect_right
 from collections import Counter
