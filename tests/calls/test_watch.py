@@ -168,6 +168,15 @@ def test_a_call_cut_short_is_there_when_its_death_is_reported():
     assert calls.label([], [], [Event(4, "host", "ray_oom_kill", 1, pids=(100,))], 4) == [cut_short]
 
 
+@pytest.mark.parametrize(("seconds", "is_its_death"), [(2, True), (40, False)])
+def test_a_call_cut_short_is_not_brought_back_by_a_later_kernel_kill(seconds, is_its_death):
+    calls = Calls()
+    calls.label([], [ACTOR], [], 0)
+    calls.label([reading("save", 1, None)], [], [], 1)
+    kill = Event(seconds, "host", "kernel_oom_kill", 1)
+    assert bool(calls.label([], [], [kill], seconds)) == is_its_death
+
+
 def test_a_methods_rise_is_the_largest_among_its_recent_calls():
     calls, shown = Calls(), []
     for now, sizes in (0, [300]), (60, [100]), (9000, []), (9001, [50]):

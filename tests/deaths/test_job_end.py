@@ -82,3 +82,40 @@ def test_a_disk_that_fails_again_does_explain_the_crash_that_follows():
     scene.step([SERVER], event("disk_full", 9), seconds=3000)
     scene.step([], event("worker_crash", 9))
     assert finish(scene.recorder, 1, 3, NO_SPACE + ACTOR_DIED).incident.event == "disk_full"
+
+
+KILL_NOTICE = (
+    b"(raylet) node_manager.cc:3069: 1 Workers (tasks / actors) killed due to memory pressure"
+    b" (OOM), 0 Workers crashed due to other reasons at node (ID: ab, IP: 10.0.0.1)\n"
+)
+
+
+def died(pid):
+    return ACTOR_DIED + b"\tclass_name: Server\n\tactor_id: 3f2a\n\tpid: %d\n" % pid
+
+
+def after_a_kill(seconds):
+    scene, driver = Scene(), process(3, "train.py", GIB, role="driver")
+    scene.step([driver, SERVER])
+    scene.step([driver], event("ray_oom_kill", 9))
+    scene.step([driver], seconds=seconds)
+    return scene
+
+
+@pytest.mark.parametrize("seconds", [60, 3000])
+def test_a_kill_that_the_job_survived_does_not_explain_a_bug(seconds):
+    assert finish(after_a_kill(seconds).recorder, 1, 3, KILL_NOTICE + BUG) is None
+
+
+@pytest.mark.parametrize("output", [died(9), KILL_NOTICE + ACTOR_DIED])
+def test_a_kill_explains_the_end_however_late_the_driver_learns_of_it(output):
+    scene = after_a_kill(3000)
+    recorded = finish(scene.recorder, 1, 3, output)
+    assert "Ray killed Server (pid 9" in recorded.verdict.line
+    assert list(scene.files) == [recorded.path]
+
+
+@pytest.mark.parametrize("output", [died(77), ACTOR_DIED])
+def test_an_old_kill_does_not_explain_the_death_of_another_worker(output):
+    recorded = finish(after_a_kill(3000).recorder, 1, 3, output)
+    assert (recorded.incident.event, recorded.verdict.death.cause) == ("job_failed", "worker_died")

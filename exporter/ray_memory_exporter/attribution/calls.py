@@ -20,7 +20,9 @@ _RECENT_SECONDS = 600.0  # before a method's latest call, however long ago that 
 _MOST_IN_A_GROUP, _MOST_METHODS = 32, 512
 _RAYS_OWN = ("__ray_ready__", "__ray_terminate__")
 _DATA_ACTOR = re.compile(r"MapWorker\((.+)\)")
-_DEATH_REPORTED_SECONDS = 60.0
+# How long after a process has gone its death may still be reported: by Ray, which names it, and
+# by the kernel's counter, which names nobody and so may be counting a later kill.
+_NAMED_SECONDS, _COUNTED_SECONDS = 60.0, 10.0
 
 
 @dataclass(slots=True)
@@ -44,11 +46,14 @@ class Calls:
         now: float,
         with_gpus: Callable[[Sequence[Call]], Sequence[Call]] = list,
     ) -> list[Call]:
-        """`everyone` are the living. Ray can report a death a while after the process has gone, so
-        a call that was cut short comes again with the event."""
+        """Returns the calls of actors and tasks, with their labels. `everyone` are the living.
+
+        Ray can report a death a while after the process has gone, so a call that was cut short is
+        returned again beside that event.
+        """
         before, self._everyone_before = self._everyone_before, everyone
-        self._cut_short = [c for c in self._cut_short if now - c[0] < _DEATH_REPORTED_SECONDS]
-        calls = [call for _, call in self._cut_short if _is_reported(call, events)]
+        self._cut_short = [c for c in self._cut_short if now - c[0] < _NAMED_SECONDS]
+        calls = [call for gone_at, call in self._cut_short if _died_in(call, now - gone_at, events)]
         if not readings:
             return calls
         wanted = {reading.process for reading in readings}
@@ -80,7 +85,7 @@ class Calls:
             method.gpu_rise.add(now, max(change.rise for change in call.gpus.values()))
 
     def methods(self, groups: Iterable[GroupLabels]) -> list[MethodUsage]:
-        """Those of these groups, the largest rise first. Beyond a cap, the smallest are dropped."""
+        """Returns these groups' methods, the largest rise first, and forgets any past the caps."""
         present, counts = set(groups) if self._methods else set(), Counter[GroupLabels]()
         usages = [
             MethodUsage(
@@ -105,7 +110,7 @@ def _identities(
 
 
 def known_method(method: str, process: Identity) -> str:
-    """An actor of Ray Data's has its calls named for its operator, as Data's tasks are."""
+    """Returns a call's name for users: for an actor of Ray Data's, that of its operator."""
     operator = _DATA_ACTOR.fullmatch(process.labels.group) if method == "submit" else None
     return operator[1] if operator else method
 
@@ -119,10 +124,11 @@ def _call(reading: CallReading, identity: Identity) -> Call:
     )  # fmt: skip
 
 
-def _is_reported(call: Call, events: Sequence[Event]) -> bool:
-    labels = call.process.labels
+def _died_in(call: Call, seconds_gone: float, events: Sequence[Event]) -> bool:
+    """Whether one of these events is about the process that this call was cut short in."""
+    labels, is_recent = call.process.labels, seconds_gone < _COUNTED_SECONDS
     return any(
-        int(labels.pid) in event.pids or event.event == "kernel_oom_kill"
+        int(labels.pid) in event.pids or (event.event == "kernel_oom_kill" and is_recent)
         for event in events
         if event.node_id in ("", labels.node_id)
     )

@@ -1,4 +1,4 @@
-"""Groups events into incidents, and says which incident ended a job. Nothing else does.
+"""Groups events into incidents. Nothing else does.
 
 An episode is an incident that is still going on. `now` is on a clock that never jumps.
 """
@@ -11,7 +11,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from ray_memory_exporter.deaths import gpu
-from ray_memory_exporter.deaths.death import Death
 from ray_memory_exporter.deaths.incident import (
     Allocation,
     Incident,
@@ -28,22 +27,19 @@ from ray_memory_exporter.model.events import (
     DEATHS,
     FAILURES,
     KILLS,
-    UNEXPLAINED,
     Cause,
 )
 from ray_memory_exporter.model.readings import COMMIT, JOB
-from ray_memory_exporter.model.snapshot import Event, FailedAllocation, Snapshot
+from ray_memory_exporter.model.snapshot import Event, Snapshot
 
 MAX_VICTIMS = 100
 _VICTIMS_WITH_HISTORY = 10
 _DISK = ("disk_full", "disk_full_warning")
-_TOGETHER_SECONDS = 30.0
+TOGETHER_SECONDS = 30.0  # Events of different kinds within this time are one incident.
 _LATE_SECONDS = 10.0  # by which the news of a cause can follow the news of its effect
-_STORM_SECONDS = 120.0  # An incident is over after this long without its event.
+STORM_SECONDS = 120.0  # An incident is over after this long without its event.
 _DISK_SECONDS = 3600.0  # A disk that hovers at its threshold is still the same trouble.
-_FATAL_SECONDS = 15.0  # With no word in its output, a job that went on for longer survived.
 _FROM_COMMIT = {"commit_limit", *CRASHES}
-_ROUNDING = 0.01  # of a size in PyTorch's message
 _FULL = 0.9  # of a scope's kill threshold
 
 rank = [*CAUSES, "job_failed"].index
@@ -62,7 +58,7 @@ class Episode:
         self._kernel_killed = -math.inf
         self._counts: Counter[str] = Counter()
         self._victims: dict[tuple[str, int], Victim] = {}
-        self.guess: ProcessState | None = None  # at the kernel's victim
+        self.guess: ProcessState | None = None  # at the kernel's victim, whom it does not name
         self.saw_kernel_counter = True
         self.has_news = self.has_changed = True  # since it was last reported
 
@@ -75,17 +71,17 @@ class Episode:
         return CAUSES.get(self.event, "none")
 
     def is_over(self, now: float) -> bool:
-        return now - self._repeated > (_DISK_SECONDS if self.event in _DISK else _STORM_SECONDS)
+        return now - self._repeated > (_DISK_SECONDS if self.event in _DISK else STORM_SECONDS)
 
     def is_fresh(self, now: float) -> bool:
-        return now - self._began < _TOGETHER_SECONDS
+        return now - self._began < TOGETHER_SECONDS
 
     def since_kernel_kill(self, now: float) -> float:
-        """The kernel's kill can also be the last act of an incident that began with Ray's."""
+        """Returns the seconds since the kernel last killed in it, whatever event it began with."""
         return now - self._kernel_killed
 
     def lacks_kernels_victim(self, now: float) -> bool:
-        return not self.guess and self.since_kernel_kill(now) < _TOGETHER_SECONDS
+        return not self.guess and self.since_kernel_kill(now) < TOGETHER_SECONDS
 
     def takes(self, event: Event, now: float) -> bool:
         """Whether the event is part of this incident, and no new one."""
@@ -93,7 +89,7 @@ class Episode:
         if event.scope != self.scope or kinds & {"guard_restart", "job_failed"}:
             return False
         if event.allocation and (known := self.facts.allocation) and len(kinds) == 1:
-            return _story(known) == _story(gpu.allocation_of(event.allocation))
+            return _kind_of_error(known) == _kind_of_error(gpu.allocation_of(event.allocation))
         if len(kinds) == 1 or (self.event == "disk_full" and event.event in _DISK):
             return True
         if "disk_full_warning" in kinds:  # Jobs run for days beside it, and die of other things.
@@ -102,7 +98,7 @@ class Episode:
             return now - self._began < _LATE_SECONDS
         if self.event in KILLS and event.event in DEATHS:
             # The kernel can take most of a minute to free a very large victim.
-            return now - self._repeated < 2 * _TOGETHER_SECONDS
+            return now - self._repeated < 2 * TOGETHER_SECONDS
         return self.is_fresh(now)
 
     def add(self, event: Event, readings: LastReadings, now: float) -> None:
@@ -131,7 +127,7 @@ class Episode:
         self.has_changed = True
 
     def explain(self, failed: Allocation, readings: LastReadings) -> None:
-        """Takes the figures of a GPU's error, and its process in place of one that printed it."""
+        """Records the figures of a GPU's error, and who raised it in place of who printed it."""
         self.facts.allocation = failed = readings.with_names(failed)
         if pid := failed.own.owner_pid or failed.own.pid:
             self._victims = {k: v for k, v in self._victims.items() if v.event in DEATHS}
@@ -165,7 +161,7 @@ class Episode:
             )
 
     def incident(self) -> Incident:
-        """A copy, as yet without a verdict."""
+        """Returns what is known so far, as yet without a verdict."""
         incident = Incident(**vars(self.facts), **vars(self._node))
         incident.event_counts = dict(self._counts)
         incident.vanished_raylets = self.facts.vanished_raylets[:]
@@ -192,13 +188,13 @@ def job_outlived(time: float, snapshot: Snapshot) -> bool:
     return any(process.labels.role == "task" for process in processes)
 
 
-def _story(failed: Allocation) -> tuple[str, str, str | None]:
-    """Errors that differ in these each get a verdict of their own."""
+def _kind_of_error(failed: Allocation) -> tuple[str, str, str | None]:
+    """Returns a GPU error's class, method and reason. Errors that differ get a verdict each."""
     return failed.own.group, failed.method, gpu.reason(failed)
 
 
 class Episodes:
-    """`snapshots` are the last few, and the caller keeps them up to date."""
+    """The open episodes. `snapshots` are the last few, and the caller keeps them up to date."""
 
     def __init__(
         self, snapshots: Sequence[Snapshot], past: Callable[[], Past], has_kernel_counter: bool
@@ -206,8 +202,6 @@ class Episodes:
         self._snapshots, self._past = snapshots, past
         self._has_kernel_counter = has_kernel_counter
         self.open: list[Episode] = []
-        self._failed_at: dict[Cause, float] = {}  # It outlasts the episodes.
-        self._caught: FailedAllocation | None = None  # the last error on a GPU, if it was caught
 
     def readings(self, scope: str) -> LastReadings:
         return LastReadings(scope, list(self._snapshots), self._past())
@@ -215,8 +209,6 @@ class Episodes:
     def take(self, events: Sequence[Event], now: float) -> None:
         """Ends those that are over, and adds the newest snapshot's events."""
         self.open = [each for each in self.open if not each.is_over(now)]
-        for failed in (each.allocation for each in events if each.allocation):
-            self._caught = failed if failed.was_caught else None
         events = [e for e in events if not (e.allocation and e.allocation.was_caught)]
         events = [each for each in events if each.event in CAUSES]
         if not events and not any(each.lacks_kernels_victim(now) for each in self.open):
@@ -228,9 +220,7 @@ class Episodes:
             readings = LastReadings(self._scope_that_ran_out(event), snapshots, past)
             if takers := [each for each in self.open if each.takes(event, now)]:
                 self._add(min(takers, key=lambda each: rank(each.event)), event, readings, now)
-            elif (
-                event.count or event.allocation
-            ):  # else the tail of a message from before the start
+            elif event.count or event.allocation:  # With neither, it only names earlier victims.
                 self.begin(event, readings, now)
         for each in (each for each in self.open if each.lacks_kernels_victim(now)):
             if guess := LastReadings(each.scope, snapshots, past).largest_vanished():
@@ -243,14 +233,15 @@ class Episodes:
 
     def _add(self, episode: Episode, event: Event, readings: LastReadings, now: float) -> None:
         episode.add(event, readings, now)
-        if episode.cause != "none":
-            self._failed_at[episode.cause] = episode.failed_at
         collectors = self._snapshots[-1].collectors
         reads_memory = any(each.name == "memory" and each.success for each in collectors)
         episode.saw_kernel_counter &= self._has_kernel_counter and reads_memory
 
     def _is_out_of_commit(self, events: Sequence[Event], now: float) -> bool:
-        """Error 1455 and its deaths come with the raylet's scope, whose RAM may be half free."""
+        """Whether Windows has just reached its commit limit.
+
+        Its errors and deaths are logged under the raylet's scope, whose RAM may be half free.
+        """
         return any(scope.name == COMMIT for scope in self._snapshots[-1].scopes) and (
             any(event.event == "commit_limit" for event in events)
             or any(each.scope == COMMIT and each.is_fresh(now) for each in self.open)
@@ -269,54 +260,3 @@ class Episodes:
         if event.scope == JOB:  # Ray knows nothing of this limit.
             return around if around in full or event.event == "ray_oom_kill" else JOB
         return around if around in full and event.scope not in full else event.scope
-
-    def survived(self, now: float) -> set[Cause]:
-        """Returns the causes of failures that the job outlived, which so cannot explain its end.
-
-        Another failure came well after each, or it was an error with minutes of work after it, or
-        the job caught it.
-        """
-        newest = max(self._failed_at.values(), default=0.0)
-        causes = {
-            cause
-            for cause, time in self._failed_at.items()
-            # A driver can ask for a killed worker's result at any later time.
-            if newest - time > _TOGETHER_SECONDS
-            or (now - time > _STORM_SECONDS and cause not in ("host_memory", *UNEXPLAINED))
-        }
-        if self._caught and "gpu_memory" not in self._failed_at:
-            causes.add("gpu_memory")
-        return causes
-
-    def fatal(self, shown: Death, has_bug: bool, was_signalled: bool, now: float) -> Episode | None:
-        """Returns the one that ended a job, whose output shows this death or ends in a bug."""
-        harmless = {"none", *self.survived(now)}
-
-        def is_fatal(episode: Episode) -> bool:
-            if was_signalled:
-                return episode.since_kernel_kill(now) < _FATAL_SECONDS
-            if episode.cause in harmless:
-                return False
-            if shown.cause != "none":
-                return shown.cause in (episode.cause, *UNEXPLAINED)
-            # A driver's own bug takes its workers with it, and an error that it met is not a bug.
-            is_apart = has_bug and episode.cause in (*UNEXPLAINED, "gpu_memory")
-            return now - episode.failed_at < _FATAL_SECONDS and not is_apart
-
-        def order(episode: Episode) -> tuple[int, bool, float]:
-            if not (failed := episode.facts.allocation):
-                return rank(episode.event), True, 0
-            return rank(episode.event), failed.method != shown.method, -episode.failed_at
-
-        return min(filter(is_fatal, self.open), key=order, default=None)
-
-    def best_record(self, logged: Allocation) -> Allocation:
-        """Returns the agent's record of a logged error. A job may catch one only to exit."""
-        caught = self._caught
-        is_same = caught and math.isclose(caught.request, logged.request_bytes, rel_tol=_ROUNDING)
-        return gpu.allocation_of(caught) if caught and is_same else logged
-
-    def last_restart(self, now: float) -> Episode | None:
-        """Returns a restart by the guard that came just before a job failed."""
-        restarts = [each for each in self.open if each.event == "guard_restart"]
-        return next((e for e in reversed(restarts) if now - e.failed_at < _FATAL_SECONDS), None)

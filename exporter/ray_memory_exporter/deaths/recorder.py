@@ -1,14 +1,13 @@
 """Reports each incident as it develops: to the log, to `Store` and to whoever listens."""
 
 import logging
-import signal
 import textwrap
 import threading
 from collections import deque
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from ray_memory_exporter.deaths.death import Death
+from ray_memory_exporter.deaths.ending import Ending, JobOutput
 from ray_memory_exporter.deaths.episode import Episode, Episodes
 from ray_memory_exporter.deaths.incident import Incident, JobEnd, Named
 from ray_memory_exporter.deaths.incident_verdict import verdict_on
@@ -25,21 +24,12 @@ log = logging.getLogger(__name__)
 _PROMPT_REPORTS = 10
 _NEWS_SECONDS, _REPEAT_SECONDS = 60.0, 900.0
 _MAX_CAPTURES = 16
-_ASKED_TO_END = (1, signal.SIGINT, 13, signal.SIGTERM)  # Windows has no SIGHUP or SIGPIPE.
-_LAST_SIGNAL = 31
 
 
 class Recorded(NamedTuple):
     incident: Incident
     verdict: Verdict
     path: str  # where its file is, or will be; the same for each update
-
-
-class JobOutput(NamedTuple):
-    """What the end of a failed job's output shows."""
-
-    verdict: Verdict
-    has_bug: bool  # Its last exception is a plain mistake in the code.
 
 
 class _Reports(NamedTuple):
@@ -62,6 +52,7 @@ class Recorder:
         self._lock = threading.RLock()
         self._recent: deque[Snapshot] = deque(maxlen=3)
         self._episodes = Episodes(self._recent, past, has_kernel_counter)
+        self._ending = Ending()
         self._reports: dict[Episode, _Reports] = {}
         self._captures: dict[tuple[str, int], dict[str, Any]] = {}
         self._listeners: list[Callable[[Recorded], None]] = []
@@ -71,17 +62,18 @@ class Recorder:
         self._listeners.append(listener)
 
     def observe(self, snapshot: Snapshot) -> None:
-        """Call it after the history has recorded the snapshot."""
+        """Takes a snapshot's events, after the history has recorded that snapshot."""
         with self._lock:
             self._recent.append(snapshot)
             now = self._clock.monotonic()
             self._report_due(now)
             self._episodes.take(snapshot.new_events, now)
-            self._reports = {e: r for e, r in self._reports.items() if e in self._episodes.open}
+            self._ending.observe(self._episodes.open, snapshot.new_events)
+            self._reports = {e: r for e, r in self._reports.items() if e in self._ending.episodes}
             self._report_due(now)
 
     def record_restart(self, victim: Identity, reason: str) -> Recorded:
-        """For the guard, just before it ends a process."""
+        """Records that the guard has just ended a process."""
         with self._lock:
             each = self._begin_own("guard_restart", victim)
             each.facts.restart_reason = reason
@@ -96,7 +88,7 @@ class Recorder:
             if len(self._captures) > _MAX_CAPTURES:
                 del self._captures[next(iter(self._captures))]
             for each, reports in list(self._reports.items()):
-                if key in _named(reports.latest.incident):
+                if each in self._episodes.open and key in _named(reports.latest.incident):
                     self._report(each)
 
     def flush(self) -> None:
@@ -109,7 +101,7 @@ class Recorder:
     def survived(self) -> set[Cause]:
         """Returns the causes of failures that the job of `run` outlived."""
         with self._lock:
-            return self._episodes.survived(self._clock.monotonic())
+            return self._ending.survived(self._clock.monotonic())
 
     def finish(self, exit_status: int, pid: int, output: JobOutput) -> Recorded | None:
         """For `run`, after the last sweep: returns what killed the job, if anything did.
@@ -117,63 +109,43 @@ class Recorder:
         `exit_status` is negative for a signal.
         """
         self.flush()
-        number = -exit_status if exit_status < 0 else exit_status - 128  # as a shell reports it
-        if exit_status == 0 or number in _ASKED_TO_END or not self._recent:
-            return None
-        told, was_signalled = output.verdict, 0 < number <= _LAST_SIGNAL
         with self._lock:
-            now = self._clock.monotonic()
-            if fatal := self._episodes.fatal(told.death, output.has_bug, was_signalled, now):
-                if fatal.cause == told.death.cause == "gpu_memory" and not fatal.facts.allocation:
-                    return self._with_output(fatal, exit_status, told)
-                return self._reports[fatal].latest
-            if not was_signalled and told.death.cause in ("none", "worker_died"):
-                told = self._after_a_restart(now) or told
-            cause = told.death.cause
-            if cause == "none" and not was_signalled:
+            end = self._ending.judge(exit_status, output, self._clock.monotonic())
+            if end is None or not self._recent:
                 return None
             known = (each for snapshot in self._recent for each in snapshot.memory_by_process)
             command = next((each for each in known if each.key[0] == pid), None)
-            each = self._begin_own("job_failed", command)
-            if cause == "none":
-                each.facts.job = JobEnd(-number, "worker_died", "", [])
-                return self._report(each)
-            return self._with_output(each, exit_status, told)
+            episode = end.episode or self._begin_own("job_failed", command)
+            if end.told is None:
+                return self._reports[episode].latest
+            return self._with_output(episode, end.exit_status, end.told)
 
     def _with_output(self, episode: Episode, exit_status: int, told: Verdict) -> Recorded:
-        """Reports an incident that only the job's output can explain."""
+        """Reports an incident that only the job's output or exit status can explain."""
         death = told.death
         if death.allocation:
-            failed = self._episodes.best_record(death.allocation)
+            failed = self._ending.best_record(death.allocation)
             episode.explain(failed, self._episodes.readings(episode.scope))
         episode.facts.job = JobEnd(
             exit_status, death.cause, told.headline, told.advice, death.method
         )
         recorded = self._report(episode)
+        if death.allocation or not told.headline:
+            return recorded
         # What quotes the job's output is shown, but stays out of the file.
-        return recorded if death.allocation else recorded._replace(verdict=told)
-
-    def _after_a_restart(self, now: float) -> Verdict | None:
-        """The guard must own up to a failure that it may have caused."""
-        if not (restart := self._episodes.last_restart(now)):
-            return None
-        headline = "The job failed just after a restart by the guard, which may be why."
-        advice = (
-            "If its error names a dead actor or owner, that class cannot be restarted safely: take"
-            " it out of the --guard flags."
-        )
-        facts = [("Before", self._reports[restart].latest.verdict.line)]
-        return Verdict(Death("worker_died"), headline, facts=facts, advice=[advice])
+        return recorded._replace(verdict=told)
 
     def _begin_own(self, name: str, victim: Identity | None) -> Episode:
-        """An incident that no snapshot brought."""
+        """Begins an incident that no snapshot's event brought."""
         scopes = self._recent[-1].scopes
         event = Event(self._clock.now(), next((s.name for s in scopes), HOST), name, 1)
         if victim:
             scope, ray_session, _, group, node_id, pid, _ = victim.labels
             event = Event(event.time, scope, name, 1, ray_session, node_id, group, (int(pid),))
         readings = self._episodes.readings(event.scope)
-        return self._episodes.begin(event, readings, self._clock.monotonic())
+        episode = self._episodes.begin(event, readings, self._clock.monotonic())
+        self._ending.observe(self._episodes.open)
+        return episode
 
     def _report_due(self, now: float) -> None:
         for each in self._episodes.open:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Set
 
-from ray_memory_exporter.deaths.recorder import JobOutput
+from ray_memory_exporter.deaths.ending import JobOutput
 from ray_memory_exporter.deaths.verdict import Fact, Verdict
 from ray_memory_exporter.explain import (
     gpu_verdict,
