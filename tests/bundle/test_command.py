@@ -1,4 +1,5 @@
 import argparse
+import json
 import re
 import shutil
 import subprocess
@@ -47,6 +48,23 @@ def webhook_files(folder):
 def test_the_committed_files_are_current(name):
     stale = "run make generate"
     assert (ROOT / name).read_text(encoding="utf-8") == committed_files()[name], stale
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        ([], "default"),
+        (["--prometheus-url=http://ray:9090"], None),
+        (["--prometheus-url=http://ray:9090", '--grafana-datasource= "Ray\\" 環'], '"Ray\\" 環'),
+    ],
+)
+def test_the_dashboards_open_on_the_source_that_has_the_metrics(tmp_path, flags, expected):
+    run(tmp_path, *flags)
+    sources = yaml.safe_load((tmp_path / "provisioning/datasources/ray-memory.yml").read_text())
+    name = expected or sources["datasources"][0]["name"]
+    boards = [json.loads(path.read_text()) for path in tmp_path.glob("dashboards/*.json")]
+    chosen = [board["templating"]["list"][0]["current"] for board in boards]
+    assert chosen == 3 * [{"text": name, "value": name}]
 
 
 def test_the_default_bundle_holds_what_the_repository_holds(tmp_path):

@@ -80,6 +80,14 @@ def test_the_dashboards_are_those_of_dashboards(chart):
     assert all(each["metadata"]["labels"]["grafana_dashboard"] for each in chart["ConfigMap"])
 
 
+def test_the_dashboards_open_on_the_named_data_source():
+    name = 'Ray\'s "own" <1>'
+    maps = render(WITH_IMAGE, f"--set=dashboards.datasource={name}")["ConfigMap"]
+    boards = [json.loads(text) for each in maps for text in each["data"].values()]
+    chosen = [board["templating"]["list"][0]["current"] for board in boards]
+    assert chosen == 3 * [{"text": name, "value": name}]
+
+
 def test_the_packaged_chart_renders_the_same(chart, tmp_path):
     output(tool("helm"), "package", CHART, "--destination", tmp_path)
     assert render(WITH_IMAGE, chart=next(tmp_path.glob("*.tgz"))) == chart

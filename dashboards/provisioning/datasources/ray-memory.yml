@@ -1,4 +1,4 @@
-# Not needed where Grafana already has this Prometheus: the dashboards let you choose one.
+# Not needed where Grafana already has this Prometheus: name it with `bundle --grafana-datasource`.
 apiVersion: 1
 datasources:
   - name: Prometheus (Ray memory)

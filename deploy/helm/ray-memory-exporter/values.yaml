@@ -77,7 +77,7 @@ rules:
   # Rules with your own thresholds, from `ray-memory-exporter bundle DIR`:
   #   --set-file rules.file=DIR/ray-memory.rules.yml
   file: ""
-  # The severity of RayTokenClipRatioHigh. kube-prometheus-stack mutes "info".
+  # The severity of RayTokenClipRatioHigh and of caught GPU errors. kube-prometheus-stack mutes "info".
   infoSeverity: info
 
 dashboards:
@@ -86,6 +86,8 @@ dashboards:
   labels:
     grafana_dashboard: "1"
   namespace: ""
+  # The name of Grafana's data source for this Prometheus, if it is not the default one.
+  datasource: ""
 
 slack:
   enabled: true

@@ -23,7 +23,8 @@ class BundleSettings:
     timings: alertmanager.Timings = field(default_factory=alertmanager.Timings)
     configured: Thresholds = DEFAULTS  # what the exporters' own config file already says
     grafana_url: str = rules.GRAFANA_URL
-    prometheus_url: str = "http://localhost:9090"
+    prometheus_url: str = grafana.PROMETHEUS_URL
+    datasource: str = "default"  # on which the dashboards open
     runbook_url: str | None = None  # None: on the exporter that the alert is about
     webhook_file: Path | None = None  # None: WEBHOOK_FILE in the bundle's folder
 
@@ -52,7 +53,9 @@ def write(directory: Path, settings: BundleSettings) -> folder.Outcome:
         **alertmanager_files(str(settings.webhook_path(directory)), settings.timings),
         **grafana.provisioning(str(directory / "dashboards"), settings.prometheus_url),
     }
-    files |= _shipped("runbooks", "*.md") | _shipped("dashboards", "*.json")
+    files |= _shipped("runbooks", "*.md")
+    for name, text in _shipped("dashboards", "*.json").items():
+        files[name] = grafana.opening_on(settings.datasource, text)
     # Once it exists it is kept current, so that no exporter goes on with a threshold that is gone.
     is_in_use = settings.configured == DEFAULTS and folder.wrote(directory, EXPORTER_FILE)
     if settings.needs_exporter_file or is_in_use:

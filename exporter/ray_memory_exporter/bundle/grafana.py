@@ -1,6 +1,15 @@
-"""Grafana's provisioning files, which load the dashboards and a data source at its start."""
+"""Grafana's provisioning files, and the data source on which the dashboards open."""
 
 import json
+
+PROMETHEUS_URL = "http://localhost:9090"
+OWN_SOURCE = "Prometheus (Ray memory)"
+
+
+def opening_on(source: str, dashboard: str) -> str:
+    """Returns a dashboard's JSON with that data source chosen. Grafana takes a name or a uid."""
+    before, after = (json.dumps({"text": name, "value": name}) for name in ("default", source))
+    return dashboard.replace(f'"current": {before}', f'"current": {after}')
 
 
 def _quoted(value: str) -> str:
@@ -21,10 +30,10 @@ providers:
       path: {_quoted(dashboards_folder)}
 """,
         "provisioning/datasources/ray-memory.yml": f"""\
-# Not needed where Grafana already has this Prometheus: the dashboards let you choose one.
+# Not needed where Grafana already has this Prometheus: name it with `bundle --grafana-datasource`.
 apiVersion: 1
 datasources:
-  - name: Prometheus (Ray memory)
+  - name: {OWN_SOURCE}
     uid: raymem-prometheus
     type: prometheus
     access: proxy

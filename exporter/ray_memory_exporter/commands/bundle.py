@@ -7,6 +7,7 @@ import shlex
 from pathlib import Path
 
 from ray_memory_exporter import bundle
+from ray_memory_exporter.bundle.grafana import OWN_SOURCE, PROMETHEUS_URL
 from ray_memory_exporter.bundle.rules import check_url
 from ray_memory_exporter.bundle.thresholds import DEFAULTS, Thresholds
 from ray_memory_exporter.settings import load_config
@@ -48,8 +49,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--prometheus-url",
         metavar="URL",
-        default=defaults.prometheus_url,
-        help="Prometheus as Grafana reaches it, for the data source (default: %(default)s)",
+        help=f"Prometheus as Grafana reaches it, for a new source (default: {PROMETHEUS_URL})",
+    )
+    parser.add_argument(
+        "--grafana-datasource",
+        metavar="NAME",
+        help="the data source on which the dashboards open (default: the new one with"
+        " --prometheus-url, else Grafana's default)",
     )
     parser.add_argument(
         "--slack-webhook-file",
@@ -66,13 +72,17 @@ def run(args: argparse.Namespace) -> int:
     directory = _path("DIR", args.directory)
     webhook = args.slack_webhook_file
     configured = _configured(vars(args).get("config.file"))
-    check_url("Prometheus", args.prometheus_url)
+    prometheus_url, source = PROMETHEUS_URL, "default"
+    if args.prometheus_url is not None:
+        prometheus_url, source = args.prometheus_url, OWN_SOURCE
+    check_url("Prometheus", prometheus_url)
     settings = bundle.BundleSettings(
         thresholds=configured.replaced(**dict(map(_threshold, args.threshold))),
         configured=configured,
         grafana_url=args.grafana_url,
         runbook_url=args.runbook_url,
-        prometheus_url=args.prometheus_url,
+        prometheus_url=prometheus_url,
+        datasource=(args.grafana_datasource or "").strip() or source,
         webhook_file=None if webhook is None else _path("--slack-webhook-file", webhook),
     )
     outcome = bundle.write(directory, settings)
@@ -154,4 +164,5 @@ Thresholds: {", ".join(changed) or "the defaults"}. Dashboard links: {settings.g
        - job_name: ray-memory-exporter
          static_configs: [{{targets: ["localhost:20265"]}}]
 5. Import the three files in dashboards/ into Grafana, or copy the contents of provisioning/
-   into Grafana's own provisioning folder."""
+   into Grafana's own provisioning folder. They open on the data source {settings.datasource!r};
+   --grafana-datasource names another."""

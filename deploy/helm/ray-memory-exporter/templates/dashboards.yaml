@@ -1,4 +1,6 @@
 {{- if .Values.dashboards.enabled }}
+{{- $source := .Values.dashboards.datasource | default "default" | toJson }}
+{{- $chosen := printf `{"text": %s, "value": %s}` $source $source }}
 {{- range $path, $_ := .Files.Glob "files/dashboards/*.json" }}
 ---
 apiVersion: v1
@@ -10,6 +12,6 @@ metadata:
 data:
   # Grafana's sidecar puts every chart's files in one folder, where "node.json" would clash.
   raymem-{{ base $path }}: |
-    {{- include "raymem.linkedFile" (list $ $path) | trim | nindent 4 }}
+    {{- include "raymem.linkedFile" (list $ $path) | replace `{"text": "default", "value": "default"}` $chosen | trim | nindent 4 }}
 {{- end }}
 {{- end }}
