@@ -11,6 +11,9 @@ route:
   group_interval: 5m
   repeat_interval: 24h
   routes:
+    # An error that the job caught is in no hurry, and shares no message with one that it did not.
+    - matchers: ['alertname="RayGpuOutOfMemory"', 'severity!="critical"']
+      receiver: ray-memory-slack-events
     # A death is not undone when its alert ends, so these get no "resolved" notice.
     - matchers: ['alertname=~"RayOomKill|RayKernelOomKill|RayGpuOutOfMemory|RayWorkerCrash|RayletGone"']
       receiver: ray-memory-slack-events

@@ -67,7 +67,7 @@ groups:
             climbs {{ with printf "60 * last_over_time(raymem_warning_growth_bytes_per_second{alertname='RayMemoryRunningOut',%s}[5m])" $this | query }}{{ . | first | value | humanize1024 }}B{{ end }} a minute.
             Ray will start killing in {{ if lt $value 60.0 }}under a minute{{ else }}about {{ humanizeDuration $value | reReplaceAll `^(\S+ \S+) .*` "$1" }}{{ end }}.
             {{- with printf "raymem_warning_hint_info{alertname='RayMemoryRunningOut',%s}" $this | query }} {{ . | first | label "hint" }}{{ end }}
-            {{- range printf "sort(raymem_largest_holder_bytes{resource='memory',%s})" $this | query }} The largest {{ .Labels.holder_kind }} is {{ .Labels.holder }} with {{ humanize1024 .Value }}B.{{ end }}{{ end }}
+            {{- range printf "sort(raymem_largest_holder_bytes{resource='memory',%[1]s} unless raymem_largest_holder_bytes{%[1]s} < scalar(raymem_memory_peak_bytes{%[1]s} - raymem_memory_used_bytes{%[1]s}))" $this | query }} The largest {{ .Labels.holder_kind }} is {{ .Labels.holder }} with {{ humanize1024 .Value }}B.{{ end }}{{ end }}
           runbook_url: "http://{{ $labels.instance }}/runbooks/RayMemoryRunningOut.md"
           dashboard_url: "http://localhost:3000/d/raymem-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.job }}&var-job={{ urlquery . }}{{ end }}{{ with $labels.scope }}&var-scope={{ urlquery . }}{{ end }}"
 
@@ -156,7 +156,7 @@ groups:
             Memory on {{ with printf "last_over_time(raymem_place_info{job=%q,instance=%q,scope=%q}[20m])" $labels.job $labels.instance $labels.scope | query }} {{- . | first | label "place" }}{{ else }}{{ $labels.instance }}{{ end }} reached {{ humanizePercentage $value }} of its limit.
             {{- with printf "raymem_memory_used_bytes{%s}" $this | query }} It is now at {{ . | first | value | humanize1024 }}B.{{ end }}
             {{- with printf "last_over_time(raymem_memory_kill_threshold_bytes{%s}[20m])" $this | query }} Killing starts at {{ . | first | value | humanize1024 }}B.{{ end }}
-            {{- range printf "sort(raymem_largest_holder_bytes{resource='memory',%s})" $this | query }} The largest {{ .Labels.holder_kind }} is {{ .Labels.holder }} with {{ humanize1024 .Value }}B.{{ end }}
+            {{- range printf "sort(raymem_largest_holder_bytes{resource='memory',%[1]s} unless raymem_largest_holder_bytes{%[1]s} < scalar(raymem_memory_peak_bytes{%[1]s} - raymem_memory_used_bytes{%[1]s}))" $this | query }} The largest {{ .Labels.holder_kind }} is {{ .Labels.holder }} with {{ humanize1024 .Value }}B.{{ end }}
           runbook_url: "http://{{ $labels.instance }}/runbooks/RayMemoryCritical.md"
           dashboard_url: "http://localhost:3000/d/raymem-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.job }}&var-job={{ urlquery . }}{{ end }}{{ with $labels.scope }}&var-scope={{ urlquery . }}{{ end }}"
 
@@ -176,7 +176,7 @@ groups:
             Memory on {{ with printf "last_over_time(raymem_place_info{job=%q,instance=%q,scope=%q}[20m])" $labels.job $labels.instance $labels.scope | query }} {{- . | first | label "place" }}{{ else }}{{ $labels.instance }}{{ end }} reached {{ humanizePercentage $value }} of its limit.
             {{- with printf "raymem_memory_used_bytes{%s}" $this | query }} It is now at {{ . | first | value | humanize1024 }}B.{{ end }}
             {{- with printf "last_over_time(raymem_memory_kill_threshold_bytes{%s}[20m])" $this | query }} Killing starts at {{ . | first | value | humanize1024 }}B.{{ end }}
-            {{- range printf "sort(raymem_largest_holder_bytes{resource='memory',%s})" $this | query }} The largest {{ .Labels.holder_kind }} is {{ .Labels.holder }} with {{ humanize1024 .Value }}B.{{ end }}
+            {{- range printf "sort(raymem_largest_holder_bytes{resource='memory',%[1]s} unless raymem_largest_holder_bytes{%[1]s} < scalar(raymem_memory_peak_bytes{%[1]s} - raymem_memory_used_bytes{%[1]s}))" $this | query }} The largest {{ .Labels.holder_kind }} is {{ .Labels.holder }} with {{ humanize1024 .Value }}B.{{ end }}
           runbook_url: "http://{{ $labels.instance }}/runbooks/RayMemoryHigh.md"
           dashboard_url: "http://localhost:3000/d/raymem-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.job }}&var-job={{ urlquery . }}{{ end }}{{ with $labels.scope }}&var-scope={{ urlquery . }}{{ end }}"
 
@@ -283,7 +283,7 @@ groups:
             because memory ran out. The victim is often a bystander.
             {{- range or (printf "sort(raymem_largest_holder_bytes{resource='memory',%s} @ %f offset 5s)" $this $value | query) (printf "topk by (holder_kind) (1, last_over_time(raymem_largest_holder_bytes{resource='memory',%s}[2m] @ %f))" $this $value | query) }} Before the kill, the largest {{ .Labels.holder_kind }} was {{ .Labels.holder }} with {{ humanize1024 .Value }}B.{{ end }}
           runbook_url: "http://{{ $labels.instance }}/runbooks/RayOomKill.md"
-          dashboard_url: "http://localhost:3000/d/raymem-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.job }}&var-job={{ urlquery . }}{{ end }}{{ with $labels.scope }}&var-scope={{ urlquery . }}{{ end }}"
+          dashboard_url: "http://localhost:3000/d/raymem-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.job }}&var-job={{ urlquery . }}{{ end }}{{ with $labels.scope }}&var-scope={{ urlquery . }}{{ end }}{{ with printf `vector(%f - 3 * 3600)` $value | query }}&from={{ . | first | value | printf `%.0f` }}000{{ end }}{{ with printf `vector(%f + 60)` $value | query }}&to={{ . | first | value | printf `%.0f` }}000{{ end }}"
 
       - alert: RayKernelOomKill
         expr: |-
@@ -298,20 +298,48 @@ groups:
             because memory ran out. Ray reports this only as a worker that died.
             {{- range or (printf "sort(raymem_largest_holder_bytes{resource='memory',%s} @ %f offset 5s)" $this $value | query) (printf "topk by (holder_kind) (1, last_over_time(raymem_largest_holder_bytes{resource='memory',%s}[2m] @ %f))" $this $value | query) }} Before the kill, the largest {{ .Labels.holder_kind }} was {{ .Labels.holder }} with {{ humanize1024 .Value }}B.{{ end }}
           runbook_url: "http://{{ $labels.instance }}/runbooks/RayKernelOomKill.md"
-          dashboard_url: "http://localhost:3000/d/raymem-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.job }}&var-job={{ urlquery . }}{{ end }}{{ with $labels.scope }}&var-scope={{ urlquery . }}{{ end }}"
+          dashboard_url: "http://localhost:3000/d/raymem-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.job }}&var-job={{ urlquery . }}{{ end }}{{ with $labels.scope }}&var-scope={{ urlquery . }}{{ end }}{{ with printf `vector(%f - 3 * 3600)` $value | query }}&from={{ . | first | value | printf `%.0f` }}000{{ end }}{{ with printf `vector(%f + 60)` $value | query }}&to={{ . | first | value | printf `%.0f` }}000{{ end }}"
+
+      # The job caught every recent error, as a search for the largest batch does.
+      - alert: RayGpuOutOfMemory
+        expr: |-
+          max without (caught) (max_over_time(raymem_last_gpu_error_timestamp_seconds{caught="true"}[15m])) > time() - 900
+          unless ignoring (caught) max_over_time(raymem_last_gpu_error_timestamp_seconds{caught="false"}[15m]) > time() - 900
+        labels: {severity: info, component: ray-memory}
+        annotations:
+          summary: "An allocation on a GPU failed."
+          description: >-
+            {{ $this := printf "job=%q,instance=%q,scope=%q" $labels.job $labels.instance $labels.scope -}}
+            An allocation failed on a GPU of {{ with printf "last_over_time(raymem_place_info{job=%q,instance=%q,scope=%q}[20m])" $labels.job $labels.instance $labels.scope | query }} {{- . | first | label "place" }}{{ else }}{{ $labels.instance }}{{ end }}, and the job caught the error.
+            {{- $caught := "true" }}
+            {{- $request := printf "raymem_last_gpu_error_request_bytes{caught=%q,%s}" $caught $this }}
+            {{- with or (query $request) (printf "last_over_time(%s[15m])" $request | query) }}
+            {{ . | first | label "caller" }} asked GPU {{ . | first | label "gpu" }} for {{ . | first | value | humanize1024 }}B.
+            {{- with . | first | label "hint" }} {{ . }}{{ end }}{{ end }}
+          runbook_url: "http://{{ $labels.instance }}/runbooks/RayGpuOutOfMemory.md"
+          dashboard_url: "http://localhost:3000/d/raymem-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.job }}&var-job={{ urlquery . }}{{ end }}{{ with $labels.scope }}&var-scope={{ urlquery . }}{{ end }}{{ with printf `vector(%f - 3 * 3600)` $value | query }}&from={{ . | first | value | printf `%.0f` }}000{{ end }}{{ with printf `vector(%f + 60)` $value | query }}&to={{ . | first | value | printf `%.0f` }}000{{ end }}"
 
       - alert: RayGpuOutOfMemory
         expr: |-
           max without (event) (max_over_time(raymem_last_event_timestamp_seconds{event="gpu_oom"}[15m]))
           > 0 > time() - 900
+          unless (
+            max without (caught) (max_over_time(raymem_last_gpu_error_timestamp_seconds{caught="true"}[15m])) > time() - 900
+            unless ignoring (caught) max_over_time(raymem_last_gpu_error_timestamp_seconds{caught="false"}[15m]) > time() - 900
+          )
         labels: {severity: critical, component: ray-memory}
         annotations:
           summary: "An allocation on a GPU failed."
           description: >-
+            {{ $this := printf "job=%q,instance=%q,scope=%q" $labels.job $labels.instance $labels.scope -}}
             An allocation failed on a GPU of {{ with printf "last_over_time(raymem_place_info{job=%q,instance=%q,scope=%q}[20m])" $labels.job $labels.instance $labels.scope | query }} {{- . | first | label "place" }}{{ else }}{{ $labels.instance }}{{ end }}.
-            Unless the job caught the error, `ray-memory-exporter status` on that node says in which call, and why.
+            {{- $caught := "false" }}
+            {{- $request := printf "raymem_last_gpu_error_request_bytes{caught=%q,%s}" $caught $this }}
+            {{- with or (query $request) (printf "last_over_time(%s[15m])" $request | query) }}
+            {{ . | first | label "caller" }} asked GPU {{ . | first | label "gpu" }} for {{ . | first | value | humanize1024 }}B.
+            {{- with . | first | label "hint" }} {{ . }}{{ end }}{{ else }} `ray-memory-exporter status` on that node says more.{{ end }}
           runbook_url: "http://{{ $labels.instance }}/runbooks/RayGpuOutOfMemory.md"
-          dashboard_url: "http://localhost:3000/d/raymem-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.job }}&var-job={{ urlquery . }}{{ end }}{{ with $labels.scope }}&var-scope={{ urlquery . }}{{ end }}"
+          dashboard_url: "http://localhost:3000/d/raymem-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.job }}&var-job={{ urlquery . }}{{ end }}{{ with $labels.scope }}&var-scope={{ urlquery . }}{{ end }}{{ with printf `vector(%f - 3 * 3600)` $value | query }}&from={{ . | first | value | printf `%.0f` }}000{{ end }}{{ with printf `vector(%f + 60)` $value | query }}&to={{ . | first | value | printf `%.0f` }}000{{ end }}"
 
       # Good runs often end with a worker's death. So an actor or driver from before the crash must
       # outlive it or, on a node that runs only tasks, a task worker.
@@ -339,7 +367,7 @@ groups:
             A Ray worker on {{ with printf "last_over_time(raymem_place_info{job=%q,instance=%q,scope=%q}[20m])" $labels.job $labels.instance $labels.scope | query }} {{- . | first | label "place" }}{{ else }}{{ $labels.instance }}{{ end }}
             died unexpectedly, and the job went on. Run `ray-memory-exporter explain` on the job's log to learn why.
           runbook_url: "http://{{ $labels.instance }}/runbooks/RayWorkerCrash.md"
-          dashboard_url: "http://localhost:3000/d/raymem-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.job }}&var-job={{ urlquery . }}{{ end }}{{ with $labels.scope }}&var-scope={{ urlquery . }}{{ end }}"
+          dashboard_url: "http://localhost:3000/d/raymem-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.job }}&var-job={{ urlquery . }}{{ end }}{{ with $labels.scope }}&var-scope={{ urlquery . }}{{ end }}{{ with printf `vector(%f - 3 * 3600)` $value | query }}&from={{ . | first | value | printf `%.0f` }}000{{ end }}{{ with printf `vector(%f + 60)` $value | query }}&to={{ . | first | value | printf `%.0f` }}000{{ end }}"
 
       # After a clean stop the series is absent, and in a scale-down the target goes too.
       - alert: RayletGone

@@ -121,6 +121,16 @@ def test_a_leak_is_one_message_then_one_resolved_notice(delivery):
     assert notice.attachment["color"] == "good"
 
 
+def test_a_caught_gpu_error_is_a_quiet_message_apart_from_one_that_was_not(delivery):
+    caught = delivery.alert("RayGpuOutOfMemory", "caught", severity="info")
+    assert delivery.send(caught).attachment["color"] == "#439fe0"
+    fatal = delivery.send(delivery.alert("RayGpuOutOfMemory", "fatal", severity="critical"))
+    assert (fatal.attachment["color"], fatal.text.count("•")) == ("danger", 1)
+    delivery.server.post([ended(caught)])
+    delivery.settle()
+    assert len(delivery.messages) == 2
+
+
 def test_a_kill_is_never_announced_as_resolved(delivery):
     kill = delivery.alert("RayOomKill", severity="critical")
     assert delivery.send(kill).attachment["color"] == "danger"

@@ -119,6 +119,7 @@ class Episode:
     labels: dict
     first: float
     last: float
+    severity: str
 
 
 @dataclass
@@ -168,8 +169,8 @@ def play(group, nodes, read=(), every=30, thresholds=DEFAULTS):
     episodes = []
     for key, own in spans.items():
         labels = dict(key)
-        alert = labels["alertname"]
+        alert, severity = labels["alertname"], labels["severity"]
         for name in ("__name__", "alertname", "alertstate", "severity", "component"):
             del labels[name]
-        episodes += [Episode(alert, labels, first / 60, last / 60) for first, last in own]
+        episodes += [Episode(alert, labels, a / 60, b / 60, severity) for a, b in own]
     return Result(episodes, report.annotations)

@@ -101,6 +101,54 @@ def test_a_kill_names_who_held_the_memory_before_it(result):
     assert "was Env (pid 5" in result.says("kernel-kill", "RayKernelOomKill", 14)
 
 
+def test_a_kills_link_shows_the_hours_before_it(result):
+    link = result.says("ray-kill", "RayOomKill", 24, "dashboard_url")
+    assert link.endswith(f"&from={(600 - 3 * 3600) * 1000}&to={660 * 1000}")
+
+
+def gpu_errors(name, **minutes):
+    """`true` and `false` are the minutes of an error that was caught, and of one that was not."""
+    node, last = Node(name, MINUTES), np.full_like(T, np.nan, float)
+    for caught, minute in minutes.items():
+        at, labels = np.where(minute <= T, 60 * minute, np.nan), {"scope": "host", "caught": caught}
+        words = {"gpu": "2", "caller": f"Trainer.{caught} (pid 7)", "hint": "It is too large."}
+        node.add("raymem_last_gpu_error_timestamp_seconds", at, **labels)
+        node.add("raymem_last_gpu_error_request_bytes", 0 * at + 2**31, **labels, **words)
+        last = np.fmax(last, at)
+    return node.add("raymem_last_event_timestamp_seconds", last, scope="host", event="gpu_oom")
+
+
+def test_a_gpu_error_is_critical_unless_the_job_caught_every_recent_one():
+    nodes = [
+        gpu_errors("caught", true=10),
+        gpu_errors("then-fatal", true=10, false=12),
+        gpu_errors("then-caught", false=10, true=12),
+        gpu_errors("at-once", false=10, true=10),
+        gpu_errors("ended", false=10).away(11),
+        event("older-exporter", "gpu_oom"),
+    ]
+    result = play("events", nodes, [("RayGpuOutOfMemory", 20)])
+    assert sorted((e.labels["instance"], e.first, e.last, e.severity) for e in result.episodes) == [
+        ("at-once", 10, 24.5, "critical"),
+        ("caught", 10, 24.5, "info"),
+        ("ended", 10, 24.5, "critical"),
+        ("older-exporter", 10, 24.5, "critical"),
+        ("then-caught", 10, 24.5, "critical"),
+        ("then-caught", 25, 26.5, "info"),
+        ("then-fatal", 10, 11.5, "info"),
+        ("then-fatal", 12, 26.5, "critical"),
+    ]
+    request = "(pid 7) asked GPU 2 for 2GiB. It is too large."
+    for name, rest in {
+        "caught": f", and the job caught the error. Trainer.true {request}",
+        "then-caught": f". Trainer.false {request}",
+        "ended": f". Trainer.false {request}",
+        "older-exporter": ". `ray-memory-exporter status` on that node says more.",
+    }.items():
+        said = result.says(name, "RayGpuOutOfMemory", 20)
+        assert said == f"An allocation failed on a GPU of {name}{rest}"
+
+
 @pytest.mark.parametrize(
     ("name", "alert", "minute", "start"),
     [

@@ -35,11 +35,15 @@ def result(request):
         node("sawtooth").memory(np.where(t % 12 < 1, 92, 60)).away(14, 16),
         node("no-limit").memory(5, limit=0),
         swapping,
+        node("survivor").memory(80, peak=96).info("gpu-7"),
         node("hog-ended")
         .process("Hog", 1, np.where(t < 11.3, 90, np.nan))
         .process("Trainer", 2, 6)
         .job(),
     ]
+    (survivor,) = (each for each in nodes if each.name == "survivor")
+    survivor.largest("process", {"driver": 3})
+    survivor.largest("group", {"Env": 60})
     return play("levels", nodes, [(CRITICAL, 12), (HIGH, 12)], every=request.param)
 
 
@@ -90,6 +94,11 @@ def test_a_process_that_has_ended_is_not_named(result):
         "Memory on hog-ended reached 96% of its limit. It is now at 6GiB. Killing starts at "
         "95GiB. The largest process is Trainer (pid 2, actor 3f2a0000) with 6GiB."
     )
+
+
+def test_a_holder_that_is_smaller_than_the_fall_since_the_peak_is_not_named(result):
+    said = result.says("survivor", CRITICAL, 12)
+    assert said.endswith("Killing starts at 95GiB. The largest group is Env with 60GiB.")
 
 
 def test_links(result):

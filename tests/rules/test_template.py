@@ -40,7 +40,8 @@ def test_promtool_accepts_it(thresholds, tmp_path):
 
 def test_there_is_one_plain_rule_for_each_alert(groups):
     rules = [rule for group in groups for rule in group["rules"]]
-    assert sorted(rule["alert"] for rule in rules) == sorted(ALERTS)
+    # A second rule has the GPU errors that the job caught.
+    assert sorted(rule["alert"] for rule in rules) == sorted([*ALERTS, "RayGpuOutOfMemory"])
     assert len(rules) <= 35
     assert max(len(group["rules"]) for group in groups) <= 20  # Mimir's default limit
     for rule in rules:

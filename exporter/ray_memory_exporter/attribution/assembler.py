@@ -198,7 +198,7 @@ class Assembler:
         if owner := allocation.own.owner:
             scope, session, _, group, node_id, own_pid, _ = owner.labels
             pid = int(own_pid)
-        self._counters.add(scope, GPU_OOM, times, readings)
+        self._counters.add(scope, GPU_OOM, times, readings, allocation)
         origin = session, node_id, group, (pid,)
         return Event(readings.time, scope, GPU_OOM, times, *origin, allocation=allocation)
 

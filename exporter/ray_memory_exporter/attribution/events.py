@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 
+from ray_memory_exporter.attribution.gpu_failures import GPU_OOM
 from ray_memory_exporter.model.readings import Readings, Worker
-from ray_memory_exporter.model.snapshot import EventCount
+from ray_memory_exporter.model.snapshot import EventCount, FailedAllocation, GpuError
 
 AFTER_END_SECONDS = 3600.0
 _WORKER_GRACE_SECONDS = 60.0  # Its lines can be read before any sweep has seen its process.
@@ -20,11 +21,21 @@ class EventCounters:
         if scope not in self._counts:
             self._counts[scope] = {name: EventCount(scope, name, 0, None) for name in self._names}
 
-    def add(self, scope: str, event: str, count: int, readings: Readings) -> None:
+    def add(
+        self,
+        scope: str,
+        event: str,
+        count: int,
+        readings: Readings,
+        allocation: FailedAllocation | None = None,
+    ) -> None:
         self.see(scope, readings.uptime)
-        before = self._counts[scope].get(event)
-        total = count + (before.total if before else 0)
-        self._counts[scope][event] = EventCount(scope, event, total, readings.time)
+        before = self._counts[scope].get(event, EventCount(scope, event, 0, None))
+        errors = dict(before.gpu_errors)
+        if event == GPU_OOM:
+            errors[bool(allocation and allocation.was_caught)] = GpuError(readings.time, allocation)
+        total = before.total + count
+        self._counts[scope][event] = EventCount(scope, event, total, readings.time, errors)
 
     def forget(self, scope: str) -> None:
         self._seen_at.pop(scope, None)

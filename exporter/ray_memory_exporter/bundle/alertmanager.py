@@ -128,6 +128,9 @@ route:
   group_interval: {timings.group_interval}
   repeat_interval: {timings.repeat_interval}
   routes:
+    # An error that the job caught is in no hurry, and shares no message with one that it did not.
+    - matchers: [{_named(["RayGpuOutOfMemory"])}, 'severity!="critical"']
+      receiver: ray-memory-slack-events
     # A death is not undone when its alert ends, so these get no "resolved" notice.
     - matchers: [{_named(EVENTS)}]
       receiver: ray-memory-slack-events

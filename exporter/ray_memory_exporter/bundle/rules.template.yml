@@ -59,8 +59,10 @@ phase_text: >-
   {{ if lt .Value 0.0 }}will not fit: it is {{ humanize1024 .Value | reReplaceAll "-" "" }}B short{{ else }}fits, with {{ humanize1024 .Value }}B to spare{{ end }}.{{ end }}
   {{- range printf "min(last_over_time(raymem_warning_phase_calls_left%s)) > 0" $own | query }}{{ $left := printf "%.0f" .Value }}
   {{ with index (args <<ordinals>>) (print "arg" $left) }}The {{ . }} from now will not.{{ else }}About {{ $left }} more will.{{ end }}{{ end }}
+# One that holds less than has been freed since the peak, as by a kill, is only a survivor.
 largest: >-
-  {{- range printf "sort(raymem_largest_holder_bytes{resource='memory',%s})" $this | query }} The largest {{ .Labels.holder_kind }} is <<holder>>.{{ end }}
+  {{- range printf "sort(raymem_largest_holder_bytes{resource='memory',%[1]s} unless raymem_largest_holder_bytes{%[1]s}
+  < scalar(raymem_memory_peak_bytes{%[1]s} - raymem_memory_used_bytes{%[1]s}))" $this | query }} The largest {{ .Labels.holder_kind }} is <<holder>>.{{ end }}
 largest_owner: >-
   {{- range printf "raymem_largest_holder_bytes{resource='object_store',%s}" $this | query }} The largest owner on this node is <<holder>>.{{ end }}
 writer: >-
@@ -73,6 +75,15 @@ largest_before_kill: >-
   {{- range or (printf "sort(raymem_largest_holder_bytes{resource='memory',%s} @ %f offset 5s)" $this $value | query)
   (printf "topk by (holder_kind) (1, last_over_time(raymem_largest_holder_bytes{resource='memory',%s}[2m] @ %f))" $this $value | query) }}
   Before the kill, the largest {{ .Labels.holder_kind }} was <<holder>>.{{ end }}
+only_caught_errors: |-
+  max without (caught) (max_over_time(raymem_last_gpu_error_timestamp_seconds{caught="true"}[<<event_duration>>])) > time() - <<event_seconds>>
+  unless ignoring (caught) max_over_time(raymem_last_gpu_error_timestamp_seconds{caught="false"}[<<event_duration>>]) > time() - <<event_seconds>>
+# It leaves a `with` open. The second lookup is for an exporter that ended with its job.
+failed_request: |-
+  {{- $request := printf "raymem_last_gpu_error_request_bytes{caught=%q,%s}" $caught $this }}
+  {{- with or (query $request) (printf "last_over_time(%s[<<event_duration>>])" $request | query) }}
+  {{ . | first | label "caller" }} asked GPU {{ . | first | label "gpu" }} for <<size>>.
+  {{- with . | first | label "hint" }} {{ . }}{{ end }}
 level_of_memory: |-
   <<about_scope>>
   Memory on <<place>> reached {{ humanizePercentage $value }} of its limit.
@@ -84,6 +95,10 @@ node_dashboard: >-
   <<grafana_url>>/d/raymem-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.job }}&var-job={{ urlquery . }}{{ end }}{{ with $labels.scope }}&var-scope={{ urlquery . }}{{ end }}
 actor_dashboard: >-
   <<grafana_url>>/d/raymem-actor?var-instance={{ urlquery $labels.instance }}{{ with $labels.job }}&var-job={{ urlquery . }}{{ end }}&var-scope={{ urlquery $labels.scope }}&var-group={{ urlquery (or $labels.exported_group $labels.group) }}{{ with $labels.pid }}&var-pid={{ urlquery . }}{{ end }}
+# For an alert whose value is an event's time: the link shows the three hours that led up to it,
+# however late it is opened.
+until_the_event: >-
+  {{ with printf `vector(%f - 3 * 3600)` $value | query }}&from={{ . | first | value | printf `%.0f` }}000{{ end }}{{ with printf `vector(%f + 60)` $value | query }}&to={{ . | first | value | printf `%.0f` }}000{{ end }}
 # Without `bundle --runbook-url`, the alert's exporter serves the runbook or, where it cannot, another.
 runbook_url: "http://{{ $labels.instance }}/runbooks/<<alert>>.md"
 others_runbook_url: >-
@@ -366,7 +381,7 @@ groups:
             because memory ran out. The victim is often a bystander.
             <<largest_before_kill>>
           runbook_url: "<<runbook_url>>"
-          dashboard_url: "<<node_dashboard>>"
+          dashboard_url: "<<node_dashboard>><<until_the_event>>"
 
       - alert: RayKernelOomKill
         expr: |-
@@ -381,20 +396,40 @@ groups:
             because memory ran out. Ray reports this only as a worker that died.
             <<largest_before_kill>>
           runbook_url: "<<runbook_url>>"
-          dashboard_url: "<<node_dashboard>>"
+          dashboard_url: "<<node_dashboard>><<until_the_event>>"
+
+      # The job caught every recent error, as a search for the largest batch does.
+      - alert: RayGpuOutOfMemory
+        expr: |-
+          <<only_caught_errors>>
+        labels: {severity: info, component: ray-memory}
+        annotations:
+          summary: <<summary>>
+          description: >-
+            <<about_scope>>
+            An allocation failed on a GPU of <<place>>, and the job caught the error.
+            {{- $caught := "true" }}
+            <<failed_request>>{{ end }}
+          runbook_url: "<<runbook_url>>"
+          dashboard_url: "<<node_dashboard>><<until_the_event>>"
 
       - alert: RayGpuOutOfMemory
         expr: |-
           max without (event) (max_over_time(raymem_last_event_timestamp_seconds{event="gpu_oom"}[<<event_duration>>]))
           > 0 > time() - <<event_seconds>>
+          unless (
+            <<only_caught_errors>>
+          )
         labels: {severity: <<severity>>, component: ray-memory}
         annotations:
           summary: <<summary>>
           description: >-
+            <<about_scope>>
             An allocation failed on a GPU of <<place>>.
-            Unless the job caught the error, `ray-memory-exporter status` on that node says in which call, and why.
+            {{- $caught := "false" }}
+            <<failed_request>>{{ else }} `ray-memory-exporter status` on that node says more.{{ end }}
           runbook_url: "<<runbook_url>>"
-          dashboard_url: "<<node_dashboard>>"
+          dashboard_url: "<<node_dashboard>><<until_the_event>>"
 
       # Good runs often end with a worker's death. So an actor or driver from before the crash must
       # outlive it or, on a node that runs only tasks, a task worker.
@@ -422,7 +457,7 @@ groups:
             A Ray worker on <<place>>
             died unexpectedly, and the job went on. Run `ray-memory-exporter explain` on the job's log to learn why.
           runbook_url: "<<runbook_url>>"
-          dashboard_url: "<<node_dashboard>>"
+          dashboard_url: "<<node_dashboard>><<until_the_event>>"
 
       # After a clean stop the series is absent, and in a scale-down the target goes too.
       - alert: RayletGone

@@ -142,7 +142,7 @@ def tell(verdict: Verdict, failed: Allocation, where: str = "", trend: str = "")
         + (f" with {size(free)} of {size(total)} free." if total and free is not None else ".")
     )
     why = verdict.death.gpu_reason
-    facts = [("Because", _because(failed, why))] if why else []
+    facts = [("Because", because(failed, why))] if why else []
     facts += [("Held by", held) for held in [" ".join(_holders(failed))] if held]
     if trend and why in ("tensors", "outside_allocator"):
         facts.append(("Grew", f"Its memory on this GPU {trend}."))
@@ -153,7 +153,8 @@ def tell(verdict: Verdict, failed: Allocation, where: str = "", trend: str = "")
     verdict.advice = _advice(failed, why, bool(trend))
 
 
-def _because(failed: Allocation, why: GpuReason) -> str:
+def because(failed: Allocation, why: GpuReason) -> str:
+    """Returns the reason as a sentence."""
     room = "the card"
     if failed.limit_bytes:
         room = f"the {size(failed.limit_bytes)} that per_process_memory_fraction allows"

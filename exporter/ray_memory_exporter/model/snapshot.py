@@ -126,6 +126,8 @@ class EventCount(NamedTuple):
     event: str
     total: int
     last: float | None
+    # Of `gpu_oom`: the last that the job caught (True), and the last of the others (False).
+    gpu_errors: Mapping[bool, "GpuError"] = {}
 
 
 class GpuShare(NamedTuple):
@@ -156,6 +158,11 @@ class FailedAllocation(NamedTuple):
     is_in_backward: bool = False
     limit: int | None = None  # on `reserved`, where the job set `per_process_memory_fraction`
     has_expandable_segments: bool = False
+
+
+class GpuError(NamedTuple):
+    time: float
+    allocation: FailedAllocation | None  # None if only a log told of it
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,16 @@
-"""Incidents, in words, and which of them are worth a message."""
+"""Incidents and caught errors, in words, and which of them are worth a message."""
 
 import math
+from collections import deque
+from collections.abc import Iterator
 
 from ray_memory_exporter.deaths.episode import job_outlived
 from ray_memory_exporter.deaths.recorder import Recorded
 from ray_memory_exporter.model.events import CRASHES, FAILURES
 from ray_memory_exporter.model.snapshot import Snapshot
+from ray_memory_exporter.notices import wording
 from ray_memory_exporter.notices.notice import Notice
+from ray_memory_exporter.support.text import size
 
 _REMEMBERED = 100
 _FIGURES_SECONDS = 5.0
@@ -19,6 +23,7 @@ class DeathWatch:
         self._shutdown_seconds = shutdown_seconds
         self._waiting: dict[str, Recorded] = {}
         self._said: dict[str, set[str]] = {}  # by path, what its messages have told
+        self._caught: deque[tuple[str, str, str]] = deque(maxlen=_REMEMBERED)
 
     def hear(self, recorded: Recorded, ended_the_job: bool = False) -> list[Notice]:
         event = recorded.incident.event
@@ -34,7 +39,7 @@ class DeathWatch:
         return self._say(recorded)
 
     def observe(self, snapshot: Snapshot) -> list[Notice]:
-        notices = []
+        notices = list(self._caught_errors(snapshot))
         for path, recorded in list(self._waiting.items()):
             incident = recorded.incident
             wait = _FIGURES_SECONDS if snapshot.job else -math.inf
@@ -45,6 +50,30 @@ class DeathWatch:
                 if incident.event != "worker_crash" or job_outlived(incident.time, snapshot):
                     notices += self._say(recorded)
         return notices
+
+    def _caught_errors(self, snapshot: Snapshot) -> Iterator[Notice]:
+        """Yields one notice for each method: a job may skip a batch at every step."""
+        for event in snapshot.new_events:
+            if not ((failed := event.allocation) and failed.was_caught):
+                continue
+            if (call := (event.ray_session, event.group, failed.method)) in self._caught:
+                continue
+            self._caught.append(call)
+            caller, why = wording.caller_and_reason(failed)
+            text = (
+                f"An allocation failed on a GPU of {wording.place(event.scope, snapshot)}, and the"
+                f" job caught the error. {caller} asked GPU {failed.gpu.gpu} for"
+                f" {size(failed.request)}. {why}"
+            )
+            yield Notice(
+                event.time,
+                "gpu_oom_caught",
+                text.strip(),
+                hostname=snapshot.hostname,
+                scope=event.scope,
+                group=event.group or None,
+                pid=event.pids[0],
+            )
 
     def _say(self, recorded: Recorded) -> list[Notice]:
         """Returns one message for a storm of kills, and another only if there is news."""

@@ -79,6 +79,7 @@ EVENTS = _by_name(
     _event("shared_memory_full", "warning"),
     # The rest are only ever notices.
     NoticeKind("job_failed", "critical", "The job failed"),
+    NoticeKind("gpu_oom_caught", "info", "The job caught a GPU error", "RayGpuOutOfMemory"),
     NoticeKind("capture", "info", "What leaks", "RayProcessMemoryLeak"),
     NoticeKind("guard_relief", "info", "Memory given back"),
     NoticeKind("guard_hook", "info", "The guard ran the hook"),

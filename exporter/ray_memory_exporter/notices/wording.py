@@ -1,9 +1,11 @@
 """The phrases that notices share."""
 
 from ray_memory_exporter.attribution.group_sums import OBJECT_STORE, UNATTRIBUTED
+from ray_memory_exporter.deaths import gpu
+from ray_memory_exporter.deaths.verdict import called, who
 from ray_memory_exporter.history.levels import Resource
 from ray_memory_exporter.model.readings import CONTAINER, HOST
-from ray_memory_exporter.model.snapshot import GroupLabels, Identity, Snapshot
+from ray_memory_exporter.model.snapshot import FailedAllocation, GroupLabels, Identity, Snapshot
 from ray_memory_exporter.support.text import duration, short_ids, size
 
 _GROUPS_OF_NO_PROCESS = {
@@ -27,6 +29,15 @@ def holder_name(holder: Identity | GroupLabels) -> str:
     if isinstance(holder, Identity):
         return process_name(holder)
     return _GROUPS_OF_NO_PROCESS.get(holder.role, holder.group)
+
+
+def caller_and_reason(allocation: FailedAllocation) -> tuple[str, str]:
+    """Returns `Trainer.step (pid 7)`, and why its request failed if the figures tell."""
+    failed = gpu.allocation_of(allocation)
+    reason, neighbour = gpu.reason(failed), gpu.neighbour(failed)
+    why = gpu.because(failed, reason) if reason else ""
+    why += f" The largest is {who(neighbour, with_size=False)}." if neighbour else ""
+    return called(gpu.party(failed.own), failed.method), why
 
 
 def rate(bytes_per_second: float) -> str:

@@ -6,7 +6,7 @@ Figures are values and never labels, so a series changes only when a name does.
 from collections.abc import Iterable, Iterator
 
 from ray_memory_exporter.history.levels import levels
-from ray_memory_exporter.model.snapshot import Snapshot
+from ray_memory_exporter.model.snapshot import GpuError, Snapshot
 from ray_memory_exporter.notices import wording
 from ray_memory_exporter.notices.levels import largest_holders
 from ray_memory_exporter.views.metric_family import Family, Row
@@ -29,6 +29,18 @@ def _largest(snapshot: Snapshot) -> Iterable[Row]:
     return rows.items()
 
 
+def _gpu_errors(snapshot: Snapshot) -> Iterator[tuple[tuple[str, str], GpuError]]:
+    for count in snapshot.event_counts:
+        for was_caught, error in count.gpu_errors.items():
+            yield (count.scope, str(was_caught).lower()), error
+
+
+def _requests(snapshot: Snapshot) -> Iterator[Row]:
+    for labels, (_, failed) in _gpu_errors(snapshot):
+        if failed:
+            yield (*labels, failed.gpu.gpu, *wording.caller_and_reason(failed)), failed.request
+
+
 ALERT_FAMILIES: tuple[Family[Snapshot], ...] = (
     Family("raymem_place_info", None, ("scope", "place"),
            "Always 1. What messages call a scope or, with no scope, the machine.",
@@ -37,6 +49,13 @@ ALERT_FAMILIES: tuple[Family[Snapshot], ...] = (
            ("resource", "scope", "gpu", "holder_kind", "holder"),
            "What the largest process, group or owner holds of memory, a gpu or an object_store.",
            _largest),
+    Family("raymem_last_gpu_error_timestamp_seconds", None, ("scope", "caught"),
+           "The last `gpu_oom` that the job caught (`true`), and the last other one.",
+           lambda s: ((labels, error.time) for labels, error in _gpu_errors(s))),
+    Family("raymem_last_gpu_error_request_bytes", None,
+           ("scope", "caught", "gpu", "caller", "hint"),
+           "What it asked for, in which call, and why it failed. Needs the agent.",
+           _requests),
 )  # fmt: skip
 
 THRESHOLDS_FAMILY: Family[tuple[str, str]] = Family(

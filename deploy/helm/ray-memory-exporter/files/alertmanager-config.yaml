@@ -13,6 +13,14 @@ route:
   routes:
   - matchers:
     - name: alertname
+      matchType: '='
+      value: RayGpuOutOfMemory
+    - name: severity
+      matchType: '!='
+      value: critical
+    receiver: ray-memory-slack-events
+  - matchers:
+    - name: alertname
       matchType: =~
       value: RayOomKill|RayKernelOomKill|RayGpuOutOfMemory|RayWorkerCrash|RayletGone
     receiver: ray-memory-slack-events
