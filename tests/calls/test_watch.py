@@ -85,7 +85,7 @@ def test_a_quiet_node_reads_no_worker_and_still_sees_the_first_brief_spike(tmp_p
 
 def test_a_spike_is_seen_after_other_programs_have_used_up_the_search(tmp_path):
     node = Node(tmp_path, 4)
-    node.watch._searching.spend(1)
+    node.watch._movers._searching.spend(1)
     node.others = 500
     node.set(100, 100)
     node.wait(5)

@@ -19,7 +19,7 @@ _SMALL_RISE = 4 << 20
 _MOST_OF_A_METHOD, _MOST_METHODS = 8, layout.METHODS  # between two sweeps
 _LARGEST = 1 << 50
 _GIVEN_BACK = 0.9
-_MOST_UNSEEN = 512 << 20  # what a call can take between two samples
+_MOST_UNSEEN = 512 << 20  # the most that a call can take between two samples
 
 Name = tuple[str, str]
 """A method's class or module, which only tells it from others, and its own name."""
@@ -39,7 +39,7 @@ class Span:
     calls: int = 1
     is_first: bool = False
     overlaps: tuple[str, ...] = ()
-    above: int = 0  # its level, at the latest sample
+    above: int = 0  # how far above `level` the latest sample was
     children: int = 0  # the part of `level` that its children held, or that is shared memory
 
     def absorb(self, later: "Span") -> None:
@@ -51,6 +51,8 @@ class Span:
 
 
 class WorkerCalls:
+    """The calls that run in one worker, and those that have ended since the last sweep."""
+
     def __init__(self) -> None:
         self.running: dict[Name, Span] = {}
         self.rank = ""
@@ -61,7 +63,7 @@ class WorkerCalls:
         return [span for spans in ended.values() for span in spans]
 
     def shift(self, change: int) -> None:
-        """The worker's size now includes this much more, which no running call has added."""
+        """Raises the running calls' levels, for memory that is newly counted but none added."""
         for span in self.running.values():
             span.level += change
             span.children += change
@@ -74,6 +76,7 @@ class WorkerCalls:
         return fall
 
     def _keep(self, span: Span) -> None:
+        """Stores an ended call, merged with the one before if both are small or many."""
         if span.name not in self._ended and len(self._ended) >= _MOST_METHODS:
             span.name, span.is_first = ("", layout.OTHER_METHODS), False
         spans = self._ended.setdefault(span.name, [])
@@ -85,8 +88,11 @@ class WorkerCalls:
 
 
 class TitledCalls(WorkerCalls):
-    """Without an agent. A call's ends are known only to the nearest sample, and a brief one is
-    missed, so only a constructor is known to be a first call."""
+    """Calls as the worker's title shows them, where it has no agent.
+
+    A call's ends are known only to the nearest sample, and a brief one is missed. So only a
+    constructor is known to be a first call.
+    """
 
     def __init__(self, size: int) -> None:
         super().__init__()
@@ -109,6 +115,7 @@ class TitledCalls(WorkerCalls):
         self._is_rising = False
 
     def see(self, now: float, name: Name | None, size: int) -> None:
+        """Takes one sample. `name` is the call in the title, or None if the worker is idle."""
         before, was_rising = self._size, self._is_rising
         self._size, self._is_rising = size, size - before >= MOVE
         span = next(iter(self.running.values()), None)
@@ -190,7 +197,7 @@ class PublishedCalls(WorkerCalls):
         return bool(self._methods)
 
     def see(self, now: float, size: int | None, children: int) -> None:
-        """`size`, which leaves out the children, was read at `now`."""
+        """Takes one sample, and the ledger's news. `size` leaves out the children."""
         raw = self._bulletin.raw(0, min(len(self._methods) + 1, layout.METHODS) * layout.ROW_SIZE)
         if raw != self._raw:
             if any(raw[len(self._methods) * layout.ROW_SIZE :]):
@@ -201,7 +208,7 @@ class PublishedCalls(WorkerCalls):
             self._last_end = max((method.until for method in self._methods), default=0.0)
         self.children = children
         if self._just_ended and size is not None and not self.running:
-            # The agent will see it only at the next call: Ray has let go of the last one's result.
+            # Ray frees a call's result after its end, and the agent sees that only at the next.
             method, end, level = self._just_ended
             if method.until == self._last_end <= now:
                 refund = self._refund(method.name, end - max(size, level))
@@ -222,6 +229,7 @@ class PublishedCalls(WorkerCalls):
         return ended
 
     def _follow(self, raw: bytes, now: float, children: int) -> None:
+        """Ends and begins calls, by the ledger's rows that have changed and its new entries."""
         is_first_look, changed = not self._raw, []
         for index in range(len(raw) // layout.ROW_SIZE):
             own = raw[index * layout.ROW_SIZE : (index + 1) * layout.ROW_SIZE]
@@ -258,7 +266,7 @@ class PublishedCalls(WorkerCalls):
         return bool(text)
 
     def _span(self, method: _Method, began: float, level: int) -> Span:
-        """The running one if it is that call, or else a new one."""
+        """Takes out the running span of that call, or returns a new one if there is none."""
         span = self.running.pop(method.name, None)
         if span and span.began == began:
             return span
@@ -266,16 +274,18 @@ class PublishedCalls(WorkerCalls):
         return Span(method.name, began, level + children, is_first=is_first, children=children)
 
     def _end(self, method: _Method, entry: layout.Entry, children: int, is_old: bool) -> None:
+        """Ends the call that an entry describes, and the brief ones before it."""
         if entry.calls_before < method.calls:
             return
         totals = entry.calls_before, entry.kept_before
         self._end_brief(method, *totals, entry.level, entry.began, is_old)
         span = self._span(method, entry.began, entry.level)
         span.ended, span.calls, span.overlaps = entry.ended, entry.calls, self._names(entry.beside)
-        # A call that no sample fell in cannot be told from its neighbours by its children.
+        # Children's growth is charged only to a call during which a sample was taken.
         refunded_late = min(0, entry.kept_before - method.kept)
         span.kept = entry.kept + refunded_late + (children - span.children if span.rise else 0)
-        # A file that was mapped for a while sets a record too, but with few faults and no sample.
+        # The kernel's record of the highest size also rises for a mapped file. So it is believed
+        # only if page faults or a sample account for half of it.
         to_record = entry.record - entry.level
         is_borne_out = 2 * max(span.rise, entry.faults * mmap.PAGESIZE) >= to_record
         span.rise = max(span.rise, entry.kept, to_record if is_borne_out else 0)
@@ -319,6 +329,7 @@ class PublishedCalls(WorkerCalls):
 
 
 def _with_tally(row: layout.Row, raw: bytes, now: float) -> layout.Row:
+    """Returns a row with the calls added that the agent has only counted, and not measured."""
     calls, began, steps = layout.TALLY.unpack_from(raw, layout.TALLY_AT)
     if not (calls == row.calls and row.ended and 0 < steps < _LARGEST and 0 < began < now + 3600):
         return row
@@ -328,7 +339,7 @@ def _with_tally(row: layout.Row, raw: bytes, now: float) -> layout.Row:
 
 
 def _unpack(shape: struct.Struct, raw: bytes, now: float) -> tuple | None:  # type: ignore[type-arg]
-    """None if it is half written, or holds what no honest ledger would."""
+    """Returns a record's fields, or None if it is half written or holds impossible values."""
     with contextlib.suppress(struct.error):
         fields = shape.unpack(unframe(raw) or b"")
         limits = {int: _LARGEST, float: now + 3600}

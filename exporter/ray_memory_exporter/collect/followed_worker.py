@@ -30,7 +30,7 @@ class ChildSize(NamedTuple):
 
 
 class _Bulletin:
-    """Kept open while its worker is sampled, and otherwise only if not too many are."""
+    """An agent's bulletin, opened for each read unless its worker is sampled or few are open."""
 
     def __init__(self, path: str, stays_open: bool) -> None:
         self._path, self._stays_open = path, stays_open
@@ -74,11 +74,11 @@ class FollowedWorker:
 
     @property
     def log(self) -> WorkerCalls:
-        """An agent that has published nothing may have lost its hook in Ray."""
+        """The agent's calls or, while it has published none, those that titles show."""
         return self.published if self.published and self.published.has_calls else self._titled
 
     def start_sampling(self, size: int, own_shared: int, children: dict[int, ChildSize]) -> None:
-        """The sizes are those from before it moved. Raises OSError if it has ended."""
+        """Opens its files, given its sizes before it moved. Raises OSError if it has ended."""
         folder = f"{self._procfs}/{self.key[0]}"
         self._statm, self._cmdline = KeptOpen(f"{folder}/statm"), KeptOpen(f"{folder}/cmdline")
         self.size, self._own_shared, self._mapped_at_look = size, own_shared, -_SHARED_STEP
@@ -143,8 +143,10 @@ class FollowedWorker:
         return abs(self._mapped - self._mapped_at_look) >= _SHARED_STEP and not self.is_stuck
 
     def read_own_shared(self, segments: Callable[[int], Segments]) -> int:
-        """What is resident of its shared memory outside the object store, such as pinned memory or
-        a file in /dev/shm. It can wait for the process's memory lock."""
+        """Returns its resident shared memory outside the object store, such as pinned memory.
+
+        The read can wait for the process's memory lock.
+        """
         shared = worker_memory.shared_of(self._procfs, self.key[0]) or 0
         # Mappings are costly to read, and those that were there can fill up without a new look.
         if shared < _SHARED_STEP:
@@ -177,7 +179,7 @@ class FollowedWorker:
         return held
 
     def wants_title(self, now: float) -> bool:
-        """While its size stands still, it matters little when one call gives way to the next."""
+        """Whether to read its title now: at once after a move, and else each second in a call."""
         is_due = self.moved_at > self._titled_at or (
             bool(self._titled.running)
             and (self._was_moving or now - self._titled_at >= _TITLE_SECONDS)
@@ -185,7 +187,7 @@ class FollowedWorker:
         return is_due and self.log is self._titled and self.is_alive and not self.is_stuck
 
     def read_title(self, now: float) -> bytes:
-        """It can wait for the process's memory lock."""
+        """Returns its title. The read can wait for the process's memory lock."""
         cmdline = self._cmdline
         title = cmdline.read(256) if cmdline else b""
         self._main_thread.observe(title, now)
@@ -199,7 +201,7 @@ class FollowedWorker:
             self._titled.see(now, None if is_idle else name, self._total)
 
     def take_calls(self) -> list[Span]:
-        """Those that have ended since it was last asked, and those that run."""
+        """Returns the calls that have ended since it was last asked, and those that run."""
         spans = [*self.log.take_ended(), *self.log.running.values()]
         if self.log is self._titled and self.known and self.known.role == "actor":
             is_right = self._main_thread.runs_the_calls
