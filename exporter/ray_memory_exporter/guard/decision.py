@@ -52,7 +52,10 @@ _MOST_IN_FIRST_CALL = 3  # restarts in a row of an actor that had not got throug
 
 @dataclass(frozen=True)
 class Threat:
-    """`age` is the time since the forecast saw this, and `usage` is the scope's at that age."""
+    """A scope that is nearing its kill threshold.
+
+    In its methods, `age` is the time since the forecast saw it, and `usage` is the scope's now.
+    """
 
     scope: str
     threshold: int
@@ -68,6 +71,7 @@ class Threat:
 
     @property
     def margin(self) -> float:
+        """The room at which a restart is due."""
         rush, most = self.rush, near_enough(self.threshold)
         wanted = _MARGIN_SECONDS * rush.bytes_per_second + rush.step
         wanted += _MARGIN_OF_SWING * rush.swing + _MARGIN_OF_GAIN * self.gained
@@ -75,18 +79,18 @@ class Threat:
 
     @property
     def brink(self) -> float:
-        """The room at which even an actor that seems to be loading is past saving otherwise."""
+        """The room at which even an actor that seems to be loading is restarted."""
         wanted = _BRINK_SECONDS * self.rush.bytes_per_second + self.rush.step
         return min(wanted, _BRINK_SHARE * self.threshold)
 
     def room(self, usage: int, age: float) -> float:
-        """What the job's next peak leaves."""
+        """Returns the room that the job's next peak will leave."""
         rush = self.rush
         peak = min(rush.peak + rush.bytes_per_second * age, usage + rush.swing)
         return self.threshold - max(usage, peak)
 
     def unexplained(self, usage: int, age: float) -> float:
-        """Usage that neither the growers nor the job's own peaks account for."""
+        """Returns the usage that neither the growers nor the job's own peaks account for."""
         rush = self.rush
         return max(0.0, usage - rush.peak - rush.step - 2 * rush.bytes_per_second * age)
 
@@ -105,7 +109,7 @@ def find_threats(snapshot: Snapshot, outlook: Outlook) -> Iterator[Threat]:
 def is_worth_a_sweep(
     snapshot: Snapshot, outlook: Outlook, usage: Callable[[str], int | None], caps: Iterable[Cap]
 ) -> bool:
-    """A quiet node is swept every few seconds, which is too seldom to follow a fast leak."""
+    """Whether usage has moved or is near the threshold, so that the usual sweeps are too rare."""
     least_cap = min((cap.size for cap in caps), default=math.inf)
     for scope in snapshot.scopes:
         used = usage(scope.name) or 0
@@ -145,7 +149,7 @@ def leakers(
     is_suspect: Callable[[Identity], bool],
     loaded: Callable[[Identity], float],
 ) -> list[Target]:
-    """The suspects whose growth is the cause, the one that has leaked most first.
+    """Returns the suspects whose growth is the cause, the one that has leaked most first.
 
     `loaded` gives what a new life of an actor would take again at once, which is no leak.
     """
@@ -168,9 +172,9 @@ def leakers(
 def _causes(
     rush: Rush, unexplained: float, suspects: Mapping[Identity, Growth]
 ) -> set[GroupLabels]:
-    """Together the suspects' classes must have half of all the growth, by rate or by gain.
+    """Returns the suspects' classes that have half of all the growth, by rate or by gain.
 
-    They must also have gained more than others have just taken without a climb.
+    Each must also have gained more than others have just taken without a climb.
     """
     rates: dict[GroupLabels, float] = defaultdict(float)
     gains: dict[GroupLabels, float] = defaultdict(float)
@@ -192,7 +196,7 @@ def _leading(
 
 
 def near_cap(snapshot: Snapshot, settings: GuardSettings) -> list[Target]:
-    """The actors that hold over half of their cap, the one that is furthest past it first."""
+    """Returns the actors that hold over half of their cap, the furthest past it first."""
     targets = []
     for who, held in snapshot.memory_by_process.items() if settings.caps else ():
         near = (cap for cap in settings.caps if held > cap.size / 2)
@@ -213,7 +217,7 @@ def may_restart(process: Identity, snapshot: Snapshot, globs: Iterable[str]) -> 
 
 
 def is_of_the_job(process: Identity, snapshot: Snapshot) -> bool:
-    """Under `run`, other people's jobs on the node are not the guard's to touch."""
+    """Whether it is a worker or driver and, under `run`, one of that job's own."""
     is_ours = snapshot.job is None or process.key in snapshot.job.processes
     return is_ours and process.labels.role in ("actor", "task", "driver")
 
@@ -224,7 +228,7 @@ def decide(
     states: Mapping[Identity, ActorState],
     given_up: Collection[GroupLabels],
 ) -> Decision:
-    """The first target that will come back, and why others would not."""
+    """Returns the first target that would come back after a restart, and why others would not."""
     chosen, refusals = None, []
     for target in targets:
         process = target.process
@@ -277,11 +281,11 @@ class RestartRecord:
             self._restarts.popleft()
 
     def size_before_leak(self, process: Identity) -> float:
-        """What an earlier life held before it leaked, or 0. Up to there a new life is loading."""
+        """Returns what an earlier life held before it leaked, or 0. A new one loads as much."""
         return self._actors.get(process.labels.actor_id, _Lives()).size_before_leak
 
     def loop(self, target: Target, now: float, members: int) -> str | None:
-        """Why one more restart of this actor would be a loop, if it would."""
+        """Returns why one more restart of this actor would be a loop, if it would."""
         process = target.process
         actor_id = process.labels.actor_id
         lives = self._actors.get(actor_id, _Lives())

@@ -13,7 +13,7 @@ from ray_memory_exporter.support.clock import Clock
 
 T = TypeVar("T")
 
-_EPISODE_GAP_SECONDS = 300.0
+_LAPSE_SECONDS = 300.0
 _MOST_ASKED = 8  # at one time
 _SILENT_SECONDS = 120.0
 # A first call that lasts longer than this is the actor's main loop, and what it keeps is no load.
@@ -26,7 +26,7 @@ class Effects(Protocol):
     """What the guard can do on the node. None of these may keep it waiting."""
 
     def usage(self, scope: str) -> int | None:
-        """The scope's usage at this very moment."""
+        """Returns the scope's usage at this very moment."""
 
     def ask_actor(self, process: Identity) -> Future[ActorState | None]: ...
 
@@ -46,7 +46,7 @@ class Effects(Protocol):
         """Kills it. Raises ProcessLookupError if it has ended, and OSError if that fails."""
 
     def take_duty(self, duty: str, process: Identity | None = None) -> bool:
-        """False if another guard on the node does this, for that process's class if given."""
+        """Claims a duty, for that process's class if given. False if another guard has it."""
 
 
 class Pending:
@@ -71,7 +71,7 @@ class Pending:
                 then(future.result())
 
 
-class OncePerEpisode:
+class Once:
     """Lets a thing be done once for as long as its reason keeps coming back."""
 
     def __init__(self, clock: Clock) -> None:
@@ -92,7 +92,7 @@ class OncePerEpisode:
         self._last_held.pop(name, None)
 
     def end_lapsed(self) -> None:
-        oldest = self._clock.monotonic() - _EPISODE_GAP_SECONDS
+        oldest = self._clock.monotonic() - _LAPSE_SECONDS
         self._last_held = {name: at for name, at in self._last_held.items() if at > oldest}
 
 
@@ -163,7 +163,7 @@ class Actors:
         return policy.library if policy else ""
 
     def loaded(self, process: Identity) -> int:
-        """How much of its memory a new life would take again at once. 0 if that is not known."""
+        """Returns how much of its memory a new life would take again at once, or 0 if unknown."""
         load = self.states.get(process, ActorState()).load
         if load and self.is_loading(process):
             return self._sizes[process] - max(0, load.gained)
@@ -191,14 +191,14 @@ class Reliever:
         effects: Effects,
         reporter: Reporter,
         pending: Pending,
-        episodes: OncePerEpisode,
+        once: Once,
         dry_run: bool,
     ) -> None:
         self._effects, self._reporter, self._dry_run = effects, reporter, dry_run
-        self._pending, self._episodes = pending, episodes
+        self._pending, self._once = pending, once
         self._repeats: dict[Identity, _Repeat] = {}
-        # Those whose relief no snapshot shows yet, with the snapshots to wait for. The first may
-        # come from a sweep that had already begun.
+        # For each process that was just relieved, how many more snapshots may show its old size.
+        # It starts at two, since the next one may come from a sweep that had already begun.
         self.helped: dict[Identity, int] = {}
 
     @property
@@ -214,8 +214,8 @@ class Reliever:
                 self._ask(process, repeat.size, repeat.wanted)
 
     def try_on(self, process: Identity, held: int, wanted: float) -> None:
-        """A class in which it gave back less than `wanted` is left alone for this episode."""
-        if not self._is_free_for(process) or not self._episodes.begins((_RELIEF, process.group)):
+        """Relieves it, unless that has lately given back less than `wanted` in its class."""
+        if not self._is_free_for(process) or not self._once.begins((_RELIEF, process.group)):
             return
         if self._dry_run:
             self._reporter.would_relieve(process)
@@ -233,7 +233,7 @@ class Reliever:
             self._reporter.relieved(process, returned, is_enough=returned >= wanted)
             if returned >= wanted:
                 self._repeats[process] = repeat or _Repeat(size, _LEAST_OF_FIRST * returned)
-                self._episodes.end((_RELIEF, process.group))
+                self._once.end((_RELIEF, process.group))
                 self.helped[process] = 2
 
         self._pending.add(_RELIEF, self._effects.relieve(process), judge)

@@ -87,7 +87,7 @@ def _ask(pid: int, request: str, procfs: str, seconds: float = _ANSWER_SECONDS) 
 
 
 def _references(pid: int | None, procfs: str) -> tuple[set[str], bool]:
-    """The ids that a process is known to keep alive, and whether those are all."""
+    """Returns the ids of objects that a process keeps alive, and whether those are all."""
     if pid is not None:
         with contextlib.suppress(AgentError):
             answer = _ask(pid, "references", procfs)
@@ -96,7 +96,7 @@ def _references(pid: int | None, procfs: str) -> tuple[set[str], bool]:
 
 
 def _load_by_title(pid: int, procfs: str) -> Load | None:
-    """Without an agent only the constructor can be seen, in the title that Ray gives a worker."""
+    """Returns a load if Ray's title shows a constructor, which needs no agent."""
     with contextlib.suppress(OSError):
         if Procfs(procfs).command(pid)[0].removesuffix("()").endswith(".__init__"):
             return Load(0, 0, 0.0, is_constructing=True)
@@ -104,10 +104,10 @@ def _load_by_title(pid: int, procfs: str) -> Load | None:
 
 
 def objection(policy: RestartPolicy | None, is_vouched: bool) -> Objection | None:
-    """Why the actor must not be killed, if it must not.
+    """Returns why the actor must not be killed, or None if it may be.
 
-    The user can vouch for whatever a job may cope with, but not for an actor that is known to
-    stay dead.
+    The user can vouch for whatever a job may cope with, but not for an actor that is known to stay
+    dead.
     """
     if policy is None:
         return None if is_vouched else "cannot_tell"

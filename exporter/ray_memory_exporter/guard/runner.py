@@ -155,7 +155,7 @@ class GuardRunner:
 
 
 def _in_thread(work: Callable[[], T]) -> Future[T | None]:
-    """Unlike a pool's thread, it is not waited for at exit. Its result is None if it fails."""
+    """Runs `work` on a thread that does not delay the exit. Its result is None if it fails."""
     future: Future[T | None] = Future()
 
     def run() -> None:
@@ -203,7 +203,7 @@ class Hook:
         return f"failed with status {process.returncode}" if process.returncode else None
 
     def stop(self) -> None:
-        """Nothing would hold a hook to its deadline once the exporter has ended."""
+        """Gives running hooks two seconds and kills them, since nothing else would after this."""
         for process in self._running.copy():
             with contextlib.suppress(subprocess.TimeoutExpired):
                 process.wait(2)
