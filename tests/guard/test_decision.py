@@ -103,12 +103,13 @@ def test_a_pid_with_another_start_time_is_not_hit():
 
 
 FAMILY = """
-import subprocess, threading
+import os, subprocess, threading
 def start():
     engine = subprocess.Popen(["sh", "-c", "sleep 60 & echo $$ $!; wait"])
     engine.wait()
 threading.Thread(target=start).start()
-print(subprocess.Popen(["sleep", "60"], start_new_session=True).pid, flush=True)
+# In one write, so that the shell's line cannot land inside this one.
+os.write(1, b"%d\\n" % subprocess.Popen(["sleep", "60"], start_new_session=True).pid)
 """
 
 
