@@ -6,16 +6,17 @@ from dataclasses import replace
 import pytest
 
 from harness.agent_jobs import job, prompt
+from harness.guarded_node import identity
 from harness.made_up_node import GIB, Node
 from harness.sandbox import wait_for
-from ray_memory_exporter.forecast.outlook import Exhaustion, Outlook
-from ray_memory_exporter.history.levels import memory_of
+from ray_memory_exporter.forecast.outlook import EarlyWarning, Exhaustion, Growth, Outlook
+from ray_memory_exporter.history.levels import Resource, Subject, memory_of
 from ray_memory_exporter.monitor import Moment
 from ray_memory_exporter.notices.board import NoticeBoard
 from ray_memory_exporter.notices.condition import notice_of
 from ray_memory_exporter.sources.procfs import Procfs
 from ray_memory_exporter.why.agent_client import AgentClient
-from ray_memory_exporter.why.automatic import AutomaticCaptures, is_near_a_kill
+from ray_memory_exporter.why.automatic import AutomaticCaptures, _process_named, is_near_a_kill
 
 LEAK = """
 import gc, sys, threading, time
@@ -101,3 +102,20 @@ def test_it_gives_way_to_a_person_and_ends_near_the_kill_threshold(watched, capl
 )
 def test_near_a_kill_means_little_room_or_little_time(room, seconds_left, is_near):
     assert is_near_a_kill(*moment_of((1000, 1.0), room * GIB, seconds_left)) == is_near
+
+
+@pytest.mark.parametrize(
+    ("alert", "scope", "resources"),
+    [
+        ("RayMemoryRunningOut", "pod-b", [memory_of("pod-a"), memory_of("pod-b")]),
+        ("RayGpuMemoryRunningOut", "", [Resource("gpu", (gpu, gpu)) for gpu in "01"]),
+    ],
+)
+def test_a_second_warning_that_blames_nobody_has_its_own_suspect_captured(alert, scope, resources):
+    suspects, (snapshot, _) = [identity(1, "Env"), identity(2, "Learner")], moment_of((9, 1.0))[1]
+    warnings = [
+        EarlyWarning(alert, Subject(resource), began, Growth(1, 0, 1), 0, suspect)
+        for began, (resource, suspect) in enumerate(zip(resources, suspects, strict=True))
+    ]
+    moment = Moment(snapshot, Outlook(0, warnings=warnings))
+    assert _process_named(notice_of(snapshot, alert, "", scope=scope), moment) == suspects[1]

@@ -129,7 +129,7 @@ class AutomaticCaptures:
         raise Abandoned("someone else is looking into it")
 
     def _before_restart(self, process: Identity, seconds_left: float) -> None:
-        """It may go on near the kill threshold, since the guard will act before Ray does."""
+        """Makes a short capture, even near the kill threshold: the guard acts before Ray does."""
         group = process.group
         if group in self._explained or self._fruitless[group] >= _MOST_FRUITLESS:
             return
@@ -142,7 +142,7 @@ class AutomaticCaptures:
             self._unsaid[group.scope, group.group] = self._record(process, finding)
 
     def _capture(self, process: Identity, seconds: float, check: Callable[[float], Any]) -> Finding:
-        """An engine is slowed by a capture only where a GPU is warned of."""
+        """Looks into a process, and into its engines only if a GPU is warned of."""
         is_on_gpu = any(w.subject.resource.kind == "gpu" for w in self._moment().outlook.warnings)
         return capture(
             process, seconds, self._procfs, check, is_automatic=True, with_children=is_on_gpu
@@ -165,11 +165,11 @@ class AutomaticCaptures:
 
 
 def is_near_a_kill(process: Identity, moment: Moment) -> bool:
-    """A capture takes a little memory, which must not be what gets a worker killed."""
+    """Whether the little memory that a capture takes could get a worker killed."""
     snapshot, outlook = moment
-    names = {process.labels.scope}
-    for _ in snapshot.scopes:  # A scope shows in the one around it as a group with its name.
-        names |= {g.labels.scope for g in snapshot.groups if g.labels.group in names}
+    names, around = [process.labels.scope], snapshot.scopes_around()
+    while outer := around.pop(names[-1], None):
+        names.append(outer)
     for scope in (scope for scope in snapshot.scopes if scope.name in names):
         room = scope.kill_threshold - scope.used
         end = outlook.exhaustion.get(memory_of(scope.name))
@@ -181,11 +181,14 @@ def is_near_a_kill(process: Identity, moment: Moment) -> bool:
 
 
 def _process_named(notice: Notice, moment: Moment) -> Identity | None:
-    """The process that the warning names or suspects, or else a typical one of its group."""
+    """Returns the process that a warning names or suspects, or a typical one of its group."""
     snapshot, outlook = moment
-    if notice.group is None:
-        suspects = (each.suspect for each in outlook.warnings if each.alert == notice.kind)
-        return next(filter(None, suspects), None)
+    warnings = [each for each in outlook.warnings if each.alert == notice.kind and not each.phase]
+    if notice.group is None:  # A GPU's notice does not say which card, so it is the newest.
+        own = memory_of(notice.scope)
+        warnings.sort(key=lambda each: (each.subject.resource == own, each.began))
+        return warnings[-1].suspect if warnings else None
+    kinds = {each.subject.resource.kind for each in warnings}
     members = [
         each
         for each in snapshot.memory_by_process
@@ -194,7 +197,7 @@ def _process_named(notice: Notice, moment: Moment) -> Identity | None:
     ]
     rates = {
         holder: growth.bytes_per_second
-        for (_, holder), growth in outlook.growth.items()
-        if isinstance(holder, Identity)
+        for (resource, holder), growth in outlook.growth.items()
+        if isinstance(holder, Identity) and resource.kind in kinds
     }
     return target.typical(members, rates) if members else None
