@@ -106,7 +106,7 @@ class Monitor:
         self._is_wanted = is_wanted
 
     def usage_now(self, scope: str) -> int | None:
-        """Far cheaper than a sweep. Any thread may call this method and the next."""
+        """Reads a scope's usage without a sweep. Any thread may call this method and the next."""
         if scope == JOB and self.latest and (job := self.latest.snapshot.job):
             return job_usage_now(job, self._settings.procfs)
         return self._node.usage_now(scope)
@@ -225,7 +225,7 @@ class Monitor:
         return moment
 
     def _with_forecast(self, snapshot: Snapshot) -> Moment:
-        """A fault in the forecast must neither cost the measurements nor read as health."""
+        """Adds the forecast. If it fails, its last warnings stand and a blind spot says so."""
         started, spots = self._clock.monotonic(), []
         try:
             outlook = self._forecast(snapshot)
@@ -258,7 +258,7 @@ class Monitor:
         return about_the_job(outlook, snapshot)
 
     def _report(self, snapshot: Snapshot) -> None:
-        """Each blind spot is logged when it appears, and a failure when it ends."""
+        """Logs each blind spot when it appears, and a failure also when it ends."""
         spots = {(spot.collector, spot.reason): spot for spot in snapshot.blind_spots}
         for key, spot in spots.items():
             if key not in self._reported:

@@ -9,9 +9,9 @@ import os
 import re
 import sys
 from dataclasses import dataclass, field, replace
-from typing import Any, NewType
+from typing import Any
 
-from ray_memory_exporter.forecast.buffers import Buffer, BufferSize
+from ray_memory_exporter.forecast.buffers import Buffer
 from ray_memory_exporter.forecast.settings import ForecastSettings
 from ray_memory_exporter.model.blind_spots import COLLECTORS
 from ray_memory_exporter.model.collect_settings import (
@@ -31,11 +31,9 @@ from ray_memory_exporter.notices.thresholds import (
 )
 from ray_memory_exporter.support.errors import UserError
 from ray_memory_exporter.support.text import label
-from ray_memory_exporter.support.units import parse_size
+from ray_memory_exporter.support.units import Size, parse_size
 
 LISTEN_ADDRESS = ":20265"
-
-Size = NewType("Size", int)
 
 
 @dataclass(frozen=True)
@@ -141,7 +139,7 @@ def read_settings(args: argparse.Namespace, listen_address: str = LISTEN_ADDRESS
 
 
 def _guard_settings(flags: dict[str, Any], from_file: GuardSettings | None) -> GuardSettings | None:
-    """Each `--guard` flag takes the place of the same key in the file's `guard` section."""
+    """Returns the file's `guard` section, with each `--guard` flag in the place of its key."""
     given: dict[str, Any] = {
         name.removeprefix("guard."): tuple(value) if isinstance(value, list) else value
         for name, value in flags.items()
@@ -151,8 +149,6 @@ def _guard_settings(flags: dict[str, Any], from_file: GuardSettings | None) -> G
         return None
     if sys.platform != "linux":
         raise UserError("the guard works only on Linux")
-    if "caps" in given:
-        given["caps"] = tuple(Cap(*each) for each in given["caps"])
     settings = replace(from_file or GuardSettings(), **given)
     if settings.assume_restartable and not (settings.restart or settings.caps):
         raise UserError("--guard.assume-restartable needs --guard.restart or --guard.cap as well")
@@ -174,7 +170,7 @@ def load_config(path: str) -> ConfigFile:
 
 
 def _misplaced(key: object) -> str:
-    """Where a threshold belongs, or "" for any other key."""
+    """Returns a message on where a misplaced threshold belongs, or "" for any other key."""
     defaults = ConfigFile()
     for section in ("forecast", "alerts"):
         if key in numbers(getattr(defaults, section)):
@@ -232,7 +228,6 @@ _CHECKS: dict[Any, Any] = {
     EventName: _event_name,
     Regex: _regex,
     Size: _size,
-    BufferSize: _size,
     Pattern: _pattern,
     LogFile: _log_file,
 }

@@ -27,13 +27,13 @@ class Sum:
 
 
 def main_scope(readings: Readings) -> str:
-    """Where to put what has no scope of its own: a GPU's remainder, a file from the config."""
+    """Returns the scope for what has none of its own: a GPU's remainder, a config's log file."""
     names = [scope.name for scope in readings.scopes]
     return next((name for name in (CONTAINER, HOST, *names) if name in names), CONTAINER)
 
 
 def sum_groups(readings: Readings, holders: Sequence[Holder]) -> dict[GroupLabels, Sum]:
-    """In each scope the sums add up to its usage, and on each GPU to the device's."""
+    """Returns each group's sums. They add up to each scope's usage, and to each GPU's."""
     by_name: dict[tuple[str, str, str, str], Sum] = {}
     for holder in holders:
         owner = holder.owner

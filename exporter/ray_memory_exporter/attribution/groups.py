@@ -89,7 +89,7 @@ class Groups:
         overflows: int = 0,
         clip_ratios: Mapping[str, float] | None = None,
     ) -> None:
-        """What a group's logs said. Its process may have come and gone between two sweeps."""
+        """Adds what a group's logs said, and opens the group if no sweep has seen it."""
         state = self._states[self._open_within_cap(labels, is_large=False)]
         state.overflows = (state.overflows or 0) + overflows
         state.occupied_at = self._now

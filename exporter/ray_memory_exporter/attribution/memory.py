@@ -1,8 +1,8 @@
-"""How much host memory each process is to blame for, with shared pages counted once.
+"""How much host memory each process is charged, with shared pages counted once.
 
 The kernel can tell exactly, but only by walking page tables, which stalls a large process for
-seconds. These are estimates from counters and spot checks. They mostly err low, and what they
-miss shows as `unattributed`. They err high for a process that reads objects and also has a large
+seconds. These are estimates from counters and spot checks. They mostly err low, and what they miss
+shows as `unattributed`. They err high for a process that reads objects and also has a large
 nameless shared mapping that it has not touched.
 """
 
@@ -15,7 +15,7 @@ Inherited = Mapping[ProcessKey, int]
 
 
 def charged_sizes(readings: Readings, before: Inherited) -> tuple[dict[ProcessKey, int], Inherited]:
-    """Bytes by process, and what each fork is taken to have inherited, for the next call."""
+    """Returns the bytes by process, and what each fork inherited, to be passed in next time."""
     processes = readings.processes
     sizes = {process.key: process.anonymous for process in processes.values()}
     inherited = _discount_forks(processes, sizes, before)
@@ -27,7 +27,7 @@ def charged_sizes(readings: Readings, before: Inherited) -> tuple[dict[ProcessKe
 def _discount_forks(
     processes: Mapping[int, Process], sizes: dict[ProcessKey, int], before: Inherited
 ) -> Inherited:
-    """A fork's anonymous memory includes its parent's pages. It answers for its growth."""
+    """Takes the pages that each fork inherited off its size, and returns those amounts."""
     inherited: dict[ProcessKey, int] = {}
     still_counted: dict[ProcessKey, int] = {}
     for fork, source in forks_with_sources(processes):
@@ -46,7 +46,7 @@ def _discount_forks(
 
 
 def _add_copies(readings: Readings, sizes: dict[ProcessKey, int]) -> None:
-    """Sizes cannot show a page that was copied on a write, but spot checks do."""
+    """Charges a fork for the pages that were copied on a write, which spot checks have found."""
     for key, overlap in readings.overlaps.items():
         if key in sizes:
             sizes[key] = max(sizes[key], readings.processes[key[0]].anonymous - overlap)
@@ -57,8 +57,11 @@ def _add_shared(
     segments: Mapping[ProcessKey, Segments],
     sizes: dict[ProcessKey, int],
 ) -> None:
-    """Resident shared memory is the object store's or the process's own, such as CUDA's pinned
-    pages. Its own cannot exceed its own mappings, and each mapping goes to its oldest user."""
+    """Charges shared memory outside the object store, such as CUDA's pinned pages.
+
+    A process is charged at most the size of its own mappings, and each mapping goes to its oldest
+    user.
+    """
     claimed: dict[tuple[str, int, int], int] = {}
     for process in sorted(
         (p for p in processes.values() if p.shared and segments.get(p.key)), key=birth_order

@@ -15,7 +15,7 @@ _MAX_CALLS, _MAX_SIZES = 256, 16
 
 
 class Writers:
-    """A single burst may be a download. It counts if its call is named as a save, or it recurs."""
+    """Names the writer of each burst. One counts if it recurs, or its call is named as a save."""
 
     def __init__(self) -> None:
         self._ended_saves: deque[Call] = deque(maxlen=_MAX_CALLS)

@@ -81,7 +81,7 @@ class WrittenDisk:
     def update(
         self, then: float, now: float, before: Space, space: Space, written: Writes, in_files: int
     ) -> None:
-        """`before` is how it stood at the look before, which was `then`."""
+        """Takes one look. `before` is the filesystem's space at the last look, made at `then`."""
         if self._undeleted and space.used <= self._undeleted[1]:
             self._wait, self._undeleted = min(now - self._undeleted[0], _LONGEST_WAIT), None
         if written.total:
@@ -127,7 +127,7 @@ class WrittenDisk:
 
 
 class Bursts:
-    """Is given one look after another."""
+    """Places writes on filesystems, given their free space and the job's writes at each look."""
 
     def __init__(self) -> None:
         self.targets: dict[int, WrittenDisk] = {}

@@ -115,7 +115,7 @@ class FollowedWorker:
         statm = self._statm.read(128) if self._statm else b""
         if statm == self._last_statm and not (self.children or self.published):
             return 0
-        found, self._last_statm = worker_memory.sizes(statm), statm
+        found, self._last_statm = worker_memory.sizes_in(statm), statm
         before = self._total - self._own_shared
         if found:
             # A fall counts at once, lest the call that has just ended seem to have kept it.

@@ -29,7 +29,7 @@ _CPU_SHARE, _CPU_SAVED_SECONDS = 0.005, 0.3
 
 @dataclass
 class _Family:
-    """As it was at its last check."""
+    """A process and its forks, as they were at their last check."""
 
     faulted: dict[ProcessKey, int] = field(default_factory=dict)
     overlaps: dict[ProcessKey, int] = field(default_factory=dict)
@@ -82,7 +82,7 @@ class Forks:
             self._budget_empty_at = saved_since + (self._clock.thread_cpu() - cpu) / _CPU_SHARE
 
     def _check(self, members: Sequence[Process]) -> dict[ProcessKey, int]:
-        """A process that has ended or is out of reach is left out."""
+        """Returns each fork's overlap by spot checks, leaving out any that cannot be read."""
         regions, spots = {}, {}
         for member in members:
             with contextlib.suppress(OSError):
@@ -100,8 +100,11 @@ class Forks:
 def _overlaps(
     eldest: Spots, forks: Mapping[ProcessKey, Spots], spacing: int
 ) -> dict[ProcessKey, int]:
-    """Each spot stands for `spacing` bytes. A shared page is taken to be the same page in all
-    who have one at its address, and the oldest of them answers for it."""
+    """Returns, by fork, the bytes that an older relative has too.
+
+    Each spot stands for `spacing` bytes. A shared page is taken to be the same page in all who have
+    one at its address, and is charged to the oldest of them.
+    """
     counted, overlaps = set(eldest.shared), {}
     # `realloc` can move pages to another address, where they are still shared.
     moved = len(eldest.shared.difference(*(spots.shared for spots in forks.values())))

@@ -61,7 +61,7 @@ class Inspector:
     def start(
         self, processes: Mapping[int, Process], workers: Mapping[ProcessKey, Worker]
     ) -> Probe[None]:
-        """A process that is wedged, in a GPU driver say, is left behind with its thread."""
+        """Starts to read what may have changed. A wedged process is left behind with its thread."""
         self._stuck = {key: probe for key, probe in self._stuck.items() if probe.busy}
         key = self._pass.reading
         if key and self._probe.is_overdue and len(self._stuck) < MAX_STUCK:
@@ -124,7 +124,7 @@ class Inspector:
             self.raylet_flags[process.key] = flags
 
     def _map(self, this: _Pass) -> None:
-        """Largest change first; what does not fit the budget waits for the next sweep."""
+        """Reads shared mappings, the largest change first, until the sweep's budget is used up."""
         until = self._clock.thread_cpu() + _SEGMENTS_BUDGET_SECONDS
         for _, process in sorted(this.to_map, key=lambda item: item[0], reverse=True):
             this.reading = process.key

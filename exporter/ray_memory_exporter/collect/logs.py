@@ -92,7 +92,7 @@ class Logs:
             self._extra_probe.start(self._extra.poll)
 
     def workers(self) -> dict[ProcessKey, Worker]:
-        """Who a process is does not go stale, so this holds even while its folder hangs."""
+        """Returns the workers that the logs last named, even while a folder hangs."""
         workers: dict[ProcessKey, Worker] = {}
         for watched in self._folders.values():
             workers.update(watched.last.workers)

@@ -13,6 +13,7 @@ from itertools import islice
 from ray_memory_exporter.collect.call_log import MOVE, Span
 from ray_memory_exporter.collect.followed_worker import ChildSize, FollowedWorker, own_shared
 from ray_memory_exporter.model.collect_settings import CollectSettings
+from ray_memory_exporter.model.families import by_parent, with_descendants
 from ray_memory_exporter.model.readings import Process, ProcessKey, Segments, Worker
 from ray_memory_exporter.sources import worker_memory
 from ray_memory_exporter.sources.system import System
@@ -140,18 +141,18 @@ class Movers:
         A worker whose logs cannot be read is known as its raylet's child.
         """
         if self._families is None:
-            children: dict[int, list[int]] = {}
-            found = []
-            for pid, process in self._processes.items():
+            found, others = [], []
+            for process in self._processes.values():
                 worker = self._workers.get(process.key)
                 if worker.role in ("actor", "task") if worker else process.parent in self.raylets:
-                    found.append((bool(worker and worker.actor_id), process.anonymous, pid))
+                    found.append((bool(worker and worker.actor_id), process.anonymous, process))
                 elif not worker:
-                    children.setdefault(process.parent, []).append(pid)
-            self._families = {pid: [pid] for *_, pid in sorted(found, reverse=True)}
-            for family in self._families.values():
-                for pid in family:
-                    family += children.pop(pid, ())
+                    others.append(process)
+            children = by_parent(others)
+            self._families = {
+                first.pid: [each.pid for each in with_descendants(first, children)]
+                for *_, first in sorted(found, reverse=True)
+            }
         return self._families
 
     def _start_if_moved(self, family: list[int], now: float, anyway: bool = False) -> None:

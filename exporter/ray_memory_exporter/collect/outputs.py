@@ -12,6 +12,7 @@ from typing import NamedTuple
 from ray_memory_exporter.collect.bursts import LEAST_WRITE, Bursts, Space, Writes
 from ray_memory_exporter.collect.raylet import RayletWatch
 from ray_memory_exporter.model.blind_spots import Blind
+from ray_memory_exporter.model.families import by_parent, with_descendants
 from ray_memory_exporter.model.readings import (
     OUTPUT,
     Disk,
@@ -76,7 +77,7 @@ class _Place:
 
 
 class Outputs:
-    """Those of every raylet. A disk that a job fills is an event: often no log tells of it."""
+    """Those of every raylet. It reports a disk that a job fills, since often no log does."""
 
     def __init__(
         self, system: System, procfs: str, events: deque[EventReading], clock: Clock
@@ -125,7 +126,7 @@ class Outputs:
 
 
 class _RayletOutputs:
-    """A look reads the room on each mount, and the processes only if they may have written."""
+    """Reads the room on one raylet's mounts, and its processes if they may have written."""
 
     def __init__(
         self, system: System, procfs: str, clock: Clock, on_full: Callable[[Worker | None], None]
@@ -145,7 +146,7 @@ class _RayletOutputs:
         self._full: int | None = None
 
     def start(self, sweep: _SweptRaylet, unless_newer_than: float, has_failed: bool) -> None:
-        """`has_failed` is whether a log has just told of a full disk."""
+        """Starts a look, unless one is recent. `has_failed` is whether a log shows a full disk."""
         self._sweep, self._has_failed = sweep, self._has_failed or has_failed
         pause = 0.0 if self._has_failed else max(unless_newer_than, _LOOK_SECONDS)
         self.probe.start(partial(self._look, sweep), pause)
@@ -176,7 +177,7 @@ class _RayletOutputs:
             }
 
     def problems(self) -> Iterator[Blind | None]:
-        """A mount that hangs is none of the job's trouble unless the job writes to it."""
+        """Yields failures to read, but of a mount only if the job writes to it."""
         yield self.probe.problem
         for device in list(self._bursts.targets):
             yield from (place.probe.problem for place in self._likeliest(device))
@@ -276,14 +277,9 @@ def _families(sweep: _SweptRaylet) -> Iterator[tuple[ProcessKey, Process]]:
 
     A driver that started Ray is the parent of Ray's own processes, whose spilling is not the job's.
     """
-    children: dict[int, list[Process]] = {}
-    for process in sweep.processes.values():
-        if process.key not in sweep.workers and process.name not in ("raylet", "gcs_server"):
-            children.setdefault(process.parent, []).append(process)
+    others = (p for p in sweep.processes.values() if p.key not in sweep.workers)
+    children = by_parent(p for p in others if p.name not in ("raylet", "gcs_server"))
     for key, worker in sweep.workers.items():
         own = sweep.processes.get(key[0])
         if own and worker.raylet == sweep.raylet.key and worker.role != "system":
-            waiting = [own]
-            while waiting:
-                yield key, (member := waiting.pop())
-                waiting += children.pop(member.pid, ())
+            yield from ((key, member) for member in with_descendants(own, children))

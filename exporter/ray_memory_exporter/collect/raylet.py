@@ -42,7 +42,7 @@ class Notes(NamedTuple):
 
 
 class Directory:
-    """Adding up a hundred thousand spill files must not delay the free space."""
+    """One of Ray's folders. Its two probes are apart, since adding up spill files can be slow."""
 
     def __init__(self, path: str, clock: Clock) -> None:
         self.purposes: tuple[str, ...] = ()
@@ -111,7 +111,7 @@ class RayletWatch:
             self.vanished = can_tell and self.notes.stopped_cleanly is False
 
     def release(self) -> None:
-        """Hold nothing of an ended raylet open, or its pod's volumes could not be removed."""
+        """Closes all that is open of an ended raylet, so that its pod's volumes can be removed."""
         self.placement = self.notes = self._log = self._folder = None
         self.locating, self.reading_log = Probe("", self._clock), Probe("", self._clock)
         self.asking, self.directories = Probe("", self._clock), {}
@@ -134,7 +134,7 @@ class RayletWatch:
         return Folder.open(path, root, self.process.user)
 
     def _log_name(self) -> str:
-        """A second raylet of a session writes to raylet.1.out; older ones have no flag for it."""
+        """Returns its log's name, such as raylet.1.out. Older Ray has no flag that gives it."""
         if not self.flags.out_name:
             with contextlib.suppress(FileNotFoundError, PermissionError):
                 name = os.path.basename(self._system.open_files(self.process.pid).get(1, ""))
@@ -213,7 +213,10 @@ class RayletWatch:
 
     @property
     def disk_threshold(self) -> float:
-        """A worker node cannot see the head's `_system_config` until a warning prints it."""
+        """Ray's threshold: from its warning, else from the config, else from its own settings.
+
+        A worker node cannot see the head's `_system_config` until a warning prints it.
+        """
         assert self.placement
         known = self.logged_disk_threshold, self._settings.file.disk_threshold
         return next((each for each in known if each), self.placement.settings.disk_threshold)
@@ -246,7 +249,7 @@ class RayletWatch:
         return {self.scope: threshold, watched: threshold}
 
     def problems(self, limits: Mapping[str, int]) -> Iterator[tuple[str, Blind | None]]:
-        """By collector."""
+        """Yields each collector's name with a failure to read, or with None."""
         yield "memory", self.locating.problem
         yield "memory", self.locating.value[0].limit_problem if self.locating.value else None
         if hidden := self._hidden_limit(limits):

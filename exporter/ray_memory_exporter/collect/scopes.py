@@ -67,9 +67,9 @@ class Scopes:
         self.host_limit: int | None = None
 
     def _publishes_host(self) -> bool:
-        """A sidecar must not speak for the whole node, even while Ray's container restarts.
+        """Whether the machine is a scope. It is not for a sidecar, nor one Slurm job of several.
 
-        Nor must the exporter of one Slurm job among several.
+        A sidecar stays one while Ray's container restarts.
         """
         is_sidecar = self._system.uptime() - self._container_seen < _SIDECAR_MEMORY_SECONDS
         is_one_of_several = self._has_neighbour() and bool(self._cgroups)
@@ -81,7 +81,7 @@ class Scopes:
     def assign(
         self, tenants: Sequence[Tenant], vacated: Iterable[str], has_neighbour: bool
     ) -> None:
-        """`vacated` are scopes that a live raylet has left, because a limit changed.
+        """Takes the raylets' scopes. `vacated` are those that one left, because a limit changed.
 
         A neighbour is another Slurm job than the exporter's own.
         """
@@ -163,7 +163,7 @@ class Scopes:
             self._unclaimed_kills -= new_kills
 
     def usage_now(self, scope: str) -> int | None:
-        """Any thread may call it."""
+        """Reads a scope's usage afresh, or returns None. Any thread may call it."""
         pool = self._cgroups.get(scope)
         try:
             if pool and (tenant := pool.tenant) and tenant.placement.cgroup:
@@ -175,7 +175,7 @@ class Scopes:
         return usage.used if usage else None
 
     def sample_extremes(self) -> None:
-        """Any thread may call it, at a moment that the samples of each second could miss."""
+        """Samples each scope between the usual samples. Any thread may call it."""
         for name, pool in self._published().items():
             if (used := self.usage_now(name)) is not None:
                 pool.fast_samples.append(used)
@@ -214,7 +214,7 @@ class Scopes:
 
 
 def _common_pod(tenants: Iterable[Tenant]) -> tuple[str, str]:
-    """Pods without limits can share a scope, whose alerts must not go to one of them."""
+    """Returns the pod of a scope's raylets, or blanks if they are in several."""
     pods = {(each.placement.ray_pod, each.placement.ray_namespace) for each in tenants}
     return pods.pop() if len(pods) == 1 else ("", "")
 

@@ -6,10 +6,10 @@ They have no defaults in the parser, so that they work on either side of a comma
 import argparse
 from functools import partial
 
-from ray_memory_exporter.forecast.buffers import Buffer, BufferSize
+from ray_memory_exporter.forecast.buffers import Buffer
 from ray_memory_exporter.model.blind_spots import COLLECTORS
-from ray_memory_exporter.settings import LISTEN_ADDRESS
-from ray_memory_exporter.support.units import parse_size, parse_threshold
+from ray_memory_exporter.settings import LISTEN_ADDRESS, Cap, GuardSettings, Settings
+from ray_memory_exporter.support.units import Size, parse_size, parse_threshold
 
 _LOG_LEVELS = ("debug", "info", "warn", "error")
 
@@ -32,18 +32,17 @@ def _glob(text: str) -> str:
     return _text(text).strip()
 
 
-def _cap(text: str) -> tuple[str, int]:
+def _cap(text: str) -> Cap:
     glob, _, size = text.rpartition("=")
     if not glob:
         raise argparse.ArgumentTypeError(
             f"must be a class and a size, as in Env=8GiB, not {text!r}"
         )
-    return _glob(glob), parse_size(size)
+    return Cap(_glob(glob), Size(parse_size(size)))
 
 
 def _buffer(text: str) -> Buffer:
-    glob, size = _cap(text) if "=" in text else (_glob(text), 0)
-    return Buffer(glob, BufferSize(size) if "=" in text else None)
+    return Buffer(**vars(_cap(text))) if "=" in text else Buffer(_glob(text))
 
 
 def add_server_flags(parser: argparse.ArgumentParser, listen_address: str = LISTEN_ADDRESS) -> None:
@@ -101,7 +100,8 @@ def add_reading_flags(parser: argparse.ArgumentParser) -> None:
         "--max-processes",
         type=_count,
         metavar="N",
-        help="most processes with a series of their own; 0 for all (default: 250)",
+        help="most processes with a series of their own; 0 for all "
+        f"(default: {Settings.max_processes})",
     )
     add(
         "--incidents.directory",
@@ -109,8 +109,10 @@ def add_reading_flags(parser: argparse.ArgumentParser) -> None:
         help="where incident files are kept "
         "(default: ~/.local/state/ray-memory-exporter/incidents)",
     )
-    add("--path.procfs", metavar="DIR", help="where procfs is mounted (default: /proc)")
-    add("--path.sysfs", metavar="DIR", help="where sysfs is mounted (default: /sys)")
+    add(
+        "--path.procfs", metavar="DIR", help=f"where procfs is mounted (default: {Settings.procfs})"
+    )
+    add("--path.sysfs", metavar="DIR", help=f"where sysfs is mounted (default: {Settings.sysfs})")
     group = parser.add_argument_group("collectors, all on by default")
     for name, about in COLLECTORS.items():
         group.add_argument(
@@ -159,13 +161,15 @@ def _add_guard_flags(parser: argparse.ArgumentParser) -> None:
         dest="guard.hook_lead_seconds",
         type=seconds,
         metavar="TIME",
-        help="how long before a foreseen death the hook runs (default: 5m)",
+        help="how long before a foreseen death the hook runs "
+        f"(default: {GuardSettings.hook_lead_seconds / 60:g}m)",
     )
     add(
         "--guard.hook-timeout",
         dest="guard.hook_timeout_seconds",
         type=seconds,
         metavar="TIME",
-        help="the hook is killed after this long (default: 2m)",
+        help="the hook is killed after this long "
+        f"(default: {GuardSettings.hook_timeout_seconds / 60:g}m)",
     )
     add("--guard.dry-run", action="store_true", help="say what would be done, and do nothing")

@@ -3,9 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from typing import NewType
 
-BufferSize = NewType("BufferSize", int)  # settings.py reads it from text such as 40GiB.
+from ray_memory_exporter.support.units import Size
 
 
 @dataclass(frozen=True)
@@ -15,7 +14,7 @@ class Buffer:
     # The class that fills it, which may be a glob. An item may be just the class.
     group: str
     # The most that the class holds on one node when it is full. Past that, its growth is a leak.
-    size: BufferSize | None = None
+    size: Size | None = None
 
 
 def filling(buffers: Iterable[Buffer], group: str, held: float) -> Buffer | None:

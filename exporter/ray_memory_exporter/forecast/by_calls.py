@@ -20,6 +20,7 @@ class CallShares(NamedTuple):
 
 
 def call_shares(scene: Scene, holder: GroupLabels | None, climb: Climb) -> CallShares:
+    """Returns how much of a climb was loaded by first calls, and how much later calls kept."""
     loaded = first_call = 0.0
     kept: dict[Identity, float] = defaultdict(float)  # One method may free what another kept.
     most: dict[Identity, float] = defaultdict(float)

@@ -40,7 +40,7 @@ class Climb(NamedTuple):
 
     @property
     def whole_rates(self) -> Sequence[float]:
-        """Without the oldest window's, if that holds only the climb's first moments."""
+        """The windows' rates, less the oldest if the climb began only late in that window."""
         rates = self.rates
         return rates[:-1] if len(rates) > 2 and rates[-1] < _PARTIAL * min(rates[:-1]) else rates
 
@@ -53,11 +53,15 @@ class Climb(NamedTuple):
 
     @property
     def seconds(self) -> float:
-        """How long it really rose, which is less than its windows' length if they are uneven."""
+        """How long it rose: its gain over its mean rate, with each window weighted by its gain.
+
+        A nearly flat window so adds little to the time.
+        """
         return self.gained * sum(self.rates) / sum(rate * rate for rate in self.rates)
 
     @property
     def evenness(self) -> float:
+        """The slowest window's rate as a share of the mean: 1 for a straight line."""
         return min(self.rates) * len(self.rates) / sum(self.rates)
 
     @property

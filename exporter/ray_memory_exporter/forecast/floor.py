@@ -23,10 +23,10 @@ class _Plateau(NamedTuple):
 
 
 class Floor:
-    """Tells a step from parts of a job that take turns, by how long the memory has been held."""
+    """Tells memory that has come to stay from that of parts of a job that take turns."""
 
     def __init__(self, total: Trace, calls: Spans) -> None:
-        """What came and went within one of `calls` was that call's, and is no turn."""
+        """Finds the levels that usage has held and then left, except within one of `calls`."""
         self._total, self.now = total, total.now
         self._plateaus: list[_Plateau] = []
         rising: list[tuple[float, float]] = []  # each level that still stands, and since when

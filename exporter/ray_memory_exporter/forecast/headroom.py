@@ -42,7 +42,7 @@ class _Prospect(NamedTuple):
 
 
 class Headroom:
-    """`warning` is the one that stood before a restart."""
+    """The phases of one resource. `warning` is the one that stood before a restart."""
 
     def __init__(self, settings: ForecastSettings, warning: EarlyWarning | None = None) -> None:
         self._settings = settings
@@ -55,7 +55,7 @@ class Headroom:
         self.exhaustion: Exhaustion | None = None  # only while the warning stands
 
     def update(self, scene: Scene, leak: Exhaustion | None) -> None:
-        """`leak` is the time left by the warnings of a growing floor, if any stands."""
+        """Renews the phases and their warning. `leak` is the time left by any leak's warning."""
         level = scene.level
         if not level.living and self.phases:
             return  # The processes could not be read, which says nothing of any of them.
@@ -78,6 +78,7 @@ class Headroom:
     def _prospect(
         self, course: Course, scene: Scene, floor: Floor, leak: Exhaustion | None
     ) -> _Prospect:
+        """Returns what a phase's next round will leave to spare, and how many more will fit."""
         call, period = course.largest.call, course.period
         before = level_before(course, scene, floor, self._settings.leak_normal_climb_seconds)
         # Ray's threshold for a disk stops only its spilling. A save may go on to the last byte.
@@ -121,7 +122,7 @@ class Headroom:
         )
 
     def _is_within(self, course: Course, climb: Climb, room: float) -> bool:
-        """Whether the growth is expected to use up the room. A warning is given more rope."""
+        """Whether the growth is expected to use up the room. The bar is lower once warned of."""
         rounds, rates = _FEW_ROUNDS + _REACH * (course.count - climb.since), climb.rates
         if self._is_warned(course):
             return room < 2 * rounds * climb.rate
@@ -131,6 +132,7 @@ class Headroom:
         return room < rounds * min(climb.rate, rates[0])
 
     def _is_a_danger(self, each: _Prospect, scene: Scene, leak: Exhaustion | None) -> bool:
+        """Whether a phase is large, and its next round or one within reach will not fit."""
         phase, course, climb, _ = each
         least, is_warned = least_gain(scene, self._settings), self._is_warned(course)
         if phase.rise < least:
@@ -152,6 +154,7 @@ class Headroom:
         return is_near and is_within
 
     def _judge(self, scene: Scene, prospects: list[_Prospect], leak: Exhaustion | None) -> None:
+        """Begins, renews or ends the warning, once the readings have agreed for long enough."""
         now = scene.now
         dangers = [each for each in prospects if self._is_a_danger(each, scene, leak)]
         warned = next((each for each in prospects if self._is_warned(each.course)), None)

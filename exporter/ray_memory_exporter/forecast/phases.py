@@ -101,7 +101,7 @@ class Course:
 
 
 def courses(scene: Scene) -> list[Course]:
-    """Returns those of the largest phases that may come again."""
+    """Returns the rounds of each of the largest phases that may come again."""
     level = scene.level
     by_method: dict[tuple[GroupLabels, str], list[tuple[int, Sequence[MeasuredCall]]]] = {}
     for (process, method), own in scene.ledger.calls.records.items():
@@ -131,7 +131,10 @@ def _is_named(method: str, words: re.Pattern[str]) -> bool:
 
 
 def _course(rounds: list[Round]) -> Course:
-    """Where most rounds are small, as when every tenth step also saves, the large are the phase."""
+    """Returns a method's rounds, or only the large ones if most are small.
+
+    That is so when every tenth step also saves a checkpoint.
+    """
     whole = Course(rounds)
     least = _PART * whole.largest.rise
     single = [each.rise for each in whole.recent if each.call.calls == 1]
@@ -168,7 +171,7 @@ def _stayed(call: MeasuredCall, scene: Scene) -> int:
 
 
 def _was_a_stage(course: Course, scene: Scene) -> bool:
-    """Whether its tasks have stopped coming, or it came once and the job then set up for more."""
+    """Whether a phase is over: its tasks have stopped, or it came once before more setting up."""
     last = course.last
     is_task = last.call.process.labels.role == "task"
     if course.count > (2 if is_task else 1):

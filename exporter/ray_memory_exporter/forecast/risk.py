@@ -33,8 +33,8 @@ from ray_memory_exporter.forecast.trend import (
 from ray_memory_exporter.history.levels import Resource
 from ray_memory_exporter.model.snapshot import GroupLabels
 
-# A holder is looked at when it has taken this share of the room, after this share of its age, and
-# in any case this often.
+# A holder is searched again once it has taken this share of the room, or this share of its age has
+# passed, and in any case this often.
 _LOOK_ROOM, _LOOK_AGE, _LOOK_SECONDS = 1 / 16, 1 / 20, 300.0
 # Shares of a normal climb: a spike's length, and the time for a process to start.
 _SPIKE, _START = 1 / 30, 1 / 10
@@ -60,7 +60,7 @@ def least_gain(scene: Scene, settings: ForecastSettings) -> float:
 
 
 class ClimbSearch:
-    """Finds the climbs of each group and of the total. They take turns, since looking is dear."""
+    """Finds the climbs of each group and of the total. Each waits its turn, to save CPU."""
 
     def __init__(self, settings: ForecastSettings) -> None:
         self._settings = settings

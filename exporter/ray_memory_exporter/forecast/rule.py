@@ -38,7 +38,11 @@ class Rule(NamedTuple):
     latest: float
 
     def most_reach(self, lasting: float, by_calls: float) -> float:
-        """How far it has outlasted a normal climb, and stayed after calls, go from 0 to 1."""
+        """Returns the reach of a climb with no sign against it.
+
+        `lasting` is how far it has outlasted a normal climb, and `by_calls` how much of it stayed
+        after calls. Both go from 0 to 1.
+        """
         short = self.short_reach ** (1 - by_calls) * self.call_reach**by_calls
         return float(short ** (1 - lasting) * self.long_reach**lasting)
 

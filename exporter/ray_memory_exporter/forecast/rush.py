@@ -27,7 +27,7 @@ _CYCLES = 3  # The next peak is taken to be as high as the highest of this many.
 
 
 def near_enough(threshold: int) -> float:
-    """Usage this close to the threshold counts as having reached it.
+    """Returns how close to the threshold counts as having reached it.
 
     Healthy jobs peak within 5% of it on a small node, and within 2% on a large one.
     """
@@ -35,10 +35,15 @@ def near_enough(threshold: int) -> float:
 
 
 def find_rush(scene: Scene, known_rate: float, is_warned: bool = False) -> Rush | None:
-    """`known_rate` is that of the steady growth, which may be too slow to show within seconds."""
+    """Returns a rush if the threshold is minutes away or a warning stands, and someone climbs.
+
+    `known_rate` is that of the steady growth, which may be too slow to show within seconds.
+    """
     total, threshold = scene.trace(), scene.level.threshold
     line = threshold - 2 * near_enough(threshold)
-    if len(total.starts) <= _LEAST_WINDOWS or not (is_warned or _reach(total, known_rate) > line):
+    if len(total.starts) <= _LEAST_WINDOWS or not (
+        is_warned or _highest_soon(total, known_rate) > line
+    ):
         return None
     rising, others = _sort_out([scene, *scene.nested.values()])
     if not rising:
@@ -63,8 +68,8 @@ def find_rush(scene: Scene, known_rate: float, is_warned: bool = False) -> Rush 
     )
 
 
-def _reach(total: Trace, known_rate: float) -> float:
-    """The highest that usage could soon be. It is cheap, and rules most moments out."""
+def _highest_soon(total: Trace, known_rate: float) -> float:
+    """Returns the highest that usage could soon be. It is cheap, and rules most moments out."""
     now, first = total.now, total.index(total.now - _PEAK_SECONDS)
     lately = min(total.index(now - _PACE_SECONDS), len(total.starts) - 2)
     moved = (total.peaks[-1] - total.kept[lately]) / (now - total.starts[lately])
@@ -76,7 +81,7 @@ def _reach(total: Trace, known_rate: float) -> float:
 def _sort_out(
     scenes: Sequence[Scene],
 ) -> tuple[dict[Identity | GroupLabels, tuple[Trace, Climb]], dict[Identity | GroupLabels, Trace]]:
-    """Those that climb, and the others. A group is taken whole unless a process of it climbs."""
+    """Returns those that climb, and the others. A group is one, unless a process of it climbs."""
     rising: dict[Identity | GroupLabels, tuple[Trace, Climb]] = {}
     others: dict[Identity | GroupLabels, Trace] = {}
     for scene in scenes:
@@ -98,6 +103,7 @@ def _sort_out(
 
 
 def _climb(scene: Scene, holder: Identity | GroupLabels) -> Climb | None:
+    """Returns a holder's climb. One that has resumed after a pause counts from its first start."""
     series = scene.series(holder)
     if len(series.floors) <= _LEAST_WINDOWS or series.floors[-1] - min(series.floors) < LEAST_GAIN:
         return None
@@ -125,14 +131,14 @@ def _largest_climb(trace: Trace) -> Climb | None:
 
 
 def _last_pause(trace: Trace) -> int:
-    """How many intervals came before the latest time that it stood still, or 0."""
+    """Returns how many intervals came before the latest time that it stood still, or 0."""
     kept = trace.kept
     still = (at for at in reversed(range(2, len(kept))) if kept[at] - kept[at - 2] < _STILL)
     return bisect_left(kept, kept[next(still, 0)] - _STILL)
 
 
 def _below_own_peak(trace: Trace, climb: Climb) -> float:
-    """A leaker may have a cycle of its own, which is shorter than its climb's windows."""
+    """Returns how far a climber lies below its recent peak, as one with a cycle does."""
     return max(trace.peaks[trace.index(trace.now - 2 * climb.window) :]) - trace.peaks[-1]
 
 
@@ -142,15 +148,16 @@ def _largest_step(trace: Trace, climb: Climb) -> float:
 
 
 def _risen(trace: Trace, since: float) -> float:
-    """How far it now lies above everything that it had held before that time."""
+    """Returns how far it now lies above everything that it had held before that time."""
     before = trace.peaks[trace.index(trace.now - _PEAK_SECONDS) : trace.index(since)]
     return trace.peaks[-1] - max(before, default=0.0)
 
 
 def _next_peak(traces: Sequence[Trace], total: Trace) -> tuple[float, float]:
-    """How far their sum will rise at its next peak, and how deep its cycle is.
+    """Returns how far their sum will rise at its next peak, and how deep its cycle is.
 
-    A cycle is a fall that the sum has come back from. One spike is none, nor is a fall that stayed.
+    A cycle is a valley with a peak on each side. So neither a single spike nor a lasting fall
+    counts.
     """
     times = total.ends[total.index(total.now - _PEAK_SECONDS) :]
     floors, peaks = [0.0] * len(times), [0.0] * len(times)

@@ -18,7 +18,7 @@ _FREEING_SECONDS = 5.0  # A victim's memory is still in use this long after the 
 
 
 class Scene:
-    """Works each thing out when it is first asked for, so that a quiet node costs little.
+    """One resource at one moment. Each thing is worked out only when it is asked for.
 
     `levels` has every level of that moment, among which are those of the scopes within this one.
     """

@@ -27,9 +27,9 @@ class Trace:
 
     @cached_property
     def kept(self) -> list[float]:
-        """For each interval, the memory that has been held ever since.
+        """For each interval, the lowest floor from then on: the memory held ever since.
 
-        It never falls, and whatever came and went has vanished from it.
+        It never falls, and leaves out whatever came and went.
         """
         kept, lowest = [], self.floors[-1]
         for floor in reversed(self.floors):
@@ -46,14 +46,14 @@ class Trace:
         return (self.now - self.ends[-1 - count]) / count if count else 1.0
 
     def index(self, time: float) -> int:
-        """The first interval that starts at or after `time`, or else the last."""
+        """Returns the first interval that starts at or after `time`, or else the last."""
         return min(bisect_left(self.starts, time), len(self.starts) - 1)
 
     def kept_between(self, start: float, end: float) -> float:
         return self.kept[self.index(end)] - self.kept[self.index(start)]
 
     def records(self, first: int) -> list[float]:
-        """For each interval from `first` on, the highest peak since `first`."""
+        """Returns, for each interval from `first` on, the highest peak so far."""
         return list(accumulate(self.peaks[first:], max))
 
 

@@ -25,7 +25,7 @@ _STEEPER = 2.0  # A climb on top of another is a new one if it is this much stee
 _EVEN_DRIFT, _UNEVEN_DRIFT, _VERY_EVEN = 0.002, 0.03, 0.75
 _NOISE = 5.0  # By chance, noise lines up into a climb of this many of its usual falls.
 _CYCLE_READINGS = 8  # A window with fewer readings than this can miss the bottom of a cycle.
-_SAME_HEIGHT, _SAME_PACE = 0.7, 4.0  # how alike the rises of one cycle are
+_SAME_HEIGHT, _SAME_PACE = 0.7, 4.0  # how alike the climbs of one cycle are
 # How long a climb can stand still at its limit before the kill: at most, and in any case.
 _LONGEST_STALL, _USUAL_STALL = 600.0, 60.0
 _STALL_STEP = 1.25  # from one length of stall that is tried to the next
@@ -61,11 +61,11 @@ UNREAD = Trend("too_short", high=math.inf)
 
 
 class EarlierClimb(NamedTuple):
-    """An earlier rise of a series, which it has since given back."""
+    """An earlier climb of a series, whose gain it has since given back."""
 
     began: float
     ended: float  # when it was at its highest
-    fell: float
+    fell: float  # when it was back down
     height: float
 
 
@@ -192,7 +192,7 @@ def _sampling_error(trace: Trace, climb: Climb) -> float:
 
 
 def earlier_climbs(trace: Trace, climb: Climb) -> list[EarlierClimb]:
-    """Returns the rises of about this climb's height and pace that came before it, newest first."""
+    """Returns the earlier climbs of about this one's height and pace, newest first."""
     floors, peaks, base = trace.floors, trace.peaks, trace.kept[climb.first]
     # The climb's first window can hold the end of the rise before it.
     stop = floors.index(base, climb.first) + 1
@@ -217,9 +217,9 @@ def earlier_climbs(trace: Trace, climb: Climb) -> list[EarlierClimb]:
 
 
 def is_new_life(climb: Climb, before: EarlierClimb, members: Members) -> bool:
-    """Whether a climb is that of processes which started after an earlier rise.
+    """Whether a climb is that of processes which started after an earlier climb.
 
-    Then that rise was not given back. Its process ended, as a leaker does when it is restarted.
+    Then that one was not given back. Its process ended, as a leaker does when it is restarted.
     """
     newer = (each for each in members() if each.starts[0] > before.ended)
     return (

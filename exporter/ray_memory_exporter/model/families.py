@@ -1,4 +1,4 @@
-"""Which processes were forked from which, and so may share pages."""
+"""Which processes descend from which, and which were forked and so may share pages."""
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 
@@ -6,7 +6,7 @@ from ray_memory_exporter.model.readings import Process, ProcessKey
 
 
 def families(processes: Mapping[int, Process]) -> Iterable[list[Process]]:
-    """The processes that may share anonymous pages, oldest first in each family."""
+    """Returns the processes that may share anonymous pages, oldest first in each family."""
     eldest: dict[ProcessKey, Process] = {}
     found: dict[ProcessKey, list[Process]] = {}
     for fork, source in forks_with_sources(processes):
@@ -16,7 +16,7 @@ def families(processes: Mapping[int, Process]) -> Iterable[list[Process]]:
 
 
 def forks_with_sources(processes: Mapping[int, Process]) -> Iterator[tuple[Process, Process]]:
-    """Oldest first, each fork and the process whose pages it was given."""
+    """Yields each fork, oldest first, with the process whose pages it was given."""
     forks = sorted((p for p in processes.values() if p.forked), key=birth_order)
     oldest: dict[Hashable, Process] = {}
     if images := {fork.image for fork in forks if fork.image}:
@@ -30,6 +30,21 @@ def forks_with_sources(processes: Mapping[int, Process]) -> Iterator[tuple[Proce
             source = oldest.get(image_of(fork))  # An orphan shares with its oldest relative.
         if source is not None and source is not fork:
             yield fork, source
+
+
+def by_parent(processes: Iterable[Process]) -> dict[int, list[Process]]:
+    children: dict[int, list[Process]] = {}
+    for process in processes:
+        children.setdefault(process.parent, []).append(process)
+    return children
+
+
+def with_descendants(first: Process, children: dict[int, list[Process]]) -> list[Process]:
+    """Returns a process and then its descendants, which it takes out of `children`."""
+    found = [first]
+    for process in found:
+        found += children.pop(process.pid, ())
+    return found
 
 
 def birth_order(process: Process) -> tuple[float, bool, int]:

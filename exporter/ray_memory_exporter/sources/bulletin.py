@@ -10,7 +10,7 @@ _MOST_DESCRIPTORS = 512  # An agent starts early, and descriptors are given out 
 
 
 class Bulletin:
-    """It stays readable after its process has died. No read can wait."""
+    """An agent's file in memory. It stays readable after its process dies, and no read waits."""
 
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
@@ -22,12 +22,12 @@ class Bulletin:
         return os.pread(self._descriptor, size, offset)
 
     def read(self, offset: int, size: int) -> bytes | None:
-        """The post at `offset`, which has `size` bytes of room."""
+        """Returns the post at `offset`, which has `size` bytes of room."""
         return unframe(self.raw(offset, size))
 
 
 def unframe(raw: bytes) -> bytes | None:
-    """None where nothing has been posted, or a post is half written."""
+    """Returns a post's content, or None if nothing has been posted or it is half written."""
     if len(raw) < FRAME.size:
         return None
     length, checksum = FRAME.unpack_from(raw)
@@ -36,7 +36,7 @@ def unframe(raw: bytes) -> bytes | None:
 
 
 def find(procfs: str, pid: int, name: str) -> str | None:
-    """The path of a process's bulletin, if it has that one and is within reach."""
+    """Returns the path of a process's bulletin, if it has that one and is within reach."""
     folder = f"{procfs}/{pid}/fd"
     try:
         numbers = sorted(map(int, os.listdir(folder)))[:_MOST_DESCRIPTORS]
@@ -46,7 +46,10 @@ def find(procfs: str, pid: int, name: str) -> str | None:
 
 
 def open_bulletin(path: str, name: str) -> Bulletin | None:
-    """The process may since have put a pipe or a device there, which opening would act on."""
+    """Opens a bulletin, or returns None if the descriptor has since become something else.
+
+    It is checked first, since opening a pipe or a device would act on it.
+    """
     try:
         handle = os.open(path, os.O_PATH)
     except OSError:

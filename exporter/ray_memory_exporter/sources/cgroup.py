@@ -41,7 +41,7 @@ class Cgroup:
         return int(text) if text.isdigit() and int(text) else None
 
     def usage(self, counts_active_cache: bool) -> Usage | None:
-        """None without a limit. Old releases of Ray count the active page cache as used."""
+        """Returns its usage, or None without a limit. Old Ray counts active page cache as used."""
         if (limit := self.limit()) is None:
             return None
         stat = _stat(self.folder).get
@@ -64,7 +64,7 @@ class Cgroup:
         return Usage(used, limit, held)
 
     def _swap(self, memory_limit: int) -> tuple[int, int]:
-        """Its usage and limit. Version 1 has only their sums with memory."""
+        """Returns its swap's usage and limit. Version 1 has only their sums with memory."""
         if self.version == 1:
             used = self._number("memory.memsw.usage_in_bytes") - self._number(_USAGE_FILES[1])
             limit = self._number("memory.memsw.limit_in_bytes") - memory_limit
@@ -77,7 +77,7 @@ class Cgroup:
         return int(self.folder.read(name, _NUMBER_BYTES))
 
     def kernel_kills(self) -> int:
-        """v2 counts kills in the whole subtree; v1 counts them only where the victim was."""
+        """Returns the kills so far: in its whole subtree on v2, and in itself alone on v1."""
         name = "memory.events" if self.version == 2 else "memory.oom_control"
         match = _OOM_KILL.search(self.folder.read(name, 1024))
         return int(match[1]) if match else 0

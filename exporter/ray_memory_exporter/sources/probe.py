@@ -106,7 +106,7 @@ class Probe(Generic[T]):
         self._idle.set()
 
     def wait(self, until: float, patience: float) -> None:
-        """Patience runs from the call's start, so a hung call delays one sweep, not each."""
+        """Waits until `patience` after the call's start, so a hung call delays only one sweep."""
         self._idle.wait(max(0.0, min(until, self._started + patience) - self._clock.monotonic()))
 
     @property

@@ -27,7 +27,7 @@ class KeptOpen:
             os.close(self._descriptor)
 
     def read(self, size: int) -> bytes:
-        """Nothing once its process has gone."""
+        """Returns its present content, or nothing once its process has gone."""
         try:
             return os.pread(self._descriptor, size, 0)
         except OSError:
@@ -35,19 +35,19 @@ class KeptOpen:
 
 
 def machine_memory(meminfo: bytes) -> tuple[int, int]:
-    """The anonymous and the shared memory of all processes."""
+    """Returns the anonymous and the shared memory of all processes."""
     found = _HELD.search(meminfo, max(0, meminfo.find(b"AnonPages")))
     return (int(found[1]) << 10, int(found[2]) << 10) if found else (0, 0)
 
 
 def ever_allocated(procfs: str) -> int | None:
-    """The bytes that the kernel has handed out since it booted, if it counts them."""
+    """Returns the bytes that the kernel has handed out since it booted, if it counts them."""
     counts = _ALLOCATED.findall(read_or_nothing(f"{procfs}/vmstat"))
     return sum(map(int, counts)) * mmap.PAGESIZE if counts else None
 
 
-def sizes(statm: bytes) -> tuple[int, int] | None:
-    """Its anonymous memory, and what else it has resident. None for a process that has ended."""
+def sizes_in(statm: bytes) -> tuple[int, int] | None:
+    """Returns a process's anonymous and other resident memory, or None if it has ended."""
     try:
         space, resident, mapped, _ = statm.split(b" ", 3)
         rest = int(mapped) * mmap.PAGESIZE
@@ -57,12 +57,12 @@ def sizes(statm: bytes) -> tuple[int, int] | None:
 
 
 def anonymous_of(procfs: str, pid: int) -> int | None:
-    found = sizes(read_or_nothing(f"{procfs}/{pid}/statm"))
+    found = sizes_in(read_or_nothing(f"{procfs}/{pid}/statm"))
     return found[0] if found else None
 
 
 def shared_of(procfs: str, pid: int) -> int | None:
-    """Its resident shared memory, the object store's pages included."""
+    """Returns a process's resident shared memory, the object store's pages included."""
     found = _SHARED.search(read_or_nothing(f"{procfs}/{pid}/status"))
     return int(found[1]) << 10 if found else None
 

@@ -7,6 +7,7 @@ import math
 import re
 from argparse import ArgumentTypeError
 from collections.abc import Mapping
+from typing import NewType
 
 # A bare letter is binary, as for Docker, Slurm and systemd.
 _BYTES = {"b": 1} | {
@@ -26,6 +27,9 @@ _SECONDS = {
 }
 _QUANTITY = re.compile(r"([0-9]{1,18}(?:\.[0-9]*)?|\.[0-9]+)\s*([a-z]*)")
 _LEAST_BARE_SIZE = 1 << 20  # A smaller number with no unit is a slip, such as 64 for 64GiB.
+
+Size = NewType("Size", int)
+"""Bytes in a setting, which a user writes as text such as 8GiB."""
 
 
 def _quantity(text: str, units: Mapping[str, int]) -> float | None:

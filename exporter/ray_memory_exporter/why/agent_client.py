@@ -39,7 +39,7 @@ class Relief(NamedTuple):
 
 
 def agent_environment(environment: Mapping[str, str]) -> dict[str, str]:
-    """What to add to a job's environment so that its Python processes load the agent."""
+    """Returns what to add to a job's environment so that its Python processes load the agent."""
     path = environment.get("PYTHONPATH")
     return {"PYTHONPATH": f"{BOOT_FOLDER}{os.pathsep}{path}" if path else BOOT_FOLDER}
 
@@ -74,7 +74,7 @@ class AgentClient:
         self._socket.settimeout(seconds)
 
     def ask(self, request: str, seconds: float | None = None) -> dict[str, Any]:
-        """A request that outlasts `seconds` is given up, and its answer has `is_late`."""
+        """Returns the agent's answer. It has `is_late` if the agent gave up after `seconds`."""
         try:
             limit = {} if seconds is None else {"seconds": seconds}
             line = json.dumps({"do": request, **limit}).encode() + b"\n"
@@ -100,7 +100,7 @@ class AgentClient:
 
 
 def relieve(pid: int, timeout: float, procfs: str = "/proc") -> Relief | None:
-    """Collect cycles and trim the heap. None if no agent did so in time."""
+    """Has the agent collect cycles and trim the heap. Returns None if none did so in time."""
     try:
         with AgentClient(pid, timeout, procfs) as agent:
             return agent.relieve()
@@ -130,7 +130,7 @@ def _connect(pid: int, timeout: float, procfs: str) -> socket.socket:
 
 
 def _addresses(process: str) -> list[bytes]:
-    """The sockets named for the process, in the table of its own network namespace."""
+    """Returns the addresses of the process's agent, from its own network namespace's sockets."""
     try:
         pids = re.search(rb"\n(?:NSpid:.*)\t(\d+)\n", Path(process, "status").read_bytes())
         own_pid = pids[1] if pids else os.path.basename(process).encode()

@@ -20,7 +20,7 @@ _PATIENCE = 5.0
 
 @contextlib.contextmanager
 def sample_busy_lines(pid: int, seconds: float) -> Iterator[list[Frame]]:
-    """The list is filled when the block ends. The process is never paused."""
+    """Runs py-spy, which never pauses the process, and fills the list when the block ends."""
     found: list[Frame] = []
     folders = os.pathsep.join((sysconfig.get_path("scripts"), *os.get_exec_path()))
     if not (program := shutil.which("py-spy", path=folders)):
@@ -42,7 +42,7 @@ def sample_busy_lines(pid: int, seconds: float) -> Iterator[list[Frame]]:
 
 
 def _busiest(stacks: str) -> list[Frame]:
-    """Each line is a stack, outermost frame first, and the number of times that it was seen."""
+    """Returns the user's lines seen most. Each input line is a stack and its count."""
     counts: Counter[Frame] = Counter()
     for stack, _, count in (line.rpartition(" ") for line in stacks.splitlines()):
         frames = [Frame(file, int(line), name) for name, file, line in _FRAME.findall(stack)]

@@ -32,7 +32,7 @@ def capture(
     is_automatic: bool = False,
     with_children: bool = True,
 ) -> Finding:
-    """The arguments are those of `CaptureRecorder`. The finding is of whichever grew most."""
+    """Returns the finding on whichever grew most. The arguments are `CaptureRecorder`'s."""
     pid, group, is_given_up = int(process.labels.pid), process.labels.group, Event()
     details: dict[ProcessKey, Details] = {}
 

@@ -1,4 +1,8 @@
-"""Pure: from a recording to a finding. docs/why.md lists its kinds."""
+"""Pure: from a recording to a finding.
+
+Growth is looked for in the children, on the GPU, and in objects that the job holds or, failing
+that, in memory that nothing holds. The largest of those is the finding.
+"""
 
 from bisect import bisect_right
 from collections import Counter
@@ -65,7 +69,7 @@ class _Diagnosis:
         if self._inside.relief and not self._inside.relief.has_collected:
             self._notes.append("With the collector off, a collection could spoil a CUDA graph.")
         findings = filter(
-            None, (self._in_children(), self._on_gpu(), self._held() or self._loose())
+            None, (self._in_children(), self._on_gpu(), self._held() or self._unheld())
         )
         found = max(findings, key=lambda each: each.grew_bytes, default=None) or self._nothing()
         if found.first_call != "__init__":
@@ -75,7 +79,7 @@ class _Diagnosis:
         )
 
     def _first_call(self) -> str | None:
-        """Without the agent only a constructor can be told, by the title that Ray gives it."""
+        """Returns the method whose first call mostly ran. Titles show only a constructor."""
         calls = Counter(answer.get("first_call") for _, answer in self._inside.measures)
         if not calls:
             return "__init__" if (self._method() or "").endswith(".__init__") else None
@@ -86,7 +90,10 @@ class _Diagnosis:
         return [(time, answer[name]) for time, answer in self._inside.measures if name in answer]
 
     def _own_gain(self, series: Samples) -> Gain:
-        """Without the tracer's tables. It must have begun before they did, in the quiet half."""
+        """Returns a series' gain, less the memory of the agent's tracer.
+
+        It counts as steady only if it had begun in the first half, before tracing did.
+        """
         if not self._inside.quiet_until:
             return gain_of(series)
         tracer = [(0.0, 0.0), *self._measured("tracer")]
@@ -121,7 +128,7 @@ class _Diagnosis:
         return finding
 
     def _held(self) -> Finding | None:
-        """Objects that the job can still reach."""
+        """Returns a finding on objects that the job can still reach, if those grew enough."""
         found = [suspect for suspect in self._suspects if self._is_confirmed(suspect)]
         host = sum(suspect.gains["host"] for suspect in found)
         elsewhere = sum(suspect.gain for suspect in found) - host
@@ -144,7 +151,10 @@ class _Diagnosis:
         return replace(self._found("retained", growth, memory), holders=holders, sites=sites)
 
     def _is_confirmed(self, suspect: suspects.Suspect) -> bool:
-        """A few walks can mistake a cycle for a climb, and objects may only change holders."""
+        """Whether the process as a whole bears out a holder's growth.
+
+        A few walks can mistake a cycle for a climb, and objects may only have changed holders.
+        """
         host = suspect.gains["host"]
         if host < suspect.gain / 2:
             return suspect.never_fell or gain_of(self._measured("gpu_in_use")).is_steady
@@ -160,8 +170,8 @@ class _Diagnosis:
             for time, holders in self._inside.walks
         ]
 
-    def _loose(self) -> Finding | None:
-        """Growth that no holder explains."""
+    def _unheld(self) -> Finding | None:
+        """Returns a finding on growth that no holder explains, if there is any."""
         inside, growth = self._inside, self._growth
         if growth < _LEAST_GROWTH:
             return None
@@ -196,7 +206,10 @@ class _Diagnosis:
         return bool((relief := self._inside.relief) and relief.collected >= growth / 2)
 
     def _is_allocators(self, growth: float) -> bool:
-        """A trim alone proves little, since it also returns the room of any large temporary."""
+        """Whether the growth is memory that was freed, and that `malloc` has kept.
+
+        A trim alone proves little, since it also returns the room of any large temporary.
+        """
         if self._malloced.steady_amount >= _ENOUGH * growth:
             return False
         # Each temporary fills the free room for a moment, so only the whole heap has a floor.
@@ -206,7 +219,7 @@ class _Diagnosis:
         return max(heap.amount - self._malloced.amount, trimmed) >= growth / 2
 
     def _on_gpu(self) -> Finding | None:
-        """Growth in PyTorch's own figures for CUDA that no holder explains."""
+        """Returns a finding on growth in PyTorch's CUDA figures that no holder explains."""
         in_use, after = self._measured("gpu_in_use"), self._inside.after_relief
         growth = gain_of(in_use).steady_amount
         if growth < _LEAST_GROWTH:

@@ -1,4 +1,4 @@
-"""How much a series rose in one capture. Only its floors count, so a temporary does not.
+"""How much a series gained in one capture. Only its floors count, so a temporary does not.
 
 A `Trend` will not do here. It wants an even pace and 4 MiB, but tracing slows the second half of a
 capture, and a holder is measured to the byte.
@@ -11,7 +11,7 @@ from ray_memory_exporter.why.recording import Samples
 
 _PARTS = 8
 _LEAST_POINTS = 3
-_REAL_STEP = 0.08  # of the whole rise
+_REAL_STEP = 0.08  # of the whole gain
 _LATE_STEP = 0.02  # Tracing can slow the second half down a great deal.
 
 

@@ -1,18 +1,18 @@
 """Watches one process and its children through /proc, on a thread of its own."""
 
 import contextlib
-import mmap
 import re
 import threading
 import time
-from collections import defaultdict
 from collections.abc import Callable, Mapping
 
 from ray_memory_exporter.attribution.memory import Inherited, charged_sizes
+from ray_memory_exporter.model.families import by_parent
 from ray_memory_exporter.model.readings import Details, Process, ProcessKey, Readings
 from ray_memory_exporter.ray.programs import describe
 from ray_memory_exporter.sources.process_table import read_small
 from ray_memory_exporter.sources.procfs import Procfs
+from ray_memory_exporter.sources.worker_memory import sizes_in
 from ray_memory_exporter.why.recording import ChildRecording, OutsideRecording
 
 _SAMPLES, _FASTEST_SAMPLING = 4000, 0.01  # of the process itself
@@ -61,13 +61,12 @@ class OutsideWatch:
             self.recording.has_ended = True
 
     def _sample(self) -> None:
-        size, resident, shared = map(int, read_small(f"{self._folder}/statm").split()[:3])
-        if not size:
+        if (found := sizes_in(read_small(f"{self._folder}/statm"))) is None:
             raise ProcessLookupError
         title = _CALL.match(read_small(f"{self._folder}/cmdline", size=256))
-        private, call = (resident - shared) * mmap.PAGESIZE, title[1].decode() if title else ""
+        private, call = found[0], title[1].decode() if title else ""
         if samples := self.recording.private:
-            # Where one call has ended and the next begun, the old one freed and the new one took.
+            # Across a change of call, a gain is the new call's and a fall is the old one's.
             gain = private - int(samples[-1][1])
             cause = (call or self._call) if gain > 0 else (self._call or call)
             gains = self.recording.gains_by_call
@@ -107,13 +106,10 @@ def descendants(
     procfs: Procfs,
     details: dict[ProcessKey, Details],
 ) -> list[Process]:
-    """A driver's cluster is not among them. What is read of each is added to `details`."""
-    by_parent = defaultdict(list)
-    for process in processes.values():
-        by_parent[process.parent].append(process)
-    family = [parent]
+    """Returns a process's descendants, without Ray's own, and adds each to `details`."""
+    children, family = by_parent(processes.values()), [parent]
     for member in family:
-        for child in by_parent.pop(member.pid, ()):
+        for child in children.pop(member.pid, ()):
             with contextlib.suppress(OSError):
                 if child.key not in details:
                     details[child.key] = describe(child.name, procfs.command(child.pid), {})

@@ -51,7 +51,7 @@ class Suspect:
 
 
 def find_suspects(inside: InsideRecording) -> list[Suspect]:
-    """None of them lies below another, so their gains add up."""
+    """Returns the paths that grew steadily. None lies below another, so their gains add up."""
     seen: dict[str, dict[int, Answer]] = defaultdict(dict)
     below: dict[str | None, dict[str, None]] = defaultdict(dict)
     for number, (_, holders) in enumerate(inside.walks):
@@ -81,7 +81,7 @@ def find_suspects(inside: InsideRecording) -> list[Suspect]:
 
 
 def unmeasured_graph(inside: InsideRecording) -> HoldingObject | None:
-    """The tensor with the largest autograd graph that the walks could not size.
+    """Returns the tensor with the largest autograd graph that the walks could not size.
 
     After `total += loss` the graph moves under a walk, which loses its place, or is too long.
     """
@@ -120,6 +120,7 @@ def _suspect(
 
 
 def _explain(parts: list[Suspect], whole: Suspect) -> bool:
+    """Whether the parts account for at least half of the whole's gain."""
     return (
         sum(part.gain for part in parts) >= whole.gain / 2
         and sum(part.opaque for part in parts) >= whole.opaque / 2
@@ -127,7 +128,7 @@ def _explain(parts: list[Suspect], whole: Suspect) -> bool:
 
 
 def _is_detail(part: Suspect, whole: Answer) -> bool:
-    """The best name is that of what the user would clear or bound, not of its insides."""
+    """Whether a part is only the insides of a container, which is then the better name."""
     rest = part.latest["path"].removeprefix(whole["path"])
     if "()." in rest and part.latest["is_users"]:  # a variable of a hook or a callback
         return False
@@ -149,7 +150,7 @@ def largest(suspects: list[Suspect]) -> list[Suspect]:
 
 
 def sites_of(suspects: list[Suspect], inside: InsideRecording) -> list[Site]:
-    """Where the suspects' new objects were made. A cache that merely turns over has no say."""
+    """Returns the lines at which the suspects' new objects were made, or else were stored."""
     made: dict[Stack, float] = defaultdict(float)
     kept: dict[Stack, float] = defaultdict(float)
     traced = _traced_gains(inside)
@@ -174,7 +175,7 @@ def sites_of(suspects: list[Suspect], inside: InsideRecording) -> list[Site]:
 
 
 def traced_sites(inside: InsideRecording, gain: float) -> list[Site]:
-    """The lines whose surviving objects grew, as shares of `gain`, whoever holds them."""
+    """Returns the lines whose surviving objects grew, as shares of `gain`, whoever holds them."""
     gains = _traced_gains(inside)
     total = sum(gains.values())
     return _largest_sites(_by_line({stack: gain * each / total for stack, each in gains.items()}))
@@ -194,7 +195,7 @@ def _traced_gains(inside: InsideRecording) -> dict[Stack, float]:
 
 
 def _by_line(gains: dict[Stack, float]) -> list[Site]:
-    """One site for each line, with the callers that brought it most."""
+    """Returns one site for each line, with the callers that brought it most."""
     sites: dict[tuple[str, int], Site] = {}
     for stack in sorted(gains, key=gains.__getitem__, reverse=True):
         file, line, function, _ = stack[0]
