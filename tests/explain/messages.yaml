@@ -2,7 +2,7 @@
 # their projects'; the figures and the text around them are made up, and the answers model-labelled.
 #
 # `cause` and `also` are explain's verdict on the line alone. `event` is what the line counts as in
-# a worker's log; without one it counts as nothing.
+# a worker's log; without one it counts as nothing. `says` is in the explanation.
 
 - {cause: none, also: [token_overflow], event: token_overflow, lines: [
   "WARNING 03-08 10:44:02 scheduler.py:949] Input prompt (5120 tokens) is too long and exceeds limit of 4096",
@@ -345,4 +345,60 @@
 ]}
 - {cause: object_store, lines: [
   "pyarrow.lib.PlasmaStoreFull: object does not fit in the plasma store",
+]}
+
+# Engines, unreachable actors and ranks that wait.
+- {cause: worker_died, lines: [
+  "ray.exceptions.ActorUnavailableError: The actor 5c01 is unavailable: The actor is restarting.",
+  "ERROR 04-02 11:08:19 [multiproc_executor.py:470] WorkerProc hit an exception.",
+  "ERROR 04-02 11:08:19 async_llm_engine.py:57] Engine background task failed",
+  "ERROR 04-02 11:08:19 [core.py:505]   File \"/env/vllm/v1/engine/core.py\", line 496, in run_engine_core",
+  "[2026-04-02 11:08:19 TP1] Scheduler hit an exception: Traceback (most recent call last):",
+  "TimeoutError: RPC call to sample_tokens timed out.",
+  "ERROR 04-02 11:08:19 async_llm_engine.py:663] Engine iteration timed out. This should never happen!",
+  "[2026-04-02 11:08:19 TP0] Watchdog timeout (self.watchdog_timeout=300)",
+  "RuntimeError: Engine core initialization failed. See root cause above. Failed core proc(s): {}",
+  "RuntimeError: Engine process failed to start. See stack trace for the root cause.",
+  "ray.exceptions.RayChannelError: System error: Channel closed.",
+  "[2026-04-02 11:08:19] Rank 0 scheduler is dead. Please check if there are relevant logs.",
+  "[2026-04-02 11:08:19] Received sigquit from a child process. It usually means the child failed.",
+  "*** SIGTERM received at time=1771000000 on cpu 2 ***",
+  "traceback : Signal 11 (SIGSEGV) received by PID 311",
+  "ProcessExitedException: process 0 terminated with signal SIGABRT",
+  "[E ProcessGroupNCCL.cpp:1414] [PG 1 Rank 1] Process group watchdog thread terminated with exception: CUDA error: misaligned address",
+  "[F ProcessGroupNCCL.cpp:1306] [PG ID 0 Rank 3] ProcessGroupNCCL's watchdog got stuck for 480 seconds without making progress",
+  "/env/ray/_raylet.so(+0x13ae022) [0x7f00aa4f0022] ray::TerminateHandler()",
+]}
+- {cause: gpu_memory, event: gpu_oom, lines: [
+  "RuntimeError: CUDA driver error: out of memory",
+  "RuntimeError: NPU out of memory.",
+]}
+- {cause: none, lines: [
+  "RuntimeError: [gloo/transport/tcp/pair.cc:534] Connection closed by peer [192.0.2.4]:4410",
+  "ncclRemoteError: A call failed possibly due to a network error or a remote process exited",
+  "RuntimeError: [gloo/transport/tcp/unbound_buffer.cc:81] Timed out waiting 1800000ms for recv operation to complete",
+  "Job 'raysubmit_7Hq' succeeded",
+]}
+- {cause: none, says: "`ray status`", lines: [
+  "(autoscaler +9s) No available node types can fulfill placement group requests (detail=4c:STRICT_PACK|PENDING)",
+  "WARNING worker.py:1245 -- The actor or task with ID ffff01 cannot be scheduled right now. It requires {GPU: 1.000000}",
+  "Warning: The following resource request cannot be scheduled right now: {'CPU': 1.0}.",
+  "(raylet) There are tasks with infeasible resource requests that cannot be scheduled.",
+  "WARNING worker.py:1619 -- The actor or task with ID ffff01 is infeasible and cannot currently be scheduled.",
+  "ray.exceptions.ActorUnschedulableError: The actor is not schedulable: The node does not exist any more",
+  " {'GPU': 8.0} * 2 (STRICT_PACK): 1+ pending placement groups",
+  "Status message: Job supervisor actor failed to start within 900.0 seconds.",
+  "WARNING insufficient_resources_manager.py:163 -- No trial is running and no new trial has been started within the last 60 seconds.",
+  "WARNING insufficient_resources_manager.py:163 -- Training has not started in the last 60 seconds.",
+  "The worker group startup timed out after 30.0 seconds waiting for 16 workers.",
+  "Insufficient cluster resources to launch training workers.",
+  "Cluster resources are not enough to run any task from TaskPoolMapOperator[Map(embed)].",
+  "Deployment 'Judge' in application 'default' has 2 replicas that have taken more than 30s to be scheduled.",
+  "INFO 04-02 11:08:19 [ray_utils.py:242] Waiting for creating a placement group of specs for 70 seconds.",
+  "WARNING 04-02 11:08:19 [ray_utils.py:342] The number of required GPUs exceeds the total number of available GPUs in the placement group.",
+  "ValueError: Total available GPUs 4.0 is less than total desired GPUs 8",
+  "Warning  FailedScheduling  3m  default-scheduler  0/6 nodes are available: 6 Insufficient nvidia.com/gpu.",
+]}
+- {cause: none, also: [disk], says: "--temp-dir", lines: [
+  "/tmp/ray/session_1 is over 95% full, available space: 2.5 GB; capacity: 70 GB",
 ]}

@@ -37,7 +37,8 @@ def test_case(log):
 @pytest.mark.parametrize("group", MESSAGES, ids=lambda group: group["cause"])
 def test_each_wording_alone(group):
     for line in group["lines"]:
-        verdict, _ = explain(line)
+        verdict, text = explain(line)
+        assert group.get("says", "") in text, line
         assert (verdict["cause"], verdict["also"]) == (group["cause"], group.get("also", [])), line
 
 

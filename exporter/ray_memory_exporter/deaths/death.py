@@ -9,7 +9,16 @@ from ray_memory_exporter.deaths.incident import Allocation
 from ray_memory_exporter.model.events import Cause
 
 Shape = Literal[
-    "peak", "grew", "store", "unknown", "partial", "outlier", "even", "unexplained", "mixed"
+    "peak",
+    "grew",
+    "store",
+    "unknown",
+    "partial",
+    "outlier",
+    "even",
+    "crowd",
+    "unexplained",
+    "mixed",
 ]
 GpuReason = Literal["request", "tensors", "fragmentation", "neighbour", "outside_allocator"]
 
@@ -21,7 +30,6 @@ _TITLE = re.compile(r"(?:ray::)?(?:[\w.<>:-]+\.(\w+)|([a-z_]\w*|\S*\(\S+\)))(?:\
 _ALIKE = 0.6  # of the largest user's size
 _STANDS_OUT = 2.0  # times the next largest
 _OUTLIERS_SHARE = 0.2  # of all in use
-_RAYS_TABLE_ROWS = 10
 _RISING = 1.1  # times the rise of its first call
 
 
@@ -93,6 +101,11 @@ class MemoryUse:
         return _alike(self.users)
 
     @property
+    def last_class(self) -> Sequence[Party]:
+        """The users of the smallest one's class, whichever method each was in."""
+        return [each for each in self.users if class_in(each.name) == class_in(self.users[-1].name)]
+
+    @property
     def culprit(self) -> Party | None:
         """The process behind it. None if the memory went elsewhere, or the evidence is split."""
         if self.blamed:
@@ -150,6 +163,11 @@ def method_in(title: str) -> str | None:
     return found[1] or found[2] if found else None
 
 
+def class_in(title: str) -> str:
+    """Returns the class or function in the title of a Ray worker, or any other title as it is."""
+    return title.removeprefix("ray::").partition(".")[0] if title.startswith("ray::") else title
+
+
 def total(parties: Sequence[Party]) -> float:
     return sum(party.held for party in parties)
 
@@ -168,10 +186,7 @@ def shape_of(users: Sequence[Party], used: float | None, all_processes: float = 
     is_whole_job = len(largest) == 3 and total(largest) > 0.9 * listed
     if stands_out and not is_whole_job and total(largest) >= _OUTLIERS_SHARE * (used or listed):
         return "outlier"
-    # A table that is full of one class may have left out more of it.
-    classes = {each.name.partition(".")[0] for each in users}
-    may_be_more = len(users) >= _RAYS_TABLE_ROWS and len(classes) == 1
-    if used and listed < used / 2 and not may_be_more:
+    if used and listed < used / 2:
         return "unexplained"
     return "even" if len(largest) >= 3 else "mixed"
 

@@ -23,8 +23,8 @@ WAKE = (
     " what training leaves on the GPU; or offload the trainer's parameters and optimiser."
 )
 SHRINK = (
-    "Shrink the micro-batch or cap the length of samples: one long sequence's logits can do this."
-    " Gradient checkpointing helps too, and so does offloading the optimiser, which costs host RAM."
+    "Shrink the micro-batch. Cap the length of samples: one long sequence's logits can do this."
+    " Gradient checkpointing helps too. Offloading the optimiser frees more, and costs host RAM."
 )
 
 

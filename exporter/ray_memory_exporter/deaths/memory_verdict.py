@@ -1,16 +1,26 @@
 """The words for a lack of host memory: who held it, who was killed, and what to try."""
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ray_memory_exporter.deaths.death import SAVING, SETTING_UP, CallPeak, MemoryUse, Party, total
+from ray_memory_exporter.deaths.death import (
+    SAVING,
+    SETTING_UP,
+    CallPeak,
+    MemoryUse,
+    Party,
+    class_in,
+    total,
+)
 from ray_memory_exporter.deaths.verdict import Fact, called, several, who
 from ray_memory_exporter.support.text import size
 
 NEWEST_FIRST = "Ray kills the newest work, not the largest."
 
-_LOW_THRESHOLD = 0.85
+_LOW_THRESHOLD, _DEFAULT_THRESHOLD, _HIGHEST_THRESHOLD = 0.85, 0.95, 0.99
+_MARGIN = 20 << 30  # for the kernel, and for what a job can take between two of Ray's checks
 _RAY_SYSTEM = re.compile(r"gcs_server|raylet|dashboard|DashboardAgent|log_monitor")
 _IN_THE_JOB = re.compile(r"ray[:_]|VLLM::|sglang::|$")
 # Advice for a peak, by what its method is called.
@@ -35,7 +45,7 @@ _BY_NAME = {
         " hard kill. A timeout inside the process is not enough."
     ),
     "vllm|enginecore": (
-        "vLLM: leave 0.7.x if you are on it; with images, try disable_mm_preprocessor_cache."
+        "Leave vLLM 0.7.x if you are on it. With images, try disable_mm_preprocessor_cache."
     ),
     "taskrunner|driver": (
         "A driver can keep the pages of batches it has sent: call malloc_trim(0) or preload"
@@ -55,6 +65,8 @@ _BY_SHAPE = {
     " each node, or shrink the batch.",
     "unexplained": "Look for the rest in shared memory (the object store, /dev/shm, CUDA-pinned"
     " offload buffers), in many small processes, or in another container on the host.",
+    "crowd": "Run fewer of them on each node (ask for more CPUs or `memory` for each), have each"
+    " keep less, or add nodes or RAM.",
     "mixed": "Run fewer tasks at once (ask for more CPUs or `memory` for each), or add RAM.",
 }
 
@@ -149,8 +161,17 @@ def _sizes(memory: MemoryUse) -> str:
         share = f"{total(largest) / used:.0%} of all in use" if used else "the most"
         text = f"{several(largest)} held {share}."
         text += f" The next largest held {size(rest[0].held)}." if rest else ""
-        if used and not top.role and total(memory.users) < used / 2:  # by a log's table
-            text += " Most was elsewhere: in shared memory, or in many small processes."
+        if used and _is_mostly_elsewhere(memory):
+            listed = size(total(memory.users))
+            text += f" All that Ray lists is only {listed}, so most of it was elsewhere."
+    elif memory.shape == "crowd":
+        crowd = memory.last_class
+        text = (
+            f"Of the {len(memory.users)} largest processes, {len(crowd)} are"
+            f" {who(Party(None, class_in(crowd[0].name)))}, with {size(total(crowd))} together and"
+            f" at least {size(crowd[-1].held)} each. More of them probably lie below Ray's table."
+            f" The largest is {who(top)}."
+        )
     elif memory.shape == "even":
         text = (
             f"{len(largest)}{'' if rest else ' or more'} processes of about the same size held"
@@ -164,6 +185,11 @@ def _sizes(memory: MemoryUse) -> str:
     else:
         text = f"{several(memory.users[:3])} held the most. None stands out."
     return text + (f" {who(top, False)} {top.trend}." if top.trend else "")
+
+
+def _is_mostly_elsewhere(memory: MemoryUse) -> bool:
+    """Whether the rows of a log's table, which have no role, are under half of all in use."""
+    return not memory.users[0].role and total(memory.users) < (memory.used or 0) / 2
 
 
 def culprit_first(victims: Sequence[Party], memory: MemoryUse) -> Sequence[Party]:
@@ -196,6 +222,8 @@ def advice(memory: MemoryUse, in_the_job: Sequence[int | None] = ()) -> list[str
     late = [f"Look at what {who(each, with_size=False)} keeps." for each in growers[:1]]
     if memory.peak and memory.shape == "peak":
         return _advice_on_peak(memory.peak) + late
+    if memory.shape == "outlier" and _is_mostly_elsewhere(memory):
+        late.append(_BY_SHAPE["unexplained"])
     is_largest = memory.shape == "outlier" and memory.users[0] in growers
     return late if is_largest else late + _advice_by_size_or_blame(memory, in_the_job)
 
@@ -204,7 +232,7 @@ def _advice_by_size_or_blame(memory: MemoryUse, in_the_job: Sequence[int | None]
     if memory.shape in _BY_SHAPE:
         if memory.shape != "even":
             return [_BY_SHAPE[memory.shape]]
-        offloading = "Offloading and engine sleep copy GPU state to host memory: turn them down."
+        offloading = "If you offload, or put engines to sleep, do less of it: it fills host memory."
         return [_BY_SHAPE["even"], offloading]
     if memory.shape in ("unknown", "partial"):
         return _by_name(memory)
@@ -257,7 +285,17 @@ def is_set_low(threshold_ratio: float) -> bool:
     return threshold_ratio < _LOW_THRESHOLD
 
 
-def about_threshold(ratio: float) -> str:
+def about_threshold(ratio: float, limit: float = 0, is_leak: bool = False) -> str:
+    """Says whether to raise Ray's threshold. Its 5% is a thin margin only on a small node."""
     if is_set_low(ratio):
         return f"Check RAY_memory_usage_threshold: it is {ratio:.3g} here, and 0.95 by default."
-    return "Do not raise Ray's threshold: that only hands the kill to the kernel."
+    safe = min(math.floor(100 * (1 - _MARGIN / limit)) / 100, _HIGHEST_THRESHOLD) if limit else 0
+    if (safe - ratio) * limit < _MARGIN:
+        safe = _DEFAULT_THRESHOLD
+    if safe - ratio < 0.005:
+        return "Do not raise Ray's threshold: that only hands the kill to the kernel."
+    unused = f"Ray's threshold leaves {size((1 - ratio) * limit)} unused."
+    more = f"RAY_memory_usage_threshold={safe:g} gives the job {size((safe - ratio) * limit)} more"
+    if is_leak:
+        return f"{unused} {more}, but that only buys time."
+    return f"{unused} {more}: enough if it nearly fits, but not if it keeps growing."

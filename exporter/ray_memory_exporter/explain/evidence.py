@@ -9,34 +9,23 @@ from itertools import accumulate
 from typing import cast
 
 from ray_memory_exporter.deaths.death import Party
-from ray_memory_exporter.explain import sightings
+from ray_memory_exporter.explain import lines, sightings
+from ray_memory_exporter.explain.done import Done
 from ray_memory_exporter.explain.inputs import Log
 from ray_memory_exporter.explain.paste import Line, tidy
 from ray_memory_exporter.explain.sightings import Sighting
 from ray_memory_exporter.explain.squeezed import skim
 from ray_memory_exporter.logs.catalogue import Signature
 from ray_memory_exporter.model.events import UNEXPLAINED, Cause
+from ray_memory_exporter.support.text import OWN_LINE
 
 _BLOCK = 1 << 16
 _TAIL_BLOCKS = 16  # the end of a log is always read closely, and so all of any paste
 _READ_CLOSELY = 20  # sightings of an error or a warning, after which skimming only counts them
 _KEPT = 500  # sightings of a signature, at each end
-_STEP = re.compile(
-    r"\b(?:global_step|[Ss]tep|[Ii]teration)(?:['\"]?[:=] ?| {1,9}(?=\d+ ?/ *\d))(\d{1,9})\b"
-    # A bare "step 2" is common in prose, so it counts only beside a figure of training.
-    r"|\b(?i:step|iter|iteration|epoch) {1,9}(\d{1,9})\b(?=.*(?i:loss|reward)[:= ]+-?\d)"
-)
+_HEAD_BLOCKS = 4  # in which a job prints its settings
+_SAVE_REACH = 100  # lines, since a traceback can come between a save and the kill
 _ACTOR_CLASS = re.compile(rb"^:actor_name:(\S{1,200})", re.MULTILINE)
-# vLLM logs a traceback behind a prefix, and then an error that only points back at it.
-_EXCEPTION = re.compile(
-    r"\s*(?:ERROR [-\d :]{14} \[\S{1,80}\] )?"
-    r"((?:\w+\.){0,8}(?!EngineDead)[A-Z]\w{0,60}(?:Error|Exception): \S.*)"
-)
-_ALARM = re.compile(
-    r"(?<![/\w])(?:fatal|panic(?:ked)?|abort(?:ed|ing)?|killed|died|crash(?:ed)?|terminat(?:e|ed|ing)"
-    r"|cancell?ed|critical|error|failed|failure|evicted|preempt\w*|core dumped)\b(?![/=]|:\d)",
-    re.IGNORECASE,
-)
 
 
 @dataclass(frozen=True)
@@ -56,6 +45,7 @@ class Finding:
     place: Place
     order: int
     writer: Party | None
+    save: Place | None  # the last line before it that shows a checkpoint being saved
 
     @property
     def name(self) -> str:
@@ -67,6 +57,18 @@ class Finding:
 
     def __str__(self) -> str:
         return f"{self.place}: {self.sighting.excerpt}"
+
+
+@dataclass(frozen=True)
+class Quote:
+    """A line, or an exception in one, that the catalogue does not have."""
+
+    text: str
+    place: Place
+    writer: Party | None = None
+
+    def __str__(self) -> str:
+        return f"{self.text} ({self.place})"
 
 
 def first(findings: Iterable[Finding], *names: str) -> Finding | None:
@@ -87,18 +89,24 @@ class Evidence:
     def __init__(self) -> None:
         self.counts: Counter[str] = Counter()  # by signature
         self.actor_classes: dict[int, str] = {}  # by pid, from the heads of workers' own logs
-        self.last_exception: tuple[Place, str] | None = None
-        self.last_alarm: tuple[Place, str] | None = None  # any line that looks fatal
-        self.remark: tuple[Place, str] | None = None  # the first that names a resource
+        self.done = Done()
+        self.exceptions: deque[Quote] = deque(maxlen=_KEPT)  # since the last step
+        self.last_alarm: Quote | None = None  # any other line that looks fatal
+        self.remark: Quote | None = None  # the first that names a resource
         self._first: dict[str, list[Finding]] = {}
         self._last: dict[str, deque[Finding]] = {}
         self._order = self._part = self._steps = 0
         self._step_number = ""
+        self._save: Place | None = None
         self._steps_at_end: dict[int, int] = {}
 
     def findings(self) -> list[Finding]:
         kept = [*self._first.values(), *self._last.values()]
         return sorted((finding for some in kept for finding in some), key=lambda f: f.order)
+
+    def own_exceptions(self) -> list[Quote]:
+        """Returns those since the last step that do not only pass on another error."""
+        return [each for each in self.exceptions if not lines.is_echo(each.text)]
 
     def outlived(self, finding: Finding) -> bool:
         """Whether training went on. One later step may only be output that Ray held back."""
@@ -110,7 +118,9 @@ class Evidence:
         waiting: deque[_Block] = deque()
         previous, previous_was_read = _Block(b"", 1), False
         order_at_start = self._order
-        for block in _blocks(log.chunks):
+        for number, block in enumerate(_blocks(log.chunks)):
+            if number < _HEAD_BLOCKS and not log.pid:
+                self.done.read(block.data)
             if log.pid and not waiting and (actor := _ACTOR_CLASS.search(block.data, 0, 1000)):
                 self.actor_classes[log.pid] = actor[1].decode("utf-8", "replace")
             waiting.append(block)
@@ -145,9 +155,11 @@ class Evidence:
         first_rows = [0, *accumulate(text.count("\n") + 1 for text in texts)]
         start = first_rows[1] if before.data else 0
         end = first_rows[-2] if after.data else float("inf")
-        lines = tidy("\n".join(texts))
+        passage = tidy("\n".join(texts))
+        for block in own:
+            self.done.read(block.data)
         on_line: dict[int, list[Sighting]] = {}
-        for sighting in sightings.find(lines):
+        for sighting in sightings.find(passage):
             on_line.setdefault(sighting.index, []).append(sighting)
 
         def place(line: Line) -> Place:
@@ -155,7 +167,7 @@ class Evidence:
             number = blocks[index].first_line + line.row - first_rows[index]
             return Place(log.name, number, self._part, self._steps)
 
-        for index, line in enumerate(lines):
+        for index, line in enumerate(passage):
             found = on_line.get(index, [])
             if line.row >= end:
                 break
@@ -170,22 +182,28 @@ class Evidence:
         text = line.text[:300]
         if text.lstrip().startswith(("```", "~~~")):
             self._part += 1
-        elif (step := _STEP.search(text)) and (step[1] or step[2]) != self._step_number:
-            self._step_number = step[1] or step[2]
+        elif OWN_LINE in text:
+            return
+        elif (step := lines.step_in(text)) and step != self._step_number:
+            self._step_number = step
             self._steps += 1
             self._steps_at_end[self._part] = self._steps
-            self.last_exception = self.last_alarm = None
+            self.exceptions.clear()
+            self.last_alarm = self._save = None
             if len(self._steps_at_end) > 100_000:
                 del self._steps_at_end[next(iter(self._steps_at_end))]
-        elif exception := _EXCEPTION.match(text):
-            self.last_exception = self.last_alarm = place(line), _quoted(exception[1])
-        if _ALARM.search(text) and not text.startswith("  "):  # not a traceback's source
-            self.last_alarm = place(line), _quoted(text)
+        elif exception := lines.exception_in(line.text):
+            writer = Party(line.pid, line.writer) if line.pid else None
+            self.exceptions.append(Quote(exception, place(line), writer))
+        elif lines.is_alarming(text):
+            self.last_alarm = Quote(lines.quoted(text), place(line))
+        if (is_saving := lines.is_saving(text)) is not None:
+            self._save = place(line) if is_saving else None
 
     def _add(self, sighting: Sighting, place: Place, log: Log) -> None:
         if sighting.is_remark:
             if not self.remark and sighting.signature.cause not in UNEXPLAINED:
-                self.remark = (place, sighting.excerpt)
+                self.remark = Quote(sighting.excerpt, place)
             return
         self._order += 1
         name = sighting.signature.name
@@ -194,7 +212,10 @@ class Evidence:
             self.counts[name] += sighting.repeats
         if log.pid is not None and not writer:
             writer = Party(log.pid, self.actor_classes.get(log.pid, ""))
-        finding = Finding(sighting, place, self._order, writer)
+        save = self._save
+        if save and (save.part != place.part or place.line - save.line > _SAVE_REACH):
+            save = None
+        finding = Finding(sighting, place, self._order, writer, save)
         first = self._first.setdefault(name, [])
         if len(first) < _KEPT:
             first.append(finding)
@@ -214,7 +235,3 @@ def _blocks(chunks: Iterable[bytes]) -> Iterator[_Block]:
             line += data.count(b"\n")
     if pending:
         yield _Block(pending, line)
-
-
-def _quoted(text: str) -> str:
-    return " ".join(text[:200].split())

@@ -1,6 +1,7 @@
 """The verdict on a log."""
 
 import re
+import shlex
 from collections.abc import Callable, Set
 
 from ray_memory_exporter.deaths.ending import JobOutput
@@ -14,8 +15,8 @@ from ray_memory_exporter.explain import (
 from ray_memory_exporter.explain.evidence import Evidence, Finding, first
 from ray_memory_exporter.explain.inputs import Log
 from ray_memory_exporter.explain.judge import LoggedDeath, judge
-from ray_memory_exporter.model.events import Cause
-from ray_memory_exporter.support.text import size
+from ray_memory_exporter.model.events import UNEXPLAINED, Cause
+from ray_memory_exporter.support.text import OWN_LINE, size
 
 _TELLERS: dict[Cause, Callable[[LoggedDeath, Evidence], Verdict]] = {
     "host_memory": host_verdict.tell,
@@ -51,6 +52,7 @@ _WARNINGS = {
     "store_fallback": "The object store was full and overflowed to disk",
     "store_full_on_full_disk": "The object store was full",
 }
+_NO_ROOM = 5 << 30  # With less free, an install or a checkpoint may well have failed.
 # No library wraps a lack of resources in one of these.
 _BUG = re.compile(
     r"(?:Key|Index|Name|Type|Attribute|UnboundLocal|ZeroDivision|ModuleNotFound|Syntax)Error:"
@@ -61,8 +63,9 @@ def read_output(output: bytes, survived: Set[Cause]) -> JobOutput:
     """Returns what the output of a job that has just failed shows, without what it survived."""
     evidence = Evidence()
     evidence.read(Log("", iter([output])))
-    death, last = judge(evidence, survived), evidence.last_exception
-    has_bug = bool(last and _BUG.match(last[1]))
+    evidence.done.read(OWN_LINE.encode())  # The job ran under `run`, whose lines are left out.
+    death = judge(evidence, survived)
+    has_bug = bool(evidence.exceptions and _BUG.match(evidence.exceptions[-1].text))
     if death.outlived or (has_bug and death.cause == "token_overflow"):
         death = LoggedDeath()
     return JobOutput(_verdict(death, evidence), has_bug)
@@ -82,6 +85,14 @@ def _verdict(death: LoggedDeath, evidence: Evidence) -> Verdict:
         of_cause = [f for f in findings if f.cause == cause and f.sighting.level != "clue"]
         if {f.name for f in of_cause} != {"store_full_on_full_disk"}:  # which the headline says
             verdict.facts.append(_also(of_cause, death, evidence))
+    if death.cause in (*UNEXPLAINED, "none") and first(findings, "disk_warning"):
+        verdict.advice.append(resource_verdicts.MOVE_RAYS_FOLDER)
+    if death.cause == "time_limit":
+        verdict.facts += unexplained_verdicts.notes(evidence, "unschedulable")
+    verdict.advice = evidence.done.left_of(verdict.advice)
+    if evidence.done.incident:
+        command = f"ray-memory-exporter explain {shlex.quote(evidence.done.incident)}"
+        verdict.advice.insert(0, f"`run` recorded more than this log shows: `{command}`.")
     return verdict
 
 
@@ -106,4 +117,7 @@ def _also(findings: list[Finding], death: LoggedDeath, evidence: Evidence) -> Fa
     harmless = all(evidence.outlived(f) for f in failures)
     if death.cause == "disk" and finding.cause == "object_store":
         harmless = False
+    elif finding.name == "disk_warning" and death.cause in (*UNEXPLAINED, "none"):
+        is_full = findings[-1].sighting.numbers["free_bytes"] < _NO_ROOM
+        harmless = not is_full or evidence.outlived(findings[-1])
     return ("Not fatal" if harmless else "Also", f"{text} ({since}{finding.place}).")

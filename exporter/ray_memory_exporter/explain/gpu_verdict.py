@@ -20,6 +20,7 @@ _MAKERS = {
     "PT_DEVMEM": ("hl-smi", "HPU"),
     r"\bMPS\b": ("top", "MPS"),
 }
+_FIRST_USE = r"\b(?:set_device|_lazy_init|mem_get_info|init_process_group|init_device)$"
 
 
 def tell(death: LoggedDeath, evidence: Evidence) -> Verdict:
@@ -49,7 +50,11 @@ def _verdict(death: LoggedDeath) -> Verdict:
     )
     verdict = Verdict(death, "GPU memory ran out.", finding, whereabouts(death))
     n = finding.sighting.numbers
-    if finding.name == "engine_start":
+    functions = " ".join(name for each in death.findings for name in each.sighting.functions)
+    if "backward" in functions and not first(death.findings, "engine_start", "kv_cache"):
+        verdict.headline = "GPU memory ran out in the backward pass."
+        verdict.advice = [gpu.SHRINK, "`nvidia-smi` shows whether another process shares the GPU."]
+    elif finding.name == "engine_start":
         wanted = f" and wanted {size(n['asked_bytes'])}" if "asked_bytes" in n else ""
         verdict.headline = (
             f"GPU memory ran out: the engine found {size(n['free_bytes'])} of"
@@ -80,8 +85,8 @@ def _verdict(death: LoggedDeath) -> Verdict:
         asked = size(n["asked_bytes"]) if "asked_bytes" in n else "its buffers"
         verdict.headline = f"GPU memory ran out: NCCL could not allocate {asked}."
         verdict.advice = [
-            "NCCL cannot use what PyTorch has cached. Leave it room: shrink the batch, lower"
-            " gpu_memory_utilization, or call torch.cuda.empty_cache() first."
+            "NCCL cannot use what PyTorch has cached. Leave it room: shrink the batch or the length"
+            " of samples, lower gpu_memory_utilization, or call torch.cuda.empty_cache() first."
         ]
     elif finding.name == "xla_allocation":
         asked = size(n["asked_bytes"]) if "asked_bytes" in n else "a tensor"
@@ -90,6 +95,12 @@ def _verdict(death: LoggedDeath) -> Verdict:
             "Shrink the batch, or spread the model over more devices.",
             "Both take most of a GPU as they start. If `nvidia-smi` shows two processes on one, set"
             " TF_FORCE_GPU_ALLOW_GROWTH=true or XLA_PYTHON_CLIENT_PREALLOCATE=false.",
+        ]
+    elif re.search(_FIRST_USE, functions):
+        verdict.headline = "GPU memory ran out as a process began to use the GPU."
+        verdict.advice = [
+            "The GPU was full already: `nvidia-smi` shows who holds it. End a process that is left"
+            " from an earlier run, and check that each rank is given a GPU of its own."
         ]
     else:
         verdict.advice = ["See who holds the GPU with `nvidia-smi`.", gpu.SHRINK]

@@ -5,15 +5,16 @@ import re
 from ray_memory_exporter.deaths import memory_verdict
 from ray_memory_exporter.deaths.death import SAVING, SETTING_UP, MemoryUse
 from ray_memory_exporter.deaths.verdict import Fact, Verdict, several, who
+from ray_memory_exporter.explain.done import RUN
 from ray_memory_exporter.explain.evidence import Evidence, Finding, first
 from ray_memory_exporter.explain.judge import LoggedDeath, usage_of
+from ray_memory_exporter.explain.resource_verdicts import during_a_save
 from ray_memory_exporter.support.text import size
 
 _LEAST_STORE = 1 << 20  # A smaller one is not worth a sentence.
-_SAVE_REACH = 20  # lines
 _WATCH = (
-    "One reading cannot tell growth from a peak. Run the job under `ray-memory-exporter run`: it"
-    " shows which process grows, and what each call adds."
+    f"One reading cannot tell growth from a peak, so run the job under {RUN}: it shows which"
+    " process grows, and what each call adds."
 )
 
 
@@ -50,8 +51,9 @@ def tell(death: LoggedDeath, evidence: Evidence) -> Verdict:
     if not whole and outside and not usage:
         verdict.advice.insert(0, _beyond_ray(outside))
     elif not whole:
+        node = (usage or shown[0]).sighting.words.get("node", "the node that ran out")
         verdict.advice = [
-            "Read the whole kill message, with its table of top users, on the node that ran out:"
+            f"Read the whole kill message, with its table of top users, on {node}:"
             " `ray-memory-exporter explain /tmp/ray/session_latest`."
         ]
     if death.method and memory.shape != "store":
@@ -59,27 +61,19 @@ def tell(death: LoggedDeath, evidence: Evidence) -> Verdict:
         if re.search(f"{SAVING}|{SETTING_UP}", death.method):  # Their names say what they take.
             general = verdict.advice[: memory.shape == "even"]
             verdict.advice = [memory_verdict.advice_on_call(death.method), *general]
-    elif saving := _save_before(shown[0], evidence):
-        verdict.facts.append(("Note", f"A checkpoint was being saved ({saving.place})."))
+    if not re.search(SAVING, death.method or "") and (saving := during_a_save(death)):
+        verdict.facts += saving
         verdict.advice.insert(0, memory_verdict.advice_on_call("save"))
-    if memory.shape not in ("even", "store") and not first(shown, "store_larger_than_ram"):
+    if death.other_nodes:
+        verdict.facts.append(("Also", f"Ray later killed on {', '.join(death.other_nodes[:5])}."))
+    if memory.shape not in ("even", "crowd", "store") and not first(shown, "store_larger_than_ram"):
         verdict.advice.append(_WATCH)
-    threshold = numbers.get("threshold_ratio", 0.95)
-    if memory_verdict.is_set_low(threshold):
-        verdict.advice.insert(0, memory_verdict.about_threshold(threshold))
-    elif usage and usage.name != "ray_legacy_monitor":
-        verdict.advice.append(memory_verdict.about_threshold(threshold))
+    if usage and usage.name != "ray_legacy_monitor":
+        threshold = numbers.get("threshold_ratio", 0.95)
+        place = 0 if memory_verdict.is_set_low(threshold) else len(verdict.advice)
+        about = memory_verdict.about_threshold(threshold, numbers["total_bytes"])
+        verdict.advice.insert(place, about)
     return verdict
-
-
-def _save_before(kill: Finding, evidence: Evidence) -> Finding | None:
-    """Returns the start of a save that came just before the kill, with no training step since."""
-    for each in reversed(evidence.findings()):
-        is_near = 0 <= kill.place.line - each.place.line <= _SAVE_REACH
-        is_same_step = (each.place.part, each.place.step) == (kill.place.part, kill.place.step)
-        if each.name == "saving" and is_near and is_same_step:
-            return each
-    return None
 
 
 def _usage_headline(numbers: dict[str, float], node: str | None) -> str:

@@ -8,8 +8,10 @@ from ray_memory_exporter.attribution.gpu_failures import own_entry
 from ray_memory_exporter.deaths import gpu
 from ray_memory_exporter.deaths.death import Death, MemoryUse, Party, method_in, shape_of, total
 from ray_memory_exporter.deaths.incident import Allocation, CardShare
+from ray_memory_exporter.explain.done import EXPANDABLE_SEGMENTS
 from ray_memory_exporter.explain.evidence import Evidence, Finding, first
-from ray_memory_exporter.explain.tables import Table, largest_first
+from ray_memory_exporter.explain.sightings import CRASHES
+from ray_memory_exporter.explain.tables import ROWS, Table, largest_first
 from ray_memory_exporter.model.events import UNEXPLAINED, Cause
 
 # Wordings that another failure brings about, or that say little: any other is the better cause.
@@ -21,6 +23,16 @@ _KERNELS_NAME_LENGTH = 15  # It cuts a process's name there.
 _MEMORY = ("gpu_memory", "object_store", "shared_memory", "commit_limit")
 _ENGINES_OWN = ("engine_start", "kv_cache", "engine_wake", "sampler_warm_up")
 _BESIDE_AN_ENGINE = re.compile("wake|resume|sleep|execute_model|forward_batch_generation")
+_PEERS = ("collective_timeout", "peer_lost")  # what a rank says when another has gone
+_ENGINE_FAILURES = ("engine_failed", "engine_timeout")
+_SIGNALS = {
+    "SIGSEGV": "SIGSEGV|Segmentation",
+    "SIGBUS": "SIGBUS|Bus error",
+    "SIGILL": "SIGILL|Illegal",
+    "SIGFPE": "SIGFPE|Floating",
+    "SIGTRAP": "SIGTRAP|trap",
+}
+_MOST_WORKERS = 500  # A class that needs more on one node to fill it is not what filled it.
 _ROUNDING = 1.02  # A message gives three or four digits.
 
 
@@ -29,6 +41,8 @@ class LoggedDeath(Death):
     findings: tuple[Finding, ...] = ()  # those that show its cause
     ended: tuple[Party, ...] = ()  # killed or dead
     raiser: Party | None = None
+    crash: Finding | None = None  # the first that is no echo of another process's end
+    other_nodes: tuple[str, ...] = ()  # that ran out of memory later
     outlived: bool = False  # training went on after it
     retried: bool = False
 
@@ -37,11 +51,17 @@ def judge(evidence: Evidence, survived: Set[Cause] = frozenset()) -> LoggedDeath
     """`survived` are the causes of failures that the job is known to have outlived."""
     findings = evidence.findings()
     problems = sorted({f.cause for f in findings if f.sighting.level != "clue"} - {*UNEXPLAINED})
-    failures = [f for f in findings if f.sighting.level in ("kill", "error")]
+    failures = [
+        f
+        for f in findings
+        if f.sighting.level in ("kill", "error")
+        # An actor or an engine that did not answer, in a run that went on, had not died.
+        and not (f.cause in UNEXPLAINED and f.sighting.level == "error" and evidence.outlived(f))
+    ]
     # When one rank fails, the others can hang for minutes before they die of it.
     if survived and not first(findings, "collective_timeout"):
         lines = [f.place.line for f in failures if f.cause in UNEXPLAINED]
-        lines += [evidence.last_exception[0].line] if evidence.last_exception else []
+        lines += [evidence.exceptions[-1].place.line] if evidence.exceptions else []
         last = max(lines, default=0)
         failures = [f for f in failures if f.cause not in survived or f.place.line >= last]
     if not failures:
@@ -50,28 +70,23 @@ def judge(evidence: Evidence, survived: Set[Cause] = frozenset()) -> LoggedDeath
     kills = [f.name for f in failures if f.name in ("ray_kill_retried", "ray_kill_raised")]
     retried = kills[-1:] == ["ray_kill_retried"]
     deaths = [f for f in failures if f.cause in UNEXPLAINED and not evidence.outlived(f)]
-    death_files = {death.place.file for death in deaths}
-
-    def weight(finding: Finding) -> int:
-        if finding.cause in UNEXPLAINED:
-            return 0 if evidence.outlived(finding) else 3 if finding.cause == "node_died" else 2
-        if evidence.outlived(finding):
-            return 4 if finding.sighting.level == "kill" else 1
-        if finding.cause == "token_overflow":
-            # Servers reject long prompts all day, so one does not explain a death elsewhere.
-            return 1 if death_files and finding.place.file not in death_files else 6
-        return 5 if finding.name in _WEAK or (retried and finding.cause == "host_memory") else 7
-
-    # Of equals, the first paste of a report is its subject, and the last failure in it the end.
-    decisive = max(failures, key=lambda f: (weight(f), -f.place.part, f.order))
+    crash = _first_crash(deaths, findings)
+    decisive = _decisive(failures, deaths, crash, retried, evidence)
     cause, outlived = decisive.cause, evidence.outlived(decisive)
-    of_cause = [f for f in failures if f.cause == cause]
-    shown_by = [f for f in of_cause if evidence.outlived(f) == outlived]
+    of_cause, other_nodes = _on_the_first_node([f for f in failures if f.cause == cause])
+    shown_by = [f for f in of_cause if evidence.outlived(f) == outlived] or [decisive]
     ended = _ended(of_cause if cause == "host_memory" else shown_by) or _ended(deaths)
+    if cause == "worker_died" and crash and (crashed := crash.writer):
+        ended = tuple(sorted(ended, key=lambda each: each.pid != crashed.pid))
     classes = evidence.actor_classes
     ended = tuple(replace(p, name=p.name or classes.get(p.pid or 0, "")) for p in ended)
-    raiser = _raiser(shown_by)
-    memory = _memory_use(_holders(findings), shown_by) if cause == "host_memory" else None
+    raiser = _raiser(sorted(shown_by, key=lambda f: f is not crash and f.name != "engine_failed"))
+    if all(f.name == "engine_lost" for f in shown_by):  # Its caller wrote those.
+        raiser = next((e.writer for e in evidence.own_exceptions()[::-1] if e.writer), raiser)
+    memory = None
+    if cause == "host_memory":
+        host = _on_the_first_node([f for f in findings if f.cause == cause])[0]
+        memory = _memory_use(_holders(host), shown_by)
     culprit = memory.users[0] if memory and memory.users else None  # A log shows no growth.
     method = _method(memory, ended, raiser, shown_by) if memory else None
     if cause in _MEMORY and raiser:
@@ -79,6 +94,7 @@ def judge(evidence: Evidence, survived: Set[Cause] = frozenset()) -> LoggedDeath
     failed = None
     if error := torch_error(shown_by, raiser):
         failed = _allocation(error, raiser, findings)
+        failed.has_expandable_segments = EXPANDABLE_SEGMENTS in evidence.done
         culprit = gpu.neighbour(failed)
     return LoggedDeath(
         cause=cause,
@@ -91,10 +107,80 @@ def judge(evidence: Evidence, survived: Set[Cause] = frozenset()) -> LoggedDeath
         findings=tuple(shown_by),
         ended=ended,
         raiser=raiser,
+        crash=crash,
+        other_nodes=other_nodes,
         also=tuple(problem for problem in problems if problem != cause),
         outlived=outlived,
         retried=retried and cause == "host_memory",
     )
+
+
+def _decisive(
+    failures: list[Finding],
+    deaths: list[Finding],
+    crash: Finding | None,
+    retried: bool,
+    evidence: Evidence,
+) -> Finding:
+    """Returns the failure that ended the run."""
+    death_files = {death.place.file for death in deaths}
+    # The lines on which a process that died gave a reason of its own.
+    reasons = [f.place.line for f in deaths if f is crash or f.name in _ENGINE_FAILURES]
+    if first(deaths, "engine_lost"):
+        reasons = [each.place.line for each in evidence.own_exceptions()[-1:]]
+    fatal = [f for f in failures if f.name == "ray_kill_raised" and not evidence.outlived(f)]
+    first_death = min((f.order for f in (*deaths, *fatal)), default=0)
+
+    def weight(finding: Finding) -> int:
+        if finding.cause in UNEXPLAINED and evidence.outlived(finding):
+            return 0
+        if finding.cause in UNEXPLAINED:
+            # Workers die with their node, but a node that goes after a crash was only shut down.
+            is_later = crash and crash.writer and crash.order < finding.order
+            return 2 if finding.cause == "worker_died" else 1 if is_later else 3
+        if evidence.outlived(finding):
+            return 4 if finding.sighting.level == "kill" else 1
+        if finding.cause == "token_overflow":
+            # Servers reject long prompts all day, so one does not explain a death elsewhere.
+            is_elsewhere = death_files and finding.place.file not in death_files
+            return 1 if is_elsewhere or finding.place.line < min(reasons, default=0) else 6
+        return 5 if finding.name in _WEAK or (retried and finding.cause == "host_memory") else 7
+
+    # Of equals, the first paste of a report is its subject. In it, the failure that led to the
+    # first death is the cause, since the other nodes then fail in their own ways.
+    return max(failures, key=lambda f: (weight(f), -f.place.part, f.order <= first_death, f.order))
+
+
+def _first_crash(deaths: list[Finding], findings: list[Finding]) -> Finding | None:
+    """Returns the first crash, but not the abort of a rank that had only lost its peers."""
+    complaints = [f for f in findings if f.name in _PEERS]
+
+    def is_echo(crash: Finding) -> bool:
+        return signal_of(crash) == "SIGABRT" and any(
+            each.place.line <= crash.place.line + 3  # C++ gives the reason on the next line.
+            and (each.writer == crash.writer or not (each.writer and crash.sighting.last_words))
+            for each in complaints
+        )
+
+    return next((f for f in deaths if f.name in CRASHES and not is_echo(f)), None)
+
+
+def signal_of(crash: Finding) -> str:
+    """Returns the signal by which a process ended itself. A failed check aborts."""
+    said = crash.sighting.excerpt if crash.name != "failed_check" else ""
+    return next((name for name, words in _SIGNALS.items() if re.search(words, said)), "SIGABRT")
+
+
+def _on_the_first_node(findings: list[Finding]) -> tuple[list[Finding], tuple[str, ...]]:
+    """Returns the messages of the node where Ray killed first, and the other nodes' names."""
+    nodes: dict[str, None] = {}
+    kept, node = [], None
+    for finding in findings:
+        if finding.name == "ray_usage" and (node := finding.sighting.words.get("node")):
+            nodes.setdefault(node)
+        if node in (None, next(iter(nodes), None)):
+            kept.append(finding)
+    return kept, tuple(nodes)[1:]
 
 
 def _method(
@@ -199,12 +285,27 @@ def _memory_use(table: Table | None, findings: Sequence[Finding]) -> MemoryUse:
         )
         blamed = Party(None, "The object store", store, "object_store", "object_store", trend=words)
         return replace(memory, shape="store", blamed=[blamed])
+    if users and used and _is_a_crowd(memory, used):
+        return replace(memory, shape="crowd")
+    # A paste that ends among equal rows may have had more of them.
+    is_cut = users and len(memory.largest) == len(users) and used and total(users) < used / 2
+    if is_cut and ROWS * users[-1].held > (used or 0) / 2:
+        return replace(memory, shape="partial")
     return memory
 
 
-def _holders(findings: list[Finding]) -> Table | None:
+def _is_a_crowd(memory: MemoryUse, used: float) -> bool:
+    """Whether one class fills Ray's table to its end and may well go on."""
+    users, crowd = memory.users, memory.last_class
+    if len(users) < ROWS or len(crowd) <= ROWS / 2 or total(crowd) < total(users) / 2:
+        return False
+    if memory.shape == "outlier" and total(memory.largest) > total(users) / 2:
+        return False
+    return used - total(users) < _MOST_WORKERS * users[-1].held
+
+
+def _holders(host: list[Finding]) -> Table | None:
     """The table that names the largest user. The kernel's kill line is a table of one."""
-    host = [f for f in findings if f.cause == "host_memory"]
     tables = [f.sighting.table for f in host if f.sighting.table]
     by_kernel = _ended(f for f in host if f.name == "kernel_kill")
     if killed := largest_first(list(by_kernel), complete=False):

@@ -7,9 +7,13 @@ from ray_memory_exporter.explain.evidence import Evidence, Finding, first
 from ray_memory_exporter.explain.judge import LoggedDeath
 from ray_memory_exporter.support.text import size
 
+MOVE_RAYS_FOLDER = (
+    "Free Ray's disk (old sessions in its folder can go), or move the folder to a larger one:"
+    " `ray start --temp-dir`, or RAY_TMPDIR."
+)
 _MORE_DISK = (
     "Free space on that node, or spill to a larger disk (`ray start --object-spilling-directory`)."
-    " Old logs under /tmp/ray fill it too."
+    " Old sessions in Ray's folder fill it too, and `--temp-dir` moves that."
 )
 _FEWER_OBJECTS = (
     "`ray memory` lists who holds objects: drop references you are done with, and keep fewer"
@@ -21,6 +25,11 @@ def whereabouts(death: LoggedDeath) -> list[Fact]:
     """Says where an error was raised, and which processes died of it."""
     facts = [("Raised in", who(death.raiser) + ".")] if death.raiser else []
     return facts + ([("Died", several(death.ended) + ".")] if death.ended else [])
+
+
+def during_a_save(death: LoggedDeath) -> list[Fact]:
+    saves = [finding.save for finding in death.findings if finding.save]
+    return [("Note", f"A checkpoint was being saved ({place}).") for place in saves[:1]]
 
 
 def tokens(death: LoggedDeath, evidence: Evidence) -> Verdict:
@@ -53,7 +62,7 @@ def tokens(death: LoggedDeath, evidence: Evidence) -> Verdict:
         verdict.advice = [each_turn]
     else:
         verdict.advice = [
-            "Drop long prompts (verl: data.filter_overlong_prompts=True), cap image sizes, or raise"
+            "Drop long prompts (verl: data.filter_overlong_prompts=True). Cap image sizes, or raise"
             " max_prompt_length and max_model_len.",
             f"In a multi-turn episode the history grows. {each_turn}",
         ]
@@ -99,6 +108,9 @@ def disk(death: LoggedDeath, evidence: Evidence) -> Verdict:
         verdict.advice = ["Delete old checkpoints, or write them where you have more quota."]
     if warnings := [f for f in evidence.findings() if f.name == "disk_warning"]:
         verdict.facts.insert(0, ("Disk", disk_state(warnings)))
+    is_rays = warnings or first(evidence.findings(), "runtime_env_failed")
+    if is_rays and _MORE_DISK not in verdict.advice:
+        verdict.advice.append(MOVE_RAYS_FOLDER)
     return verdict
 
 

@@ -6,10 +6,13 @@ from dataclasses import dataclass, field
 
 from ray_memory_exporter.deaths.death import Party
 from ray_memory_exporter.explain import context, tables
+from ray_memory_exporter.explain.lines import last_words, quoted
 from ray_memory_exporter.explain.paste import Line
 from ray_memory_exporter.explain.squeezed import Squeezed, fields, pattern, squeeze
 from ray_memory_exporter.explain.tables import Table
 from ray_memory_exporter.logs.catalogue import Level, Message, Signature, is_source_code
+
+CRASHES = ("fatal_signal", "bus_error", "failed_check")  # A process ended itself.
 
 _DETAIL_REACH = 700  # characters
 _LIST_REACH = 2500  # for details that follow a list of processes
@@ -24,7 +27,7 @@ _TASK_NAME = re.compile(r".*name=(.{1,200}?),(?:requiredresources|pid=)", re.DOT
 _CONSIDERED = Message("pid={pid}, actual memory used={bytes:gib}GB")
 _FIGURES = re.compile(r"\d")
 _LEAD_IN = re.compile(r"\b[\w.]+Error: .{0,50}$|\b(?:This|The) (?:model's|node|input).*$|\S*$")
-_LONG_ID = re.compile(r"\b([0-9a-f]{6})[0-9a-f]{18,}\b")
+_OF_A_DEATH = re.compile(r"(?:Died|Actor|Unavailable|Crashed|Dead)Error\):$")
 _BREAKS_OFF = re.compile(r"(?:Error:[^.]{0,80}|\.py:\d+\]|^)$")
 _FRAME = re.compile(r'File "[^"]{1,300}", line \d+, in (\w+)')
 
@@ -36,7 +39,7 @@ class Sighting:
     index: int  # of its line in the passage
     excerpt: str
     before: str
-    above: str = ""  # the line before, if the same process wrote it
+    last_words: tuple[str, ...] = ()  # of a process that crashed
     is_remark: bool = False  # somebody talks of the message, which is no evidence
     repeats: int = 1
     numbers: dict[str, float] = field(default_factory=dict)
@@ -97,7 +100,7 @@ class _Passage:
         self, signature: Signature, message: Message, match: re.Match[str]
     ) -> Sighting | None:
         index, column, before, after = self._around(match)
-        line, above = self.lines[index], self.lines[index - 1] if index else Line(0, "")
+        line = self.lines[index]
         words = fields(match)
         numbers = message.numbers(words)
         if (
@@ -121,7 +124,7 @@ class _Passage:
             index=index,
             excerpt=_excerpt(line.text, column),
             before=before,
-            above=above.text[:_EXCERPT_LENGTH] if line.pid and above.pid == line.pid else "",
+            last_words=last_words(self.lines, index) if signature.name in CRASHES else (),
             is_remark=index in self._remarks,
             repeats=line.repeats,
             numbers=numbers,
@@ -215,7 +218,12 @@ class _Passage:
             if index - above <= _TRACEBACK_REACH:
                 return self._raisers[following - 1]
         last = bisect_right(self._raiser_positions, self.squeezed.start_of(index + _ECHO_REACH))
-        return self._raisers[last - 1] if last > following else None
+        if last <= following:
+            return None
+        start = self._raiser_positions[last - 1]
+        # A caller that only hears of a death is not where the error was raised.
+        is_caller = _OF_A_DEATH.search(self.squeezed.text[max(0, start - 30) : start])
+        return None if is_caller and self._writer(index) else self._raisers[last - 1]
 
     def _writer(self, index: int) -> Party | None:
         line = self.lines[index]
@@ -237,7 +245,5 @@ def _excerpt(text: str, column: int) -> str:
         nearby = text[max(0, column - 90) : column]
         lead = _LEAD_IN.search(nearby)
         start = column - len(lead[0]) if lead else column
-    shown = " ".join(_LONG_ID.sub(r"\1..", text[start : start + 4 * _EXCERPT_LENGTH]).split())
-    if len(shown) > _EXCERPT_LENGTH:
-        shown = shown[:_EXCERPT_LENGTH].rsplit(" ", 1)[0] + " ..."
+    shown = quoted(text[start:], _EXCERPT_LENGTH)
     return f"... {shown}" if start else shown

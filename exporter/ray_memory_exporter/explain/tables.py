@@ -7,6 +7,8 @@ from itertools import islice
 from ray_memory_exporter.deaths.death import Party
 from ray_memory_exporter.explain.paste import Line
 
+ROWS = 10  # of Ray's table
+
 _GIB = 1 << 30
 _PAGE = 4096  # the dump does not say; arm64 kernels may use larger pages
 _REACH = 40  # lines, since other processes' output can come between the rows
@@ -32,7 +34,7 @@ class Table:
 
 def largest_first(rows: list[Party], complete: bool = True) -> Table | None:
     ordered = sorted(rows, key=lambda row: -(row.bytes or 0))
-    return Table(tuple(ordered[:10]), complete) if rows else None
+    return Table(tuple(ordered[:ROWS]), complete) if rows else None
 
 
 def below_header(lines: list[Line], index: int, column: int) -> Table | None:
@@ -70,7 +72,7 @@ def _rows(text: str, reach: int) -> list[Party]:
     rows: list[Party] = []
     end = 0
     for match, following in zip(found, [*found[1:], None], strict=False):
-        if match.start() - end > reach or len(rows) == 10:
+        if match.start() - end > reach or len(rows) == ROWS:
             break
         end = match.end()
         size = float(match[2].rstrip("GiB")) * _GIB

@@ -1,147 +1,233 @@
 """Explains a log that shows no resource running out: what it does show, and where to look next."""
 
+import re
 import textwrap
 
-from ray_memory_exporter.deaths.death import Party
-from ray_memory_exporter.deaths.verdict import Verdict, several
-from ray_memory_exporter.explain.evidence import Evidence, first
-from ray_memory_exporter.explain.judge import LoggedDeath
+from ray_memory_exporter.deaths.verdict import Fact, Verdict, several, who
+from ray_memory_exporter.explain.done import RUN
+from ray_memory_exporter.explain.evidence import Evidence, Finding, first
+from ray_memory_exporter.explain.judge import LoggedDeath, signal_of
+from ray_memory_exporter.explain.resource_verdicts import during_a_save
 
-_KERNEL = (
-    "On its node, `dmesg -T | ray-memory-exporter explain` shows whether the kernel killed it."
-    " Under Kubernetes see `kubectl describe pod`; under Slurm, `sacct -j JOB`."
-)
-_WATCH = "Run ray-memory-exporter beside the next run: it keeps each worker's size and growth."
+_WATCH = f"Run the job under {RUN}: it records each worker's size, and the kernel's kills."
 _FAILED_CHECK = "Search the library's issues for that message, and try its newest release."
-_CLUES = {
+_FIRST_RANK = (
+    "Find the rank that stopped first: read the other workers' logs from before that moment."
+    " Set NCCL_DEBUG=INFO for the next run."
+)
+_NOTES = {
     "collective_timeout": "A collective operation timed out ({}): another rank hung or died first.",
-    "segfault": "A process crashed with a segmentation fault ({}).",
-    "sigkill": "Exit code 137 ({}) only means SIGKILL, whoever sent it.",
+    "peer_lost": "A rank lost its peer ({}), which only follows from another rank's end.",
+    "sigkill": "A SIGKILL, or exit code 137 ({}), does not say who sent it.",
     "impossible_allocation": (
         "The request for over 1 EB of GPU memory ({}) is a garbled size, probably from a failed"
         " collective operation."
     ),
     "failed_write": "PyTorch failed to write a file ({}): check whether that disk is full.",
+    "unschedulable": "Work was waiting for resources ({}): `ray status` shows which.",
     "three_guesses": 'Ray\'s mention of the "OOM killer" is a guess, printed for any sudden death.',
     "kubernetes_guess": "Ray adds its hint about pod memory limits to any such exit in Kubernetes.",
 }
+# What each tells of a death, in place of "the log does not show why".
+_ENDINGS = {
+    "sigterm": (
+        "{} died of a SIGTERM, and the log does not show why it was sent.",
+        "Out-of-memory killers send SIGKILL, not SIGTERM. Look for a time limit, a preemption,"
+        " a scale-down, a deleted pod or `ray stop`.",
+    ),
+    "actor_failed_to_start": (
+        "An actor died of an exception in its constructor, with no resource shown at fault.",
+        "Read that exception's traceback.",
+    ),
+    "ended_on_purpose": (
+        "An actor was ended by its own program, not for lack of a resource.",
+        "If the program was cleaning up, the cause is an earlier error. Otherwise keep the actor's"
+        " handle alive, and call ray.kill only when its work is done.",
+    ),
+    "collective_timeout": (
+        "{} gave up waiting for other ranks, and the log does not show what held them up.",
+        _FIRST_RANK,
+    ),
+    "engine_failed": (
+        "An inference engine died, with no resource shown at fault.",
+        "Read the engine's own traceback. The errors of its callers only follow from it.",
+    ),
+    "engine_timeout": (
+        "An inference engine died waiting for one of its workers, with no resource shown at fault.",
+        "Find the worker that hung or died: read their logs from before the timeout, and check the"
+        " network between their nodes. A longer timeout helps only if a step takes that long.",
+    ),
+}
+_ENDINGS |= {"sigterm_received": _ENDINGS["sigterm"], "engine_lost": _ENDINGS["engine_failed"]}
+# Deaths that leave no word, as one by the kernel's hand does. What comes after them is an echo.
+_SILENT = ("three_guesses", "sigkill", "killed_in_a_shell", "child_died")
+# Messages that a survivor writes about another process.
+_HEARSAY = ("worker_lost", "actor_died", "actor_unavailable")
+_SAME_BUILDS = "check that its build matches your PyTorch, CUDA and driver."
+_BY_SIGNAL = {
+    "SIGBUS": "A SIGBUS often means that /dev/shm, which holds Ray's object store, is full or"
+    " smaller than the store: check `df -h /dev/shm`. A truncated mapped file does it too.",
+    "SIGILL": "A library was built for a newer CPU than this node's. The stack names it.",
+    "": f"The stack below the signal names the native library: {_SAME_BUILDS}",
+}
+_GAVE_UP = re.compile(r"Timeout|[Tt]imed out|placement group|[Rr]esources")
 
 
 def worker(death: LoggedDeath, evidence: Evidence) -> Verdict:
-    findings = evidence.findings()
     deaths = death.findings
     shown_by = first(deaths, "worker_terminated", "worker_crashed", "child_died") or deaths[0]
-    dead = death.ended or ((death.raiser,) if death.raiser else ())
-    subject = f"{len(dead)} workers" if len(dead) > 1 else "A worker"
-    verdict = Verdict(death, f"{subject} died, and the log does not show why.", shown_by)
-    if dead:
-        verdict.facts.append(("Died", several(dead) + "."))
-    verdict.facts += _clues(evidence)
-    verdict.advice = [_own_log(dead[0] if dead else None), _KERNEL, _WATCH]
-
-    finished = first(findings, "run_finished")
-    if first(findings, "sigterm") and not first(findings, "three_guesses"):
-        verdict.headline = (
-            f"{subject} died of a SIGTERM, and the log does not show why it was sent."
-        )
-        verdict.advice = [
-            "Out-of-memory killers send SIGKILL, not SIGTERM. Look for a time limit, a preemption,"
-            " a scale-down, a deleted pod or `ray stop`."
-        ]
-        if finished:
+    verdict = Verdict(death, "", shown_by)
+    if death.ended:
+        verdict.facts.append(("Died", several(death.ended) + "."))
+    elif death.raiser:
+        is_caller = all(f.name in (*_HEARSAY, "engine_lost") for f in deaths)
+        verdict.facts.append(("Raised in" if is_caller else "Died", who(death.raiser) + "."))
+    subject = f"{len(death.ended)} workers" if len(death.ended) > 1 else "A worker"
+    ending = death.crash or _ending(evidence, death.outlived)
+    if death.crash:
+        _tell_crash(verdict, subject, death.crash, evidence)
+    elif ending:
+        _tell_ending(verdict, subject, ending, evidence)
+    else:
+        verdict.headline = f"{subject} died, and the log does not show why."
+        verdict.facts += last_exception(evidence) + during_a_save(death)
+        verdict.advice = _where_to_look(death)
+        if all(f.name == "actor_unavailable" for f in deaths):
             verdict.headline = (
-                f"{subject} ended on SIGTERM, and no resource is shown to be at fault."
+                "An actor stopped answering, and the log does not show why. Most often its process"
+                " or its node has died."
             )
-            verdict.advice = [
-                f"Probably nothing: the run had printed its final metrics ({finished.place}), and"
-                " successful runs often end this way."
-            ]
-    elif failed := first(deaths, "actor_failed_to_start"):
-        verdict.headline = "An actor died of an exception in its constructor, not of a resource."
-        verdict.shown_by = failed
-        verdict.facts += last_exception(evidence)
-        verdict.advice = ["Read that exception's traceback."]
-    elif intended := first(findings, "ended_on_purpose"):
-        verdict.headline = "An actor was ended by its own program, not for lack of a resource."
-        verdict.shown_by = intended
-        verdict.advice = ["Keep its handle alive, and call ray.kill only when its work is done."]
-    elif first(findings, "collective_timeout"):
-        verdict.advice[:1] = [
-            "Find the rank that stopped first: read the other workers' logs from before the"
-            " timeout, and set NCCL_DEBUG=INFO."
-        ]
-    elif bus_error := first(deaths, "bus_error"):
-        verdict.headline = f"{subject} died of a SIGBUS, and the log does not show why."
-        verdict.shown_by = bus_error
-        verdict.advice[:1] = [
-            "A SIGBUS often means that /dev/shm, which holds Ray's object store, is full or smaller"
-            " than the store: check `df -h /dev/shm`. A mapped file that was cut short does it too."
-        ]
-    elif first(deaths, "failed_check"):
-        verdict.headline = f"{subject} died of a failed check, with no resource shown at fault."
-        verdict.advice = [_FAILED_CHECK]
-    elif failed := first(deaths, "engine_failed"):
-        verdict.headline = "An inference engine died, with no resource shown at fault."
-        verdict.shown_by, verdict.advice = failed, ["Read the engine's traceback below that line."]
-        verdict.facts += last_exception(evidence)
-    elif abort := next((each for each in deaths if "SIGABRT" in each.sighting.excerpt), None):
-        verdict.headline = f"{subject} aborted itself (SIGABRT), with no resource shown at fault."
-        verdict.shown_by, verdict.advice = abort, verdict.advice[:1]
-        verdict.facts += [("Last error", text) for text in [abort.sighting.above] if text]
-    elif first(findings, "segfault"):
-        verdict.headline = f"{subject} died, and the log shows no resource running out."
-        verdict.advice = [
-            "Read the stack below the fault: it names the native library. Check that its build"
-            " matches your PyTorch and CUDA."
-        ]
+        elif all(f.name in ("engine_failed", "engine_lost") for f in deaths):
+            verdict.headline = "An inference engine died, and the log does not show why."
+            verdict.advice[0] = "Read the engine's own output, and its workers', around this error."
+    verdict.facts += notes(
+        evidence, *(name for name in _NOTES if not ending or name != ending.name)
+    )
+    verdict.facts += _remark(evidence)
     return verdict
+
+
+def _tell_crash(verdict: Verdict, subject: str, crash: Finding, evidence: Evidence) -> None:
+    signal, words = signal_of(crash), crash.sighting.last_words
+    is_check = "Check failed" in crash.sighting.excerpt
+    what = "a failed check" if is_check else f"a {signal}"
+    verdict.headline = f"{subject} crashed with {what}, and no resource is shown at fault."
+    verdict.shown_by = crash
+    verdict.facts += [("Last error", text) for text in words] or last_exception(evidence)
+    if is_check:
+        verdict.advice = [_FAILED_CHECK]
+    elif words and signal not in _BY_SIGNAL:
+        verdict.advice = [f"Start from that error. If it names a library, {_SAME_BUILDS}"]
+    else:
+        verdict.advice = [_BY_SIGNAL.get(signal, _BY_SIGNAL[""])]
+
+
+def _tell_ending(verdict: Verdict, subject: str, ending: Finding, evidence: Evidence) -> None:
+    name, errors = ending.name, evidence.own_exceptions()
+    since = [each for each in errors if each.place.line >= ending.place.line] or errors[-1:]
+    # In a chain of exceptions the first is the root, and the last often has the better words.
+    shown = {each.text.partition(":")[0]: each for each in since[:1] + since[-1:]}
+    if name.startswith("engine") and any("Timeout" in each for each in shown):
+        name = "engine_timeout"
+    headline, advice = _ENDINGS[name]
+    verdict.headline, verdict.advice = headline.format(subject), [advice]
+    verdict.shown_by = verdict.shown_by if name == "sigterm" else ending
+    verdict.facts += [("Exception", str(each)) for each in shown.values()]
+    if name.startswith("sigterm") and (finished := first(evidence.findings(), "run_finished")):
+        verdict.headline = f"{subject} ended on SIGTERM, and no resource is shown at fault."
+        verdict.advice = [
+            f"Probably nothing: the run had finished its work ({finished.place}), and successful"
+            " runs often end this way."
+        ]
+
+
+def _ending(evidence: Evidence, outlived: bool) -> Finding | None:
+    """Returns what tells how the first worker ended, unless it went without a word."""
+    # An engine with no exception of its own tells nothing: it lost a worker, or was killed.
+    mute = () if evidence.own_exceptions() else ("engine_failed", "engine_lost")
+    for finding in evidence.findings():
+        if finding.sighting.level == "warning" or evidence.outlived(finding) != outlived:
+            continue
+        if finding.name in _SILENT:
+            return None
+        if finding.name in _ENDINGS and finding.name not in mute:
+            return finding
+    return None
+
+
+def _where_to_look(death: LoggedDeath) -> list[str]:
+    pid = death.ended[0].pid if death.ended else None
+    own_log = f"/tmp/ray/session_latest/logs/worker-*-{pid or 'PID'}.err"
+    finding = "" if pid else " `ray list actors --detail` gives a dead actor's node and pid."
+    return [
+        f"Read the end of its own log, {own_log}.{finding}",
+        f"On {_node(death) or 'its node'}, `dmesg -T | ray-memory-exporter explain` shows whether"
+        " the kernel killed it. Under Kubernetes see `kubectl describe pod`; under Slurm,"
+        " `sacct -j JOB`.",
+        _WATCH,
+    ]
+
+
+def _node(death: LoggedDeath) -> str | None:
+    """Returns the address of the node on which the first death was."""
+    pid = death.ended[0].pid if death.ended else None
+    about_it = (f.sighting for f in death.findings if f.sighting.numbers.get("pid") in (None, pid))
+    addresses = (each.words.get("node", "") for each in about_it)
+    return next((each for each in addresses if re.fullmatch(r"[\w.:-]{3,60}", each)), None)
 
 
 def node(death: LoggedDeath, evidence: Evidence) -> Verdict:
     shown_by = first(death.findings, "missed_heartbeats") or death.findings[0]
-    verdict = Verdict(
-        death, "A node died, and the log does not show why.", shown_by, _clues(evidence)
-    )
-    if death.ended:
-        verdict.facts.insert(0, ("Died", f"{several(death.ended)}, with the node."))
+    facts = [("Died", f"{several(death.ended)}, with the node.")] if death.ended else []
+    facts += notes(evidence, *_NOTES) + _remark(evidence)
     if shown_by.name == "missed_heartbeats":
-        verdict.facts.append(("Note", 'Ray\'s "OOM, preempted node, etc." is a list of guesses.'))
+        facts.append(("Note", 'Ray\'s "OOM, preempted node, etc." is a list of guesses.'))
     if abort := first(death.findings, "daemon_abort", "daemon_crash"):
         headline = "A node died: Ray's raylet or GCS crashed, with no resource shown at fault."
         check = first(evidence.findings(), "failed_check")  # which says more than a stack's frame
-        return Verdict(death, headline, check or abort, verdict.facts, [_FAILED_CHECK])
-    verdict.advice = [
-        "On that node, run `ray-memory-exporter explain /tmp/ray/session_latest` and"
-        " `dmesg -T | ray-memory-exporter explain`.",
+        return Verdict(death, headline, check or abort, facts, [_FAILED_CHECK])
+    advice = [
+        f"On {_node(death) or 'that node'}, run `ray-memory-exporter explain"
+        " /tmp/ray/session_latest` and `dmesg -T | ray-memory-exporter explain`.",
         "If it is gone, ask its manager: `kubectl describe pod`, `sacct -j JOB`, or your cloud's"
         " record of preemptions.",
     ]
-    return verdict
+    return Verdict(death, "A node died, and the log does not show why.", shown_by, facts, advice)
 
 
 def nothing(death: LoggedDeath, evidence: Evidence) -> Verdict:
-    verdict = Verdict(
-        death,
-        "`explain` recognised nothing fatal in this log. The run may still have died, of something"
-        " whose message it does not know.",
-    )
-    verdict.facts = last_exception(evidence)
-    if evidence.last_alarm and evidence.last_alarm != evidence.last_exception:
-        place, text = evidence.last_alarm
-        verdict.facts.append(("Last error", f"{text} ({place})"))
-    verdict.facts += _clues(evidence)
-    if evidence.last_exception:
-        verdict.advice = ["Read that exception's traceback."]
-        if first(evidence.findings(), "disk_warning"):
-            verdict.advice.append(
-                "If it failed to write under Ray's folder, free that disk or move the folder:"
-                " `ray start --temp-dir`."
-            )
-    elif (stuck := first(evidence.findings(), "unschedulable")) and not evidence.outlived(stuck):
-        headline = "Nothing died: the job waits for resources that no node has."
-        advice = "`ray status` shows what is asked for. Ask for less, or add a node that has it."
-        return Verdict(death, headline, stuck, advice=[advice])
+    findings = evidence.findings()
+    last = next(reversed(evidence.own_exceptions() or evidence.exceptions), None)
+    errors, error = ([("Exception", str(last))], last.text) if last else ([], "")
+    waiting = _waiting(evidence)
+    is_another = last and waiting and last.place.line > waiting.place.line
+    if waiting and not (is_another and not _GAVE_UP.search(error)):
+        advice = [
+            "`ray status` shows what is asked for and what is free. Ask for less, end the actors"
+            " that hold it, or add a node that has it. Each task or bundle must fit on one node."
+        ]
+        if "'node:" in waiting.sighting.excerpt:
+            advice.append("It asks for a node by its address: check that Ray knows it by that one.")
+        headline = "The job was waiting for resources that no node had free. No worker died."
+        return Verdict(death, headline, waiting, errors, advice)
+
+    verdict = Verdict(death, "", None, errors + notes(evidence, *_NOTES) + _remark(evidence))
+    if "RayTaskError(OutOfMemoryError)" in error:
+        verdict.headline = "Memory ran out, but the log ends before it says whether on host or GPU."
+        verdict.advice = ["Give `explain` that traceback down to its last line."]
+    elif failed := first(findings, "runtime_env_failed"):
+        verdict.headline, verdict.shown_by = "Ray could not set up a runtime environment.", failed
+        verdict.advice = ["Read why in /tmp/ray/session_latest/logs/runtime_env_setup-*.log."]
+    elif errors:
+        verdict.headline = "The log ends in an exception, which `explain` ties to no resource."
+        is_echo = first(findings, "peer_lost")
+        verdict.advice = [_FIRST_RANK if is_echo else "Read that exception's traceback."]
     else:
+        verdict.headline = (
+            "`explain` recognised nothing fatal in this log. The run may still have died, of"
+            " something whose message it does not know."
+        )
+        verdict.facts[:0] = [("Last error", str(each)) for each in [evidence.last_alarm] if each]
         verdict.advice = [
             "If the run did die, give `explain` the end of the driver's output, the node's"
             " /tmp/ray/session_latest folder, or the output of `dmesg -T`."
@@ -149,24 +235,27 @@ def nothing(death: LoggedDeath, evidence: Evidence) -> Verdict:
     return verdict
 
 
-def _own_log(process: Party | None) -> str:
-    pid = process.pid if process else "PID"
-    return f"Read the end of its own log, /tmp/ray/session_latest/logs/worker-*-{pid}.err."
+def _waiting(evidence: Evidence) -> Finding | None:
+    """Returns the last word that work waits for resources, unless the run then went on."""
+    seen = [f for f in evidence.findings() if f.name in ("unschedulable", "run_finished")]
+    is_last = seen and seen[-1].name == "unschedulable" and not evidence.outlived(seen[-1])
+    return seen[-1] if is_last else None
 
 
-def _clues(evidence: Evidence) -> list[tuple[str, str]]:
-    findings = evidence.findings()
-    seen = ((text, first(findings, name)) for name, text in _CLUES.items())
-    notes = [text.format(finding.place) for text, finding in seen if finding]
-    if evidence.remark:
-        place, text = evidence.remark
-        quoted = textwrap.shorten(text.removeprefix("... "), 70, placeholder=" ...")
-        notes.append(f'"{quoted}" ({place}) reads as a remark, not a log line, so it is not used.')
-    return [("Note", note) for note in notes]
+def notes(evidence: Evidence, *names: str) -> list[Fact]:
+    """Returns the clues of these names that the run did not outlive."""
+    findings = [f for f in evidence.findings() if not evidence.outlived(f)]
+    seen = ((_NOTES[name], first(findings, name)) for name in names)
+    return [("Note", text.format(finding.place)) for text, finding in seen if finding]
 
 
-def last_exception(evidence: Evidence) -> list[tuple[str, str]]:
-    if not evidence.last_exception:
+def _remark(evidence: Evidence) -> list[Fact]:
+    if not (remark := evidence.remark):
         return []
-    place, text = evidence.last_exception
-    return [("Exception", f"{text} ({place})")]
+    quoted = textwrap.shorten(remark.text.removeprefix("... "), 70, placeholder=" ...")
+    said = f'"{quoted}" ({remark.place}) reads as a remark, not a log line, so it is not used.'
+    return [("Note", said)]
+
+
+def last_exception(evidence: Evidence) -> list[Fact]:
+    return [("Exception", str(each)) for each in evidence.own_exceptions()[-1:]]

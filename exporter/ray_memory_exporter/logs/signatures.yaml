@@ -187,10 +187,45 @@ anchors:
   - "GCS may have been killed"
   - "LocalRayletDiedError"
   - "actor is temporarily"
-  - "EngineCore encountered a fatal"
+  - "ActorUnavailableError"
+  - "EngineCore "
+  - "EngineDeadError"
+  - " hit an exception"
+  - "WorkerProc "
+  - "Engine background task"
+  - "Engine iteration timed"
+  - "Engine core initialization"
+  - "Engine process failed"
+  - "run_engine_core"
+  - "RayChannel"
+  - "RPC call to "
+  - "Watchdog timeout ("
+  - "scheduler is dead"
+  - "sigquit from"
+  - "watchdog got stuck"
+  - "watchdog thread terminated"
+  - "ms for "
+  - "closed by peer"
+  - "remote process exited"
+  - "TerminateHandler"
   - "No available node types"
-  - "Saving model"
-  - "Saving checkpoint"
+  - "cannot be scheduled"
+  - "is infeasible and"
+  - "placement group of"
+  - "number of required "
+  - "than total desired"
+  - "+ pending "
+  - "supervisor actor failed"
+  - "No trial is running"
+  - "has not started in the last"
+  - "group startup timed out"
+  - "Insufficient cluster resources"
+  - "are not enough to run"
+  - "s to be scheduled"
+  - "UnschedulableError"
+  - "nodes are available: "
+  - "' succeeded"
+  - "set up runtime environment"
 
 host_memory:
   - name: ray_kill_one
@@ -282,6 +317,8 @@ host_memory:
     level: kill
     messages:
       - "{victims} Workers (tasks / actors) killed due to memory pressure (OOM)"
+    details:
+      - "IP: {node:word}) over the last"
   - name: ray_top_users
     level: kill
     messages:
@@ -309,11 +346,6 @@ host_memory:
       - "ut of memory: Kill{ed|} process {pid} ({name:text})"
       - "oom-kill:constraint={....}task={name:text},pid={pid},uid"
       - "invoked oom-killer: gfp_mask"
-  - name: saving
-    level: clue
-    messages:
-      - "Saving model {checkpoint |}to "
-      - "Saving checkpoint"
   - name: kernel_task_dump
     level: clue
     messages:
@@ -465,7 +497,8 @@ gpu_memory:
     event: gpu_oom
     messages:
       - "{CUDA|HIP|cuda} {error|Error}: out of memory"
-      - "Error{:|):} {CUDA|HIP} out of memory"
+      - "Error{:|):} {CUDA|HIP|NPU|XPU} out of memory"
+      - "CUDA {driver error:|runtime error:|failed with error} out of memory"
       - "Error [CUDA]: out of memory"
       - "cuda runtime error (2) : out of memory"
     unless:
@@ -670,6 +703,7 @@ disk:
     source: raylet.err
     messages:
       - "is over {threshold_ratio:percent}% full, available space: {free_bytes:size}; capacity: {total_bytes:size}. Object creation"
+      - "is over {threshold_ratio:percent}% full, available space: {free_bytes:size}; capacity: {total_bytes:gib} GB"
   - name: out_of_disk
     level: error
     event: disk_full
@@ -808,11 +842,11 @@ worker_died:
       - "The actor is dead because its worker process has died"
       - "The worker died unexpectedly while executing this task"
       - "The object's owner has exited"
-      - "The actor is temporarily unavailable: {...}{Socket closed|Connection reset}"
       - "Worker exit type: {SYSTEM_ERROR|UNEXPECTED_SYSTEM_EXIT} Worker exit detail"
     details:
       - "Worker PID: {pid} Worker"  # sure of a pid that a wrap has split
       - "Worker PID: {pid}"
+      - "Worker IP address: {node:word} Worker port"
   - name: actor_died
     level: kill
     messages:
@@ -820,6 +854,12 @@ worker_died:
     details:
       - "class_name: {name:word} actor_id:"
       - "actor_id: {...}pid: {pid}"
+      - "ip: {node:word} The actor"
+  - name: actor_unavailable
+    level: error
+    messages:
+      - "The actor is temporarily unavailable"
+      - "ActorUnavailableError{: |): }"
   - name: actor_failed_to_start
     level: kill
     messages:
@@ -827,7 +867,30 @@ worker_died:
   - name: engine_failed
     level: kill
     messages:
-      - "EngineCore encountered a fatal error"
+      # vLLM
+      - "EngineCore {encountered a fatal error|hit an exception|failed to start}"
+      - "WorkerProc {hit an exception|failed to start}"
+      - "Engine background task failed"
+      - ", in run_engine_core"
+      # SGLang
+      - "{Scheduler|Client|Manager|Controller} hit an exception"
+  - name: engine_timeout
+    level: error
+    messages:
+      - "RayChannelTimeoutError{: |): }"
+      - "RPC call to {:word} timed out"
+      - "Engine iteration timed out"
+      - "Watchdog timeout ({self.|}watchdog_timeout="
+  - name: engine_lost  # what an engine's caller sees
+    level: kill
+    messages:
+      - "EngineDeadError{: |): }"
+      - "Engine core initialization failed"
+      - "Engine process failed to start"
+      - "RayChannelError: System error: Channel closed"
+      - "{Engine core|Worker} proc {:word} died unexpectedly"
+      - "Rank {} scheduler is dead"
+      - "Received sigquit from a child process"
   - name: crash_summary
     level: kill
     messages:
@@ -837,14 +900,14 @@ worker_died:
     messages:
       - "{exit|Exit} code 137{:end}"
       - "{exitC|ExitC|Exit C|exit c|Exit c}ode: 137{:end}"
+      - "(SIGKILL) received by PID"
+      - "terminated with signal SIGKILL"
     unless:
       - "OOMKilled"
-  - name: segfault
+  - name: sigterm_received
     level: kill
     messages:
-      - "Fatal Python error: Segmentation fault"
-      - "*** SIGSEGV received at"
-      - "Segmentation fault (core dumped)"
+      - "*** SIGTERM received at"
   - name: bus_error
     level: kill
     messages:
@@ -856,14 +919,12 @@ worker_died:
   - name: fatal_signal
     level: kill
     messages:
-      - "Fatal Python error: {Aborted|Illegal instruction|Floating point exception|Floating-point exception}"
-      - "*** SIG{ABRT|ILL|FPE|TRAP|TERM} received at"
-      - "{Aborted|Illegal instruction|Floating point exception|trap} (core dumped)"
-      - "(SIG{KILL|ABRT|SEGV|ILL|FPE}) received by PID"
-      - "terminated with signal SIG{KILL|ABRT|SEGV|ILL|FPE}"
+      - "Fatal Python error: {Aborted|Segmentation fault|Illegal instruction|Floating point exception|Floating-point exception}"
+      - "*** SIG{ABRT|SEGV|ILL|FPE|TRAP} received at"
+      - "{Aborted|Segmentation fault|Illegal instruction|Floating point exception|trap} (core dumped)"
+      - "(SIG{ABRT|SEGV|ILL|FPE}) received by PID"
+      - "terminated with signal SIG{ABRT|SEGV|ILL|FPE}"
       - "*** Aborted at {} (unix time)"
-      - "in the process pool was terminated abruptly"
-      - "{Engine core|Worker} proc {:word} died unexpectedly"
   - name: killed_in_a_shell
     level: kill
     messages:
@@ -876,11 +937,14 @@ worker_died:
       - "*** StackTrace Information ***"
       - "Unhandled exception: {:word}. what():"
       - "terminate called {after throwing an instance of|without an active exception}"
+      - "Process group watchdog thread terminated with exception"
+      - "_raylet.so({...}ray::TerminateHandler()"
   - name: child_died
     level: kill
     messages:
       - "DataLoader worker (pid {pid}) is killed by signal"
       - "DataLoader worker (pid(s) {pid}{...}exited unexpectedly"
+      - "in the process pool was terminated abruptly"
   - name: ended_on_purpose
     level: clue
     messages:
@@ -892,15 +956,45 @@ worker_died:
   - name: unschedulable
     level: clue
     messages:
-      - "No available node types can fulfill resource request"
+      # Ray's core, Jobs, Tune, Train, Data and Serve
+      - "No available node types can fulfill"
+      - "cannot be scheduled right now"
+      - "resource requests that cannot be scheduled"
+      - "is infeasible and cannot currently be scheduled"
+      - "{Task|Actor}UnschedulableError: "
+      - "{}+ pending {placement groups|tasks/actors}"
+      - "Job supervisor actor failed to start within"
+      - "No trial is running and no new trial has been started"
+      - "Training has not started in the last"
+      - "The worker group startup timed out"
+      - "Insufficient cluster resources to launch"
+      - "Cluster resources are not enough to run"
+      - "taken more than {}s to be scheduled"
+      # vLLM, verl and Kubernetes
+      - "{Waiting for creating|Cannot provide} a placement group of"
+      - "The number of required {:word} exceeds the total number of available"
+      - "is less than total desired"
+      - "nodes are available: {...}Insufficient"
+  - name: runtime_env_failed
+    level: clue
+    messages:
+      - "Failed to set up runtime environment"
   - name: run_finished
     level: clue
     messages:
       - "Final validation metrics"
+      - "Job '{:word}' succeeded"
   - name: collective_timeout
-    level: clue
+    level: kill
     messages:
       - "Watchdog caught collective operation timeout"
+      - "ProcessGroupNCCL's watchdog got stuck"
+  - name: peer_lost
+    level: clue
+    messages:
+      - "Connection closed by peer"
+      - "remote process exited"
+      - "Timed out waiting {}ms for {recv|send} operation"
   - name: three_guesses
     level: clue
     messages:
@@ -922,6 +1016,7 @@ node_died:
   - name: missed_heartbeats
     level: kill
     messages:
+      - "and address: {node:word} and node name: {...}has been marked dead because"
       - "has been marked dead because the {detector|monitor} has missed too many heartbeats"
   - name: node_lost
     level: kill
