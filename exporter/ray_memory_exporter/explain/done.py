@@ -12,7 +12,6 @@ _VALUE = r"""(?:['"]?(?:[:=] ?| \.{3,80} )['"]?(\w+)|(?= --| \\))"""
 # By words of the advice: what shows that it is done.
 _SIGNS = {
     RUN: re.escape(OWN_LINE) + "()",
-    # PyTorch's own message suggests it.
     EXPANDABLE_SEGMENTS: r"expandable_segments:(\w+)\b(?!\s+to\s+avoid)",
     "Shrink the micro-batch": r"(?:ppo_micro_batch_size_per_gpu|micro_train_batch_size)"
     r"""['"]?[:= ] ?(\d+)""",
@@ -24,6 +23,8 @@ _SIGNS = {
     "NCCL_DEBUG": "NCCL INFO()",
 }
 _PATTERNS = {words: re.compile(sign.encode()) for words, sign in _SIGNS.items()}
+# PyTorch's own message has this. A wrap may hide its start, so its sign rules out its end too.
+_SUGGESTED = re.compile(rb"setting\s+PYTORCH_\w+=expandable_segments")
 _ON = (b"", b"true", b"1")
 _INCIDENT = re.compile(re.escape(OWN_LINE).encode() + rb" *Incident: (\S[^\r\n]{0,300})")
 
@@ -35,6 +36,7 @@ class Done:
 
     def read(self, data: bytes) -> None:
         """An option that is off for any one model still counts as off."""
+        data = _SUGGESTED.sub(b"", data)
         for words, pattern in _PATTERNS.items():
             for value in pattern.findall(data):
                 self._is_on[words] = self._is_on.get(words, True) and value.lower() in _ON
