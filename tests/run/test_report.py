@@ -17,7 +17,7 @@ from ray_memory_exporter.notices.notice import Notice
 from ray_memory_exporter.run import report_files
 from ray_memory_exporter.run.report import VERSION, GroupReport, Report, Said
 from ray_memory_exporter.run.report_text import findings
-from ray_memory_exporter.run.sizing import what_to_request
+from ray_memory_exporter.run.sizing import CutShort, what_to_request
 from ray_memory_exporter.run.tally import Tally
 
 SAMPLE = Path(__file__).with_name("samples") / "version-1.json"
@@ -170,11 +170,18 @@ def show(capsys, monkeypatch, tmp_path):
     return lambda *words: (cli.main(["report", *map(str, words)]), *capsys.readouterr())
 
 
+def holds(new, old):
+    """Whether it has all of the old, and at most more fields."""
+    if isinstance(old, dict):
+        return all(holds(new[key], value) for key, value in old.items())
+    if isinstance(old, list):
+        return all(holds(*pair) for pair in zip(new, old, strict=True))
+    return new == old
+
+
 def test_the_sample_of_version_1_is_read_whole(show):
     status, text, _ = show(SAMPLE, "--json")
-    stored, shown = json.loads(SAMPLE.read_text()), json.loads(text)
-    groups = zip(stored.pop("groups"), shown["groups"], strict=True)
-    assert all(old.items() <= new.items() for old, new in [(stored, shown), *groups])
+    assert holds(json.loads(text), json.loads(SAMPLE.read_text()))
     status, text, _ = show(SAMPLE)
     assert status == 0
     assert all(words in text for words in ("Leaker", "Next time request", "--max-growth failed"))
@@ -216,3 +223,20 @@ def test_a_bad_report_gets_one_line(show, tmp_path, content, words):
     status, text, complaint = show(tmp_path / "r.json")
     assert (status, text, len(complaint.splitlines())) == (1, "", 1)
     assert words in complaint
+
+
+@pytest.mark.parametrize(
+    ("earlier", "rise", "gibibytes", "words"),
+    [
+        ([4, 4, 4], 3, 14, "the 11.0 GiB that the killed call of Worker.save would have reached"),
+        ([2, 3], 3, 18, "takes 1.00 GiB more than the last, so this size lasts for 3 more"),
+        ([1, 1], 3, 25, "a kill stopped Worker.save at a rise of 3.00 GiB"),
+        ([], 3, 25, "This is a guess"),
+    ],
+)
+def test_after_a_kill_in_a_peak_its_earlier_calls_give_the_size(earlier, rise, gibibytes, words):
+    report = Report(VERSION, [], peak_bytes=10 * GIB, events={"ray_oom_kill": 1}, exit_status=1)
+    call = CutShort("Worker.save", rise * GIB, [each * GIB for each in earlier])
+    request = what_to_request(report, call)
+    assert request.memory_bytes == gibibytes * GIB
+    assert words in " ".join(request.reasons)

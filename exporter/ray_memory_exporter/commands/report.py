@@ -38,6 +38,8 @@ def run(args: argparse.Namespace) -> int:
         _print_table(report_text.group_rows(report))
         if len(rows := report_text.method_rows(report)) > 1:
             _print_table(rows, after_a_table=True)
+        if report.is_on_a_cluster:
+            _print_table(report_text.node_rows(report), after_a_table=True)
     _print(report_text.findings(report))
     if report.notices and not baseline:
         _print(

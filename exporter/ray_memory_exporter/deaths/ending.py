@@ -32,6 +32,7 @@ class JobOutput(NamedTuple):
 
     verdict: Verdict
     has_bug: bool  # Its last exception is a plain mistake in the code.
+    has_timed_out: bool = False  # Ranks waited in vain for one of them.
 
 
 class End(NamedTuple):

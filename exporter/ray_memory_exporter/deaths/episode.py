@@ -46,10 +46,15 @@ rank = [*CAUSES, "job_failed"].index
 """Of events that come together, the one of the lowest rank explains the others."""
 
 
+def file_name(began: float) -> str:
+    """Returns a new name for an incident's file."""
+    stamp = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(began))
+    return f"incident-{stamp}-{os.urandom(3).hex()}.json"
+
+
 class Episode:
     def __init__(self, first: Event, hostname: str, readings: LastReadings, now: float) -> None:
-        stamp = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(first.time))
-        self.file_name = f"incident-{stamp}-{os.urandom(3).hex()}.json"
+        self.file_name = file_name(first.time)
         self.scope, began = first.scope, round(first.time, 1)
         self.facts = Occurrence(event=first.event, time=began, last_time=began, hostname=hostname)
         self._node = readings.node(first.event == "gpu_oom")

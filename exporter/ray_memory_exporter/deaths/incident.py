@@ -226,6 +226,15 @@ class JobEnd:
     method: str | None = None
 
 
+@dataclass
+class NodeLoss:
+    """A node vanished with its watcher, so the incident has only the last readings that it sent."""
+
+    reason: str  # Ray's
+    silent_seconds: float  # from those readings until Ray gave the node up
+    seconds_between_updates: float
+
+
 @dataclass(kw_only=True)
 class NodeState:
     scope: ScopeState
@@ -235,6 +244,12 @@ class NodeState:
     disks: list[DiskState]
     earlier_events: list[EarlierEvent]
     blind_spots: list[MissingSource]
+
+    @staticmethod
+    def of(scope: ScopeState) -> "NodeState":
+        """Returns one with the scope alone."""
+        lists = "processes", "groups", "gpus", "disks", "earlier_events", "blind_spots"
+        return NodeState(scope=scope, **{name: [] for name in lists})
 
 
 @dataclass(kw_only=True)
@@ -256,6 +271,7 @@ class Occurrence:
     restart_reason: str = ""
     allocation: Allocation | None = None
     job: JobEnd | None = None
+    node_loss: NodeLoss | None = None
     captures: list[dict[str, Any]] = field(default_factory=list)  # as `why --json` prints them
 
 

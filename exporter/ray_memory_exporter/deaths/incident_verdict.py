@@ -4,7 +4,7 @@ import contextlib
 import signal
 import time
 
-from ray_memory_exporter.deaths import gpu, memory_verdict
+from ray_memory_exporter.deaths import gpu, memory_verdict, node_loss
 from ray_memory_exporter.deaths.death import MemoryUse, Party
 from ray_memory_exporter.deaths.incident import Allocation, DiskState, Incident, Victim
 from ray_memory_exporter.deaths.judge import climb_words, judge, other_trouble, party
@@ -30,6 +30,8 @@ _NEAR = 0.9  # of the kill threshold, or of Ray's for a disk
 
 
 def verdict_on(incident: Incident) -> Verdict:
+    if incident.node_loss:
+        return node_loss.tell(incident, incident.node_loss)
     event, verdict = incident.event, Verdict(judge(incident), "")
     memory = verdict.death.memory
     if memory:

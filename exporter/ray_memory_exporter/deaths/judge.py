@@ -64,7 +64,7 @@ def judge(incident: Incident) -> Death:
         raisers = incident.victims[:1] if event == "gpu_oom" else ()
         method = incident.job.method if incident.job else next(map(calls.running, raisers), None)
         return Death(cause, victims, also=also, method=method)
-    memory = _memory_use(incident)
+    memory = memory_use(incident)
     culprit = memory.culprit if cause == "host_memory" else None
     return Death(cause, victims, culprit, also, memory, _method(incident, memory))
 
@@ -143,7 +143,7 @@ def _span(seconds: float) -> str:
     return duration(max(1, seconds))
 
 
-def _memory_use(incident: Incident) -> MemoryUse:
+def memory_use(incident: Incident) -> MemoryUse:
     """Returns who filled the memory.
 
     It blames a call's peak or growth, whichever weighs more, and then a store that holds most of

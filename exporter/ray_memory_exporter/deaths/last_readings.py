@@ -94,7 +94,7 @@ class LastReadings:
         ]
         spots = self._snapshots[-1].blind_spots[:_MAX_ITEMS]
         return incident.NodeState(
-            scope=self._scope_state(),
+            scope=self.scope_state(),
             processes=processes,
             groups=self._groups(processes),
             gpus=self._gpus(of_gpus),
@@ -256,7 +256,7 @@ class LastReadings:
         seen = [s for each in self._snapshots for s in each.scopes if s.name == self._scope]
         return seen or [s for s in self._snapshots[-1].ended_scopes if s.name == self._scope]
 
-    def _scope_state(self) -> incident.ScopeState:
+    def scope_state(self) -> incident.ScopeState:
         seen = self._scope_readings()
         return incident.ScopeState(
             scope=self._scope,

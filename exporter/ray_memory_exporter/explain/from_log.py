@@ -68,7 +68,9 @@ def read_output(output: bytes, survived: Set[Cause]) -> JobOutput:
     has_bug = bool(evidence.exceptions and _BUG.match(evidence.exceptions[-1].text))
     if death.outlived or (has_bug and death.cause == "token_overflow"):
         death = LoggedDeath()
-    return JobOutput(_verdict(death, evidence), has_bug)
+    return JobOutput(
+        _verdict(death, evidence), has_bug, bool(first(evidence.findings(), "collective_timeout"))
+    )
 
 
 def verdict_on(evidence: Evidence) -> Verdict:

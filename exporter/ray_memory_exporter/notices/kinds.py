@@ -80,6 +80,8 @@ EVENTS = _by_name(
     # The rest are only ever notices.
     NoticeKind("job_failed", "critical", "The job failed"),
     NoticeKind("gpu_oom_caught", "info", "The job caught a GPU error", "RayGpuOutOfMemory"),
+    NoticeKind("node_unwatched", "warning", "A node is not watched"),
+    NoticeKind("outlier", "info", "An actor differs from its peers"),
     NoticeKind("capture", "info", "What leaks", "RayProcessMemoryLeak"),
     NoticeKind("guard_relief", "info", "Memory given back"),
     NoticeKind("guard_hook", "info", "The guard ran the hook"),

@@ -5,7 +5,7 @@ The exporter's history will not do: it spans two days, and soon forgets a class 
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from itertools import groupby
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ from ray_memory_exporter.model.gpu_readings import Allocator
 from ray_memory_exporter.model.readings import COMMIT, JOB, ProcessKey
 from ray_memory_exporter.model.snapshot import Gpu, GpuLabels, Identity, JobUsage, Snapshot
 from ray_memory_exporter.notices.notice import Notice
+from ray_memory_exporter.run.report import Curve, Layer, Mark
 
 CACHE = "gpu_cache"  # the role of the layer for what PyTorch has taken and does not use
 
@@ -32,33 +33,6 @@ _MARKED = {*FAILURES, "job_failed", "guard_restart"} | {
 
 _Class = tuple[str, str]  # group and role
 _OUTSIDE, _REST, _CACHE = ("", UNATTRIBUTED), ("", "rest"), ("", CACHE)
-
-
-@dataclass
-class Layer:
-    """A class, or with no `group`: what is outside the job, PyTorch's cache, or the `rest`."""
-
-    group: str
-    role: str
-    bytes: list[int]
-
-
-@dataclass
-class Mark:
-    time: float
-    kind: str  # of a notice
-
-
-@dataclass
-class Curve:
-    """Each time has one value in each list. Of several readings, the highest was kept."""
-
-    gpu: str | None  # None is the host's memory
-    limit_bytes: int  # the kill threshold, or the size of the GPU
-    times: list[float]
-    used_bytes: list[int]  # of that limit, by the job and by all else
-    layers: list[Layer] = field(default_factory=list)
-    marks: list[Mark] = field(default_factory=list)
 
 
 class _Point(NamedTuple):

@@ -23,6 +23,9 @@ class GroupReport:
     buffer_bytes: int | None = None  # the size that the user gave
     # Of its peaks, where they rise over a floor that stays put.
     peak_growth_bytes_per_second: float = 0.0
+    # On several nodes, sizes and counts are sums, and a growth is that of the fastest node.
+    nodes: int = 1
+    fastest_node: str = ""
 
     @property
     def any_growth(self) -> float:
@@ -75,6 +78,7 @@ class GpuReport:
     reserved_peak_bytes: int | None = None  # with the cache
     allocation_retries: int | None = None
     headroom_bytes: int | None = None  # the least that it had
+    hostname: str = ""  # only where the job had several nodes
 
 
 @dataclass
@@ -88,18 +92,88 @@ class Said:
     state: str = "event"
     group: str | None = None
     pid: int | None = None
+    hostname: str = ""
+    also_on: list[str] = field(default_factory=list)  # other nodes, of which it was not said again
 
 
 @dataclass
 class Request:
     memory_bytes: int
     reasons: list[str]
+    kind: str = ""  # of the nodes that it is for, where the job had several
+    nodes: int = 1
 
 
 @dataclass
 class Gate:
     max_growth_bytes_per_second: float
     outcome: Literal["passed", "growing", "too_short"]  # The last is any lack of evidence.
+
+
+@dataclass
+class Layer:
+    """A class, or with no `group`: what is outside the job, PyTorch's cache, or the `rest`."""
+
+    group: str
+    role: str
+    bytes: list[int]
+
+
+@dataclass
+class Mark:
+    time: float
+    kind: str  # of a notice
+
+
+@dataclass
+class Curve:
+    """Each time has one value in each list. Of several readings, the highest was kept."""
+
+    gpu: str | None  # None is the host's memory
+    limit_bytes: int  # the kill threshold, or the size of the GPU
+    times: list[float]
+    used_bytes: list[int]  # of that limit, by the job and by all else
+    layers: list[Layer] = field(default_factory=list)
+    marks: list[Mark] = field(default_factory=list)
+
+
+@dataclass
+class NodeReport:
+    node_id: str  # Ray's; empty where no Ray ran
+    hostname: str
+    peak_bytes: int | None  # of the job's processes there. None is not measured.
+    state: Literal["watched", "dead", "unwatched"] = "watched"
+    note: str = ""  # why it is dead or was not watched
+    is_head: bool = False
+    limit_bytes: int | None = None
+    kill_bytes: int | None = None  # the level at which Ray kills
+    used_peak_bytes: int | None = None  # of that limit, by the job and by all else
+    ray_bytes: int = 0  # the most that Ray and its store held, where the job did not start them
+    gpus: int = 0
+    curves: list[Curve] = field(default_factory=list)
+
+    @property
+    def long_name(self) -> str:
+        """For nodes that share a host name."""
+        return f"{self.hostname}/{self.node_id[:8]}".lstrip("/")
+
+    @property
+    def fullness(self) -> float:
+        return (self.used_peak_bytes or 0) / self.kill_bytes if self.kill_bytes else 0.0
+
+
+@dataclass
+class Outlier:
+    """An actor that holds much more than the others of its class."""
+
+    group: str
+    rank: str  # empty if it has none
+    pid: int
+    hostname: str
+    is_on_gpu: bool
+    bytes: int
+    peer_bytes: int  # their median
+    peers: int
 
 
 @dataclass
@@ -113,7 +187,7 @@ class Report:
     exit_status: int | None = None  # negative for a signal; null if its end was not seen
     work_seconds: float = 0.0  # how long its workers ran, or the program if it had none here
     memory_limit_bytes: int | None = None
-    peak_bytes: int = 0
+    peak_bytes: int = 0  # On several nodes, this and the next three are sums of their peaks.
     object_store_peak_bytes: int = 0
     object_store_capacity_bytes: int = 0
     spill_peak_bytes: int = 0
@@ -127,6 +201,22 @@ class Report:
     gate: Gate | None = None
     workers_unseen: bool = False  # Its work ran where it could not be measured.
     methods: list[MethodReport] = field(default_factory=list)  # largest rise first
+    nodes: list[NodeReport] = field(default_factory=list)  # those that matter most first
+    requests: list[Request] = field(default_factory=list)  # by kind of node; `request` is the first
+    outliers: list[Outlier] = field(default_factory=list)
+
+    def name_of(self, node: NodeReport) -> str:
+        is_unique = node.hostname and sum(n.hostname == node.hostname for n in self.nodes) == 1
+        return node.hostname if is_unique else node.long_name
+
+    @property
+    def unwatched(self) -> list[NodeReport]:
+        return [each for each in self.nodes if each.state == "unwatched"]
+
+    @property
+    def is_on_a_cluster(self) -> bool:
+        """Whether its figures are of other machines than the one on which `run` was started."""
+        return len(self.nodes) > 1 or any(each.hostname != self.hostname for each in self.nodes)
 
     @property
     def is_too_short(self) -> bool:
@@ -166,5 +256,5 @@ class Report:
             return Gate(max_growth, "too_short")
         if any(each and each.any_growth > max_growth for each in (self.fastest, self.rising)):
             return Gate(max_growth, "growing")
-        is_unsure = self.workers_unseen or self.doubtful(max_growth)
+        is_unsure = self.workers_unseen or self.unwatched or self.doubtful(max_growth)
         return Gate(max_growth, "too_short" if is_unsure else "passed")

@@ -9,14 +9,15 @@ from ray_memory_exporter.notices.kinds import EVENTS, KINDS
 from ray_memory_exporter.notices.wording import rate
 from ray_memory_exporter.run.report import (
     LEAST_WORK_SECONDS,
-    Gate,
     GroupReport,
     MethodReport,
+    Outlier,
     Report,
 )
-from ray_memory_exporter.support.text import duration, size
+from ray_memory_exporter.support.text import duration, listed, size
 
 _CLOSING_GROUPS, _CLOSING_METHODS, _TABLE_METHODS = 3, 3, 10
+_TABLE_NODES = 20
 _LEAST_RISE = 1 << 20
 
 
@@ -33,12 +34,13 @@ def closing_lines(report: Report) -> list[str]:
 
 def _notable_methods(report: Report) -> list[MethodReport]:
     """Returns the largest of the phases and of the calls that take much of a GPU."""
+    peak = max((each.peak_bytes or 0 for each in report.nodes), default=report.peak_bytes)
     card = max((gpu.capacity_bytes for gpu in report.gpus), default=0)
     return [
         each
         for each in report.methods
         if each.growth_bytes_per_call
-        or (each.phase_bytes or 0) > report.peak_bytes / 20
+        or (each.phase_bytes or 0) > peak / 20
         or ((each.gpu_rise_bytes or 0) > card / 20 and each.method != "__init__")
     ][:_CLOSING_METHODS]
 
@@ -58,10 +60,19 @@ def _method_line(method: MethodReport) -> str:
 
 
 def headline(report: Report) -> str:
+    if len(report.nodes) > 1:
+        text = f"{report.program} {_how_it_ended(report)} on {len(report.nodes)} nodes."
+        most = max(report.nodes, key=lambda each: each.peak_bytes or 0)
+        if not most.peak_bytes:
+            return text
+        limit = report.memory_limit_bytes or most.limit_bytes
+        peak = size(most.peak_bytes) + (f" of {size(limit)}" if limit else "")
+        return f"{text} It took most on {report.name_of(most)}: {peak}."
+    where = f" on {report.nodes[0].hostname}" if report.is_on_a_cluster else ""
     peak = f", and peaked at {size(report.peak_bytes)}" if report.peak_bytes else ""
     if peak and report.memory_limit_bytes:
         peak += f" of its {size(report.memory_limit_bytes)}"
-    return f"{report.program} {_how_it_ended(report)}{peak}."
+    return f"{report.program} {_how_it_ended(report)}{where}{peak}."
 
 
 def _how_it_ended(report: Report) -> str:
@@ -75,20 +86,48 @@ def _how_it_ended(report: Report) -> str:
 
 
 def _group_line(group: GroupReport) -> str:
-    name = group.group + (f" ({group.processes} processes)" if group.processes > 1 else "")
+    nodes = f" on {group.nodes} nodes" * (group.nodes > 1)
+    name = group.group + (f" ({group.processes} processes{nodes})" if group.processes > 1 else "")
     gpu = f", {size(group.gpu_peak_bytes)} of GPU memory" if group.gpu_peak_bytes else ""
     growth = group.growth_bytes_per_second
     verb = "filling its buffer by" if group.is_buffer else "growing"
-    return f"{name}: {size(group.peak_bytes)}{gpu}{f', {verb} {rate(growth)}' if growth else ''}"
+    grows = f", {verb} {rate(growth)}{_where(group)}" if growth else ""
+    return f"{name}: {size(group.peak_bytes)}{gpu}{grows}"
+
+
+def _where(group: GroupReport) -> str:
+    return f" on {group.fastest_node}" if group.fastest_node else ""
+
+
+def outlier_line(outlier: Outlier) -> str:
+    rank = f"rank {outlier.rank}, " if outlier.rank else ""
+    peers = f"its {outlier.peers} peers hold about" if outlier.peers > 1 else "its peer holds"
+    return (
+        f"{outlier.group} ({rank}pid {outlier.pid}) on {outlier.hostname} stands out: it holds"
+        f" {size(outlier.bytes)}{' of GPU tensors' * outlier.is_on_gpu}, and {peers}"
+        f" {size(outlier.peer_bytes)}{' each' * (outlier.peers > 1)}."
+    )
+
+
+def _node_lines(report: Report) -> Iterator[str]:
+    """Returns a line for the dead nodes, and one for each reason why some were not watched."""
+    if dead := [report.name_of(each) for each in report.nodes if each.state == "dead"]:
+        its = "their" if len(dead) > 1 else "its"
+        yield f"{listed(dead)} died, so {its} figures are the last that arrived."
+    by_reason: dict[str, list[str]] = {}
+    for node in report.unwatched:
+        by_reason.setdefault(node.note.rstrip("."), []).append(report.name_of(node))
+    for why, names in by_reason.items():
+        yield f"{listed(names)} {'were' if len(names) > 1 else 'was'} not watched: {why}."
 
 
 def findings(report: Report) -> Iterator[str]:
     """All but the groups."""
+    yield from map(outlier_line, report.outliers[:_CLOSING_GROUPS])
     if report.gpus:
         fullest = max(report.gpus, key=lambda each: each.peak_bytes)
-        name = f"GPU {fullest.gpu}" + (
-            f", the fullest of {len(report.gpus)}," * (len(report.gpus) > 1)
-        )
+        name = f"GPU {fullest.gpu}" + f" on {fullest.hostname}" * bool(fullest.hostname)
+        name += f", the fullest of {len(report.gpus)}," * (len(report.gpus) > 1)
         tensors = fullest.allocated_peak_bytes
         yield f"{name} peaked at {size(fullest.peak_bytes)} of {size(fullest.capacity_bytes)}." + (
             f" The job's tensors took up to {size(tensors)}, and with PyTorch's cache"
@@ -101,34 +140,53 @@ def findings(report: Report) -> Iterator[str]:
     if report.object_store_peak_bytes > report.object_store_capacity_bytes / 20 > 0:
         peak, capacity = report.object_store_peak_bytes, report.object_store_capacity_bytes
         spill = f", and spilled {size(report.spill_peak_bytes)}" if report.spill_peak_bytes else ""
-        yield f"The object store peaked at {size(min(peak, capacity))} of {size(capacity)}{spill}."
+        store = "The nodes' object stores" if len(report.nodes) > 1 else "The object store"
+        yield f"{store} peaked at {size(min(peak, capacity))} of {size(capacity)}{spill}."
     counts = {EVENTS[e].summary if e in EVENTS else e: n for e, n in report.events.items()}
     if counts:
         yield " ".join(f"{name}: {count}." for name, count in counts.items())
     yield from _guard_lines(report)
+    yield from _node_lines(report)
     yield from report.caveats
-    if report.request:
-        first, *others = report.request.reasons or [""]
-        yield f"Next time request {size(report.request.memory_bytes)}: {first}"
-        yield from others
+    yield from request_lines(report)
     if report.gate:
-        yield _gate_line(report, report.gate)
+        yield gate_line(report)
 
 
-def _gate_line(report: Report, gate: Gate) -> str:
+def request_lines(report: Report) -> list[str]:
+    """Returns a size for each kind of node. What holds for several kinds is said once."""
+    sizes, advice = [], dict[str, str]()
+    for request in report.requests or filter(None, [report.request]):
+        first, *others = request.reasons or [""]
+        kind = f" for {'each' if request.nodes > 1 else 'the'} {request.kind}" * bool(request.kind)
+        sizes.append(f"Next time request {size(request.memory_bytes)}{kind}: {first}")
+        for line in others:  # The first is that of the largest kind.
+            advice.setdefault(line.partition(": ")[0], line)
+    return [*sizes, *advice.values()]
+
+
+def gate_line(report: Report) -> str:
+    """Returns "" for a run with no gate."""
+    if not (gate := report.gate):
+        return ""
     most, fastest = rate(gate.max_growth_bytes_per_second), report.fastest
     rising, floor_growth = report.rising, fastest.growth_bytes_per_second if fastest else 0
     if gate.outcome == "growing" and rising and rising.any_growth > floor_growth:
         method = report.rising_method(rising.group)
         name, growth = method.name if method else rising.group, rate(rising.any_growth)
+        name += _where(rising)
         return f"--max-growth failed: the peaks of {name} rose {growth}, more than {most}."
     if gate.outcome == "growing" and fastest:
         growth = rate(fastest.growth_bytes_per_second)
-        return f"--max-growth failed: {fastest.group} grew {growth}, more than {most}."
+        name = fastest.group + _where(fastest)
+        return f"--max-growth failed: {name} grew {growth}, more than {most}."
     if gate.outcome != "too_short":
         buffers = [g.group for g in report.groups if g.is_buffer and g.any_growth]
         but = f" but the buffer in {' and '.join(buffers)}" if buffers else ""
         return f"--max-growth passed: nothing{but} grew more than {most}."
+    if report.unwatched:
+        names = listed([report.name_of(each) for each in report.unwatched])
+        return f"--max-growth cannot judge this job: nothing is known of {names}."
     if report.workers_unseen:
         return "--max-growth cannot judge this job: none of its workers was seen."
     if not report.is_too_short and (group := report.doubtful(gate.max_growth_bytes_per_second)):
@@ -147,30 +205,51 @@ def _guard_lines(report: Report) -> Iterator[str]:
     same: dict[tuple[str, str], list[str]] = {}
     for notice in report.notices:
         if notice.kind in KINDS and "guard" in notice.kind.lower():
-            same.setdefault((notice.kind, notice.group or ""), []).append(notice.text)
+            texts = same.setdefault((notice.kind, notice.group or ""), [])
+            texts += [notice.text] * (1 + len(notice.also_on))
     for (kind, group), texts in same.items():
         counted = f"{KINDS[kind].summary}: {group or 'the node'}, {len(texts)} times."
         yield texts[0] if len(texts) == 1 else counted
 
 
 def when_and_where(report: Report) -> str:
-    return f"{time.strftime('%Y-%m-%d %H:%M', time.localtime(report.started))} on {report.hostname}"
+    when = time.strftime("%Y-%m-%d %H:%M", time.localtime(report.started))
+    return f"{when} {'from' if report.is_on_a_cluster else 'on'} {report.hostname}"
 
 
 def notice_lines(report: Report) -> Iterator[str]:
     for notice in report.notices:
         yield f"{duration(notice.time - report.started):>8}  {notice.text}"
         yield from (f"{'':8}  {line}" for line in notice.details)
+        if notice.also_on:
+            yield f"{'':8}  The same on {listed(notice.also_on, 8)}."
+
+
+def node_rows(report: Report) -> list[Sequence[str]]:
+    """Returns a heading, and a row for each of the nodes that matter most."""
+    rows: list[Sequence[str]] = [("NODE", "JOB'S PEAK", "FULLEST", "MEMORY", "STATE")]
+    in_trouble_first = sorted(report.nodes, key=lambda each: each.state == "watched")
+    for each in in_trouble_first[:_TABLE_NODES]:
+        peak, limit = (size(n) if n else "" for n in (each.peak_bytes, each.limit_bytes))
+        used = f"{(each.used_peak_bytes or 0) / each.limit_bytes:.0%}" if each.limit_bytes else ""
+        state = each.state * (each.state != "watched")
+        rows.append((report.name_of(each) + " (head)" * each.is_head, peak, used, limit, state))
+    if (more := len(report.nodes) - _TABLE_NODES) > 0:
+        rows.append((f"and {more} more, in --json", "", "", "", ""))
+    return rows
 
 
 def group_rows(report: Report) -> list[Sequence[str]]:
     """The first row is the heading."""
-    rows: list[Sequence[str]] = [("GROUP", "PROCESSES", "PEAK", "GROWTH/MIN", "GPU", "OVERFLOWS")]
+    heading = "GROUP", "PROCESSES", "NODES", "PEAK", "GROWTH/MIN", "FASTEST ON", "GPU", "OVERFLOWS"
+    rows: list[Sequence[str]] = [heading]
     for each in report.groups:
         gpu = size(each.gpu_peak_bytes) if each.gpu_peak_bytes else ""
         growth = _signed(60 * each.growth_bytes_per_second)
-        counts = [str(count or "") for count in (each.processes, each.token_overflows)]
-        rows.append((each.group, counts[0], size(each.peak_bytes), growth, gpu, counts[1]))
+        counts = each.processes, each.nodes * (len(report.nodes) > 1), each.token_overflows
+        processes, nodes, overflows = (str(count or "") for count in counts)
+        figures = size(each.peak_bytes), growth, each.fastest_node * bool(growth), gpu
+        rows.append((each.group, processes, nodes, *figures, overflows))
     return rows
 
 
@@ -204,7 +283,10 @@ def comparison_rows(report: Report, baseline: Report) -> list[Sequence[str]]:
 
 def _figures(report: Report) -> dict[str, tuple[int, float]]:
     growth = sum(each.growth_bytes_per_second for each in report.groups)
-    others = {f"GPU {each.gpu}": each.peak_bytes for each in report.gpus}
+    # Nodes have new names in each run, so only the fullest of each kind can be compared.
+    others = {f"GPU {g.gpu}": g.peak_bytes for g in sorted(report.gpus, key=lambda g: g.peak_bytes)}
+    nodes = sorted(report.nodes, key=lambda each: each.peak_bytes or 0) * (len(report.nodes) > 1)
+    others |= {"the head" if n.is_head else "the fullest worker": n.peak_bytes or 0 for n in nodes}
     others |= {f"{m.name}, its rise": m.phase_bytes for m in report.methods if m.phase_bytes}
     others["spilled to disk"] = report.spill_peak_bytes
     return {

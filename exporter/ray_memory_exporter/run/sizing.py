@@ -1,22 +1,90 @@
 """What to request next time, and why."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
+from ray_memory_exporter.deaths.death import Death
 from ray_memory_exporter.model.events import KILLS
 from ray_memory_exporter.notices.wording import rate
-from ray_memory_exporter.run.report import Report, Request
-from ray_memory_exporter.support.text import duration, size
+from ray_memory_exporter.run.report import NodeReport, Report, Request
+from ray_memory_exporter.support.text import duration, listed, size
 
 _SPARE = 0.15  # for the kernel's share, and for the difference between two runs
 _WATCHER_BYTES = 64 << 20
 _KILL_RATIO = 0.95
 _NOTABLY = 1.02  # above the peak that was seen, for a foreseen one to take its place
+_RISING, _AS_EXPECTED = 1.1, 1.25  # times its first call; times what its earlier calls foretold
+_LEAST_FURTHER_CALLS = 3
 _WARM_UP_SECONDS = 600.0  # Ray's own processes grow a little at first, in every job.
 
 
-def what_to_request(report: Report) -> Request | None:
-    """Returns None where the run says nothing of what the job needs."""
-    was_killed = any(kill in report.events for kill in KILLS)
+@dataclass
+class CutShort:
+    """A call that was killed at its peak. Sizes are of all its processes on the node."""
+
+    name: str
+    rise: int  # that it had reached
+    earlier: list[int]  # the rises of the calls that ended, oldest first
+
+    @staticmethod
+    def of(death: Death) -> "CutShort | None":
+        if not (death.memory and death.memory.shape == "peak" and (peak := death.memory.peak)):
+            return None
+        first, together = peak.processes[0], peak.rise / peak.own_rise
+        name = peak.method if first.role == "task" else f"{first.group}.{peak.method}"
+        return CutShort(name, round(peak.rise), [round(each * together) for each in peak.earlier])
+
+    @property
+    def step(self) -> int:
+        """By how much more each call had risen, or 0 if they were about alike."""
+        rises = self.earlier
+        is_rising = len(rises) > 1 and rises[-1] > _RISING * rises[0]
+        return (rises[-1] - rises[0]) // (len(rises) - 1) if is_rising else 0
+
+    @property
+    def full_rise(self) -> int | None:
+        """What it would have reached. None if it was already beyond all that came before."""
+        expected = max(
+            [*self.earlier, *(each + self.step for each in self.earlier[-1:])], default=0
+        )
+        return max(expected, self.rise) if self.rise <= _AS_EXPECTED * expected else None
+
+
+def by_kind_of_node(
+    requests: Sequence[tuple[NodeReport, Request | None]], several: bool
+) -> list[Request]:
+    """Returns the largest request of each kind of node, since Ray may swap their work."""
+    kinds: dict[str, list[tuple[str, Request]]] = {}
+    for node, request in requests:
+        if request:
+            kinds.setdefault(_kind(node) * several, []).append((node.node_id, request))
+    largest = [
+        replace(max((r for _, r in own), key=_bytes), kind=kind, nodes=len(dict(own)))
+        for kind, own in kinds.items()
+    ]
+    return sorted(largest, key=_bytes, reverse=True)
+
+
+def _bytes(request: Request) -> int:
+    return request.memory_bytes
+
+
+def _kind(node: NodeReport) -> str:
+    """`worker with 8 GPUs and 512 GiB`. Machines of one kind differ by a few megabytes."""
+    has = [f"{node.gpus} GPU{'s' * (node.gpus > 1)}"] * bool(node.gpus)
+    has += [size(node.limit_bytes)] if node.limit_bytes else []
+    return ("head" if node.is_head else "worker") + " with " * bool(has) + " and ".join(has)
+
+
+def what_to_request(
+    report: Report, cut_short: CutShort | None = None, has_run_out: bool = False
+) -> Request | None:
+    """Returns the size of one node, or None where its report says nothing of what the job needs.
+
+    `has_run_out` is for a death of memory that is in none of its events, as when the node vanished.
+    """
+    was_killed = has_run_out or any(kill in report.events for kill in KILLS)
     failed_early = report.exit_status and report.is_too_short and not was_killed
     if not report.peak_bytes or failed_early or report.workers_unseen:
         return None
@@ -25,24 +93,43 @@ def what_to_request(report: Report) -> Request | None:
     peak, what = _peak(report)
     rising = None if was_killed else report.rising
     to_rise = min(round(rising.any_growth * report.work_seconds), peak) if rising else 0
-    what += f" and {size(unfilled)} more for full buffers" if unfilled else ""
-    what += f" and {size(to_rise)} more for peaks that rise" if to_rise else ""
-    needed = ((peak + unfilled + to_rise) * (1 + _SPARE) + _WATCHER_BYTES) / _KILL_RATIO
+    full_rise = cut_short and cut_short.full_rise
+    if cut_short and full_rise:
+        peak = report.peak_bytes + full_rise - cut_short.rise
+        what = f"the {size(peak)} that the killed call of {cut_short.name} would have reached"
+        further_calls = max(_LEAST_FURTHER_CALLS, len(cut_short.earlier))
+        to_rise = cut_short.step * further_calls
+    rays = max((node.ray_bytes for node in report.nodes), default=0)
+    parts = (unfilled, "more for full buffers"), (to_rise, "more for peaks that rise")
+    more = [f"{size(n)} {why}" for n, why in (*parts, (rays, "for Ray and its object store")) if n]
+    needed = ((peak + unfilled + to_rise + rays) * (1 + _SPARE) + _WATCHER_BYTES) / _KILL_RATIO
     reasons = [
-        f"{what}, plus {_SPARE:.0%} to spare and {size(_WATCHER_BYTES)} for this watcher, stays"
-        f" below Ray's kill at {_KILL_RATIO:.0%}."
+        f"{listed([what, *more], 4)}, plus {_SPARE:.0%} to spare and {size(_WATCHER_BYTES)} for"
+        f" this watcher, stays below Ray's kill at {_KILL_RATIO:.0%}."
     ]
-    if was_killed:
+    if cut_short and full_rise and to_rise:
+        reasons.append(
+            f"Each call of {cut_short.name} takes {size(cut_short.step)} more than the last, so"
+            f" this size lasts for {further_calls} more of them. Bound what it takes."
+        )
+    elif was_killed and not full_rise:
         needed *= 2
+        stopped = f"its growth at {size(report.peak_bytes)}"
+        if cut_short:
+            stopped = f"{cut_short.name} at a rise of {size(cut_short.rise)}, more than any before"
         reasons = [
-            f"a kill stopped its growth at {size(report.peak_bytes)}, so its true need is not"
-            " known. This is a guess: twice the room."
+            f"a kill stopped {stopped}, so its true need is not known. This is a guess: twice the"
+            " room."
         ]
     said = {notice.kind for notice in report.notices}
     if "guard_restart" in said and "RayMemoryGuardGaveUp" not in said:
         reasons.append("The guard's restarts held the peak down, so keep the guard on.")
     roles = {group.role for group in report.groups}
-    if "driver" in roles and not any(group.group == "raylet" for group in report.groups):
+    if (
+        "driver" in roles
+        and not rays
+        and not any(group.group == "raylet" for group in report.groups)
+    ):
         reasons.append("The cluster that it joined, with its object store, comes on top of that.")
     reasons += [
         f"{each.group} was still filling its buffer: add the rest of it, or give its size with"
@@ -64,7 +151,7 @@ def what_to_request(report: Report) -> Request | None:
         reasons.append(
             f"{fastest.group} was still growing {rate(growth)}, so a longer run may need more."
         )
-    if rising := report.rising:
+    if (rising := report.rising) and not full_rise:
         method = report.rising_method(rising.group)
         room = f", and this size allows for {duration(to_rise / rising.any_growth)} more of that"
         reasons.append(

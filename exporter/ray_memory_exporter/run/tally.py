@@ -17,10 +17,25 @@ from ray_memory_exporter.history.levels import Level, Resource, Subject, memory_
 from ray_memory_exporter.history.series import Past, Series
 from ray_memory_exporter.history.timeline import History
 from ray_memory_exporter.model.readings import COMMIT, JOB, ProcessKey
-from ray_memory_exporter.model.snapshot import Call, Gpu, GroupLabels, Identity, JobUsage, Snapshot
+from ray_memory_exporter.model.snapshot import (
+    Call,
+    Gpu,
+    GroupLabels,
+    Identity,
+    JobUsage,
+    Scope,
+    Snapshot,
+)
 from ray_memory_exporter.notices.notice import Notice
+from ray_memory_exporter.run.curves import Curves
 from ray_memory_exporter.run.methods import Methods
-from ray_memory_exporter.run.report import LEAST_UNSEEN_PEAK, GpuReport, GroupReport, Report
+from ray_memory_exporter.run.report import (
+    LEAST_UNSEEN_PEAK,
+    GpuReport,
+    GroupReport,
+    NodeReport,
+    Report,
+)
 
 _MOST_GROUPS = 500
 # A job's last seconds go to saving and shutting down, so the forecast is asked for its figure at
@@ -48,6 +63,8 @@ class Tally:
         self._gpus: dict[str, GpuReport] = {}
         self._retries: dict[str, dict[ProcessKey, int]] = {}  # by GPU
         self._methods = Methods()
+        self._node, self._curves = NodeReport("", "", 0), Curves()
+        self._scope = ""
         self._events: Counter[str] = Counter()
         self._blind: Counter[str] = Counter()
         # By group: when the guard last restarted one of it, and its trend until then.
@@ -59,6 +76,8 @@ class Tally:
 
     def hear(self, notice: Notice) -> None:
         """The guard's restarts turn a leak into a sawtooth, which must not pass for healthy."""
+        with self._lock:
+            self._curves.hear(notice)
         if notice.kind == "guard_restart" and notice.group:
             with self._lock:
                 trend = last_trend(self._history.past(), _subject(notice.group), notice.time)
@@ -72,6 +91,8 @@ class Tally:
     def _add(self, snapshot: Snapshot, outlook: Outlook) -> None:
         report, job = self._report, snapshot.job
         report.hostname = snapshot.hostname
+        self._add_node(snapshot)
+        self._curves.add(snapshot)
         calls = self._methods.add(snapshot, outlook, job) if job else []
         if job and job.processes:
             self._add_groups(snapshot, job)
@@ -91,6 +112,22 @@ class Tally:
         for spot in snapshot.blind_spots:  # With no raylet of its own, most are of other clusters.
             if spot.failure and (raylets or spot.collector in ("gpu", "memory")):
                 self._blind[spot.cause] += 1
+
+    def _add_node(self, snapshot: Snapshot) -> None:
+        node, job = self._node, snapshot.job
+        node.hostname, node.gpus = snapshot.hostname, max(node.gpus, len(snapshot.gpus))
+        node.node_id = next((each.node_id for each in snapshot.raylets), "") or node.node_id
+        # Ray's limit and threshold are known only while its raylet runs.
+        if (snapshot.raylets or not node.node_id) and (scope := scope_of_the_node(snapshot)):
+            node.limit_bytes, node.kill_bytes = scope.limit, scope.kill_threshold
+            before = node.used_peak_bytes if self._scope == scope.name else 0
+            node.used_peak_bytes, self._scope = max(before or 0, scope.peak), scope.name
+        sessions = {each.ray_session for each in snapshot.raylets}
+        rays = [g for g in snapshot.groups if g.labels.ray_session in sessions and g.memory]
+        node.is_head |= any(each.labels.group == "gcs_server" for each in rays)
+        if job and "raylet" not in self._groups:
+            held = (g.memory or 0 for g in rays if g.labels.role in ("system", OBJECT_STORE))
+            node.ray_bytes = max(node.ray_bytes, sum(held))
 
     def _add_gpu(
         self, gpu: Gpu, snapshot: Snapshot, outlook: Outlook, job: JobUsage, calls: list[Call]
@@ -197,8 +234,11 @@ class Tally:
             )
         # A driver that joined a cluster, and whose work there was all someone else's processes.
         is_guest = "driver" in self._spans and "raylet" not in self._groups
+        node = replace(self._node, peak_bytes=self._report.peak_bytes, curves=self._curves.result())
+        node.ray_bytes *= "raylet" not in self._groups
         return replace(
             self._report,
+            nodes=[node],
             groups=sorted(groups, key=lambda each: each.peak_bytes, reverse=True),
             work_seconds=round(max((last - first for first, last in spans), default=0.0), 1),
             gpus=[replace(each) for each in self._gpus.values()],
@@ -207,6 +247,14 @@ class Tally:
             events=dict(+self._events),
             caveats=[cause for cause, count in self._blind.items() if count >= _BLIND_SWEEPS],
         )
+
+
+def scope_of_the_node(snapshot: Snapshot) -> Scope | None:
+    """Returns the memory that the job's raylet lives in. --memory-limit is no real limit."""
+    name = next((each.scope for each in snapshot.raylets), JOB)
+    name = snapshot.scopes_around().get(JOB, "") if name == JOB else name
+    real = [each for each in snapshot.scopes if each.name not in (JOB, COMMIT)]
+    return min(real, key=lambda each: (each.name != name, each.limit), default=None)
 
 
 def _trend_before_the_ending(past: Past, group: str, end: float) -> Trend:

@@ -22,7 +22,7 @@ from ray_memory_exporter.run import registry
 from ray_memory_exporter.run.descriptors import release_inherited
 from ray_memory_exporter.run.job_output import output_files
 from ray_memory_exporter.run.messages import NOT_JUDGED, Ended, Ready, Started, say
-from ray_memory_exporter.run.report import LEAST_UNSEEN_PEAK, VERSION, Report
+from ray_memory_exporter.run.report import LEAST_UNSEEN_PEAK, VERSION, NodeReport, Report
 from ray_memory_exporter.run.saving import ReportSaver
 from ray_memory_exporter.sources.procfs import Procfs
 from ray_memory_exporter.sources.system import host_name
@@ -161,6 +161,7 @@ class Launch:
 
         report = Report(VERSION, [], self.job.program, host_name(), self.started.time)
         report.ended, report.exit_status = ended.time, ended.status
+        report.nodes = [NodeReport("", report.hostname, None)]
         report.memory_limit_bytes = self.job.memory_limit
         if self.args.max_growth is not None:
             report.gate = report.judge(self.args.max_growth)

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from collections.abc import Sequence
 
 MAX_LABEL_LENGTH = 120
 OWN_LINE = "ray-memory-exporter: "  # starts each line that `run` prints among a job's output
@@ -61,3 +62,9 @@ def duration(seconds: float) -> str:
     if seconds < 48 * 3600:
         return f"{seconds / 3600:.1f} h"
     return f"{seconds / 86400:.1f} days"
+
+
+def listed(names: Sequence[str], most: int = 3) -> str:
+    """`a`, `a and b`, or `a, b, c and 5 more`."""
+    names = [*names[:most], f"{len(names) - most} more"] if len(names) > most else names
+    return " and ".join([", ".join(names[:-1]), names[-1]] if len(names) > 1 else names)

@@ -1,0 +1,301 @@
+"""A job on all its nodes, as the machine that started it knows it: one voice, verdict and report.
+
+A job on one machine is the case of one node. Nothing here does I/O, and times are by this machine's
+clock unless they are in a node's update.
+"""
+
+import itertools
+import math
+import threading
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+from ray_memory_exporter.deaths.ending import JobOutput
+from ray_memory_exporter.deaths.incident import Incident, NodeLoss
+from ray_memory_exporter.deaths.incident_verdict import verdict_on
+from ray_memory_exporter.deaths.node_loss import incident_of_loss
+from ray_memory_exporter.deaths.recorder import Recorded
+from ray_memory_exporter.notices.board import NoticeBoard
+from ray_memory_exporter.notices.deaths import DeathWatch, incident_line
+from ray_memory_exporter.notices.notice import Notice
+from ray_memory_exporter.run import curves, peers
+from ray_memory_exporter.run.first_death import Candidate, first_death
+from ray_memory_exporter.run.merging import merged
+from ray_memory_exporter.run.node_update import IncidentNote, NodeUpdate, incident_path
+from ray_memory_exporter.run.problems import Problems
+from ray_memory_exporter.run.report import NodeReport, Outlier, Report, Request, Said
+from ray_memory_exporter.run.report_text import outlier_line
+from ray_memory_exporter.run.sizing import by_kind_of_node, what_to_request
+
+HERE = ""  # the key of this machine's own watcher
+_MOST_SAID, _NODES_WITH_CLASSES = 200, 4
+_DELIVERY_SECONDS = 5.0  # A clock that seems behind by less may only be a slow delivery.
+_UPDATE_SECONDS = 5.0, 30.0  # the least and the most between a node's updates
+_NOTICED_SECONDS = 60.0  # within which Ray gives up a silent node
+_ECHO_SECONDS = 120.0
+_COMPARE_SECONDS, _ODD_SECONDS = 10.0, 60.0
+_ODD_SHARE = 0.02  # of a node's memory. An outlier with a smaller excess waits for the report.
+
+
+@dataclass
+class _Watcher:
+    update: NodeUpdate
+    heard: int = 0  # of its notices
+    arrivals: deque[tuple[float, float]] = field(default_factory=lambda: deque(maxlen=20))
+    kept: dict[str, tuple[int, str]] = field(default_factory=dict)  # by path: hash, and path here
+
+    @property
+    def node(self) -> NodeReport:
+        return self.update.report.nodes[0]
+
+    @property
+    def ahead(self) -> float:
+        """Seconds by which its clock is ahead. The quickest delivery tells that best."""
+        ahead = max((sent - arrived for sent, arrived in self.arrivals), default=0.0)
+        return 0.0 if -_DELIVERY_SECONDS < ahead <= 0 else ahead
+
+
+class WholeJob:
+    """Any thread may call it. `keep` stores an incident on this machine, and returns its path."""
+
+    def __init__(self, base: Report, keep: Callable[[str, Incident], str]) -> None:
+        self.program = base.program
+        self.notices = NoticeBoard()  # what is said of the job
+        self._base, self._keep, self._lock = base, keep, threading.RLock()
+        self._watchers: dict[str, _Watcher] = {}
+        self._names: dict[str, str] = {}  # by node id
+        self._troubled: dict[str, NodeReport] = {}  # the dead and the unwatched, by node id
+        self._losses: dict[str, Candidate] = {}  # by node id
+        self._problems, self._told = Problems(), DeathWatch(0)
+        self._said: deque[Said] = deque(maxlen=_MOST_SAID)
+        self._outliers: dict[tuple[str, bool], tuple[Outlier, float]] = {}  # and since when
+        self._compared_at = -math.inf
+        self._first_node = ""  # the id of the node with the first death
+
+    def update(self, key: str, update: NodeUpdate, now: float) -> None:
+        """Takes a watcher's newest update. A node has one watcher for each job that it serves."""
+        with self._lock:
+            watcher = self._watchers.setdefault(key, _Watcher(update))
+            if key != HERE and not any(sent == update.time for sent, _ in watcher.arrivals):
+                watcher.arrivals.append((update.time, now))
+            watcher.update, name = update, self._name(update.report.nodes[0])
+            for note in update.incidents:
+                if note.path in watcher.kept:
+                    self._bring_here(key, note)
+            if (count := update.notice_count - watcher.heard) > 0:
+                watcher.heard = update.notice_count
+                for notice in update.notices[-count:]:
+                    self._pass_on(key, replace(notice, time=notice.time - watcher.ahead))
+            self._problems.stand(name, update.standing, now)
+
+    def unwatched(self, node_id: str, hostname: str, why: str, now: float) -> None:
+        """For a node that runs the job without a watcher, or whose watcher was lost."""
+        with self._lock:
+            if node_id not in self._troubled:
+                self._troubled[node_id] = node = NodeReport(
+                    node_id, hostname, None, "unwatched", why
+                )
+                name = self._name(node)
+                text = f"Node {name} is not watched: {why.rstrip('.')}. The job runs all the same."
+                self._say(name, Notice(now, "node_unwatched", text))
+
+    def node_died(self, node_id: str, hostname: str, reason: str, now: float) -> None:
+        """For a node that Ray has given up while the job ran. `reason` is in Ray's words."""
+        with self._lock:
+            own = [each for each in self._watchers.items() if each[1].node.node_id == node_id]
+            key, watcher = own[-1] if own else (node_id, None)
+            if node_id in self._losses or (watcher and key == HERE):
+                return
+            node = NodeReport(node_id, watcher.node.hostname if watcher else hostname, None)
+            was_unwatched = self._troubled.get(node_id)
+            self._troubled[node_id] = was_unwatched or replace(node, state="dead", note=reason)
+            name, ahead = self._name(node), watcher.ahead if watcher else 0.0
+            sent = [time for time, _ in watcher.arrivals] if watcher else [now]
+            least, most = _UPDATE_SECONDS
+            pace = min(most, max([least, *(b - a for a, b in itertools.pairwise(sent))]))
+            state = watcher.update.state if watcher else None
+            loss = NodeLoss(reason, round(now + ahead - sent[-1], 1), round(pace, 1))
+            file_name, incident = incident_of_loss(node_id, name, state, sent[-1], loss)
+            recorded = Recorded(incident, verdict_on(incident), file_name)
+            died = max(sent[-1], now + ahead - _NOTICED_SECONDS)
+            note = replace(IncidentNote.of(recorded), time=died, last_time=now + ahead)
+            self._losses[node_id] = Candidate(note, key, ahead, False, False)
+            for notice in DeathWatch(0).hear(recorded, ended_the_job=True):
+                self._say(name, replace(notice, time=now), (key, note))
+            self._recover(now, name)
+
+    def tick(self, now: float) -> None:
+        """Call it about once a second."""
+        with self._lock:
+            if abs(now - self._compared_at) >= _COMPARE_SECONDS:
+                self._recover(now)
+                self._compare_peers(now)
+                self._point_out(now)
+
+    def first_death(self, output: JobOutput, end: float) -> IncidentNote | None:
+        """For a job that failed: announces what ended it, and returns that with its path here."""
+        with self._lock:
+            candidates = list(self._losses.values())
+            for key, each in self._watchers.items():
+                had_driver = any(group.role == "driver" for group in each.update.report.groups)
+                notes = each.update.incidents
+                candidates += (
+                    Candidate(n, key, each.ahead, key == HERE, had_driver) for n in notes
+                )
+            if not (first := first_death(candidates, output, end)):
+                return None
+            watcher = self._watchers.get(first.node)
+            node = watcher.node if watcher else self._troubled[first.node]
+            self._first_node = node.node_id
+            recorded = self._recorded(first.node, first.note)
+            for notice in self._told.hear(recorded, ended_the_job=True):
+                self._say(self._name(node), replace(notice, time=first.time))
+            return replace(first.note, path=recorded.path)
+
+    def report(self, started: float, ended: float, exit_status: int | None) -> Report:
+        """Returns all but the verdict and the gate."""
+        with self._lock:
+            self._compare_peers(ended)
+            watchers, here = self._of_the_job(), self._watchers.get(HERE)
+            base = replace(self._base, program=self.program, started=started, ended=ended)
+            base.exit_status, base.hostname = exit_status, here.node.hostname if here else ""
+            report = merged(base, [(self._name(w.node), w.update.report) for w in watchers])
+            report.notices = [replace(each, also_on=each.also_on[:]) for each in self._said]
+            report.outliers = [outlier for outlier, _ in self._outliers.values()]
+            report.nodes = self._nodes(watchers)
+            if not report.workers_unseen:
+                requests = [(w.node, self._request(w, exit_status)) for w in watchers]
+                report.requests = by_kind_of_node(requests, len(report.nodes) > 1)
+                report.request = next(iter(report.requests), None)
+            return report
+
+    def _name(self, node: NodeReport) -> str:
+        """Returns its host name, with its id if another node has had that name."""
+        if node.node_id and node.node_id not in self._names:
+            is_taken = node.hostname in self._names.values() or not node.hostname
+            self._names[node.node_id] = node.long_name if is_taken else node.hostname
+        return self._names.get(node.node_id, node.hostname)
+
+    def _is_spread(self) -> bool:
+        return bool(self._troubled or self._watchers.keys() - {HERE})
+
+    def _of_the_job(self) -> list[_Watcher]:
+        """Returns the watchers, without this machine's if it only submitted the job."""
+
+        def takes_part(watcher: _Watcher) -> bool:
+            report = watcher.update.report
+            has_driver = any(each.role == "driver" for each in report.groups)
+            leaks = report.fastest and not report.is_too_short
+            return bool(watcher.node.node_id or has_driver or leaks or not self._is_spread())
+
+        return [each for key, each in self._watchers.items() if key != HERE or takes_part(each)]
+
+    def _pass_on(self, key: str, notice: Notice) -> None:
+        watcher = self._watchers[key]
+        is_told = notice.kind == "raylet_gone" and watcher.node.node_id in self._losses
+        if notice.kind == "job_failed" or is_told or self._is_echo(key, notice):
+            return  # Every node sees the job fail. `first_death` says it once.
+        path = incident_path(notice)
+        note = next((each for each in watcher.update.incidents if each.path == path), None)
+        self._say(
+            self._name(watcher.node) or notice.hostname, notice, (key, note) if note else None
+        )
+
+    def _is_echo(self, key: str, notice: Notice) -> bool:
+        """Whether it is a crash that followed a lack of memory on another node, or its death."""
+        others = [(each.note, each.ahead) for each in self._losses.values()]
+        for other, watcher in self._watchers.items() if notice.kind == "worker_crash" else ():
+            others += [(note, watcher.ahead) for note in watcher.update.incidents if other != key]
+        return notice.kind == "worker_crash" and any(
+            note.cause not in ("none", "worker_died")
+            and abs(notice.time - (note.last_time - ahead)) < _ECHO_SECONDS
+            for note, ahead in others
+        )
+
+    def _say(
+        self, node: str, notice: Notice, about: tuple[str, IncidentNote] | None = None
+    ) -> None:
+        """`about` is its incident, and the key of the watcher that has it."""
+        if self._is_spread() and not any(node in line for line in notice.lines):
+            notice = replace(notice, text=f"On {node}: {notice.text}")
+        if not (said := self._problems.hear(node, notice)):
+            return
+        if about:
+            recorded = self._recorded(*about)
+            self._told.hear(recorded, ended_the_job=True)
+            said.details[-1] = incident_line(recorded.path)
+        self._publish(said, notice)
+
+    def _publish(self, said: Said, notice: Notice) -> None:
+        self._said.append(said)
+        text, details = said.text, tuple(said.details)
+        self.notices.publish(replace(notice, text=text, details=details, hostname=said.hostname))
+
+    def _recorded(self, key: str, note: IncidentNote) -> Recorded:
+        incident = note.parsed()
+        return Recorded(incident, verdict_on(incident), self._bring_here(key, note))
+
+    def _bring_here(self, key: str, note: IncidentNote) -> str:
+        """Returns the incident's path on this machine. Echoes are never brought."""
+        if key == HERE:
+            return note.path
+        kept = self._watchers[key].kept if key in self._watchers else {}
+        if kept.get(note.path, (0, ""))[0] != hash(note.content):
+            kept[note.path] = hash(note.content), self._keep(note.file_name, note.parsed())
+        return kept[note.path][1]
+
+    def _recover(self, now: float, dead: str | None = None) -> None:
+        for said, notice in self._problems.forget(now, dead):
+            self._publish(said, notice)
+
+    def _compare_peers(self, now: float) -> None:
+        self._compared_at = now
+        by_node = {self._name(each.node): each.update.peers for each in self._watchers.values()}
+        groups = [peer.group for each in by_node.values() for peer in each]
+        before, found = self._outliers, peers.outliers(by_node)
+        # A finding outlasts the actors, for the report.
+        self._outliers = {k: v for k, v in before.items() if groups.count(k[0]) <= v[0].peers}
+        for each in found:
+            topic = each.group, each.is_on_gpu
+            self._outliers[topic] = each, before.get(topic, (each, now))[1]
+
+    def _point_out(self, now: float) -> None:
+        """Says an outlier that has lasted, once for a class, unless it grows and so is a leak."""
+        limits = {self._name(w.node): w.node.limit_bytes or 0 for w in self._watchers.values()}
+        growing = {g.group for w in self._watchers.values() for g in w.update.report.leaking}
+        for odd, since in self._outliers.values():
+            matters = odd.bytes - odd.peer_bytes > _ODD_SHARE * limits.get(odd.hostname, 0)
+            is_new = odd.group not in growing and not any(
+                said.group == odd.group for said in self._said
+            )
+            if (matters or odd.is_on_gpu) and is_new and now - since >= _ODD_SECONDS:
+                text = outlier_line(odd)
+                self._say(odd.hostname, Notice(now, "outlier", text, group=odd.group, pid=odd.pid))
+
+    def _nodes(self, watchers: list[_Watcher]) -> list[NodeReport]:
+        nodes = dict(self._troubled)
+        aheads = {}
+        for watcher in sorted(watchers, key=lambda each: each.node.peak_bytes or 0):
+            node, aheads[watcher.node.node_id] = replace(watcher.node), watcher.ahead
+            if trouble := self._troubled.get(node.node_id):
+                node.state, node.note = trouble.state, trouble.note
+            nodes[node.node_id] = node
+        ordered = sorted(
+            map(replace, nodes.values()),
+            key=lambda n: (n.node_id != self._first_node, n.state != "dead", -n.fullness),
+        )
+        for place, node in enumerate(ordered):
+            shown = node.curves if place < _NODES_WITH_CLASSES else curves.outline(node.curves)
+            node.curves = curves.shifted(shown, -aheads.get(node.node_id, 0.0))
+        return ordered
+
+    def _request(self, watcher: _Watcher, exit_status: int | None) -> Request | None:
+        report = replace(watcher.update.report, exit_status=exit_status, workers_unseen=False)
+        report.notices = list(self._said)
+        loss = self._losses.get(watcher.node.node_id)
+        notes = [*watcher.update.incidents, *([loss.note] if loss else [])]
+        kills = [
+            each for each in notes if each.cause == "host_memory" and each.event != "job_failed"
+        ]
+        return what_to_request(report, kills[-1].peak if kills else None, bool(kills))
