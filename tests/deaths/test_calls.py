@@ -68,15 +68,18 @@ class Job:
 
     def call(self, method, rises, kept=0, seconds=3, then=1):
         self.begin(method, rises, seconds)
+        self.end(kept)
+        self.wait(then)
+
+    def end(self, kept):
         running, self._running = self._running, []
-        for pid, _, began, level, rise, _, joint in running:
+        for pid, method, began, level, rise, _, joint in running:
             stays = min(kept, rise)
             self._ended.append(
                 self._call(pid, method, began, level, rise, stays, joint, self.scene.now)
             )
             self.sizes[pid] += stays
             self._called.add((pid, method))
-        self.wait(then)
 
     def train(self, steps):
         for _ in range(steps):
@@ -182,7 +185,10 @@ def test_a_loop_that_leaks_within_one_long_call_is_no_peak():
 
 
 @pytest.mark.parametrize("seconds", [40, 700])
-def test_what_a_long_call_took_at_its_start_is_not_blamed_for_anothers_leak(seconds):
+@pytest.mark.parametrize("ends_of_the_kill", [False, True])
+def test_what_a_long_call_took_at_its_start_is_not_blamed_for_anothers_leak(
+    seconds, ends_of_the_kill
+):
     job = Job(1, size=0.1)
     job.sizes[50] = 1
     job.begin("fit", {10: 8})
@@ -190,6 +196,8 @@ def test_what_a_long_call_took_at_its_start_is_not_blamed_for_anothers_leak(seco
     for _ in range(30):
         job.sizes[50] += 0.05
         job.wait(1)
+    if ends_of_the_kill:
+        job.end(kept=8)
     assert answer(job.kill()) == ("grew", None, 50)
 
 
@@ -274,3 +282,11 @@ def test_a_real_rlhf_job_that_ray_killed_in_its_ninth_save():
     assert "had added 2.23 GiB. Its rise had grown from 1.50 GiB" in verdict.line
     assert verdict.line.endswith("all bystanders.")
     assert "pid 266" not in verdict.line and "leak" not in verdict.text()
+
+
+def test_a_real_rlhf_job_whose_rollout_server_leaked_from_the_end_of_its_load():
+    """The kill's error had also ended the main loop, a call that loaded 200 MiB at its start."""
+    path = Path(__file__).with_name("recordings") / "rlhf-leak-incident.json.xz"
+    verdict = told(json.loads(lzma.decompress(path.read_bytes())))
+    assert answer(verdict) == ("grew", "generate", 269)
+    assert "AsyncRolloutServer (pid 269, 686 MiB) had been growing" in verdict.line

@@ -100,8 +100,10 @@ def _keeps(last: LastCall) -> bool:
 def _is_a_loop(last: LastCall, process: ProcessState, now: float) -> bool:
     """Whether a call has run for so long that what it holds is the process's floor."""
     usual = max(((call.ended or now) - call.began for call in last.earlier), default=0.0)
-    age = now - last.call.began
-    if last.call.ended is not None or age <= max(JUMP_SECONDS, usual / _MUCH):
+    age = (last.call.ended or now) - last.call.began
+    # A job's main loop ends with the error of the kill, often before the kill is heard of.
+    is_over = last.call.ended and (last.call.calls > 1 or last.call.kept_bytes < _KEEPS * last.rise)
+    if is_over or age <= max(JUMP_SECONDS, usual / _MUCH):
         return False
     if age > EARLIER_SECONDS or re.search(f"{SAVING}|{SETTING_UP}", last.method.method):
         return age > EARLIER_SECONDS
@@ -113,7 +115,13 @@ def _is_a_loop(last: LastCall, process: ProcessState, now: float) -> bool:
 def loaded(process: ProcessState, since: float, until: float) -> int:
     """Returns what first calls kept in that time."""
     firsts = (call for method in process.methods for call in method.calls if call.is_first)
-    return sum(max(0, c.kept_bytes) for c in firsts if c.ended and since <= c.ended <= until)
+    # A leak's climb can be dated to the last moments of the load before it.
+    before = next((size for time, size in reversed(process.history) if time <= since), 0)
+    return sum(
+        max(0, min(c.kept_bytes, c.level_bytes + c.kept_bytes - before * (c.began < since)))
+        for c in firsts
+        if c.ended and since <= c.ended <= until
+    )
 
 
 def keeper(process: ProcessState, gained: float) -> tuple[str, float] | None:
