@@ -24,7 +24,7 @@ _SIGNS = {
 }
 _PATTERNS = {words: re.compile(sign.encode()) for words, sign in _SIGNS.items()}
 # PyTorch's own message has this. A wrap may hide its start, so its sign rules out its end too.
-_SUGGESTED = re.compile(rb"setting\s+PYTORCH_\w+=expandable_segments")
+_SUGGESTED = re.compile(rb"setting\s+(?:PYTORCH_\w+=)?expandable_segments")
 _ON = (b"", b"true", b"1")
 _INCIDENT = re.compile(re.escape(OWN_LINE).encode() + rb" *Incident: (\S[^\r\n]{0,300})")
 
