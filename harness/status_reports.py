@@ -67,10 +67,10 @@ class ReportedNode:
         self.notices.set_standing(tracker.standing)
         self.notices.levels = tracker.levels
 
-    def report(self, incidents=(), brief=False):
+    def report(self, incidents=(), **detail):
         """As a client receives it."""
         past = self.history.past()
-        made = report(self.snapshot, past, self.outlook, self.notices, incidents, brief)
+        made = report(self.snapshot, past, self.outlook, self.notices, incidents, **detail)
         return json.loads(json.dumps(made, allow_nan=False))
 
     def _process(self, pid, name, size, on_gpu, overflows):

@@ -14,12 +14,13 @@ from ray_memory_exporter.deaths.store import Store
 from ray_memory_exporter.monitor import Moment, Monitor
 from ray_memory_exporter.notices.announcer import Announcer
 from ray_memory_exporter.notices.board import NoticeBoard
+from ray_memory_exporter.notices.notice import stored_notices
 from ray_memory_exporter.settings import Settings
 from ray_memory_exporter.sources.system import host_name
 from ray_memory_exporter.support.clock import SYSTEM_CLOCK, Clock
 from ray_memory_exporter.views import guard_metrics
 from ray_memory_exporter.views.metrics import render_thresholds
-from ray_memory_exporter.views.status_json import Json, report
+from ray_memory_exporter.views.status import Status
 from ray_memory_exporter.views.web.server import WebServer
 
 if TYPE_CHECKING:
@@ -64,7 +65,7 @@ class App:
         self._clock = clock
         store = _history_store(settings, clock)
         self.monitor = Monitor(settings, store, clock=clock)
-        self.notices = NoticeBoard()
+        self.notices = NoticeBoard(stored_notices(store.earlier_notices) if store else ())
 
         self.incidents = Store(settings.incidents_directory, settings.job is not None)
         has_kernel_counter = self.monitor.system.kernel_kills() is not None
@@ -73,6 +74,9 @@ class App:
         )
         self.monitor.subscribe(lambda moment: self.recorder.observe(moment.snapshot))
         self.monitor.show_blind_spots(self.incidents.blind_spots)
+
+        program = settings.job.program if settings.job else None
+        self.status = Status(self.monitor, self.notices, self.incidents, program)
 
         self.web = WebServer(
             self.monitor,
@@ -110,18 +114,15 @@ class App:
             )
             self._parts.append(self.guard)
         if store:
-            store.follow(self.monitor.history.past)
+            said = self.notices.recent
+            store.follow(self.monitor.history.past, lambda: [each.to_json() for each in said()])
+            self.notices.subscribe(lambda _: store.save_soon())
             self.monitor.subscribe(partial(_note, store))
             self.monitor.show_blind_spots(store.blind_spots)
             self._parts.append(store)
 
     def _guard_metrics(self) -> str:
         return guard_metrics.render(self.guard.counts) if self.guard else ""
-
-    def status(self, moment: Moment, brief: bool = False) -> Json:
-        """What /status.json serves."""
-        past, incidents = self.monitor.history.past(), self.incidents.listing()
-        return report(moment.snapshot, past, moment.outlook, self.notices, incidents, brief)
 
     def start(self) -> None:
         for part in self._parts:

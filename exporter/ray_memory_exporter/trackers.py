@@ -65,7 +65,7 @@ class _Feed:
         try:
             # Another job's `run` would give figures that are not this job's.
             address = find_exporter(self._address or None, or_a_run=False)
-            figures = flatten(fetch_report(address, brief=True))
+            figures = flatten(fetch_report(address, "?brief"))
             self._latest, self._problem = (time.monotonic(), figures), ""
         except Exception as error:
             if not self._problem:

@@ -293,6 +293,9 @@ def test_the_steps_come_in_order_and_a_hung_hook_stops_none(hook_seconds):
     node.hook_seconds = hook_seconds
     assert not node.run(90).is_dead
     assert node.acts == ["relieve", "hook", "hook", "restart", "hook", "restart"]
+    [relief], restart = node.said("guard_relief"), node.said("guard_restart")[0]
+    assert "freed only 0 B, which is too little" in relief.text
+    assert restart.text.endswith("garbage had freed only 0 B. Its state is lost.")
 
 
 @pytest.mark.extended

@@ -22,6 +22,7 @@ from ray_memory_exporter.history.store import HistoryStore
 from ray_memory_exporter.history.store_file import VERSION, StoreFile
 from ray_memory_exporter.history.timeline import History
 from ray_memory_exporter.model.snapshot import Event, Identity, ProcessLabels
+from ray_memory_exporter.notices.notice import Notice, stored_notices
 
 MIB, HOST = 1 << 20, memory_of("host")
 BOOT = 1_790_000_000.0
@@ -87,13 +88,23 @@ def test_every_format_version_has_a_sample_that_opens_whole(tmp_path):
         shutil.copy(
             SAMPLES / f"version-{version}.sqlite", tmp_path / f"history-a_{version}-1.sqlite"
         )
-        past, warnings, _ = Life(tmp_path, f"a:{version}").loaded
+        past, warnings, *_ = Life(tmp_path, f"a:{version}").loaded
         assert (last_size(past), past.events, stored_warnings(warnings)) == (
             39 * MIB,
             [KILL],
             [WARNING],
         )
         assert len(past.series) == 3
+
+
+def test_what_was_said_comes_back_also_after_a_reboot(tmp_path):
+    life, said = Life(tmp_path), [Notice(BOOT, "capture", "It keeps objects.", ("env.py:7",))]
+    unknown = {"kind": "of a later release"}
+    life.store.follow(life.history.past, lambda: [*(each.to_json() for each in said), unknown])
+    life.leak(20)
+    said.append(Notice(BOOT + 20, "guard_restart", "Restarted.", scope="host", pid=1))
+    life.leak(20).kill()
+    assert stored_notices(Life(tmp_path, boot=BOOT + 900).store.earlier_notices) == said
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -134,7 +145,7 @@ def test_a_save_writes_only_what_is_new_and_the_file_stays_bounded(tmp_path):
 
 def test_after_a_reboot_no_process_or_warning_comes_back(tmp_path):
     Life(tmp_path).leak().kill()
-    past, warnings, _ = Life(tmp_path, boot=BOOT + 100).loaded
+    past, warnings, *_ = Life(tmp_path, boot=BOOT + 100).loaded
     assert {subject.holder for subject in past.series} == {None, worker(1).group}
     assert (warnings, past.events) == ((), [KILL])
 

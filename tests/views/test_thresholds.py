@@ -30,7 +30,7 @@ def test_a_kill_is_recent_for_event_seconds():
         assert summarize(node.report([kill])).state == state
 
 
-def test_overflows_have_one_rate_and_wait_as_the_rule_does():
+def test_overflows_are_counted_and_wait_as_the_rule_does():
     def after_a_burst(seconds):
         burst = {"overflows": lambda ago: 90 * (ago <= seconds)}
         return ReportedNode([("Env", steady(9))], 600, **burst)
@@ -39,7 +39,8 @@ def test_overflows_have_one_rate_and_wait_as_the_rule_does():
     node = after_a_burst(300)
     (notice,) = node.notices.recent()
     assert "logged 90 token overflows in 15 min" in notice.text
-    assert node.report()["groups"][0]["token_overflows_per_second"] == 90 / 900
+    assert notice.details[0] == "The last was 5 min ago."
+    assert node.report()["groups"][0]["token_overflows_per_second"] == 0
 
 
 def test_the_server_and_a_single_reading_take_them_from_the_config_file(sandbox):

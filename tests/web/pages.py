@@ -8,6 +8,7 @@ def said(page, selector):
 
 
 def pids(page):
+    page.wait_for_selector("#table:not([aria-busy=true])")
     return page.eval_on_selector_all("tbody tr", "rows => rows.map(row => Number(row.dataset.pid))")
 
 

@@ -3,6 +3,7 @@
 import re
 import shlex
 import uuid
+from urllib.parse import parse_qsl, urlsplit
 
 import pytest
 from playwright.sync_api import expect
@@ -11,7 +12,9 @@ from harness.browser import PHONE, Proxy
 from harness.reported_job import ReportedJob
 from harness.sandbox import Sandbox
 from harness.status_reports import NOW, ReportedNode, climbing, steady
+from harness.watched_node import WatchedNode, actor_id, crowded_node
 from ray_memory_exporter.model.events import CAUSES
+from ray_memory_exporter.model.readings import ScopeReading
 from ray_memory_exporter.model.snapshot import Event
 from ray_memory_exporter.notices.notice import Notice
 from ray_memory_exporter.support import shipped
@@ -28,12 +31,31 @@ def url():
 def show(page, url, report):
     """Has the page draw `report`, without loading it anew."""
     version = uuid.uuid4().hex[:6]
-    page.route("**/status.json", lambda route: route.fulfill(json=report | {"version": version}))
+    page.route("**/status.json*", lambda route: route.fulfill(json=report | {"version": version}))
     if page.url == url:
         page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
     else:
         page.goto(url)
     expect(page.locator("#version")).to_have_text(version)
+
+
+def show_node(page, url, node):
+    """The node also answers the table's questions."""
+
+    def answer(route):
+        asked = parse_qsl(urlsplit(route.request.url).query, keep_blank_values=True)
+        route.fulfill(json=node.found(**dict(asked)))
+
+    page.route("**/processes.json*", answer)
+    show(page, url, node.report("leaders"))
+
+
+def node_of(*actors):
+    """Each is a class and its GiB. Their pids count from 100."""
+    node = WatchedNode()
+    for pid, (name, size) in enumerate(actors, 100):
+        node.actor(pid, name, int(size * 2**30))
+    return node.watch()
 
 
 def node_report(actors, incidents=(), **options):
@@ -142,9 +164,9 @@ def test_each_resource_shows_its_growth_its_past_and_an_actor(page, url):
     )
     for card, *words in (
         ("#gpus", "+512 MiB/min", "min left", "Engine “x” (pid 100)"),
-        ("#stores", "+256 MiB/min", "Owner “x” (pid 101) owns 1.00 GiB"),
+        ("#stores", "+256 MiB/min", "Owner “x” (pid 101)\n1.00 GiB"),
         ("#disks", "+256 MiB/min", "h left"),
-        ("#tokens", "+20/min", "Engine “x” (pid 100) 1,200"),
+        ("#tokens", "+20/min", "Engine “x” (pid 100)\n1,200"),
     ):
         assert [each for each in words if each not in said(page, card)] == [], said(page, card)
         assert page.locator(f"{card} .spark.rising").count() == 1
@@ -171,7 +193,8 @@ def test_after_a_kill_the_dead_are_named_and_no_survivor_is_blamed(page, url):
             "Killed by Ray for memory 29 s ago: Leaker (pid 9), Bystander (pid 1)"
         )
     page.click("#warnings a:text('Incident')")
-    assert "(pid 8), Leaker (pid 9), raylet (pid 50)" in said(page, "#incidents :target")
+    expect(page.locator(".linked")).to_be_visible()
+    assert "(pid 8), Leaker (pid 9), raylet (pid 50)" in said(page, "#incidents .linked")
 
 
 def test_both_of_two_crashes_are_named_with_or_without_incidents(page, url):
@@ -179,7 +202,7 @@ def test_both_of_two_crashes_are_named_with_or_without_incidents(page, url):
     crashes = [incident("worker_crash", 4, {4: "B"}), incident("worker_crash", 8, {8: "A"})]
     for incidents, names in (([], "pid 4, pid 8"), (crashes, "B (pid 4), A (pid 8)")):
         show(page, url, node_report([], incidents, seconds=0, events=events))
-        assert said(page, "#warnings li").startswith(f"Worker crashed 4 s ago: {names} ")
+        assert said(page, "#warnings li").startswith(f"Worker crashed 4 s ago: {names}")
         assert page.locator("#warnings li").count() == 1
 
 
@@ -189,25 +212,93 @@ def test_no_incident_is_headed_by_a_raw_word(page, url):
     assert "_" not in said(page, "#warnings b, #incidents b")
 
 
-def test_the_filter_takes_what_is_shown_and_puts_a_pid_first(page, url):
-    report = node_report([("Env", steady(1 - n / 10)) for n in range(5)], seconds=0)
-    hidden, shown, _, exact, longer = report["processes"]
-    hidden["actor_id"], shown["actor_id"] = "ab" * 8 + "980", "980" + "ab" * 8
-    exact["pid"], longer["pid"] = 980, 1980
-    show(page, url, report)
-    for text, found in (
-        ("980", [980, 101, 1980]),
-        ("pid 980", [980]),
-        ("PID=102", [102]),
-        (f"Env (pid 100, actor {hidden['actor_id'][:8]})", [100]),
-        (hidden["actor_id"], [100]),
-    ):
+@pytest.fixture(scope="module")
+def crowded():
+    return crowded_node()
+
+
+def test_the_table_has_every_worker_also_beyond_the_cap(page, url, crowded):
+    show_node(page, url, crowded)
+    assert said(page, ".foot").startswith("12 of 310.")
+    sort_by(page, "Memory")
+    sort_by(page, "Memory")
+    assert sorted(pids(page)[:5]) == [5, 6, 7, 8, 10]
+    for _ in range(3):
+        page.get_by_role("button", name="Show more").click()
+    assert len(set(pids(page))) == 310
+    assert 1299 not in {row["pid"] for row in crowded.report("leaders")["processes"]}
+    for text in ("1299", actor_id(1299), "\x1b[36m(RolloutWorker pid=1299, ip=10.0.0.1)\x1b[0m"):
         page.get_by_label("Filter").fill(text)
-        assert pids(page) == found, text
+        assert pids(page) == [1299] and page.locator("tbody .spark").count() == 1
+    page.get_by_label("Filter").fill("pid 99999")
+    assert pids(page) == [] and "It may have ended" in said(page, ".foot")
+
+
+def test_the_filter_works_on_the_last_figures_once_the_exporter_has_gone(page, url, crowded):
+    page.route("**/processes.json*", lambda route: route.fulfill(status=502))
+    show(page, url, crowded.report("leaders"))
+    for text, found in (("(Trainer pid=22)", [22]), ("ray::Trainer", [20, 21, 22, 23, 24])):
+        page.get_by_label("Filter").fill(text)
+        assert pids(page) == found
+
+
+def test_whoever_grows_comes_first_and_the_others_can_be_opened(page, url, crowded):
+    def holders(card):
+        return said(page, f"{card} .holder").replace("\n", " ").split(" | ")
+
+    show_node(page, url, crowded)
+    assert holders("#stores") == [
+        "RolloutWorker (pid 6) +30.0 MiB/min 1.09 GiB",
+        "RolloutWorker (pid 5) 9.00 GiB",
+    ]
+    assert holders("#tokens") == [
+        "RolloutWorker (pid 8) +30/min 87",
+        "RolloutWorker (pid 7) last 3 min ago 500",
+    ]
+    assert holders("#gpus")[0] == "Trainer (pid 24) +60.0 MiB/min 1.17 GiB"
+    page.get_by_role("button", name="2 more").click()
+    show_node(page, url, crowded)
+    assert len(holders("#gpus")) == 5
+
+
+def test_a_long_list_of_processes_opens_in_the_table(page, url):
+    node = node_of(*[("Env", 1)] * 5, ("Other", 2))
+    node.overflows = {pid: lambda _, pid=pid: pid for pid in range(100, 105)}
+    show_node(page, url, node.watch())
+    page.get_by_role("button", name="Show all").click()
+    assert pids(page) == [104, 103, 102, 101, 100]
+
+
+def test_a_restart_has_its_reason_and_a_mark_and_its_class_stays_in_the_chart(page, url):
+    node = node_of(("Leaker", 9), ("Trainer", 1)).watch(60)
+    node.end(100)
+    verdict = "The guard restarted Leaker (pid 100). It grew. Its state is lost."
+    time = node.restart().watch(30).moment.snapshot.time - 30
+    node.incidents = [incident("guard_restart", NOW - time, {100: "Leaker"}, verdict=verdict)]
+    show_node(page, url, node)
+    assert said(page, "#warnings li").startswith(f"Restarted by the guard 30 s ago. {verdict}")
+    assert page.locator(".chart .restart").count() == 1 and "Leaker" in said(page, ".legend")
+
+
+@pytest.mark.parametrize(("ago", "words"), [(19, "Env (pid 19)"), (77, "is not among")])
+def test_a_link_to_an_incident_opens_at_it_in_a_new_browser(page, url, ago, words):
+    incidents = [incident("worker_crash", each, {each: "Env"}) for each in range(1, 21)]
+    report = node_report([("Env", steady(1))] * 12, incidents, seconds=0)
+    show(page, f"{url}#incident-{ago}.json", report)
+    expect(page.locator(".linked")).to_be_in_viewport(ratio=0.9)
+    assert words in said(page, ".linked")
+
+
+def test_the_jobs_card_comes_first_and_a_full_host_is_still_in_sight(page, url):
+    node = node_of(("Env", 96))
+    node.scopes.append(ScopeReading("job", 1, 1, 2**30))
+    show_node(page, url, node.watch())
+    assert said(page, ".verdict h3") == "Memory of job | Memory of host"
+    assert page.locator("#warnings .critical").count() == 1
 
 
 def test_the_filter_still_applies_after_back(page, url):
-    show(page, url, node_report([("Env", steady(2)), ("Trainer", steady(1))], seconds=0))
+    show_node(page, url, node_of(("Env", 2), ("Trainer", 1)))
     page.get_by_label("Filter").fill("trainer")
     page.get_by_role("link", name="Metrics").click()
     page.wait_for_url("**/metrics")
@@ -249,9 +340,12 @@ def test_sorting_and_the_filter_survive_a_refresh(page, url):
     ):
         sort_by(page, title)
         assert pids(page) == order, title
+    node = node_of(("b7", 3), ("b5", 2), ("a", 1))
+    show_node(page, url, node)
     page.get_by_label("Filter").fill("B")
-    later = node_report([*actors, ("b1", steady(1))])
-    page.route("**/status.json", lambda route: route.fulfill(json=later))
+    assert pids(page) == [101, 100]
+    node.actor(103, "b1")
+    node.watch()
     page.clock.fast_forward(5000)
     expect(page.locator("tbody tr")).to_have_count(3)
     assert pids(page) == [103, 101, 100]

@@ -9,8 +9,9 @@ from harness.browser import PHONE, Proxy
 from harness.cluster import Cluster
 from harness.container import Container
 from harness.exporter import MIB, Exporter
+from harness.run import Run
 from harness.sandbox import wait_for
-from harness.synthetic import OVERFLOW, SyntheticRaylet
+from harness.synthetic import OVERFLOW, SyntheticRaylet, append
 from ray_memory_exporter.views.status_client import DEFAULT_PORT
 from tests.web.pages import MARKUP, pids, said, sort_by
 
@@ -47,7 +48,7 @@ def test_real_overflows_and_a_real_kill_are_told_rightly_also_after_a_restart(
         expect(page.locator("#events")).to_contain_text("78 in all")
         for pid, count in logged.items():
             assert str(pid) in said(page, "#events")
-            assert f"Env (pid {pid}) {count}" in said(page, "#tokens")
+            assert re.search(rf"Env \(pid {pid}\)\n.*\n{count}", said(page, "#tokens"))
 
         leaker = f"Leaker (pid {cluster.actor('leaker', 'Leaker')['pid']}"
         container.padding = cluster.logged_threshold - container.held() - 500 * MIB
@@ -71,6 +72,7 @@ def test_real_overflows_and_a_real_kill_are_told_rightly_also_after_a_restart(
         exporter.process.wait()
         Exporter(sandbox, port=DEFAULT_PORT)
         tells_of_the_kill()
+        assert "Leaker" in said(page, ".legend")
         sandbox.kill(cluster.raylet_pid)
         expect(page.locator("#stores")).to_contain_text("vanished", timeout=90_000)
         tells_of_the_kill()
@@ -84,8 +86,8 @@ def test_a_thousand_workers_stay_usable(sandbox, page):
     raylet = SyntheticRaylet(sandbox)
     workers = raylet.add(999)
     [large] = raylet.add(1, "Large", mebibytes=64)
-    exporter = Exporter(sandbox, "--max-processes=0")
-    exporter.until(lambda s: len(s.all("process_memory_bytes", role="actor")) == 1000, "them all")
+    exporter = Exporter(sandbox)
+    exporter.until(lambda s: s.sum("group_processes", role="actor") == 1000, "them all")
     with Proxy(sandbox, exporter.port) as proxy:
         page.goto(proxy.url)
         expect(page.locator(".foot")).to_contain_text(re.compile(r"12 of 1,00\d"))
@@ -94,13 +96,34 @@ def test_a_thousand_workers_stay_usable(sandbox, page):
         assert pids(page)[0] == large.pid
         page.get_by_role("button", name="Show more").click()
         assert len(set(pids(page))) == 112
-        page.get_by_label("Filter").fill(f"env {workers[700].actor_id}")
-        assert pids(page) == [workers[700].pid]
+        with_series = {row["pid"] for row in exporter.report()["processes"] if row["has_series"]}
+        beyond = next(each for each in workers if each.pid not in with_series)
+        append(beyond.out, OVERFLOW * 300)
+        expect(page.locator("#tokens")).to_contain_text(f"Env (pid {beyond.pid})")
+        for text in (f"env {beyond.actor_id}", f"(Env pid={beyond.pid}, ip=10.0.0.1)"):
+            page.get_by_label("Filter").fill(text)
+            assert pids(page) == [beyond.pid] and said(page, "td.overflows").startswith("300")
+
+
+def test_an_open_page_is_told_that_the_job_has_ended(sandbox, page):
+    go = sandbox.dir / "go"
+    script = f"echo at $RAY_MEMORY_EXPORTER_URL; until [ -e {go} ]; do sleep 0.1; done; kill -9 $$"
+    run = Run(sandbox, ["sh", "-c", script])
+    with Proxy(sandbox, int(run.wait_for(r"at http://[\d.]+:(\d+)")[1])) as proxy:
+        with page.expect_request("**/end.json"):
+            page.goto(proxy.url)
+        page.get_by_label("Filter").fill("no such name")
+        assert pids(page) == []  # This later request has been answered, so the first one waits.
+        go.touch()
+        expect(page.get_by_role("status")).to_contain_text("The job has ended, by signal 9.")
+        expect(page.locator("#incidents")).to_contain_text("The job died of SIGKILL")
+        assert run.wait() != 0 and page.title().startswith("Ended")
+        expect(page.get_by_role("alert")).to_be_hidden()
 
 
 def test_it_pauses_while_hidden_and_says_when_the_exporter_stops(sandbox, page):
     exporter, polls = Exporter(sandbox), []
-    page.on("request", lambda request: request.url.endswith("json") and polls.append(request))
+    page.on("request", lambda request: "status.json" in request.url and polls.append(request))
     page.clock.install()
     set_hidden = """hidden => {
         Object.defineProperty(document, "hidden", {value: hidden, configurable: true});

@@ -156,15 +156,15 @@ def test_fifty_scrapers_at_once_share_their_sweeps(server):
 
 def test_one_sweep_is_rendered_and_compressed_once():
     moment = Monitor(Settings(collectors=frozenset({"memory"}))).read_once()
-    bodies = Bodies(lambda moment, brief: {"brief": brief, "rows": [{}, []]})
+    bodies = Bodies(lambda moment, detail: {"detail": detail, "rows": [{}, []]})
 
     async def ask(view):
         return [bodies.get(moment, view, gzip=True) for _ in range(50)]
 
-    for view in ("metrics", "status", "brief status"):
+    for view in ("metrics", "whole", "leaders", "brief"):
         answers = asyncio.run(ask(view))
         assert len(set(map(id, answers))) == 1
-    assert json.loads(gzip.decompress(answers[0])) == {"brief": True, "rows": [{}, []]}
+    assert json.loads(gzip.decompress(answers[0])) == {"detail": "brief", "rows": [{}, []]}
 
 
 def test_a_monitor_in_trouble_gives_an_error_not_old_figures(sandbox):

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 
 from ray_memory_exporter.attribution.allocators import Allocators, Sweep
 from ray_memory_exporter.attribution.calls import Calls
@@ -16,9 +17,9 @@ from ray_memory_exporter.attribution.job import JobView, job_usage
 from ray_memory_exporter.attribution.memory import Inherited, charged_sizes
 from ray_memory_exporter.attribution.owners import TASK_GROUP, Owners, find_owners
 from ray_memory_exporter.attribution.series import ChosenSeries, SeriesChooser
+from ray_memory_exporter.attribution.usages import Usages
 from ray_memory_exporter.attribution.writes import Writers
 from ray_memory_exporter.model.readings import (
-    COMMIT,
     CONTAINER,
     HOST,
     EventReading,
@@ -32,17 +33,14 @@ from ray_memory_exporter.model.snapshot import (
     Gpu,
     GpuLabels,
     GroupLabels,
-    ProcessInfo,
-    ProcessUsage,
+    Identity,
     Raylet,
     Scope,
     Snapshot,
 )
 
 _THRESHOLD_WITHOUT_RAY = 0.95
-_NAME_WAIT_SECONDS = 120.0
 _SHUTDOWN_SECONDS = 60.0  # Workers follow their raylet out within this time.
-_NO_OBJECTS: Mapping[str, int] = {}
 
 
 class Assembler:
@@ -53,6 +51,7 @@ class Assembler:
         self._groups = Groups()
         self._counters = EventCounters(event_names)
         self._overflows = WorkerOverflows()
+        self._objects: Mapping[Identity, Mapping[str, int]] = {}
         self._scopes: dict[str, tuple[Scope, float]] = {}
         self._raylets: dict[ProcessKey, tuple[RayletReading, float]] = {}  # and when last seen
         self._job = JobView()
@@ -106,13 +105,15 @@ class Assembler:
         self._scopes = {n: s for n, s in remembered.items() if now - s[1] <= AFTER_END_SECONDS}
         groups = self._groups.publish(readings)
         everyone = list(zip(self._chooser.identities, holders, strict=False))
+        usages = Usages(readings, everyone, self._overflows, self._objects)
+        self._objects = usages.objects
         return Snapshot(
             time=readings.time,
             hostname=readings.hostname,
             scopes=scopes,
             ended_scopes=[scope for name, (scope, _) in self._scopes.items() if name not in limits],
             groups=groups if readings.processes else [g._replace(memory=None) for g in groups],
-            processes=[self._usage(series, holder, readings) for series, holder in chosen],
+            processes=[usages.of_series(series, holder) for series, holder in chosen],
             gpus=[
                 Gpu(GpuLabels(g.gpu, g.uuid), g.model, g.driver_version, g.used, g.capacity)
                 for g in readings.gpus
@@ -140,6 +141,9 @@ class Assembler:
             boot_time=readings.boot_time,
             memory_by_process={identity: holder.memory for identity, holder in everyone},
             gpu_memory_by_process={i: holder.gpu for i, holder in everyone if holder.gpu},
+            objects_by_process=usages.objects,
+            overflows_by_process=usages.overflows,
+            without_series=partial(usages.without_series, chosen),
             job=job_usage(readings, owners, sizes),
             allocators=allocators.by_owner,
             pinned_memory=allocators.pinned,
@@ -213,36 +217,6 @@ class Assembler:
             owners = (*self._owners.values(), *before.values()) if worker.worker_id else ()
             name = next((o.group for o in owners if o.worker_id == worker.worker_id), "driver")
         return GroupLabels(scope, reading.ray_session, worker.role, name)
-
-    def _usage(self, series: ChosenSeries, holder: Holder, readings: Readings) -> ProcessUsage:
-        owner, raylet = holder.owner, holder.raylet
-        is_worker = bool(owner.worker_id) and owner.role != "system" and holder.scope != COMMIT
-        series.info = series.info or _info(series, holder, readings)
-        return ProcessUsage(
-            series.labels,
-            holder.memory,
-            holder.children,
-            series.peak.add(readings.uptime, holder.memory),
-            readings.boot_time + owner.key[1],
-            series.info,
-            holder.gpu,
-            raylet.owned_objects.get(owner.worker_id, _NO_OBJECTS)
-            if raylet and is_worker
-            else _NO_OBJECTS,
-            self._overflows.get(owner.worker_id, owner.role) if is_worker else None,
-            owner.key,
-        )
-
-
-def _info(series: ChosenSeries, holder: Holder, readings: Readings) -> ProcessInfo | None:
-    """None until it is complete, since a label that changed would break a join."""
-    owner, details = holder.owner, readings.details.get(holder.owner.key)
-    names = holder.raylet.actor_names if holder.raylet and owner.actor_id else None
-    is_pending = details is None or (names is not None and owner.actor_id not in names)
-    if is_pending and readings.uptime - series.chosen_at < _NAME_WAIT_SECONDS:
-        return None
-    job = owner.job or (details.job if details and owner.ray_session else "")
-    return ProcessInfo((names or {}).get(owner.actor_id, ""), job, details.rank if details else "")
 
 
 def _scope(

@@ -55,10 +55,11 @@ class WorkerOverflows:
 
     def add(self, worker: Worker, count: int, now: float) -> None:
         key = worker.worker_id, worker.role
-        self._counts[key] = self.get(*key) + count, now
+        self._counts[key] = self._counts.get(key, (0,))[0] + count, now
 
-    def get(self, worker_id: str, role: str) -> int:
-        return self._counts.get((worker_id, role), (0,))[0]
+    def counts(self) -> dict[tuple[str, str], int]:
+        """Returns them by worker id and role."""
+        return {key: count for key, (count, _) in self._counts.items()}
 
     def forget_ended(self, readings: Readings) -> None:
         if self._counts and readings.workers:

@@ -43,7 +43,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "target",
         nargs="?",
         metavar="PID|GROUP",
-        help="a process, or a group such as an actor's class (default: the fastest grower)",
+        help="a pid, an actor's class, name or id, or Ray's prefix of a log line "
+        "(default: the fastest grower)",
     )
     parser.add_argument(
         "--seconds",
@@ -110,7 +111,13 @@ def _choose(wanted: str | None, settings: Settings, monitor: Monitor) -> Identit
         return _by_pid(wanted, processes, settings.procfs)
     under_run = _under_run(processes, settings.procfs)
     of_jobs = list(dict.fromkeys([*target.of_jobs(processes), *under_run]))
-    candidates = of_jobs if wanted is None else target.members_of(wanted, processes, of_jobs)
+    candidates = of_jobs if wanted is None else target.meant_by(wanted, snapshot)
+    if wanted is not None and not candidates:  # Ray's dashboard is slow to ask, and has the names.
+        with_names = replace(settings, collectors=settings.collectors | {"owned_objects"})
+        candidates = target.meant_by(wanted, Monitor(with_names).read_once().snapshot)
+        if not candidates:
+            raise target.not_found(wanted, of_jobs)
+    candidates = [each for each in candidates if each.key[0] != os.getpid()]
     if not candidates:
         raise UserError("no Ray job is running on this node; give the pid of a process")
     if len(candidates) == 1:

@@ -231,7 +231,7 @@ def _tell_death(verdict: Verdict, incident: Incident) -> None:
     verdict.gist = [f"{'The first' if count > 1 else 'It'} {each.trend}." for each in victims[:1]]
     if incident.event == "guard_restart":
         verdict.headline = f"The guard restarted an actor {where}{named}"
-        verdict.gist = [incident.restart_reason]
+        verdict.gist = [f"{incident.restart_reason} Its state is lost."]
         verdict.facts = [("Why", incident.restart_reason)]
         verdict.facts += _captured(incident, next(iter(victims), None))
         verdict.advice = ["The leak is still there: `ray-memory-exporter why` shows its line."]

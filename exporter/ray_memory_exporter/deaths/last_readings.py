@@ -153,7 +153,8 @@ class LastReadings:
         Ray counts those that only this worker has touched. So a jump is believed only as far as the
         scope, apart from the store, rose after the last sweep.
         """
-        groups = (each for each in self._ends if isinstance(each, GroupLabels))
+        lately = (each for each, end in self._ends.items() if end >= self._now - EARLIER_SECONDS)
+        groups = (each for each in lately if isinstance(each, GroupLabels))
         stores = [each for each in groups if each.role == OBJECT_STORE]
         seen = victim.history[-1][0] if victim.history else self._before
         store = sum(self._size(each) for each in stores)

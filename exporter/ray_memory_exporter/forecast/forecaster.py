@@ -117,6 +117,7 @@ class Forecaster:
             rushes,
             headroom={resource: room.spare for resource, room in rooms.items()},
             phases={resource: room.phases for resource, room in rooms.items() if room.phases},
+            overflows=self._history.overflows(),
         )
 
     def forget(self, resources: Iterable[Resource]) -> None:

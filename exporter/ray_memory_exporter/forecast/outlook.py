@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from ray_memory_exporter.history.levels import Resource, Subject, stored_holder, stored_subject
+from ray_memory_exporter.history.timeline import Count
 from ray_memory_exporter.model.snapshot import GroupLabels, Identity
 
 Alert = Literal[
@@ -121,6 +122,8 @@ class Outlook:
     headroom: Mapping[Resource, int] = field(default_factory=dict)
     # The largest few, where there are any: first the one that leaves least to spare.
     phases: Mapping[Resource, Sequence[Phase]] = field(default_factory=dict)
+    # Of each group and process that has logged any.
+    overflows: Mapping[GroupLabels | Identity, Count] = field(default_factory=dict)
 
     def rate(self, subject: Subject) -> float:
         growth = self.growth.get(subject)

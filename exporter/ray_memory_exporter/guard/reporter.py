@@ -39,9 +39,14 @@ class Reporter:
     def __init__(self, publish: Callable[[Notice], None], clock: Clock) -> None:
         self._publish, self._clock = publish, clock
         self.counts = GuardCounts()
+        self._freed_too_little: dict[Identity, int] = {}
 
     def observe(self, snapshot: Snapshot, outlook: Outlook) -> None:
         self._snapshot, self._outlook = snapshot, outlook
+        for ended in [
+            who for who in self._freed_too_little if who not in snapshot.memory_by_process
+        ]:
+            del self._freed_too_little[ended]
         if self.counts.given_up:
             self.counts.given_up &= {group.labels for group in snapshot.groups}
 
@@ -61,10 +66,15 @@ class Reporter:
         return self._notice("RayMemoryRunningOut", text, most, threat.scope, left)
 
     def why(self, target: Target) -> str:
+        text = f"It held {size(target.held)}"
         if target.growth is None:
-            return f"It held {size(target.held)}, and its cap is {size(target.cap)}."
-        rate = wording.rate(target.growth.bytes_per_second)
-        return f"It held {size(target.held)} and grew {rate}, and the kill threshold was near."
+            text += f", and its cap is {size(target.cap)}."
+        else:
+            rate = wording.rate(target.growth.bytes_per_second)
+            text += f" and grew {rate}, and the kill threshold was near."
+        if (freed := self._freed_too_little.get(target.process)) is not None:
+            text += f" Collecting its garbage had freed only {size(freed)}."
+        return text
 
     def restart_ahead(self, target: Target, seconds_left: float | None) -> Notice:
         text = f"The guard is about to restart {self._name(target.process)}. {self.why(target)}"
@@ -78,8 +88,13 @@ class Reporter:
         self._say("restart", notice)
 
     def relieved(self, process: Identity, returned: int, is_enough: bool) -> None:
-        text = f"The guard collected garbage and trimmed the heap in {self._name(process)}."
-        text += f" That gave back {size(max(0, returned))}{'' if is_enough else ', too little'}."
+        text = f"Collecting garbage and trimming the heap in {self._name(process)} freed "
+        if is_enough:
+            self._freed_too_little.pop(process, None)
+            text += f"{size(returned)}, which is enough for now."
+        else:
+            freed = self._freed_too_little[process] = max(0, returned)
+            text += f"only {size(freed)}, which is too little. The rest is still in use."
         self._say("relieve", self._notice("guard_relief", text, process))
 
     def called_hook(self, given: Notice, problem: str | None) -> None:

@@ -8,7 +8,9 @@ from ray_memory_exporter.history.calls import MeasuredCall
 from ray_memory_exporter.model.readings import Disk
 from ray_memory_exporter.model.snapshot import GroupLabels, Identity, ProcessLabels, Snapshot
 
-Kind = Literal["memory", "gpu", "gpu_cache", "object_store", "spill", "disk", "overflows"]
+Kind = Literal[
+    "memory", "gpu", "gpu_cache", "object_store", "objects", "spill", "disk", "overflows"
+]
 # Of a disk that only the job writes to, the forecast considers this many saves, or times its room.
 _SAVES, _ROOMS = 32, 16
 
@@ -16,7 +18,8 @@ _SAVES, _ROOMS = 32, 16
 class Resource(NamedTuple):
     """`labels` are the values of its metrics' labels.
 
-    memory, overflows: scope. gpu, gpu_cache: gpu, uuid. disk: device.
+    memory, objects (those that its processes own), overflows: scope.
+    gpu, gpu_cache: gpu, uuid. disk: device.
     object_store: scope, ray_session, node_id. spill: the same, and device.
     """
 
@@ -66,8 +69,17 @@ def memory_of(scope: str) -> Resource:
     return Resource("memory", (scope,))
 
 
+def objects_of(scope: str) -> Resource:
+    return Resource("objects", (scope,))
+
+
+def overflows_of(scope: str) -> Resource:
+    return Resource("overflows", (scope,))
+
+
 def levels(snapshot: Snapshot) -> list[Level]:
-    found = [*_memory(snapshot), *gpu_levels(snapshot), *_storage(snapshot), *_overflows(snapshot)]
+    found = [*_memory(snapshot), *gpu_levels(snapshot), *_storage(snapshot)]
+    found += [*object_levels(snapshot), *_overflows(snapshot)]
     living = snapshot.memory_by_process
     jobs = {(p.labels.ray_session, p.info.ray_job) for p in snapshot.processes if p.info}
     calls = _calls(snapshot) if snapshot.calls else {}
@@ -178,14 +190,25 @@ def _disk(disk: Disk, snapshot: Snapshot) -> Level:
     return Level(Resource("disk", (disk.device,)), used, capacity, threshold, calls=calls)
 
 
+def object_levels(snapshot: Snapshot) -> Iterator[Level]:
+    """An owner's objects count together, since spilling only moves them."""
+    by_scope: dict[str, dict[Identity, int]] = {}
+    for who, owned in snapshot.objects_by_process.items():
+        by_scope.setdefault(who.labels.scope, {})[who] = sum(owned.values())
+    for scope, owners in by_scope.items():
+        yield Level(objects_of(scope), sum(owners.values()), processes=owners)
+
+
 def _overflows(snapshot: Snapshot) -> Iterator[Level]:
     for scope in snapshot.scopes if snapshot.collects("logs") else ():
         counts = {
             group.labels: group.token_overflows
             for group in snapshot.groups
-            if group.labels.scope == scope.name and group.token_overflows
+            if group.labels.scope == scope.name and group.token_overflows is not None
         }
-        yield Level(Resource("overflows", (scope.name,)), sum(counts.values()), groups=counts)
+        by_process = snapshot.overflows_by_process.items()
+        processes = {who: count for who, count in by_process if who.labels.scope == scope.name}
+        yield Level(overflows_of(scope.name), sum(counts.values()), 0, 0, counts, processes)
 
 
 def stored_holder(fields: list[Any] | None) -> Holder:

@@ -19,7 +19,7 @@ from ray_memory_exporter.history.store_file import (
     StoreFile,
     version_of,
 )
-from ray_memory_exporter.history.timeline import SPAN_SECONDS
+from ray_memory_exporter.history.timeline import MAX_EVENTS, SPAN_SECONDS
 from ray_memory_exporter.model.blind_spots import Blind, BlindSpot
 from ray_memory_exporter.model.events import DEATHS
 from ray_memory_exporter.model.snapshot import Identity, Snapshot
@@ -37,6 +37,8 @@ _DAMAGE_SHOWN_SECONDS = 3600.0
 _SAME_BOOT_SECONDS = 30.0  # The time of boot is derived from the clock, and drifts with it.
 _FILE_NAME = re.compile(r"history-.*-\d+\.sqlite")
 
+Notices = Sequence[Mapping[str, Any]]
+
 
 class HistoryStore:
     """Its host and its address tell this exporter from the others that share the folder."""
@@ -51,6 +53,7 @@ class HistoryStore:
         self._disk = threading.Lock()
         self._wake = threading.Event()
         self._past: Callable[[], Past] = Past
+        self._notices: Callable[[], Notices] = tuple
         self._standing = Saved()
         # What the files held. A disk that was late with it must not lose it at the next save.
         self._found = Saved()
@@ -68,9 +71,17 @@ class HistoryStore:
             self._hung_at = self._clock.monotonic()
         return self._found
 
-    def follow(self, past: Callable[[], Past]) -> None:
-        """`past` gives what is to be saved."""
-        self._past = past
+    @property
+    def earlier_notices(self) -> Notices:
+        """After `load`: what had been said by the last save."""
+        return self._found.notices
+
+    def follow(self, past: Callable[[], Past], notices: Callable[[], Notices] = tuple) -> None:
+        """These give what is to be saved."""
+        self._past, self._notices = past, notices
+
+    def save_soon(self) -> None:
+        self._wake.set()
 
     def note(self, snapshot: Snapshot, warnings: Sequence[Mapping[str, Any]]) -> None:
         """After each sweep. A death or a new warning is saved without waiting for its turn."""
@@ -132,7 +143,8 @@ class HistoryStore:
             kept = {
                 s: v for s, v in saved.past.series.items() if not isinstance(s.holder, Identity)
             }
-            saved = Saved(replace(saved.past, series=kept, calls={}), (), self._standing.boot_time)
+            past = replace(saved.past, series=kept, calls={})
+            saved = Saved(past, (), self._standing.boot_time, saved.notices)
         older, newer = sorted((self._found, saved), key=lambda each: list(each.past.ends[-1:]))
         self._found = newer._replace(past=joined(older.past, newer.past))
 
@@ -160,10 +172,11 @@ class HistoryStore:
         if not self._file:
             self._open()
         if self._file and (past := self._past()).ends:
-            whole = joined(self._found.past, past)
+            whole, said = joined(self._found.past, past), self._notices()
+            notices = [*(each for each in self._found.notices if each not in said), *said]
             if whole is past:  # The history in memory has it all.
                 self._found = Saved()
-            self._file.write(self._standing._replace(past=whole))
+            self._file.write(self._standing._replace(past=whole, notices=notices[-MAX_EVENTS:]))
 
     def _close(self) -> None:
         if self._file:

@@ -28,6 +28,7 @@ class Saved(NamedTuple):
     past: Past = Past()
     warnings: Sequence[Mapping[str, Any]] = ()  # The forecast knows their fields.
     boot_time: float = 0.0
+    notices: Sequence[Mapping[str, Any]] = ()  # what was last said, oldest first
 
 
 class NotOurs(Exception):
@@ -45,6 +46,7 @@ class StoreFile:
         self.path = path
         self._numbers: dict[Subject, int] = {}
         self._events: Sequence[Event] = ()
+        self._notices: Sequence[Mapping[str, Any]] = ()
         self._calls: Mapping[Resource, Records] = {}
         self._saved_until, self._added = 0.0, _MOST_ADDED
         self._stamp: tuple[int, ...] = ()
@@ -103,7 +105,7 @@ class StoreFile:
                 ends += about["ends"]
             events = [Event(*each[:7], pids=tuple(each[7])) for each in about["events"]]  # type: ignore[misc]
             past = Past(starts, ends, series, events, self._read_calls())
-        return Saved(past, about["warnings"], about["boot_time"])
+        return Saved(past, about["warnings"], about["boot_time"], about.get("notices", ()))
 
     def _read_calls(self) -> Mapping[Resource, Records]:
         found: dict[Resource, dict[tuple[Identity, str], tuple[MeasuredCall, ...]]] = {}
@@ -127,7 +129,7 @@ class StoreFile:
             or past.ends[-1] < self._saved_until  # The clock was set back.
         )
         if is_whole:
-            self._numbers, self._events, self._saved_until = {}, (), 0.0
+            self._numbers, self._events, self._notices, self._saved_until = {}, (), (), 0.0
         cut = bisect_right(past.ends, self._saved_until)
         row, calls = self._row(saved, cut), _large_calls(past)
         records = _calls_row(calls) if calls != self._calls else None
@@ -140,7 +142,7 @@ class StoreFile:
                 self._db.execute("CREATE TABLE IF NOT EXISTS calls (id PRIMARY KEY, records BLOB)")
                 self._db.execute("REPLACE INTO calls VALUES (1, ?)", (records,))
             self._db.execute("COMMIT")
-        self._calls = calls
+        self._calls, self._notices = calls, saved.notices
         self._added = 0 if is_whole else self._added + max(1, len(past.ends) - cut)
         self._events, self._saved_until, self._stamp = past.events, past.ends[-1], self._stat()
 
@@ -168,6 +170,8 @@ class StoreFile:
         }
         if past.events != self._events:
             about["events"] = [[getattr(e, name) for name in _EVENT_FIELDS] for e in past.events]
+        if saved.notices != self._notices:
+            about["notices"] = saved.notices
         text = json.dumps(about, separators=(",", ":"))
         return zlib.compress(text.encode(), 1), zlib.compress(figures.tobytes(), 1)
 

@@ -1,11 +1,11 @@
 """The history in memory. All series share one row of intervals, which widen as they age."""
 
 import threading
-from bisect import bisect_left
-from collections import deque
+from bisect import bisect_left, bisect_right
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from ray_memory_exporter.history.calls import CallLog, Records
 from ray_memory_exporter.history.levels import Level, Resource, Subject
@@ -16,6 +16,8 @@ SPAN_SECONDS = 50 * 3600.0
 MAX_EVENTS = 100
 MAX_ENDED = 500  # series of ended processes and groups, for each resource
 KEEP_ENDED_SECONDS = 600.0  # long enough for an incident to show the victim
+CHARTED_ENDED_GROUPS = 20  # of each scope. The largest stay for as long as the chart goes back.
+COUNT_SECONDS = 60.0
 
 # An interval is at most a twelfth as wide as it is old, so the whole span takes about 250.
 _WIDTHS = (4096, 1024, 256, 64, 16, 4, 1)
@@ -24,6 +26,14 @@ _THIN_EVERY = 16  # readings
 _EMPTY = Past()
 
 Key = TypeVar("Key", GroupLabels, Identity)
+
+
+class Count(NamedTuple):
+    """How often something was logged."""
+
+    total: int
+    per_second: float  # in the last `COUNT_SECONDS`
+    last: float  # when it last was
 
 
 class Ledger:
@@ -57,7 +67,13 @@ class History:
             elif ledger and isinstance(holder, GroupLabels):
                 ledger.groups[holder] = series.copy()
         self.events: deque[Event] = deque(past.events, maxlen=MAX_EVENTS)
-        self._readings = 0
+        self._readings, self._first_reading = 0, 0.0
+        # Counters begin at 0 at each start of the exporter. The history adds what came before.
+        self._counted = {
+            subject: int(series.peaks[-1])
+            for subject, series in past.series.items()
+            if subject.resource.kind == "overflows" and any(series.peaks[-1:])
+        }
 
     def past(self) -> Past:
         with self._lock:
@@ -68,6 +84,23 @@ class History:
                     series |= {Subject(resource, h): each.copy() for h, each in holders.items()}
             calls = {r: dict(x.calls.records) for r, x in self.ledgers.items() if x.calls.records}
             return Past(self.starts[:], self.ends[:], series, list(self.events), calls)
+
+    def overflows(self) -> dict[GroupLabels | Identity, Count]:
+        """Returns the counts of the groups and living processes that have logged any."""
+        ends, found = self.ends, {}
+        # From a reading to a reading, so that the rate does not depend on when they came.
+        since = bisect_right(ends, ends[-1] - COUNT_SECONDS) - 1
+        since = min(max(since, bisect_left(ends, self._first_reading)), len(ends) - 1)
+        seconds = max(ends[-1] - ends[since], COUNT_SECONDS)
+        holders: dict[GroupLabels | Identity, Series] = {}
+        for ledger in (each for of, each in self.ledgers.items() if of.kind == "overflows"):
+            holders.update([*ledger.groups.items(), *ledger.processes.items()])
+        for holder, series in holders.items():
+            if series.stop == len(ends) and (total := (peaks := series.peaks)[-1]):
+                before = peaks[since - series.first] if since >= series.first else 0
+                last = ends[series.first + min(bisect_left(peaks, total), len(peaks) - 1)]
+                found[holder] = Count(int(total), max(0, total - before) / seconds, last)
+        return found
 
     def record(self, now: float, levels: Sequence[Level], events: Iterable[Event] = ()) -> None:
         with self._lock:
@@ -80,8 +113,10 @@ class History:
             index = len(self.starts)
             self.starts.append(now)
             self.ends.append(now)
+            self._first_reading = min(self._first_reading or now, now)
             for level in levels:
-                self._add_level(level, index)
+                is_resumed = self._counted and level.resource.kind == "overflows"
+                self._add_level(self._with_earlier_counts(level) if is_resumed else level, index)
             self._readings += 1
             if self._readings % _THIN_EVERY == 0:
                 self._thin(now)
@@ -96,6 +131,17 @@ class History:
                 event = replace(event, count=earlier.count + event.count, pids=pids)
                 break
         self.events.append(event)
+
+    def _with_earlier_counts(self, level: Level) -> Level:
+        groups, processes = Counter(level.groups), Counter(level.processes)
+        for (resource, holder), count in self._counted.items():
+            if resource != level.resource:
+                continue
+            if isinstance(holder, Identity) and holder in level.living:
+                processes[holder] += count
+            elif isinstance(holder, GroupLabels) and holder in groups:
+                groups[holder] += count
+        return level._replace(used=groups.total(), groups=groups, processes=processes)
 
     def _add_level(self, level: Level, index: int) -> None:
         if (ledger := self.ledgers.get(level.resource)) is None:
@@ -126,7 +172,8 @@ class History:
                     series.drop_oldest(expired)
             if ledger.total.stop <= recent:
                 gone.append(resource)
-            _forget_ended(ledger.groups, recent, len(ends))
+            charted = CHARTED_ENDED_GROUPS if resource.kind == "memory" else 0
+            _forget_ended(ledger.groups, recent, len(ends), charted)
             _forget_ended(ledger.processes, recent, len(ends))
         for resource in gone:
             del self.ledgers[resource]
@@ -164,9 +211,16 @@ def _runs_to_merge(starts: Sequence[float], now: float) -> list[tuple[int, int]]
     return runs[::-1]
 
 
-def _forget_ended(held: dict[Key, Series], recent: int, count: int) -> None:
+def _forget_ended(held: dict[Key, Series], recent: int, count: int, largest: int = 0) -> None:
+    """Keeps those that ended lately, and the `largest` of the others."""
     ended = [(s.stop > recent, s.peaks[-1:], key) for key, s in held.items() if s.stop < count]
     ended.sort(reverse=True)
-    for place, (is_recent, _, key) in enumerate(ended):
-        if place >= MAX_ENDED or not is_recent:
+    old = [key for place, (is_new, _, key) in enumerate(ended) if place >= MAX_ENDED or not is_new]
+    if largest:
+        old.sort(key=lambda key: -max(held[key].peaks, default=0))
+    for place, key in enumerate(old):
+        if place >= largest or not any(held[key].peaks):
             del held[key]
+        elif held[key].peaks[-1]:  # If it comes back, it must not be taken to have stood still.
+            held[key].floors.append(0)
+            held[key].peaks.append(0)

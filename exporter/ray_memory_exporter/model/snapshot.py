@@ -5,7 +5,7 @@ seconds since 1970. A method is the bare name that Ray gives a call, such as `sa
 task's function.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -83,7 +83,7 @@ class ProcessUsage(NamedTuple):
     labels: ProcessLabels
     memory: int
     children_memory: int | None
-    peak: int
+    peak: int | None  # of the last minute, if it has a series
     started: float
     info: ProcessInfo | None
     gpu_memory: Mapping[GpuLabels, int]
@@ -281,6 +281,11 @@ class Snapshot:
     # These two have every process, also those that have no series in `processes`.
     memory_by_process: Mapping[Identity, int] = field(default_factory=dict)
     gpu_memory_by_process: Mapping[Identity, Mapping[GpuLabels, int]] = field(default_factory=dict)
+    # Likewise, but only those that have owned objects, and those that have logged an overflow.
+    objects_by_process: Mapping[Identity, Mapping[str, int]] = field(default_factory=dict)
+    overflows_by_process: Mapping[Identity, int] = field(default_factory=dict)
+    # Ray's processes that have no series. A scrape needs none of them, so they are made on demand.
+    without_series: Callable[[], list[ProcessUsage]] = field(default=list, compare=False)
     # Only those with the agent, each summed with its children, as in `gpu_memory_by_process`.
     allocators: Mapping[Identity, Mapping[GpuLabels, Allocator]] = field(default_factory=dict)
     pinned_memory: Mapping[Identity, int] = field(default_factory=dict)  # PyTorch's, on the host

@@ -14,12 +14,12 @@ MAX_RECENT = 100
 
 
 class NoticeBoard:
-    """Any thread may call any method."""
+    """Any thread may call any method. `earlier` were published before a restart."""
 
-    def __init__(self) -> None:
+    def __init__(self, earlier: Sequence[Notice] = ()) -> None:
         self._lock = threading.RLock()  # Every subscriber gets the notices in the same order.
         self._subscribers: list[Callable[[Notice], None]] = []
-        self._recent: deque[Notice] = deque(maxlen=MAX_RECENT)
+        self._recent: deque[Notice] = deque(earlier, MAX_RECENT)
         self._standing: Sequence[Notice] = ()
         self.levels = JudgedLevels()
 

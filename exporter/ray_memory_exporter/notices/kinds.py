@@ -83,7 +83,7 @@ EVENTS = _by_name(
     NoticeKind("node_unwatched", "warning", "A node is not watched"),
     NoticeKind("outlier", "info", "An actor differs from its peers"),
     NoticeKind("capture", "info", "What leaks", "RayProcessMemoryLeak"),
-    NoticeKind("guard_relief", "info", "Memory given back"),
+    NoticeKind("guard_relief", "info", "The guard tried to free memory"),
     NoticeKind("guard_hook", "info", "The guard ran the hook"),
     NoticeKind("guard_hook_failed", "warning", "The guard's hook failed"),
     NoticeKind("guard_refusal", "warning", "The guard holds back"),

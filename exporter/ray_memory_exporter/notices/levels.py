@@ -1,13 +1,14 @@
 """How full things are right now, in words: the backstop behind the forecast's warnings."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from operator import itemgetter
 from typing import Literal, NamedTuple
 
 from ray_memory_exporter.attribution.group_sums import UNATTRIBUTED
+from ray_memory_exporter.forecast.blame import blame
 from ray_memory_exporter.forecast.outlook import Outlook
-from ray_memory_exporter.history.levels import Level, Resource, Subject
+from ray_memory_exporter.history.levels import Level, Resource, Subject, object_levels, objects_of
 from ray_memory_exporter.model.snapshot import GroupLabels, Identity, Snapshot
 from ray_memory_exporter.notices import wording
 from ray_memory_exporter.notices.condition import Condition, notice_of
@@ -24,7 +25,6 @@ class JudgedLevels(NamedTuple):
 
     thresholds: LevelThresholds = LevelThresholds()
     crossed: Mapping[Resource, Condition] = {}  # however briefly
-    overflow_rates: Mapping[GroupLabels, float] = {}  # a second
 
 
 class FullByDesign:
@@ -67,12 +67,7 @@ def level_conditions(
 def largest_holders(level: Level, snapshot: Snapshot) -> Iterator[Largest]:
     """The largest process, and the largest group where that says more; for a store, the owner."""
     if level.resource.kind == "object_store":
-        owned = {
-            process.identity: sum(process.owned_objects.values())
-            for process in snapshot.processes
-            if process.owned_objects and process.labels.scope == level.resource.labels[0]
-        }
-        if any(owned.values()):
+        if any((owned := owners(level.resource, snapshot).processes).values()):
             owner = max(owned, key=owned.__getitem__)
             yield Largest("owner", wording.process_name(owner), owned[owner])
     elif level.resource.kind in ("memory", "gpu"):
@@ -85,6 +80,24 @@ def largest_holders(level: Level, snapshot: Snapshot) -> Iterator[Largest]:
             yield Largest("group", group.group + unseen, held)
 
 
+def owners(store: Resource, snapshot: Snapshot) -> Level:
+    """Returns what the processes beside an object store or a spill folder own."""
+    own = objects_of(store.labels[0])
+    return next((each for each in object_levels(snapshot) if each.resource == own), Level(own, 0))
+
+
+def grower(level: Level, outlook: Outlook) -> tuple[GroupLabels | Identity, float] | None:
+    """Returns who is to blame for most of the growth in a level, and at what rate."""
+    rates = {
+        holder: growth.bytes_per_second
+        for (resource, holder), growth in outlook.growth.items()
+        if holder and resource == level.resource
+        if holder in level.groups or holder in level.processes
+    }
+    members = Counter(each.group for each in level.processes) if rates else {}
+    return next(iter(blame(rates, members=members).culprits.items()), None)
+
+
 def _processes(level: Level, snapshot: Snapshot) -> Iterable[tuple[Identity, int]]:
     """With those of the scopes within it, such as the job of `run --memory-limit`."""
     if level.resource.kind != "memory" or len(snapshot.scopes) == 1:
@@ -94,11 +107,19 @@ def _processes(level: Level, snapshot: Snapshot) -> Iterable[tuple[Identity, int
     return (each for each in snapshot.memory_by_process.items() if each[0].labels.scope in scopes)
 
 
-def _holders(level: Level, snapshot: Snapshot) -> list[str]:
-    return [
+def _holders(level: Level, snapshot: Snapshot, outlook: Outlook) -> list[str]:
+    """The largest may be flat, so whoever grows comes first."""
+    lines = [
         f"The largest {each.kind} is {each.name} with {size(each.size)}."
         for each in largest_holders(level, snapshot)
     ]
+    is_store = level.resource.kind == "object_store"
+    if found := grower(owners(level.resource, snapshot) if is_store else level, outlook):
+        name, rate = wording.holder_name(found[0]), wording.rate(found[1])
+        lines.insert(
+            0, f"The objects of {name} grow {rate}." if is_store else f"{name} grows {rate}."
+        )
+    return lines
 
 
 def _of_level(
@@ -110,9 +131,9 @@ def _of_level(
     elif not capacity:
         return
     elif kind == "memory":
-        yield from _memory(level, snapshot, t)
+        yield from _memory(level, snapshot, outlook, t)
     elif kind == "gpu" and used >= t.gpu_high_ratio * capacity:
-        holders = _holders(level, snapshot)
+        holders = _holders(level, snapshot, outlook)
         yield _full(level, snapshot, "RayGpuMemoryHigh", holders, t.gpu_high_for_seconds, t)
     elif kind == "disk" and not wording.is_rays_disk(level.resource, snapshot):
         return  # Its share says nothing: the last percent of a shared disk can last for months.
@@ -120,18 +141,20 @@ def _of_level(
         details = _disk_details(level, snapshot, outlook)
         yield _full(level, snapshot, "RayDiskCritical", details, t.disk_critical_for_seconds, t)
     elif kind == "object_store" and used >= t.object_store_full_ratio * capacity:
-        owner = _holders(level, snapshot)
+        owner = _holders(level, snapshot, outlook)
         yield _full(level, snapshot, "RayObjectStoreFull", owner, t.object_store_for_seconds, t)
 
 
-def _memory(level: Level, snapshot: Snapshot, t: LevelThresholds) -> Iterator[Condition]:
+def _memory(
+    level: Level, snapshot: Snapshot, outlook: Outlook, t: LevelThresholds
+) -> Iterator[Condition]:
     limit, peak = level.capacity, max(level.used, *(level.extremes or (0,)))
     critical = min(t.memory_critical_ratio * limit, level.threshold)
     if peak >= critical - t.memory_high_margin_ratio * limit:
         alert = "RayMemoryCritical" if peak >= critical else "RayMemoryHigh"
         details = [f"The kill threshold is {wording.percent(level.threshold / limit)}."]
         if level.used >= 0.9 * peak:
-            details += _holders(level, snapshot)
+            details += _holders(level, snapshot, outlook)
         else:  # Whoever made the peak no longer holds it.
             details.append(f"It has since fallen to {wording.percent(level.used / limit)}.")
         yield _full(level._replace(used=peak), snapshot, alert, details, 0, t)
@@ -180,7 +203,8 @@ def _spilling(
         scope, *_, device = level.resource.labels
         ray = f"Ray on {wording.place(scope, snapshot)}"
         text = f"{ray} spills {wording.rate(growth)} to {device}."
-        owner = _holders(Level(Resource("object_store", level.resource.labels[:-1]), 0), snapshot)
+        store = Level(Resource("object_store", level.resource.labels[:-1]), 0)
+        owner = _holders(store, snapshot, outlook)
         yield Condition(
             ("spilling", *level.resource.labels),
             notice_of(snapshot, "RayObjectStoreSpilling", text, owner, scope=scope),

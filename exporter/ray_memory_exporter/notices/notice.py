@@ -1,7 +1,9 @@
 """One thing worth saying. Every view shows these same words."""
 
-from dataclasses import asdict, dataclass
-from typing import Literal
+import contextlib
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, fields
+from typing import Any, Literal
 
 from ray_memory_exporter.notices.kinds import KINDS, Severity
 
@@ -41,3 +43,15 @@ class Notice:
             "summary": kind.summary,
             "runbook": kind.runbook or None,
         }
+
+
+def stored_notices(stored: Iterable[Mapping[str, Any]]) -> list[Notice]:
+    """Returns the notices whose `to_json()` was kept, less any that is damaged or unknown."""
+    notices = []
+    for each in stored:
+        with contextlib.suppress(LookupError, TypeError):
+            own = {field.name: each[field.name] for field in fields(Notice) if field.name in each}
+            if own["kind"] in KINDS:
+                own["details"] = tuple(own["details"])
+                notices.append(Notice(**own))
+    return notices

@@ -49,9 +49,9 @@ class NoticeTracker:
         conditions = [
             *crossed.values(),
             *leak_conditions(snapshot, outlook),
-            *self._tokens.conditions(snapshot),
+            *self._tokens.conditions(snapshot, outlook),
         ]
-        self.levels = JudgedLevels(self._thresholds, crossed, self._tokens.rates)
+        self.levels = JudgedLevels(self._thresholds, crossed)
         self._holding_since = {c.topic: self._holding_since.get(c.topic, now) for c in conditions}
         notices, standing = [], []
         covered: set[Topic] = set()

@@ -82,6 +82,7 @@ class Watcher:
             death = self._app.recorder.finish(ended.status, self._started.pid, output)
         if death and death.incident.event != "job_failed":  # That one has just been announced.
             self._app.announcer.hear(death, ended_the_job=True)
+        self._app.status.exit_status = ended.status
         self._app.stop()
         self._tally.add_kernels_record(ended.largest_resident)
         report = self._report(ended, death)

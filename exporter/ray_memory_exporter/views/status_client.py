@@ -7,7 +7,7 @@ import re
 import ssl
 import zlib
 from http.client import HTTPException
-from typing import Any
+from typing import Any, Literal
 from urllib.parse import quote, unquote, urlsplit
 
 from ray_memory_exporter.support import http
@@ -60,9 +60,9 @@ def parse_exporter_address(text: str) -> Address:
     return Address(host, port, url.scheme == "https", prefix, login)
 
 
-def fetch_report(address: Address, brief: bool = False) -> Json:
+def fetch_report(address: Address, detail: Literal["", "?leaders", "?brief"] = "") -> Json:
     try:
-        report = json.loads(_get(address, "/status.json?brief" if brief else "/status.json"))
+        report = json.loads(_get(address, f"/status.json{detail}"))
     except http.Refused as answer:
         raise NoReport(_refusal(answer.status, address)) from None
     except ConnectionRefusedError:

@@ -1,21 +1,21 @@
 """The JSON of `status --json` and of the status page. Sizes are bytes; null is "not measured"."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from ray_memory_exporter import __version__
 from ray_memory_exporter.forecast.outlook import Outlook
-from ray_memory_exporter.history.levels import Holder, Resource, Subject, memory_of
+from ray_memory_exporter.history.calls import LARGE
+from ray_memory_exporter.history.levels import Resource, Subject, memory_of
 from ray_memory_exporter.history.series import Past
 from ray_memory_exporter.model.events import CAUSES
 from ray_memory_exporter.model.readings import Disk
 from ray_memory_exporter.model.snapshot import (
     Event,
     Gpu,
-    GpuLabels,
     Group,
+    GroupLabels,
+    Identity,
     MethodUsage,
-    ProcessInfo,
-    ProcessUsage,
     Raylet,
     Scope,
     Snapshot,
@@ -24,6 +24,7 @@ from ray_memory_exporter.model.snapshot import (
 from ray_memory_exporter.notices.board import NoticeBoard
 from ray_memory_exporter.notices.kinds import EVENTS, NoticeKind
 from ray_memory_exporter.notices.thresholds import numbers
+from ray_memory_exporter.views.status_processes import ProcessRows
 from ray_memory_exporter.views.status_summary import Json as Json
 from ray_memory_exporter.views.status_summary import summarized
 from ray_memory_exporter.views.status_trends import Trends
@@ -38,11 +39,13 @@ def report(
     notices: NoticeBoard,
     incidents: Sequence[Json] = (),
     brief: bool = False,
+    only_leaders: bool = False,
 ) -> Json:
-    """A brief report is for those who ask often: its size does not depend on the processes."""
+    """The last two are for those who ask often: the size then stops growing with the processes."""
     trends = Trends(snapshot, past, outlook, notices.levels, brief)
-    counts_logs = snapshot.collects("logs")
     groups = sorted(snapshot.groups, key=lambda group: -(group.memory or 0))
+    methods = [*snapshot.methods, *_earlier_methods(snapshot, past)]
+    methods.sort(key=lambda each: -max(each.rise or 0, each.gpu_rise or 0))
     fields: Json = {
         "version": __version__,
         "time": snapshot.time,
@@ -50,10 +53,8 @@ def report(
         "thresholds": numbers(notices.levels.thresholds),
         "history_times": trends.times(),
         "scopes": [_scope(scope, trends) for scope in snapshot.scopes],
-        "groups": [_group(group, trends, counts_logs) for group in groups],
-        "methods": [
-            _method(each) for each in snapshot.methods[: _BRIEF_METHODS if brief else None]
-        ],
+        "groups": [_group(group, trends) for group in groups],
+        "methods": [_method(each) for each in methods[: _BRIEF_METHODS if brief else None]],
         "gpus": [_gpu(gpu, trends) for gpu in snapshot.gpus],
         "raylets": [_raylet(raylet, trends) for raylet in snapshot.raylets],
         "disks": [
@@ -71,8 +72,28 @@ def report(
     if brief:
         del fields["events"], fields["recent_notices"], fields["incidents"][_BRIEF_INCIDENTS:]
         return fields
-    processes = sorted(snapshot.processes, key=lambda process: -process.memory)
-    return fields | {"processes": [_process(each, trends, counts_logs) for each in processes]}
+    rows = ProcessRows(snapshot, outlook, trends)
+    return fields | {
+        "ended_groups": list(trends.ended_groups({group.labels for group in groups})),
+        "process_count": len(rows.everyone),
+        "processes": rows.listed(only_leaders),
+    }
+
+
+def _earlier_methods(snapshot: Snapshot, past: Past) -> Iterator[MethodUsage]:
+    """Yields those that the history has from before a restart, until they are called again."""
+    groups, known = {each.labels for each in snapshot.groups}, {m[:2] for m in snapshot.methods}
+    rises: dict[tuple[GroupLabels, str], dict[str, int]] = {}
+    calls: dict[tuple[GroupLabels, str], dict[Identity, int]] = {}
+    for resource, records in past.calls.items():
+        for (process, method), entries in records.items() if resource.kind != "disk" else ():
+            if (key := (process.group, method)) not in known and process.group in groups:
+                own = rises.setdefault(key, {})
+                own[resource.kind] = max(own.get(resource.kind, 0), entries[-1].rise)
+                calls.setdefault(key, {})[process] = sum(each.calls for each in entries)
+    for key, own in rises.items():
+        if max(own.values()) >= LARGE:
+            yield MethodUsage(*key, sum(calls[key].values()), own.get("memory"), own.get("gpu"))
 
 
 def _about(event: str) -> Json:
@@ -86,14 +107,6 @@ def _event(event: Event) -> Json:
     names = "time", "scope", "event", "count", "ray_session", "node_id", "group"
     fields = {name: getattr(event, name) for name in names}
     return fields | {"pids": list(event.pids)} | _about(event.event)
-
-
-def _by_gpu(sizes: Mapping[GpuLabels, int], holder: Holder, trends: Trends) -> list[Json]:
-    return [
-        {**gpu._asdict(), "bytes": size, **trends.of(Subject(Resource("gpu", tuple(gpu)), holder))}
-        | trends.of_allocators(gpu, holder)
-        for gpu, size in sizes.items()
-    ]
 
 
 def _scope(scope: Scope, trends: Trends) -> Json:
@@ -111,33 +124,16 @@ def _scope(scope: Scope, trends: Trends) -> Json:
     }
 
 
-def _group(group: Group, trends: Trends, counts_logs: bool) -> Json:
+def _group(group: Group, trends: Trends) -> Json:
     labels = group.labels
     return {
         **labels._asdict(),
         "memory_bytes": group.memory,
         "processes": group.processes,
-        "gpu_memory": _by_gpu(group.gpu_memory, labels, trends),
-        "token_overflows": group.token_overflows if counts_logs else None,
+        "gpu_memory": trends.by_gpu(group.gpu_memory, labels),
         "token_clip_ratios": dict(group.clip_ratios),
-        **trends.of_overflows(labels),
+        **trends.of_overflows(labels, group.token_overflows),
         **trends.of(Subject(memory_of(labels.scope), labels)),
-    }
-
-
-def _process(process: ProcessUsage, trends: Trends, counts_logs: bool) -> Json:
-    return {
-        **process.labels._asdict(),
-        "pid": int(process.labels.pid),
-        **(process.info._asdict() if process.info else dict.fromkeys(ProcessInfo._fields, "")),
-        "start_time": process.started,
-        "memory_bytes": process.memory,
-        "children_memory_bytes": process.children_memory,
-        "peak_bytes": process.peak,
-        "gpu_memory": _by_gpu(process.gpu_memory, process.identity, trends),
-        "owned_object_bytes": dict(process.owned_objects),
-        "token_overflows": process.token_overflows if counts_logs else None,
-        **trends.of(Subject(memory_of(process.labels.scope), process.identity)),
     }
 
 

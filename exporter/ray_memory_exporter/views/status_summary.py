@@ -7,7 +7,8 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from ray_memory_exporter.model.events import CAUSES
+from ray_memory_exporter.model.events import CAUSES, KILLS, TITLES
+from ray_memory_exporter.model.readings import JOB
 from ray_memory_exporter.notices.kinds import ALERTS, EVENTS
 from ray_memory_exporter.notices.thresholds import LevelThresholds
 from ray_memory_exporter.support.text import size
@@ -16,18 +17,19 @@ Json = dict[str, Any]
 
 _STATES = "critical", "warning", "ok"
 _MOST_NAMES = 6
+_SAME_MARK_SECONDS = 2.0
 
 
 def summarized(report: Json) -> Json:
-    """Returns the report with `state`, `banner`, and a `headline` for each scope."""
+    """Returns the report with `state`, `banner`, and for each scope a `headline` and `marks`."""
     banner = [*_deaths(report), *_alerts(report), *_guard_acts(report), *_blindness(report)]
     severities = {each["severity"] for each in banner}
     return report | {
         "state": next((each for each in _STATES if each in severities), "ok"),
         "banner": banner,
         "scopes": [
-            each | {"headline": _headline(each, each["kill_threshold_bytes"] - each["used_bytes"])}
-            for each in report["scopes"]
+            each | {"headline": _headline(each), "marks": _marks(report, each["scope"])}
+            for each in sorted(report["scopes"], key=lambda each: each["scope"] != JOB)
         ],
     }
 
@@ -37,8 +39,23 @@ def with_summary(report: Json) -> Json:
     return report if report.get("state") in _STATES else summarized(report)
 
 
-def _headline(resource: Json, room: int) -> str:
-    """`room` is what the usage leaves now. A known phase may leave less."""
+def _marks(report: Json, scope: str) -> list[Json]:
+    """Returns the kills and the guard's restarts, oldest first. A job dies in its host's too."""
+    told = [(each["event"], each) for each in (*report["incidents"], *report.get("events", ()))]
+    told += [(each["kind"], each) for each in report.get("recent_notices", ())]
+    marks: list[Json] = []
+    for event, each in sorted(told, key=lambda pair: pair[1]["time"]):
+        kind = "kill" if event in KILLS else "restart" if event == "guard_restart" else None
+        is_here = scope == JOB or each.get("scope") in (scope, JOB, "")
+        same = (mark["time"] for mark in reversed(marks) if mark["kind"] == kind)
+        if kind and is_here and each["time"] - next(same, -math.inf) > _SAME_MARK_SECONDS:
+            marks.append({"time": each["time"], "kind": kind, "title": TITLES[event]})
+    return marks
+
+
+def _headline(resource: Json) -> str:
+    """A known phase may leave less room than the usage does now."""
+    room = resource["kill_threshold_bytes"] - resource["used_bytes"]
     worst = [each for each in resource["alerts"] if each["severity"] == resource["severity"]]
     phase = next(iter(resource.get("phases", ())), None)
     if resource["severity"] != "critical":
@@ -133,10 +150,14 @@ def _alerts(report: Json) -> Iterator[Json]:
 
 
 def _guard_acts(report: Json) -> Iterator[Json]:
-    """Yields its latest act of each kind. A restart is told by its incident."""
-    told = {"guard_restart"}
+    """Yields its latest act of each kind. A restart's incident tells it, and the relief before."""
+    told, restarted = {"guard_restart"}, set()
     for notice in report.get("recent_notices", ()):
-        kind = notice["kind"]
+        kind, who = notice["kind"], (notice["group"], notice["pid"])
+        if kind == "guard_restart":
+            restarted.add(who)
+        if kind == "guard_relief" and who in restarted:
+            continue
         if kind.startswith("guard_") and kind not in told and _is_recent(report, notice["time"]):
             told.add(kind)
             yield _line(notice, notice["summary"], notice["text"], time=notice["time"])

@@ -1,7 +1,8 @@
 """One node's status report for a terminal, largest first."""
 
+import heapq
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from rich.console import Console, RenderableType
 from rich.padding import Padding
@@ -16,7 +17,8 @@ from ray_memory_exporter.views.terminal import STYLES, fitted_table, line, perce
 
 _SMALLEST_ROW = 1 << 20
 _RECENT_SECONDS = 3600.0
-_MOST_METHODS = 8
+_MOST_METHODS, _MOST_LEADERS = 8, 3
+_THE_REST = "`ray-memory-exporter status --json` lists them"
 
 
 def node_view(report: Json, console: Console, max_rows: int = 25) -> Iterator[RenderableType]:
@@ -25,7 +27,7 @@ def node_view(report: Json, console: Console, max_rows: int = 25) -> Iterator[Re
         list(_banner(report)),
         *(list(_scope(scope, report, console, max_rows)) for scope in report["scopes"]),
         list(_methods(report, console)),
-        list(_resources(report)),
+        [*_resources(report), *_overflows(report)],
         list(_incidents(report)),
         list(_blind_spots(report)),
     ]
@@ -83,11 +85,11 @@ def _scope(scope: Json, report: Json, console: Console, max_rows: int) -> Iterat
     yield _resource_line(figures, scope, report)
     yield from _worst_phase(scope, report)
     holders = sorted(_holders(scope["scope"], report), key=lambda row: -row["memory_bytes"])
-    growers = sorted(holders, key=lambda row: -_growth(row))[:3]
+    leaders = [row for amount in _AMOUNTS for row in _leading(holders, amount)]
     shown = [
         row
         for rank, row in enumerate(holders)
-        if rank < max_rows or row["gpu_memory"] or (_growth(row) and row in growers)
+        if rank < max_rows or row["gpu_memory"] or row in leaders
     ]
     sessions = sorted({row["ray_session"] for row in holders} - {""})
     if rows := [_cells(row, report, sessions, console) for row in shown]:
@@ -97,10 +99,10 @@ def _scope(scope: Json, report: Json, console: Console, max_rows: int) -> Iterat
         )
         yield Padding(table, (0, 0, 0, 2), expand=False)
     if len(shown) < len(holders):
-        rest = sum(row["memory_bytes"] for row in holders) - sum(r["memory_bytes"] for r in shown)
-        yield line(
-            f"  and {len(holders) - len(shown)} more, holding {size(rest)}; --json lists them"
-        )
+        ids = set(map(id, shown))
+        rest = sum(row["memory_bytes"] for row in holders if id(row) not in ids)
+        more = sum(row.get("processes", 1) or 1 for row in holders if id(row) not in ids)
+        yield line(f"  and {more} more, holding {size(rest)}; {_THE_REST}")
     for number, session in enumerate(sessions if len(sessions) > 1 else (), 1):
         yield line(f"  cluster {number} is {session}")
 
@@ -124,16 +126,35 @@ def _methods(report: Json, console: Console) -> Iterator[RenderableType]:
             "METHOD": line(each["method"]),
             "GROUP": line(each["group"]),
         }
-        for each in report.get("methods", ())[:_MOST_METHODS]
+        for each in report.get("methods", ())
     ]
     if rows := [row for row in rows if row["RISE"] or row["GPU RISE"]]:
         yield line("The most that a recent call added to its process:")
-        table = fitted_table(rows, console.width - 2, ("METHOD", "GROUP"), ("CALLS",))
+        shown = rows[:_MOST_METHODS]
+        table = fitted_table(shown, console.width - 2, ("METHOD", "GROUP"), ("CALLS",))
         yield Padding(table, (0, 0, 0, 2), expand=False)
+        if len(shown) < len(rows):
+            yield line(f"  and {len(rows) - len(shown)} more; {_THE_REST}")
 
 
 def _growth(row: Json) -> int:
     return row["growth_bytes_per_second"] or 0
+
+
+def _overflow_rate(row: Json) -> float:
+    return row.get("token_overflows_per_second") or 0
+
+
+def _object_growth(row: Json) -> int:
+    return row.get("owned_object_growth_bytes_per_second") or 0
+
+
+# The few rows that have most of one of these are shown, however small their processes are.
+_AMOUNTS = _growth, _object_growth, _overflow_rate, lambda row: row["token_overflows"] or 0
+
+
+def _leading(rows: Iterable[Json], amount: Callable[[Json], float]) -> list[Json]:
+    return heapq.nlargest(_MOST_LEADERS, filter(amount, rows), amount)
 
 
 def _group_key(row: Json) -> tuple[str, ...]:
@@ -141,10 +162,11 @@ def _group_key(row: Json) -> tuple[str, ...]:
 
 
 def _holders(scope: str, report: Json) -> Iterator[Json]:
-    """Each process that has a series, and what is left of each group, so that the rows add up."""
+    """Each process that matters by itself, and the rest of each group, so that the rows add up."""
     listed: dict[tuple[str, ...], list[Json]] = {}
     for process in report["processes"]:
-        if process["scope"] == scope:
+        matters = process.get("has_series", True) or any(amount(process) for amount in _AMOUNTS)
+        if process["scope"] == scope and (matters or process["gpu_memory"]):
             listed.setdefault(_group_key(process), []).append(process)
             yield process
     for group in report["groups"]:
@@ -155,7 +177,7 @@ def _holders(scope: str, report: Json) -> Iterator[Json]:
             continue
         if members:
             rest |= {"gpu_memory": [], "token_overflows": None, "growth_bytes_per_second": None}
-            rest["history_bytes"] = []
+            rest |= {"history_bytes": [], "token_overflows_per_second": None}
         if memory >= _SMALLEST_ROW or (
             not members and (group["gpu_memory"] or group["token_overflows"])
         ):
@@ -184,6 +206,33 @@ def _cells(row: Json, report: Json, sessions: Sequence[str], console: Console) -
     return {head: line(cell, "bold" if growth else "") for head, cell in cells.items()}
 
 
+def _grower(resource: Json, verb: str) -> Iterator[Text]:
+    if who := resource.get("grower"):
+        rate = wording.rate(who["growth_bytes_per_second"])
+        yield line(f"  {who['name']} {verb} {size(who['bytes'])}, and that grows {rate}", "bold")
+
+
+def _overflows(report: Json) -> Iterator[Text]:
+    """Yields the groups that log them now first, each with the process that logs most."""
+
+    def order(row: Json) -> tuple[float, int]:
+        return _overflow_rate(row), row["token_overflows"] or 0
+
+    def figures(row: Json) -> str:
+        text, last = f"{row['token_overflows']} in all", row.get("last_token_overflow_time")
+        if rate := _overflow_rate(row):
+            return f"{60 * rate:.0f} a minute, {text}"
+        return f"{text}, the last {duration(max(0, report['time'] - last))} ago" if last else text
+
+    groups = (each for each in report["groups"] if each["token_overflows"])
+    for group in heapq.nlargest(_MOST_LEADERS, groups, order):
+        yield line(f"Token overflows of {group['group']}: {figures(group)}")
+        members = [each for each in report["processes"] if _group_key(each) == _group_key(group)]
+        for each in heapq.nlargest(_MOST_LEADERS, members if len(members) > 1 else (), order):
+            if each["token_overflows"]:
+                yield line(f"  pid {each['pid']}: {figures(each)}")
+
+
 def _resources(report: Json) -> Iterator[Text]:
     for gpu in report["gpus"]:
         used, capacity = gpu["used_bytes"], gpu["capacity_bytes"]
@@ -195,6 +244,7 @@ def _resources(report: Json) -> Iterator[Text]:
                 f"  PyTorch: {size(tensors)} of tensors, {cache} of cache; retries: {retries}"
             )
         yield from _worst_phase(gpu, report)
+        yield from _grower(gpu, "holds")
     for raylet in report["raylets"]:
         name = f"raylet {raylet['node_id'][:8]}"
         if not raylet["up"]:
@@ -203,6 +253,7 @@ def _resources(report: Json) -> Iterator[Text]:
         figures = " of ".join("?" if each is None else size(each) for each in (used, capacity))
         store = raylet["object_store"]
         yield _resource_line(f"Object store of {name}: {figures}", store, report)
+        yield from _grower(store, "owns")
         for device, spilled in raylet["spill_bytes"].items():
             if spilled:
                 spill = raylet["spill"][device]

@@ -1,20 +1,28 @@
 """The part of the status report that comes from the history and the forecast."""
 
 from bisect import bisect_left
-from collections import Counter
+from collections.abc import Container, Iterator, Mapping
 
-from ray_memory_exporter.forecast.blame import blame
 from ray_memory_exporter.forecast.outlook import EarlyWarning, Outlook, Phase
-from ray_memory_exporter.history.levels import Holder, Level, Resource, Subject, levels, memory_of
+from ray_memory_exporter.history.levels import (
+    Holder,
+    Level,
+    Resource,
+    Subject,
+    levels,
+    memory_of,
+    overflows_of,
+)
 from ray_memory_exporter.history.series import Past
 from ray_memory_exporter.model.snapshot import GpuLabels, GroupLabels, Identity, Snapshot
 from ray_memory_exporter.notices import wording
 from ray_memory_exporter.notices.leaks import warning_notice
-from ray_memory_exporter.notices.levels import JudgedLevels
+from ray_memory_exporter.notices.levels import JudgedLevels, grower, owners
 from ray_memory_exporter.notices.phases import phase_name, phase_text
 from ray_memory_exporter.views.status_summary import Json
 
 _BRIEF_HISTORY_SECONDS = 600.0
+_PEAK_SECONDS = 60.0
 _MOST_OF_GROUP = 0.6  # A process with this share of its group's size is named in its place.
 
 
@@ -27,17 +35,47 @@ class Trends:
         self._judged = judged
         self._snapshot, self._past, self._outlook, self._brief = snapshot, past, outlook, brief
         self._levels = {level.resource: level for level in levels(snapshot)}
+        self._peaks_from = bisect_left(past.ends, snapshot.time - _PEAK_SECONDS)
+        self._counts_logs = snapshot.collects("logs")
         self._first = bisect_left(past.ends, snapshot.time - _BRIEF_HISTORY_SECONDS) if brief else 0
 
     def times(self) -> list[float]:
         return [round(time, 1) for time in self._past.ends[self._first :]]
 
-    def of(self, subject: Subject) -> Json:
-        growth = self._rate(subject)
-        return {
-            "growth_bytes_per_second": None if growth is None else round(growth),
-            **({} if self._brief else {"history_bytes": self._peaks(subject)}),
-        }
+    def of(self, subject: Subject, with_history: bool = True) -> Json:
+        fields: Json = {"growth_bytes_per_second": self.growth(subject)}
+        if not self._brief:
+            fields["history_bytes"] = self._peaks(subject) if with_history else []
+        return fields
+
+    def growth(self, subject: Subject) -> int | None:
+        is_known = len(self._past.ends) > 1 and not self._outlook.is_stale
+        return round(self._outlook.rate(subject)) if is_known else None
+
+    def last_minutes_peak(self, subject: Subject) -> int:
+        series = self._past.series.get(subject)
+        peaks = series.peaks[max(0, self._peaks_from - series.first) :] if series else ()
+        return int(max(peaks, default=0))
+
+    def by_gpu(self, sizes: Mapping[GpuLabels, int], holder: Holder) -> list[Json]:
+        return [
+            {
+                **gpu._asdict(),
+                "bytes": size,
+                **self.of(Subject(Resource("gpu", tuple(gpu)), holder)),
+            }
+            | self.of_allocators(gpu, holder)
+            for gpu, size in sizes.items()
+        ]
+
+    def ended_groups(self, present: Container[GroupLabels]) -> Iterator[Json]:
+        """Yields those that only the history still has, for the chart."""
+        for subject, series in self._past.series.items():
+            resource, group = subject
+            if resource.kind != "memory" or not isinstance(group, GroupLabels):
+                continue
+            if group not in present and resource in self._levels and any(series.peaks):
+                yield {**group._asdict(), "memory_bytes": 0, "processes": 0} | self.of(subject)
 
     def of_allocators(self, gpu: GpuLabels, holder: Holder) -> Json:
         """Returns the sums of PyTorch's figures, over its processes that have the agent."""
@@ -54,13 +92,20 @@ class Trends:
             "allocation_retries": sum(each.retries for each in own) if own else None,
         }
 
-    def of_overflows(self, group: GroupLabels) -> Json:
-        subject = Subject(Resource("overflows", (group.scope,)), group)
-        rate = self._judged.overflow_rates.get(group, 0.0)
-        return {
+    def of_overflows(self, holder: GroupLabels | Identity, counted: int | None) -> Json:
+        """`counted` is the metric's figure. The history's includes those before a restart."""
+        count = self._outlook.overflows.get(holder)
+        total = max(count.total, counted or 0) if count else counted
+        rate = round(count.per_second, 4) if count else 0.0
+        fields: Json = {
+            "token_overflows": total if self._counts_logs else None,
             "token_overflows_per_second": rate if len(self._past.ends) > 1 else None,
-            **({} if self._brief else {"token_overflow_history": self._peaks(subject)}),
+            "last_token_overflow_time": count and round(count.last, 1),
         }
+        if isinstance(holder, GroupLabels) and not self._brief:
+            subject = Subject(overflows_of(holder.scope), holder)
+            fields["token_overflow_history"] = self._peaks(subject) if total else []
+        return fields
 
     def of_resource(self, resource: Resource) -> Json:
         level = self._levels.get(resource, Level(resource, 0))
@@ -79,10 +124,12 @@ class Trends:
             fields["headroom_bytes"] = self._outlook.headroom.get(resource)
             fields["phases"] = [_phase(each) for each in self._outlook.phases.get(resource, ())]
         if resource.kind in ("memory", "gpu"):
-            grower = self._grower(level, warnings)
+            fastest = self._grower(level, warnings)
             largest = _largest(level)
-            fields["grower"] = grower and self._holder(level, grower, with_history=True)
+            fields["grower"] = fastest and self._holder(level, fastest, with_history=True)
             fields["largest"] = largest and self._holder(level, largest, with_history=False)
+        if resource.kind == "object_store":
+            fields["grower"] = self._growing_owner(resource)
         if resource.kind == "memory" and self._brief:
             fields["history_bytes"] = self._peaks(Subject(resource))
         return fields
@@ -99,10 +146,6 @@ class Trends:
             }
             for warning in self._outlook.warnings
         ]
-
-    def _rate(self, subject: Subject) -> float | None:
-        is_known = len(self._past.ends) > 1 and not self._outlook.is_stale
-        return self._outlook.rate(subject) if is_known else None
 
     def _peaks(self, subject: Subject) -> list[int | None]:
         """One for each of `times`, or none at all."""
@@ -133,14 +176,16 @@ class Trends:
         for warning in sorted(warnings, key=lambda each: -each.growth.bytes_per_second):
             if warning.subject.holder:
                 return warning.subject.holder
-        rates = {
-            holder: growth.bytes_per_second
-            for (resource, holder), growth in self._outlook.growth.items()
-            if holder and resource == level.resource
-            if holder in level.groups or holder in level.processes
-        }
-        members = Counter(each.group for each in level.processes) if rates else {}
-        return blame(rates, members=members).main
+        found = grower(level, self._outlook)
+        return found[0] if found else None
+
+    def _growing_owner(self, store: Resource) -> Json | None:
+        level = owners(store, self._snapshot)
+        if (found := grower(level, self._outlook)) is None:
+            return None
+        held = sum(size for who, size in level.processes.items() if found[0] in (who, who.group))
+        figures = {"bytes": held, "growth_bytes_per_second": round(found[1])}
+        return self._holder(level, found[0], with_history=False) | figures
 
     def _holder(self, level: Level, holder: GroupLabels | Identity, with_history: bool) -> Json:
         if level.resource.kind == "memory":  # A warning can name someone in a nested scope.

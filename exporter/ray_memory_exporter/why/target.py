@@ -4,6 +4,7 @@ import difflib
 import time
 from collections.abc import Callable, Mapping, Sequence
 
+from ray_memory_exporter.attribution.lookup import find
 from ray_memory_exporter.attribution.owners import ADOPTING_ROLES
 from ray_memory_exporter.model.snapshot import Identity, Snapshot
 from ray_memory_exporter.support.errors import UserError
@@ -21,20 +22,36 @@ def typical(members: Sequence[Identity], rates: Mapping[Identity, float]) -> Ide
     return sorted(growing, key=lambda member: rates.get(member, 0))[len(growing) // 2]
 
 
-def members_of(
-    group: str, processes: Sequence[Identity], to_suggest: Sequence[Identity]
-) -> list[Identity]:
-    members = [each for each in processes if each.labels.group == group]
-    members = members or [each for each in processes if each.labels.group.lower() == group.lower()]
-    if members:
-        return members
+def meant_by(text: str, snapshot: Snapshot) -> list[Identity]:
+    """Returns the processes of one group that `text` names in full. Case counts only in a tie."""
+    everyone = snapshot.memory_by_process
+    found = [each for each in everyone if each.labels.group == text]
+    found = found or [each for each in everyone if each.labels.group.lower() == text.lower()]
+    usages = () if found else [*snapshot.processes, *snapshot.without_series()]
+    found = found or [each.identity for each in find(text, usages).whole]
+    if len({each.labels.group for each in found}) > 1:
+        one_each = {each.labels.group: each for each in found}.values()
+        names = ", ".join(
+            f"{each.key[0]} ({each.labels.group})" for each in [*one_each][:_MOST_NAMED]
+        )
+        raise UserError(
+            f"{text!r:.80} fits several groups; give a group or a pid, such as: {names}"
+        )
+    return found
+
+
+def not_found(text: str, to_suggest: Sequence[Identity]) -> UserError:
     known = sorted({each.labels.group for each in to_suggest})
     hint = "No Ray job is running here."
-    if close := difflib.get_close_matches(group, known, 1):
+    if close := difflib.get_close_matches(text, known, 1):
         hint = f"Did you mean {close[0]}?"
     elif known:
         hint = f"There are: {', '.join(known[:_MOST_NAMED])}."
-    raise UserError(f"no process on this node is in the group {group!r:.80}. {hint}")
+    if text.isidentifier():
+        return UserError(f"no process on this node is in the group {text!r:.80}. {hint}")
+    return UserError(
+        f"{text!r:.80} is no process on this node: it may have ended, or be on another. {hint}"
+    )
 
 
 def of_jobs(processes: Sequence[Identity]) -> list[Identity]:

@@ -5,7 +5,7 @@ import time
 
 from ray_memory_exporter.support.http import Address
 from ray_memory_exporter.support.text import duration
-from ray_memory_exporter.views.status_client import Json, NoReport, fetch_report
+from ray_memory_exporter.views.status_client import Json, NoReport, NotListening, fetch_report
 from ray_memory_exporter.views.top.summary import NodeSummary, summarize
 
 REFRESH_SECONDS = 1.5
@@ -18,7 +18,7 @@ class NodePoller:
         self.hostname = ""  # as last heard
         self.details: Json | None = None  # the whole report, while it is wanted
         self.has_tried = threading.Event()
-        self._wants_details = False
+        self._wants_details = self._is_of_a_job = False
         self._wake = threading.Event()
         self._summary: NodeSummary | None = None
         self._problem = "no answer yet"
@@ -50,12 +50,15 @@ class NodePoller:
     def _ask(self) -> None:
         is_whole = self._wants_details
         try:
-            report = fetch_report(self.address, brief=not is_whole)
+            report = fetch_report(self.address, "?leaders" if is_whole else "?brief")
+            self._is_of_a_job = bool(report.get("job"))
             self._summary, self.hostname = summarize(report), str(report["hostname"])
             self._problem, self._answered_at = "no answer", time.monotonic()
             self.details = report if is_whole and self._wants_details else None
         except NoReport as problem:
             self._summary, self.details, self._problem = None, None, str(problem)
+            if self._is_of_a_job and isinstance(problem, NotListening):
+                self._problem = "the job has ended"
         except (LookupError, TypeError, ValueError, AttributeError):
             self._summary, self.details, self._problem = None, None, "its report cannot be read"
         self.has_tried.set()

@@ -51,12 +51,16 @@ def summarize(report: Json) -> NodeSummary:
     label, soonest = min(resources, key=lambda each: _left(each[1]))
     if end := soonest.get("exhaustion"):
         cells["LEFT"] = label + duration(end["seconds_left"])
-    if grower := soonest.get("grower"):
+    # With no end in sight, whoever grows is named, also on a GPU or in the object store.
+    stores = [("store ", raylet["object_store"]) for raylet in report["raylets"]]
+    growing = [("", soonest)] if end else [*resources, *stores]
+    where, grower = next(((at, r["grower"]) for at, r in growing if r.get("grower")), ("", None))
+    if grower:
         cells["GROWER"], cells["PID"] = grower["group"], str(grower["pid"] or "")
-        cells["PER MIN"] = f"+{size(60 * grower['growth_bytes_per_second'])}"
+        cells["PER MIN"] = f"{where}+{size(60 * grower['growth_bytes_per_second'])}"
     phases = soonest.get("phases")
     state, note = report["state"], _note(report) or (phases[0]["text"] if phases else "")
-    peaks = (grower or soonest).get("history_bytes", ())
+    peaks = (soonest.get("grower") or soonest).get("history_bytes", ())
     times = tuple(map(float, report["history_times"]))
     return NodeSummary(state, note, cells, times, tuple(peaks), _left(soonest), fullness)
 

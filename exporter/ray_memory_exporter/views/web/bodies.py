@@ -10,10 +10,10 @@ from prometheus_client import ProcessCollector, generate_latest
 
 from ray_memory_exporter.monitor import Moment
 from ray_memory_exporter.views.metrics import render
+from ray_memory_exporter.views.status import Detail
 from ray_memory_exporter.views.status_json import Json
 
-StatusView = Callable[[Moment, bool], Json]  # The second argument asks for a brief report.
-View = Literal["metrics", "status", "brief status"]
+View = Literal["metrics"] | Detail
 
 _KEEP_SECONDS = 1.0
 _OWN_FOOTPRINT = ProcessCollector(registry=None)
@@ -25,7 +25,9 @@ def expose(moment: Moment) -> bytes:
 
 
 class Bodies:
-    def __init__(self, status: StatusView, more_metrics: Callable[[], str] = str) -> None:
+    def __init__(
+        self, status: Callable[[Moment, Detail], Json], more_metrics: Callable[[], str] = str
+    ) -> None:
         self._status, self._more_metrics = status, more_metrics
         self._moment: Moment | None = None
         self._made: dict[tuple[View, bool], bytes] = {}
@@ -38,13 +40,18 @@ class Bodies:
             if view == "metrics":
                 pieces = iter([expose(moment), self._more_metrics().encode()])
             else:
-                pieces = _json_pieces(self._status(moment, view == "brief status"))
+                pieces = _json_pieces(self._status(moment, view))
             self._made[view, gzip] = b"".join(_gzip(pieces) if gzip else pieces)
         return self._made[view, gzip]
 
     def _forget(self, moment: Moment) -> None:
         if moment is self._moment:
             self._moment, self._made = None, {}
+
+
+def json_body(fields: Json, gzip: bool) -> bytes:
+    pieces = _json_pieces(fields)
+    return b"".join(_gzip(pieces) if gzip else pieces)
 
 
 def _gzip(pieces: Iterator[bytes]) -> Iterator[bytes]:

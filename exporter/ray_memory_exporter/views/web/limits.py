@@ -19,6 +19,8 @@ FIRST_REQUEST_SECONDS = 10.0
 KEEP_ALIVE_SECONDS = 75.0  # Longer than a scrape interval, so that TLS is set up only once.
 RESPONSE_SECONDS = 30.0
 SWEEP_SECONDS = 9.0  # Prometheus waits for ten.
+END_WAIT_SECONDS = 25.0  # Proxies give up on a silent request after 30 or more.
+LAST_ANSWER_SECONDS = 2.0
 _GRACE_SECONDS = 0.05  # In a crowd of good clients, each gets the time to make its request.
 _RESET_ON_CLOSE = struct.pack("HH" if sys.platform == "win32" else "ii", 1, 0)
 log = logging.getLogger(__name__)

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import re
 from collections.abc import Awaitable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,16 +12,19 @@ from tornado.http1connection import HTTP1Connection
 from tornado.iostream import IOStream, StreamClosedError
 from tornado.web import Application, HTTPError, RequestHandler, stream_request_body
 
-from ray_memory_exporter.monitor import Monitor
+from ray_memory_exporter.monitor import Moment, Monitor
 from ray_memory_exporter.support import shipped
+from ray_memory_exporter.views.status import Status
+from ray_memory_exporter.views.status_processes import COLUMNS
 from ray_memory_exporter.views.web import limits
 from ray_memory_exporter.views.web.auth import Passwords, TooManyGuesses, is_owner
-from ray_memory_exporter.views.web.bodies import Bodies, View
+from ray_memory_exporter.views.web.bodies import Bodies, View, json_body
 from ray_memory_exporter.views.web.config import WatchedConfig
 from ray_memory_exporter.views.web.limits import complain
 
 _PAGE = Path(__file__).with_name("page")
 _TEXT, _HTML = "text/plain; charset=utf-8", "text/html; charset=utf-8"
+_JSON = "application/json"
 _CONTENT_TYPES = {
     ".html": _HTML,
     ".css": "text/css; charset=utf-8",
@@ -54,15 +57,30 @@ _RUNBOOK_HEAD = (
 )
 
 
+class JobEnd:
+    """Pages wait on a request for the end of the job, since nothing answers after it."""
+
+    def __init__(self) -> None:
+        self.has_come = asyncio.Event()
+        self.waiting: set[asyncio.Task[Any]] = set()
+
+    async def announce(self) -> None:
+        self.has_come.set()
+        if self.waiting:
+            await asyncio.wait(self.waiting, timeout=limits.LAST_ANSWER_SECONDS)
+
+
 @dataclass(frozen=True)
 class Served:
     """What all requests share."""
 
     monitor: Monitor
+    status: Status
     bodies: Bodies
     config: WatchedConfig
     passwords: Passwords
     connections: limits.Connections
+    end: JobEnd = field(default_factory=JobEnd)
 
 
 @stream_request_body  # So `prepare` can refuse a body before it arrives.
@@ -135,25 +153,70 @@ class _Handler(RequestHandler):
             complain("A request failed", exc_info=True)
 
 
-class _Sweep(_Handler):
-    async def answer(self, *parts: str) -> tuple[bytes, str]:
+class _Figures(_Handler):
+    async def fresh_moment(self) -> Moment:
         try:
             sweep = asyncio.wrap_future(self.site.monitor.request())
-            moment = await asyncio.wait_for(sweep, limits.SWEEP_SECONDS)
+            return await asyncio.wait_for(sweep, limits.SWEEP_SECONDS)
         except asyncio.TimeoutError:
             late = f"Reading the node took over {limits.SWEEP_SECONDS:.0f} seconds"
             raise HTTPError(503, late) from None
         except Exception:  # The monitor has logged it.
             raise HTTPError(500, "Reading the node failed; see the exporter's log") from None
-        view: View = "brief status" if "brief" in self.request.query_arguments else "status"
-        content_type = "application/json"
-        if parts[0] == "metrics":
-            view, content_type = "metrics", "text/plain; version=0.0.4; charset=utf-8"
+
+    def agree_on_gzip(self) -> bool:
         gzip = _accepts_gzip(self.request.headers.get("Accept-Encoding", ""))
         self.set_header("Vary", "Accept-Encoding")
         if gzip:
             self.set_header("Content-Encoding", "gzip")
-        return self.site.bodies.get(moment, view, gzip), content_type
+        return gzip
+
+
+class _Sweep(_Figures):
+    async def answer(self, *parts: str) -> tuple[bytes, str]:
+        moment, asked = await self.fresh_moment(), self.request.query_arguments
+        view: View = "brief" if "brief" in asked else "leaders" if "leaders" in asked else "whole"
+        content_type = _JSON
+        if parts[0] == "metrics":
+            view, content_type = "metrics", "text/plain; version=0.0.4; charset=utf-8"
+        return self.site.bodies.get(moment, view, self.agree_on_gzip()), content_type
+
+
+class _Processes(_Figures):
+    async def answer(self, *parts: str) -> tuple[bytes, str]:
+        """It is asked as someone types, so the latest sweep will do."""
+        given = {"find": "", "sort": "growth", "rows": "100"}
+        given |= {
+            k: v[-1].decode(errors="replace") for k, v in self.request.query_arguments.items()
+        }
+        if given["sort"] not in COLUMNS or not re.fullmatch("[0-9]{1,7}", given["rows"]):
+            raise HTTPError(400, f"rows must be a number, and sort one of: {', '.join(COLUMNS)}")
+        moment = self.site.monitor.latest or await self.fresh_moment()
+        choice = given["find"], given["sort"], "ascending" in given, int(given["rows"])
+        return json_body(self.site.status.found(moment, *choice), self.agree_on_gzip()), _JSON
+
+
+class _End(_Figures):
+    async def get(self, *parts: str) -> None:
+        task = asyncio.current_task()
+        assert task
+        self.site.end.waiting.add(task)
+        task.add_done_callback(self.site.end.waiting.discard)
+        await super().get(*parts)
+        if self.site.end.has_come.is_set():  # Or the rest would be dropped as the server stops.
+            self.site.connections.keep(self._stream)
+
+    async def answer(self, *parts: str) -> tuple[bytes, str]:
+        """The last report as the job ends, or an empty object after a while."""
+        if self.site.status.program is None:
+            raise HTTPError(404)
+        # A scrape may take this connection's place.
+        self.site.connections.wait_for_client(self._stream, limits.RESPONSE_SECONDS)
+        last = None
+        with contextlib.suppress(asyncio.TimeoutError):
+            await asyncio.wait_for(self.site.end.has_come.wait(), limits.END_WAIT_SECONDS)
+            last = self.site.status.last_report()
+        return json_body(last or {}, self.agree_on_gzip()), _JSON
 
 
 class _Health(_Handler):
@@ -186,6 +249,8 @@ class _Runbook(_Handler):
 def application(site: Served) -> Application:
     handlers = {
         r"/(metrics|status\.json)": _Sweep,
+        r"/processes\.json": _Processes,
+        r"/end\.json": _End,
         r"/-/healthy": _Health,
         r"/": _Page,
         r"/page/([a-z]{1,60}\.(?:css|js|svg))": _Page,

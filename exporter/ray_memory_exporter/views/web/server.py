@@ -17,9 +17,10 @@ from tornado.iostream import IOStream, SSLIOStream, UnsatisfiableReadError
 
 from ray_memory_exporter.monitor import Monitor
 from ray_memory_exporter.support.errors import UserError
+from ray_memory_exporter.views.status import Status
 from ray_memory_exporter.views.web import limits
 from ray_memory_exporter.views.web.auth import Passwords, is_owner
-from ray_memory_exporter.views.web.bodies import Bodies, StatusView
+from ray_memory_exporter.views.web.bodies import Bodies
 from ray_memory_exporter.views.web.config import WatchedConfig
 from ray_memory_exporter.views.web.limits import complain
 from ray_memory_exporter.views.web.routes import Served, application
@@ -38,15 +39,14 @@ class WebServer:
     def __init__(
         self,
         monitor: Monitor,
-        status: StatusView,
+        status: Status,
         address: str | socket.socket,
         web_config_file: str | None,
         more_metrics: Callable[[], str],
     ) -> None:
         config = WatchedConfig(web_config_file)
-        self._site = Served(
-            monitor, Bodies(status, more_metrics), config, Passwords(), limits.Connections()
-        )
+        bodies = Bodies(status.report, more_metrics)
+        self._site = Served(monitor, status, bodies, config, Passwords(), limits.Connections())
         self._listeners = listen(address) if isinstance(address, str) else [address]
         host, port = self._listeners[0].getsockname()[:2]
         self.port: int = port
@@ -81,6 +81,7 @@ class WebServer:
         server = _CappedServer(self._site)
         accepting = [asyncio.create_task(server.accept(each)) for each in self._listeners]
         await self._stopping.wait()
+        await self._site.end.announce()
         self._site.connections.close_all()
         tasks = {*accepting, *asyncio.all_tasks()} - {asyncio.current_task()}
         for task in tasks:

@@ -14,19 +14,35 @@ export const ago = (report, time) =>
 export const incidentLink = ({ incident }) =>
   incident && html("a", { href: `#${incident}` }, "Incident");
 
-export function banner(report) {
-  const isOnACard = ({ kind, scope }) =>
-    report.scopes.some((card) => card.alerts.some((a) => a.kind === kind && a.scope === scope));
-  return report.banner
-    .filter((line) => !isOnACard(line))
-    .map((line) =>
-      html(
-        "li",
-        { class: line.severity },
-        html("b", {}, line.title),
-        line.time != null && [" ", ago(report, line.time)],
-        line.text && `: ${line.text}`,
-        [...line.details, incidentLink(line), runbookLink(line)].map((part) => part && [" ", part]),
-      ),
+/** The kill whose verdict a scope's card gives. */
+export const killIn = (report, { scope }) =>
+  report.banner.find((line) => line.cause === "host_memory" && (line.scope || scope) === scope);
+
+/** It leaves out what the first card says, since that is in sight too. */
+export function banner(report, first) {
+  const isOnTheCard = ({ kind, scope }) =>
+    first?.alerts.some((alert) => alert.kind === kind && alert.scope === scope);
+  const draw = (line) => {
+    const verdict = line !== (first && killIn(report, first)) && line.verdict;
+    const more = [...line.details, incidentLink(line), runbookLink(line)];
+    return html(
+      "li",
+      { class: line.severity },
+      html("b", {}, line.title),
+      line.time != null && [" ", ago(report, line.time)],
+      line.text && !(verdict && verdict.includes(line.text)) && `: ${line.text}`,
+      verdict && `. ${verdict}`,
+      more.map((part) => part && [" ", part]),
     );
+  };
+  return report.banner.filter((line) => !isOnTheCard(line)).map(draw);
+}
+
+export function ending({ job: { exit_status: status }, time }) {
+  const how = status < 0 ? `, by signal ${-status}` : status != null && `, with status ${status}`;
+  return [
+    html("b", {}, "The job has ended", how, "."),
+    ` The figures below are its last, from ${format.clock(time)}. For its report, run `,
+    html("code", {}, "ray-memory-exporter report"),
+  ];
 }

@@ -224,9 +224,6 @@ export function chart(report, scope, view) {
   // Under a phase's warning it is the peaks that climb to the threshold.
   const phase = format.warnedPhase(scope);
   const from = phase ? threshold - Math.max(0, phase.spare_bytes) : scope.used_bytes;
-  const kills = report.events
-    .filter((event) => event.scope === scope.scope && event.cause === "host_memory")
-    .map(({ time, summary }) => ({ time, kind: "kill", title: summary }));
   const groups = [...report.groups, ...(report.ended_groups ?? [])];
   const series = {
     id: scope.scope,
@@ -236,7 +233,7 @@ export function chart(report, scope, view) {
     times: report.history_times.slice(first),
     totals: scope.history_bytes.slice(first),
     layers: groups.filter((row) => row.scope === scope.scope).map(layer),
-    marks: scope.marks ?? kills,
+    marks: scope.marks,
     now,
     used: scope.used_bytes,
     ahead: scope.exhaustion && { from, seconds: scope.exhaustion.seconds_left },

@@ -4,6 +4,8 @@ import { ago } from "./banner.js";
 import { card, html, item, muted, note, runbookLink } from "./dom.js";
 import * as format from "./format.js";
 
+const MOST_VICTIMS = 20; // that the exporter lists
+
 const eventParties = ({ group, pids }) =>
   [group, pids.length && `${pids.length > 1 ? "pids" : "pid"} ${pids.join(", ")}`]
     .filter(Boolean)
@@ -36,13 +38,17 @@ const noticeItem = (report, notice) =>
 const shellWord = (text) =>
   /^[\w@%+=:,./-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`;
 
-function incidentItem(report, incident) {
+const idOf = (incident) => incident.name ?? `incident-${incident.time}`;
+
+function incidentItem(report, incident, linked) {
   const victims = (incident.victims ?? []).filter(({ group, pid }) => group || pid);
+  const verb = incident.event === "guard_restart" ? "Restarted" : "Died";
+  const cut = incident.victims?.length >= MOST_VICTIMS;
   const entry = item(
     [html("b", {}, incident.summary), " ", runbookLink(incident)],
-    muted(ago(report, incident.time)),
+    html("a", { href: `#${idOf(incident)}`, class: "muted" }, ago(report, incident.time)),
     html("p", {}, incident.verdict),
-    victims.length && note(`Died: ${victims.map(victim).join(", ")}`),
+    victims.length && note(`${verb}: ${victims.map(victim).join(", ")}`, cut && ", and those in its file"),
     incident.file
       ? html(
           "div",
@@ -52,9 +58,23 @@ function incidentItem(report, incident) {
         )
       : note("Not written to a file; the exporter's log says why."),
   );
-  entry.id = incident.name ?? `incident-${incident.time}`;
+  entry.id = idOf(incident);
+  if (entry.id === linked) entry.className = "linked";
   return entry;
 }
+
+/** A link can outlive its incident's place in the list. */
+const unlisted = (report, linked) =>
+  /^incident-[\w.-]+$/.test(linked) && !report.incidents.some((each) => idOf(each) === linked)
+    ? [
+        html(
+          "li",
+          { class: "linked" },
+          html("b", {}, `${linked} is not among this exporter's latest incidents.`),
+          note("If its file is still in the incidents folder, ray-memory-exporter explain reads it."),
+        ),
+      ]
+    : [];
 
 function blindSpotItems(report) {
   const byCause = new Map(report.blind_spots.map((spot) => [spot.cause, spot]));
@@ -70,19 +90,19 @@ function pastNotices(report) {
   const isSame = (a, b) => ["kind", "state", "scope", "group"].every((key) => a[key] === b[key]);
   const standing = report.notices.map((now) => report.recent_notices.find((n) => isSame(n, now)));
   const isIncident = ({ kind, time }) =>
-    report.incidents.some((each) => each.event === kind && Math.abs(each.time - time) < 1);
+    report.incidents.some((each) => each.event === kind && Math.abs(each.time - time) < 2);
   return report.recent_notices.filter((each) => !standing.includes(each) && !isIncident(each));
 }
 
-export function record(report) {
+/** `linked` is the id that the page's address points to. */
+export function record(report, linked) {
   const events = report.events.map((event) => eventItem(report, event));
   const none = report.collectors.logs == null ? "The logs collector is off." : "None so far.";
   return [
-    card(
-      "incidents",
-      "Incidents",
-      report.incidents.map((each) => incidentItem(report, each)),
-    ),
+    card("incidents", "Incidents", [
+      ...unlisted(report, linked),
+      ...report.incidents.map((each) => incidentItem(report, each, linked)),
+    ]),
     card(
       "notices",
       "Notices",

@@ -3,13 +3,17 @@
 import { sparkline } from "./chart.js";
 import { card, html, item, meter, muted, note, wrappable } from "./dom.js";
 import * as format from "./format.js";
+import { overflowPace, owned, ranked } from "./table.js";
 
 const TREND_SECONDS = 3600;
 const MOST_HOLDERS = 3;
-const [MOST_METHODS, LEAST_RISE] = [8, 2 ** 20];
+const MOST_ITEMS = 8;
+const LEAST_RISE = 2 ** 20;
 
 const usage = (used, capacity) =>
   [used, capacity].map((bytes) => (bytes == null ? "?" : format.size(bytes))).join(" of ");
+
+const growth = (rate) => rate && html("span", { class: "rising" }, format.growth(rate));
 
 const trendLine = (...parts) => html("div", { class: "trend-line" }, parts);
 
@@ -18,19 +22,30 @@ function trend(report, resource) {
   const rate = format.rateOf(resource);
   return trendLine(
     sparkline(report, resource.history_bytes, rate, TREND_SECONDS),
-    rate && html("span", { class: "rising" }, format.growth(rate)),
+    growth(rate),
     resource.exhaustion && html("span", {}, format.timeLeft(resource)),
   );
 }
 
-/** The rows with the highest `amount`, each as `describe` words it. */
-function leaders(rows, amount, describe) {
-  const sorted = rows.filter(amount).sort((a, b) => amount(b) - amount(a));
-  const more = sorted.length - MOST_HOLDERS;
-  return note(
-    sorted.slice(0, MOST_HOLDERS).map(describe).join(" · "),
-    more > 0 && ` · ${more} more`,
-  );
+const holder = (name, pace, figure) =>
+  html("div", { class: "holder" }, html("span", {}, wrappable(name)), pace, html("span", {}, figure));
+
+/** The first `most` of some nodes, and a button that opens the rest in place. */
+function folded(view, key, nodes, most, tag = "div") {
+  if (nodes.length <= most + 1) return nodes;
+  const isOpen = view.opened.has(key);
+  const label = isOpen ? "Show fewer" : `${nodes.length - most} more`;
+  const button = html("button", { "data-open": key, "aria-expanded": isOpen }, label);
+  return [...(isOpen ? nodes : nodes.slice(0, most)), html(tag, { class: "more" }, button)];
+}
+
+/** The first processes in a column of the table, and a button that shows the others there. */
+function leaders(processes, column, filter, draw) {
+  const button = html("button", { "data-list": column, "data-filter": filter }, "Show all");
+  return [
+    ranked(processes, column).slice(0, MOST_HOLDERS).map(draw),
+    processes.length > MOST_HOLDERS && html("div", { class: "more" }, button),
+  ];
 }
 
 const membersOf = (group, processes) =>
@@ -72,15 +87,23 @@ function methodItem(report, method) {
   );
 }
 
-function gpuItem(report, gpu) {
+/** Each process on a GPU, and what else its groups hold. Whoever grows comes first. */
+function gpuHolders(report, gpu) {
   const share = (row) => row.gpu_memory.find((each) => each.uuid === gpu.uuid);
-  // A group with one process on the GPU is named by that process.
-  const describe = (group) => {
-    const members = membersOf(group, report.processes.filter(share));
-    const { bytes, growth_bytes_per_second: rate } = share(group);
-    const name = members.length === 1 ? format.processName(members[0]) : group.group;
-    return `${name} ${format.size(bytes)}${rate ? `, ${format.growth(rate)}` : ""}`;
-  };
+  const processes = report.processes.filter(share);
+  const rests = report.groups.filter(share).map((group) => {
+    const members = membersOf(group, processes);
+    const bytes = share(group).bytes - format.sum(members.map((each) => share(each).bytes));
+    return { ...(members.length ? {} : share(group)), name: group.group, bytes };
+  });
+  const rate = (row) => row.growth_bytes_per_second ?? 0;
+  return [...processes.map((p) => ({ ...share(p), name: format.processName(p) })), ...rests]
+    .filter((row) => row.bytes > 0)
+    .sort((a, b) => rate(b) - rate(a) || b.bytes - a.bytes)
+    .map((row) => holder(row.name, growth(rate(row)), format.size(row.bytes)));
+}
+
+function gpuItem(report, gpu, view) {
   return item(
     [html("b", {}, `GPU ${gpu.gpu} `), muted(gpu.model)],
     usage(gpu.used_bytes, gpu.capacity_bytes),
@@ -88,7 +111,7 @@ function gpuItem(report, gpu) {
     trend(report, gpu),
     gpu.allocated_bytes != null && html("p", {}, insideTheGpu(gpu)),
     gpu.phases.length > 0 && note(gpu.phases[0].text),
-    leaders(report.groups, (group) => share(group)?.bytes, describe),
+    folded(view, gpu.uuid, gpuHolders(report, gpu), MOST_HOLDERS),
   );
 }
 
@@ -97,19 +120,12 @@ function storeItem(report, raylet) {
   const name = [html("b", {}, `Raylet ${raylet.node_id.slice(0, 8)} `), muted(cluster)];
   if (!raylet.up) return item(name, "vanished", note(raylet.ray_session));
   const [used, capacity] = [raylet.object_store_used_bytes, raylet.object_store_capacity_bytes];
-  const owned = (process) =>
-    process.node_id === raylet.node_id && format.sum(Object.values(process.owned_object_bytes));
+  const owners = report.processes.filter((p) => p.node_id === raylet.node_id && owned(p));
   return item(
     name,
     usage(used, capacity),
     used != null && capacity && meter(used / capacity, raylet.object_store),
     trend(report, raylet.object_store),
-    leaders(
-      report.processes,
-      owned,
-      (p) => `${format.processName(p)} owns ${format.size(owned(p))}`,
-    ),
-    used > 0 && !report.processes.some(owned) && note("No owner of its objects is known."),
     Object.entries(raylet.spill_bytes).map(([device, bytes]) =>
       bytes
         ? [
@@ -117,6 +133,14 @@ function storeItem(report, raylet) {
             trend(report, raylet.spill[device]),
           ]
         : note(`Nothing spilled to ${device}`),
+    ),
+    owners.length ? note("Owners, with what has spilled") : used > 0 && note("No owner is known."),
+    leaders(owners, "objects", "", (p) =>
+      holder(
+        format.processName(p),
+        growth(p.owned_object_growth_bytes_per_second),
+        format.size(owned(p)),
+      ),
     ),
     cluster && note(raylet.ray_session),
   );
@@ -148,12 +172,13 @@ function tokenItem(report, group) {
     format.count(group.token_overflows ?? 0),
     trendLine(
       sparkline(report, group.token_overflow_history, rate, TREND_SECONDS, 1),
-      rate && html("span", { class: "rising" }, `+${Number((60 * rate).toPrecision(2))}/min`),
+      overflowPace(report, group),
     ),
     leaders(
-      membersOf(group, report.processes),
-      (process) => process.token_overflows,
-      (process) => `${format.processName(process)} ${format.count(process.token_overflows)}`,
+      membersOf(group, report.processes).filter((p) => p.token_overflows),
+      "overflows",
+      group.group,
+      (p) => holder(format.processName(p), overflowPace(report, p), format.count(p.token_overflows)),
     ),
     Object.entries(group.token_clip_ratios).map(([kind, ratio]) =>
       note(`${(100 * ratio).toFixed(1)}% of ${kind}s clipped`),
@@ -161,20 +186,20 @@ function tokenItem(report, group) {
   );
 }
 
-export function resources(report) {
-  const overflowing = report.groups
-    .filter((group) => group.token_overflows || Object.keys(group.token_clip_ratios).length)
-    .sort((a, b) => b.token_overflows - a.token_overflows)
-    .slice(0, 8);
-  const items = (rows, draw) => rows.map((row) => draw(report, row));
-  const methods = report.methods
-    .filter((each) => Math.max(each.rise_bytes, each.gpu_rise_bytes) >= LEAST_RISE)
-    .slice(0, MOST_METHODS);
+export function resources(report, view) {
+  const overflowing = report.groups.filter(
+    (group) => group.token_overflows || Object.keys(group.token_clip_ratios).length,
+  );
+  const methods = report.methods.filter(
+    (each) => Math.max(each.rise_bytes, each.gpu_rise_bytes) >= LEAST_RISE,
+  );
+  const items = (rows, draw) => rows.map((row) => draw(report, row, view));
+  const longCard = (id, title, nodes) => card(id, title, folded(view, id, nodes, MOST_ITEMS, "li"));
   return [
-    card("methods", "What a call adds", items(methods, methodItem)),
+    longCard("methods", "What a call adds", items(methods, methodItem)),
     card("gpus", "GPU memory", items(report.gpus, gpuItem)),
     card("stores", "Object store", items(report.raylets, storeItem)),
     card("disks", "Disks", items(report.disks, diskItem)),
-    card("tokens", "Token overflows", items(overflowing, tokenItem)),
+    longCard("tokens", "Token overflows", items(ranked(overflowing, "overflows"), tokenItem)),
   ];
 }

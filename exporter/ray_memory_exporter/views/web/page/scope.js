@@ -1,6 +1,6 @@
 // A scope's card: how long is left, who is to blame, and the chart.
 
-import { incidentLink } from "./banner.js";
+import { incidentLink, killIn } from "./banner.js";
 import { chart } from "./chart.js";
 import { figure, html, muted, runbookLink } from "./dom.js";
 import * as format from "./format.js";
@@ -36,9 +36,7 @@ function captures(report, scope) {
 
 /** After a kill the killed are gone, so whoever is largest now says nothing about the cause. */
 function blame(report, scope) {
-  const kill = report.banner.find(
-    (line) => line.cause === "host_memory" && (line.scope || scope.scope) === scope.scope,
-  );
+  const kill = killIn(report, scope);
   const { alerts, grower, largest } = scope;
   const isWarned = alerts.some((alert) => alert.seconds_left != null || alert.method);
   const phase = !kill && !isWarned && scope.phases[0];

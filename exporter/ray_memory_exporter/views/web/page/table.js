@@ -7,6 +7,20 @@ import * as format from "./format.js";
 export const FIRST_ROWS = 12;
 export const MORE_ROWS = 100;
 
+// The report has the first rows of these columns, whatever the number of processes.
+const LED = ["growth", "memory", "gpu", "objects", "overflows"];
+
+const rising = (text) => html("span", { class: "rising" }, text);
+export const owned = (process) => format.sum(Object.values(process.owned_object_bytes));
+const onGpus = (process, key) => format.sum(process.gpu_memory.map((each) => each[key]));
+
+/** How often a group or a process logs overflows now, or else when it last did. */
+export function overflowPace(report, row) {
+  const [rate, last] = [row.token_overflows_per_second, row.last_token_overflow_time];
+  if (rate) return rising(`+${format.count(Math.round(60 * rate))}/min`);
+  return last && muted(`last ${format.duration(report.time - last)} ago`);
+}
+
 const sizeOrBlank = (bytes) => (bytes ? format.size(bytes) : "");
 const withNote = (text, note) => [text, note && html("small", {}, note)];
 
@@ -27,7 +41,8 @@ function nameCell(process, report, clusterOf) {
   );
 }
 
-// An optional column is left out while no row has a value for it.
+// An optional column is left out while no row has a value for it. In one with a `rate`, whoever
+// grows comes before whoever has most.
 const COLUMNS = {
   name: { title: "Name", value: (p) => `${p.group} ${p.actor_name}`, cell: nameCell },
   memory: {
@@ -44,8 +59,8 @@ const COLUMNS = {
     value: (p) => p.growth_bytes_per_second ?? 0,
     cell: (p, report) =>
       p.growth_bytes_per_second
-        ? html("span", { class: "rising" }, format.growth(p.growth_bytes_per_second))
-        : muted(format.noGrowth(report, p)),
+        ? rising(format.growth(p.growth_bytes_per_second))
+        : muted(p.history_bytes.length ? format.noGrowth(report, p) : "none"),
   },
   trend: {
     title: "Last 10 min",
@@ -55,56 +70,71 @@ const COLUMNS = {
   gpu: {
     title: "GPU",
     optional: true,
-    value: (p) => format.sum(p.gpu_memory.map((each) => each.bytes)),
+    value: (p) => onGpus(p, "bytes"),
+    rate: (p) => onGpus(p, "growth_bytes_per_second"),
     cell: (p) => {
-      const rate = format.sum(p.gpu_memory.map((each) => each.growth_bytes_per_second));
-      const tensors = format.sum(p.gpu_memory.map((each) => each.allocated_bytes));
+      const [rate, tensors] = [COLUMNS.gpu.rate(p), onGpus(p, "allocated_bytes")];
       const gpus = `GPU ${p.gpu_memory.map((each) => each.gpu).join(", ")}`;
       return withNote(
         sizeOrBlank(COLUMNS.gpu.value(p)),
-        p.gpu_memory.length && [gpus, tensors && ` · tensors ${format.size(tensors)}`, rate && ` · ${format.growth(rate)}`],
+        p.gpu_memory.length && [
+          gpus,
+          tensors && ` · tensors ${format.size(tensors)}`,
+          rate && [" · ", rising(format.growth(rate))],
+        ],
       );
     },
   },
   objects: {
     title: "Objects",
     optional: true,
-    value: (p) => format.sum(Object.values(p.owned_object_bytes)),
-    cell: (p) =>
-      withNote(
-        sizeOrBlank(COLUMNS.objects.value(p)),
-        p.owned_object_bytes.spilled && `${format.size(p.owned_object_bytes.spilled)} spilled`,
-      ),
+    value: owned,
+    rate: (p) => p.owned_object_growth_bytes_per_second,
+    cell: (p) => {
+      const [rate, spilled] = [COLUMNS.objects.rate(p), p.owned_object_bytes.spilled];
+      const facts = [spilled && `${format.size(spilled)} spilled`, rate && rising(format.growth(rate))];
+      return withNote(sizeOrBlank(owned(p)), [facts[0], spilled && rate && " · ", facts[1]]);
+    },
   },
   overflows: {
     title: "Overflows",
     optional: true,
     value: (p) => p.token_overflows ?? 0,
-    cell: (p) => p.token_overflows && format.count(p.token_overflows),
+    rate: (p) => p.token_overflows_per_second,
+    cell: (p, report) =>
+      p.token_overflows && withNote(format.count(p.token_overflows), overflowPace(report, p)),
   },
 };
 
 const collator = new Intl.Collator("en", { numeric: true });
 
-/** Takes a process as notices name it, too: `Env (pid 1002, actor 1a2b3c4d)`. */
-function matches(process, words) {
-  const { group, actor_name, role, scope, pid, rank, actor_id } = process;
-  const text = `${group} ${actor_name} ${role} ${scope} pid ${pid}`.toLowerCase();
-  return words.every((word, index) => {
-    if (words[index - 1] === "pid") return String(pid).startsWith(word);
-    if (words[index - 1] === "rank") return rank === word;
-    return text.includes(word) || actor_id.startsWith(word) || (word === "rank" && rank);
-  });
+/** Returns the rows in a column's order, the highest first. Equal ones keep their order. */
+export function ranked(rows, key, sign = 1) {
+  const { value, rate = () => 0 } = COLUMNS[key];
+  const compare = (a, b) =>
+    key === "name" ? collator.compare(value(a), value(b)) : rate(a) - rate(b) || value(a) - value(b);
+  return [...rows].sort((a, b) => sign * compare(b, a));
 }
 
-function select(report, { filter, sort, descending }) {
-  const words = filter.toLowerCase().match(/[^\s(),:=·“”"]+/g) ?? [];
-  const isNamed = (process) => words.includes(String(process.pid));
-  const { value } = COLUMNS[sort];
-  const compare = sort === "name" ? collator.compare : (a, b) => a - b;
-  return report.processes // Largest first, which the sort keeps among equals.
-    .filter((process) => matches(process, words))
-    .sort((a, b) => isNamed(b) - isNamed(a) || (descending ? -1 : 1) * compare(value(a), value(b)));
+/** Returns what to ask the exporter, unless the report has the rows that the table needs. */
+export function question(report, { filter, sort, descending, rows }) {
+  const hasAll = report.processes.length >= report.process_count;
+  if (!filter && (hasAll || (descending && rows === FIRST_ROWS && LED.includes(sort)))) return null;
+  const order = descending ? {} : { ascending: "" };
+  return `${new URLSearchParams({ find: filter.slice(0, 1000), sort, rows, ...order })}`;
+}
+
+/** The exporter understands a filter. This rough match serves once it no longer answers. */
+function inTheReport(report, { filter, sort, descending }) {
+  const text = filter.toLowerCase();
+  const pid = text.match(/pid\W*(\d+)/)?.[1];
+  const matches = (p) =>
+    [p.group, p.actor_name, p.actor_id, `${p.pid}`]
+      .map((name) => name.toLowerCase())
+      .some((name) => name && (name.includes(text) || text.includes(name)));
+  const rows = report.processes.filter((p) => (pid ? `${p.pid}` === pid : matches(p)));
+  const count = filter ? rows.length : report.process_count;
+  return { processes: ranked(rows, sort, descending ? 1 : -1), process_count: count };
 }
 
 function heading(key, column, { sort, descending }) {
@@ -137,21 +167,23 @@ export function table(report, view) {
   const columns = Object.entries(COLUMNS).filter(
     ([, column]) => !column.optional || report.processes.some((p) => column.value(p)),
   );
-  const matching = select(report, view);
-  const shown = matching.slice(0, view.rows);
+  const answered = { ...report, ...(view.found || inTheReport(report, view)) };
+  const [shown, count] = [answered.processes.slice(0, view.rows), answered.process_count];
   const rows = shown.map((process) =>
     html(
       "tr",
       { "data-pid": process.pid },
       columns.map(([key, { cell }]) =>
-        html("td", { class: key }, cell(process, report, clusterOf)),
+        html("td", { class: key }, cell(process, answered, clusterOf)),
       ),
     ),
   );
-  const omitted = format.sum(report.scopes.map((scope) => scope.omitted_processes));
-  const none = view.filter
-    ? "Nothing matches the filter."
-    : "No Ray process or large process is here.";
+  const isComplete = view.found || report.processes.length >= report.process_count;
+  const none = !view.filter
+    ? "No Ray process or large process is here."
+    : isComplete
+      ? "No process on this node matches. It may have ended, or run on another node."
+      : "Nothing matches among the rows that the page had when the exporter last answered.";
   return [
     html(
       "div",
@@ -174,14 +206,8 @@ export function table(report, view) {
     html(
       "p",
       { class: "foot" },
-      muted(shown.length ? `${shown.length} of ${format.count(matching.length)}.` : none),
-      shown.length < matching.length && html("button", { "data-more": "" }, "Show more"),
-      omitted > 0 &&
-        muted(
-          `${format.count(omitted)} more count only in their groups; `,
-          html("code", {}, "--max-processes"),
-          " sets the cap.",
-        ),
+      muted(shown.length ? `${shown.length} of ${format.count(count)}.` : none),
+      shown.length < count && html("button", { "data-more": "" }, "Show more"),
       whyNoNames(report),
     ),
   ];

@@ -1,0 +1,91 @@
+"""What is known of each process in one sweep, whether or not it has a series."""
+
+from collections.abc import Container, Iterable, Mapping, Sequence
+
+from ray_memory_exporter.attribution.events import WorkerOverflows
+from ray_memory_exporter.attribution.holders import Holder
+from ray_memory_exporter.attribution.series import ChosenSeries
+from ray_memory_exporter.model.readings import COMMIT, Readings
+from ray_memory_exporter.model.snapshot import Identity, ProcessInfo, ProcessLabels, ProcessUsage
+
+_NAME_WAIT_SECONDS = 120.0
+_NO_OBJECTS: Mapping[str, int] = {}
+
+
+class Usages:
+    """`owned_before` stay among the owners of objects, so that a fall to nothing is seen."""
+
+    def __init__(
+        self,
+        readings: Readings,
+        everyone: Sequence[tuple[Identity, Holder]],
+        overflows: WorkerOverflows,
+        owned_before: Container[Identity],
+    ) -> None:
+        self._everyone, self._details = everyone, readings.details
+        self._now, self._boot_time = readings.uptime, readings.boot_time
+        self._counts = counts = overflows.counts()
+        self.overflows = {
+            who: count
+            for who, holder in (everyone if counts else ())
+            if (count := self._overflows(holder))
+        }
+        self.objects = {
+            who: owned
+            for who, holder in (everyone if any(r.owned_objects for r in readings.raylets) else ())
+            if any((owned := _objects(holder)).values()) or who in owned_before
+        }
+
+    def of_series(self, series: ChosenSeries, holder: Holder) -> ProcessUsage:
+        """Its `info` is None until it is complete, since a changed label would break a join."""
+        if series.info is None:
+            names, owner = _actor_names(holder), holder.owner
+            is_named = names is None or owner.actor_id in names
+            is_late = self._now - series.chosen_at >= _NAME_WAIT_SECONDS
+            if is_late or (is_named and owner.key in self._details):
+                series.info = self._info(holder)
+        peak = series.peak.add(self._now, holder.memory)
+        return self._usage(series.labels, holder, peak, series.info)
+
+    def without_series(self, chosen: Iterable[tuple[ChosenSeries, Holder]]) -> list[ProcessUsage]:
+        """Any thread may call it. It leaves out the node's small programs, which are not Ray's."""
+        taken = {holder for _, holder in chosen}
+        return [
+            self._usage(who.labels, holder, None, self._info(holder))
+            for who, holder in self._everyone
+            if holder not in taken and (holder.owner.role != "other" or holder.gpu)
+        ]
+
+    def _usage(
+        self, labels: ProcessLabels, holder: Holder, peak: int | None, info: ProcessInfo | None
+    ) -> ProcessUsage:
+        key = holder.owner.key
+        return ProcessUsage(
+            labels, holder.memory, holder.children, peak, self._boot_time + key[1], info,
+            holder.gpu, _objects(holder), self._overflows(holder), key,
+        )  # fmt: skip
+
+    def _info(self, holder: Holder) -> ProcessInfo:
+        owner, details = holder.owner, self._details.get(holder.owner.key)
+        name = (_actor_names(holder) or {}).get(owner.actor_id, "")
+        job = owner.job or (details.job if details and owner.ray_session else "")
+        return ProcessInfo(name, job, details.rank if details else "")
+
+    def _overflows(self, holder: Holder) -> int | None:
+        owner = holder.owner
+        return self._counts.get((owner.worker_id, owner.role), 0) if _is_worker(holder) else None
+
+
+def _is_worker(holder: Holder) -> bool:
+    owner = holder.owner
+    return bool(owner.worker_id) and owner.role != "system" and holder.scope != COMMIT
+
+
+def _objects(holder: Holder) -> Mapping[str, int]:
+    if holder.raylet and _is_worker(holder):
+        return holder.raylet.owned_objects.get(holder.owner.worker_id, _NO_OBJECTS)
+    return _NO_OBJECTS
+
+
+def _actor_names(holder: Holder) -> Mapping[str, str] | None:
+    return holder.raylet.actor_names if holder.raylet and holder.owner.actor_id else None

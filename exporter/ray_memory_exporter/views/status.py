@@ -1,0 +1,43 @@
+"""What a running exporter answers about itself."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from ray_memory_exporter.deaths.store import Store
+from ray_memory_exporter.monitor import Moment, Monitor
+from ray_memory_exporter.notices.board import NoticeBoard
+from ray_memory_exporter.views.status_json import Json, report
+from ray_memory_exporter.views.status_processes import ProcessRows
+from ray_memory_exporter.views.status_trends import Trends
+
+Detail = Literal["whole", "leaders", "brief"]
+
+_FILE_SECONDS = 1.0
+
+
+@dataclass
+class Status:
+    monitor: Monitor
+    notices: NoticeBoard
+    incidents: Store
+    program: str | None  # of the job, under `run`
+    exit_status: int | None = None  # of the job, once it has one
+
+    def report(self, moment: Moment, detail: Detail, has_ended: bool = False) -> Json:
+        snapshot, outlook = moment
+        past, incidents = self.monitor.history.past(), self.incidents.listing()
+        brief, leaders = detail == "brief", detail == "leaders"
+        job = {"program": self.program, "has_ended": has_ended, "exit_status": self.exit_status}
+        fields = report(snapshot, past, outlook, self.notices, incidents, brief, leaders)
+        return fields | {"job": None if self.program is None else job}
+
+    def last_report(self) -> Json | None:
+        """For a page that is open when the job ends, with the incident that may have ended it."""
+        self.incidents.flush(_FILE_SECONDS)
+        moment = self.monitor.latest
+        return self.report(moment, "leaders", has_ended=True) if moment else None
+
+    def found(self, moment: Moment, text: str, column: str, is_ascending: bool, rows: int) -> Json:
+        snapshot, outlook = moment
+        trends = Trends(snapshot, self.monitor.history.past(), outlook, self.notices.levels, False)
+        return ProcessRows(snapshot, outlook, trends).found(text, column, is_ascending, rows)
