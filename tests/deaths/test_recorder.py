@@ -383,7 +383,9 @@ def test_a_restart_by_the_guard_is_no_death_and_takes_none():
         7,
         "worker_died",
     )
-    assert recorded.verdict.line.endswith('"env-3" (pid 7, 394 GiB). It had 3 s left.')
+    assert recorded.verdict.line.endswith(
+        '"env-3" (pid 7, 394 GiB). It had 3 s left. Its state is lost.'
+    )
 
 
 def test_a_whole_container_that_the_kernel_kills_after_rays_kill_is_not_passed_over():
