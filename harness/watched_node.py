@@ -113,8 +113,8 @@ class WatchedNode(Node):
 
 
 def crowded_node(workers=300):
-    """Of more workers than have a series, the smallest four stand out: pid 7 has logged 500 overflows and stopped, 8 logs 30 a
-    minute, 5 owns 9 GiB of spilled objects, and 6 owns less but grows."""
+    """Of more workers than have a series, the smallest four stand out: pid 7 has logged 500
+    overflows and stopped, 8 logs 30 a minute, 5 owns 9 GiB of spill, and 6 owns less but grows."""
     node = WatchedNode()
     for pid in range(1000, 1000 + workers):
         node.actor(pid, "RolloutWorker")
