@@ -85,6 +85,10 @@ def test_an_empty_file_is_the_default(tmp_path, content):
         ("alerts: {scrape_gap_seconds: 1m}", "acts only in Prometheus; give it to bundle"),
         ("pattern:", "unknown key 'pattern'"),
         ("- a", "must be a mapping"),
+        ("guard: {restart: ['Env,Trainer']}", "item 1 of restart in guard takes one class"),
+        ("guard: {caps: [{group: 'A, B', size: 1G}]}", "takes one class"),
+        ("buffers: ['A, B']", "takes one class"),
+        ("buffers: [Replay=lots]", "item 1 of buffers must be a size"),
         ("log_files: [/é]".encode("cp1252"), "save it as UTF-8"),
     ],
 )
@@ -100,3 +104,8 @@ def test_buffers_from_flags_come_before_those_of_the_file(tmp_path):
     words = ["--buffer=Replay*=2GiB", "--buffer", "Log", f"--config.file={tmp_path}/config.yml"]
     buffers = read_settings(build_parser(words).parse_args(words)).file.buffers
     assert buffers == (Buffer("Replay*", 2 << 30), Buffer("Log"), Buffer("Cache"))
+
+
+def test_a_class_in_the_file_is_read_as_its_flag_is(tmp_path):
+    config = load(tmp_path, "buffers: [Replay*=2GiB]\nguard: {restart: [' Env']}")
+    assert (config.buffers, config.guard.restart) == ((Buffer("Replay*", 2 << 30),), ("Env",))

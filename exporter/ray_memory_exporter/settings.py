@@ -31,7 +31,7 @@ from ray_memory_exporter.notices.thresholds import (
 )
 from ray_memory_exporter.support.errors import UserError
 from ray_memory_exporter.support.text import label
-from ray_memory_exporter.support.units import Size, parse_size
+from ray_memory_exporter.support.units import Glob, Size, parse_glob, parse_size
 
 LISTEN_ADDRESS = ":20265"
 
@@ -39,7 +39,7 @@ LISTEN_ADDRESS = ":20265"
 @dataclass(frozen=True)
 class Cap:
     # A glob of actor classes.
-    group: str
+    group: Glob
     # An actor of such a class is restarted once it holds more than this, such as `8GiB`.
     size: Size
 
@@ -53,11 +53,11 @@ class GuardSettings:
     # The hook is killed after this long.
     hook_timeout_seconds: float = 120.0
     # Globs of the actor classes that may be restarted when they leak.
-    restart: tuple[str, ...] = ()
+    restart: tuple[Glob, ...] = ()
     # Sizes past which actors are restarted, whether or not memory is short.
     caps: tuple[Cap, ...] = ()
     # Globs of the classes whose restart you know your job to survive.
-    assume_restartable: tuple[str, ...] = ()
+    assume_restartable: tuple[Glob, ...] = ()
     # Say what would be done, and do nothing.
     dry_run: bool = False
 
@@ -83,6 +83,19 @@ class Settings(CollectSettings):
     slack_webhook_file: str | None = None
     captures: bool = False
     guard: GuardSettings | None = None  # the flags and the file's section together
+
+
+def parse_cap(text: str) -> Cap:
+    glob, _, size = text.rpartition("=")
+    if not glob:
+        raise argparse.ArgumentTypeError(
+            f"must be a class and a size, as in Env=8GiB, not {text!r}"
+        )
+    return Cap(parse_glob(glob), Size(parse_size(size)))
+
+
+def parse_buffer(text: str) -> Buffer:
+    return Buffer(**vars(parse_cap(text))) if "=" in text else Buffer(parse_glob(text))
 
 
 def log_level(args: argparse.Namespace, default: str = "info") -> str:
@@ -228,6 +241,8 @@ _CHECKS: dict[Any, Any] = {
     EventName: _event_name,
     Regex: _regex,
     Size: _size,
+    Glob: lambda value: parse_glob(_text(value)),
+    Buffer: lambda buffer: buffer if buffer.size else parse_buffer(buffer.group),
     Pattern: _pattern,
     LogFile: _log_file,
 }

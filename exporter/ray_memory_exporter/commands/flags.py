@@ -6,10 +6,15 @@ They have no defaults in the parser, so that they work on either side of a comma
 import argparse
 from functools import partial
 
-from ray_memory_exporter.forecast.buffers import Buffer
 from ray_memory_exporter.model.blind_spots import COLLECTORS
-from ray_memory_exporter.settings import LISTEN_ADDRESS, Cap, GuardSettings, Settings
-from ray_memory_exporter.support.units import Size, parse_size, parse_threshold
+from ray_memory_exporter.settings import (
+    LISTEN_ADDRESS,
+    GuardSettings,
+    Settings,
+    parse_buffer,
+    parse_cap,
+)
+from ray_memory_exporter.support.units import parse_glob, parse_threshold
 
 _LOG_LEVELS = ("debug", "info", "warn", "error")
 
@@ -24,25 +29,6 @@ def _text(text: str) -> str:
     if not text.strip():
         raise argparse.ArgumentTypeError("must not be empty")
     return text
-
-
-def _glob(text: str) -> str:
-    if "," in text:
-        raise argparse.ArgumentTypeError("takes one class or glob; repeat the flag for more")
-    return _text(text).strip()
-
-
-def _cap(text: str) -> Cap:
-    glob, _, size = text.rpartition("=")
-    if not glob:
-        raise argparse.ArgumentTypeError(
-            f"must be a class and a size, as in Env=8GiB, not {text!r}"
-        )
-    return Cap(_glob(glob), Size(parse_size(size)))
-
-
-def _buffer(text: str) -> Buffer:
-    return Buffer(**vars(_cap(text))) if "=" in text else Buffer(_glob(text))
 
 
 def add_server_flags(parser: argparse.ArgumentParser, listen_address: str = LISTEN_ADDRESS) -> None:
@@ -70,7 +56,7 @@ def add_server_flags(parser: argparse.ArgumentParser, listen_address: str = LIST
     add(
         "--buffer",
         action="append",
-        type=_buffer,
+        type=parse_buffer,
         metavar="GLOB[=SIZE]",
         help="such a class fills a bounded buffer, so its growth up to SIZE is no leak; repeatable",
     )
@@ -130,7 +116,7 @@ def _add_guard_flags(parser: argparse.ArgumentParser) -> None:
     add(
         "--guard.restart",
         action="append",
-        type=_glob,
+        type=parse_glob,
         metavar="GLOB",
         help="may restart a leaking actor whose class matches, which loses its state; repeatable",
     )
@@ -138,14 +124,14 @@ def _add_guard_flags(parser: argparse.ArgumentParser) -> None:
         "--guard.cap",
         dest="guard.caps",
         action="append",
-        type=_cap,
+        type=parse_cap,
         metavar="GLOB=SIZE",
         help="restart an actor of such a class once it holds more than SIZE; repeatable",
     )
     add(
         "--guard.assume-restartable",
         action="append",
-        type=_glob,
+        type=parse_glob,
         metavar="GLOB",
         help="trust that the job survives the restart of such a class; repeatable",
     )

@@ -4,15 +4,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from ray_memory_exporter.support.units import Size
+from ray_memory_exporter.support.units import Glob, Size
 
 
 @dataclass(frozen=True)
 class Buffer:
     SHORTHAND = "group"
 
-    # The class that fills it, which may be a glob. An item may be just the class.
-    group: str
+    # The class that fills it, which may be a glob. An item may also be as for `--buffer`.
+    group: Glob
     # The most that the class holds on one node when it is full. Past that, its growth is a leak.
     size: Size | None = None
 

@@ -1,4 +1,4 @@
-"""Sizes, rates and durations as people type them. Each parser suits argparse's `type=`.
+"""Sizes, rates, durations and classes as people type them. Each parser suits argparse's `type=`.
 
 `text.py` writes them.
 """
@@ -30,6 +30,16 @@ _LEAST_BARE_SIZE = 1 << 20  # A smaller number with no unit is a slip, such as 6
 
 Size = NewType("Size", int)
 """Bytes in a setting, which a user writes as text such as 8GiB."""
+Glob = NewType("Glob", str)
+"""A class's name in a setting, which may have wildcards."""
+
+
+def parse_glob(text: str) -> Glob:
+    if "," in text:
+        raise ArgumentTypeError(f"takes one class or glob, not {text!r:.60}; give each by itself")
+    if not text.strip():
+        raise ArgumentTypeError("must not be empty")
+    return Glob(text.strip())
 
 
 def _quantity(text: str, units: Mapping[str, int]) -> float | None:
