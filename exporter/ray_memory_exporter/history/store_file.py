@@ -1,7 +1,16 @@
-"""One exporter's history in one SQLite file. docs/history.md describes the format.
+"""One exporter's history in one SQLite file, whose `user_version` is the format's.
 
-Each save adds a row with only the intervals since the save before. Now and then, one row with the
-whole thinned history replaces them all.
+Each save adds a row to the table `saves`, with only the intervals since the save before. Now and
+then, one row with the whole thinned history replaces them all. A row has two zlib blobs:
+
+about    JSON: the intervals' `starts` and `ends`; the `subjects` that are new, numbered on from the
+         earlier rows; `series`, each as subject, first interval (-1 if it goes on) and count;
+         `warnings`; `boot_time`; and `events` and `notices`, if they changed.
+figures  For each series its floors, then its peaks, as 32-bit floats.
+
+The table `calls` exists once a call has added 16 MiB. Its one row is zlib JSON: for each record
+with such a call, the subject, the method, and entries with the fields of `MeasuredCall` from
+`began` on. A file of a newer format is never changed or removed.
 """
 
 import json
