@@ -60,6 +60,14 @@ def snapshots(name, folder=FOLDER, has_agent=True):
     return [assembler.assemble(each) for each in found]
 
 
+def snapshots_of_a_run(name):
+    """As `snapshots`, with every process as the job of `run`."""
+    assembler = Assembler(0, COUNTED_EVENTS)
+    for each in recorded_readings(name):
+        job = readings.JobReading("train.py", None, {p.key for p in each.processes.values()})
+        yield assembler.assemble(dataclasses.replace(each, job=job))
+
+
 @contextlib.contextmanager
 def recording(sandbox, path):
     recorder = sandbox.start(sys.executable, "-m", "harness.gpu_recordings", path, cwd=ROOT)

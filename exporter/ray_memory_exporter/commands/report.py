@@ -1,4 +1,4 @@
-"""`report`: shows what a run left, or compares two."""
+"""`report`: shows what a run left, compares two, or draws one as a page."""
 
 import argparse
 from collections.abc import Iterable, Sequence
@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from rich.console import Console
 from rich.table import Column, Table
 
-from ray_memory_exporter.run import report_files, report_text
+from ray_memory_exporter.run import page_files, report_files, report_text
 from ray_memory_exporter.support.errors import UserError
 from ray_memory_exporter.support.text import printable
 
@@ -15,12 +15,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", nargs="?", metavar="FILE", help="(default: the latest run's)")
     parser.add_argument("--baseline", metavar="FILE", help="an earlier report to compare it with")
     parser.add_argument("--json", action="store_true", help="print the report as it is stored")
+    parser.add_argument(
+        "--html", metavar="OUT", help="write one page to share; FILE may also be an incident"
+    )
 
 
 def run(args: argparse.Namespace) -> int:
     path = args.file
     if path is None and not (path := next(map(str, report_files.kept()), None)):
         raise UserError(f"no report in {report_files.folder()}; each `run` leaves one there")
+    if args.html is not None:
+        if args.json or args.baseline:
+            raise UserError("--html draws one report, so it cannot go with --json or --baseline")
+        page_files.draw(path, args.html)
+        return 0
     report = report_files.read(path)
     baseline = None if args.baseline is None else report_files.read(args.baseline)
     if args.json:

@@ -17,7 +17,8 @@ from ray_memory_exporter.model.snapshot import Gpu, GpuLabels, Identity, JobUsag
 from ray_memory_exporter.notices.notice import Notice
 from ray_memory_exporter.run.report import Curve, Layer, Mark
 
-CACHE = "gpu_cache"  # the role of the layer for what PyTorch has taken and does not use
+# Roles of layers: a class of the job's, and what PyTorch has taken of a GPU and does not use.
+OWN, CACHE = "job", "gpu_cache"
 
 _LATEST_POINTS = 100  # They are not thinned, so that a death can be seen closely.
 _EARLIER_POINTS, _OUTLINE_POINTS = 240, 40
@@ -60,6 +61,13 @@ class _Track:
             if len(kept) > 0.9 * _EARLIER_POINTS:
                 self._step *= 2
 
+    def forget_the_outside(self, limit: int) -> None:
+        """Leaves only the job in the points so far, which were of another scope."""
+        self.points = [
+            _Point(time, used - sizes.get(_OUTSIDE, 0), limit, {**sizes, _OUTSIDE: 0})
+            for time, used, _, sizes in self.points
+        ]
+
     @property
     def top(self) -> _Point:
         return max(self.points, key=lambda point: point.used)
@@ -92,6 +100,7 @@ class Curves:
 
     def __init__(self) -> None:
         self._host, self._scope = _Track(), ""
+        self._outside = 0  # bytes of the scope that were not the job's, in the sweep before
         self._gpus: dict[GpuLabels, _Track] = {}
         self._failed_gpu: GpuLabels | None = None  # the last
         self._before: Mapping[Identity, int] = {}
@@ -127,11 +136,14 @@ class Curves:
         return curves
 
     def _add_host(self, snapshot: Snapshot, job: JobUsage, own: Mapping[Identity, int]) -> None:
-        if own:
-            self._scope = max(own, key=own.__getitem__).labels.scope
         scopes = {each.name: each for each in snapshot.scopes}
-        if (scope := scopes.get(JOB) or scopes.get(self._scope)) is None:
+        names = [JOB, *(each.scope for each in snapshot.raylets if each.up), self._scope]
+        names += [who.labels.scope for who in own if not self._scope]
+        if (scope := next((scopes[name] for name in names if name in scopes), None)) is None:
             return
+        if scope.name != self._scope:  # A container is found only when its raylet starts.
+            self._scope, self._outside = scope.name, scope.used
+            self._host.forget_the_outside(scope.kill_threshold)
         # A peak between two sweeps shows in the scope's samples. It is put down to the processes
         # that are known to have been larger than they are now, or that have ended.
         spikes: Counter[ProcessKey] = Counter()
@@ -142,12 +154,15 @@ class Curves:
             if call.host and call.process in tops and (call.ended or call.process not in own):
                 tops[call.process] = max(tops[call.process], call.host.level + call.host.rise)
         used = max(scope.used, scope.extremes[1] if scope.extremes else scope.used + spikes.total())
-        share = min(1, (used - scope.used) / max(1, tops.total() - sum(own.values())))
+        # The pages of a process that is ending are nobody's for a moment.
+        outside, self._outside = min(self._outside, scope.used - job.used), scope.used - job.used
+        unexplained = used - job.used - max(0, outside)
+        share = min(1, max(0, unexplained) / max(1, tops.total() - sum(own.values())))
         sizes = Counter({(OBJECT_STORE, OBJECT_STORE): job.store})
-        sizes[_OUTSIDE] = max(0, scope.used - job.used)
         for who, top in tops.items():
             size = own.get(who, 0)
             sizes[_class_of(who)] += size + round(share * (top - size))
+        sizes[_OUTSIDE] = max(0, outside, scope.used - sizes.total())
         self._host.add(snapshot.time, used, scope.kill_threshold, sizes)
 
     def _add_gpu(self, snapshot: Snapshot, gpu: Gpu, own: set[Identity]) -> None:
@@ -192,7 +207,8 @@ class Curves:
 
 
 def _class_of(process: Identity) -> _Class:
-    return process.labels.group, process.labels.role
+    """A script is one class before and after `ray.init`, which changes its role."""
+    return process.labels.group, "system" if process.labels.role == "system" else OWN
 
 
 def outline(curves: Sequence[Curve]) -> list[Curve]:

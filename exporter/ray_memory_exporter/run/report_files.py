@@ -4,6 +4,7 @@ import contextlib
 import errno
 import json
 import os
+import re
 import shutil
 import tempfile
 import time
@@ -12,11 +13,13 @@ from pathlib import Path
 
 from ray_memory_exporter.run.report import VERSION, Report
 from ray_memory_exporter.support.errors import UserError
+from ray_memory_exporter.support.text import decode, size
 
 MOST_KEPT = 100
 _LARGEST_FILE = 16 << 20
 _LATEST_TIME = 1e10
 _NAMES = "run-*.json"
+_INCIDENT = re.compile(r'"format"\s*:\s*"ray-memory-exporter\\?/incident"')
 # A file may be writable where its folder is not, or be mounted into a container by itself.
 _NOT_REPLACEABLE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.EBUSY, errno.ENAMETOOLONG)
 
@@ -31,7 +34,7 @@ def to_json(report: Report) -> str:
     return json.dumps(asdict(report), indent=1) + "\n"
 
 
-def _write_whole(name: str | Path, content: bytes) -> None:
+def write_whole(name: str | Path, content: bytes) -> None:
     """Whenever the writer is killed, the file holds either all of this or what it held before."""
     path = Path(os.path.realpath(name))
     part = path.with_name(f".{path.name}.{os.getpid()}.part")
@@ -58,7 +61,7 @@ def _chosen_path(name: str) -> str:
     return path
 
 
-def _is_stream(path: str) -> bool:
+def is_stream(path: str) -> bool:
     """Whether it is a pipe, a device or a descriptor, which can take one report only."""
     is_descriptor = path.startswith(("/dev/fd/", "/dev/std", "/proc/"))
     return is_descriptor or (os.path.exists(path) and not os.path.isfile(path))
@@ -72,14 +75,14 @@ class ClaimedFile:
 
     def __init__(self, name: str | None, program: str) -> None:
         path = None if name is None else _chosen_path(name)
-        self._path = None if path is None or _is_stream(path) else Path(path)
+        self._path = None if path is None or is_stream(path) else Path(path)
         self._previous: tuple[bytes, os.stat_result] | None = None
         if self._path:
             empty = Report(VERSION, [], program, started=time.time(), ended=time.time())
             try:
                 with contextlib.suppress(FileNotFoundError), self._path.open("r+b") as file:
                     self._previous = file.read(), os.fstat(file.fileno())
-                _write_whole(self._path, to_json(empty).encode())
+                write_whole(self._path, to_json(empty).encode())
             except OSError as error:
                 raise UserError(f"cannot write --report {name}: {error.strerror}") from None
 
@@ -88,7 +91,7 @@ class ClaimedFile:
         with contextlib.suppress(OSError):
             if self._path and self._previous:
                 content, status = self._previous
-                _write_whole(self._path, content)
+                write_whole(self._path, content)
                 os.utime(self._path, ns=(status.st_atime_ns, status.st_mtime_ns))
             elif self._path:
                 self._path.resolve().unlink()
@@ -99,7 +102,7 @@ class ClaimedFile:
             if self._path and (report := read(str(self._path))).exit_status is None:
                 report.exit_status, report.ended = exit_status, time.time()
                 report.caveats.insert(0, caveat)
-                _write_whole(self._path, to_json(report).encode())
+                write_whole(self._path, to_json(report).encode())
 
 
 class ChosenFile:
@@ -108,7 +111,7 @@ class ChosenFile:
     def __init__(self, name: str) -> None:
         self.path = _chosen_path(name)
         try:
-            self._stream = open(self.path, "a") if _is_stream(self.path) else None  # noqa: SIM115
+            self._stream = open(self.path, "a") if is_stream(self.path) else None  # noqa: SIM115
         except OSError as error:
             raise UserError(f"cannot write --report {name}: {error.strerror}") from None
 
@@ -120,7 +123,7 @@ class ChosenFile:
 
     def write(self, report: Report, is_last: bool) -> None:
         if not self._stream:
-            _write_whole(self.path, to_json(report).encode())
+            write_whole(self.path, to_json(report).encode())
         elif is_last:
             with self._stream:
                 self._stream.write(to_json(report))
@@ -139,8 +142,9 @@ def keep(report: Report) -> str:
     stamp = time.strftime("%Y%m%d-%H%M%S", time.gmtime(report.started))
     path = folder() / f"run-{stamp}-{os.getpid()}.json"
     path.parent.mkdir(0o700, parents=True, exist_ok=True)
-    _write_whole(path, to_json(report).encode())
+    write_whole(path, to_json(report).encode())
     for old in kept()[MOST_KEPT:]:
+        old.with_suffix(".html").unlink(missing_ok=True)
         old.unlink(missing_ok=True)
     return str(path)
 
@@ -155,13 +159,31 @@ def kept() -> list[Path]:
 
 
 def read(path: str) -> Report:
-    import cattrs
+    return parse(read_text(path), path)
 
+
+def read_text(path: str) -> str:
     try:
         with open(path, "rb") as file:
-            content = json.loads(file.read(_LARGEST_FILE), parse_constant=int)
+            content = file.read(_LARGEST_FILE + 1)
     except OSError as error:
         raise UserError(f"cannot read {path}: {error.strerror}") from None
+    if len(content) > _LARGEST_FILE:
+        raise UserError(f"{path} is no report of `run`: it is larger than {size(_LARGEST_FILE)}")
+    return decode(content)
+
+
+def is_an_incident(text: str) -> bool:
+    return bool(_INCIDENT.search(text))
+
+
+def parse(text: str, path: str) -> Report:
+    import cattrs
+
+    if is_an_incident(text):
+        raise UserError(f"{path} is an incident: `explain` judges it, and `report --html` draws it")
+    try:
+        content = json.loads(text, parse_constant=int)
     except (ValueError, RecursionError) as error:
         raise UserError(f"{path} is no report of `run`: it is not JSON ({error})") from None
     if not isinstance(content, dict) or not {"version", "groups"} <= content.keys():

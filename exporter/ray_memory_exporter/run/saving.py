@@ -1,4 +1,7 @@
-"""Where a run's report goes: the user's folder, the file of --report, or else a temporary file."""
+"""Where a run's report goes: the user's folder, the file of --report, or else a temporary file.
+
+Its page goes beside it.
+"""
 
 import contextlib
 
@@ -14,27 +17,30 @@ class ReportSaver:
         self.is_orphan = False  # The supervisor was killed, and the job lives on.
 
     def save_so_far(self, report: Report) -> None:
+        chosen = kept = None
         with contextlib.suppress(OSError):
-            self._write_chosen(report, is_last=False)
+            chosen = self._write_chosen(report, is_last=False)
         with contextlib.suppress(OSError):
-            report_files.keep(report)
+            kept = report_files.keep(report)
+        _save_page(report, kept, chosen)
 
     def save(self, report: Report) -> list[str]:
-        """Saves the last report, and returns what to say of it."""
-        lines, path = [], None
+        """Saves the last report and its page, and returns what to say: first of the page."""
+        lines, kept, chosen = [], None, None
         try:
-            path = report_files.keep(report)
+            kept = report_files.keep(report)
         except OSError as error:
             lines.append(f"Cannot keep the report in {report_files.folder()}: {error.strerror}")
         try:
             if chosen := self._write_chosen(report, is_last=True):
-                lines, path = [], chosen
+                lines = []
         except OSError as error:
             assert self._chosen
             lines.append(f"Cannot write --report {self._chosen.path}: {error.strerror}")
         with contextlib.suppress(OSError):
-            lines.append(f"Report: {path or report_files.rescue(report)}")
-        return lines
+            kept = kept or (None if chosen else report_files.rescue(report))
+            lines.append(f"Report: {chosen or kept}")
+        return [_save_page(report, kept, chosen), *lines]
 
     def _write_chosen(self, report: Report, is_last: bool) -> str | None:
         """Returns the path of --report, if that was given and is still this run's."""
@@ -43,3 +49,13 @@ class ReportSaver:
             return None
         self._chosen.write(report, is_last)
         return self._chosen.path
+
+
+def _save_page(report: Report, *report_paths: str | None) -> str:
+    """Returns what to say of it."""
+    from ray_memory_exporter.run import page_files  # The job's start does not wait for this.
+
+    try:
+        return f"Page: {page_files.write_beside(report, [each for each in report_paths if each])}"
+    except Exception as error:  # Whatever it is, it must not cost the verdict or the gate's status.
+        return f"Cannot write the run's page: {getattr(error, 'strerror', None) or repr(error)}"
