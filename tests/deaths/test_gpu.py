@@ -255,7 +255,9 @@ def test_an_error_in_a_log_is_one_message(is_under_run, ends):
 
     def sweep(seconds):
         job = JobUsage(0, 0, {}) if is_under_run else None
-        said.extend(watch.observe(SimpleNamespace(time=scene.now + seconds, job=job)))
+        said.extend(
+            watch.observe(SimpleNamespace(time=scene.now + seconds, job=job, new_events=()))
+        )
 
     scene.step([trainer()], event("gpu_oom", 7))
     sweep(0)
