@@ -4,6 +4,7 @@ import pytest
 import yaml
 
 from ray_memory_exporter.bundle import rules
+from ray_memory_exporter.cli import COMMANDS
 from ray_memory_exporter.support import shipped
 
 RUNBOOKS = sorted(shipped.folder("runbooks").iterdir())
@@ -31,3 +32,12 @@ def test_a_runbook_has_its_four_parts_and_reads_as_plain_text(path):
     ]
     assert max(map(len, text.splitlines())) <= 105
     assert set(re.findall(r"\w+\.md", text)) <= {other.name for other in RUNBOOKS}
+
+
+@pytest.mark.parametrize("path", RUNBOOKS, ids=lambda path: path.stem)
+def test_a_runbook_needs_only_a_terminal(path):
+    text = path.read_text(encoding="ascii")
+    diagnosis = text.split("## Diagnosis")[1].split("## Mitigation")[0]
+    assert re.search(r"`(ray-memory-exporter|curl|grep) ", diagnosis)
+    assert not re.search(r"(?i)dashboard|grafana", diagnosis)
+    assert set(re.findall(r"ray-memory-exporter ([a-z-]+)", text)) <= set(COMMANDS)
