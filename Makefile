@@ -40,7 +40,7 @@ test-slow: setup
 	$(BIN)/pytest -m '(slow or extended) and not gpu'
 
 test-cuda: .venv/.dev .tools/cuda/stand-in/libnvidia-ml.so.1
-	$(BIN)/pytest -n 2 -m gpu tests/gpu
+	$(BIN)/pytest -n 2 -m gpu tests/gpu tests/dashboards
 
 test-lab: .venv/.dev
 	lab/run.sh $(ARGS)

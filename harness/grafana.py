@@ -1,9 +1,13 @@
 """Asks Prometheus what Grafana would ask for a dashboard. No Grafana is involved."""
 
 import json
+import os
 import re
+import subprocess
 import time
 from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import parse_qs, urlsplit
 
 from harness.sandbox import ROOT
 
@@ -11,6 +15,8 @@ BOARDS = {
     name: json.loads((ROOT / f"dashboards/{name}.json").read_text(encoding="utf-8"))
     for name in ("fleet", "node", "actor")
 }
+NODE_MODULES = ROOT / ".tools/grafana-data/node_modules"
+FIRST_SCREEN = 21  # rows of the grid, each of 38 pixels
 VARIABLE = re.compile(r"\$([a-z_]\w*)|\$\{(\w+)(?:\.([^:}]+))?(?::(\w+))?\}")
 
 
@@ -37,6 +43,17 @@ class View:
     end: float = field(default_factory=time.time)
     seconds: int = 300
     step: int = 1
+
+    @classmethod
+    def of_link(cls, prometheus, link, now):
+        """What an alert's link shows to someone who opens it at that time."""
+        url = urlsplit(link)
+        query = parse_qs(url.query, keep_blank_values=True)
+        name = url.path.removeprefix("/d/raymem-")
+        start, end = (int(query.pop(key, [0])[0]) / 1000 for key in ("from", "to"))
+        seconds = round(end - start) or 3600 * int(BOARDS[name]["time"]["from"][4:-1])
+        chosen = {key.removeprefix("var-"): values for key, values in query.items()}
+        return cls(prometheus, name, chosen, end or now, seconds, 15)
 
     @property
     def board(self):
@@ -114,3 +131,20 @@ class View:
     def value(self, title):
         ((_, value),) = self.values(title)
         return value
+
+    def drawn(self, rows=float("inf")):
+        """By title, the tables and figures in those rows of the grid, as Grafana's library words
+        them. A table is a list of rows, and a figure a list of (name, value)."""
+        answered = [
+            panel | {"answers": [self.ask(target)["result"] for target in panel["targets"]]}
+            for panel in panels(self.board)
+            if panel["type"] != "timeseries"
+            and panel["gridPos"]["y"] + panel["gridPos"]["h"] <= rows
+        ]
+        return json.loads(
+            subprocess.check_output(
+                ["node", Path(__file__).with_name("grafana_data.cjs")],
+                input=json.dumps(answered).encode(),
+                env=os.environ | {"NODE_PATH": str(NODE_MODULES)},
+            )
+        )

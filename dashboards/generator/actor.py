@@ -36,10 +36,10 @@ def build() -> dashboard.Dashboard:
     board.link(links.header("fleet")).link(links.header("node", "instance", "scope"))
     mark_events(board, q.SCOPE)
     members = common.processes(
-        "The group's processes", "Choose a pid to chart that process.", q.GROUP, height=8
+        "The group's processes", "Choose a pid to chart that process.", q.GROUP, height=5
     )
-    calls = _rises(), common.headroom(width=12), common.methods(q.GROUP, width=24)
-    for panel in (*_figures(), *_host_memory(), *calls, *_gpu(), *_other_signals(), members):
+    first_screen = *_figures(), common.warnings(q.SCOPE_OR_DEVICE, height=4), _floor(), _gpu()
+    for panel in (*first_screen, members, *_host_memory(), _rises(), _retries(), *_other_signals()):
         board.with_panel(panel)
     return board
 
@@ -70,20 +70,45 @@ def _figures() -> list[stat.Panel]:
             empty="No such group now",
         ),
         figure(
-            "Times its group's median",
-            "Well above 1, this process is an outlier. Near 1, its peers hold as much.",
-            f"max({MEMORY}) / quantile(0.5, {PEERS})",
-            Style("none"),
-            empty=NO_PROCESS,
+            "GPU memory by the driver",
+            "On all of its GPUs, with PyTorch's cache. Of several, the largest.",
+            f"max(sum without (gpu, uuid) ({_metric('gpu_memory_bytes')}))",
+            style.BYTES,
+            empty="None",
+        ),
+        figure(
+            "Its group's overflows / min",
+            "Log lines of the last 15 minutes which say that a sequence did not fit the context.",
+            f"sum(increase({q.metric('group_token_overflows_total', q.GROUP)}[15m])) / 15",
+            Style("short", 1),
+            empty="No log is being read",
         ),
         common.time_left("Time left on its node", q.SCOPE),
-        common.kills(q.SCOPE),
     ]
+
+
+def _floor() -> timeseries.Panel:
+    peak = f"max_over_time({_metric('memory_peak_bytes')}[$__rate_interval])"
+    return chart(
+        "Floor and peak",
+        "A floor that keeps rising is a leak. Peaks over a level floor are steps or"
+        " checkpoints. The floor is the lowest point of the last 10 minutes, and the peak is"
+        " the highest that the exporter saw between scrapes. Of several, the largest.",
+        "bytes",
+        Line("peak", f"max({peak})", unstacked("orange")),
+        Line("memory", f"max({MEMORY})", unstacked("blue")),
+        Line(
+            "floor",
+            f"max(min_over_time({MEMORY}[{FLOOR_WINDOW}]) and {MEMORY})",
+            unstacked("green", width=3),
+        ),
+        width=12,
+        empty=NO_SERIES,
+    )
 
 
 def _host_memory() -> list[timeseries.Panel]:
     children = _metric("children_memory_bytes")
-    peak = f"max_over_time({_metric('memory_peak_bytes')}[$__rate_interval])"
     background = unstacked("gray") | {
         "custom.hideFrom": {"legend": True, "tooltip": False, "viz": False}
     }
@@ -96,25 +121,7 @@ def _host_memory() -> list[timeseries.Panel]:
             Line("peer {{pid}}", f"topk({MOST_LINES}, {PEERS})", background),
             Line("median", f"quantile(0.5, {PEERS})", unstacked("text", dashed=True)),
             Line("pid {{pid}}", f"topk({MOST_LINES}, {MEMORY})", {"custom.lineWidth": 3}),
-            width=12,
-            height=10,
-            empty=NO_SERIES,
-        ),
-        chart(
-            "Floor and peak",
-            "A floor that keeps rising is a leak. Peaks over a level floor are steps or"
-            " checkpoints. The floor is the lowest point of the last 10 minutes, and the peak is"
-            " the highest that the exporter saw between scrapes. Of several, the largest.",
-            "bytes",
-            Line("peak", f"max({peak})", unstacked("orange")),
-            Line("memory", f"max({MEMORY})", unstacked("blue")),
-            Line(
-                "floor",
-                f"max(min_over_time({MEMORY}[{FLOOR_WINDOW}]) and {MEMORY})",
-                unstacked("green", width=3),
-            ),
-            width=12,
-            height=10,
+            width=24,
             empty=NO_SERIES,
         ),
         chart(
@@ -168,42 +175,41 @@ def _rises() -> timeseries.Panel:
     )
 
 
-def _gpu() -> list[timeseries.Panel]:
+def _gpu() -> timeseries.Panel:
     def summed(name: str) -> str:
         return f"sum({_metric(f'gpu_{name}_bytes')})"
 
+    return chart(
+        "GPU memory",
+        "Tensors that keep rising are a leak. PyTorch reuses its cache, so that may grow. What"
+        " the driver counts beyond both is outside PyTorch's allocator. Only the driver's"
+        " figure is there without the agent.",
+        "bytes",
+        Line("tensors", summed("allocated")),
+        Line("cache", f"{summed('reserved')} - {summed('allocated')}"),
+        Line("the driver's figure", summed("memory"), unstacked("text", width=2)),
+        width=12,
+        stacked=True,
+        empty="None, or the driver does not say",
+    )
+
+
+def _retries() -> timeseries.Panel:
     def count(counter: str) -> str:
         return f"sum(increase({counter}[$__rate_interval]))"
 
     errors = q.metric("events_total", f'{q.SCOPE}, event="gpu_oom"')
-    return [
-        chart(
-            "GPU memory",
-            "Tensors that keep rising are a leak. PyTorch reuses its cache, so that may grow. What"
-            " the driver counts beyond both is outside PyTorch's allocator. Only the driver's"
-            " figure is there without the agent.",
-            "bytes",
-            Line("tensors", summed("allocated")),
-            Line("cache", f"{summed('reserved')} - {summed('allocated')}"),
-            Line("the driver's figure", summed("memory"), unstacked("text", width=2)),
-            width=12,
-            stacked=True,
-            empty="None, or the driver does not say",
+    return chart(
+        "GPU retries and errors",
+        "A retry is a near miss: the driver refused, and PyTorch flushed its cache. Errors are"
+        " those of the whole scope, caught or not.",
+        "short",
+        Line(
+            "retries", count(_metric("gpu_allocation_retries_total")), unstacked("orange", width=2)
         ),
-        chart(
-            "GPU retries and errors",
-            "A retry is a near miss: the driver refused, and PyTorch flushed its cache. Errors are"
-            " those of the whole scope, caught or not.",
-            "short",
-            Line(
-                "retries",
-                count(_metric("gpu_allocation_retries_total")),
-                unstacked("orange", width=2),
-            ),
-            Line("out-of-memory errors", count(errors), unstacked("red", width=2)),
-            width=12,
-        ).decimals(0),
-    ]
+        Line("out-of-memory errors", count(errors), unstacked("red", width=2)),
+        width=12,
+    ).decimals(0)
 
 
 def _other_signals() -> list[timeseries.Panel]:

@@ -1,11 +1,11 @@
 """The panels that appear on more than one dashboard."""
 
-from grafana_foundation_sdk.builders import stat, timeseries
+from grafana_foundation_sdk.builders import stat
 from grafana_foundation_sdk.builders import table as builder
 
 from dashboards.generator import links, style
 from dashboards.generator import queries as q
-from dashboards.generator.panels import Line, chart, figure, unstacked
+from dashboards.generator.panels import figure
 from dashboards.generator.style import Style
 from dashboards.generator.tables import Label, Value, table
 
@@ -15,14 +15,60 @@ GROUP = Label("Group", "group", links.GROUP)
 PID = Label("Pid", "pid", links.PROCESS, width=90)
 
 NO_CALLS = "No call has moved memory"
-FORECAST = (
-    "The exporter's forecast of when memory reaches the kill threshold, if its steady growth goes"
-    " on. The alerts give the same figure."
-)
+FORECAST = "The exporter's forecast, as in the alerts. There is one only while a warning stands."
 
 
 def time_left(title: str, matchers: str) -> stat.Panel:
-    return figure(title, FORECAST, f"min({q.time_left('memory', matchers)})", style.TIME_LEFT)
+    left = q.by_resource(
+        memory=q.time_left("memory", matchers),
+        **{of: q.time_left(of, q.TARGET) for of in ("gpu_memory", "disk")},
+    )
+    soonest = f"bottomk(1, ({left}) < {q.NEVER}) or min({left}) == {q.NEVER}"
+    return figure(
+        title,
+        f"Until host memory, a GPU or a disk runs out. {FORECAST}",
+        f'label_replace({soonest}, "what", "Memory, GPUs and disks", "what", "")',
+        style.TIME_LEFT,
+        name="{{what}}",
+    )
+
+
+def warnings(matchers: str, *, height: int) -> builder.Panel:
+    """Who, how much and how long, for each leak and running-out alert."""
+
+    def warning(name: str) -> str:
+        return q.metric(f"warning_{name}", matchers)
+
+    hints, rise = warning("hint_info"), warning("phase_rise_bytes")
+    of_no_phase = f"unless ignoring (phase, hint) {rise}"
+    return table(
+        "What will run out",
+        "The exporter's warnings. A leak has a group or a process, with what it holds and its"
+        " growth. A peak has a call, with what it adds and what the next one will leave.",
+        Label("Warning", "alertname", width=210),
+        Value(
+            "Time left", q.seconds_until(warning("exhaustion_timestamp_seconds")), style.TIME_LEFT
+        ),
+        GROUP,
+        PID,
+        Label("Call", "phase", width=280),
+        Label("GPU", "gpu", width=70),
+        Label("Disk", "device"),
+        Value("Holds", f"{q.nameless(warning('held_bytes'))} {of_no_phase}", style.BYTES),
+        Value(
+            "Growth / h", f"3600 * {warning('growth_bytes_per_second')} {of_no_phase}", style.BYTES
+        ),
+        Value("Call adds", q.nameless(rise), style.BYTES),
+        Value("Next leaves", q.nameless(warning("phase_spare_bytes")), style.ROOM),
+        INSTANCE,
+        SCOPE,
+        Label("Note", "hint"),
+        info=f"{q.nameless(hints)} {of_no_phase}",
+        sort=["Time left"],
+        width=24,
+        height=height,
+        empty="No warning stands",
+    )
 
 
 def fullness(title: str, matchers: str) -> stat.Panel:
@@ -34,61 +80,13 @@ def fullness(title: str, matchers: str) -> stat.Panel:
     )
 
 
-def kills(matchers: str) -> stat.Panel:
-    return figure(
-        "Memory kills",
-        "Processes that Ray or the kernel killed for memory in the time range.",
-        q.or_zero(f"sum({q.events_in_range(matchers, q.KILLS)})"),
-        style.TROUBLE,
-    )
-
-
-def methods(matchers: str, *, width: int) -> builder.Panel:
-    host, gpu = (
-        q.nameless(q.metric(f"method_{name}_rise_bytes", matchers))
-        for name in ("memory", "gpu_memory")
-    )
-    return table(
-        "Methods by rise",
-        "The most that a recent call added to its process, above the level at which it began.",
-        GROUP,
-        Label("Method", "method"),
-        Value("Host rise", f"{host} or 0 * {gpu}", style.BYTES),
-        Value("GPU rise", gpu, style.BYTES),
-        INSTANCE,
-        SCOPE,
-        sort=["-Host rise"],
-        width=width,
-        height=8,
-        empty=NO_CALLS,
-    )
-
-
-def headroom(*, width: int) -> timeseries.Panel:
-    gpus = q.metric("gpu_memory_headroom_bytes", q.TARGET)
-    return chart(
-        "Headroom",
-        "What the job's worst known phase would leave to spare from today's level: to the kill"
-        " threshold, and on each GPU. Below 0, that phase will not fit. Of several, the least.",
-        "bytes",
-        Line(
-            "host memory",
-            f"min({q.metric('memory_headroom_bytes', q.SCOPE)})",
-            unstacked("blue", width=3),
-        ),
-        Line("GPU {{gpu}}", f"min by (gpu) ({gpus})"),
-        width=width,
-        may_be_negative=True,
-    )
-
-
 def _ranks(*names: str) -> Style:
     """0, 1 and 2 as words, in rising order of gravity."""
     words = tuple((rank, rank, name) for rank, name in enumerate(names))
     return Style("none", 0, "text", ((1, "orange"), (2, "red")), words)
 
 
-def alerts(width: int, height: int) -> builder.Panel:
+def alerts() -> builder.Panel:
     ranked = f"2 * {q.firing('critical')} or 1 * {q.firing('warning')} or 0 * {q.firing()}"
     return table(
         "Firing alerts",
@@ -101,13 +99,13 @@ def alerts(width: int, height: int) -> builder.Panel:
         Label("GPU", "gpu", width=70),
         Label("Disk", "device"),
         sort=["-Severity"],
-        width=width,
-        height=height,
+        width=12,
+        height=7,
         empty="None is firing, or the rules are not loaded",
     )
 
 
-def failures(matchers: str) -> builder.Panel:
+def failures(matchers: str, *, height: int) -> builder.Panel:
     events = f"{q.KILLS}|{q.FAILURES}"
     last = f"1000 * ({q.last_event_in_range(matchers, events)})"
     return table(
@@ -119,8 +117,35 @@ def failures(matchers: str) -> builder.Panel:
         INSTANCE,
         SCOPE,
         sort=["-Last"],
-        width=12,
-        height=7,
+        width=8,
+        height=height,
+        empty="None in this time range",
+    )
+
+
+def gpu_errors(matchers: str, *, height: int) -> builder.Panel:
+    last = q.metric("last_gpu_error_timestamp_seconds", matchers)
+    last = f"(max_over_time({last}[$__range]) > time() - $__range_s)"
+    request, apart = (
+        q.metric("last_gpu_error_request_bytes", matchers),
+        "ignoring (gpu, caller, hint)",
+    )
+    # The second part is for an exporter that ended with its job.
+    request = q.nameless(f"{request} or {apart} last_over_time({request}[$__range])")
+    return table(
+        "Failed GPU allocations",
+        "The last one that the job caught, and the last other one. Only the agent knows the call.",
+        Value("Last", f"1000 * {last}", Style("dateTimeFromNow")),
+        Label("Call", "caller", width=260),
+        Label("GPU", "gpu", width=70),
+        Value("Asked for", f"{request} and {apart} {last}", style.BYTES),
+        Label("Caught", "caught", width=90),
+        INSTANCE,
+        Label("Why", "hint", width=480),
+        SCOPE,
+        sort=["-Last"],
+        width=16,
+        height=height,
         empty="None in this time range",
     )
 

@@ -24,11 +24,12 @@ def build() -> dashboard.Dashboard:
     threshold = _metric("memory_kill_threshold_bytes")
     for panel in (
         *_figures(),
+        common.warnings(q.TARGET, height=5),
         _nodes(),
+        common.failures(q.TARGET, height=5),
+        common.gpu_errors(q.TARGET, height=5),
         _growers("processes", "process", common.GROUP, common.PID),
         _growers("groups", "group", common.GROUP, Label("Role", "role", width=100)),
-        common.alerts(width=12, height=9),
-        _holders(),
         chart(
             "The fullest nodes",
             f"Peak memory as a share of the kill threshold, for the {TOP} fullest at each moment.",
@@ -38,7 +39,7 @@ def build() -> dashboard.Dashboard:
             width=24,
             legend_beside=True,
         ),
-        common.failures(q.TARGET),
+        common.alerts(),
         common.blind_spots(),
     ):
         board.with_panel(panel)
@@ -52,11 +53,16 @@ def _figures() -> list[stat.Panel]:
         common.fullness("Fullest node", q.TARGET),
         figure(
             "Alerts firing",
-            "This project's alerts. It is also 0 where Prometheus has not loaded the rules.",
-            q.or_zero(f"count({q.firing()})"),
+            "Warnings and critical ones. It is also 0 where Prometheus has not loaded the rules.",
+            q.or_zero(f"count({q.firing('warning|critical')})"),
             style.TROUBLE,
         ),
-        common.kills(q.TARGET),
+        figure(
+            "Memory kills",
+            "Processes that Ray or the kernel killed for memory in the time range.",
+            q.or_zero(f"sum({q.events_in_range(q.TARGET, q.KILLS)})"),
+            style.TROUBLE,
+        ),
         figure(
             "Blind or down",
             "Exporters that cannot be scraped, or of which a collector fails.",
@@ -91,6 +97,8 @@ def _nodes() -> builder.Panel:
         Value("Peak / kill threshold", q.memory_fullness(q.TARGET), style.FULLNESS),
         Value("Memory headroom", q.memory_headroom(q.TARGET), style.ROOM),
         Value("Growth / h", q.growth_per_hour("memory", q.TARGET), style.BYTES),
+        Label("Largest holder", "holder", width=260),
+        Value("Holds", q.largest_holder("memory", q.TARGET), style.BYTES),
         Value("GPU headroom", each_scope(f"min without (gpu, uuid) ({gpu_room})"), style.ROOM),
         Value("GPU time left", tightest("gpu_memory", "gpu, uuid"), style.TIME_LEFT),
         Value("Disk headroom", each_scope(f"min without (device) ({q.disk_room()})"), style.ROOM),
@@ -106,7 +114,7 @@ def _nodes() -> builder.Panel:
 
 
 def _growers(what: str, level: str, *names: Label) -> builder.Panel:
-    top = q.top_growers(TOP, f"{level}_memory", q.TARGET)
+    top = f"topk({TOP}, {q.growth_per_hour(f'{level}_memory', q.TARGET)} > 0)"
     return table(
         f"Fastest-growing {what}",
         f"The {TOP} {what} whose host memory grows fastest, and steadily. A leak that is spread"
@@ -121,22 +129,4 @@ def _growers(what: str, level: str, *names: Label) -> builder.Panel:
         sort=["-Growth / h"],
         width=12,
         empty="Nothing grows steadily",
-    )
-
-
-def _holders() -> builder.Panel:
-    top = f"topk({TOP}, {q.nameless(_metric('process_memory_bytes'))})"
-    of_scope = f"ignoring ({q.GROUP_LABELS}, {q.PROCESS_LABELS}) group_left ()"
-    return table(
-        "Largest processes",
-        f"The {TOP} processes that hold the most host memory, their children's included.",
-        common.GROUP,
-        common.PID,
-        Value("Host memory", top, style.BYTES),
-        Value("Of its limit", f"{top} / {of_scope} {_metric('memory_limit_bytes')}", style.SHARE),
-        common.INSTANCE,
-        common.SCOPE,
-        sort=["-Host memory"],
-        width=12,
-        empty="No actor, driver or large process",
     )

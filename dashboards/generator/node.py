@@ -34,17 +34,19 @@ def build() -> dashboard.Dashboard:
         height=10,
     )
     rows: dict[str, Sequence[Builder[Panel]]] = {
-        "": [*_figures(), _memory(), _forecast(), actors],
-        "Peaks": [common.methods(q.SCOPE, width=12), common.headroom(width=12)],
-        "GPUs": [_gpu()],
-        "Object store and disks": [*_storage(), _disks()],
-        "Tokens": _tokens(),
-        "Alerts and failures": [
-            common.alerts(width=24, height=6),
-            _guard(),
-            common.failures(q.SCOPE),
-            common.blind_spots(),
+        "": [
+            *_figures(),
+            common.warnings(q.SCOPE_OR_DEVICE, height=4),
+            common.failures(q.SCOPE, height=4),
+            common.gpu_errors(q.SCOPE, height=4),
+            _resources(),
+            _memory(),
+            actors,
         ],
+        "Peaks": [_methods(), _headroom()],
+        "GPUs": [_gpu()],
+        "Object store, disks and tokens": [*_storage(), _tokens(), _disks()],
+        "Alerts and the guard": [common.alerts(), common.blind_spots(), _guard()],
     }
     for row, panels in rows.items():
         if row:
@@ -55,36 +57,109 @@ def build() -> dashboard.Dashboard:
 
 
 def _figures() -> list[stat.Panel]:
-    process = _metric("process_memory_bytes")
+    def lately(name: str) -> str:
+        """A kill's link ends a minute after it, when the culprit may be dead."""
+        return f"max_over_time({_metric(name)}[5m])"
+
     return [
         common.time_left("Time left", q.SCOPE),
         common.fullness("Peak / kill threshold", q.SCOPE),
         figure(
             "Largest process",
-            "The process that holds the most host memory, its children's included.",
-            f"topk(1, {process})",
+            "The most host memory that one held in the last 5 minutes, its children's included.",
+            f"topk(1, {lately('process_memory_peak_bytes')})",
             style.BYTES,
             name="{{group}} ({{pid}})",
             empty="No large process",
         ),
-        figure(
-            "Fastest-growing process",
-            "Its steady growth in an hour.",
-            q.top_growers(1, "process_memory", q.SCOPE),
-            style.BYTES,
-            name="{{group}} ({{pid}})",
-            empty="None grows",
+        *(
+            figure(
+                f"Top {level} growth / h",
+                "The steepest steady growth of the last 5 minutes.",
+                f"topk(1, 3600 * {lately(f'{level}_memory_growth_bytes_per_second')} > 0)",
+                style.BYTES,
+                name=name,
+                empty="None grows",
+            )
+            for level, name in (("process", "{{group}} ({{pid}})"), ("group", "{{group}}"))
         ),
         figure(
-            "Fastest-growing group",
-            "Its steady growth in an hour.",
-            q.top_growers(1, "group_memory", q.SCOPE),
+            "Largest rise in a call",
+            "The most host memory that a recent call added to its process.",
+            f"topk(1, {_metric('method_memory_rise_bytes')})",
             style.BYTES,
-            name="{{group}}",
-            empty="None grows",
+            name="{{group}}.{{method}}",
+            empty=common.NO_CALLS,
         ),
-        common.kills(q.SCOPE),
     ]
+
+
+def _resources() -> builder.Panel:
+    def device(name: str) -> str:
+        return q.metric(f"{name}_bytes", q.TARGET)
+
+    used = {
+        "memory": f"{_metric('memory_used_bytes')} / {_metric('memory_kill_threshold_bytes')}",
+        "gpu_memory": f"{device('gpu_memory_used')} / {device('gpu_memory_capacity')}",
+        "disk": f"1 - {device('disk_available')} / {device('disk_capacity')}",
+        "object_store": f"{_metric('object_store_used_bytes')}"
+        f" / {_metric('object_store_capacity_bytes')}",
+    }
+    left = {
+        of: f"{q.time_left(of, q.SCOPE_OR_DEVICE)} or 0 * ({share}) + {q.NEVER}"
+        for of, share in used.items()
+    }
+    writer = f'label_replace({device("disk_burst")}, "holder", "$1", "writer", "(.*)")'
+    holders = q.by_resource(
+        memory=q.largest_holder("memory", q.SCOPE),
+        gpu_memory=q.largest_holder("gpu", q.TARGET),
+        disk=f"max without (writer) ({writer})",
+        object_store=q.largest_holder("object_store", q.SCOPE),
+    )
+    return table(
+        "What is full",
+        "Memory is a share of the kill threshold. A GPU's usage includes PyTorch's cache. A disk's"
+        " holder is the call that lately wrote most to it at a time.",
+        Label("Resource", "what", width=170),
+        Value("Used", q.by_resource(**used), style.FULLNESS),
+        Value("Time left", q.by_resource(**left), style.TIME_LEFT),
+        Label("Largest holder", "holder", width=200),
+        Value("Holds", holders, style.BYTES),
+        common.INSTANCE,
+        sort=["Time left", "-Used"],
+        width=12,
+    )
+
+
+def _methods() -> builder.Panel:
+    host, gpu = (q.nameless(_metric(f"method_{of}_rise_bytes")) for of in ("memory", "gpu_memory"))
+    return table(
+        "Methods by rise",
+        "The most that a recent call added to its process, above the level at which it began.",
+        common.GROUP,
+        Label("Method", "method"),
+        Value("Host rise", f"{host} or 0 * {gpu}", style.BYTES),
+        Value("GPU rise", gpu, style.BYTES),
+        common.INSTANCE,
+        common.SCOPE,
+        sort=["-Host rise"],
+        width=12,
+        height=8,
+        empty=common.NO_CALLS,
+    )
+
+
+def _headroom() -> timeseries.Panel:
+    return chart(
+        "Headroom",
+        "What the job's worst known phase would leave to spare from today's level: to the kill"
+        " threshold, and on each GPU. Below 0, that phase will not fit. Of several, the least.",
+        "bytes",
+        Line("host memory", f"min({_metric('memory_headroom_bytes')})", unstacked("blue", width=3)),
+        Line("GPU {{gpu}}", f"min by (gpu) ({q.metric('gpu_memory_headroom_bytes', q.TARGET)})"),
+        width=12,
+        may_be_negative=True,
+    )
 
 
 def _memory() -> timeseries.Panel:
@@ -97,30 +172,11 @@ def _memory() -> timeseries.Panel:
         Line("{{group}}", f"sum by (group) ({_metric('group_memory_bytes')}) > 0"),
         Line("peak", peak, unstacked("text")),
         Line("kill threshold", f"sum({_metric('memory_kill_threshold_bytes')})", LIMIT),
-        width=18,
-        height=11,
+        width=12,
+        height=9,
         legend_beside=True,
         stacked=True,
     ).override_by_name(*GREY_UNATTRIBUTED)
-
-
-def _forecast() -> timeseries.Panel:
-    def left(name: str, matchers: str = "") -> str:
-        series = q.metric(f"memory_{name}_timestamp_seconds", q.SCOPE + matchers)
-        return f"min({q.seconds_until(series)})"
-
-    grey = unstacked("gray", dashed=True)
-    return chart(
-        "The forecast",
-        "The time left to the kill threshold, and its 80% range.",
-        "s",
-        Line("latest", left("exhaustion_range", ', bound="latest"'), grey),
-        Line("time left", left("exhaustion"), unstacked("red", width=2)),
-        Line("earliest", left("exhaustion_range", ', bound="earliest"'), grey),
-        width=6,
-        height=11,
-        empty="No kill is in sight",
-    )
 
 
 def _guard() -> builder.Panel:
@@ -182,7 +238,7 @@ def _storage() -> list[timeseries.Panel]:
             "bytes",
             Line("used", f"sum({_metric('object_store_used_bytes')})"),
             Line("capacity", f"sum({_metric('object_store_capacity_bytes')})", LIMIT),
-            width=8,
+            width=6,
             stacked=True,
             empty="No raylet in sight",
         ),
@@ -191,7 +247,7 @@ def _storage() -> list[timeseries.Panel]:
             "The size of Ray's spill files on each disk.",
             "bytes",
             Line("{{device}}", f"sum by (device) ({_metric('spill_bytes')})"),
-            width=8,
+            width=6,
             stacked=True,
             empty="No spill directory in sight",
         ),
@@ -201,7 +257,7 @@ def _storage() -> list[timeseries.Panel]:
             "percentunit",
             Line("{{device}}", f"max by (device) (1 - {available} / {capacity})"),
             Line("Ray's threshold", f"min({threshold})", LIMIT),
-            width=8,
+            width=6,
             empty="No Ray directory in sight",
         ).max(1),
     ]
@@ -232,26 +288,13 @@ def _disks() -> builder.Panel:
     )
 
 
-def _tokens() -> list[timeseries.Panel]:
+def _tokens() -> timeseries.Panel:
     rate = f"rate({_metric('group_token_overflows_total')}[$__rate_interval])"
-    return [
-        chart(
-            "Token overflows a minute",
-            "Log lines which say that a prompt or a conversation did not fit the model's context.",
-            "short",
-            Line("{{group}}", f"60 * sum by (group) ({rate})"),
-            width=12,
-            empty="No worker's log is being read",
-        ),
-        chart(
-            "Clip ratio",
-            "The share of a step's prompts and responses that verl cut at the length limit.",
-            "percentunit",
-            Line(
-                "{{group}} {{sequence}}",
-                f"max by (group, sequence) ({_metric('group_token_clip_ratio')})",
-            ),
-            width=12,
-            empty="No verl step line has been logged",
-        ),
-    ]
+    return chart(
+        "Token overflows a minute",
+        "Log lines which say that a prompt or a conversation did not fit the model's context.",
+        "short",
+        Line("{{group}}", f"60 * sum by (group) ({rate})"),
+        width=6,
+        empty="No worker's log is being read",
+    )

@@ -11,7 +11,7 @@ from grafana_foundation_sdk.models.dashboard import FieldColorModeId
 from dashboards.generator.style import Style, properties
 
 DATASOURCE = common.DataSourceRef(type_val="prometheus", uid="${datasource}")
-NO_EXPORTER = "No exporter in sight"
+NO_EXPORTER = "No exporter now in this source"
 
 
 def query(ref_id: str, expression: str) -> prometheus.Dataquery:

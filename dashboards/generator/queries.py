@@ -8,11 +8,11 @@ TARGET = 'job=~"$job", ray_io_cluster=~"$ray_io_cluster", instance=~"$instance"'
 # Grafana's default format escapes what a regular expression and a string need, but for a double
 # quote. No format is safe for that and a backtick both.
 SCOPE = TARGET + ', scope=~"$scope"'
+SCOPE_OR_DEVICE = TARGET + ', scope=~"$scope|"'  # GPUs and disks have no scope.
 GROUP = SCOPE + ', group=~"$group"'
 PROCESS = GROUP + ', pid=~"$pid"'
 
-GROUP_LABELS = "ray_session, role, group"
-PROCESS_LABELS = "node_id, pid, actor_id"
+_RAYLET = "ray_session, node_id"
 
 WINDOW = "30m"  # The recent peak is the highest in this time: several training steps.
 NEVER = 10**9  # The seconds left where the end is not in sight.
@@ -35,10 +35,6 @@ def growth_per_hour(of: str, matchers: str) -> str:
     return f"3600 * {metric(f'{of}_growth_bytes_per_second', matchers)}"
 
 
-def top_growers(count: int, of: str, matchers: str) -> str:
-    return f"topk({count}, {growth_per_hour(of, matchers)} > 0)"
-
-
 def seconds_until(timestamp: str) -> str:
     return f"clamp_min({timestamp} - time(), 0)"
 
@@ -49,6 +45,24 @@ def time_left(of: str, matchers: str) -> str:
         f"{seconds_until(metric(f'{of}_exhaustion_timestamp_seconds', matchers))}"
         f" or 0 * {metric(f'{of}_growth_bytes_per_second', matchers)} + {NEVER}"
     )
+
+
+# By the start of its metrics' names: what a resource is called, and the label that completes that.
+RESOURCES = {
+    "memory": ("Memory of", "scope"),
+    "gpu_memory": ("GPU", "gpu"),
+    "disk": ("Disk", "device"),
+    "object_store": ("Object store of", "scope"),
+}
+
+
+def by_resource(**series: str) -> str:
+    """Series of several resources as one vector, in which the label `what` tells them apart."""
+    named = (
+        f'label_replace({each}, "what", "{RESOURCES[of][0]} $1", "{RESOURCES[of][1]}", "(.*)")'
+        for of, each in series.items()
+    )
+    return " or ".join(f"max without (scope, gpu, uuid, device, {_RAYLET}) ({n})" for n in named)
 
 
 def _recent_peak(matchers: str) -> str:
@@ -77,6 +91,13 @@ def disk_room() -> str:
     reserve = f"(1 - {metric('disk_threshold_ratio', TARGET)})"
     available = metric("disk_available_bytes", TARGET)
     return f"{available} - {reserve} * {metric('disk_capacity_bytes', TARGET)} or 1 * {available}"
+
+
+def largest_holder(resource: str, matchers: str) -> str:
+    """The label `holder` names a process, or a group where that holds much more."""
+    holders = metric("largest_holder_bytes", f'{matchers}, resource="{resource}"')
+    largest = f"topk without (holder_kind, holder) (1, {holders})"
+    return f"max without (resource, holder_kind) ({largest})"
 
 
 def last_event(matchers: str, events: str) -> str:

@@ -41,7 +41,6 @@ class Style:
 BYTES = Style("bytes")
 COUNT = Style("none", 0)
 DURATION = Style("s", 1)
-SHARE = Style("percentunit", 1)
 ROOM = Style("bytes", None, "red", ((1, "text"),))
 TROUBLE = Style("none", 0, "green", ((1, "red"),))
 FULLNESS = Style("percentunit", 0, "green", ((0.85, "orange"), (0.95, "red")))
@@ -50,7 +49,7 @@ TIME_LEFT = Style(
     1,
     "red",
     ((3600, "orange"), (12 * 3600, "yellow"), (48 * 3600, "green")),
-    ((0, 1, "at the limit"), (NEVER, NEVER, "not in sight")),
+    ((0, 1, "none"), (NEVER, NEVER, "not in sight")),
 )
 
 

@@ -50,9 +50,15 @@ class History:
         if growth(processes):
             left = (950 * GIB - total(processes, 10)(0)) / growth(processes)
             add("memory_exhaustion_timestamp_seconds", pool, END + left)
-            for bound, share in (("earliest", 0.8), ("latest", 1.3)):
-                edge = pool | {"bound": bound}
-                add("memory_exhaustion_range_timestamp_seconds", edge, END + share * left)
+            group, pid, size, _ = max(processes, key=lambda each: growth([each]))
+            leak = pool | {"alertname": "RayProcessMemoryLeak", "group": group, "pid": str(pid)}
+            add("warning_exhaustion_timestamp_seconds", leak, END + left)
+            add("warning_held_bytes", leak, lambda t: GIB * size(t))
+            add("warning_growth_bytes_per_second", leak, growth(processes))
+            add("warning_hint_info", leak | {"hint": "A hint."}, 1)
+        for most, name in sorted((f(0), f"{group} {pid}") for group, pid, f, _ in processes)[-1:]:
+            holder = {"resource": "memory", "holder_kind": "process", "holder": name}
+            add("largest_holder_bytes", pool | holder, GIB * most)
         add("memory_headroom_bytes", pool, lambda t: 930 * GIB - total(processes, 10)(t))
         add("memory_limit_bytes", pool, 1000 * GIB)
         add("memory_kill_threshold_bytes", pool, 950 * GIB)
@@ -182,6 +188,18 @@ def small_fleet():
     for target in (leaking, leaking | {"cluster": "west"}):
         errors = target | {"scope": "host", "event": "gpu_oom"}
         history.add("raymem_events_total", errors, lambda t: int(t > -300))
+    for caught, at in (("true", -9000), ("false", -300)):
+        error = leaking | {"scope": "host", "caught": caught}
+        history.add("raymem_last_gpu_error_timestamp_seconds", error, END + at, max(at, old))
+        words = {"gpu": "0", "caller": "Trainer.step", "hint": "Too large."}
+        history.add("raymem_last_gpu_error_request_bytes", error | words, 55 * GIB, max(at, old))
+    peak = leaking | {"alertname": "RayGpuMemoryRunningOut", "gpu": "0", "uuid": "GPU-0"}
+    for name, value in (("exhaustion_timestamp_seconds", END + 600), ("held_bytes", GIB)):
+        history.add(f"raymem_warning_{name}", peak, value)
+    for name, size in (("rise", 55), ("spare", -5)):
+        history.add(
+            f"raymem_warning_phase_{name}_bytes", peak | {"phase": "Trainer.step"}, size * GIB
+        )
     born_at_one = busy | {"scope": "container", "event": "kernel_oom_kill"}
     history.add("raymem_events_total", born_at_one, 1, -120)
     history.add("raymem_last_event_timestamp_seconds", born_at_one, END - 130, -120)

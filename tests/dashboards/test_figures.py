@@ -1,18 +1,12 @@
 """The panels' figures, on a made-up history whose right answers are known."""
 
-import json
-import os
-import subprocess
-from pathlib import Path
-
 import pytest
 
-from harness.grafana import BOARDS, View, panels
-from harness.sandbox import ROOT, Sandbox
+from harness.grafana import BOARDS, FIRST_SCREEN, NODE_MODULES, View
+from harness.sandbox import Sandbox
 from tests.dashboards.history import END, GIB, ODD, STEP, small_fleet
 
 HOUR, FAR = 3600, 10**9
-NODE_MODULES = ROOT / ".tools" / "grafana-data" / "node_modules"
 LEAKER = {"ray_io_cluster": ["train"], "group": ["RemoteEnv"], "pid": ["70473"]}
 
 
@@ -34,9 +28,6 @@ def test_time_left_is_the_exporters(view):
     assert left["10.0.0.1:20265", "west"] == FAR
     assert len(left) == 4
     assert fleet.value("Least time left") == pytest.approx(5 * HOUR)
-    forecast = view("node", ray_io_cluster=["train"])
-    ends = [forecast.ask(target)["result"] for target in forecast.panel("The forecast")["targets"]]
-    assert [float(line["values"][-1][1]) / HOUR for (line,) in ends] == pytest.approx([6.5, 5, 4])
     assert fleet.value("Fullest node") == pytest.approx(810 / 950)
 
 
@@ -66,7 +57,6 @@ def test_a_leak_is_told_from_a_peak(view):
     leaker = view("actor", **LEAKER)
     assert leaker.value("Growth / h") == pytest.approx(40 * GIB)
     assert leaker.value("Its group's growth / h") == pytest.approx(40 * GIB)
-    assert leaker.value("Times its group's median") == 20
     assert view("actor", group=["Offloader"]).value("Growth / h") == 0
 
 
@@ -83,8 +73,9 @@ def test_an_actors_rises_headroom_and_gpu_are_charted(view):
         return [sorted(line[-1] / GIB for line in each) for each in lines(actor, title)]
 
     assert now("Rise by method") == [[1, 20], [55]]
-    assert now("Headroom") == [[120], [-5, -5]]
-    assert "min" not in actor.panel("Headroom")["fieldConfig"]["defaults"]
+    node = view("node", ray_io_cluster=["train"])
+    assert [[each[-1] / GIB for each in q] for q in lines(node, "Headroom")] == [[120], [-5, -5]]
+    assert "min" not in node.panel("Headroom")["fieldConfig"]["defaults"]
     assert now("GPU memory") == [[1], [0.5], [2]]
     for (line,) in lines(actor, "GPU retries and errors"):
         assert line[0] == line[-1] == 0 < max(line)
@@ -97,9 +88,9 @@ def test_the_guards_acts_count_within_the_time_range(view):
 
 def test_kills_count_only_within_the_time_range(view):
     assert view("fleet").value("Memory kills") == 3
-    assert view("node", ray_io_cluster=["train"]).value("Memory kills") == 2
-    assert view("node", instance=["[::1]:20265"]).value("Memory kills") == 0
-    assert view("node", instance=["unknown"]).values("Memory kills") == []
+    assert view("fleet", ray_io_cluster=["train"]).value("Memory kills") == 2
+    assert view("fleet", instance=["[::1]:20265"]).value("Memory kills") == 0
+    assert view("fleet", instance=["unknown"]).values("Memory kills") == []
 
 
 def test_kills_are_marked_at_their_own_time(view):
@@ -120,7 +111,7 @@ def test_blind_spots_are_ranked_and_other_jobs_are_left_out(view):
     assert len(found) == 4
     assert fleet.value("Blind or down") == 2
     assert fleet.value("Nodes watched") == 4
-    assert fleet.value("Alerts firing") == 3
+    assert fleet.value("Alerts firing") == 2
 
 
 def test_a_name_full_of_backticks_and_regex_characters_selects_only_itself(view):
@@ -138,34 +129,51 @@ def test_no_query_fails_where_clusters_share_an_address(view, name):
     assert {query.split(":")[0] for query in missing} <= {"Clip ratio", "Itself and its children"}
 
 
-@pytest.mark.extended
-@pytest.mark.skipif(
-    not NODE_MODULES.exists(),
-    reason="needs npm, with which `make setup` installs @grafana/data",
+needs_library = pytest.mark.skipif(
+    not NODE_MODULES.exists(), reason="needs npm, with which `make setup` installs @grafana/data"
 )
-def test_grafanas_own_code_builds_the_tables(view):
-    def draw(shown):
-        answered = [
-            panel | {"answers": [shown.ask(target)["result"] for target in panel["targets"]]}
-            for panel in panels(shown.board)
-        ]
-        return json.loads(
-            subprocess.check_output(
-                ["node", Path(__file__).with_name("tables.cjs")],
-                input=json.dumps(answered).encode(),
-                env=os.environ | {"NODE_PATH": str(NODE_MODULES)},
-            )
-        )
 
+
+@pytest.mark.extended
+@needs_library
+@pytest.mark.parametrize("name", BOARDS)
+def test_the_first_screen_says_who_how_much_and_how_long(view, name):
+    screen = view(name, **(LEAKER if name == "actor" else {"ray_io_cluster": ["train"]}))
+    peak, leak = (
+        [cell for title, cell in row.items() if cell not in "-" and title != "Instance"]
+        for row in screen.drawn(FIRST_SCREEN)["What will run out"]
+    )
+    assert peak == ["RayGpuMemoryRunningOut", "10.0 mins", "Trainer.step", "0", "55 GiB", "-5 GiB"]
+    assert leak == [
+        *("RayProcessMemoryLeak", "5.0 hours", "RemoteEnv", "70473", "200 GiB", "40 GiB"),
+        *("host", "A hint."),
+    ]
+
+
+def test_the_time_left_is_that_of_whatever_ends_first(view):
+    def first(**chosen):
+        ((labels, seconds),) = view("node", **chosen).values("Time left")
+        return labels["what"], pytest.approx(seconds)
+
+    assert first(ray_io_cluster=["train"]) == ("Memory of host", 5 * HOUR)
+    assert first(instance=["[::1]:20265"]) == ("Disk /dev/a", 20 * HOUR)
+
+
+@pytest.mark.extended
+@needs_library
+def test_grafanas_own_code_builds_the_tables(view):
+    draw = View.drawn
     fleet = draw(view("fleet"))
     nodes = fleet["Nodes by time left"]
     assert [row["Node"] for row in nodes] == ["gpu-7", "serve-worker-0", "gpu-8", "box"]
-    assert list(nodes[0].items())[:9] == [
+    assert list(nodes[0].items())[:11] == [
         ("Node", "gpu-7"),
         ("Time left", "5.0 hours"),
         ("Peak / kill threshold", "79%"),
         ("Memory headroom", "180 GiB"),
         ("Growth / h", "40 GiB"),
+        ("Largest holder", "Trainer 100"),
+        ("Holds", "520 GiB"),
         ("GPU headroom", "-5 GiB"),
         ("GPU time left", "not in sight"),
         ("Disk headroom", "200 GiB"),
@@ -176,6 +184,12 @@ def test_grafanas_own_code_builds_the_tables(view):
     assert [row["Severity"] for row in fleet["Firing alerts"]] == ["critical", "warning", "info"]
     assert fleet["What the exporters cannot see"][0]["State"] == "exporter down"
     assert [row["Count"] for row in fleet["Kills and failures"]] == ["1", "2", "2"]
+    (error,) = fleet["Failed GPU allocations"]
+    assert (error["Call"], error["Asked for"], error["Caught"]) == (
+        "Trainer.step",
+        "55 GiB",
+        "false",
+    )
 
     # This node has no GPU, so one of the table's queries finds nothing.
     node = draw(view("node", instance=["[::1]:20265"]))
@@ -192,10 +206,17 @@ def test_grafanas_own_code_builds_the_tables(view):
         ("output", "96%", "400 GiB"),
     ]
     assert node["Firing alerts"] == node["The guard"] == []
-    assert draw(view("node", ray_io_cluster=["train"]))["The guard"][0]["Act"] == "hook"
-    actor = draw(view("actor", **LEAKER))
-    assert len(actor["The group's processes"]) == 3
-    assert [(r["Method"], r["Host rise"], r["GPU rise"]) for r in actor["Methods by rise"]] == [
+    assert [(r["Resource"], r["Used"], r["Largest holder"]) for r in node["What is full"]] == [
+        ("Disk /dev/a", "75%", "-"),
+        ("Disk nas:/runs", "96%", "-"),
+        ("Object store of cgroup:/a\\x2db.slice", "13%", "-"),
+        ("Memory of cgroup:/a\\x2db.slice", "3%", "a.b 3"),
+    ]
+    assert len(draw(view("actor", **LEAKER))["The group's processes"]) == 3
+    node = draw(view("node", ray_io_cluster=["train"]))
+    assert node["The guard"][0]["Act"] == "hook"
+    rises = {(r["Method"], r["Host rise"], r["GPU rise"]) for r in node["Methods by rise"]}
+    assert sorted(rises) == [
         ("save", "20 GiB", "-"),
         ("step", "1 GiB", "55 GiB"),
     ]

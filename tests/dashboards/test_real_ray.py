@@ -1,6 +1,6 @@
 """Every query, on a real Prometheus that scrapes the real exporter beside a real Ray job."""
 
-from urllib.parse import parse_qs, urlsplit
+import time
 
 import pytest
 
@@ -18,7 +18,7 @@ pytestmark = [pytest.mark.ray, pytest.mark.extended]
 # The job is too young to have a steady growth, and has no guard, and no PyTorch on its GPUs.
 # test_figures.py covers these.
 MAY_BE_EMPTY = (
-    *("Fastest-growing", "The forecast", "The guard"),
+    *("Fastest-growing", "Top ", "What will run out", "The guard", "Failed GPU allocations"),
     *("GPU memory: A", "GPU memory: B", "GPU retries and errors: A"),
     *("Rise by method: B", "Methods by rise: B"),
 )
@@ -121,12 +121,9 @@ def test_the_links_of_real_alerts_select_what_they_are_about(job):
     prometheus, _ = job
     reached = set()
     for alert in prometheus.api("alerts")["alerts"]:
-        url = urlsplit(alert["annotations"]["dashboard_url"])
-        query = parse_qs(url.query, keep_blank_values=True)
-        chosen = {name.removeprefix("var-"): values for name, values in query.items()}
-        view = View(prometheus, url.path.removeprefix("/d/raymem-"), chosen)
-        assert set(chosen) <= set(variables(view.board))
-        for name, (value,) in chosen.items():
+        view = View.of_link(prometheus, alert["annotations"]["dashboard_url"], time.time())
+        assert set(view.chosen) <= set(variables(view.board))
+        for name, (value,) in view.chosen.items():
             assert value == alert["labels"][name]
             assert value in view.options(name)
         reached.add(view.name)

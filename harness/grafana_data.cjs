@@ -1,5 +1,5 @@
 // Runs panels' transformations, matchers and formats through Grafana's own @grafana/data.
-// In: panels, each with Prometheus's `answers` to its targets. Out: each table's rows as text.
+// In: panels, each with Prometheus's `answers` to its targets. Out: each one's contents as text.
 const assert = require("node:assert");
 const { JSDOM } = require("jsdom");
 
@@ -7,7 +7,7 @@ const { window } = new JSDOM("", { url: "http://localhost" });
 for (const name of ["window", "document", "navigator", "localStorage"]) {
   Object.defineProperty(globalThis, name, { value: window[name], configurable: true });
 }
-console.info = console.error; // A dependency greets on standard output.
+console.info = () => {}; // A dependency greets on standard output.
 const data = require("@grafana/data");
 const { lastValueFrom } = require("rxjs");
 
@@ -71,12 +71,21 @@ function checkEmptyState({ title, fieldConfig, options: { reduceOptions } }) {
   assert.equal(display.color, theme.visualization.getColorByName("text"), title);
 }
 
+function figures({ targets: [{ legendFormat }], answers: [answer], fieldConfig }) {
+  const field = { type: "number", config: fieldConfig.defaults };
+  const display = data.getDisplayProcessor({ field, theme });
+  return answer.map(({ metric, value }) => [
+    legendFormat.replace(/\{\{(\w+)\}\}/g, (_, label) => metric[label] ?? ""),
+    data.formattedValueToString(display(Number(value[1]))),
+  ]);
+}
+
 (async () => {
   const tables = {};
   for (const panel of JSON.parse(require("node:fs").readFileSync(0, "utf8"))) {
     assert(units.has(panel.fieldConfig.defaults.unit), `${panel.title}: unknown unit`);
     if (panel.type === "stat") checkEmptyState(panel);
-    if (panel.type === "table") tables[panel.title] = await rows(panel);
+    tables[panel.title] = panel.type === "table" ? await rows(panel) : figures(panel);
   }
   console.log(JSON.stringify(tables));
 })();
