@@ -4,18 +4,24 @@ import json
 from dataclasses import replace
 
 import pytest
+from rich.console import Console
 
 from harness.exporter import MIB
 from harness.made_up_cluster import Cluster
 from harness.made_up_node import GIB
+from harness.watched_node import WatchedNode
 from ray_memory_exporter import cli
 from ray_memory_exporter.deaths.incident import parse
 from ray_memory_exporter.deaths.incident_verdict import verdict_on
 from ray_memory_exporter.notices.notice import Notice
 from ray_memory_exporter.run import report_files
+from ray_memory_exporter.run.live_nodes import cluster_status
 from ray_memory_exporter.run.node_update import decode, encode
 from ray_memory_exporter.run.report_text import closing_lines
 from ray_memory_exporter.run.whole_job import HERE
+from ray_memory_exporter.views.status_table import node_view
+from ray_memory_exporter.views.terminal import text_lines
+from ray_memory_exporter.views.top.summary import summarize
 
 SILENT = "Unexpected termination: health check failed due to missing too many heartbeats"
 ACTOR_DIED = (
@@ -308,3 +314,18 @@ def test_report_shows_the_nodes_and_compares_their_kinds(tmp_path, capsys):
     rows = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
     assert "a-node 10.0 GiB 10% 100 GiB dead" in rows
     assert "the fullest worker 20.0 GiB 5.00 GiB +15.0 GiB" in rows
+
+
+def test_status_and_top_of_the_submitter_show_the_nodes_and_not_the_laptop():
+    cluster = ranks(10, 65, 65, growth=[0, 40 * MIB, 45 * MIB])
+    cluster.run(400)
+    cluster.job.unwatched("old-id", "old", "its Python is 3.9", cluster.now)
+    laptop = WatchedNode()
+    laptop.actor(100, "Browser", GIB)
+    laptop.watch().status.cluster = lambda _: cluster_status(cluster.job, cluster.now)
+    status, console = laptop.report(), Console(width=140)
+    shown = "\n".join(text_lines(console, node_view(status, console)))
+    assert [each["name"] for each in status["cluster"]["nodes"]][::3] == ["c-node", "a-node"]
+    assert (status["state"], shown.count("grows"), "Browser" in shown) == ("warning", 1, False)
+    assert "The same on b-node." in shown and "unwatched: its Python is 3.9" in shown
+    assert summarize(status).cells["GROWER"] == "Worker"

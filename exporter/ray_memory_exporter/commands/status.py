@@ -41,7 +41,9 @@ def run(args: argparse.Namespace) -> int:
         print(json.dumps(report, indent=2))
         return 0
     console = make_console()
-    parts = line(f"Node {report['hostname']}, {source}"), *node_view(report, console)
+    is_only_submitter = (report.get("cluster") or {}).get("is_only_submitter")
+    what = "The job submitted from" if is_only_submitter else "Node"
+    parts = line(f"{what} {report['hostname']}, {source}"), *node_view(report, console)
     print(*text_lines(console, parts), sep="\n")
     return 0
 

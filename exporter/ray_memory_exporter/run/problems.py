@@ -4,6 +4,7 @@ Each node has already decided what is worth saying of itself. So a node's first 
 is said unless another node's was, and likewise its second. With one node, nothing is left out.
 """
 
+import math
 import re
 from collections import Counter
 from collections.abc import Iterable
@@ -12,6 +13,7 @@ from dataclasses import dataclass, field, replace
 from ray_memory_exporter.model.events import CAUSES
 from ray_memory_exporter.notices.notice import Notice
 from ray_memory_exporter.run.report import Said
+from ray_memory_exporter.support.text import listed
 
 # Alerts that are the same trouble, seen more or less clearly.
 _SAME = {
@@ -106,6 +108,37 @@ class Problems:
         return recoveries
 
 
+def naming(node: str, notice: Notice) -> Notice:
+    """Returns the notice with its node's name in front, unless its first line has it."""
+    is_named = re.search(
+        rf"(?:\b[Oo]n|[Nn]ode|pod) (?:\S+/)?{re.escape(node)}(?![\w-])", notice.text
+    )
+    return notice if is_named else replace(notice, text=f"On {node}: {notice.text}")
+
+
+def each_once(alerts: Iterable[tuple[str, Notice]]) -> list[Notice]:
+    """Returns the most urgent alert on each problem, of those that stand on these nodes."""
+
+    def urgency(alert: tuple[str, Notice]) -> tuple[bool, float]:
+        left = alert[1].seconds_left
+        return alert[1].severity != "critical", math.inf if left is None else left
+
+    by_topic: dict[_Topic, dict[str, Notice]] = {}
+    for node, notice in sorted(alerts, key=urgency):
+        by_topic.setdefault(_topic(notice), {}).setdefault(node, notice)
+    notices = []
+    for (node, notice), *others in (each.items() for each in by_topic.values()):
+        also = [f"The same on {listed([name for name, _ in others])}."] if others else []
+        notices.append(replace(naming(node, notice), details=(*notice.details, *also)))
+    return notices
+
+
+def line_of_code(*lines: str) -> str:
+    """Returns the first `file.py:7` in a capture's words, without its folder, or ""."""
+    found = _LINE_OF_CODE.search(" ".join(lines))
+    return found[0] if found else ""
+
+
 def _said(node: str, notice: Notice) -> Said:
     n = notice
     return Said(n.time, n.kind, n.text, list(n.details), n.state, n.group, n.pid, node)
@@ -114,6 +147,6 @@ def _said(node: str, notice: Notice) -> Said:
 def _topic(notice: Notice) -> _Topic:
     if CAUSES.get(notice.kind, "none") != "none":  # Who is blamed may differ from node to node.
         return (CAUSES[notice.kind],)
-    line = _LINE_OF_CODE.search(" ".join(notice.lines)) if notice.kind == "capture" else None
+    line = line_of_code(*notice.lines) if notice.kind == "capture" else ""
     kind = _SAME.get(notice.kind, notice.kind)
-    return kind, notice.group or "", notice.method or "", line[0] if line else ""
+    return kind, notice.group or "", notice.method or "", line

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from ray_memory_exporter.deaths.death import Death
 from ray_memory_exporter.model.events import KILLS
 from ray_memory_exporter.notices.wording import rate
+from ray_memory_exporter.run.problems import line_of_code
 from ray_memory_exporter.run.report import NodeReport, Report, Request
 from ray_memory_exporter.support.text import duration, listed, size
 
@@ -144,8 +145,7 @@ def what_to_request(
     if fastest and not report.is_too_short:
         reasons.append(
             f"No size lasts for ever, since {fastest.group} was still growing: add"
-            f" {size(growth * 3600)} for each further hour, or find the line with"
-            " `ray-memory-exporter why` while it runs."
+            f" {size(growth * 3600)} for each further hour, or {_remedy(report, fastest.group)}."
         )
     elif fastest:
         reasons.append(
@@ -167,6 +167,15 @@ def what_to_request(
         )
     step = 1 << 30 if needed > 8 << 30 else 256 << 20
     return Request(math.ceil(needed / step) * step, reasons)
+
+
+def _remedy(report: Report, group: str) -> str:
+    captures = (each for each in report.notices if (each.kind, each.group) == ("capture", group))
+    if lines := [line for each in captures if (line := line_of_code(each.text, *each.details))]:
+        return f"mend the leak at {lines[-1]}"
+    if report.is_on_a_cluster:  # `why` cannot reach it from here, but a warning brings a capture.
+        return "run it with a --memory-limit that it will reach, and its line is shown"
+    return "find the line with `ray-memory-exporter why` while it runs"
 
 
 def _peak(report: Report) -> tuple[int, str]:

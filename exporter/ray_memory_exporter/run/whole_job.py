@@ -10,6 +10,7 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from ray_memory_exporter.deaths.ending import JobOutput
 from ray_memory_exporter.deaths.incident import Incident, NodeLoss
@@ -23,7 +24,7 @@ from ray_memory_exporter.run import curves, peers
 from ray_memory_exporter.run.first_death import Candidate, first_death
 from ray_memory_exporter.run.merging import merged
 from ray_memory_exporter.run.node_update import IncidentNote, NodeUpdate, incident_path
-from ray_memory_exporter.run.problems import Problems
+from ray_memory_exporter.run.problems import Problems, each_once, naming
 from ray_memory_exporter.run.report import NodeReport, Outlier, Report, Request, Said
 from ray_memory_exporter.run.report_text import outlier_line
 from ray_memory_exporter.run.sizing import by_kind_of_node, what_to_request
@@ -54,6 +55,14 @@ class _Watcher:
         """Seconds by which its clock is ahead. The quickest delivery tells that best."""
         ahead = max((sent - arrived for sent, arrived in self.arrivals), default=0.0)
         return 0.0 if -_DELIVERY_SECONDS < ahead <= 0 else ahead
+
+
+class NodeNow(NamedTuple):
+    name: str
+    node: NodeReport
+    update: NodeUpdate | None = None
+    heard_at: float = 0.0
+    is_here: bool = False
 
 
 class WholeJob:
@@ -170,6 +179,27 @@ class WholeJob:
                 report.request = next(iter(report.requests), None)
             return report
 
+    def nodes_now(self) -> list[NodeNow]:
+        """Returns each node's latest, or nothing for a job that is on this machine alone."""
+        with self._lock:
+            nodes = {key: NodeNow(self._name(each), each) for key, each in self._troubled.items()}
+            for each in self._of_the_job() if self._is_spread() else ():
+                node, heard_at = self._with_trouble(each.node), each.update.time - each.ahead
+                is_here = each is self._watchers.get(HERE)
+                nodes[node.node_id] = NodeNow(
+                    self._name(node), node, each.update, heard_at, is_here
+                )
+            return list(nodes.values())
+
+    def standing(self) -> list[Notice]:
+        """Returns the alerts that hold now, each problem once, the most urgent first."""
+        nodes = (each for each in self.nodes_now() if each.node.state == "watched")
+        return each_once((n.name, alert) for n in nodes if n.update for alert in n.update.standing)
+
+    def _with_trouble(self, node: NodeReport) -> NodeReport:
+        trouble = self._troubled.get(node.node_id, node)
+        return replace(node, state=trouble.state, note=trouble.note)
+
     def _name(self, node: NodeReport) -> str:
         """Returns its host name, with its id if another node has had that name."""
         if node.node_id and node.node_id not in self._names:
@@ -217,8 +247,7 @@ class WholeJob:
         self, node: str, notice: Notice, about: tuple[str, IncidentNote] | None = None
     ) -> None:
         """`about` is its incident, and the key of the watcher that has it."""
-        if self._is_spread() and not any(node in line for line in notice.lines):
-            notice = replace(notice, text=f"On {node}: {notice.text}")
+        notice = naming(node, notice) if self._is_spread() else notice
         if not (said := self._problems.hear(node, notice)):
             return
         if about:
@@ -277,10 +306,8 @@ class WholeJob:
         nodes = dict(self._troubled)
         aheads = {}
         for watcher in sorted(watchers, key=lambda each: each.node.peak_bytes or 0):
-            node, aheads[watcher.node.node_id] = replace(watcher.node), watcher.ahead
-            if trouble := self._troubled.get(node.node_id):
-                node.state, node.note = trouble.state, trouble.note
-            nodes[node.node_id] = node
+            node = self._with_trouble(watcher.node)
+            nodes[node.node_id], aheads[node.node_id] = node, watcher.ahead
         ordered = sorted(
             map(replace, nodes.values()),
             key=lambda n: (n.node_id != self._first_node, n.state != "dead", -n.fullness),
@@ -293,6 +320,7 @@ class WholeJob:
     def _request(self, watcher: _Watcher, exit_status: int | None) -> Request | None:
         report = replace(watcher.update.report, exit_status=exit_status, workers_unseen=False)
         report.notices = list(self._said)
+        report.hostname = report.hostname if watcher is self._watchers.get(HERE) else ""
         loss = self._losses.get(watcher.node.node_id)
         notes = [*watcher.update.incidents, *([loss.note] if loss else [])]
         kills = [

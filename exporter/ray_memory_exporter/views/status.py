@@ -1,5 +1,6 @@
 """What a running exporter answers about itself."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -8,6 +9,7 @@ from ray_memory_exporter.monitor import Moment, Monitor
 from ray_memory_exporter.notices.board import NoticeBoard
 from ray_memory_exporter.views.status_json import Json, report
 from ray_memory_exporter.views.status_processes import ProcessRows
+from ray_memory_exporter.views.status_summary import with_cluster
 from ray_memory_exporter.views.status_trends import Trends
 
 Detail = Literal["whole", "leaders", "brief"]
@@ -22,6 +24,7 @@ class Status:
     incidents: Store
     program: str | None  # of the job, under `run`
     exit_status: int | None = None  # of the job, once it has one
+    cluster: Callable[[float], Json | None] | None = None  # the job's nodes at a time
 
     def report(self, moment: Moment, detail: Detail, has_ended: bool = False) -> Json:
         snapshot, outlook = moment
@@ -29,7 +32,9 @@ class Status:
         brief, leaders = detail == "brief", detail == "leaders"
         job = {"program": self.program, "has_ended": has_ended, "exit_status": self.exit_status}
         fields = report(snapshot, past, outlook, self.notices, incidents, brief, leaders)
-        return fields | {"job": None if self.program is None else job}
+        if cluster := self.cluster(snapshot.time) if self.cluster else None:
+            fields, job["program"] = with_cluster(fields, cluster), cluster["program"]
+        return fields | {"cluster": cluster, "job": None if self.program is None else job}
 
     def last_report(self) -> Json | None:
         """For a page that is open when the job ends, with the incident that may have ended it."""

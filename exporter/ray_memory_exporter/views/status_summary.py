@@ -17,21 +17,44 @@ Json = dict[str, Any]
 
 _STATES = "critical", "warning", "ok"
 _MOST_NAMES = 6
+_OF_THE_MACHINE = "scopes", "groups", "ended_groups", "processes", "gpus", "disks", "blind_spots"
 _SAME_MARK_SECONDS = 2.0
 
 
 def summarized(report: Json) -> Json:
     """Returns the report with `state`, `banner`, and for each scope a `headline` and `marks`."""
     banner = [*_deaths(report), *_alerts(report), *_guard_acts(report), *_blindness(report)]
-    severities = {each["severity"] for each in banner}
     return report | {
-        "state": next((each for each in _STATES if each in severities), "ok"),
+        "state": _state(banner),
         "banner": banner,
         "scopes": [
             each | {"headline": _headline(each), "marks": _marks(report, each["scope"])}
             for each in sorted(report["scopes"], key=lambda each: each["scope"] != JOB)
         ],
     }
+
+
+def with_cluster(report: Json, cluster: Json) -> Json:
+    """Returns a report whose banner is that of the job on all its nodes.
+
+    A machine that only submitted the job has no part in it, so its own figures are left out.
+    """
+    banner = [
+        _line(n, n["text"], details=n["details"], scope=None)
+        if n["state"] == "firing"
+        else _line(n, n["summary"], n["text"], details=n["details"], time=n["time"], scope=None)
+        for n in cluster["notices"]
+    ]
+    if cluster["is_only_submitter"]:
+        report = report | {key: [] for key in _OF_THE_MACHINE if key in report}
+    else:
+        banner += _blindness(report)
+    return report | {"state": _state(banner), "banner": banner}
+
+
+def _state(banner: Iterable[Json]) -> str:
+    severities = {each["severity"] for each in banner}
+    return next((each for each in _STATES if each in severities), "ok")
 
 
 def with_summary(report: Json) -> Json:

@@ -25,6 +25,7 @@ def node_view(report: Json, console: Console, max_rows: int = 25) -> Iterator[Re
     report = with_summary(report)
     sections: list[Sequence[RenderableType]] = [
         list(_banner(report)),
+        list(_nodes(report, console, max_rows)),
         *(list(_scope(scope, report, console, max_rows)) for scope in report["scopes"]),
         list(_methods(report, console)),
         [*_resources(report), *_overflows(report)],
@@ -72,6 +73,42 @@ def _banner(report: Json) -> Iterator[Text]:
         if (age := max(0, report["time"] - notice["time"])) < _RECENT_SECONDS:
             yield line(f"{notice['summary']}, {duration(age)} ago: {notice['text']}")
             yield from (line(f"  {detail}") for detail in notice["details"])
+
+
+def _nodes(report: Json, console: Console, max_rows: int) -> Iterator[RenderableType]:
+    """Yields the nodes of the job that this `run` has on a cluster."""
+    if not (cluster := report.get("cluster")):
+        return
+    nodes = cluster["nodes"]
+    yield line(f"{cluster['program']} runs on {len(nodes)} node{'s' * (len(nodes) > 1)}:")
+    rows = []
+    for node in nodes[:max_rows]:
+        largest, age = node["largest"], node["age_seconds"]
+        words = {"NODE": node["name"], **node_cells(node)} | {
+            "LARGEST": f"{largest['group']} {size(largest['memory_bytes'])}" if largest else "",
+            "SEEN": "" if age is None else f"{duration(age)} ago",
+            "NOTE": f"{node['state']}: {node['note']}" if node["state"] != "watched" else "",
+        }
+        rows.append({head: line(w, STYLES.get(node["severity"], "")) for head, w in words.items()})
+    names, optional = ("NODE", "GROWER", "LARGEST"), ("OF", "SEEN", "LARGEST")
+    table = fitted_table(rows, console.width - 2, names, optional, rest="NOTE")
+    yield Padding(table, (0, 0, 0, 2), expand=False)
+    if len(nodes) > max_rows:
+        yield line(f"  and {len(nodes) - max_rows} more; {_THE_REST}")
+
+
+def node_cells(node: Json) -> dict[str, str]:
+    """Returns the figures of one of a cluster's nodes, under the headings of `top`."""
+    used, limit, left, grower = (
+        node[key] for key in ("used_bytes", "limit_bytes", "seconds_left", "grower")
+    )
+    return {
+        "MEM": percent(used, limit) if used and limit else "",
+        "OF": size(limit) if limit else "",
+        "LEFT": "" if left is None else duration(left),
+        "PER MIN": f"+{size(60 * grower['growth_bytes_per_second'])}" if grower else "",
+        "GROWER": grower["group"] if grower else "",
+    }
 
 
 def _scope(scope: Json, report: Json, console: Console, max_rows: int) -> Iterator[RenderableType]:

@@ -1,0 +1,58 @@
+"""The job's nodes as they are now, for the live page, `status` and `top` of the submitter."""
+
+import math
+
+from ray_memory_exporter.notices.notice import Notice
+from ray_memory_exporter.run.whole_job import NodeNow, WholeJob
+from ray_memory_exporter.views.status_summary import Json
+
+_SEVERITIES = "critical", "warning", None
+_EVENT_SECONDS = 900.0
+_MOST_EVENTS = 6
+
+
+def cluster_status(job: WholeJob, now: float) -> Json | None:
+    """Returns the field `cluster` of /status.json, which a job on this machine alone lacks."""
+    if not (nodes := job.nodes_now()):
+        return None
+    rows = sorted((_row(each, now) for each in nodes), key=_worst_first)
+    recent = [n for n in job.notices.recent() if n.state == "event"][-_MOST_EVENTS:]
+    events = [each for each in reversed(recent) if now - each.time < _EVENT_SECONDS]
+    return {
+        "program": job.program,
+        "is_only_submitter": not any(each.is_here for each in nodes),
+        "nodes": rows,
+        "notices": [each.to_json() for each in (*events, *job.standing())],
+    }
+
+
+def _row(each: NodeNow, now: float) -> Json:
+    node, update = each.node, each.update
+    standing: list[Notice] = update.standing if update and node.state == "watched" else []
+    severities = {notice.severity for notice in standing}
+    severities |= {"dead": {"critical"}, "unwatched": {"warning"}}.get(node.state, set())
+    curve = next((curve for curve in node.curves if curve.gpu is None and curve.times), None)
+    classes = [(layer.bytes[-1], layer.group) for layer in curve.layers] if curve else []
+    held, largest = max((each for each in classes if each[1]), default=(0, ""))
+    grower = update.report.fastest if update else None
+    ends = [notice.seconds_left for notice in standing if notice.seconds_left is not None]
+    return {
+        "name": each.name,
+        "state": node.state,
+        "note": node.note,
+        "severity": next((name for name in _SEVERITIES if name in severities), None),
+        "seconds_left": min(ends, default=None),
+        "age_seconds": round(max(0.0, now - each.heard_at), 1) if update else None,
+        "used_bytes": curve.used_bytes[-1] if curve else None,
+        "limit_bytes": node.limit_bytes,
+        "kill_threshold_bytes": curve.limit_bytes if curve else None,
+        "largest": {"group": largest, "memory_bytes": held} if held else None,
+        "grower": grower
+        and {"group": grower.group, "growth_bytes_per_second": grower.growth_bytes_per_second},
+    }
+
+
+def _worst_first(row: Json) -> tuple[int, float, float]:
+    left = math.inf if row["seconds_left"] is None else row["seconds_left"]
+    fullness = (row["used_bytes"] or 0) / (row["kill_threshold_bytes"] or math.inf)
+    return _SEVERITIES.index(row["severity"]), left, -fullness
