@@ -99,6 +99,16 @@ def test_another_class_another_line_and_a_much_nearer_end_are_each_said():
     ]
 
 
+def test_a_warning_that_lost_its_culprit_before_its_end_still_ends_once():
+    cluster = ranks(1, 1, 1)
+    named = Notice(cluster.now, "RayProcessMemoryLeak", "grows", state="firing", group="Env")
+    for notice in named, Notice(cluster.now, "RayMemoryRunningOut", "over", state="resolved"):
+        for node in cluster.nodes.values():
+            node.notices.publish(notice)
+        cluster.run(5)
+    assert [each.state for each in cluster.said] == ["firing", "resolved"]
+
+
 def test_one_machine_says_all_that_its_exporter_says_in_the_same_words():
     cluster = Cluster()
     node = cluster.add("laptop")

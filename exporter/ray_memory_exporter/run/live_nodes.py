@@ -29,7 +29,7 @@ def cluster_status(job: WholeJob, now: float) -> Json | None:
 def _row(each: NodeNow, now: float) -> Json:
     node, update = each.node, each.update
     standing: list[Notice] = update.standing if update and node.state == "watched" else []
-    severities = {notice.severity for notice in standing}
+    severities: set[str] = {notice.severity for notice in standing}
     severities |= {"dead": {"critical"}, "unwatched": {"warning"}}.get(node.state, set())
     curve = next((curve for curve in node.curves if curve.gpu is None and curve.times), None)
     classes = [(layer.bytes[-1], layer.group) for layer in curve.layers] if curve else []

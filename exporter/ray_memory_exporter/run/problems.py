@@ -20,6 +20,7 @@ _SAME = {
     "RayProcessMemoryLeak": "RayMemoryRunningOut",
     "RayGroupMemoryLeak": "RayMemoryRunningOut",
     "RayGpuMemoryLeak": "RayGpuMemoryRunningOut",
+    "RayDiskCritical": "RayDiskRunningOut",
     "RayMemoryCritical": "RayMemoryHigh",
 }
 _LINE_OF_CODE = re.compile(r"[^\s/]+\.py:\d+")
@@ -60,10 +61,10 @@ class Problems:
 
     def hear(self, node: str, notice: Notice) -> Said | None:
         """Returns the record of the message, if the notice is to be said."""
-        topic = _topic(notice)
+        topic = self._ended(node, notice) if notice.state == "resolved" else _topic(notice)
         problem = self._open.get(topic)
         if notice.state == "resolved":
-            if not problem:  # It was raised under another name.
+            if not problem:
                 return _said(node, notice)
             problem.seen.pop(node, None)
             if problem.seen:
@@ -85,6 +86,12 @@ class Problems:
         problem.said = _said(node, notice)
         problem.due = None if notice.seconds_left is None else notice.time + notice.seconds_left
         return problem.said
+
+    def _ended(self, node: str, recovery: Notice) -> _Topic:
+        """Returns the problem that it ends. A warning can lose its culprit before it is over."""
+        own = _topic(recovery)
+        seen = {t: p.seen[node] for t, p in self._open.items() if t[0] == own[0] and node in p.seen}
+        return own if own in seen else min(seen, key=seen.__getitem__, default=own)
 
     def stand(self, node: str, notices: Iterable[Notice], now: float) -> None:
         """Notes the alerts that still hold on a node."""
