@@ -123,6 +123,8 @@ class History:
 
     def _add_event(self, event: Event) -> None:
         """A stream of overflows is one entry, so that it cannot push a kill out of the list."""
+        if event.allocation and event.allocation.was_caught:  # The store keeps only its name.
+            event = replace(event, event="gpu_oom_caught")
         same = event.scope, event.event, event.group
         for earlier in self.events if event.group else ():
             if (earlier.scope, earlier.event, earlier.group) == same:

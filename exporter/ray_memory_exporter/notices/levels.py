@@ -153,7 +153,8 @@ def _memory(
     if peak >= critical - t.memory_high_margin_ratio * limit:
         alert = "RayMemoryCritical" if peak >= critical else "RayMemoryHigh"
         details = [f"The kill threshold is {wording.percent(level.threshold / limit)}."]
-        if level.used >= 0.9 * peak:
+        largest = max((held for _, held in _processes(level, snapshot)), default=0)
+        if peak - level.used <= min(0.1 * peak, largest / 2):
             details += _holders(level, snapshot, outlook)
         else:  # Whoever made the peak no longer holds it.
             details.append(f"It has since fallen to {wording.percent(level.used / limit)}.")
