@@ -294,8 +294,8 @@ def test_the_steps_come_in_order_and_a_hung_hook_stops_none(hook_seconds):
     assert not node.run(90).is_dead
     assert node.acts == ["relieve", "hook", "hook", "restart", "hook", "restart"]
     [relief], restart = node.said("guard_relief"), node.said("guard_restart")[0]
-    assert "freed only 0 B, which is too little" in relief.text
-    assert restart.text.endswith("garbage had freed only 0 B. Its state is lost.")
+    assert relief.text.endswith("freed nothing, so its memory is really in use.")
+    assert restart.text.endswith("garbage had freed nothing. Its state is lost.")
 
 
 @pytest.mark.extended

@@ -190,7 +190,7 @@ def test_after_a_kill_the_dead_are_named_and_no_survivor_is_blamed(page, url):
         assert "gcs_server" not in said(page, ".verdict")
         assert "Leaker (pid 9) leaked." in said(page, ".verdict")
         assert said(page, "#warnings li").startswith(
-            "Killed by Ray for memory 29 s ago: Leaker (pid 9), Bystander (pid 1)"
+            "Killed by Ray for memory 29 s ago: Leaker (pid 9), Bystander (pids 1, 2,"
         )
     page.click("#warnings a:text('Incident')")
     expect(page.locator(".linked")).to_be_visible()
@@ -220,6 +220,8 @@ def crowded():
 def test_the_table_has_every_worker_also_beyond_the_cap(page, url, crowded):
     show_node(page, url, crowded)
     assert said(page, ".foot").startswith("12 of 310.")
+    assert pids(page)[:4] == [24, 6, 8, 20]
+    assert [row["pid"] for row in crowded.found(rows=4)["processes"]] == [24, 6, 8, 20]
     sort_by(page, "Memory")
     sort_by(page, "Memory")
     assert sorted(pids(page)[:5]) == [5, 6, 7, 8, 10]
@@ -276,7 +278,10 @@ def test_a_restart_has_its_reason_and_a_mark_and_its_class_stays_in_the_chart(pa
     time = node.restart().watch(30).moment.snapshot.time - 30
     node.incidents = [incident("guard_restart", NOW - time, {100: "Leaker"}, verdict=verdict)]
     show_node(page, url, node)
-    assert said(page, "#warnings li").startswith(f"Restarted by the guard 30 s ago. {verdict}")
+    assert said(page, "#warnings li").startswith(
+        "Restarted by the guard 30 s ago: Leaker (pid 100)"
+    )
+    assert said(page, "#warnings p") == verdict
     assert page.locator(".chart .restart").count() == 1 and "Leaker" in said(page, ".legend")
 
 

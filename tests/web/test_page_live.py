@@ -117,6 +117,7 @@ def test_an_open_page_is_told_that_the_job_has_ended(sandbox, page):
         go.touch()
         expect(page.get_by_role("status")).to_contain_text("The job has ended, by signal 9.")
         expect(page.locator("#incidents")).to_contain_text("The job died of SIGKILL")
+        expect(page.locator(".verdict h2")).to_contain_text("Peaked at")
         assert run.wait() != 0 and page.title().startswith("Ended")
         expect(page.get_by_role("alert")).to_be_hidden()
 

@@ -73,7 +73,7 @@ class Reporter:
             rate = wording.rate(target.growth.bytes_per_second)
             text += f" and grew {rate}, and the kill threshold was near."
         if (freed := self._freed_too_little.get(target.process)) is not None:
-            text += f" Collecting its garbage had freed only {size(freed)}."
+            text += f" Collecting its garbage had freed {_too_little(freed)}."
         return text
 
     def restart_ahead(self, target: Target, seconds_left: float | None) -> Notice:
@@ -94,7 +94,7 @@ class Reporter:
             text += f"{size(returned)}, which is enough for now."
         else:
             freed = self._freed_too_little[process] = max(0, returned)
-            text += f"only {size(freed)}, which is too little. The rest is still in use."
+            text += f"{_too_little(freed)}, so its memory is really in use."
         self._say("relieve", self._notice("guard_relief", text, process))
 
     def called_hook(self, given: Notice, problem: str | None) -> None:
@@ -173,3 +173,7 @@ class Reporter:
     ) -> Notice:
         notice = notice_of(self._snapshot, kind, text, (), about, scope, seconds_left)
         return replace(notice, time=self._clock.now())
+
+
+def _too_little(freed: int) -> str:
+    return f"only {size(freed)}" if freed else "nothing"

@@ -1,12 +1,13 @@
 """What a running exporter answers about itself."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from ray_memory_exporter.deaths.store import Store
 from ray_memory_exporter.monitor import Moment, Monitor
 from ray_memory_exporter.notices.board import NoticeBoard
+from ray_memory_exporter.support.peak import Peak
 from ray_memory_exporter.views.status_json import Json, report
 from ray_memory_exporter.views.status_processes import ProcessRows
 from ray_memory_exporter.views.status_summary import with_cluster
@@ -15,6 +16,7 @@ from ray_memory_exporter.views.status_trends import Trends
 Detail = Literal["whole", "leaders", "brief"]
 
 _FILE_SECONDS = 1.0
+_ENDING_SECONDS = 30.0
 
 
 @dataclass
@@ -25,6 +27,17 @@ class Status:
     program: str | None  # of the job, under `run`
     exit_status: int | None = None  # of the job, once it has one
     cluster: Callable[[float], Json | None] | None = None  # the job's nodes at a time
+
+    def __post_init__(self) -> None:
+        self._largest = Peak(_ENDING_SECONDS)
+        self._before_the_end: Moment | None = None
+        if self.program is not None:
+            self.monitor.subscribe(self._keep_if_running)
+
+    def _keep_if_running(self, moment: Moment) -> None:
+        used = moment.snapshot.job.used if moment.snapshot.job else 0
+        if used >= 0.75 * self._largest.add(moment.snapshot.time, used):
+            self._before_the_end = moment
 
     def report(self, moment: Moment, detail: Detail, has_ended: bool = False) -> Json:
         snapshot, outlook = moment
@@ -37,10 +50,17 @@ class Status:
         return fields | {"cluster": cluster, "job": None if self.program is None else job}
 
     def last_report(self) -> Json | None:
-        """For a page that is open when the job ends, with the incident that may have ended it."""
+        """For a page that is open when the job ends, with the incident that may have ended it.
+
+        The last sweep finds nothing, so the sizes are those from before the job began to end.
+        """
         self.incidents.flush(_FILE_SECONDS)
-        moment = self.monitor.latest
-        return self.report(moment, "leaders", has_ended=True) if moment else None
+        if not (self._before_the_end and self.monitor.latest):
+            return None
+        snapshot, outlook = self._before_the_end
+        snapshot = replace(snapshot, time=self.monitor.latest.snapshot.time)
+        moment = Moment(snapshot, replace(outlook, warnings=(), exhaustion={}))
+        return self.report(moment, "leaders", has_ended=True)
 
     def found(self, moment: Moment, text: str, column: str, is_ascending: bool, rows: int) -> Json:
         snapshot, outlook = moment

@@ -1,6 +1,7 @@
 """The rows of processes in the status report, and the choice among them for the page's table."""
 
 import heapq
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -26,6 +27,15 @@ class ProcessRows:
         everyone = [*snapshot.processes, *snapshot.without_series()]
         self.everyone = sorted(everyone, key=lambda process: -process.memory)
         self._with_series = {each.key for each in snapshot.processes}
+        self._rates: dict[str, dict[ProcessKey, float]] = defaultdict(lambda: defaultdict(float))
+        self._totals: dict[ProcessKey, int] = {}  # of overflows
+        for (resource, who), growth in outlook.growth.items():
+            if isinstance(who, Identity):
+                self._rates[resource.kind][who.key] += growth.bytes_per_second
+        for who, count in outlook.overflows.items():
+            if isinstance(who, Identity):
+                self._rates["overflows"][who.key] = count.per_second
+                self._totals[who.key] = count.total
 
     def listed(self, only_leaders: bool) -> list[Json]:
         """Largest first. Only those with a series, and each column's leaders, have a history."""
@@ -54,27 +64,19 @@ class ProcessRows:
 
     def _order(self, column: str) -> Callable[[ProcessUsage], Any]:
         """Whoever grows now comes before whoever has most."""
-        rates = self._rates("memory" if column == "growth" else column)
-        counts = {
-            who.key: n for who, n in self._outlook.overflows.items() if isinstance(who, Identity)
-        }
+        host, gpu, objects, logs = (
+            self._rates[kind] for kind in ("memory", "gpu", "objects", "overflows")
+        )
         orders: Mapping[str, Callable[[ProcessUsage], Any]] = {
             "name": lambda p: (p.labels.group.lower(), (p.info or _NO_INFO).actor_name.lower()),
             "memory": lambda p: p.memory,
             "peak": self._peak,
-            "growth": lambda p: rates.get(p.key, 0),
-            "gpu": lambda p: (rates.get(p.key, 0), sum(p.gpu_memory.values())),
-            "objects": lambda p: (rates.get(p.key, 0), sum(p.owned_objects.values())),
-            "overflows": lambda p: (n.per_second, n.total) if (n := counts.get(p.key)) else (0, 0),
+            "growth": lambda p: (host[p.key], gpu[p.key] + objects[p.key] + logs[p.key]),
+            "gpu": lambda p: (gpu[p.key], sum(p.gpu_memory.values())),
+            "objects": lambda p: (objects[p.key], sum(p.owned_objects.values())),
+            "overflows": lambda p: (logs[p.key], self._totals.get(p.key, 0)),
         }
         return orders[column]
-
-    def _rates(self, kind: str) -> dict[ProcessKey, float]:
-        rates: dict[ProcessKey, float] = {}
-        for (resource, who), growth in self._outlook.growth.items():
-            if resource.kind == kind and isinstance(who, Identity):
-                rates[who.key] = rates.get(who.key, 0) + growth.bytes_per_second
-        return rates
 
     def _peak(self, process: ProcessUsage) -> int:
         subject = Subject(memory_of(process.labels.scope), process.identity)

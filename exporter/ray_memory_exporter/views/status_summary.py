@@ -137,10 +137,13 @@ def _deaths(report: Json) -> Iterator[Json]:
         latest, victims = same[0], [v for each in same for v in each.get("victims", ())]
         # The culprit comes first, so that its own death is never among the "more".
         victims.sort(key=lambda victim: victim["pid"] != (latest.get("culprit") or {}).get("pid"))
+        by_class: dict[str, list[int | None]] = {}
+        for victim in victims:
+            by_class.setdefault(victim["group"], []).append(victim["pid"])
         yield _line(
             latest,
             latest["summary"],
-            _some(_party(victim["group"], [victim["pid"]]) for victim in victims),
+            _some(_party(group, pids) for group, pids in by_class.items()),
             kind=latest["event"],
             time=_last_time(latest),
             incident=latest.get("name") or f"incident-{latest['time']}",
@@ -173,13 +176,13 @@ def _alerts(report: Json) -> Iterator[Json]:
 
 
 def _guard_acts(report: Json) -> Iterator[Json]:
-    """Yields its latest act of each kind. A restart's incident tells it, and the relief before."""
+    """Yields its latest act of each kind. A restart is told by its incident, and ends the rest."""
     told, restarted = {"guard_restart"}, set()
     for notice in report.get("recent_notices", ()):
         kind, who = notice["kind"], (notice["group"], notice["pid"])
         if kind == "guard_restart":
             restarted.add(who)
-        if kind == "guard_relief" and who in restarted:
+        if kind in ("guard_relief", "guard_refusal") and who in restarted:
             continue
         if kind.startswith("guard_") and kind not in told and _is_recent(report, notice["time"]):
             told.add(kind)

@@ -30,9 +30,9 @@ export function banner(report, first) {
       { class: line.severity },
       html("b", {}, line.title),
       line.time != null && [" ", ago(report, line.time)],
-      line.text && !(verdict && verdict.includes(line.text)) && `: ${line.text}`,
-      verdict && `. ${verdict}`,
+      line.text && `: ${line.text}`,
       more.map((part) => part && [" ", part]),
+      verdict && html("p", {}, verdict),
     );
   };
   return report.banner.filter((line) => !isOnTheCard(line)).map(draw);
@@ -42,7 +42,7 @@ export function ending({ job: { exit_status: status }, time }) {
   const how = status < 0 ? `, by signal ${-status}` : status != null && `, with status ${status}`;
   return [
     html("b", {}, "The job has ended", how, "."),
-    ` The figures below are its last, from ${format.clock(time)}. For its report, run `,
+    ` The figures below are its last, from just before ${format.clock(time)}. For its report, run `,
     html("code", {}, "ray-memory-exporter report"),
   ];
 }

@@ -211,11 +211,18 @@ export function chart(report, scope, view) {
     report.history_times.findIndex((time) => time >= now - view.seconds),
   );
   const [clusterOf, threshold] = [format.clusterNames(report), scope.kill_threshold_bytes];
+  const groups = [...report.groups, ...(report.ended_groups ?? [])];
+  const drivers = groups.filter((row) => row.role === "driver").map((row) => row.group);
   const layer = (row) => ({
     key: format.groupKey(row),
     name: format.groupName(row),
     values: report.history_times.map((_, i) => row.history_bytes[i] ?? 0).slice(first),
-    detail: [row.processes > 1 && `×${format.count(row.processes)} `, clusterOf(row)],
+    detail: [
+      row.processes > 1 && `×${format.count(row.processes)} `,
+      // A script counts as another group before it has joined Ray.
+      row.role === "other" && drivers.includes(row.group) && "outside Ray ",
+      clusterOf(row),
+    ],
     rate: row.growth_bytes_per_second,
     used: row.memory_bytes,
     isBlamed: Boolean(scope.grower) && format.groupKey(row) === format.groupKey(scope.grower),
@@ -224,7 +231,6 @@ export function chart(report, scope, view) {
   // Under a phase's warning it is the peaks that climb to the threshold.
   const phase = format.warnedPhase(scope);
   const from = phase ? threshold - Math.max(0, phase.spare_bytes) : scope.used_bytes;
-  const groups = [...report.groups, ...(report.ended_groups ?? [])];
   const series = {
     id: scope.scope,
     about: `Memory of ${format.scopeName(scope)} by group, over time`,
@@ -234,7 +240,7 @@ export function chart(report, scope, view) {
     totals: scope.history_bytes.slice(first),
     layers: groups.filter((row) => row.scope === scope.scope).map(layer),
     marks: scope.marks,
-    now,
+    now: report.job?.has_ended ? null : now,
     used: scope.used_bytes,
     ahead: scope.exhaustion && { from, seconds: scope.exhaustion.seconds_left },
   };

@@ -32,7 +32,9 @@ const noticeItem = (report, notice) =>
     html("b", {}, notice.state === "event" ? notice.summary : `${notice.kind} ${notice.state}`),
     muted(ago(report, notice.time)),
     html("p", {}, notice.text),
-    notice.details.map((line) => html("small", { class: "spaced" }, line)),
+    notice.details.map((line) =>
+      note(notice.kind === "capture" ? html("code", { class: "spaced" }, line) : line),
+    ),
   );
 
 const shellWord = (text) =>

@@ -134,7 +134,7 @@ function storeItem(report, raylet) {
           ]
         : note(`Nothing spilled to ${device}`),
     ),
-    owners.length ? note("Owners, with what has spilled") : used > 0 && note("No owner is known."),
+    owners.length ? note("Owners of objects, in memory or spilled") : used > 0 && note("No owner is known."),
     leaders(owners, "objects", "", (p) =>
       holder(
         format.processName(p),

@@ -19,9 +19,11 @@ const alertLine = (alert, withDetails) =>
 
 /** What a look inside a process found, for as long as its class is the one in question. */
 function captures(report, scope) {
-  const groups = [scope.grower, ...scope.alerts].map((who) => who?.group).filter(Boolean);
+  const lately = report.incidents.filter(({ name }) => report.banner.some((b) => b.incident === name));
+  const dead = lately.flatMap((each) => [each.culprit, ...each.victims]);
+  const groups = [scope.grower, ...scope.alerts, ...dead].map((who) => who?.group).filter(Boolean);
   const capture = report.recent_notices.find(
-    (notice) => notice.kind === "capture" && groups.includes(notice.group),
+    (notice) => notice.kind === "capture" && groups.includes(notice.group) && (notice.scope || scope.scope) === scope.scope,
   );
   return (
     capture &&
@@ -43,7 +45,7 @@ function blame(report, scope) {
   const fact = (who, text) => html("p", {}, html("strong", {}, who.name), text);
   return [
     alerts.map((alert) => alertLine(alert, !kill || alert.seconds_left != null)),
-    kill && !isWarned && html("p", {}, kill.verdict, " ", incidentLink(kill)),
+    kill && html("p", {}, kill.verdict, " ", incidentLink(kill)),
     grower &&
       !isWarned &&
       fact(
@@ -89,6 +91,8 @@ export function scopeCard(report, scope, view) {
   const ranges = Object.entries(RANGES).map(([name, seconds]) =>
     html("button", { "data-range": seconds, "aria-pressed": seconds === view.seconds }, name),
   );
+  const hasEnded = report.job?.has_ended;
+  const peak = format.size(Math.max(0, ...scope.history_bytes));
   const pointer = view.pointer?.scope === scope.scope ? view.pointer.x : null;
   return html(
     "section",
@@ -100,10 +104,10 @@ export function scopeCard(report, scope, view) {
         "div",
         {},
         html("h3", {}, `Memory of ${format.scopeName(scope)}`),
-        html("h2", {}, scope.headline),
+        html("h2", {}, hasEnded ? `Peaked at ${peak}` : scope.headline),
         blame(report, scope),
       ),
-      figures(report, scope),
+      !hasEnded && figures(report, scope),
     ),
     chart(report, scope, { ...view, pointer }),
     watched > RANGES["10 min"] && html("div", { class: "ranges" }, ranges),

@@ -56,7 +56,9 @@ const COLUMNS = {
   },
   growth: {
     title: "Growth",
-    value: (p) => p.growth_bytes_per_second ?? 0,
+    rate: (p) => p.growth_bytes_per_second,
+    // Then come those that grow in any other column.
+    value: (p) => format.sum(["gpu", "objects", "overflows"].map((key) => COLUMNS[key].rate(p))),
     cell: (p, report) =>
       p.growth_bytes_per_second
         ? rising(format.growth(p.growth_bytes_per_second))
