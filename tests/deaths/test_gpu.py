@@ -293,7 +293,9 @@ def test_recordings_of_pytorchs_allocator_under_ray(path):
     for verdict in verdicts:
         assert (verdict.death.culprit is not None) == (reason == "neighbour")
         has_grown = "tensors grow beneath the cache" in facts
-        assert ("kept from step to step" in verdict.advice[0]) == has_grown
+        assert ("from step to step" in verdict.advice[0]) == has_grown
+        if name == "piling_up":
+            assert "Each call of compute_log_prob kept 136 MiB" in verdict.line
 
 
 @pytest.mark.parametrize(

@@ -53,3 +53,63 @@ def test_an_error_that_is_caught_is_only_counted(sandbox):
     assert run.wait() == 0
     assert (run.report["events"], run.report["incident"]) == ({"gpu_oom": 1}, None)
     assert not [line for line in run.said if "ran out" in line]
+
+
+def said_of(sandbox, name):
+    (job := sandbox.dir / "job.py").write_text(FAST_JOBS)
+    sandbox.env |= cuda.stand_in(sandbox.dir)
+    run = Run(sandbox, (cuda.PYTHON, job, name, sandbox.dir / "ray"))
+    assert run.wait() == 1
+    print(*run.said, sep="\n")
+    return "\n".join(run.said)
+
+
+FAST_JOBS = """
+import sys, time, ray
+def gib(count):
+    import torch
+    return torch.empty(int(count * 2**30), dtype=torch.uint8, device="cuda")
+class Base:
+    def __init__(self, size):
+        self.weights, self.kept = gib(size), []
+    def evaluate(self):
+        self.kept.append(gib(1))
+    def update(self):
+        gib(5), gib(5)
+        sys.modules["torch"].cuda.empty_cache()
+    def onload(self):
+        self.optimizer = gib(40)
+    def offload(self):
+        del self.optimizer
+    def long_batch(self):
+        gib(15), gib(15)
+actor = ray.remote(num_cpus=0, num_gpus=0.25)
+Trainer, Scorer = (actor(type(name, (Base,), {})) for name in ("Trainer", "Scorer"))
+ray.init(num_cpus=0, num_gpus=1, object_store_memory=100 << 20, include_dashboard=False,
+         _temp_dir=sys.argv[2])
+trainer = Trainer.remote(20)
+leaker = Scorer.remote(1) if sys.argv[1] == "neighbour" else trainer
+for step in range(100):
+    if sys.argv[1] == "moves":
+        ray.get([trainer.onload.remote(), trainer.update.remote()])
+        ray.get(trainer.offload.remote() if step < 20 else trainer.long_batch.remote())
+    else:
+        ray.get(leaker.evaluate.remote())
+        ray.get(trainer.update.remote())
+    time.sleep(0.1)
+"""
+
+
+def test_a_leak_that_kills_in_seconds_is_known_by_its_calls(sandbox):
+    said = said_of(sandbox, "own")
+    assert "Each call of evaluate kept 1.00 GiB" in said and "micro-batch" not in said
+
+
+def test_so_is_a_neighbours(sandbox):
+    said = said_of(sandbox, "neighbour")
+    assert "in Trainer.update" in said and "Each call of Scorer.evaluate (pid" in said
+
+
+def test_an_optimiser_that_moves_on_and_off_the_card_is_no_leak(sandbox):
+    said = said_of(sandbox, "moves")
+    assert "kept" not in said and "micro-batch" in said

@@ -7,7 +7,7 @@ first call kept is a load.
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ray_memory_exporter.deaths.death import SAVING, SETTING_UP
@@ -124,18 +124,24 @@ def loaded(process: ProcessState, since: float, until: float) -> int:
     )
 
 
-def keeper(process: ProcessState, gained: float) -> tuple[str, float] | None:
-    """Returns the method whose repeated calls kept much of a gain, and what each of them kept."""
+def keeper(
+    methods: Sequence[MethodState], gained: float, least_calls: int = 0
+) -> tuple[str, float] | None:
+    """Returns the method whose repeated calls kept much of a gain, and what each of them kept.
+
+    What is left must be the work of at least `least_calls` of them.
+    """
     repeats = {
         method.method: [c for c in method.calls if c.ended is not None and not c.is_first]
-        for method in process.methods
+        for method in methods
     }
     kept = {name: sum(call.kept_bytes for call in calls) for name, calls in repeats.items()}
     name = max(kept, key=lambda name: kept[name], default=None)
     # What one method keeps, another may give back.
     if name is None or (net := min(kept[name], sum(kept.values()))) < max(LARGE, _MUCH * gained):
         return None
-    return name, net / sum(call.calls for call in repeats[name])
+    count = sum(call.calls for call in repeats[name])
+    return (name, net / count) if net * count >= least_calls * kept[name] else None
 
 
 def running(process: ProcessState, since: float = math.inf) -> str | None:

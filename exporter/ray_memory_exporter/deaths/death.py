@@ -128,6 +128,15 @@ class MemoryUse:
 
 
 @dataclass(frozen=True)
+class GpuLeak:
+    """A process whose memory had piled up on the GPU that ran out."""
+
+    process: Party  # with its trend, if it had grown for long enough to have one
+    is_asker: bool
+    keeper: tuple[str, float] | None  # the method that leaked, and what each call kept
+
+
+@dataclass(frozen=True)
 class Death:
     """Its `cause` is "none" if nothing died, as when a log has only warnings."""
 
@@ -139,6 +148,7 @@ class Death:
     method: str | None = None  # the call in which it ran out
     allocation: Allocation | None = None  # on a GPU
     gpu_reason: GpuReason | None = None
+    gpu_leak: GpuLeak | None = None
 
     def as_json(self) -> dict[str, object]:
         """What `explain --json` prints."""

@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from ray_memory_exporter.deaths.death import GpuReason, Party
+from ray_memory_exporter.deaths.death import GpuLeak, GpuReason, Party
 from ray_memory_exporter.deaths.incident import Allocation, CardShare
 from ray_memory_exporter.deaths.verdict import Verdict, called, who
 from ray_memory_exporter.model.snapshot import FailedAllocation, GpuShare
@@ -56,7 +56,8 @@ def reason(failed: Allocation) -> GpuReason | None:
     least, spare = (
         (_BESIDE_A_CROWD * holders[largest], 0) if is_crowded else (_NOTABLE * room, free)
     )
-    if cache > least and request <= cache + spare:
+    # If the pieces alone were too few, joining them must also win more than one step's respite.
+    if cache > least and request <= max(cache, cache + spare - _NOTABLE * room):
         return "fragmentation"
     return "request" if request > room / 2 >= holders[largest] else largest
 
@@ -131,8 +132,8 @@ def _largest_other(failed: Allocation) -> CardShare | None:
     return next((each for each in failed.others[:1] if (each.bytes or 0) >= unlisted), None)
 
 
-def tell(verdict: Verdict, failed: Allocation, where: str = "", trend: str = "") -> None:
-    """Adds the headline, who held the card and the advice. `trend` is how the process had grown."""
+def tell(verdict: Verdict, failed: Allocation, where: str = "") -> None:
+    """Adds the headline, who held the card, what had piled up on it, and the advice."""
     free, total, own = failed.free_bytes, failed.total_bytes, failed.own
     asker = called(party(own), failed.method) if own.pid or failed.method else ""
     verdict.headline = (
@@ -144,13 +145,33 @@ def tell(verdict: Verdict, failed: Allocation, where: str = "", trend: str = "")
     why = verdict.death.gpu_reason
     facts = [("Because", because(failed, why))] if why else []
     facts += [("Held by", held) for held in [" ".join(_holders(failed))] if held]
-    if trend and why in ("tensors", "outside_allocator"):
-        facts.append(("Grew", f"Its memory on this GPU {trend}."))
+    leak = verdict.death.gpu_leak if why != "request" else None
+    if leak:
+        name = "Its memory" if leak.is_asker else f"The memory of {who(leak.process, False)}"
+        facts += [("Grew", f"{name} on this GPU {leak.process.trend}.")] * bool(leak.process.trend)
+    if leak and leak.keeper:
+        method, kept = leak.keeper
+        call = method if leak.is_asker else called(leak.process, method)
+        facts.append(("Leak", f"Each call of {call} kept {size(kept)} on this GPU."))
     verdict.gist = [text for _, text in facts]
     if failed.line:
         facts.append(("Line", failed.line + ", in the backward pass" * failed.is_in_backward))
     verdict.facts = facts + verdict.facts
-    verdict.advice = _advice(failed, why, bool(trend))
+    verdict.advice = _advice(failed, why)
+    if leak and why != "outside_allocator":
+        culprit = verdict.death.culprit
+        is_culprit = culprit is not None and culprit.group == leak.process.group
+        is_the_reason = is_culprit or (leak.is_asker and why == "tensors")
+        # If the leak is the reason, room that is won elsewhere would only put the end off.
+        verdict.advice = [*verdict.advice * (not is_the_reason), _leak_advice(leak)]
+
+
+def _leak_advice(leak: GpuLeak) -> str:
+    keeper = f"{leak.keeper[0]} keeps" if leak.keeper else "are kept"
+    return (
+        f"Look for tensors that {keeper} from step to step, such as a loss without .detach()."
+        " While the job runs, `ray-memory-exporter why` shows the line."
+    )
 
 
 def because(failed: Allocation, why: GpuReason) -> str:
@@ -194,7 +215,7 @@ def _holders(failed: Allocation) -> list[str]:
     return said
 
 
-def _advice(failed: Allocation, why: GpuReason | None, has_grown: bool) -> list[str]:
+def _advice(failed: Allocation, why: GpuReason | None) -> list[str]:
     engines = [each for each in (failed.own, *failed.others) if _ENGINE.search(each.group)]
     if why == "request":
         return [
@@ -234,10 +255,5 @@ def _advice(failed: Allocation, why: GpuReason | None, has_grown: bool) -> list[
         return [
             "Look at what else uses CUDA in this process: NCCL's buffers for each process group,"
             " an inference engine, CuPy or JAX. Lower their share, or free it before this call."
-        ]
-    if why == "tensors" and has_grown:
-        return [
-            "Look for tensors that are kept from step to step, such as a loss without .detach()."
-            " `ray-memory-exporter why` on the running process shows the line."
         ]
     return [SHRINK] if why else ["See who holds the GPU with `nvidia-smi`.", SHRINK]

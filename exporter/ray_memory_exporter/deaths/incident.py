@@ -69,15 +69,6 @@ class GroupState(MemoryState):
 
 
 @dataclass
-class GpuMemoryState:
-    gpu: str
-    bytes: int
-    # Only for the GPU of which it held most, in an incident of a GPU.
-    growth: GrowthState | None = None
-    history: list[tuple[float, int]] = field(default_factory=list)
-
-
-@dataclass
 class CallState:
     began: float
     ended: float | None
@@ -95,6 +86,20 @@ class MethodState:
     calls: list[CallState]  # oldest first
     overlaps: list[str] = field(default_factory=list)
     growth_before: GrowthState | None = None  # of the process, up to the start of the last call
+
+    @property
+    def kept_bytes(self) -> int:
+        return sum(call.kept_bytes for call in self.calls)
+
+
+@dataclass
+class GpuMemoryState:
+    gpu: str
+    bytes: int
+    # Only for the GPU of which it held most, in an incident of a GPU.
+    growth: GrowthState | None = None
+    history: list[tuple[float, int]] = field(default_factory=list)
+    methods: list[MethodState] = field(default_factory=list)  # that kept or freed most of it
 
 
 @dataclass(kw_only=True)

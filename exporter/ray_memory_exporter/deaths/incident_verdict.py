@@ -6,8 +6,8 @@ import time
 
 from ray_memory_exporter.deaths import gpu, memory_verdict, node_loss
 from ray_memory_exporter.deaths.death import MemoryUse, Party
-from ray_memory_exporter.deaths.incident import Allocation, DiskState, Incident, Victim
-from ray_memory_exporter.deaths.judge import climb_words, judge, other_trouble, party
+from ray_memory_exporter.deaths.incident import DiskState, Incident, Victim
+from ray_memory_exporter.deaths.judge import judge, other_trouble, party
 from ray_memory_exporter.deaths.verdict import Fact, Verdict, several, who
 from ray_memory_exporter.model.events import TITLES
 from ray_memory_exporter.support.text import duration, short_ids, size
@@ -25,7 +25,6 @@ _ENDED = {
     "job_failed": "Ended",
 }
 _LISTED = 5
-_LEAK_SHARE = 0.1  # of a card
 _NEAR = 0.9  # of the kill threshold, or of Ray's for a disk
 
 
@@ -37,7 +36,9 @@ def verdict_on(incident: Incident) -> Verdict:
     if memory:
         _tell_memory(verdict, incident, memory)
     elif failed := verdict.death.allocation:
-        gpu.tell(verdict, failed, f" {_where(incident)}", _gpu_trend(incident, failed))
+        gpu.tell(verdict, failed, f" {_where(incident)}")
+        leak = verdict.death.gpu_leak
+        verdict.facts += _captured(incident, leak.process, "Made at") if leak else []
     elif event == "gpu_oom" and not incident.job:
         _tell_gpu(verdict, incident)
     elif event.startswith("disk"):
@@ -128,10 +129,10 @@ def _tell_memory(verdict: Verdict, incident: Incident, memory: MemoryUse) -> Non
         verdict.advice.append("`dmesg -T` on the node names the process that the kernel killed.")
 
 
-def _captured(incident: Incident, process: Party | None) -> list[Fact]:
+def _captured(incident: Incident, process: Party | None, line: str = "Line") -> list[Fact]:
     """Returns the first line and the first holder that a capture of this process found."""
     forms = {
-        "sites": ("Line", "{file}:{line}, in {function}"),
+        "sites": (line, "{file}:{line}, in {function}"),
         "holders": ("Kept in", "{path}, a {type}"),
     }
     facts = []
@@ -141,16 +142,6 @@ def _captured(incident: Incident, process: Party | None) -> list[Fact]:
                 if process and capture["pid"] == process.pid:
                     facts.append((label, form.format_map(capture[key][0])))
     return facts
-
-
-def _gpu_trend(incident: Incident, failed: Allocation) -> str:
-    """Returns the words for a steady growth, on that GPU, of the process that asked."""
-    owners = (each for each in incident.processes if each.pid == failed.own.owner_pid)
-    for share in (share for each in owners for share in each.gpu_memory):
-        growth, least = share.growth, _LEAK_SHARE * (failed.total_bytes or 0)
-        if share.gpu == failed.gpu and growth and growth.bytes >= least:
-            return climb_words(growth)
-    return ""
 
 
 def _tell_gpu(verdict: Verdict, incident: Incident) -> None:

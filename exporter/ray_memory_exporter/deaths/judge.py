@@ -3,6 +3,7 @@
 It reads only the file's fields, so `explain` on the file gives the answer that was logged.
 """
 
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -11,10 +12,19 @@ from typing import NamedTuple
 
 from ray_memory_exporter.attribution.group_sums import OBJECT_STORE, UNATTRIBUTED
 from ray_memory_exporter.deaths import calls, gpu
-from ray_memory_exporter.deaths.death import CallPeak, Death, MemoryUse, Party, method_in, shape_of
+from ray_memory_exporter.deaths.death import (
+    CallPeak,
+    Death,
+    GpuLeak,
+    MemoryUse,
+    Party,
+    method_in,
+    shape_of,
+)
 from ray_memory_exporter.deaths.incident import (
     EARLIER_SECONDS,
     JUMP_SECONDS,
+    Allocation,
     GroupState,
     GrowthState,
     Incident,
@@ -43,6 +53,8 @@ _NEW_WORKER_BYTES = 64 << 20  # what any worker gains by starting
 _LEAST_BLAMED = 0.1  # of the largest process's size: a smaller gain did not fill the node
 _NOTABLE_BYTES, _NOTABLE_SHARE = 16 << 20, 0.02
 _MOST_NAMED = 3
+_GPU_LEAK_SHARE = 0.1  # of a card. A smaller gain did not fill it.
+_LEAKING_CALLS = 3  # Fewer can be a load, or a model that is moved on and off the card.
 _MOSTLY = 0.75  # of a climb's time, which is known only roughly
 _TAKES_PART = 0.25  # of a peak. A rank or a grower with less than this is not named for it.
 
@@ -59,7 +71,8 @@ def judge(incident: Incident) -> Death:
     also = sorted({_resource(each) for each in (*other_trouble(incident), event)} - {cause, ""})
     if failed := incident.allocation if cause == "gpu_memory" else None:
         culprit, reason = gpu.neighbour(failed), gpu.reason(failed)
-        return Death(cause, victims, culprit, also, None, failed.method or None, failed, reason)
+        method, leak = failed.method or None, _gpu_leak(incident, failed)
+        return Death(cause, victims, culprit, also, None, method, failed, reason, leak)
     if CAUSES.get(event) not in ("host_memory", "commit_limit"):
         raisers = incident.victims[:1] if event == "gpu_oom" else ()
         method = incident.job.method if incident.job else next(map(calls.running, raisers), None)
@@ -67,6 +80,26 @@ def judge(incident: Incident) -> Death:
     memory = memory_use(incident)
     culprit = memory.culprit if cause == "host_memory" else None
     return Death(cause, victims, culprit, also, memory, _method(incident, memory))
+
+
+def _gpu_leak(incident: Incident, failed: Allocation) -> GpuLeak | None:
+    """Returns the process on that GPU that had gained most, steadily or call after call."""
+    found: dict[GpuLeak, float] = {}
+    for process in incident.processes:
+        is_asker = process.pid == failed.own.owner_pid
+        for held in (each for each in process.gpu_memory if each.gpu == failed.gpu):
+            least = _GPU_LEAK_SHARE * (failed.total_bytes or math.inf)
+            # A leak that fills a card in seconds has no trend yet, but its calls show it.
+            kept = sum(c.kept_bytes for m in held.methods for c in m.calls if not c.is_first)
+            keeper = calls.keeper(held.methods, kept, _LEAKING_CALLS) if kept >= least else None
+            # By its size alone, a neighbour that is loading would look like one that leaks.
+            growth = held.growth if is_asker or keeper else None
+            gained = growth.bytes if growth and growth.bytes >= least else 0
+            if keeper or gained:
+                trend = climb_words(growth) if growth and gained else ""
+                leak = GpuLeak(replace(party(process), trend=trend), is_asker, keeper)
+                found[leak] = max(kept, gained)
+    return max(found, key=lambda leak: found[leak], default=None)
 
 
 def _method(incident: Incident, memory: MemoryUse) -> str | None:
@@ -191,7 +224,7 @@ def memory_use(incident: Incident) -> MemoryUse:
         memory = MemoryUse("grew", users, used, [parties[who] for who in grown], peak=peak)
         for who, state in states.items():
             if parties[who] == memory.culprit and isinstance(state, ProcessState):
-                keeper, growth = calls.keeper(state, gains[who].bytes), state.growth
+                keeper, growth = calls.keeper(state.methods, gains[who].bytes), state.growth
                 seconds = _MOSTLY * growth.seconds if growth and growth.climbing else 0
                 within = None if keeper else calls.running(state, incident.time - seconds)
                 return replace(memory, keeper=keeper, within=within)

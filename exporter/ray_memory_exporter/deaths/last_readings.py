@@ -283,6 +283,8 @@ class LastReadings:
             growth = trend_at(self._past, subject, self._before).growth
             shares[gpu].growth = _climb(growth, self._before) if growth else None
             shares[gpu].history = _history(self._past.points(subject))
+            methods = self._ended_calls(subject.resource, identity).values()
+            shares[gpu].methods = sorted(methods, key=lambda m: -abs(m.kept_bytes))[:_METHODS]
         info = next((p.info for p in reversed(usages) if p.info), None)
         return ProcessState(
             **_names(identity.labels._asdict() | {"pid": int(identity.labels.pid)}),
@@ -302,14 +304,17 @@ class LastReadings:
         ended = (calls[-1].rank for (process, _), calls in records.items() if process == identity)
         return next(filter(None, (*running, *ended)), "")
 
-    def _methods(self, identity: Identity) -> list[MethodState]:
-        """Returns the methods that it was in at the end, and those that took or kept most."""
-        records = self._past.calls.get(self._subject(identity).resource, {})
-        methods = {
+    def _ended_calls(self, resource: Resource, identity: Identity) -> dict[str, MethodState]:
+        """Returns what a process's calls did to a resource, by method."""
+        return {
             name: MethodState(name, _call_states(calls))
-            for (process, name), calls in records.items()
+            for (process, name), calls in self._past.calls.get(resource, {}).items()
             if process == identity
         }
+
+    def _methods(self, identity: Identity) -> list[MethodState]:
+        """Returns the methods that it was in at the end, and those that took or kept most."""
+        methods = self._ended_calls(self._subject(identity).resource, identity)
         for call in self._running(identity):
             assert call.host
             method = methods.setdefault(call.method, MethodState(call.method, []))
@@ -324,8 +329,8 @@ class LastReadings:
             return last.rise_bytes >= LARGE and self._now - (last.ended or self._now) < JUMP_SECONDS
 
         def weight(method: MethodState) -> tuple[bool, int]:
-            last, kept = method.calls[-1], sum(call.kept_bytes for call in method.calls)
-            return last.ended is None and is_late(method), max(last.rise_bytes, kept)
+            last = method.calls[-1]
+            return last.ended is None and is_late(method), max(last.rise_bytes, method.kept_bytes)
 
         chosen = sorted(methods.values(), key=weight, reverse=True)[:_METHODS]
         for method in filter(is_late, chosen):
