@@ -339,3 +339,12 @@ def test_status_and_top_of_the_submitter_show_the_nodes_and_not_the_laptop():
     assert (status["state"], shown.count("grows"), "Browser" in shown) == ("warning", 1, False)
     assert "The same on b-node." in shown and "unwatched: its Python is 3.9" in shown
     assert summarize(status).cells["GROWER"] == "Worker"
+
+
+def test_a_kill_on_another_node_that_the_job_survived_does_not_explain_a_bug():
+    cluster = ranks(1, 1)
+    cluster.run(20)
+    cluster.nodes["b-node"].lose(21, "ray_oom_kill")
+    cluster.run(60)
+    notice = "(raylet) 1 Workers (tasks / actors) killed due to memory pressure (OOM), 0 Workers"
+    assert cluster.fail(f"{notice} crashed due to other reasons\nKeyError: 'lr'\n") is None

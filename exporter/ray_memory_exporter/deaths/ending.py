@@ -107,10 +107,12 @@ class Ending:
         return {each.cause: each.failed_at for each in in_order if each.cause != "none"}
 
     def _is_old_news(self, shown: Death, now: float) -> bool:
-        """Whether the output shows a failure that was recorded, and that the job went on after."""
+        """Whether an output that ends in a bug shows a failure that the job went on after."""
         failed_at = self._failed_at()
         times = [at for cause, at in failed_at.items() if shown.cause in (cause, *UNEXPLAINED)]
-        return bool(times) and now - max(times) >= _FATAL_SECONDS
+        if not times:  # If it was another node's, and recent, that node's watcher will say so.
+            return shown.cause in _OF_A_WORKERS_DEATH
+        return now - max(times) >= _FATAL_SECONDS
 
     def _fatal(
         self, shown: Death, has_bug: bool, was_signalled: bool, now: float
