@@ -342,3 +342,11 @@ def test_it_leaves_a_class_to_the_guard_that_has_it():
 def test_far_from_the_line_it_takes_no_turn_of_its_own():
     node = leaking_node(lambda _: BASE).run(600)
     assert node.steps < 600 / 5
+
+
+def test_a_pool_that_may_not_be_restarted_is_named_as_a_warning_would_name_it():
+    node = GuardedNode(LIMIT, REST, restart=("Trainer",))
+    for _ in range(6):
+        node.start("Env", leak(8 * MIB))
+    (refusal,) = node.run(100).said("guard_refusal")
+    assert (refusal.group, refusal.pid) == ("Env", None)

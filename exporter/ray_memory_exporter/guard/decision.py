@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Literal, NamedTuple
 
-from ray_memory_exporter.forecast.blame import blame
+from ray_memory_exporter.forecast.blame import Culprit, blame
 from ray_memory_exporter.forecast.outlook import Growth, Outlook, Rush
 from ray_memory_exporter.forecast.rush import near_enough
 from ray_memory_exporter.guard.policy import ActorState, Library, Objection, objection
@@ -60,6 +60,7 @@ class Threat:
     scope: str
     threshold: int
     rush: Rush
+    culprit: Culprit | None  # Ray's or not. None if nobody stands out.
 
     @property
     def resource(self) -> Resource:
@@ -94,16 +95,13 @@ class Threat:
         rush = self.rush
         return max(0.0, usage - rush.peak - rush.step - 2 * rush.bytes_per_second * age)
 
-    def grew_most(self) -> Identity | GroupLabels:
-        taken = {who: growth.gained for who, growth in self.rush.growers.items()}
-        taken |= self.rush.risers
-        return max(taken, key=taken.__getitem__)
-
 
 def find_threats(snapshot: Snapshot, outlook: Outlook) -> Iterator[Threat]:
     for scope in snapshot.scopes:
         if rush := outlook.rushes.get(memory_of(scope.name)):
-            yield Threat(scope.name, scope.kill_threshold, rush)
+            taken = {who: growth.gained for who, growth in rush.growers.items()} | dict(rush.risers)
+            members = {group.labels: group.processes for group in snapshot.groups}
+            yield Threat(scope.name, scope.kill_threshold, rush, blame(taken, members=members).main)
 
 
 def is_worth_a_sweep(

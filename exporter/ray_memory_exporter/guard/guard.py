@@ -200,7 +200,7 @@ class Guard:
     def _say_it_is_someone_else(self, threat: Threat, urgency: _Urgency) -> None:
         if urgency.is_near or urgency.is_warned:
             is_known = urgency.unexplained <= max(threat.gained, sum(threat.rush.risers.values()))
-            about = threat.grew_most() if is_known else None
+            about = threat.culprit if is_known else None
             self._restarter.refuse(Refusal("someone_else", about, threat.scope))
 
     def _is_named(self, process: Identity) -> bool:

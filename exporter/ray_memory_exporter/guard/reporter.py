@@ -59,10 +59,10 @@ class Reporter:
             if warning.subject.resource == threat.resource:
                 return self.warning(warning)
         left = max(0, room) / threat.rush.bytes_per_second
-        most = threat.grew_most()
+        most = threat.culprit
         where = wording.capitalized(wording.resource_name(threat.resource, self._snapshot))
         text = f"{where} reaches the kill threshold in {wording.time_left(left)}."
-        text += f" {wording.holder_name(most)} grew most."
+        text += f" {wording.holder_name(most)} grew most." if most else ""
         return self._notice("RayMemoryRunningOut", text, most, threat.scope, left)
 
     def why(self, target: Target) -> str:
