@@ -49,3 +49,16 @@ def test_caches_that_fill_a_card_with_no_agent_share_one_warning_until_they_are_
     ]
     assert job.said[0].text.endswith("Fast (pid 101) grew most.")
     assert "may be only a cache" in job.said[0].details[0]
+
+
+def test_a_card_that_many_classes_fill_with_tensors_is_warned_of_early_and_blames_nobody():
+    job = GpuJob(spacing=60)
+    job.start("Engine", 50)
+    stages = [job.start(f"Stage{n}", 2) for n in range(4)]
+    job.wait(1800)
+    for _ in range(100):  # of the 240 steps that fill the card
+        for stage in stages:
+            job.sizes[stage] += 37 / 4 / 240
+        job.wait(1)
+    (told,) = job.said
+    assert (told.kind, told.group, told.details) == ("RayGpuMemoryRunningOut", None, ())

@@ -43,7 +43,7 @@ class ResourceForecast:
 
     @property
     def warnings(self) -> list[EarlyWarning]:
-        """A phase's warning takes the place of one that names nobody."""
+        """Its warnings. That of a phase takes the place of one that names nobody."""
         warnings = _without_unproven_leaks(list(self.watch.warnings), self.used)
         if (of_phase := self.headroom.warning) is None:
             return warnings
@@ -51,7 +51,7 @@ class ResourceForecast:
 
     @property
     def exhaustion(self) -> Exhaustion | None:
-        """The floor's end, or the phase's if that is known to be nearer."""
+        """When its floor's growth will fill it, or a phase will not fit if that is sooner."""
         of_floor, of_phase = self.watch.exhaustion, self.headroom.exhaustion
         if of_floor and of_phase and of_phase.bytes_per_second:
             return min(of_floor, of_phase)
@@ -59,7 +59,7 @@ class ResourceForecast:
 
 
 class Forecaster:
-    """`warnings` are those that stood before a restart."""
+    """Forecasts every resource. `warnings` are those that stood before a restart."""
 
     def __init__(
         self,
@@ -79,7 +79,7 @@ class Forecaster:
         return self._warn(Scene(self._history, level, now, self._buffers))
 
     def update(self, now: float, levels: Sequence[Level], *, with_rushes: bool = False) -> Outlook:
-        """Call it after the history has recorded those levels."""
+        """Returns the outlook, after the history has recorded those levels."""
         is_due = not 0 <= now - self._grown_at < _GROWTH_SECONDS
         if is_due:
             self._grown_at = now
@@ -164,7 +164,7 @@ def _without_unproven_leaks(warnings: list[EarlyWarning], used: int) -> list[Ear
 
 
 def _soonest(warnings: list[EarlyWarning], ends: dict[Resource, Exhaustion]) -> list[EarlyWarning]:
-    """A leaker can fill its own scope and the one around it. Only the nearer end is warned of."""
+    """Returns the warnings, keeping only the sooner where one cause fills two nested scopes."""
 
     def is_outrun(warning: EarlyWarning) -> bool:
         resource, holder = warning.subject
@@ -186,7 +186,7 @@ def _soonest(warnings: list[EarlyWarning], ends: dict[Resource, Exhaustion]) -> 
 
 
 def _growth(scene: Scene, known: ResourceForecast) -> Iterator[tuple[Holder, Growth]]:
-    """Most processes are idle, and are not looked at again until they have moved."""
+    """Yields the growth of each holder that grows. One that lies still is not looked at again."""
     level, before, known.still_at = scene.level, known.still_at, {}
     for holder, size in ((None, level.used), *level.groups.items(), *level.processes.items()):
         if (was := before.get(holder)) is not None and abs(size - was) < _STILL:

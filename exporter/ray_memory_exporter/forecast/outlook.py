@@ -60,8 +60,8 @@ class EarlyWarning(NamedTuple):
     """The judgement that a climb will kill. Its time left is its resource's `Exhaustion`.
 
     The subject's holder is a process for RayProcessMemoryLeak and a group for RayGroupMemoryLeak.
-    For RayGpuMemoryLeak it is a process, or a group where no process is in sight. The other
-    alerts have none.
+    For RayGpuMemoryLeak it is a process, or a group where none of its processes stands out. The
+    other alerts have none.
     """
 
     alert: Alert
@@ -72,6 +72,7 @@ class EarlyWarning(NamedTuple):
     suspect: Identity | None = None  # with no holder: the living process that grew most, if any
     of_peaks: bool = False  # Its peaks grow, over a floor that may stay put.
     phase: Phase | None = None  # with no holder: the phase that will soon not fit
+    may_be_cache: bool = False  # on a GPU: only the driver has measured what grows
 
 
 def stored_warnings(stored: Sequence[Mapping[str, Any]]) -> list[EarlyWarning]:
@@ -90,10 +91,10 @@ def stored_warnings(stored: Sequence[Mapping[str, Any]]) -> list[EarlyWarning]:
 
 
 class Rush(NamedTuple):
-    """The fast path: a scope's memory has a warning, or may reach its threshold in minutes.
+    """Growth in a scope that has a warning, or that may reach its threshold within minutes.
 
-    It needs only seconds of evidence, so a model that is loading can cause one. It is for those
-    who act at the last moment, and is never a reason to tell anyone.
+    It needs only seconds of evidence, so a model that is loading can cause one. Only the guard
+    reads it, to act at the last moment.
     """
 
     bytes_per_second: float  # of everything that climbs, together

@@ -29,7 +29,7 @@ _REVIEWS, _REVIEW_SECONDS = 30, 300.0
 
 
 class LeakWatch:
-    """`warnings` are those that stood before a restart."""
+    """The warnings of one resource's growth. `warnings` are those from before a restart."""
 
     def __init__(
         self, settings: ForecastSettings, rule: Rule, warnings: Iterable[EarlyWarning]
@@ -73,7 +73,7 @@ class LeakWatch:
         )
 
     def _is_news(self, scene: Scene, holder: GroupLabels | None, climb: Climb) -> bool:
-        """One leak is one warning, and one that has levelled off must pick up again to count."""
+        """Whether a climb is not yet warned of, nor the tail of one that has levelled off."""
         ended, rate = self._levelled_off
         is_its_tail = ended - climb.since > (scene.now - climb.since) / _OTHER_SCALE
         if is_its_tail and climb.rate < _PICKS_UP * rate:
@@ -93,8 +93,8 @@ class LeakWatch:
         gains: dict[Holder, float] = dict(_within_scopes(scene, blamed, climb)) or {climber: 1.0}
         if scene.level.resource.kind == "gpu":  # Its warnings name processes where it can.
             gains = dict(blamed.growers.items()) or gains
-            if None in gains and scene.level.groups:
-                gains = {suspect(scene, climb.since) or _largest_group(scene): 1.0}
+            if None in gains:
+                gains = {suspect(scene, climb.since): 1.0}
         for holder in [who for who in gains if who not in self._standing]:
             share = gains[holder] / sum(gains.values())
             own = climb._replace(rates=[rate * share for rate in climb.rates])
@@ -129,6 +129,7 @@ class LeakWatch:
             self._standing[holder] = warning._replace(
                 growth=Growth(climb.rate, since, max(warning.growth.gained, settled)),
                 held=home.held(holder) or 0,
+                may_be_cache=holder in scene.level.driver_only,
                 suspect=None if holder else suspect(scene, since),
             )
         if not self._standing:
@@ -143,7 +144,7 @@ class LeakWatch:
         self._review_after = min(left / _REVIEWS, lasted / _REVIEWS, _REVIEW_SECONDS)
 
     def _current_climb(self, scene: Scene, warning: EarlyWarning) -> Climb:
-        """During a pause there is none, and the last one stands."""
+        """Returns the climb behind a warning now or, during a pause, the last one seen."""
         holder, (rate, since, gained) = warning.subject.holder, warning.growth
         restored = Climb((scene.now - since) / 4, [rate] * 4, 0, since, gained)
         last = self._climbs.get(holder, restored)
@@ -198,15 +199,10 @@ def _is_over(scene: Scene, warning: EarlyWarning) -> bool:
     return not warning.of_peaks and held - base < _FREED * warning.growth.gained
 
 
-def _largest_group(scene: Scene) -> GroupLabels:
-    return max(scene.level.groups, key=scene.level.groups.__getitem__)
-
-
 def _alert(subject: Subject, scene: Scene) -> Alert:
-    if subject.holder in scene.level.driver_only:
-        return "RayGpuMemoryRunningOut"
     if subject.resource.kind == "gpu":
-        return "RayGpuMemoryLeak"
+        is_proven = subject.holder and subject.holder not in scene.level.driver_only
+        return "RayGpuMemoryLeak" if is_proven else "RayGpuMemoryRunningOut"
     if subject.resource.kind == "disk":
         return "RayDiskRunningOut"
     if isinstance(subject.holder, Identity):

@@ -112,7 +112,7 @@ def warning_notice(warning: EarlyWarning, snapshot: Snapshot, outlook: Outlook) 
 
 def cache_caveat(warning: EarlyWarning) -> list[str]:
     """Returns a sentence for a growth on a GPU that only the driver has measured."""
-    if warning.alert != "RayGpuMemoryRunningOut" or warning.phase:
+    if not warning.may_be_cache:
         return []
     return ["This may be only a cache, such as PyTorch's: the driver's figure does not tell."]
 
