@@ -1,4 +1,4 @@
-"""Decides what ended the job of `run`, and which failures it outlived. Nothing else does.
+"""Decides, on one node, what ended a job and which failures it outlived.
 
 There are three kinds of evidence: the incidents that were recorded, the end of the job's output,
 and its exit status. An incident knows most, so the other two are used to choose one, and stand in
@@ -17,7 +17,7 @@ from ray_memory_exporter.deaths.incident import Allocation
 from ray_memory_exporter.deaths.incident_verdict import verdict_on
 from ray_memory_exporter.deaths.verdict import Verdict
 from ray_memory_exporter.model.events import UNEXPLAINED, Cause
-from ray_memory_exporter.model.snapshot import Event, FailedAllocation
+from ray_memory_exporter.model.snapshot import Event, FailedAllocation, Snapshot
 
 _ASKED_TO_END = (1, signal.SIGINT, 13, signal.SIGTERM)  # Windows has no SIGHUP or SIGPIPE.
 _LAST_SIGNAL = 31
@@ -152,6 +152,15 @@ class Ending:
         )
         facts = [("Before", verdict_on(restarts[-1].incident()).line)]
         return Verdict(Death("worker_died"), headline, facts=facts, advice=[advice])
+
+
+def job_outlived(time: float, snapshot: Snapshot) -> bool:
+    """Whether an actor or driver from before that time still runs or, with none, a task worker."""
+    processes = snapshot.memory_by_process
+    starts = [p.key[1] for p in processes if p.labels.role in ("actor", "driver")]
+    if starts:
+        return snapshot.boot_time + min(starts) < time
+    return any(process.labels.role == "task" for process in processes)
 
 
 def _is_shown(episode: Episode, shown: Death) -> bool:

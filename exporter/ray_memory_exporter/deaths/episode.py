@@ -184,15 +184,6 @@ class Episode:
         return incident
 
 
-def job_outlived(time: float, snapshot: Snapshot) -> bool:
-    """Whether an actor or driver from before that time still runs or, with none, a task worker."""
-    processes = snapshot.memory_by_process
-    starts = [p.key[1] for p in processes if p.labels.role in ("actor", "driver")]
-    if starts:
-        return snapshot.boot_time + min(starts) < time
-    return any(process.labels.role == "task" for process in processes)
-
-
 def _kind_of_error(failed: Allocation) -> tuple[str, str, str | None]:
     """Returns a GPU error's class, method and reason. Errors that differ get a verdict each."""
     return failed.own.group, failed.method, gpu.reason(failed)

@@ -4,7 +4,7 @@ import math
 from collections import deque
 from collections.abc import Iterator
 
-from ray_memory_exporter.deaths.episode import job_outlived
+from ray_memory_exporter.deaths.ending import job_outlived
 from ray_memory_exporter.deaths.recorder import Recorded
 from ray_memory_exporter.model.events import CRASHES, FAILURES
 from ray_memory_exporter.model.snapshot import Snapshot
