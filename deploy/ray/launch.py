@@ -6,19 +6,17 @@ ends with its node's Ray, or by --stop. Flags after -- go to the exporter.
 """
 
 import argparse
-import io
 import json
 import logging
 import os
-import subprocess
 import sys
 import tempfile
 import time
-import zipfile
 from pathlib import Path
 from typing import Any
 
-KEEPER = Path(__file__).with_name("ray_memory_keeper.py")
+_SERVERS_LIBRARIES = "markdown_it", "mdurl", "prometheus_client", "tornado"
+_PIN_SECONDS = 600
 _POLL_SECONDS = 2.0
 _ANSWER_SECONDS = 120.0
 _RETRY_SECONDS = 60.0
@@ -33,29 +31,25 @@ class Failure(Exception):
     pass
 
 
-def _on_node(keeper: bytes, arguments: list[str], packages: bytes) -> tuple[bool, str]:
-    """The Ray task. It lasts seconds: a worker that stayed would be among the first that Ray kills
-    for memory, since its killer starts with restartable workers and then with the newest."""
-    # Without the worker's own variables, the exporter is not counted as a part of this job.
-    environment = {
-        name: value
-        for name, value in os.environ.items()
-        if not name.startswith("RAY_") or name.startswith("RAY_AUTH_")
-    }
-    raylet = os.environ.get("RAY_RAYLET_PID") or str(os.getppid())
-    with tempfile.TemporaryDirectory() as folder:
-        script = Path(folder, "ray_memory_keeper.py")
-        script.write_bytes(keeper)
-        command = [sys.executable, str(script), raylet, *arguments]
-        result = subprocess.run(command, input=packages, env=environment, capture_output=True)
-    said = (result.stderr if result.returncode else result.stdout).decode(errors="replace")
-    return result.returncode == 0, said.strip().rpartition("\n")[2]
+def _on_node(flags: list[str] | None) -> tuple[bool, str]:
+    """The Ray task, which stops the exporter if there are no `flags`. It lasts seconds: a worker
+    that stayed would be among the first that Ray kills for memory."""
+    sys.path.insert(0, os.path.join(os.environ["PYTHONPATH"].split(os.pathsep)[0], "library"))
+    from ray_memory_exporter.run.cluster.keeper import Keeper
+    from ray_memory_exporter.support.errors import UserError
+
+    try:
+        keeper = Keeper(int(os.environ.get("RAY_RAYLET_PID") or os.getppid()))
+        return True, keeper.stop() if flags is None else keeper.start(flags)
+    except (UserError, OSError) as error:
+        return False, str(error)
 
 
 class Cluster:
-    def __init__(self, address: str, packages: bytes) -> None:
+    def __init__(self, address: str, uri: str, parcel: bytes) -> None:
         try:
             import ray
+            from ray.experimental import internal_kv
             from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
         except ImportError:
             raise Failure("Ray is not installed here; use the Python of your Ray jobs") from None
@@ -64,13 +58,13 @@ class Cluster:
         except Exception as error:  # Ray has no one class for these.
             raise Failure(f"cannot join Ray at {address}: {_one_line(error)}") from None
         self._ray, self._pinned_to = ray, NodeAffinitySchedulingStrategy
-        self._packages = ray.put(packages)
+        self._store, self._uri, self._parcel = internal_kv, uri, parcel
         self._task = ray.remote(
             num_cpus=0,
             max_calls=1,  # The worker ends with its task.
             max_retries=0,
             # The exporter would inherit a worker's low priority, which only root can undo.
-            runtime_env={"env_vars": {"RAY_worker_niceness": "0"}},
+            runtime_env={"py_modules": [uri], "env_vars": {"RAY_worker_niceness": "0"}},
         )(_on_node)
 
     def nodes(self) -> dict[str, dict[str, Any]]:
@@ -79,13 +73,18 @@ class Cluster:
         except Exception as error:
             raise Failure(f"lost the cluster: {_one_line(error)}") from None
 
-    def run_keeper(self, node_ids: list[str], arguments: list[str]) -> dict[str, tuple[bool, str]]:
+    def run_keeper(
+        self, node_ids: list[str], flags: list[str] | None
+    ) -> dict[str, tuple[bool, str]]:
         """For each node: whether it worked, and the keeper's answer or else the cause."""
+        if node_ids:  # Ray drops a package that nothing has used for a while.
+            self._store._pin_runtime_env_uri(self._uri, expiration_s=_PIN_SECONDS)
+            self._store._internal_kv_put(self._uri, self._parcel, overwrite=False)
         tasks = {
             node_id: self._task.options(
                 name="start ray-memory-exporter",
                 scheduling_strategy=self._pinned_to(node_id, soft=False),
-            ).remote(KEEPER.read_bytes(), arguments, self._packages)
+            ).remote(flags)
             for node_id in node_ids
         }
         deadline, answers = time.monotonic() + _ANSWER_SECONDS, {}
@@ -145,7 +144,7 @@ def watch(cluster: Cluster, targets: Targets, flags: list[str]) -> None:
             for node_id, node in nodes.items()
             if node["Alive"] and node_id not in targets.by_node and retry_at.get(node_id, 0) <= now
         ]
-        for node_id, (started, answer) in cluster.run_keeper(due, ["start", *flags]).items():
+        for node_id, (started, answer) in cluster.run_keeper(due, flags).items():
             if started:
                 targets.by_node[node_id] = answer
                 log.info("The exporter on %s is at %s", _name(nodes[node_id]), answer)
@@ -165,7 +164,7 @@ def watch(cluster: Cluster, targets: Targets, flags: list[str]) -> None:
 
 def stop(cluster: Cluster, targets: Targets) -> None:
     nodes = {node_id: node for node_id, node in cluster.nodes().items() if node["Alive"]}
-    answers = cluster.run_keeper(list(nodes), ["stop"])
+    answers = cluster.run_keeper(list(nodes), None)
     for node_id, (_, answer) in answers.items():
         log.info("%s: %s", _name(nodes[node_id]), answer)
     if not all(stopped for stopped, _ in answers.values()):
@@ -173,15 +172,21 @@ def stop(cluster: Cluster, targets: Targets) -> None:
     targets.write()
 
 
-def _zipped(folder: Path) -> bytes:
-    if not (folder / "ray_memory_exporter").is_dir():
-        raise Failure(f"--packages {folder} has no exporter; run: pip install --target {folder} .")
-    archive = io.BytesIO()
-    with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as zipped:
-        for path in sorted(folder.rglob("*")):
-            if "__pycache__" not in path.parts:
-                zipped.write(path, path.relative_to(folder))
-    return archive.getvalue()
+def _parcel(packages: Path | None) -> tuple[str, bytes]:
+    """Returns what `run` too sends to a cluster's nodes: its URI, and its content."""
+    if packages and not (packages / "ray_memory_exporter").is_dir():
+        raise Failure(
+            f"--packages {packages} has no exporter; run: pip install --target {packages} ."
+        )
+    sys.path[:0] = [str(packages)] if packages else []
+    sys.path.append(str(Path(__file__).resolve().parents[2] / "exporter"))
+    from ray_memory_exporter.run.cluster import parcel
+
+    if not packages:  # Each node's Ray has a faster `yaml` than one without its compiled part.
+        libraries = {*parcel.WATCHERS_LIBRARIES, *_SERVERS_LIBRARIES} - {"yaml"}
+        return parcel.pack(parcel.pure_files(sorted(libraries)))
+    files = (path for path in sorted(packages.rglob("*")) if "__pycache__" not in path.parts)
+    return parcel.pack((p.relative_to(packages).as_posix(), p) for p in files if p.is_file())
 
 
 def _check_target_file(path: Path) -> None:
@@ -206,7 +211,8 @@ def main(arguments: list[str]) -> None:
         "--packages",
         type=Path,
         metavar="DIR",
-        help="for nodes that lack the exporter: a folder from `pip install --target DIR .`",
+        help="send this folder from `pip install --target DIR .` (default: the exporter "
+        "that is installed here, without compiled parts)",
     )
     add("--stop", action="store_true", help="stop the exporters and empty the target file")
     ours = arguments.index("--") if "--" in arguments else len(arguments)
@@ -214,7 +220,7 @@ def main(arguments: list[str]) -> None:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     try:
         _check_target_file(args.targets)
-        cluster = Cluster(args.address, _zipped(args.packages) if args.packages else b"")
+        cluster = Cluster(args.address, *_parcel(args.packages))
         if args.stop:
             stop(cluster, Targets(args.targets))
         else:

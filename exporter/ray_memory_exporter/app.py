@@ -21,7 +21,6 @@ from ray_memory_exporter.support.clock import SYSTEM_CLOCK, Clock
 from ray_memory_exporter.views import guard_metrics
 from ray_memory_exporter.views.metrics import render_thresholds
 from ray_memory_exporter.views.status import Status
-from ray_memory_exporter.views.web.server import WebServer
 
 if TYPE_CHECKING:
     from ray_memory_exporter.history.store import HistoryStore
@@ -59,10 +58,17 @@ class App:
     """The whole exporter. Building it raises `UserError` for bad settings, and starts nothing."""
 
     def __init__(
-        self, settings: Settings, clock: Clock = SYSTEM_CLOCK, listener: socket.socket | None = None
+        self,
+        settings: Settings,
+        clock: Clock = SYSTEM_CLOCK,
+        listener: socket.socket | None = None,
+        serves: bool = True,
     ) -> None:
-        """`listener` is a socket that listens already, in place of the settings' address."""
-        self._clock = clock
+        """`listener` is a socket that listens already, in place of the settings' address.
+
+        Unless it `serves`, there is no `web`, and no port is opened.
+        """
+        self._clock, self._serves = clock, serves
         store = _history_store(settings, clock)
         self.monitor = Monitor(settings, store, clock=clock)
         self.notices = NoticeBoard(stored_notices(store.earlier_notices) if store else ())
@@ -78,14 +84,18 @@ class App:
         program = settings.job.program if settings.job else None
         self.status = Status(self.monitor, self.notices, self.incidents, program)
 
-        self.web = WebServer(
-            self.monitor,
-            self.status,
-            listener or settings.listen_address,
-            settings.web_config_file,
-            lambda: render_thresholds(settings.file) + self._guard_metrics(),
-        )
-        self._parts: list[Part] = [self.incidents, self.web]
+        self._parts: list[Part] = [self.incidents]
+        if serves:
+            from ray_memory_exporter.views.web.server import WebServer
+
+            self.web = WebServer(
+                self.monitor,
+                self.status,
+                listener or settings.listen_address,
+                settings.web_config_file,
+                lambda: render_thresholds(settings.file) + self._guard_metrics(),
+            )
+            self._parts.append(self.web)
 
         self.announcer = Announcer(self.notices, settings.file.alerts)
         self.monitor.subscribe(lambda moment: self.announcer.observe(*moment))
@@ -95,7 +105,8 @@ class App:
             from ray_memory_exporter.views.slack import SlackSender, Webhook
 
             self.slack = SlackSender(Webhook(settings.slack_webhook_file))
-            self.notices.subscribe(self.slack.send)
+            if not settings.job:  # `run` speaks for all of a job's nodes at once.
+                self.notices.subscribe(self.slack.send)
             self.monitor.show_blind_spots(self.slack.blind_spots)
             self._parts.append(self.slack)
         captures = None
@@ -128,7 +139,8 @@ class App:
         for part in self._parts:
             part.start()
         self.monitor.start()
-        log.info("ray-memory-exporter %s is listening on %s", __version__, self.web.address)
+        if self._serves:
+            log.info("ray-memory-exporter %s is listening on %s", __version__, self.web.address)
 
     def stop(self, seconds: float = STOP_SECONDS) -> None:
         """Returns within `seconds`. Parts stop side by side, so a hung one holds up no other."""

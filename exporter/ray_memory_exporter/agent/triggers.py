@@ -3,6 +3,8 @@
 A thread changes what a plain program can do: it takes address space, and forbids some system
 calls. Ray and CUDA bring threads of their own, so one more does no harm there.
 
+It also calls carry.py, when a job is submitted or a driver or worker connects to a cluster.
+
 Every Python of a job runs this file, so it imports only what the interpreter has already loaded.
 """
 
@@ -10,8 +12,12 @@ import os
 import sys
 
 _LAST_WORDS_VARIABLE = "RAY_MEMORY_EXPORTER_LAST_WORDS"
+CARRIER_VARIABLE = "RAY_MEMORY_EXPORTER_CARRIER"  # the socket of `run`, on its own machine
+PLAN_VARIABLE = "RAY_MEMORY_EXPORTER_PLAN"  # on a cluster's nodes
+NO_AGENT_VARIABLE = "RAY_MEMORY_EXPORTER_NO_AGENT"
 _GPU_MODULES = "torch.cuda", "torch_npu.npu"  # ROCm has the first, and Ascend the second.
 _OWN_MODULES = {name: sys.modules[name] for name in (__name__.rpartition(".")[0], __name__)}
+_WORKER_MODE = 1  # Ray's number
 _has_last_words = False
 
 
@@ -39,7 +45,28 @@ def install() -> None:
 
 def _on_ray_connected() -> None:
     """Runs on the thread that connected, each time that a driver or a worker does."""
-    _start_agent()
+    if _wants_agent():
+        _start_agent()
+
+
+def _wants_agent() -> bool:
+    return sys.platform == "linux" and NO_AGENT_VARIABLE not in os.environ
+
+
+def _carry(function: str, *arguments: object) -> object:
+    """Calls a function of carry.py. Returns None if it fails."""
+    try:
+        _restore_own_modules()
+        from . import carry
+
+        return getattr(carry, function)(*arguments)
+    except Exception:
+        return None
+
+
+def _restore_own_modules() -> None:
+    for name, module in _OWN_MODULES.items():
+        sys.modules.setdefault(name, module)
 
 
 def _on_gpu_started(module: object) -> None:
@@ -63,13 +90,24 @@ class RayMemoryTriggers:
     def __init__(self) -> None:
         self._worker: object = None
         self._queues: dict[str, object] = {}
+        self._awaits_connect = CARRIER_VARIABLE in os.environ or PLAN_VARIABLE in os.environ
+        self._awaits_client = CARRIER_VARIABLE in os.environ
 
     def find_spec(self, name: str, *_: object, **__: object) -> None:
         try:
             if "ray._private.worker" in sys.modules:
                 self._watch_ray()
+                if self._awaits_connect:
+                    self._watch_connect(sys.modules["ray._private.worker"])
+            if name == "ray.dashboard.modules.job.sdk" and self._awaits_client:
+                self._awaits_client = False
+                from ray.dashboard.modules.dashboard_sdk import (
+                    SubmissionClient,
+                )  # as it is about to
+
+                _carry("hook_submissions", SubmissionClient)
             for module in _GPU_MODULES:
-                if module in sys.modules:
+                if module in sys.modules and _wants_agent():
                     self._watch_gpu(module)
             if name == "ray.util.client.worker":  # Ray Client imports it in order to connect.
                 _on_ray_connected()
@@ -86,8 +124,28 @@ class RayMemoryTriggers:
             original(is_connected)
             if is_connected:
                 _on_ray_connected()
+                if PLAN_VARIABLE in os.environ and getattr(worker, "mode", None) == _WORKER_MODE:
+                    _carry("on_worker_connected", worker)
 
         worker.set_is_connected = set_is_connected
+
+    def _watch_connect(self, module: object) -> None:
+        if (original := vars(module).get("connect")) is None:
+            return
+        self._awaits_connect = False
+
+        def connect(node: object, *arguments: object, **options: object) -> object:
+            config = options.get("job_config")  # Only a driver has one.
+            # A driver that has started a Ray of its own is left alone.
+            is_guest = not getattr(node, "head", True)
+            if config and (is_guest or f"{__package__}.carry" in sys.modules):
+                options["job_config"] = _carry("driver_config", node, config) or config
+            return original(node, *arguments, **options)
+
+        connect.__wrapped__ = original  # type: ignore[attr-defined]
+        vars(module)["connect"] = connect
+        if PLAN_VARIABLE in os.environ and "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ:
+            _carry("step_out_of_job_config")
 
     def _watch_gpu(self, name: str) -> None:
         module = sys.modules[name]
@@ -102,8 +160,7 @@ class RayMemoryTriggers:
 
 def _start_agent() -> None:
     try:
-        for name, module in _OWN_MODULES.items():
-            sys.modules.setdefault(name, module)
+        _restore_own_modules()
         if getattr(sys, "_ray_memory_agent", None) != os.getpid():
             sys._ray_memory_agent = os.getpid()  # type: ignore[attr-defined]
             _arrange_last_words()

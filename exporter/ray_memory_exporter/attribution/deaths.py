@@ -104,7 +104,7 @@ class _JobEvents:
         self._seen = {pid: at for pid, at in self._seen.items() if now - at < _REMEMBER_SECONDS}
         self._seen |= {process.ray_pid: now for process in members}
         self._raylets |= {(r.ray_session, r.node_id): r.key for r in readings.raylets}
-        own_jobs = {"", *(driver.job for driver in view.drivers.values())}
+        own_jobs = {"", *view.ray_jobs}
         workers = readings.workers.values()
         if any(w.raylet in view.joined and w.job not in own_jobs for w in workers):
             self._shared_until = now + _REMEMBER_SECONDS
@@ -137,7 +137,7 @@ class _JobEvents:
         if raylet is None or raylet in self._view.started:
             return raylet is not None
         if event.worker and event.worker.job:
-            return any(event.worker.job == driver.job for driver in self._view.drivers.values())
+            return event.worker.job in self._view.ray_jobs
         pids = (event.worker.ray_pid,) if event.worker else event.pids
         if not pids or any(pid in self._seen for pid in pids):
             return True

@@ -49,6 +49,7 @@ class JobView:
 
     def __init__(self) -> None:
         self.drivers: dict[str, Worker] = {}  # by Ray's id
+        self.ray_jobs: set[str] = set()
         self.started: set[ProcessKey] = set()  # raylets that the job started,
         self.joined: set[ProcessKey] = set()  # and those that it only uses
         self.outer = ""  # the scope around the job
@@ -60,6 +61,7 @@ class JobView:
     ) -> Readings:
         """Returns the job's raylets, scopes and disks. `sizes` is what each process holds."""
         self.drivers |= {driver.worker_id: driver for driver in job.drivers}
+        self.ray_jobs |= {*job.ray_jobs, *(driver.job for driver in job.drivers)}
         self.started |= {raylet.key for raylet in readings.raylets if raylet.key in job.processes}
         self.joined |= {r.key for r in readings.raylets if r.ray_session in job.sessions}
         raylets = [r for r in readings.raylets if r.key in self.started or r.key in self.joined]

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 
 from ray_memory_exporter.model.collect_settings import WatchedJob
 from ray_memory_exporter.model.readings import (
+    Details,
     JobReading,
     Process,
     ProcessKey,
@@ -15,8 +16,10 @@ from ray_memory_exporter.model.readings import (
 )
 from ray_memory_exporter.model.snapshot import JobUsage
 from ray_memory_exporter.sources.process_table import read_small
+from ray_memory_exporter.support.process_title import NAME
 
 _STATUS = re.compile(rb"\n(VmHWM|RssFile|RssShmem):\s+(\d+)")
+_UNKNOWN = Details("")
 _MOST_RECORDS_READ = 200  # in one sweep. The kernel keeps a record, so the rest can wait.
 
 
@@ -32,6 +35,7 @@ class JobWatch:
         self,
         processes: Mapping[int, Process],
         workers: Mapping[ProcessKey, Worker],
+        details: Mapping[ProcessKey, Details],
         raylets: Iterable[RayletReading],
     ) -> JobReading:
         if processes:  # A sweep that failed is no reason to forget.
@@ -40,10 +44,16 @@ class JobWatch:
         drivers = [w for key in self._descendants if (w := workers.get(key)) and w.role == "driver"]
         session: dict[ProcessKey | None, str] = {each.key: each.ray_session for each in raylets}
         jobs = {(session[d.raylet], d.job) for d in drivers if d.raylet in session}
+        jobs |= self._job.ray_jobs
         hired = [
-            k[0] for k, w in workers.items() if w.job and (session.get(w.raylet), w.job) in jobs
+            key[0]
+            for key, worker in workers.items()
+            # Ray's logs give no job for a worker that runs tasks, but its environment may.
+            if (session.get(worker.raylet), worker.job or details.get(key, _UNKNOWN).job) in jobs
         ]
         members = self._descendants | _families(hired, processes) if processes else set()
+        # Couriers and watchers are left behind by the job's processes, but are not the job.
+        members = {key for key in members if processes[key[0]].name != NAME}
         spikes = self._spikes(members, processes)
         return JobReading(
             self._job.program,
@@ -52,6 +62,7 @@ class JobWatch:
             drivers,
             {s for s, _ in jobs},
             spikes,
+            {job for _, job in jobs},
         )
 
     def _find_descendants(self, processes: Mapping[int, Process]) -> set[ProcessKey]:

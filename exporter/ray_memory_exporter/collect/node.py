@@ -289,7 +289,9 @@ class Node:
             collectors=collectors,
             blind_spots=spots,
             calls=calls,
-            job=self._job.read(processes, self._workers, raylets) if self._job else None,
+            job=self._job.read(processes, self._workers, self._inspector.details, raylets)
+            if self._job
+            else None,
         )
 
     def _problems(

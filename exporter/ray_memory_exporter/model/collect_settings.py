@@ -3,7 +3,7 @@
 The comment above a key of the config file is its entry in docs/configuration.md.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
 from typing import NewType
 
@@ -57,6 +57,8 @@ class WatchedJob:
     memory_limit: int | None = None
     output_files: Mapping[str, int] = field(default_factory=dict)  # their sizes before the job
     kernel_kills: int | None = None  # the machine's count before the job
+    # On a cluster's node: Ray's session and id of each job whose workers count. It grows.
+    ray_jobs: Set[tuple[str, str]] = frozenset()
 
 
 @dataclass(frozen=True)

@@ -207,9 +207,10 @@ class JobReading:
     memory_limit: int | None
     processes: Set[ProcessKey]
     drivers: Sequence[Worker] = ()
-    sessions: Set[str] = frozenset()  # the Ray sessions of its drivers
+    sessions: Set[str] = frozenset()  # the Ray sessions that it has joined
     # By how much a process exceeded its present size since the readings before.
     spikes: Mapping[ProcessKey, int] = field(default_factory=dict)
+    ray_jobs: Set[str] = frozenset()  # Ray's ids of it, wherever its drivers run
 
 
 @dataclass(frozen=True)

@@ -15,18 +15,19 @@ _LOOK_SECONDS = 600.0
 _MOST_PROCESSES = 8
 
 OTHER_NODES = (
-    "This Ray cluster has other nodes, and workers there are not watched or counted. To watch"
-    " them, start each with: ray-memory-exporter run -- ray start --block ..."
+    "This Ray cluster has other nodes, and workers there are not watched or counted. They are"
+    " if the job joins a cluster that is running already, and has the agent."
 )
 NO_NODE = (
-    "The job has loaded Ray, but has no Ray node on this machine. If it works through Ray Client or"
-    " `ray job submit`, its workers are on other nodes, and are not watched or counted."
+    "The job has loaded Ray, but has no Ray node on this machine. If it works through Ray Client,"
+    " its workers are on other nodes, and are not watched or counted."
 )
 
 
 class Elsewhere:
     def __init__(self, program: str) -> None:
         self._program = program
+        self.is_carried = False  # The job has taken watchers to its cluster.
         self._has_node = self._has_other_nodes = self._has_loaded_ray = False
 
     def look(self, snapshot: Snapshot, seconds: float) -> None:
@@ -43,6 +44,8 @@ class Elsewhere:
                 f"What {self._program} starts runs elsewhere, and is not watched or counted. Put"
                 " `ray-memory-exporter run --` right before the command that does the work."
             )
+        if self.is_carried:
+            return None
         if self._has_other_nodes:
             return OTHER_NODES
         if self._has_loaded_ray and not self._has_node and seconds >= _PATIENCE_SECONDS:

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from ray_memory_exporter.support.text import OWN_LINE, printable
@@ -32,8 +32,21 @@ class Ended(NamedTuple):
     was_asked: bool = False  # A signal had asked it to end, so its status tells of no failure.
 
 
+class Carrying(NamedTuple):
+    """From the watcher, whose last words will have to wait for other nodes."""
+
+
+class Staying(NamedTuple):
+    """From the watcher, in place of its exit: it goes on following a job on a cluster."""
+
+    gate: int
+
+
+def own_lines(lines: Iterable[str]) -> str:
+    return "".join(f"{OWN_LINE}{printable(line)}\n" for line in lines)
+
+
 def say(*lines: str) -> None:
     """In one write, so that the job's own output cannot come between the lines."""
-    text = "".join(f"{OWN_LINE}{printable(line)}\n" for line in lines)
     with contextlib.suppress(OSError), open(os.dup(2), "w", errors="backslashreplace") as stream:
-        stream.write(text)
+        stream.write(own_lines(lines))

@@ -10,7 +10,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from multiprocessing.process import BaseProcess
 from typing import NoReturn
 
@@ -118,14 +118,21 @@ class Parent:
             self._was_asked_to_pause = False
             suffer(number)
 
-    def wait_for_watcher(self, watcher: BaseProcess, seconds: float) -> int | None:
-        """Its exit status, or None if it had to be killed. One more Ctrl-C shortens the wait."""
+    def wait_for_watcher(
+        self, watcher: BaseProcess, seconds: float, told: Callable[[], int | None] = lambda: None
+    ) -> int | None:
+        """Its exit status, or None if it had to be killed. One more Ctrl-C shortens the wait.
+
+        `told` gives the status of a watcher that stays, and has woken us with SIGCHLD to say so.
+        """
         assert watcher.pid
         deadline = time.monotonic() + seconds
         while watcher.pid not in self._statuses:
             pid, status = os.waitpid(watcher.pid, os.WNOHANG)
             if pid:
                 return os.waitstatus_to_exitcode(status)
+            if (gate := told()) is not None:
+                return gate
             if (left := deadline - time.monotonic()) <= 0:
                 os.kill(watcher.pid, signal.SIGKILL)
                 return None

@@ -33,7 +33,7 @@ class Parent:
     def wait_for_job(self, watcher: BaseProcess) -> Ended:
         return Ended(self._job.wait(), time.time())
 
-    def wait_for_watcher(self, watcher: BaseProcess, seconds: float) -> int | None:
+    def wait_for_watcher(self, watcher: BaseProcess, seconds: float, *_: object) -> int | None:
         watcher.join(seconds)
         status = watcher.exitcode
         watcher.kill()

@@ -124,7 +124,7 @@ class ChosenFile:
     def write(self, report: Report, is_last: bool) -> None:
         if not self._stream:
             write_whole(self.path, to_json(report).encode())
-        elif is_last:
+        elif is_last and not self._stream.closed:
             with self._stream:
                 self._stream.write(to_json(report))
 

@@ -16,7 +16,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
 from ray_memory_exporter.run.descriptors import release_inherited, reserve_standard
-from ray_memory_exporter.run.messages import NOT_JUDGED, STILL_GROWING, Ready, Started, say
+from ray_memory_exporter.run.messages import NOT_JUDGED, STILL_GROWING, Ready, Started, Staying, say
 from ray_memory_exporter.run.report_files import ClaimedFile
 from ray_memory_exporter.support.errors import UserError
 from ray_memory_exporter.support.process_title import set_title
@@ -28,6 +28,7 @@ else:
 
 _READY_SECONDS = 60.0  # The watcher's imports may come from a slow network filesystem.
 _LAST_WORDS_SECONDS = 20.0
+_CLUSTERS_LAST_WORDS_SECONDS = 70.0
 _UNFINISHED = "The watcher did not finish, so the figures of this run are incomplete."
 
 
@@ -64,7 +65,10 @@ def supervise(args: argparse.Namespace) -> NoReturn:
     ended = parent.wait_for_job(watcher)
     with contextlib.suppress(OSError):
         channel.send(ended)
-    gate = parent.wait_for_watcher(watcher, _LAST_WORDS_SECONDS)
+    seconds = _CLUSTERS_LAST_WORDS_SECONDS if _news(channel) else _LAST_WORDS_SECONDS
+    gate = parent.wait_for_watcher(
+        watcher, seconds, lambda: news.gate if isinstance(news := _news(channel), Staying) else None
+    )
     if gate not in (0, STILL_GROWING, NOT_JUDGED):
         say(_UNFINISHED)
         report.finish(ended.status, _UNFINISHED)
@@ -93,6 +97,12 @@ def _wait_until_ready(channel: Any, job: Sequence[str]) -> Mapping[str, str]:
     if shutil.which(job[0]):
         say(f"Live page: {answer.url}")
     return answer.environment
+
+
+def _news(channel: Any) -> object:
+    with contextlib.suppress(OSError, EOFError):
+        return channel.recv() if channel.poll() else None
+    return None
 
 
 def _own_environment() -> Mapping[str, str]:

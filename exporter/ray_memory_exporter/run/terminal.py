@@ -7,7 +7,6 @@ import queue
 import threading
 from collections import deque
 
-from ray_memory_exporter.deaths.recorder import Recorded
 from ray_memory_exporter.model.events import CAUSES
 from ray_memory_exporter.notices.deaths import incident_line
 from ray_memory_exporter.notices.notice import Notice
@@ -36,10 +35,11 @@ class Terminal(logging.Handler):
         else:
             self._say_notice(notice)
 
-    def show_deaths(self, until: float = math.inf, but: Recorded | None = None) -> None:
+    def show_deaths(self, until: float = math.inf, but: str | None = None) -> None:
+        """`but` is the path of the incident that is the verdict."""
         while self._deaths and self._deaths[0].time <= until:
             notice = self._deaths.popleft()
-            if not (but and incident_line(but.path) in notice.details):
+            if not (but and incident_line(but) in notice.details):
                 self._say_notice(notice)
 
     def emit(self, record: logging.LogRecord) -> None:

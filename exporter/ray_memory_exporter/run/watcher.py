@@ -4,32 +4,43 @@ import argparse
 import contextlib
 import gc
 import logging
+import os
 import socket
 import sys
+import threading
 import time
-from collections import deque
 from dataclasses import replace
+from functools import partial
 
 import psutil
 
 from ray_memory_exporter.app import App
 from ray_memory_exporter.deaths import recorder
-from ray_memory_exporter.deaths.recorder import Recorded
-from ray_memory_exporter.notices.notice import Notice
-from ray_memory_exporter.run.elsewhere import Elsewhere
+from ray_memory_exporter.deaths.ending import JobOutput
+from ray_memory_exporter.run.cluster.carrier import Carrier
+from ray_memory_exporter.run.cluster.flags import (
+    local_flags,
+    refuse_for_submitted_job,
+    runs_ray_job,
+)
+from ray_memory_exporter.run.elsewhere import OTHER_NODES, Elsewhere
+from ray_memory_exporter.run.live_nodes import cluster_status
 from ray_memory_exporter.run.messages import (
     LISTEN_ADDRESS,
     NOT_JUDGED,
     STILL_GROWING,
+    Carrying,
     Ended,
+    Staying,
 )
-from ray_memory_exporter.run.report import VERSION, Report, Said
+from ray_memory_exporter.run.node_update import IncidentNote, Journal
+from ray_memory_exporter.run.report import VERSION, Report
 from ray_memory_exporter.run.report_text import closing_lines
-from ray_memory_exporter.run.sizing import what_to_request
-from ray_memory_exporter.run.tally import Tally
 from ray_memory_exporter.run.terminal import Terminal
 from ray_memory_exporter.run.watcher_start import Launch
+from ray_memory_exporter.run.whole_job import HERE, WholeJob
 from ray_memory_exporter.settings import log_level, read_settings
+from ray_memory_exporter.support.text import listed
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +48,6 @@ _TICK_SECONDS = 1.0
 _DYING_SECONDS = 8.0  # A driver takes a few seconds to end after its worker's death.
 _SAVE_SECONDS = 60.0  # at most, so that a report is left if Slurm or the kernel kills everything
 _LAST_SWEEP_SECONDS = 3.0
-_MOST_NOTICES = 200
 _GATE_STATUSES = {"passed": 0, "growing": STILL_GROWING, "too_short": NOT_JUDGED}
 
 
@@ -51,21 +61,25 @@ class Watcher:
         launch.cleanup.callback(self._terminal.drain)
         _log_to(self._terminal, args)
         settings = replace(read_settings(args, LISTEN_ADDRESS), job=launch.job)
+        self._left_behind = local_flags(args, bool(settings.guard and settings.guard.hook))
+        refuse_for_submitted_job(args, self._left_behind)
         self._app = App(settings, listener=listener)
-        self._tally = Tally(
-            Report(VERSION, [], program=program, memory_limit_bytes=args.memory_limit),
-            settings.file.buffers,
-        )
+        empty = Report(VERSION, [], program=program, memory_limit_bytes=args.memory_limit)
+        self._journal = Journal(self._app, replace(empty), settings.file.buffers)
+        self._job, self._news_lock = WholeJob(empty, self._app.incidents.save), threading.Lock()
+        self._app.status.cluster = partial(cluster_status, self._job)
+        self._journal.subscribe(self._take_news)
+        self._job.notices.subscribe(self._terminal.show)
+        if self._app.slack:
+            self._job.notices.subscribe(self._app.slack.send)
         self._elsewhere, self._has_said_caveat, self._saved_at = Elsewhere(program), False, 0.0
-        self._notices: deque[Notice] = deque(maxlen=_MOST_NOTICES)
-        self._app.notices.subscribe(self._notices.append)
-        self._app.notices.subscribe(self._terminal.show)
-        self._app.notices.subscribe(self._tally.hear)
-        self._app.monitor.subscribe(lambda moment: self._tally.add(*moment))
         if not listener:
             web, is_locked = self._app.web, settings.web_config_file and sys.platform != "win32"
             launch.start_job(web.local_url, web.admit_owner_at if is_locked else None)
         self._started = launch.started
+        self._carrier = Carrier(args, settings, self._job, self._on_carrying)
+        if launch.carrier_socket:
+            self._carrier.serve(launch.carrier_socket)
         gc.freeze()
         gc.enable()
 
@@ -74,24 +88,80 @@ class Watcher:
         self._app.start()
         ended = self._wait_for_the_end()
         self._app.monitor.sweep_now(_LAST_SWEEP_SECONDS)
-        death = None
-        if ended.status and not ended.was_asked:
-            from ray_memory_exporter.explain.from_log import read_output  # slow to import
-
-            output = read_output(self._launch.last_output(), self._app.recorder.survived())
-            death = self._app.recorder.finish(ended.status, self._started.pid, output)
-        if death and death.incident.event != "job_failed":  # That one has just been announced.
-            self._app.announcer.hear(death, ended_the_job=True)
+        ended, death = self._gather_the_end(ended)
         self._app.status.exit_status = ended.status
         self._app.stop()
-        self._tally.add_kernels_record(ended.largest_resident)
+        self._journal.tally.add_kernels_record(ended.largest_resident)
         report = self._report(ended, death)
-        self._terminal.say(*closing_lines(report), *self._launch.saver.save(report))
-        self._terminal.show_deaths(but=death)
+        page, *saved = self._launch.saver.save(report)
+        self._terminal.say(*closing_lines(report), *([] if death else [page]), *saved)
+        self._terminal.show_deaths(but=death.path if death else None)
         if death:
-            verdict = filter(None, death.verdict.text().splitlines())
-            self._terminal.say(*verdict, f"Incident: {report.incident}")
-        return _GATE_STATUSES[report.gate.outcome] if report.gate else 0
+            verdict = filter(None, death.text.splitlines())
+            self._terminal.say(*verdict, page, f"Incident: {report.incident}")
+        return _GATE_STATUSES[report.gate.outcome] if report.gate else self._without_a_gate()
+
+    def _without_a_gate(self) -> int:
+        return 0 if self._max_growth is None else NOT_JUDGED
+
+    def _on_carrying(self) -> None:
+        self._elsewhere.is_carried = True
+        self._launch.tell(Carrying())
+        self._terminal.say(*self._cluster_caveats())
+
+    def _cluster_caveats(self) -> list[str]:
+        left = self._left_behind if self._carrier.is_in_use else []
+        return [f"{flag} holds on this machine alone, and not on other nodes." for flag in left]
+
+    def _take_news(self) -> None:
+        """This machine is one of the job's nodes, and often the only one."""
+        with self._news_lock:
+            self._job.update(HERE, self._journal.news(), time.time())
+
+    def _gather_the_end(self, ended: Ended) -> tuple[Ended, IncidentNote | None]:
+        """Returns how the job ended on all its nodes, and what killed it, if anything did."""
+        carrier, text = self._carrier, self._launch.last_output()
+        submitted = carrier.last_end()
+        output = None
+        if ended.status and not ended.was_asked and not (submitted and submitted.status):
+            output = self._read_output(text)
+            self._journal.update(self._app.recorder.finish(ended.status, self._started.pid, output))
+            self._take_news()
+        if running := carrier.collect(ended, text):
+            self._stay_for(running)
+        # Neither a script nor `ray job logs` need end when and as the submitted job does.
+        is_reader = runs_ray_job(self._launch.args.job, "logs")
+        if (submitted := carrier.last_end()) and (submitted.status or running or is_reader):
+            status = submitted.status if running or not ended.status else ended.status
+            ended = Ended(status, submitted.time)
+            output = self._read_output(submitted.output) if submitted.status else None
+            if is_reader:
+                self._started = self._started._replace(time=submitted.started)
+        elif running:
+            return Ended(None, time.time()), None
+        return ended, output and self._job.first_death(output, ended.time)
+
+    def _read_output(self, text: bytes) -> JobOutput:
+        from ray_memory_exporter.explain.from_log import read_output  # slow to import
+
+        return read_output(text, self._app.recorder.survived())
+
+    def _stay_for(self, running: list[str]) -> None:
+        """Lets `run` end, and follows submitted jobs from the background until they have."""
+        self._terminal.show_deaths()
+        self._terminal.say(
+            f"The end of {listed(running)} has not been seen. Its watcher goes on in the background"
+            f" (pid {os.getpid()}), and completes the report when it ends.",
+            f"From anywhere: ray-memory-exporter run -- ray job logs --follow {running[-1]}",
+            *self._launch.saver.save(self._report(Ended(None, time.time()), None)),
+        )
+        self._terminal.drain()
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # A pipe's reader must see it close.
+        self._launch.saver.is_orphan = True
+        self._launch.tell(Staying(self._without_a_gate()))
+        while not self._carrier.is_done():
+            time.sleep(_TICK_SECONDS)
+            self._tick()
 
     def _wait_for_the_end(self) -> Ended:
         job = None
@@ -111,6 +181,7 @@ class Watcher:
 
     def _tick(self) -> None:
         now = time.time()
+        self._job.tick(now)
         self._terminal.show_deaths(until=now - _DYING_SECONDS)
         if moment := self._app.monitor.latest:
             self._elsewhere.look(moment.snapshot, now - self._started.time)
@@ -122,24 +193,24 @@ class Watcher:
             self._saved_at = now
             self._launch.saver.save_so_far(self._report(Ended(None, now), None))
 
-    def _report(self, ended: Ended, death: Recorded | None) -> Report:
-        report = self._tally.report()
-        report.started, report.ended = self._started.time, ended.time
-        report.exit_status = ended.status
-        report.notices = [
-            Said(n.time, n.kind, n.text, list(n.details), n.state, n.group, n.pid)
-            for n in self._notices.copy()
-        ]
+    def _report(self, ended: Ended, death: IncidentNote | None) -> Report:
+        self._journal.update()
+        self._take_news()
+        report = self._job.report(self._started.time, ended.time, ended.status)
+        if unseen := self._carrier.unseen():
+            report.workers_unseen, report.request, report.requests = True, None, []
+        report.caveats[:0] = *unseen, *self._cluster_caveats()
         if caveat := self._elsewhere.caveat():
             report.caveats.insert(0, caveat)
-            report.workers_unseen |= not report.has_workers
+            report.workers_unseen |= caveat == OTHER_NODES and report.program != "ray"
+            if not report.has_workers:
+                report.workers_unseen, report.request, report.requests = True, None, []
         if self._app.slack and (undelivered := self._app.slack.undelivered()):
             report.caveats.append(
                 f"{undelivered}. `ray-memory-exporter report` shows what was said."
             )
-        report.request = what_to_request(report)
         if death:
-            report.verdict = death.verdict.line
+            report.verdict = death.line
             report.incident = self._app.incidents.place_of(death.path)
         if self._max_growth is not None and ended.status == 0:
             report.gate = report.judge(self._max_growth)

@@ -8,20 +8,32 @@ import contextlib
 import importlib
 import logging
 import os
+import signal
 import socket
 import sys
 import tempfile
 import threading
 from collections.abc import Callable
 from multiprocessing import parent_process
+from pathlib import Path
 from typing import IO, Any, NoReturn
 
+from ray_memory_exporter.agent.triggers import CARRIER_VARIABLE, NO_AGENT_VARIABLE
 from ray_memory_exporter.model.collect_settings import WatchedJob
 from ray_memory_exporter.ray.programs import describe
 from ray_memory_exporter.run import registry
+from ray_memory_exporter.run.cluster.flags import runs_ray_job
 from ray_memory_exporter.run.descriptors import release_inherited
 from ray_memory_exporter.run.job_output import output_files
-from ray_memory_exporter.run.messages import NOT_JUDGED, Ended, Ready, Started, say
+from ray_memory_exporter.run.messages import (
+    NOT_JUDGED,
+    Carrying,
+    Ended,
+    Ready,
+    Started,
+    Staying,
+    say,
+)
 from ray_memory_exporter.run.report import LEAST_UNSEEN_PEAK, VERSION, NodeReport, Report
 from ray_memory_exporter.run.saving import ReportSaver
 from ray_memory_exporter.sources.procfs import Procfs
@@ -99,6 +111,7 @@ class Launch:
     ) -> None:
         self._channel, self.args, self.cleanup = channel, args, cleanup
         self.ended: Ended | None = None
+        self.carrier_socket: socket.socket | None = None  # where agent/carry.py asks
         self.saver = ReportSaver(args.report)
         self._outputs = output_files()
         # The agent leaves a fatal exception here, since a terminal or a pipe cannot be read back.
@@ -119,16 +132,24 @@ class Launch:
         environment = {"RAY_MEMORY_EXPORTER_URL": url}
         if sys.platform != "linux":
             say(_OUTSIDE_LINUX)
-        elif self.args.agent:
+        # The agent's folder also holds what sends the watchers along with a submitted job.
+        submits = runs_ray_job(self.args.job, "submit") or runs_ray_job(self.args.job, "logs")
+        has_agent = self.args.agent and sys.platform == "linux"
+        if is_hooked := has_agent or (submits and sys.platform != "win32"):
             from ray_memory_exporter.why.agent_client import agent_environment
 
             environment |= agent_environment(os.environ)
+            environment |= {} if self.args.agent else {NO_AGENT_VARIABLE: "1"}
         try:
             socket_path = self.cleanup.enter_context(registry.listed(url, self.job.program))
             self._traceback = self.cleanup.enter_context(
                 tempfile.NamedTemporaryFile(dir=registry.private_folder())  # noqa: SIM115
             )
             environment["RAY_MEMORY_EXPORTER_LAST_WORDS"] = self._traceback.name
+            if is_hooked:
+                environment[CARRIER_VARIABLE] = path = f"{self._traceback.name}.sock"
+                self.carrier_socket = socket.create_server(path, family=socket.AF_UNIX)
+                self.cleanup.callback(Path(path).unlink, missing_ok=True)
             if admit_owner_at:
                 admit_owner_at(socket_path)
         except OSError as error:
@@ -142,6 +163,11 @@ class Launch:
         if not self.ended and self._channel.poll(seconds):
             self.ended = self._channel.recv()
         return self.ended
+
+    def tell(self, news: Carrying | Staying) -> None:
+        with contextlib.suppress(OSError):
+            self._channel.send(news)
+            os.kill(self.job.supervisor, signal.SIGCHLD)
 
     def last_output(self) -> bytes:
         tails = [each.tail(_OUTPUT_BYTES) for each in self._outputs]

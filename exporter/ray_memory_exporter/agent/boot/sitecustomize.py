@@ -10,10 +10,12 @@ _here = os.path.dirname(os.path.abspath(__file__))
 sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != _here]
 sys.path_importer_cache.pop(_here, None)
 
-if sys.version_info >= (3, 9) and sys.platform == "linux":
+if sys.version_info >= (3, 9):  # noqa: UP036
     # A name of its own, because the job may have another release of the package.
     _package = sys.modules["_ray_memory_agent"] = type(sys)("_ray_memory_agent")
-    _package.__path__ = [os.path.dirname(_here)]
+    # A copy of this file lies at the top of the parcel that Ray carries to a cluster's nodes.
+    _carried = os.path.join(_here, "library", "ray_memory_exporter", "agent")
+    _package.__path__ = [_carried if os.path.isdir(_carried) else os.path.dirname(_here)]
     try:  # noqa: SIM105 (an import of contextlib would show in sys.modules)
         __import__("_ray_memory_agent.triggers").triggers.install()
     except Exception:

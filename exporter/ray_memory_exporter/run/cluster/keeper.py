@@ -1,15 +1,7 @@
-"""The part of launch.py that is sent to each node: it keeps one exporter running there.
-
-    ray_memory_keeper.py RAYLET_PID start [EXPORTER FLAGS] < packages.zip    prints HOST:PORT
-    ray_memory_keeper.py RAYLET_PID stop
-
-It leaves the Ray worker that starts it. Ray's killer chooses among its workers only, so it can
-never choose the exporter. Only the standard library is used, as a node may have nothing else.
-"""
+"""For deploy/ray/launch.py: keeps one exporter running on a node, for as long as its Ray does."""
 
 import contextlib
 import fcntl
-import io
 import json
 import os
 import re
@@ -19,9 +11,12 @@ import socket
 import subprocess
 import sys
 import time
-import zipfile
 from collections.abc import Callable
 from pathlib import Path
+
+from ray_memory_exporter.agent.plan import LIBRARY, detach, place
+from ray_memory_exporter.run.cluster.detached import stop_being_a_worker
+from ray_memory_exporter.support.errors import UserError
 
 _USUAL_PORT = 20265
 _START_SECONDS = 90.0
@@ -46,48 +41,43 @@ def _wait(condition: Callable[[], object], seconds: float) -> None:
 
 
 class Keeper:
+    """A Ray task calls `start` and `stop`, which raise `UserError` with the cause of a failure."""
+
     def __init__(self, raylet: int) -> None:
         self._raylet = raylet
         self._session = _raylet_flag(raylet, "session_dir")
         self._host = _raylet_flag(raylet, "node_ip_address")
         if not self._session or not self._host:
-            sys.exit(f"process {raylet} is no raylet: is this worker in a container of its own?")
+            raise UserError(f"process {raylet} is no raylet: is the worker in its own container?")
         # One exporter for all the raylets that it can see. Ray's folder may be shared by machines.
-        place = f"{socket.gethostname()}-{os.stat('/proc/self/ns/pid').st_ino}"
-        self._folder = Path(self._session, "ray-memory-exporter", place)
+        self._folder = Path(self._session, "ray-memory-exporter", place())
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._state, self._log = self._folder / "state.json", self._folder / "exporter.log"
         # Held by the keeper and its exporter, and so free exactly when both have ended.
         self._lock = os.open(self._folder / "lock", os.O_RDWR | os.O_CREAT, 0o600)
-        self._environment = dict(os.environ)
 
-    def start(self, flags: list[str], packages: bytes) -> str:
+    def start(self, flags: list[str]) -> str:
+        """Returns the exporter's HOST:PORT."""
         if self._take_lock():
             self._state.unlink(missing_ok=True)
-            self._unpack(packages)
-            if os.fork() == 0:
-                self._detach()
-                self._rename()
-                self._keep(flags)
-                sys.exit(0)
-            os.close(self._lock)
-            self._lock = os.open(self._folder / "lock", os.O_RDWR)
-        _wait(lambda: self._state.exists() or self._take_lock(), _START_SECONDS)
-        if not self._state.exists():
-            cause = self._log.read_text(errors="replace").strip().rpartition("\n")[2]
-            if "No module named ray_memory_exporter" in cause:
-                cause = "the exporter is not installed there; pass --packages"
-            sys.exit(cause or f"the exporter did not start; see {self._log}")
-        return str(json.loads(self._state.read_bytes())["address"])
+            fcntl.flock(self._lock, fcntl.LOCK_UN)
+            detach("keeper", str(self._raylet), *flags)
+        _wait(self._state.exists, _START_SECONDS)
+        if self._state.exists() and (
+            address := json.loads(self._state.read_bytes()).get("address")
+        ):
+            return str(address)
+        cause = self._log.read_text(errors="replace").strip().rpartition("\n")[2]
+        raise UserError(cause or f"the exporter did not start; see {self._log}")
 
     def stop(self) -> str:
         if self._take_lock():
             return "no exporter was running"
-        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        with contextlib.suppress(FileNotFoundError, KeyError, ProcessLookupError):
             os.killpg(json.loads(self._state.read_bytes())["process_group"], signal.SIGTERM)
         _wait(self._take_lock, 30)
         if not self._take_lock():
-            sys.exit("the exporter has not ended yet")
+            raise UserError("the exporter has not ended yet")
         return "stopped"
 
     def _take_lock(self) -> bool:
@@ -97,47 +87,27 @@ class Keeper:
             return False
         return True
 
-    def _unpack(self, packages: bytes) -> None:
-        if packages:
-            folder = self._folder / "packages"
-            shutil.rmtree(folder, ignore_errors=True)
-            zipfile.ZipFile(io.BytesIO(packages)).extractall(folder)
-            self._environment["PYTHONPATH"] = str(folder)
+    def _write_state(self, **state: object) -> None:
+        draft = self._state.with_suffix(".new")
+        draft.write_text(json.dumps(state))
+        draft.replace(self._state)
 
-    def _detach(self) -> None:
-        os.setsid()  # Ray ends a worker's process group with the worker.
-        os.chdir(self._folder)
-        with open(os.devnull) as nothing, self._log.open("ab") as log:
-            for number, file in enumerate((nothing, log, log)):
-                os.dup2(file.fileno(), number)
-        # Ray marks its workers as the kernel's first victims, and their children inherit the mark.
-        try:
-            raylets = Path(f"/proc/{self._raylet}/oom_score_adj").read_text()
-            Path("/proc/self/oom_score_adj").write_text(raylets)
-        except OSError as error:
-            print(f"The kernel may kill the exporter early: {error}", flush=True)
-
-    def _rename(self) -> None:
-        """Takes the exporter's name in `ps`, which a job's `pkill ray` or `pkill python` spares."""
-        sys.path.insert(0, str(self._folder / "packages"))
-        with contextlib.suppress(ImportError):  # Then the exporter will not start, and say why.
-            from ray_memory_exporter.support.process_title import set_title
-
-            set_title("keeper")
-
-    def _keep(self, flags: list[str]) -> None:
+    def keep(self, flags: list[str]) -> None:
+        if not self._take_lock():
+            return
+        # Ray may drop its own copy from its cache while the exporter still runs.
+        shutil.rmtree(self._folder / "library", ignore_errors=True)
+        shutil.copytree(LIBRARY, self._folder / "library")
         exporter, port = self._run(_USUAL_PORT, flags)
         if not port:
             exporter, port = self._run(0, flags)
         if not port:
+            self._write_state()
             return
         host = f"[{self._host}]" if ":" in self._host else self._host
-        draft = self._state.with_suffix(".new")
-        state = {"address": f"{host}:{port}", "process_group": os.getpid()}
         last_seen = time.monotonic()
         try:
-            draft.write_text(json.dumps(state))
-            draft.replace(self._state)
+            self._write_state(address=f"{host}:{port}", process_group=os.getpgrp())
             while time.monotonic() - last_seen < _LINGER_SECONDS:
                 time.sleep(_POLL_SECONDS)
                 if self._ray_is_running():
@@ -158,11 +128,14 @@ class Keeper:
             f"--history.directory={self._folder / 'history'}",
         ]
         flags = [*defaults, *flags, "--log.level=info"]  # A line of that level gives the port.
-        with self._log.open("rb") as log:
+        with self._log.open("ab") as output, self._log.open("rb") as log:
             log.seek(0, os.SEEK_END)
             exporter = subprocess.Popen(
                 [sys.executable, "-m", "ray_memory_exporter", *flags],
-                env=self._environment,
+                env={**os.environ, "PYTHONPATH": str(self._folder / "library")},
+                cwd=self._folder,
+                stdout=output,
+                stderr=output,
                 pass_fds=[self._lock],
             )
             said, deadline = b"", time.monotonic() + _START_SECONDS
@@ -185,10 +158,6 @@ class Keeper:
         return False
 
 
-def main(raylet: str, action: str, *flags: str) -> None:
-    keeper = Keeper(int(raylet))
-    print(keeper.stop() if action == "stop" else keeper.start(list(flags), sys.stdin.buffer.read()))
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])
+def main(raylet: str, *flags: str) -> None:
+    stop_being_a_worker("keeper", int(raylet))
+    Keeper(int(raylet)).keep(list(flags))

@@ -1,0 +1,143 @@
+"""Follows one job on a cluster from the machine of `run`, in a thread of its own."""
+
+import contextlib
+import json
+import logging
+import math
+import threading
+import time
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ray_memory_exporter.run.cluster.dashboard import Dashboard
+from ray_memory_exporter.run.cluster.lead import END, LAST_REPORTS_SECONDS, write_whole
+from ray_memory_exporter.run.cluster.outbox import OutboxReader, read_from
+from ray_memory_exporter.run.whole_job import WholeJob
+
+log = logging.getLogger(__name__)
+
+_POLL_SECONDS, _ENDING_POLL_SECONDS = 1.0, 0.2
+_STALE_SECONDS = 3.0
+_SILENT_SECONDS = 15.0  # After the job's end, a lead courier that is silent for this long is gone.
+_UNREACHABLE_SECONDS = 3600.0
+COLLECT_SECONDS = LAST_REPORTS_SECONDS + 10
+
+
+class JobEnd(NamedTuple):
+    """Of a submitted job, as its cluster saw it."""
+
+    started: float
+    time: float
+    status: int | None  # None if it was stopped
+    output: bytes
+
+
+class Follower:
+    def __init__(self, reader: OutboxReader) -> None:
+        self.reader, self.done, self._woken = reader, threading.Event(), threading.Event()
+        self.unseen = ""  # why none of its nodes is watched
+        self._ended_at = math.inf
+
+    def start(self) -> None:
+        threading.Thread(target=self._run, name="follower", daemon=True).start()
+
+    def _run(self) -> None:
+        answered_at = time.monotonic()
+        try:
+            while time.monotonic() - answered_at < _UNREACHABLE_SECONDS:
+                with contextlib.suppress(OSError):
+                    if self._step():
+                        break
+                    answered_at = time.monotonic()
+                is_ending = self._ended_at < math.inf
+                self._woken.wait(_ENDING_POLL_SECONDS if is_ending else _POLL_SECONDS)
+                self._woken.clear()
+            else:
+                self.unseen = "Ray's dashboard stopped answering"
+        except Exception as error:
+            log.exception("Following the job's nodes failed")
+            self.unseen = f"their reports could not be read ({type(error).__name__})"
+        self.done.set()
+
+    def _step(self) -> bool:
+        """Returns whether all that will come has come."""
+        raise NotImplementedError
+
+    def _note_the_end(self) -> None:
+        self._ended_at = min(self._ended_at, time.monotonic())
+        self._woken.set()
+
+    def _has_fallen_silent(self) -> bool:
+        return time.monotonic() - max(self._ended_at, self.reader.moved_at) > _SILENT_SECONDS
+
+
+class JoinedFollower(Follower):
+    """For drivers that `run` started, whose lead courier is on this machine."""
+
+    def __init__(self, outbox: str, plan_id: str, job: WholeJob) -> None:
+        super().__init__(OutboxReader(read_from(outbox), plan_id, job))
+        self._outbox = outbox
+
+    def announce_the_end(self, end: dict[str, Any]) -> None:
+        with contextlib.suppress(OSError):
+            write_whole(Path(self._outbox, END), json.dumps(end).encode())
+        self._note_the_end()
+
+    def _step(self) -> bool:
+        self.reader.poll()
+        if has_given_up := self._has_fallen_silent():
+            self.unseen = "the courier on this machine did not finish"
+        return self.reader.is_complete or has_given_up
+
+
+class SubmittedFollower(Follower):
+    def __init__(self, dashboard: Dashboard, plan_id: str, job: WholeJob) -> None:
+        super().__init__(OutboxReader(dashboard.read, plan_id, job))
+        self.dashboard, self._job = dashboard, job
+        self._record: dict[str, Any] = {}
+        self.end: JobEnd | None = None
+
+    def has_ended(self) -> bool:
+        """Asks Ray, and raises OSError if it does not answer."""
+        if not self.done.is_set() and self._ended_at == math.inf:
+            record = self.dashboard.job()
+            self._record = record or self._record
+            if not record or record["status"] not in ("PENDING", "RUNNING"):
+                self._note_the_end()
+        return self.done.is_set() or self._ended_at < math.inf
+
+    def _step(self) -> bool:
+        dashboard, reader = self.dashboard, self.reader
+        is_stale = not reader.index or time.monotonic() - reader.moved_at > _STALE_SECONDS
+        if is_stale and self.has_ended():
+            if not dashboard.node_id:
+                return self._finish({})  # It ended before its command was started.
+            if (node := dashboard.node()) and node["state"] == "DEAD":
+                why = node.get("state_message") or "it died"
+                names = (
+                    each["hostname"]
+                    for each in reader.index.get("nodes", {}).values()
+                    if each["node_id"] == dashboard.node_id
+                )
+                self._job.node_died(
+                    dashboard.node_id, next(names, node["node_name"]), why, time.time()
+                )
+                return self._finish({})
+        reader.poll()
+        if reader.is_complete:
+            end = json.loads(dashboard.read(END) or "{}")
+            dashboard.send_receipt()
+            return self._finish(end)
+        if self._has_fallen_silent():
+            self.unseen = "Ray's dashboard gave no last reports from the driver's node"
+            return self._finish({})
+        return False
+
+    def _finish(self, end: dict[str, Any]) -> bool:
+        record = self._record
+        status = end.get("status", {"SUCCEEDED": 0, "FAILED": 1}.get(record.get("status", "")))
+        ended = self.reader.local_time(end["time"]) if end else time.time()
+        started = self.reader.local_time((record.get("start_time") or 0) / 1000 or ended)
+        output = end.get("output", record.get("message") or "")
+        self.end = JobEnd(started, ended, status, output.encode(errors="replace"))
+        return True
