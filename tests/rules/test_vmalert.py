@@ -41,6 +41,11 @@ def load(sandbox, nodes):
     assert sandbox.http(STORE_PORT, "/api/v1/import", "POST", "\n".join(lines)).status == 204
 
 
+def unshifted(text):
+    """A link's time range becomes its length, since the two servers' clocks differ."""
+    return re.sub(r"&from=(-?\d+)&to=(\d+)", lambda at: f" {int(at[2]) - int(at[1])} ms", text)
+
+
 def test_each_alert_has_the_labels_and_words_that_prometheus_gives_it(sandbox):
     nodes = [node for name, target in TARGETS.items() for node in troubled(name, target)]
     expected = play(None, nodes, [(alert, READ_AT) for alert in ALERTS], every=60)
@@ -60,8 +65,8 @@ def test_each_alert_has_the_labels_and_words_that_prometheus_gives_it(sandbox):
                 if labels != expected.only(name, alert).labels:
                     yield alert, labels
                 for field in ("description", "dashboard_url"):
-                    text = own["annotations"].get(field)
-                    if text != expected.says(name, alert, READ_AT, field):
+                    text = unshifted(own["annotations"].get(field, ""))
+                    if text != unshifted(expected.says(name, alert, READ_AT, field)):
                         yield alert, text, expected.says(name, alert, READ_AT, field)
 
     with Slack(sandbox) as slack:
