@@ -402,3 +402,32 @@
 - {cause: none, also: [disk], says: "--temp-dir", lines: [
   "/tmp/ray/session_1 is over 95% full, available space: 2.5 GB; capacity: 70 GB",
 ]}
+
+# What survivors and launchers say.
+- {cause: worker_died, says: "ray.put", lines: [
+  "The actor is dead because its owner has died. Owner Id: 01ff Owner Ip address: 192.0.2.4 Owner worker exit type: INTENDED_USER_EXIT",
+  "trainer.1.k3m9@a-swarm-node-whose-name-is-rather-long-as-they-often-are-1 | The object's owner has exited.",
+]}
+- {cause: worker_died, says: dmesg, lines: [
+  "Job entrypoint command failed with exit code -9",
+  "ERROR api.py:869] failed (exitcode: -9) local_rank: 2 (pid: 311) of binary: python",
+  "\"2026-04-02 11:08:19,447 WARNING worker.py:1091 -- A worker died or was killed while executing task ff01.\",",
+]}
+- {cause: node_died, lines: [
+  "The actor is dead because its owner has died. Owner worker exit type: SYSTEM_ERROR Worker exit detail: Owner's node has crashed.",
+  "All copies of 5c01 have been lost due to node failure.",
+]}
+- {cause: node_died, says: "health checks", lines: [
+  "[Timeout] Exiting because this node manager has mistakenly been marked as dead by the GCS",
+]}
+- {cause: none, says: NCCL_SOCKET_IFNAME, lines: [
+  "[E socket.cpp:922] [c10d] The client socket has timed out after 1800s while trying to connect to (192.0.2.4, 4410).",
+  "mlx5: node7: got completion with error:",
+  "ibvwrap.c:160 NCCL WARN Call to ibv_modify_qp failed with error Connection timed out",
+]}
+- {cause: none, says: num_cpus, lines: ["IOError: [RayletClient] Unable to register worker with raylet. End of file"]}
+- {cause: none, says: quota, lines: ["RuntimeError: [enforce fail at inline_container.cc:659] . unexpected pos 704 vs 598"]}
+- {cause: none, says: sacct, lines: [
+  "slurmstepd: error: *** JOB 4411 ON node7 CANCELLED AT 2026-03-03T08:00:11 DUE TO PREEMPTION ***",
+]}
+- {cause: none, says: torchrun, lines: ["W0303 08:00:11.059103 api.py:851] Sending process 311 closing signal SIGTERM"]}

@@ -352,3 +352,25 @@ def test_what_the_log_shows_to_be_done_is_not_advised(setting, unset, error, adv
     text = explain(f"{setting}\n{error}")[1]
     assert advice not in text and "Try" in text
     assert not unset or advice in explain(f"{setting.replace('True', unset)}\n{error}")[1]
+
+
+def test_the_sigterm_of_a_launcher_that_cleans_up_is_an_echo():
+    log = (
+        "W0303 08:00:11 api.py:851] Sending process 311 closing signal SIGTERM\n"
+        "*** SIGTERM received at time=1771000000 on cpu 2 ***\n"
+        "  traceback : Signal 9 (SIGKILL) received by PID 312\n"
+    )
+    check(log, "worker_died", ["dmesg", "once one of them has failed"], ["died of a SIGTERM"])
+
+
+@pytest.mark.parametrize(
+    ("method", "advice"),
+    [
+        ("actor_rollout_init_model", "shard it over more GPUs"),
+        ("update_weights", "smaller buckets"),
+        ("save_checkpoint", "a shard from each rank"),
+    ],
+)
+def test_a_call_that_takes_no_batch_is_not_told_to_shrink_it(method, advice):
+    log = f"RayTaskError(RuntimeError): ray::Policy.{method}() (pid=45, ip=x)\n{NO_FIGURES}"
+    check(log, "gpu_memory", [advice], ["batch"], method=method)

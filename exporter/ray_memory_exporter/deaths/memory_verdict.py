@@ -61,8 +61,8 @@ _SMALLER_STORE = (
     " workers. The store never gives back a page that it has used."
 )
 _BY_SHAPE = {
-    "even": "Equal workers mean that the job does not fit: add nodes or RAM, run fewer workers on"
-    " each node, or shrink the batch.",
+    "even": "Equal workers most often mean that the job does not fit: add nodes or RAM, run fewer"
+    " workers on each node, or shrink the batch.",
     "unexplained": "Look for the rest in shared memory (the object store, /dev/shm, CUDA-pinned"
     " offload buffers), in many small processes, or in another container on the host.",
     "crowd": "Run fewer of them on each node (ask for more CPUs or `memory` for each), have each"

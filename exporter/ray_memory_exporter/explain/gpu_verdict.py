@@ -20,11 +20,24 @@ _MAKERS = {
     "PT_DEVMEM": ("hl-smi", "HPU"),
     r"\bMPS\b": ("top", "MPS"),
 }
+# For calls that take no batch, by their names.
+_NO_BATCH = {
+    "init_model|load_model|load_checkpoint|^(?:__init__|init)$": "The model does not fit as it is"
+    " loaded: shard it over more GPUs, load it in bf16, or offload its parameters.",
+    "(?:update|sync|broadcast|load)_(?:weights?|model|to_vllm)": "Send the weights in smaller"
+    " buckets, and offload the optimiser or lower gpu_memory_utilization to leave them room.",
+    "^(?:\\w+_)?save_(?:checkpoint|model)": "Save a shard from each rank, or gather the state on the"
+    " CPU, and call torch.cuda.empty_cache() first.",
+}
 _FIRST_USE = r"\b(?:set_device|_lazy_init|mem_get_info|init_process_group|init_device)$"
 
 
 def tell(death: LoggedDeath, evidence: Evidence) -> Verdict:
     verdict = _verdict(death)
+    if instead := [
+        text for words, text in _NO_BATCH.items() if re.search(words, death.method or "")
+    ]:
+        verdict.advice = [instead[0] if each == gpu.SHRINK else each for each in verdict.advice]
     said = " ".join(finding.sighting.excerpt for finding in death.findings)
     if maker := next((each for words, each in _MAKERS.items() if re.search(words, said)), None):
         tool, word = maker

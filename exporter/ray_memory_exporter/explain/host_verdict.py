@@ -66,7 +66,7 @@ def tell(death: LoggedDeath, evidence: Evidence) -> Verdict:
         verdict.advice.insert(0, memory_verdict.advice_on_call("save"))
     if death.other_nodes:
         verdict.facts.append(("Also", f"Ray later killed on {', '.join(death.other_nodes[:5])}."))
-    if memory.shape not in ("even", "crowd", "store") and not first(shown, "store_larger_than_ram"):
+    if memory.shape != "store" and not first(shown, "store_larger_than_ram"):
         verdict.advice.append(_WATCH)
     if usage and usage.name != "ray_legacy_monitor":
         threshold = numbers.get("threshold_ratio", 0.95)

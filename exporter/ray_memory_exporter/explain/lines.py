@@ -27,7 +27,7 @@ _SAVED = re.compile(
     re.IGNORECASE,
 )
 _EXCEPTION = re.compile(
-    r"(?<![\w.(\[`'\"/=-])(?<!except )(?<!raise )(?:\w{1,60}\.){0,8}"
+    r"(?<![\w.(\['\"/=-])(?<!except )(?<!raise )(?:\w{1,60}\.){0,8}"
     r"(?:[A-Z]\w{0,60}Error|(?:[A-Z]\w{0,60})?Exception)(?:\(\w{1,80}\))?(: \S.*|:?$)"
 )
 # Exceptions that only pass on another error, or a death.
@@ -93,7 +93,8 @@ def is_echo(exception: str) -> bool:
 
 
 def is_alarming(text: str) -> bool:
-    return bool(_ALARM.search(text)) and not _STACK.search(text)
+    is_bare_prefix = len(text.rpartition("] ")[2].strip()) <= len("ERROR")
+    return bool(_ALARM.search(text)) and not is_bare_prefix and not _STACK.search(text)
 
 
 def last_words(lines: Sequence[Line], index: int) -> tuple[str, ...]:

@@ -12,7 +12,7 @@ _JSON_TEXT_KEYS = ("log", "message", "MESSAGE", "msg", "textPayload", "line")
 _TIMESTAMP = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d{1,9})?(?:Z|[+-]\d\d:?\d\d)"
 # Markdown's quotes, container runtimes, Compose, kubectl, pytest, and boxes around tracebacks.
 _MARGIN = re.compile(
-    rf"(?: {{0,8}}(?:>|&gt;) ?|{_TIMESTAMP} (?:std(?:out|err) [FP] )?|[\w.-]{{0,60}} {{1,20}}\| "
+    rf"(?: {{0,8}}(?:>|&gt;) ?|{_TIMESTAMP} (?:std(?:out|err) [FP] )?|[\w.@-]{{0,100}} {{1,20}}\| "
     r"|\[pod/\S{1,200}\] |E {3}|│ ?){1,8}"
 )
 _LINE_NUMBER = re.compile(r" {0,8}L?(\d{1,9})([.:)→|] ?| ?\| ?|[ \t]|$)")

@@ -15,7 +15,7 @@ _MORE_DISK = (
     "Free space on that node, or spill to a larger disk (`ray start --object-spilling-directory`)."
     " Old sessions in Ray's folder fill it too, and `--temp-dir` moves that."
 )
-_FEWER_OBJECTS = (
+FEWER_OBJECTS = (
     "`ray memory` lists who holds objects: drop references you are done with, and keep fewer"
     " tasks in flight."
 )
@@ -74,7 +74,7 @@ def object_store(death: LoggedDeath, evidence: Evidence) -> Verdict:
     asked = finding.sighting.numbers.get("asked_bytes")
     figures = f": an object of {size(asked)} did not fit" if asked is not None else ""
     advice = [
-        _FEWER_OBJECTS,
+        FEWER_OBJECTS,
         "Split large objects, or raise object_store_memory. Check that the spill disk has room.",
     ]
     return Verdict(
@@ -102,7 +102,7 @@ def disk(death: LoggedDeath, evidence: Evidence) -> Verdict:
         ]
     elif finding.name.startswith("out_of_disk") or finding.name == "fallback_failed":
         verdict.headline = "Disk space ran out: Ray's object store was full and could not spill."
-        verdict.advice = [_MORE_DISK, _FEWER_OBJECTS]
+        verdict.advice = [_MORE_DISK, FEWER_OBJECTS]
     elif "quota" in finding.sighting.excerpt:
         verdict.headline = "A disk quota was reached: a write failed."
         verdict.advice = ["Delete old checkpoints, or write them where you have more quota."]

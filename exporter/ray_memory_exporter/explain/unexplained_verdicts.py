@@ -7,7 +7,7 @@ from ray_memory_exporter.deaths.verdict import Fact, Verdict, several, who
 from ray_memory_exporter.explain.done import RUN
 from ray_memory_exporter.explain.evidence import Evidence, Finding, first
 from ray_memory_exporter.explain.judge import LoggedDeath, signal_of
-from ray_memory_exporter.explain.resource_verdicts import during_a_save
+from ray_memory_exporter.explain.resource_verdicts import FEWER_OBJECTS, during_a_save
 
 _WATCH = f"Run the job under {RUN}: it records each worker's size, and the kernel's kills."
 _FAILED_CHECK = "Search the library's issues for that message, and try its newest release."
@@ -24,6 +24,9 @@ _NOTES = {
         " collective operation."
     ),
     "failed_write": "PyTorch failed to write a file ({}): check whether that disk is full.",
+    "network_error": "A connection between ranks failed ({}): check the network between nodes.",
+    "cancelled": "Slurm cancelled the job ({}).",
+    "launcher_ends_ranks": "torchrun sends SIGTERM to all ranks ({}) once one of them has failed.",
     "unschedulable": "Work was waiting for resources ({}): `ray status` shows which.",
     "three_guesses": 'Ray\'s mention of the "OOM killer" is a guess, printed for any sudden death.',
     "kubernetes_guess": "Ray adds its hint about pod memory limits to any such exit in Kubernetes.",
@@ -59,10 +62,53 @@ _ENDINGS = {
     ),
 }
 _ENDINGS |= {"sigterm_received": _ENDINGS["sigterm"], "engine_lost": _ENDINGS["engine_failed"]}
+# Deaths of which only a survivor tells: a headline, and advice in place of reading the dead one's log.
+_REPORTS = {
+    "actor_unavailable": (
+        "An actor stopped answering, and the log does not show why. Most often its process or its"
+        " node has died.",
+        "`ray list actors --detail` says whether it is dead, and gives its node and pid.",
+    ),
+    "owner_lost": (
+        "The process that owned an object or an actor ended, and the log does not show why.",
+        "The owner is the driver or worker that called .remote() or ray.put. If it only finished,"
+        " keep it alive until its objects have been used.",
+    ),
+    "engine_lost": (
+        "An inference engine died, and the log does not show why.",
+        "Read the engine's own output, and its workers', around this error.",
+    ),
+}
+_REPORTS["engine_failed"] = _REPORTS["engine_lost"]
+# Failures in which nothing is known to have died.
+_DEAD_ENDS = {
+    "runtime_env_failed": (
+        "Ray could not set up a runtime environment.",
+        "Read why in /tmp/ray/session_latest/logs/runtime_env_setup-*.log.",
+    ),
+    "raylet_unreachable": (
+        "A process could not reach its node's raylet, which may have died as it started.",
+        "Run `ray-memory-exporter explain /tmp/ray/session_latest` there. On a shared node, set"
+        " num_cpus to what you were given: Ray starts a worker for each CPU that it sees.",
+    ),
+    "failed_write": (
+        "PyTorch failed to write a file, and the log does not show why.",
+        "Most often the disk or your quota is full: check `df -h`, `df -i` and `quota` there.",
+    ),
+    "network_error": (
+        "A connection between ranks failed, and the log shows no resource running out.",
+        "Check that the nodes reach each other by the interface that NCCL chose"
+        " (NCCL_SOCKET_IFNAME, NCCL_IB_HCA), and that no rank had died.",
+    ),
+    "cancelled": (
+        "Slurm cancelled the job.",
+        "`sacct -j JOB` shows who cancelled it, or that it was preempted.",
+    ),
+}
 # Deaths that leave no word, as one by the kernel's hand does. What comes after them is an echo.
 _SILENT = ("three_guesses", "sigkill", "killed_in_a_shell", "child_died")
 # Messages that a survivor writes about another process.
-_HEARSAY = ("worker_lost", "actor_died", "actor_unavailable")
+_HEARSAY = ("worker_lost", "actor_died", "actor_unavailable", "owner_lost", "engine_lost")
 _SAME_BUILDS = "check that its build matches your PyTorch, CUDA and driver."
 _BY_SIGNAL = {
     "SIGBUS": "A SIGBUS often means that /dev/shm, which holds Ray's object store, is full or"
@@ -80,7 +126,7 @@ def worker(death: LoggedDeath, evidence: Evidence) -> Verdict:
     if death.ended:
         verdict.facts.append(("Died", several(death.ended) + "."))
     elif death.raiser:
-        is_caller = all(f.name in (*_HEARSAY, "engine_lost") for f in deaths)
+        is_caller = all(f.name in _HEARSAY for f in deaths)
         verdict.facts.append(("Raised in" if is_caller else "Died", who(death.raiser) + "."))
     subject = f"{len(death.ended)} workers" if len(death.ended) > 1 else "A worker"
     ending = death.crash or _ending(evidence, death.outlived)
@@ -92,14 +138,9 @@ def worker(death: LoggedDeath, evidence: Evidence) -> Verdict:
         verdict.headline = f"{subject} died, and the log does not show why."
         verdict.facts += last_exception(evidence) + during_a_save(death)
         verdict.advice = _where_to_look(death)
-        if all(f.name == "actor_unavailable" for f in deaths):
-            verdict.headline = (
-                "An actor stopped answering, and the log does not show why. Most often its process"
-                " or its node has died."
-            )
-        elif all(f.name in ("engine_failed", "engine_lost") for f in deaths):
-            verdict.headline = "An inference engine died, and the log does not show why."
-            verdict.advice[0] = "Read the engine's own output, and its workers', around this error."
+        names = {f.name for f in deaths} - {"actor_died"}
+        if names and names <= set(_REPORTS) and not death.ended:
+            verdict.headline, verdict.advice[0] = _REPORTS[min(names)]
     verdict.facts += notes(
         evidence, *(name for name in _NOTES if not ending or name != ending.name)
     )
@@ -144,8 +185,10 @@ def _tell_ending(verdict: Verdict, subject: str, ending: Finding, evidence: Evid
 def _ending(evidence: Evidence, outlived: bool) -> Finding | None:
     """Returns what tells how the first worker ended, unless it went without a word."""
     # An engine with no exception of its own tells nothing: it lost a worker, or was killed.
-    mute = () if evidence.own_exceptions() else ("engine_failed", "engine_lost")
-    for finding in evidence.findings():
+    mute = [] if evidence.own_exceptions() else ["engine_failed", "engine_lost"]
+    findings = evidence.findings()
+    mute += ["sigterm_received"] if first(findings, "launcher_ends_ranks") else []
+    for finding in findings:
         if finding.sighting.level == "warning" or evidence.outlived(finding) != outlived:
             continue
         if finding.name in _SILENT:
@@ -186,6 +229,13 @@ def node(death: LoggedDeath, evidence: Evidence) -> Verdict:
         headline = "A node died: Ray's raylet or GCS crashed, with no resource shown at fault."
         check = first(evidence.findings(), "failed_check")  # which says more than a stack's frame
         return Verdict(death, headline, check or abort, facts, [_FAILED_CHECK])
+    if alive := first(death.findings, "missed_health_checks"):
+        headline = "A node was given up for dead while it still ran: it missed Ray's health checks."
+        advice = [
+            "Look for what stalled it or the head: the network, starved CPUs, or swapping. A higher"
+            " RAY_health_check_failure_threshold on the head gives it longer."
+        ]
+        return Verdict(death, headline, alive, facts, advice)
     advice = [
         f"On {_node(death) or 'that node'}, run `ray-memory-exporter explain"
         " /tmp/ray/session_latest` and `dmesg -T | ray-memory-exporter explain`.",
@@ -211,13 +261,14 @@ def nothing(death: LoggedDeath, evidence: Evidence) -> Verdict:
         headline = "The job was waiting for resources that no node had free. No worker died."
         return Verdict(death, headline, waiting, errors, advice)
 
-    verdict = Verdict(death, "", None, errors + notes(evidence, *_NOTES) + _remark(evidence))
+    failed = first((f for f in findings if not evidence.outlived(f)), *_DEAD_ENDS)
+    clues = notes(evidence, *(name for name in _NOTES if not failed or name != failed.name))
+    verdict = Verdict(death, "", failed, errors + clues + _remark(evidence))
     if "RayTaskError(OutOfMemoryError)" in error:
         verdict.headline = "Memory ran out, but the log ends before it says whether on host or GPU."
         verdict.advice = ["Give `explain` that traceback down to its last line."]
-    elif failed := first(findings, "runtime_env_failed"):
-        verdict.headline, verdict.shown_by = "Ray could not set up a runtime environment.", failed
-        verdict.advice = ["Read why in /tmp/ray/session_latest/logs/runtime_env_setup-*.log."]
+    elif failed:
+        verdict.headline, *verdict.advice = _DEAD_ENDS[failed.name]
     elif errors:
         verdict.headline = "The log ends in an exception, which `explain` ties to no resource."
         is_echo = first(findings, "peer_lost")
@@ -232,6 +283,7 @@ def nothing(death: LoggedDeath, evidence: Evidence) -> Verdict:
             "If the run did die, give `explain` the end of the driver's output, the node's"
             " /tmp/ray/session_latest folder, or the output of `dmesg -T`."
         ]
+        verdict.advice += [FEWER_OBJECTS] if first(findings, "spilling") else []
     return verdict
 
 

@@ -8,8 +8,9 @@ _NARROWEST = 8
 _SLACK = 2  # spaces that may have been trimmed from the end of a piece
 _TABLE_ROW = re.compile(r"(?:^|[)m] ) *\d{1,7}\s+\d+\.\d+(?:Gi?B)?(?:\s|$)")
 _LINE_START = re.compile(
-    r"(?:\x1b?\[[\d;]+m)?\((?:\w+ pid=|raylet\))|\[rank\d|\[?\d{4}-\d\d-\d\d[ T]|\[ *\d+\.\d{6}\]"
-    r"|(?:INFO|WARNING|ERROR)\b|Traceback \(|  File \"|(?:ray|torch)\.[\w.]+Error|```"
+    r"(?:\x1b?\[[\d;]+m)?\((?:(?:\w+ )?pid=|raylet\))|\[rank\d|\[?\d{4}-\d\d-\d\d[ T]"
+    r"|\[ *\d+\.\d{6}\]|\*\*\* SIG|(?:INFO|WARNING|ERROR)\b|Traceback \(|  File \""
+    r"|(?:ray|torch)\.[\w.]+Error|```"
 )
 _NEW_SENTENCE = re.compile(r"\S(?:[A-Z][a-z]|\t|  )|[.)\]][a-z]+[._]")
 _ENDS_IN_PREFIX = re.compile(r"pid=\d+[^()]{0,60}\)(?:.{0,4}\[[\d;]{1,12}m){0,3}$")

@@ -28,6 +28,7 @@ _STRING_OR_COMMENT = re.compile(
 )
 _RAISED = re.compile(r"\w(?:Error|Exception)\)?: ")
 _FIGURE_OR_KEY = re.compile(r"\d|^\w+[\"']?: ?[\"']?\w+$")
+_TIME = re.compile(r"\d\d:\d\d:\d\d")
 _FIELD = re.compile(r"\{([^{}]*)\}")
 # Every repeat is bounded, so that no line can make a message expensive.
 _NUMBER = r"\d{1,20}(?:\.\d{1,20})?(?:e[-+]\d\d)?"
@@ -103,7 +104,10 @@ def is_source_code(before: str, message: str) -> bool:
     if _CALL.search(before):
         return True
     # Programs print quoted text too, but only code has a message without its figures.
-    return bool(_STRING_OR_COMMENT.search(before)) and not _FIGURE_OR_KEY.search(message)
+    quote = _STRING_OR_COMMENT.search(before)
+    return bool(
+        quote and not _FIGURE_OR_KEY.search(message) and not _TIME.search(before, quote.end())
+    )
 
 
 def parse_size(text: str) -> float:

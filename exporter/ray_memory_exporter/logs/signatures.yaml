@@ -226,6 +226,19 @@ anchors:
   - "nodes are available: "
   - "' succeeded"
   - "set up runtime environment"
+  - "owner has died"
+  - "node has crashed"
+  - "lost due to node"
+  - "mistakenly been marked"
+  - "register worker with raylet"
+  - "closing signal SIGTERM"
+  - "ode: -9"
+  - "code -9"
+  - "socket has timed out"
+  - "ompletion with error"
+  - "ibv_modify_qp"
+  - "unexpected pos"
+  - "CANCELLED AT"
 
 host_memory:
   - name: ray_kill_one
@@ -841,7 +854,6 @@ worker_died:
       - "A worker died or was killed while executing"
       - "The actor is dead because its worker process has died"
       - "The worker died unexpectedly while executing this task"
-      - "The object's owner has exited"
       - "Worker exit type: {SYSTEM_ERROR|UNEXPECTED_SYSTEM_EXIT} Worker exit detail"
     details:
       - "Worker PID: {pid} Worker"  # sure of a pid that a wrap has split
@@ -855,6 +867,14 @@ worker_died:
       - "class_name: {name:word} actor_id:"
       - "actor_id: {...}pid: {pid}"
       - "ip: {node:word} The actor"
+  - name: owner_lost
+    level: kill
+    messages:
+      - "The object's owner has exited"
+      - "The actor is dead because its owner has died"
+    details:
+      - "at IP address {node:word})"
+      - "Owner Ip address: {node:word} Owner"
   - name: actor_unavailable
     level: error
     messages:
@@ -900,6 +920,8 @@ worker_died:
     messages:
       - "{exit|Exit} code 137{:end}"
       - "{exitC|ExitC|Exit C|exit c|Exit c}ode: 137{:end}"
+      - "{exit|Exit} code -9{:end}"
+      - "{exitc|Exit c|exit c}ode: -9{:end}"
       - "(SIGKILL) received by PID"
       - "terminated with signal SIGKILL"
     unless:
@@ -975,6 +997,27 @@ worker_died:
       - "The number of required {:word} exceeds the total number of available"
       - "is less than total desired"
       - "nodes are available: {...}Insufficient"
+  - name: raylet_unreachable
+    level: clue
+    messages:
+      - "Unable to register worker with raylet"
+  - name: launcher_ends_ranks
+    level: clue
+    messages:
+      - "Sending process {} closing signal SIGTERM"
+  - name: cancelled
+    level: clue
+    messages:
+      - "CANCELLED AT {}-{}-{}T{}:{}:{}"
+    unless:
+      - "TIME LIMIT"
+      - "NODE FAILURE"
+  - name: network_error
+    level: clue
+    messages:
+      - "The client socket has timed out after"
+      - "{G|g}ot completion with error"
+      - "Call to ibv_modify_qp failed"
   - name: runtime_env_failed
     level: clue
     messages:
@@ -1011,6 +1054,7 @@ worker_died:
     level: clue
     messages:
       - "PytorchStreamWriter failed writing file"
+      - "unexpected pos {} vs {}"
 
 node_died:
   - name: missed_heartbeats
@@ -1030,6 +1074,12 @@ node_died:
       - "Some Ray subprocesses exited unexpectedly"
       - "GCS may have been killed"
       - "DUE TO NODE FAILURE"
+      - "Owner's node has crashed"
+      - "have been lost due to node failure"
+  - name: missed_health_checks
+    level: kill
+    messages:
+      - "has mistakenly been marked {as |}dead"
   - name: daemon_abort
     level: kill
     messages:
