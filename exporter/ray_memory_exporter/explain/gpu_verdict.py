@@ -26,8 +26,8 @@ _NO_BATCH = {
     " loaded: shard it over more GPUs, load it in bf16, or offload its parameters.",
     "(?:update|sync|broadcast|load)_(?:weights?|model|to_vllm)": "Send the weights in smaller"
     " buckets, and offload the optimiser or lower gpu_memory_utilization to leave them room.",
-    "^(?:\\w+_)?save_(?:checkpoint|model)": "Save a shard from each rank, or gather the state on the"
-    " CPU, and call torch.cuda.empty_cache() first.",
+    "^(?:\\w+_)?save_(?:checkpoint|model)": "Save a shard from each rank, or gather the state"
+    " on the CPU, and call torch.cuda.empty_cache() first.",
 }
 _FIRST_USE = r"\b(?:set_device|_lazy_init|mem_get_info|init_process_group|init_device)$"
 

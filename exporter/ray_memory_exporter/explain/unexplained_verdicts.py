@@ -62,7 +62,7 @@ _ENDINGS = {
     ),
 }
 _ENDINGS |= {"sigterm_received": _ENDINGS["sigterm"], "engine_lost": _ENDINGS["engine_failed"]}
-# Deaths of which only a survivor tells: a headline, and advice in place of reading the dead one's log.
+# Deaths of which only a survivor tells, with no pid whose log could be read.
 _REPORTS = {
     "actor_unavailable": (
         "An actor stopped answering, and the log does not show why. Most often its process or its"
@@ -116,6 +116,7 @@ _BY_SIGNAL = {
     "SIGILL": "A library was built for a newer CPU than this node's. The stack names it.",
     "": f"The stack below the signal names the native library: {_SAME_BUILDS}",
 }
+_TRACEBACK_LINES = 200  # An exception that comes later than this after a clue is another matter.
 _GAVE_UP = re.compile(r"Timeout|[Tt]imed out|placement group|[Rr]esources")
 
 
@@ -261,7 +262,8 @@ def nothing(death: LoggedDeath, evidence: Evidence) -> Verdict:
         headline = "The job was waiting for resources that no node had free. No worker died."
         return Verdict(death, headline, waiting, errors, advice)
 
-    failed = first((f for f in findings if not evidence.outlived(f)), *_DEAD_ENDS)
+    recent = [f for f in findings if not last or last.place.line - f.place.line < _TRACEBACK_LINES]
+    failed = first((f for f in recent if not evidence.outlived(f)), *_DEAD_ENDS)
     clues = notes(evidence, *(name for name in _NOTES if not failed or name != failed.name))
     verdict = Verdict(death, "", failed, errors + clues + _remark(evidence))
     if "RayTaskError(OutOfMemoryError)" in error:
