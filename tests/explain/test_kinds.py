@@ -374,3 +374,8 @@ def test_the_sigterm_of_a_launcher_that_cleans_up_is_an_echo():
 def test_a_call_that_takes_no_batch_is_not_told_to_shrink_it(method, advice):
     log = f"RayTaskError(RuntimeError): ray::Policy.{method}() (pid=45, ip=x)\n{NO_FIGURES}"
     check(log, "gpu_memory", [advice], ["batch"], method=method)
+
+
+def test_the_growth_of_rays_gcs_has_a_remedy():
+    log = kill(60, 63, [(40, "/env/ray/gcs/gcs_server --log_dir=/tmp/ray"), (2, "ray::Env")])
+    check(log, "host_memory", ["RAY_task_events_max_num_task_in_gcs"], culprit_pid=100)

@@ -21,7 +21,7 @@ NEWEST_FIRST = "Ray kills the newest work, not the largest."
 
 _LOW_THRESHOLD, _DEFAULT_THRESHOLD, _HIGHEST_THRESHOLD = 0.85, 0.95, 0.99
 _MARGIN = 20 << 30  # for the kernel, and for what a job can take between two of Ray's checks
-_RAY_SYSTEM = re.compile(r"gcs_server|raylet|dashboard|DashboardAgent|log_monitor")
+_RAY_SYSTEM = re.compile(r"raylet|dashboard|DashboardAgent|log_monitor")
 _IN_THE_JOB = re.compile(r"ray[:_]|VLLM::|sglang::|$")
 # Advice for a peak, by what its method is called.
 _BY_METHOD = {
@@ -253,6 +253,11 @@ def _advice_by_size_or_blame(memory: MemoryUse, in_the_job: Sequence[int | None]
             " are ever released. If it was still loading, the job does not fit."
         ]
     is_stranger = not first.role and not _IN_THE_JOB.match(first.name) and pid not in in_the_job
+    if (first.role == "system" or is_stranger) and "gcs_server" in first.name:
+        return [
+            f"pid {pid} is Ray's GCS, which keeps a record of the last 100,000 tasks. Start the"
+            " head with RAY_task_events_max_num_task_in_gcs=10000, or submit fewer, larger tasks."
+        ]
     if first.role == "system" or (is_stranger and _RAY_SYSTEM.search(first.name)):
         return [f"pid {pid} is part of Ray: upgrade it, or submit fewer, larger tasks."]
     if first.role == "other" or is_stranger:
