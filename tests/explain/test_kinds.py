@@ -7,6 +7,7 @@ import re
 
 import pytest
 
+from ray_memory_exporter.deaths.memory_verdict import about_threshold
 from ray_memory_exporter.explain.from_log import read_output
 from tests.explain.explaining import case, explain
 
@@ -379,3 +380,7 @@ def test_a_call_that_takes_no_batch_is_not_told_to_shrink_it(method, advice):
 def test_the_growth_of_rays_gcs_has_a_remedy():
     log = kill(60, 63, [(40, "/env/ray/gcs/gcs_server --log_dir=/tmp/ray"), (2, "ray::Env")])
     check(log, "host_memory", ["RAY_task_events_max_num_task_in_gcs"], culprit_pid=100)
+
+
+def test_a_higher_threshold_is_no_cure_for_a_known_leak():
+    assert "only buys time" in about_threshold(0.95, 2400 << 30, is_leak=True)

@@ -116,7 +116,8 @@ def _tell_memory(verdict: Verdict, incident: Incident, memory: MemoryUse) -> Non
                 killed = who(largest) + (f" and {by_kernel - 1} more" if by_kernel > 1 else "")
             verdict.gist.append(f"That was not enough: the kernel then killed {killed}.")
             verdict.facts.append(("Kernel", verdict.gist[-1]))
-        verdict.advice.append(memory_verdict.about_threshold(ratio))
+        is_leak = memory.shape == "grew"
+        verdict.advice.append(memory_verdict.about_threshold(ratio, limit or 0, is_leak))
     else:
         killed = _processes(count)
         verdict.headline = f"The kernel killed {killed} {where} for lack of memory, at {usage}."
@@ -225,7 +226,9 @@ def _tell_death(verdict: Verdict, incident: Incident) -> None:
         verdict.gist = [f"{incident.restart_reason} Its state is lost."]
         verdict.facts = [("Why", incident.restart_reason)]
         verdict.facts += _captured(incident, next(iter(victims), None))
-        verdict.advice = ["The leak is still there: `ray-memory-exporter why` shows its line."]
+        has_line = any(label == "Line" for label, _ in verdict.facts)
+        where_to = "mend that line" if has_line else "`ray-memory-exporter why` shows its line"
+        verdict.advice = [f"The leak is still there: {where_to}."]
         return
     if job and job.headline:
         verdict.headline, verdict.advice = job.headline, job.advice

@@ -290,7 +290,7 @@ def is_set_low(threshold_ratio: float) -> bool:
     return threshold_ratio < _LOW_THRESHOLD
 
 
-def about_threshold(ratio: float, limit: float = 0, is_leak: bool = False) -> str:
+def about_threshold(ratio: float, limit: float, is_leak: bool = False) -> str:
     """Says whether to raise Ray's threshold. Its 5% is a thin margin only on a small node."""
     if is_set_low(ratio):
         return f"Check RAY_memory_usage_threshold: it is {ratio:.3g} here, and 0.95 by default."
@@ -303,4 +303,4 @@ def about_threshold(ratio: float, limit: float = 0, is_leak: bool = False) -> st
     more = f"RAY_memory_usage_threshold={safe:g} gives the job {size((safe - ratio) * limit)} more"
     if is_leak:
         return f"{unused} {more}, but that only buys time."
-    return f"{unused} {more}: enough if it nearly fits, but not if it keeps growing."
+    return f"{unused} {more}, which is enough only if it nearly fits."

@@ -94,7 +94,7 @@ def _verdict(death: LoggedDeath, evidence: Evidence) -> Verdict:
     verdict.advice = evidence.done.left_of(verdict.advice)
     if evidence.done.incident:
         command = f"ray-memory-exporter explain {shlex.quote(evidence.done.incident)}"
-        verdict.advice.insert(0, f"`run` recorded more than this log shows: `{command}`.")
+        verdict.advice.insert(0, f"See what `run` recorded at that moment: `{command}`.")
     return verdict
 
 
