@@ -9,6 +9,7 @@ import pytest
 from playwright.sync_api import expect
 
 from harness.browser import PHONE, Proxy
+from harness.made_up_cluster import Cluster
 from harness.reported_job import ReportedJob
 from harness.sandbox import Sandbox
 from harness.status_reports import NOW, ReportedNode, climbing, steady
@@ -17,6 +18,7 @@ from ray_memory_exporter.model.events import CAUSES
 from ray_memory_exporter.model.readings import ScopeReading
 from ray_memory_exporter.model.snapshot import Event
 from ray_memory_exporter.notices.notice import Notice
+from ray_memory_exporter.run.live_nodes import cluster_status
 from ray_memory_exporter.support import shipped
 from tests.web.clients import Server
 from tests.web.pages import MARKUP, pids, said, sort_by
@@ -292,6 +294,21 @@ def test_a_link_to_an_incident_opens_at_it_in_a_new_browser(page, url, ago, word
     show(page, f"{url}#incident-{ago}.json", report)
     expect(page.locator(".linked")).to_be_in_viewport(ratio=0.9)
     assert words in said(page, ".linked")
+
+
+def test_a_submitter_shows_the_jobs_nodes_worst_first_and_not_itself(page, url):
+    cluster, laptop = Cluster(), node_of(("Browser", 1))
+    for number in range(11):
+        cluster.add(f"node-{number}").actor(20, (10 + number) << 30)
+    cluster.run(30)
+    cluster.job.unwatched("old-id", "old", MARKUP, cluster.now)
+    laptop.status.cluster = lambda _: cluster_status(cluster.job, cluster.now)
+    show_node(page, url, laptop)
+    assert said(page, "#nodes b:first-child").startswith("old | node-10 | node-9")
+    assert MARKUP in said(page, "#nodes") and "Browser" not in said(page, "main")
+    assert said(page, "#hostname") == "12 nodes"
+    page.get_by_role("button", name="4 more").click()
+    assert page.locator("#nodes .meter").count() == 11
 
 
 def test_the_jobs_card_comes_first_and_a_full_host_is_still_in_sight(page, url):

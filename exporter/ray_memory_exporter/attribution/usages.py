@@ -9,6 +9,7 @@ from ray_memory_exporter.model.readings import COMMIT, Readings
 from ray_memory_exporter.model.snapshot import Identity, ProcessInfo, ProcessLabels, ProcessUsage
 
 _NAME_WAIT_SECONDS = 120.0
+_LEAST_OWNED = 1 << 20  # Most workers own a few small objects, and each owner costs a history.
 _NO_OBJECTS: Mapping[str, int] = {}
 
 
@@ -33,7 +34,7 @@ class Usages:
         self.objects = {
             who: owned
             for who, holder in (everyone if any(r.owned_objects for r in readings.raylets) else ())
-            if any((owned := _objects(holder)).values()) or who in owned_before
+            if sum((owned := _objects(holder)).values()) >= _LEAST_OWNED or who in owned_before
         }
 
     def of_series(self, series: ChosenSeries, holder: Holder) -> ProcessUsage:

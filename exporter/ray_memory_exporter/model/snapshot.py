@@ -281,7 +281,7 @@ class Snapshot:
     # These two have every process, also those that have no series in `processes`.
     memory_by_process: Mapping[Identity, int] = field(default_factory=dict)
     gpu_memory_by_process: Mapping[Identity, Mapping[GpuLabels, int]] = field(default_factory=dict)
-    # Likewise, but only those that have owned objects, and those that have logged an overflow.
+    # Likewise, but only those that have owned a MiB of objects, or have logged an overflow.
     objects_by_process: Mapping[Identity, Mapping[str, int]] = field(default_factory=dict)
     overflows_by_process: Mapping[Identity, int] = field(default_factory=dict)
     # Ray's processes that have no series. A scrape needs none of them, so they are made on demand.

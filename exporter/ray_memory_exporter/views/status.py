@@ -59,7 +59,7 @@ class Status:
             return None
         snapshot, outlook = self._before_the_end
         snapshot = replace(snapshot, time=self.monitor.latest.snapshot.time)
-        moment = Moment(snapshot, replace(outlook, warnings=(), exhaustion={}))
+        moment = Moment(snapshot, replace(outlook, warnings=(), exhaustion={}, phases={}))
         return self.report(moment, "leaders", has_ended=True)
 
     def found(self, moment: Moment, text: str, column: str, is_ascending: bool, rows: int) -> Json:

@@ -40,8 +40,11 @@ class ProcessRows:
     def listed(self, only_leaders: bool) -> list[Json]:
         """Largest first. Only those with a series, and each column's leaders, have a history."""
         leaders = {*self._with_series, *(each.key for each in self.everyone if each.gpu_memory)}
-        for column in ("memory", "growth", "objects", "overflows"):
-            ranked = heapq.nlargest(_LEADERS, self.everyone, self._order(column))
+        leaders.update(each.key for each in self.everyone[:_LEADERS])
+        active = {*self._totals, *(key for rates in self._rates.values() for key in rates)}
+        rivals = [each for each in self.everyone if each.key in active or each.owned_objects]
+        for column in ("growth", "objects", "overflows"):
+            ranked = heapq.nlargest(_LEADERS, rivals, self._order(column))
             leaders.update(each.key for each in ranked)
         return [
             self._row(each, each.key in leaders)

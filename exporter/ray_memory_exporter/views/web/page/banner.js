@@ -3,12 +3,12 @@
 import { html, runbookLink } from "./dom.js";
 import * as format from "./format.js";
 
-// By the exporter's clock, which need not agree with the browser's.
+// By the exporter's clock, which need not agree with the browser's, and which stops with the job.
 export const ago = (report, time) =>
   html(
     "span",
     { title: new Date(time * 1000).toLocaleString() },
-    `${format.duration(report.time - time)} ago`,
+    report.job?.has_ended ? `at ${format.clock(time)}` : `${format.duration(report.time - time)} ago`,
   );
 
 export const incidentLink = ({ incident }) =>

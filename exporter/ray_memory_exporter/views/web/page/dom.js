@@ -20,7 +20,7 @@ export const note = (...children) => html("small", {}, children);
 
 /** A long class name wraps between its words. */
 export const wrappable = (name) =>
-  name.split(/(?=[A-Z][a-z])/).map((word, index) => [index > 0 && html("wbr"), word]);
+  name.split(/(?=[A-Z][a-z])|(?<=[a-z]_)/).map((word, index) => [index > 0 && html("wbr"), word]);
 
 export const runbookLink = ({ runbook }) =>
   runbook && html("a", { href: `runbooks/${runbook}.md` }, "Runbook");

@@ -3,6 +3,7 @@
 import { banner, ending } from "./banner.js";
 import { html, update } from "./dom.js";
 import * as format from "./format.js";
+import { nodes } from "./nodes.js";
 import { record } from "./record.js";
 import { resources } from "./resources.js";
 import { scopeCard } from "./scope.js";
@@ -73,6 +74,7 @@ async function fillTable() {
 }
 
 function drawCards() {
+  update(byId("cluster"), nodes(report, view));
   update(byId("resources"), resources(report, view));
   update(byId("record"), record(report, location.hash.slice(1)));
 }
@@ -88,10 +90,14 @@ async function draw() {
   const rank = (scope) => SEVERITIES.indexOf(scope.severity);
   const worstFirst = [...report.scopes].sort((a, b) => rank(a) - rank(b));
   scopes = [...worstFirst].sort((a, b) => (b.scope === "job") - (a.scope === "job"));
-  const urgent = report.job?.has_ended ? "Ended" : worstFirst[0]?.severity && worstFirst[0].headline;
-  document.title = [urgent, report.hostname, "ray-memory-exporter"].filter(Boolean).join(" · ");
+  const worst = worstFirst[0]?.severity ? worstFirst[0].headline : report.state !== "ok" && report.state;
+  const urgent = report.job?.has_ended ? "Ended" : worst;
+  const [isElsewhere, length] = [report.cluster?.is_only_submitter, report.cluster?.nodes.length];
+  const place = isElsewhere ? `${length} node${length > 1 ? "s" : ""}` : report.hostname;
+  document.title = [urgent, place, "ray-memory-exporter"].filter(Boolean).join(" · ");
   document.querySelector("main").hidden = false;
-  update(byId("hostname"), report.job?.program && `${report.job.program} on `, report.hostname);
+  update(byId("hostname"), report.job?.program && `${report.job.program} on `, place);
+  byId("processes").hidden = Boolean(isElsewhere);
   update(byId("version"), report.version);
   update(byId("updated"), `Updated ${format.clock(report.time)}`);
   update(byId("warnings"), banner(report, scopes[0]));

@@ -110,7 +110,8 @@ export function record(report, linked) {
       "Notices",
       pastNotices(report).map((each) => noticeItem(report, each)),
     ),
-    card("events", "Recent events", events.length ? events : [html("li", {}, muted(none))]),
+    !report.cluster?.is_only_submitter &&
+      card("events", "Recent events", events.length ? events : [html("li", {}, muted(none))]),
     card("blind-spots", "What the exporter cannot see", blindSpotItems(report)),
   ];
 }

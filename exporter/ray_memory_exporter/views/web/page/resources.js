@@ -31,7 +31,7 @@ const holder = (name, pace, figure) =>
   html("div", { class: "holder" }, html("span", {}, wrappable(name)), pace, html("span", {}, figure));
 
 /** The first `most` of some nodes, and a button that opens the rest in place. */
-function folded(view, key, nodes, most, tag = "div") {
+export function folded(view, key, nodes, most, tag = "div") {
   if (nodes.length <= most + 1) return nodes;
   const isOpen = view.opened.has(key);
   const label = isOpen ? "Show fewer" : `${nodes.length - most} more`;

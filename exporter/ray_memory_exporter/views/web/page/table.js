@@ -62,7 +62,7 @@ const COLUMNS = {
     cell: (p, report) =>
       p.growth_bytes_per_second
         ? rising(format.growth(p.growth_bytes_per_second))
-        : muted(p.history_bytes.length ? format.noGrowth(report, p) : "none"),
+        : !report.job?.has_ended && muted(p.history_bytes.length ? format.noGrowth(report, p) : "none"),
   },
   trend: {
     title: "Last 10 min",
