@@ -148,9 +148,10 @@ def test_a_hint_tells_of_children_a_name_and_a_group_with_no_single_culprit(snap
 
 
 def test_the_largest_holders_are_published_by_the_names_that_notices_use(snapshot):
-    owner = snapshot.processes[0]._replace(owned_objects={"memory": GIB, "spilled": GIB})
+    owner = snapshot.processes[0]
+    owned = {owner.identity: {"memory": GIB, "spilled": GIB}}
     twins = [snapshot.raylets[0], replace(snapshot.raylets[0], node_id="twin")]
-    scrape = Scrape(render(replace(snapshot, processes=[owner], raylets=twins)))
+    scrape = Scrape(render(replace(snapshot, objects_by_process=owned, raylets=twins)))
     name = process_name(owner.identity)
 
     def largest(**labels):
