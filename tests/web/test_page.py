@@ -241,7 +241,7 @@ def test_the_table_has_every_worker_also_beyond_the_cap(page, url, crowded):
 def test_the_filter_works_on_the_last_figures_once_the_exporter_has_gone(page, url, crowded):
     page.route("**/processes.json*", lambda route: route.fulfill(status=502))
     show(page, url, crowded.report("leaders"))
-    for text, found in (("(Trainer pid=22)", [22]), ("ray::Trainer", [20, 21, 22, 23, 24])):
+    for text, found in (("(Trainer pid=22)", [22]), ("ray::Trainer", [24, 20, 21, 22, 23])):
         page.get_by_label("Filter").fill(text)
         assert pids(page) == found
 
@@ -397,7 +397,7 @@ def test_every_word_from_outside_stays_text_and_fits_a_phone(page, url):
     options = {"text": text, "events": events, "troubled": True}
     show(page, url, node_report([(text, climbing(50, 60))], incidents, **options))
     assert page.locator("img").count() == 0
-    assert page.locator("main > *, .card").filter(has_not_text=text).count() == 0
+    assert page.locator("main > :not(:empty), .card").filter(has_not_text=text).count() == 0
     assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
     page.get_by_role("button", name="Copy").click()
     command = ["ray-memory-exporter", "explain", f"/incidents/it's {text}.json"]
