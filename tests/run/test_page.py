@@ -49,6 +49,7 @@ def finished(rises, **fields):
     [
         ([10] * 6, {}, None, "Next time request 61.0 GiB."),
         (range(10, 20), {}, "warning", "The peaks of Trainer.save_checkpoint rose "),
+        (range(10, 20), {"exit_status": -2}, "warning", "The peaks of Trainer.save_checkpoint"),
         ([10] * 6, {"exit_status": 2}, "warning", "The job failed, and no lack of memory"),
         ([10] * 6, {"exit_status": None}, "warning", "Its end was not seen"),
         ([10] * 6, {"verdict": "It ran out. Of memory."}, "critical", "It ran out."),
@@ -94,7 +95,8 @@ def test_a_week_on_100_nodes_is_small_enough_to_attach():
 def test_no_secret_in_a_report_or_an_incident_reaches_the_page():
     incident = json.loads(INCIDENT.read_text())
     holder = {"path": f"self.cache['{SECRET}']", "type": "dict"}
-    incident["captures"] = [{"pid": 146, "holders": [holder], "notes": [SECRET]}]
+    site = {"file": f"/home/{SECRET}/env.py", "line": 7, "function": "step"}
+    incident["captures"] = [{"pid": 146, "holders": [holder], "sites": [site], "notes": [SECRET]}]
     incident["victims"][0]["command"] = incident["log_line"] = f"train.py {SECRET}"
     incident["disks"][0]["path"] = incident["blind_spots"][0]["reason"] = SECRET
     Path(f"{SECRET}.json").write_text(json.dumps(incident))
@@ -106,7 +108,8 @@ def test_no_secret_in_a_report_or_an_incident_reaches_the_page():
         Said(0, "job_failed", f"It had HF_TOKEN={SECRET}", [f"Incident: /home/{SECRET}/1.json"]),
     ]
     Path("report.json").write_text(report_files.to_json(report))
-    assert drawn("report.json")["leaks"][0]["lines"] == [["Kept in", "self.cache['…'], a dict"]]
+    lines = dict(drawn("report.json")["leaks"][0]["lines"])
+    assert lines == {"Line": "env.py:7, in step", "Kept in": "self.cache['…'], a dict"}
     assert SECRET not in Path("page.html").read_text()
 
 

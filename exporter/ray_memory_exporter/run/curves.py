@@ -24,7 +24,7 @@ _LATEST_POINTS = 100  # They are not thinned, so that a death can be seen closel
 _EARLIER_POINTS, _OUTLINE_POINTS = 240, 40
 _LAYERS, _CLASSES_IN_A_POINT = 9, 16
 _MOST_MARKS = 60
-_MARKED = {*FAILURES, "job_failed", "guard_restart"} | {
+_MARKED = {*FAILURES, "guard_restart"} | {
     "RayProcessMemoryLeak",
     "RayGroupMemoryLeak",
     "RayMemoryRunningOut",

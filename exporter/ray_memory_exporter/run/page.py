@@ -5,7 +5,7 @@ and the exporter's own sentences, and strikes from those whatever looks like a s
 """
 
 import re
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from ray_memory_exporter import __version__
@@ -22,11 +22,14 @@ if TYPE_CHECKING:  # Only a run that died pays for the import.
 
 Json = dict[str, Any]
 
-_MOST = {"methods": 10, "groups": 10, "gpus": 16, "notices": 40}
+_MOST = {"methods": 10, "groups": 10, "gpus": 8, "notices": 40}
 _MOST_LEAKS, _LONGEST_TEXT = 2, 1500
 _MIB = _LEAST_RISE = 1 << 20
+_ORDERLY_ENDS = 0, -2, -15, 128 + 2, 128 + 15  # with Ctrl-C and SIGTERM, as a shell gives them too
 _LABEL_WIDTH = 10  # in the lines of a capture
-_CODE = ["Made at", "Kept at", "Held by", "Pinned by", "Busy at", "Line", "Kept in"]
+_LEAK_FACTS = "Line", "Kept in"  # of a verdict
+_CODE = ["Made at", "Kept at", "Held by", "Pinned by", "Busy at", *_LEAK_FACTS]
+_FOLDER = re.compile(r"^[^[]*[/\\]")
 _SECRETS = re.compile(
     r"""(?ix)
       (?<=://)\S*[^\s.,;:)]                                   # a URL, such as a webhook's
@@ -46,6 +49,7 @@ class _Answer:
     advice: list[str] = field(default_factory=list)
     blamed: str | None = None  # a group
     facts: list[tuple[str, str]] = field(default_factory=list)
+    told: list[str] = field(default_factory=list)  # findings that it has put in other words
 
 
 def of_run(report: Report, incident: "Incident | None" = None) -> str:
@@ -62,7 +66,7 @@ def of_run(report: Report, incident: "Incident | None" = None) -> str:
     if report.groups and not report.methods and report.has_workers:
         lacks.append("It has no figures for methods: no call was measured.")
     answer = _death(incident) if incident else _answer(report)
-    on_top = {answer.headline, *answer.reasons, *answer.advice}
+    on_top = {answer.headline, *answer.reasons, *answer.advice, *answer.told}
     findings = report_text.findings(replace(report, gpus=[]))  # The GPUs have their own card.
     own = {
         "program": report.program,
@@ -108,16 +112,16 @@ def of_incident(incident: "Incident") -> str:
 def _page(report: Report, answer: _Answer, own: Json) -> str:
     rows = {
         "methods": _methods(report),
-        "groups": _groups(report),
+        "groups": _groups(report, answer.blamed),
         "gpus": [_gpu(each) for each in sorted(report.gpus, key=_room_left)],
         "notices": [_notice(each) for each in reversed(report.notices)],
     }
     hosts = [node.hostname for node in report.nodes] or [report.hostname]
     summary = _safe(
         {
-            **asdict(answer),
+            **vars(answer),
             **own,
-            "facts": [each for each in answer.facts if each[0] not in ("Line", "Kept in")],
+            "facts": [each for each in answer.facts if each[0] not in _LEAK_FACTS],
             "place": f"on {len(hosts)} nodes" if hosts[1:] else hosts[0] and f"on {hosts[0]}",
             "time": report.started,
             "version": f"ray-memory-exporter {__version__}",
@@ -163,45 +167,48 @@ def _answer(report: Report) -> _Answer:
     """Returns the worst that is known of a run without an incident, or else the size to request."""
     if report.verdict:
         return _split(report.verdict, "critical")
-    sizing, gate = report_text.request_lines(report), report_text.gate_line(report)
-    failure = next((each for each in report.notices if each.kind in FAILURES), None)
-    is_judged = not (report.is_too_short or (report.gate and report.gate.outcome == "passed"))
-    # Ray's own processes grow a little in every job, and the sizing says if that matters.
-    own = replace(report, groups=[g for g in report.groups if g.role != "system" and is_judged])
-    leaking, rising = own.fastest, own.rising
-    if failure:
-        answer = _split(failure.text, "critical" if report.exit_status != 0 else "warning")
-        answer.reasons += ["The job went on."] * (report.exit_status == 0)
-        answer.blamed = failure.group
-    elif report.exit_status is None:
+    status, (grower, growth) = report.exit_status, _growth(report)
+    sizing = report_text.request_lines(report)
+    if failure := next((each for each in report.notices[::-1] if each.kind in FAILURES), None):
+        answer = _split(failure.text, "critical" if status is None else "warning")
+        answer.reasons += ["That did not end the job."] * (status is not None)
+    elif status is None:
         answer = _Answer("Its end was not seen: it still runs, or was killed outright.", "warning")
         answer.reasons = [each.text for each in report.notices if each.state == "firing"][-1:]
-    elif report.exit_status:
+    elif status not in _ORDERLY_ENDS:
         answer = _Answer("The job failed, and no lack of memory was seen.", "warning")
-        answer.reasons = ["Its own output says why. That is not in this page."]
-    elif leaking:
-        growth = rate(leaking.growth_bytes_per_second)
-        where = leaking.fastest_node and f" on {leaking.fastest_node}"
-        answer = _Answer(f"{leaking.group} was still growing {growth}{where}.", "warning")
-    elif rising:
-        method = report.rising_method(rising.group)
-        name = method.name if method else rising.group
-        answer = _Answer(f"The peaks of {name} rose {rate(rising.any_growth)}.", "warning")
-    elif report.request and sizing:
-        what, _, why = sizing.pop(0).partition(": ")
-        answer = _Answer(f"{what}.", None, [why[:1].upper() + why[1:], *sizing])
-        sizing = []
+        answer.reasons = ["Look for the reason in its own output."]
+    elif growth:
+        answer = _Answer(growth, "warning", advice=sizing)
+    elif sizing:
+        what, _, why = sizing[0].partition(": ")
+        answer = _Answer(f"{what}.", None, [why[:1].upper() + why[1:], *sizing[1:]], told=sizing)
     else:
         answer = _Answer("There is too little to judge its memory by.")
-        answer.reasons = list(report.caveats)
-    if grower := leaking or rising:
-        answer.blamed = answer.blamed or grower.group
-    if gate:
-        answer.reasons.insert(0, gate)
-        if report.gate and report.gate.outcome != "passed":
-            answer.severity = answer.severity or "warning"
-    answer.advice = sizing if report.exit_status == 0 else []
+    answer.blamed = (failure and failure.group) or grower
+    more = [growth, report_text.gate_line(report), *report.caveats * report.workers_unseen]
+    answer.reasons += [each for each in more if each and each != answer.headline]
+    if report.gate and report.gate.outcome != "passed":
+        answer.severity = answer.severity or "warning"
     return answer
+
+
+def _growth(report: Report) -> tuple[str | None, str]:
+    """Returns the job's class whose floor or peaks grew fastest, and a sentence on it."""
+    if report.is_too_short or (report.gate and report.gate.outcome == "passed"):
+        return None, ""
+    # Ray's own processes grow a little in every job, and the sizing says if that matters.
+    own = replace(report, groups=[each for each in report.groups if each.role != "system"])
+    if not (group := own.fastest or own.rising):
+        return None, ""
+    where = group.fastest_node and f" on {group.fastest_node}"
+    if own.fastest:
+        text = f"{group.group} was still growing {rate(group.growth_bytes_per_second)}{where}."
+    else:
+        method = report.rising_method(group.group)
+        name = method.name if method else group.group
+        text = f"The peaks of {name} rose {rate(group.any_growth)}{where}."
+    return group.group, text
 
 
 def _split(verdict: str, severity: str) -> _Answer:
@@ -216,7 +223,8 @@ def _leaks(report: Report, answer: _Answer) -> list[Json]:
         lines = [(each[:_LABEL_WIDTH].strip(), each[_LABEL_WIDTH:]) for each in notice.details]
         if notice.kind == "capture" and any(label in _CODE for label, _ in lines):
             found[notice.group] = {"text": notice.text, "lines": lines, "code": _CODE}
-    lines = [fact for fact in answer.facts if fact[0] in ("Line", "Kept in")]
+    # A file's folder can name its user, or a project that is not public.
+    lines = [(label, _FOLDER.sub("", text)) for label, text in answer.facts if label in _LEAK_FACTS]
     if lines and answer.blamed not in found:
         found[answer.blamed] = {"text": "", "lines": lines, "code": _CODE}
     ranked = sorted(found, key=lambda group: group != answer.blamed)
@@ -296,12 +304,12 @@ def _methods(report: Report) -> list[Json]:
     ]
 
 
-def _groups(report: Report) -> list[Json]:
-    """Ray's own processes come last, so that they crowd out none of the job's."""
+def _groups(report: Report, blamed: str | None) -> list[Json]:
+    """The blamed comes first and Ray's own processes last, so that they crowd out nothing."""
     fields = "group", "role", "processes", "peak_bytes", "gpu_peak_bytes", "token_overflows"
     return [
         {name: getattr(each, name) for name in fields} | {"growth": each.growth_bytes_per_second}
-        for each in sorted(report.groups, key=lambda each: each.role == "system")
+        for each in sorted(report.groups, key=lambda g: (g.group != blamed, g.role == "system"))
     ]
 
 

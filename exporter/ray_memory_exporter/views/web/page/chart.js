@@ -29,22 +29,24 @@ function colours(id, keys) {
 const swing = (layer) => layer.peak - Math.min(...layer.values);
 
 /** Bottom first. What moves lies on top, so that it does not tilt the layers that are steady. */
-function stacked({ id, times, layers }) {
+function stacked({ id, palette = id, times, layers }) {
   const all = layers
     .map((layer) => ({ isBlamed: false, ...layer, peak: Math.max(...layer.values) }))
     .filter((layer) => layer.peak > 0)
     .sort((a, b) => b.isBlamed - a.isBlamed || b.peak - a.peak);
   const grey = all.filter((layer) => layer.isGrey);
-  const named = all.filter((layer) => layer.name && !layer.isGrey).slice(0, COLOURS);
+  const spare = all.filter((layer) => layer.isSpare);
+  const named = all.filter((each) => each.name && !each.isGrey && !each.isSpare).slice(0, COLOURS);
   const colourOf = colours(
-    id,
+    palette,
     named.map((layer) => layer.key),
   );
   const shown = [
     ...grey.map((layer) => ({ ...layer, colour: "colour-unattributed" })),
     ...named.map((layer) => ({ ...layer, colour: colourOf(layer.key) })),
   ].sort((a, b) => a.isBlamed - b.isBlamed || swing(a) - swing(b));
-  const others = all.filter((layer) => !grey.includes(layer) && !named.includes(layer));
+  shown.push(...spare.map((layer) => ({ ...layer, colour: "colour-spare" })));
+  const others = all.filter((layer) => ![...grey, ...spare, ...named].includes(layer));
   const values = times.map((_, i) => format.sum(others.map((layer) => layer.values[i])));
   const hasRest = Math.max(...values) > 2 ** 20;
   return hasRest ? [{ name: "all others", values, colour: "colour-rest" }, ...shown] : shown;
@@ -99,7 +101,11 @@ function limitLine({ limit, limitName }, { x, y, start, end, top }) {
   const text = `${limitName} ${format.size(limit)}${limit > top ? ", far above" : ""}`;
   return [
     limit <= top && line("kill", [x(start), y(limit)], [x(end), y(limit)]),
-    svg("text", { class: "kill", x: x(start) + 2, y: y(Math.min(limit, top)) - 6 }, text),
+    svg(
+      "text",
+      { class: limit > top ? null : "kill", x: x(start) + 2, y: y(Math.min(limit, top)) - 6 },
+      text,
+    ),
   ];
 }
 
@@ -145,8 +151,9 @@ function legend(heading, total, stack, sizeOf) {
 /**
  * Returns a chart and its legend. `series` has:
  * - `id`, `about`, `limit` and `limitName`; `isFarBelow` scales it to the totals alone;
+ *   charts with the same `palette` give a layer the same colour;
  * - `times`, `totals`, and `layers` of { key, name, values, detail, rate, isBlamed, isGrey }.
- *   A layer with no name is part of "all others";
+ *   A layer with no name is part of "all others", and one that `isSpare` lies pale on top;
  * - `marks` of { time, kind, title }, where `kind` is "warning", "restart" or "kill";
  * - while it is live, `now`, `used`, each layer's `used`, and perhaps `ahead`: { from, seconds }.
  *

@@ -22,6 +22,10 @@ const rising = (text) => text && html("span", { class: "rising" }, text);
 const button = (choice, isPressed, ...text) =>
   html("button", { "data-choice": JSON.stringify(choice), "aria-pressed": isPressed }, text);
 
+/** Shows as code what the exporter's sentences put between backticks. */
+const prose = (text) =>
+  text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? html("code", {}, part) : part));
+
 /** Takes [label, text] pairs. A label that repeats is shown once. */
 const labelled = (pairs, isCode = () => false) =>
   html(
@@ -29,7 +33,7 @@ const labelled = (pairs, isCode = () => false) =>
     { class: "labelled" },
     pairs.map(([label, text], index) => [
       html("dt", {}, label !== pairs[index - 1]?.[0] && label),
-      html("dd", {}, isCode(label) ? html("code", {}, text) : text),
+      html("dd", {}, isCode(label) ? html("code", {}, text) : prose(text)),
     ]),
   );
 
@@ -45,18 +49,26 @@ function seriesOf(curve, node) {
   const isNear = (time) => !view.isAtTheEnd || time >= curve.times.at(-1) - END_SECONDS;
   const cut = (values) => values.filter((_, index) => isNear(curve.times[index]));
   const isFarBelow = !(Math.max(...curve.used_bytes) > FAR_BELOW * (curve.limit_bytes || NaN));
-  const layers = curve.layers.map((layer) => ({
-    key: `${layer.role} ${layer.group}`,
-    name: layer.group ? format.groupName(layer) : LAYER_NAMES[layer.role],
-    values: cut(layer.bytes),
-    isBlamed: layer.group === summary.blamed,
-    isGrey: layer.role === "unattributed",
-  }));
-  const totals = cut(curve.used_bytes);
+  const layers = curve.layers
+    .filter((layer) => !(isFarBelow && layer.role === "unattributed"))
+    .map((layer) => ({
+      key: layer.group || layer.role,
+      name: layer.group ? format.groupName(layer) : LAYER_NAMES[layer.role],
+      values: cut(layer.bytes),
+      isBlamed: layer.group === summary.blamed && curve === node.curves[0],
+      isGrey: layer.role === "unattributed",
+      isSpare: layer.role === "gpu_cache",
+    }));
+  // With so much room, what else the machine holds does not matter, and would hide the job.
+  const isJobAlone = layers.length < curve.layers.length;
+  const totals = cut(curve.used_bytes).map((bytes, index) =>
+    isJobAlone ? format.sum(layers.map((layer) => layer.values[index])) : bytes,
+  );
   const unknown = { key: "", name: "classes not kept", values: totals, isGrey: true };
   const where = summary.nodes.length > 1 ? ` on ${node.name}` : "";
   return {
     id: curve.gpu ?? "host",
+    palette: "classes",
     about: `${curve.gpu == null ? "Host memory" : `GPU ${curve.gpu}`}${where}, by class`,
     limit: curve.limit_bytes,
     limitName: curve.gpu == null ? "kill threshold" : "capacity",
@@ -98,13 +110,13 @@ function answer() {
       { class: "verdict" },
       summary.outcome && html("p", { class: "muted" }, summary.outcome),
       html("h2", {}, summary.headline),
-      summary.reasons.map((text) => html("p", {}, text)),
+      summary.reasons.map((text) => html("p", {}, prose(text))),
     ),
     summary.leaks.map(leak),
     summary.advice.length > 0 &&
       html("div", { class: "advice" }, labelled(summary.advice.map((text) => ["Try", text]))),
     node?.curves.map((curve) => overTime(curve, node)),
-    summary.lacks.map((text) => html("p", { class: "lacks" }, text)),
+    summary.lacks.length > 0 && html("p", { class: "lacks" }, summary.lacks.join(" ")),
   );
 }
 
@@ -169,10 +181,13 @@ const methods = () =>
     "The most that a call added",
     summary.methods,
     {
-      Method: (row) => [row.group && muted(wrappable(row.group), ".", html("wbr")), html("b", {}, row.method)],
+      Method: (row) => [
+        row.group && muted(wrappable(row.group), ".", html("wbr")),
+        html("b", {}, row.method),
+      ],
       Calls: (row) => format.count(row.calls),
-      Host: (row) => (row.rise_bytes > 0 || null) && rise(row.rise_bytes, row.growth_bytes),
-      GPU: (row) => (row.gpu_rise_bytes > 0 || null) && rise(row.gpu_rise_bytes, row.gpu_growth),
+      Host: (row) => row.rise_bytes > 0 && rise(row.rise_bytes, row.growth_bytes),
+      GPU: (row) => row.gpu_rise_bytes > 0 && rise(row.gpu_rise_bytes, row.gpu_growth),
     },
     more("methods"),
   );
@@ -217,7 +232,8 @@ const notice = ({ time, severity, title, text, lines }) =>
   );
 
 function page() {
-  const withMore = (name, draw) => [...summary[name].map(draw), more(name) && html("li", {}, muted(more(name)))];
+  const withMore = (name, draw) =>
+    [...summary[name].map(draw), more(name) && html("li", {}, muted(more(name)))].filter(Boolean);
   const style = { dateStyle: "medium", timeStyle: "long" };
   const { program, place, time, version, facts } = summary;
   return [
@@ -237,15 +253,15 @@ function page() {
         summary.nodes.length > 1 && nodes(),
         methods(),
         groups(),
-        card("gpus", "GPUs at their fullest", withMore("gpus", gpu).filter(Boolean)),
+        card("gpus", "GPUs at their fullest", withMore("gpus", gpu)),
         facts.length > 0 &&
-          html("section", { class: "card", id: "facts" }, html("h2", {}, "Details"), labelled(facts)),
+          html("section", { class: "card" }, html("h2", {}, "Details"), labelled(facts)),
         card(
           "findings",
           "Of the whole run",
-          summary.findings.map((text) => html("li", {}, text)),
+          summary.findings.map((text) => html("li", {}, prose(text))),
         ),
-        card("notices", "What was said", withMore("notices", notice).filter(Boolean)),
+        card("notices", "What was said", withMore("notices", notice)),
       ),
       note(`Made by ${version}. It holds no argument of the job's, and none of its output.`),
     ),
@@ -275,7 +291,8 @@ for (const type of ["pointermove", "pointerleave"]) {
   root.addEventListener(type, ({ target, clientX }) => {
     const chart = target.closest(".chart");
     if (!chart && !view.pointer) return;
-    view.pointer = chart && { id: chart.dataset.scope, x: clientX - chart.getBoundingClientRect().x };
+    const left = chart?.getBoundingClientRect().x;
+    view.pointer = chart && { id: chart.dataset.scope, x: clientX - left };
     draw();
   });
 }
