@@ -348,3 +348,9 @@ def test_a_kill_on_another_node_that_the_job_survived_does_not_explain_a_bug():
     cluster.run(60)
     notice = "(raylet) 1 Workers (tasks / actors) killed due to memory pressure (OOM), 0 Workers"
     assert cluster.fail(f"{notice} crashed due to other reasons\nKeyError: 'lr'\n") is None
+
+
+def test_the_node_with_the_leak_comes_before_a_fuller_one():
+    cluster = ranks(70, 10, 40, growth=[0, 20 * MIB])
+    cluster.run(200)
+    assert [each.hostname for each in cluster.report().nodes] == ["b-node", "a-node", "c-node"]

@@ -54,3 +54,9 @@ TITLES = {
     "object_store_full": "Object store full",
     "shared_memory_full": "Shared memory full",
 }
+
+
+def is_orderly_end(exit_status: int) -> bool:
+    """Whether a job succeeded, or was asked to end. The status is negative for a signal."""
+    number = -exit_status if exit_status < 0 else exit_status - 128  # as a shell reports it
+    return exit_status == 0 or number in (1, 2, 13, 15)  # SIGHUP, SIGINT, SIGPIPE, SIGTERM

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from ray_memory_exporter import __version__
-from ray_memory_exporter.model.events import FAILURES
+from ray_memory_exporter.model.events import FAILURES, is_orderly_end
 from ray_memory_exporter.notices.kinds import ALERTS, KINDS
 from ray_memory_exporter.notices.wording import rate
 from ray_memory_exporter.run import report_text
@@ -25,7 +25,6 @@ Json = dict[str, Any]
 _MOST = {"methods": 10, "groups": 10, "gpus": 8, "notices": 40}
 _MOST_LEAKS, _LONGEST_TEXT = 2, 1500
 _MIB = _LEAST_RISE = 1 << 20
-_ORDERLY_ENDS = 0, -2, -15, 128 + 2, 128 + 15  # with Ctrl-C and SIGTERM, as a shell gives them too
 _LABEL_WIDTH = 10  # in the lines of a capture
 _LEAK_FACTS = "Line", "Kept in"  # of a verdict
 _CODE = ["Made at", "Kept at", "Held by", "Pinned by", "Busy at", *_LEAK_FACTS]
@@ -175,7 +174,7 @@ def _answer(report: Report) -> _Answer:
     elif status is None:
         answer = _Answer("Its end was not seen: it still runs, or was killed outright.", "warning")
         answer.reasons = [each.text for each in report.notices if each.state == "firing"][-1:]
-    elif status not in _ORDERLY_ENDS:
+    elif not is_orderly_end(status):
         answer = _Answer("The job failed, and no lack of memory was seen.", "warning")
         answer.reasons = ["Look for the reason in its own output."]
     elif growth:

@@ -172,7 +172,7 @@ class WholeJob:
             report = merged(base, [(self._name(w.node), w.update.report) for w in watchers])
             report.notices = [replace(each, also_on=each.also_on[:]) for each in self._said]
             report.outliers = [outlier for outlier, _ in self._outliers.values()]
-            report.nodes = self._nodes(watchers)
+            report.nodes = self._nodes(watchers, report)
             if not report.workers_unseen:
                 requests = [(w.node, self._request(w, exit_status)) for w in watchers]
                 report.requests = by_kind_of_node(requests, len(report.nodes) > 1)
@@ -302,7 +302,9 @@ class WholeJob:
                 text = outlier_line(odd)
                 self._say(odd.hostname, Notice(now, "outlier", text, group=odd.group, pid=odd.pid))
 
-    def _nodes(self, watchers: list[_Watcher]) -> list[NodeReport]:
+    def _nodes(self, watchers: list[_Watcher], report: Report) -> list[NodeReport]:
+        """Returns that of the first death, the dead, those where a class grew, then the fullest."""
+        growing = {each.fastest_node for each in report.groups if each.role != "system"}
         nodes = dict(self._troubled)
         aheads = {}
         for watcher in sorted(watchers, key=lambda each: each.node.peak_bytes or 0):
@@ -310,7 +312,12 @@ class WholeJob:
             nodes[node.node_id], aheads[node.node_id] = node, watcher.ahead
         ordered = sorted(
             map(replace, nodes.values()),
-            key=lambda n: (n.node_id != self._first_node, n.state != "dead", -n.fullness),
+            key=lambda n: (
+                n.node_id != self._first_node,
+                n.state != "dead",
+                self._name(n) not in growing,
+                -n.fullness,
+            ),
         )
         for place, node in enumerate(ordered):
             shown = node.curves if place < _NODES_WITH_CLASSES else curves.outline(node.curves)

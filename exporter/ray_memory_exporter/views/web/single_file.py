@@ -22,7 +22,7 @@ def single_file(title: str, plain_text: str, summary: dict[str, Any]) -> str:
     script = "const modules = {};\n" + "".join(map(_as_a_function, _MODULES))
     icon = base64.b64encode(_read("icon.svg").encode()).decode()
     # No name can end the element or start a comment in it, since no `<` is left.
-    data = json.dumps(summary, separators=(",", ":")).replace("<", "\\u003c")
+    data = json.dumps(summary, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
     policy = f"default-src 'none'; img-src data:; style-src {_hash(style)}"
     policy += f"; script-src {_hash(script)}; base-uri 'none'; form-action 'none'"
     return f"""{START}

@@ -161,7 +161,7 @@ function legend(heading, total, stack, sizeOf) {
  * one, the legend shows the present or, of what is over, the highest point.
  */
 export function plot(series, { width, pointer }) {
-  const { times, totals, limit, ahead } = series;
+  const { id, about, times, totals, limit, ahead } = series;
   const now = series.now ?? Math.max(times.at(-1), ...series.marks.map((mark) => mark.time));
   const start = Math.min(times[0] ?? now, now - 10);
   const isNear = ahead?.seconds < AHEAD_SECONDS;
@@ -174,7 +174,7 @@ export function plot(series, { width, pointer }) {
   const y = (bytes) => MARGIN.top + up * (1 - bytes / top);
   const frame = { x, y, width, start, now, end, top };
   const upright = (name, time, ...title) => line(name, [x(time), y(0)], [x(time), y(top)], title);
-  const moment = (time) => `${now - start > DAY ? `${format.day(time)} ` : ""}${format.clock(time)}`;
+  const moment = (time) => (now - start > DAY ? `${format.day(time)} ` : "") + format.clock(time);
 
   const distances = times.map((time) => Math.abs(x(time) - pointer));
   const pointed = pointer == null ? -1 : distances.indexOf(Math.min(...distances));
@@ -189,7 +189,7 @@ export function plot(series, { width, pointer }) {
       {},
       svg(
         "svg",
-        { class: "chart", "data-scope": series.id, height, role: "img", "aria-label": series.about },
+        { class: "chart", "data-scope": id, height, role: "img", "aria-label": about },
         axes(frame),
         times.length > 1 && areas(stack, times, totals, frame),
         limit > 0 && limitLine(series, frame),
