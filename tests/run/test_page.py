@@ -173,7 +173,7 @@ def test_a_death_names_its_page_last_and_the_page_has_no_argument_or_output(sand
     job = sys.executable, "-c", code, f"--password={SECRET}", SECRET
     run = sandbox.start(*COMMAND, "run", "--", *job, env={"HF_TOKEN": SECRET})
     assert run.wait() == 1
-    html = Path(re.search(r"Page: (.*)", run.output)[1]).read_text()
+    html = Path(re.search(r"Page: (.*)\n.*Incident: .*\n\Z", run.output)[1]).read_text()
     assert "GPU memory ran out" in summary_in(html)["headline"] and SECRET not in html
 
 

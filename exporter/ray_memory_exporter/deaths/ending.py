@@ -6,7 +6,6 @@ for it only if none fits. `now` is on a clock that never jumps.
 """
 
 import math
-import signal
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -16,10 +15,9 @@ from ray_memory_exporter.deaths.episode import STORM_SECONDS, TOGETHER_SECONDS, 
 from ray_memory_exporter.deaths.incident import Allocation
 from ray_memory_exporter.deaths.incident_verdict import verdict_on
 from ray_memory_exporter.deaths.verdict import Verdict
-from ray_memory_exporter.model.events import UNEXPLAINED, Cause
+from ray_memory_exporter.model.events import UNEXPLAINED, Cause, is_orderly_end
 from ray_memory_exporter.model.snapshot import Event, FailedAllocation, Snapshot
 
-_ASKED_TO_END = (1, signal.SIGINT, 13, signal.SIGTERM)  # Windows has no SIGHUP or SIGPIPE.
 _LAST_SIGNAL = 31
 _FATAL_SECONDS = 15.0  # With no word in its output, a job that went on for longer survived.
 _ROUNDING = 0.01  # of a size in PyTorch's message
@@ -81,7 +79,7 @@ class Ending:
         `exit_status` is negative for a signal.
         """
         number = -exit_status if exit_status < 0 else exit_status - 128  # as a shell reports it
-        if exit_status == 0 or number in _ASKED_TO_END:
+        if is_orderly_end(exit_status):
             return None
         told, was_signalled = output.verdict, 0 < number <= _LAST_SIGNAL
         if output.has_bug and self._is_old_news(told.death, now):
