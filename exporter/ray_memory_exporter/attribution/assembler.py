@@ -154,7 +154,7 @@ class Assembler:
         )
 
     def _with_stopped_raylets(self, readings: Readings) -> Readings:
-        """Adds those that have just stopped, or their workers would get new labels as they end."""
+        """Adds the raylets that have just stopped, so that their ending workers keep labels."""
         now, current = readings.uptime, {raylet.key: raylet for raylet in readings.raylets}
         stopped = {
             key: (replace(raylet, up=False, owned_objects={}), seen)

@@ -69,7 +69,7 @@ class DeathFinder:
         ]
 
     def _unexpected(self, event: EventReading) -> EventReading | None:
-        """Ray logs a worker that the guard ended as it does any crash."""
+        """Returns the event without the workers that the guard ended, which Ray logs as crashes."""
         origin, expected = (event.ray_session, event.node_id), self._expected.copy()
         ours = [pid for pid in event.pids if (*origin, pid) in expected]
         if event.event != "worker_crash" or not ours:
@@ -82,7 +82,7 @@ class DeathFinder:
 
 
 class _JobEvents:
-    """Remembers what was the job's, since news of a process can come after its end."""
+    """Picks out the job's own events. It remembers ended processes, whose news can come late."""
 
     def __init__(self, view: JobView) -> None:
         self._view = view
@@ -151,7 +151,7 @@ class _Loss(NamedTuple):
 
 
 class _KernelKills:
-    """The kernel counts kills and names no one, so a kill is the job's if it lost a process."""
+    """Tells which of the kernel's nameless kills are the job's, by whether it lost a process."""
 
     def __init__(self) -> None:
         self._sizes: Mapping[ProcessKey, int] = {}
@@ -166,7 +166,7 @@ class _KernelKills:
         sizes: Mapping[ProcessKey, int],
         scopes: Sequence[ScopeReading],
     ) -> list[EventReading]:
-        """`sizes` are those of the job's processes. Returns the kills now known to be the job's."""
+        """Returns the kills now known to be the job's. `sizes` are those of its processes."""
         if not self._last_sweep and not any(sizes.values()):  # It ended before it could be seen.
             self._losses.append(_Loss(now, True))
         since, self._last_sweep = min(now - _TOGETHER_SECONDS, self._last_sweep), now

@@ -48,7 +48,7 @@ class EventCounters:
 
 
 class WorkerOverflows:
-    """What a worker logged as a task worker is not passed on to the actor that it becomes."""
+    """Counts each worker's overflows. One that becomes an actor starts again from 0."""
 
     def __init__(self) -> None:
         self._counts: dict[tuple[str, str], tuple[int, float]] = {}

@@ -47,7 +47,7 @@ class Holder:
 def find_holders(
     readings: Readings, owners: Owners, sizes: Mapping[ProcessKey, int]
 ) -> list[Holder]:
-    """Processes outside every scope, such as a sidecar's own, are left out."""
+    """Returns each owner with its children's memory, less those outside every scope."""
     holders = _sum_up(readings, owners, sizes, _Placer(readings))
     for device in readings.gpus:
         gpu = GpuLabels(device.gpu, device.uuid)
@@ -114,7 +114,7 @@ class _Placer:
 
 
 def scopes_around(scopes: Sequence[ScopeReading], cgroup: str, pid_namespace: str) -> list[str]:
-    """Innermost first."""
+    """Returns the names of the scopes that hold a cgroup, innermost first."""
     around = [
         scope
         for scope in scopes

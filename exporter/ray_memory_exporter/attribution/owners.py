@@ -35,7 +35,7 @@ Owners = Mapping[ProcessKey, Owner]
 
 
 def find_owners(readings: Readings, before: Owners) -> Owners:
-    """`before` is the last answer, which is how an orphan stays with its actor."""
+    """Returns each process's owner. `before` is the last answer, for orphans to keep theirs."""
     return _Finder(readings, before).run()
 
 
@@ -120,7 +120,7 @@ class _Finder:
         return min(same, key=lambda raylet: raylet.key[1], default=None)
 
     def _by_title(self, process: Process, details: Details, raylet: RayletReading) -> Owner:
-        """The last resort, for a raylet's child that no log file names."""
+        """Names a raylet's child by its title, as a last resort where no log file names it."""
         before = self._before.get(process.key)
         if before and before.role == "actor" and before.key == process.key:
             return before
@@ -161,8 +161,11 @@ class _Finder:
         return None
 
     def _left_by_worker(self, driver: Owner, details: Details) -> bool:
-        """Only a worker's descendants have the raylet's pid in their environment, unless the
-        driver itself was started by one, as a submitted job's is."""
+        """Whether a driver's child is really an orphan of one of the raylet's workers.
+
+        Only a worker's descendants have the raylet's pid in their environment, unless the driver
+        itself was started by one, as a submitted job's is.
+        """
         own = self._readings.details.get(driver.key)
         return own is not None and own.raylet_pid != details.raylet_pid
 
@@ -179,7 +182,7 @@ class _Finder:
         return self._owners.get(origins[0].key)
 
     def _as_outsider(self, process: Process, details: Details) -> Owner:
-        """What a worker left behind stays in its Ray session and job, under its own name."""
+        """Makes a process its own owner. A worker's orphan stays in its Ray session and job."""
         key, before = process.key, self._before.get(process.key)
         raylet = self._raylets.get(before.raylet) if before and before.raylet else None
         for each in self._raylets.values() if details.raylet_pid and not raylet else ():

@@ -39,6 +39,8 @@ from ray_memory_exporter.support.clock import SYSTEM_CLOCK, Clock
 
 
 class Pace(NamedTuple):
+    """How many seconds a sweep waits, and how old a reading it accepts in place of a new one."""
+
     patience: float  # with one call
     last_patience: float  # with the calls that nothing else depends on
     total: float  # with all of a sweep's calls
@@ -75,7 +77,7 @@ def local_system(settings: CollectSettings) -> System:
 
 
 class Node:
-    """Used from one thread."""
+    """Every source on the node. Only one thread may use it, except where a method says so."""
 
     def __init__(
         self, settings: CollectSettings, system: System, clock: Clock = SYSTEM_CLOCK
@@ -104,7 +106,7 @@ class Node:
         self._scopes.sample()
 
     def tick(self) -> None:
-        """The work of each second."""
+        """Does each second's work: samples the scopes, and reads the logs that have changed."""
         self._scopes.sample()
         self.calls.tick()
         self._logs.start_between_sweeps()
@@ -122,7 +124,7 @@ class Node:
         return urgent or len(events) > _MAX_PENDING_EVENTS or self._scopes.left_its_range()
 
     def usage_now(self, scope: str) -> int | None:
-        """Any thread may call this and `log_folder`."""
+        """Reads a scope's usage afresh. Any thread may call this and `log_folder`."""
         return self._scopes.usage_now(scope)
 
     def log_folder(self, ray_session: str) -> Folder | None:
@@ -221,7 +223,7 @@ class Node:
         return Question(raylet, watch.node_id, root, agents, dashboards, mine)
 
     def _learn_from(self, events: Iterable[EventReading]) -> None:
-        """A kill message has a peak in it, and a disk warning Ray's threshold."""
+        """Takes the peak from a kill message, and Ray's threshold from a disk warning."""
         for event in events:
             for watch in self._raylets.all if event.values and not event.worker else ():
                 origin = watch.flags.ray_session, watch.node_id

@@ -115,7 +115,7 @@ class Raylets:
     def disks(
         self, outputs: Iterable[tuple[int, Disk]]
     ) -> tuple[list[Disk], dict[ProcessKey, dict[str, int]]]:
-        """Each filesystem once, `outputs` among them, and each raylet's spill bytes by device."""
+        """Returns each filesystem once, `outputs` included, and each raylet's spill by device."""
         disks: dict[int, Disk] = {}
         spilled: dict[ProcessKey, dict[str, int]] = {}
         for watch in self.live:
@@ -150,7 +150,7 @@ class Raylets:
 
 
 def _other_slurm_jobs(processes: Mapping[int, Process]) -> set[str]:
-    """Their cgroups, if the exporter is a part of one job. It then speaks for that job alone."""
+    """Returns other Slurm jobs' cgroups, which an exporter within one job does not watch."""
     exporter = processes.get(os.getpid())
     if not (exporter and (own := slurm_job(exporter.cgroup))):
         return set()

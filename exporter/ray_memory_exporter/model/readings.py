@@ -241,7 +241,7 @@ class Readings:
 
 
 def is_under(path: str, ancestor: str) -> bool:
-    """For files and cgroups. A cgroup outside the reader's namespace reads `/../NAME`."""
+    """Whether a file's or cgroup's path lies in another. One out of sight reads `/../NAME`."""
     if not path.startswith(ancestor):
         return False
     rest = path[len(ancestor.rstrip("/\\")) :]
@@ -249,5 +249,5 @@ def is_under(path: str, ancestor: str) -> bool:
 
 
 def is_system_slice(cgroup: str) -> bool:
-    """Under resource isolation Ray keeps its own processes there, apart from what it limits."""
+    """Whether it is the cgroup in which resource isolation keeps Ray's own processes."""
     return cgroup.endswith("/system/leaf")

@@ -48,7 +48,7 @@ def _require(user: User, status: os.stat_result, permission: int) -> None:
 
 
 class Folder:
-    """An open directory. It outlives the process that led to it, whose last words are in it."""
+    """An open directory, which stays readable after the process that led to it has ended."""
 
     _fd: int | None = None
 

@@ -104,7 +104,7 @@ class Windows(Portable):
         return processes
 
     def memory(self) -> Mapping[str, Usage]:
-        """Windows refuses an allocation at its commit limit, however much memory is free."""
+        """Returns RAM and the commit charge, at whose limit allocations fail with RAM free."""
         figures = _PerformanceInformation()
         size = ctypes.sizeof(figures)
         if not self._libraries.psapi.GetPerformanceInfo(ctypes.pointer(figures), size):
