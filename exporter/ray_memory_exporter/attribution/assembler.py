@@ -12,7 +12,7 @@ from ray_memory_exporter.attribution.events import AFTER_END_SECONDS, EventCount
 from ray_memory_exporter.attribution.gpu_failures import GPU_OOM, Counted, GpuFailures
 from ray_memory_exporter.attribution.group_sums import main_scope, sum_groups
 from ray_memory_exporter.attribution.groups import Groups
-from ray_memory_exporter.attribution.holders import Holder, find_holders
+from ray_memory_exporter.attribution.holders import OwnerSum, find_holders
 from ray_memory_exporter.attribution.job import JobView, job_usage
 from ray_memory_exporter.attribution.memory import Inherited, charged_sizes
 from ray_memory_exporter.attribution.owners import TASK_GROUP, Owners, find_owners
@@ -71,7 +71,7 @@ class Assembler:
         owners = find_owners(with_stopped, owners_before)
         holders = find_holders(with_stopped, owners, sizes)
         limits = {scope.name: scope.limit for scope in readings.scopes}
-        chosen: list[tuple[ChosenSeries, Holder]] = []
+        chosen: list[tuple[ChosenSeries, OwnerSum]] = []
         omitted: Counter[str] = Counter()
         if holders:  # A sweep that failed is no reason to forget.
             self._owners, self._inherited = owners, inherited

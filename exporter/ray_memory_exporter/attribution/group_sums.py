@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ray_memory_exporter.attribution.holders import Holder, scopes_around
+from ray_memory_exporter.attribution.holders import OwnerSum, scopes_around
 from ray_memory_exporter.model.readings import COMMIT, CONTAINER, HOST, Readings
 from ray_memory_exporter.model.snapshot import GpuLabels, GroupLabels
 
@@ -32,7 +32,7 @@ def main_scope(readings: Readings) -> str:
     return next((name for name in (CONTAINER, HOST, *names) if name in names), CONTAINER)
 
 
-def sum_groups(readings: Readings, holders: Sequence[Holder]) -> dict[GroupLabels, Sum]:
+def sum_groups(readings: Readings, holders: Sequence[OwnerSum]) -> dict[GroupLabels, Sum]:
     """Returns each group's sums. They add up to each scope's usage, and to each GPU's."""
     by_name: dict[tuple[str, str, str, str], Sum] = {}
     for holder in holders:

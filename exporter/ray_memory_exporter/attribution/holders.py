@@ -20,7 +20,7 @@ from ray_memory_exporter.model.snapshot import GpuLabels
 NO_GPU: Mapping[GpuLabels, int] = {}
 
 
-class Holder:
+class OwnerSum:
     """An owner with its children: what one process series would show."""
 
     __slots__ = (
@@ -46,7 +46,7 @@ class Holder:
 
 def find_holders(
     readings: Readings, owners: Owners, sizes: Mapping[ProcessKey, int]
-) -> list[Holder]:
+) -> list[OwnerSum]:
     """Returns each owner with its children's memory, less those outside every scope."""
     holders = _sum_up(readings, owners, sizes, _Placer(readings))
     for device in readings.gpus:
@@ -70,9 +70,9 @@ def find_holders(
 
 def _sum_up(
     readings: Readings, owners: Owners, sizes: Mapping[ProcessKey, int], placer: "_Placer | None"
-) -> dict[ProcessKey, Holder]:
+) -> dict[ProcessKey, OwnerSum]:
     raylets: dict[ProcessKey | None, RayletReading] = {r.key: r for r in readings.raylets}
-    holders: dict[ProcessKey, Holder] = {}
+    holders: dict[ProcessKey, OwnerSum] = {}
     children = []
     for process in readings.processes.values():
         key = process.key
@@ -82,7 +82,7 @@ def _sum_up(
             continue
         raylet = raylets.get(owner.raylet)
         if scope := placer.place(process, owner, raylet) if placer else COMMIT:
-            holders[key] = Holder(process, owner, raylet, scope, sizes[key])
+            holders[key] = OwnerSum(process, owner, raylet, scope, sizes[key])
     for key, size in children:
         if holder := holders.get(key):
             holder.memory += size

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Container, Iterable, Mapping, Sequence
 
-from ray_memory_exporter.attribution.holders import Holder
+from ray_memory_exporter.attribution.holders import OwnerSum
 from ray_memory_exporter.model.readings import ProcessKey
 from ray_memory_exporter.model.snapshot import Identity, ProcessInfo, ProcessLabels
 from ray_memory_exporter.support.peak import Peak
@@ -37,15 +37,15 @@ class SeriesChooser:
 
     def choose(
         self,
-        holders: Sequence[Holder],
+        holders: Sequence[OwnerSum],
         limits: Mapping[str, int],
         now: float,
         growing: Container[ProcessKey] = (),
-    ) -> tuple[list[tuple[ChosenSeries, Holder]], Counter[str]]:
+    ) -> tuple[list[tuple[ChosenSeries, OwnerSum]], Counter[str]]:
         """The chosen, and by scope how many that deserve a series were left out."""
         large = {scope: LARGE * limit for scope, limit in limits.items()}
-        chosen: dict[SeriesKey, Holder] = {}
-        waiting: dict[SeriesKey, Holder] = {}
+        chosen: dict[SeriesKey, OwnerSum] = {}
+        waiting: dict[SeriesKey, OwnerSum] = {}
         important: set[SeriesKey] = set()
         known, self._identities = self._identities, {}
         for holder in holders:
@@ -116,7 +116,7 @@ def _far_above(size: int) -> int:
     return 2 * size + (16 << 20)
 
 
-def _labels(holder: Holder) -> ProcessLabels:
+def _labels(holder: OwnerSum) -> ProcessLabels:
     owner, raylet = holder.owner, holder.raylet
     # Outside Ray there is no node id to tell two containers' pids apart.
     pid = holder.process.ray_pid if raylet else holder.process.pid

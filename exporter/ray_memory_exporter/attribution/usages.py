@@ -3,7 +3,7 @@
 from collections.abc import Container, Iterable, Mapping, Sequence
 
 from ray_memory_exporter.attribution.events import WorkerOverflows
-from ray_memory_exporter.attribution.holders import Holder
+from ray_memory_exporter.attribution.holders import OwnerSum
 from ray_memory_exporter.attribution.series import ChosenSeries
 from ray_memory_exporter.model.readings import COMMIT, Readings
 from ray_memory_exporter.model.snapshot import Identity, ProcessInfo, ProcessLabels, ProcessUsage
@@ -19,7 +19,7 @@ class Usages:
     def __init__(
         self,
         readings: Readings,
-        everyone: Sequence[tuple[Identity, Holder]],
+        everyone: Sequence[tuple[Identity, OwnerSum]],
         overflows: WorkerOverflows,
         owned_before: Container[Identity],
     ) -> None:
@@ -37,7 +37,7 @@ class Usages:
             if sum((owned := _objects(holder)).values()) >= _LEAST_OWNED or who in owned_before
         }
 
-    def of_series(self, series: ChosenSeries, holder: Holder) -> ProcessUsage:
+    def of_series(self, series: ChosenSeries, holder: OwnerSum) -> ProcessUsage:
         """Its `info` is None until it is complete, since a changed label would break a join."""
         if series.info is None:
             names, owner = _actor_names(holder), holder.owner
@@ -48,7 +48,7 @@ class Usages:
         peak = series.peak.add(self._now, holder.memory)
         return self._usage(series.labels, holder, peak, series.info)
 
-    def without_series(self, chosen: Iterable[tuple[ChosenSeries, Holder]]) -> list[ProcessUsage]:
+    def without_series(self, chosen: Iterable[tuple[ChosenSeries, OwnerSum]]) -> list[ProcessUsage]:
         """Any thread may call it. It leaves out the node's small programs, which are not Ray's."""
         taken = {holder for _, holder in chosen}
         return [
@@ -58,7 +58,7 @@ class Usages:
         ]
 
     def _usage(
-        self, labels: ProcessLabels, holder: Holder, peak: int | None, info: ProcessInfo | None
+        self, labels: ProcessLabels, holder: OwnerSum, peak: int | None, info: ProcessInfo | None
     ) -> ProcessUsage:
         key = holder.owner.key
         return ProcessUsage(
@@ -66,27 +66,27 @@ class Usages:
             holder.gpu, _objects(holder), self._overflows(holder), key,
         )  # fmt: skip
 
-    def _info(self, holder: Holder) -> ProcessInfo:
+    def _info(self, holder: OwnerSum) -> ProcessInfo:
         owner, details = holder.owner, self._details.get(holder.owner.key)
         name = (_actor_names(holder) or {}).get(owner.actor_id, "")
         job = owner.job or (details.job if details and owner.ray_session else "")
         return ProcessInfo(name, job, details.rank if details else "")
 
-    def _overflows(self, holder: Holder) -> int | None:
+    def _overflows(self, holder: OwnerSum) -> int | None:
         owner = holder.owner
         return self._counts.get((owner.worker_id, owner.role), 0) if _is_worker(holder) else None
 
 
-def _is_worker(holder: Holder) -> bool:
+def _is_worker(holder: OwnerSum) -> bool:
     owner = holder.owner
     return bool(owner.worker_id) and owner.role != "system" and holder.scope != COMMIT
 
 
-def _objects(holder: Holder) -> Mapping[str, int]:
+def _objects(holder: OwnerSum) -> Mapping[str, int]:
     if holder.raylet and _is_worker(holder):
         return holder.raylet.owned_objects.get(holder.owner.worker_id, _NO_OBJECTS)
     return _NO_OBJECTS
 
 
-def _actor_names(holder: Holder) -> Mapping[str, str] | None:
+def _actor_names(holder: OwnerSum) -> Mapping[str, str] | None:
     return holder.raylet.actor_names if holder.raylet and holder.owner.actor_id else None
