@@ -180,7 +180,10 @@ export function plot(series, { width, pointer }) {
   const pointed = pointer == null ? -1 : distances.indexOf(Math.min(...distances));
   const index = pointed < 0 && series.now == null ? totals.indexOf(highest) : pointed;
   const stack = stacked(series);
-  const marks = series.marks.filter((mark) => mark.time >= start).sort((a, b) => a.time - b.time);
+  const rank = ({ kind }) => Object.keys(MARK_CLASSES).indexOf(kind); // A kill is drawn on top.
+  const marks = series.marks
+    .filter((mark) => mark.time >= start)
+    .sort((a, b) => rank(a) - rank(b) || a.time - b.time);
   return html(
     "div",
     { class: "figure" },

@@ -158,8 +158,8 @@ function nodes() {
       note(node.note),
     ];
   };
-  const trend = ({ times, used_bytes: used }, isRising) =>
-    sparkline({ history_times: times }, used, isRising, Infinity);
+  const trend = ({ times, used_bytes: used, limit_bytes: limit }, isRising) =>
+    sparkline({ history_times: times }, used, isRising, Infinity, limit / 2);
   return table(
     "nodes",
     `${format.count(summary.nodes.length)} nodes`,
