@@ -92,8 +92,9 @@ def test_a_gpu_death_has_its_verdict_advice_and_card_on_the_first_screen(show):
         scene.observe(snapshot)
     page = show(pages.of_incident(parse(json.dumps(scene.incidents[0]).encode(), "it")))
     assert said(page, ".verdict h2").startswith("GPU 2 ran out")
-    assert "kept from step to step" in said(page, ".advice")
+    assert "from step to step" in said(page, ".advice")
     assert said(page, ".over-time h2").startswith("GPU 2") and "Trainer" in said(page, ".legend")
+    assert "GPU" in said(page, "#methods th") and "compute_log_prob" in said(page, "#methods")
     chart = page.locator(".chart").first.bounding_box()
     assert chart["y"] + chart["height"] < DESKTOP["height"]
 

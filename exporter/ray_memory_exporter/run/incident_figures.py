@@ -49,11 +49,17 @@ def _peak(history: _History) -> int:
 def _methods(processes: Iterable[ProcessState]) -> list[MethodReport]:
     found: dict[tuple[str, str], MethodReport] = {}
     for process in processes:
-        for method in process.methods:
-            key = process.group, method.method
+        on_gpus = [method for share in process.gpu_memory for method in share.methods]
+        for name in dict.fromkeys(method.method for method in (*process.methods, *on_gpus)):
+            key = process.group, name
             row = found.setdefault(key, MethodReport(*key, is_task=process.role == "task"))
-            row.calls += sum(call.calls for call in method.calls)
-            row.rise_bytes = max([row.rise_bytes or 0, *(c.rise_bytes for c in method.calls)])
+            host, gpu = (
+                [call for method in methods if method.method == name for call in method.calls]
+                for methods in (process.methods, on_gpus)
+            )
+            row.calls += max(sum(call.calls for call in calls) for calls in (host, gpu))
+            row.rise_bytes = max([row.rise_bytes or 0, *(call.rise_bytes for call in host)])
+            row.gpu_rise_bytes = max([row.gpu_rise_bytes or 0, *(call.rise_bytes for call in gpu)])
     return sorted(found.values(), key=lambda each: -each.largest_rise)
 
 
