@@ -176,6 +176,16 @@ def test_two_jobs_see_their_own_and_a_lost_watcher_fails_only_the_gate():
 
 
 @pytest.mark.slow
+def test_a_driver_without_our_path_runs_all_the_same_and_is_reported():
+    with TwoNodes() as nodes:
+        folder = project(nodes.laptop.dir / "project")
+        command = *SUBMIT, f"--working-dir={folder}", "--", "env", "PYTHONPATH=.", "python"
+        run = Run(nodes.laptop, (*command, "train.py"))
+        assert run.wait() == 0 and result(run.process.output), run.process.output
+        assert run.report["workers_unseen"] and "another PYTHONPATH" in run.report["caveats"][0]
+
+
+@pytest.mark.slow
 def test_nothing_is_lost_without_the_submitter():
     with TwoNodes() as nodes:
         run = Run(

@@ -105,7 +105,8 @@ def test_it_says_so_when_the_cluster_has_other_nodes_or_none_here(sandbox):
         "sh",
         "-ec",
         f"mount -t tmpfs tmpfs {sandbox.dir}/ray; echo alone; {RUN} -- python -c '{client}';"
-        f"echo joined; {RAY} start --address=127.0.0.1:6379 {' '.join(small)}; {RUN} -- {job}",
+        f"echo joined; {RAY} start --address=127.0.0.1:6379 {' '.join(small)}; "
+        f"{RUN} --no-agent -- {job}",
     )
     assert node.wait(180) == 0, node.output
     print(node.output)

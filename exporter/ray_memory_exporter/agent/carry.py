@@ -22,6 +22,7 @@ from typing import Any
 from .plan import (
     METADATA_KEY,
     NAMESPACE,
+    OWN_LINE,
     RPC_SECONDS,
     Plan,
     Post,
@@ -36,7 +37,7 @@ _JOB_CONFIG = "RAY_JOB_CONFIG_JSON_ENV_VAR"  # how Ray hands a submitted environ
 _OVERRIDE, _OVERRIDE_IS_OURS = "RAY_OVERRIDE_JOB_RUNTIME_ENV", "RAY_MEMORY_EXPORTER_OVERRIDE"
 _PIN_SECONDS = 600  # until the job itself holds the parcel
 _ANSWER_SECONDS = 40.0
-_OWN_LINES = re.compile(r"ray-memory-exporter: .*\n")
+_OWN_LINES = re.compile(f"{OWN_LINE}.*\n")
 _CONTAINERS = "Ray cannot add files to a container image that a runtime environment names"
 _plan: Plan | None = None  # of the job that this process is connected for
 _followed: set[str] = set()  # submitted jobs, by Ray's id

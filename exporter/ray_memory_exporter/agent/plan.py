@@ -17,6 +17,7 @@ from .triggers import CARRIER_VARIABLE, PLAN_VARIABLE
 METADATA_KEY = "ray-memory-exporter"  # of a submitted job; it holds the plan's id
 NAMESPACE = b"ray-memory-exporter"  # in Ray's key-value store
 RPC_SECONDS = 5
+OWN_LINE = "ray-memory-exporter: "  # as in support/text.py, which Python 3.9 cannot import
 # With these, a process would count as part of a job.
 _WORKERS_OWN = ("RAY_RAYLET_PID", "RAY_JOB_ID", "RANK", PLAN_VARIABLE, CARRIER_VARIABLE)
 # The folder that holds this package. It is on the path only for as long as the import takes.

@@ -16,11 +16,12 @@ _MOST_PROCESSES = 8
 
 OTHER_NODES = (
     "This Ray cluster has other nodes, and workers there are not watched or counted. They are"
-    " if the job joins a cluster that is running already, and has the agent."
+    " if the job joins a cluster that is running already, without --no-agent, and no script"
+    " replaces PYTHONPATH instead of adding to it."
 )
 NO_NODE = (
-    "The job has loaded Ray, but has no Ray node on this machine. If it works through Ray Client,"
-    " its workers are on other nodes, and are not watched or counted."
+    "The job has loaded Ray, but has no Ray node on this machine. If it works through Ray Client, or"
+    " submits from a script that replaces PYTHONPATH, its workers are not watched or counted."
 )
 
 

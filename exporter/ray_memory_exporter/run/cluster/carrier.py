@@ -7,6 +7,7 @@ import json
 import logging
 import os
 import pickle
+import re
 import secrets
 import shlex
 import socket
@@ -208,7 +209,11 @@ def program_of(entrypoint: str) -> str:
         words = shlex.split(entrypoint)
     except ValueError:
         return "job"
-    pythons = (at for at, word in enumerate(words) if os.path.basename(word).startswith("python"))
+    runs = (
+        at
+        for at, word in enumerate(words)
+        if re.fullmatch(r"(.*/)?python[\d.]*|[^-= ][^= ]*\.py", word)
+    )
     first = next((at for at, word in enumerate(words) if "=" not in word), len(words))
-    command = words[next(pythons, first) :] or ["job"]
+    command = words[next(runs, first) :] or ["job"]
     return describe(os.path.basename(command[0]), command, {}).program

@@ -6,6 +6,7 @@ which the dashboard serves, since a submitter may be able to reach nothing else.
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import json
 import math
@@ -16,8 +17,15 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-from ray_memory_exporter.agent.plan import NAMESPACE, RPC_SECONDS, Plan, Post, receipt_uri
-from ray_memory_exporter.support.text import OWN_LINE
+from ray_memory_exporter.agent.plan import (
+    NAMESPACE,
+    OWN_LINE,
+    RPC_SECONDS,
+    Plan,
+    Post,
+    node_state,
+    receipt_uri,
+)
 
 INDEX, END = "index.json", "end.json"  # `run` writes the second, for a driver that joined.
 OUTPUT_BYTES = 64 << 10
@@ -30,6 +38,7 @@ _RECEIPT_SECONDS = 20.0
 _PIN_SECONDS = 7 * 86400
 # Of Ray's NodeDeathInfo. Any other reason is a node that was stopped or scaled down.
 _DEATHS = {0: "it died", 2: "it died", 4: "it was preempted"}
+_DROPPED = "its driver was started with another PYTHONPATH, and set `py_modules` of its own"
 
 
 def ray_nodes(gcs: Any) -> dict[str, Any]:
@@ -79,6 +88,9 @@ class Lead:
             gcs.internal_kv_put(key("end"), json.dumps(end).encode(), True, NAMESPACE, RPC_SECONDS)
             gcs.internal_kv_del(key("lead"), False, NAMESPACE, RPC_SECONDS)
             self._end, self._ended_at, self._asked_at = end, time.time(), -math.inf
+            if self._plan.submission and asyncio.run(self._has_dropped_the_parcel()):
+                state = node_state("", "", "unwatched", _DROPPED)
+                gcs.internal_kv_put(key("state", "dropped"), state, True, NAMESPACE, RPC_SECONDS)
         elif self._end is None:
             self._beats += 1
             beat = {"beat": self._beats, "node_id": self._post.node_id, "nodes": len(self._states)}
@@ -118,6 +130,16 @@ class Lead:
         if job.get("driver_exit_code") is None:  # Ray's actor that ran the command has died.
             end["output"] += f"\n{job.get('message')}\n"
         return end | {"status": job.get("driver_exit_code") or int(job["status"] == "FAILED")}
+
+    async def _has_dropped_the_parcel(self) -> bool:
+        drivers = await self._gcs.async_get_all_job_info(
+            job_or_submission_id=self._plan.submission,
+            skip_submission_job_info_field=True,
+            skip_is_running_tasks_field=True,
+            timeout=RPC_SECONDS,
+        )
+        environments = (each.config.runtime_env_info for each in drivers.values())
+        return any(self._plan.parcel not in each.serialized_runtime_env for each in environments)
 
     def _gather(self) -> None:
         gcs, key = self._gcs, self._plan.key
