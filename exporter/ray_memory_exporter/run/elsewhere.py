@@ -20,8 +20,8 @@ OTHER_NODES = (
     " replaces PYTHONPATH instead of adding to it."
 )
 NO_NODE = (
-    "The job has loaded Ray, but has no Ray node on this machine. If it works through Ray Client, or"
-    " submits from a script that replaces PYTHONPATH, its workers are not watched or counted."
+    "The job has loaded Ray, but has no Ray node on this machine. If it works through Ray Client,"
+    " or submits from a script that replaces PYTHONPATH, its workers are not watched or counted."
 )
 
 

@@ -5,6 +5,7 @@ import contextlib
 import gc
 import logging
 import os
+import signal
 import socket
 import sys
 import threading
@@ -121,12 +122,10 @@ class Watcher:
     def _gather_the_end(self, ended: Ended) -> tuple[Ended, IncidentNote | None]:
         """Returns how the job ended on all its nodes, and what killed it, if anything did."""
         carrier, text = self._carrier, self._launch.last_output()
-        submitted = carrier.last_end()
-        output = None
-        if ended.status and not ended.was_asked and not (submitted and submitted.status):
-            output = self._read_output(text)
-            self._journal.update(self._app.recorder.finish(ended.status, self._started.pid, output))
-            self._take_news()
+        has_failed = ended.status and not ended.was_asked
+        # At once, since this machine judges by how recent a death is, and the nodes take a while.
+        is_own = has_failed and not ((submitted := carrier.last_end()) and submitted.status)
+        output = self._judge_here(ended, text) if is_own else None
         if running := carrier.collect(ended, text):
             self._stay_for(running)
         # Neither a script nor `ray job logs` need end when and as the submitted job does.
@@ -134,12 +133,24 @@ class Watcher:
         if (submitted := carrier.last_end()) and (submitted.status or running or is_reader):
             status = submitted.status if running or not ended.status else ended.status
             ended = Ended(status, submitted.time)
-            output = self._read_output(submitted.output) if submitted.status else None
             if is_reader:
                 self._started = self._started._replace(time=submitted.started)
+            if not submitted.status:
+                return ended, None
+            if death := self._job.first_death(self._read_output(submitted.output), ended.time):
+                return ended, death
+            output = self._judge_here(ended, submitted.output)  # No node may have been watched.
         elif running:
             return Ended(None, time.time()), None
         return ended, output and self._job.first_death(output, ended.time)
+
+    def _judge_here(self, ended: Ended, text: bytes) -> JobOutput:
+        """Has this machine's recorder say what ended the job. Returns what its output shows."""
+        assert ended.status
+        output = self._read_output(text)
+        self._journal.update(self._app.recorder.finish(ended.status, self._started.pid, output))
+        self._take_news()
+        return output
 
     def _read_output(self, text: bytes) -> JobOutput:
         from ray_memory_exporter.explain.from_log import read_output  # slow to import
@@ -157,6 +168,7 @@ class Watcher:
         )
         self._terminal.drain()
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # A pipe's reader must see it close.
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit())
         self._launch.saver.is_orphan = True
         self._launch.tell(Staying(self._without_a_gate()))
         while not self._carrier.is_done():
