@@ -1,6 +1,6 @@
 """What `run` costs a submitted job: python -m benchmarks.cluster [NODES [SECONDS [ROUNDS]]]
 
-It needs root, and takes about six minutes.
+It needs root, and takes about seven minutes.
 """
 
 import contextlib

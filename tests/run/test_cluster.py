@@ -186,6 +186,20 @@ def test_a_driver_without_our_path_runs_all_the_same_and_is_reported():
 
 
 @pytest.mark.slow
+def test_the_verdict_when_the_drivers_own_node_dies():
+    with TwoNodes() as nodes:
+        run = Run(
+            nodes.laptop, (*SUBMIT, '--entrypoint-resources={"far":1}', *job(90, "Other@head"))
+        )
+        run.wait_for("Other has pid")
+        wait_for(lambda: "Other" in groups(run), "the nodes' figures", 90, 0.5)
+        nodes.kill_far()
+        run.wait()
+        assert by_host(run)["far"]["state"] == "dead", run.process.output
+        assert "Node far died" in run.report["verdict"] and run.report["exit_status"] == 1
+
+
+@pytest.mark.slow
 def test_nothing_is_lost_without_the_submitter():
     with TwoNodes() as nodes:
         run = Run(

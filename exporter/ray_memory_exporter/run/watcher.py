@@ -41,7 +41,6 @@ from ray_memory_exporter.run.terminal import Terminal
 from ray_memory_exporter.run.watcher_start import Launch
 from ray_memory_exporter.run.whole_job import HERE, WholeJob
 from ray_memory_exporter.settings import log_level, read_settings
-from ray_memory_exporter.support.text import listed
 
 log = logging.getLogger(__name__)
 
@@ -161,9 +160,10 @@ class Watcher:
         """Lets `run` end, and follows submitted jobs from the background until they have."""
         self._terminal.show_deaths()
         self._terminal.say(
-            f"The end of {listed(running)} has not been seen. Its watcher goes on in the background"
-            f" (pid {os.getpid()}), and completes the report when it ends.",
-            f"From anywhere: ray-memory-exporter run -- ray job logs --follow {running[-1]}",
+            *running,
+            f"The watcher goes on in the background (pid {os.getpid()}), and completes the report"
+            " when the job ends.",
+            "To follow it from elsewhere: ray-memory-exporter run -- ray job logs --follow ...",
             *self._launch.saver.save(self._report(Ended(None, time.time()), None)),
         )
         self._terminal.drain()

@@ -75,22 +75,24 @@ class Carrier:
         ]
 
     def collect(self, ended: Ended, output: bytes) -> list[str]:
-        """Waits for the nodes' last reports. Returns the submitted jobs that may still run."""
+        """Waits for the nodes' last reports. Returns a line for each job that may still run."""
         text = output[-OUTPUT_BYTES:].decode(errors="replace")
         end = {"status": ended.status, "was_asked": ended.was_asked, "output": text}
         awaited: list[Follower] = [*self._joined]
         for joined in self._joined:
             joined.announce_the_end(end)
-        running = []
+        running, deadline = [], time.monotonic() + COLLECT_SECONDS
         for each in list(self._submitted.values()):
+            name = each.dashboard.submission
             try:
-                has_ended = each.has_ended()
+                if not each.has_ended() and not ended.was_asked:
+                    each.wait_for_a_sign_of_life(deadline)
+                if each.has_ended():
+                    awaited.append(each)
+                else:
+                    running.append(f"Job {name} is still running.")
             except OSError:
-                has_ended = False
-            if has_ended:
-                awaited.append(each)
-            else:
-                running.append(each.dashboard.submission)
+                running.append(f"Ray's dashboard does not answer. Job {name} may still be running.")
         deadline = time.monotonic() + COLLECT_SECONDS
         for follower in awaited:
             if not follower.done.wait(deadline - time.monotonic()):

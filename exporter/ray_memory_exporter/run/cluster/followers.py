@@ -106,6 +106,13 @@ class SubmittedFollower(Follower):
                 self._note_the_end()
         return self.done.is_set() or self._ended_at < math.inf
 
+    def wait_for_a_sign_of_life(self, deadline: float) -> None:
+        """`ray job submit` returns when the driver's node dies, and Ray learns of that later."""
+        reader, since = self.reader, time.monotonic() + _POLL_SECONDS
+        while reader.index and reader.moved_at < since and time.monotonic() < deadline:
+            if self.done.wait(_ENDING_POLL_SECONDS):
+                return
+
     def _step(self) -> bool:
         dashboard, reader = self.dashboard, self.reader
         is_stale = not reader.index or time.monotonic() - reader.moved_at > _STALE_SECONDS
