@@ -40,6 +40,26 @@ def test_it_starts_and_stops_beside_a_hung_part_and_imports_nothing_heavy(sandbo
     assert (process.wait(), process.output) == (0, "[]\n")
 
 
+SAYING = """
+import sys
+from ray_memory_exporter.app import App
+from ray_memory_exporter.notices.notice import Notice
+from ray_memory_exporter.settings import Settings
+
+app = App(Settings(collectors=frozenset({"memory"}), history_directory="history"))
+app.start()
+app.monitor.sweep_now(30)
+app.notices.publish(Notice(1.0, "capture", "It keeps objects."))
+app.stop(30)
+print(len(app.status.report(app.monitor.latest, "whole")["recent_notices"]))
+sys.exit()
+"""
+
+
+def test_what_it_said_outlasts_a_restart(sandbox):
+    assert [sandbox.run(*after(SAYING)) for _ in range(2)] == ["1\n", "2\n"]
+
+
 @pytest.fixture
 def clock():
     return FakeClock()

@@ -8,8 +8,9 @@ from harness.status_reports import NOW, ReportedNode, climbing, steady
 from harness.tmux import Tmux
 from ray_memory_exporter.cli import main
 from ray_memory_exporter.commands import top as top_command
-from ray_memory_exporter.views.status_client import URL_VARIABLE
+from ray_memory_exporter.views.status_client import URL_VARIABLE, parse_exporter_address
 from ray_memory_exporter.views.top.keyboard import key_names
+from ray_memory_exporter.views.top.poller import NodePoller
 from ray_memory_exporter.views.top.summary import summarize
 
 HOSTILE = "[blink]\x1b[2J:fire:\u202e漢字" * 4 + "End"
@@ -50,6 +51,15 @@ def test_a_pipe_gets_one_list_worst_first_and_waits_for_no_hung_node(nodes, caps
     assert re.search(r"GPU 0 on x grows 512 MiB a minute\. It will be full", rows[1])
     assert rows[3].endswith("no answer yet")  # Its own time limit has not passed.
     assert "left" not in rows[5]  # It grows, but no warning stands.
+
+
+def test_a_run_that_no_longer_listens_has_ended(nodes):
+    node = nodes.add_reported(ReportedNode([], seconds=0), job={"program": "train.py"})
+    poller = NodePoller(parse_exporter_address(node.address))
+    poller._ask()
+    poller.address = parse_exporter_address(nodes.refusing())
+    poller._ask()
+    assert "the job has ended" in poller.summary.note
 
 
 def test_with_no_answer_it_fails_and_a_bad_url_gets_one_line(nodes, capsys, monkeypatch):

@@ -296,6 +296,14 @@ def test_a_link_to_an_incident_opens_at_it_in_a_new_browser(page, url, ago, word
     assert words in said(page, ".linked")
 
 
+def test_a_page_that_missed_the_end_of_its_job_says_that_it_has_ended(page, url):
+    page.route("**/end.json", lambda route: route.fulfill(status=502))
+    show(page, url, node_report([], seconds=0) | {"job": {"program": "train.py"}})
+    page.route("**/status.json*", lambda route: route.fulfill(status=502))
+    page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
+    expect(page.get_by_role("alert")).to_contain_text("The job has ended, or the connection")
+
+
 def test_a_submitter_shows_the_jobs_nodes_worst_first_and_not_itself(page, url):
     cluster, laptop = Cluster(), node_of(("Browser", 1))
     for number in range(11):

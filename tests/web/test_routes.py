@@ -35,6 +35,7 @@ def server():
         ("/", "text/html", b'href="metrics"'),
         ("/page/main.js", "text/javascript", b"status.json"),
         ("/status.json", "application/json", b'"scopes"'),
+        ("/processes.json?find=%1B[36m(%FF&ascending", "application/json", b'"process_count":0'),
     ],
 )
 def test_head_and_get_on_one_connection(server, path, content_type, content):
@@ -152,6 +153,13 @@ def test_fifty_scrapers_at_once_share_their_sweeps(server):
     # Each sweep has its own timestamps. Those who just miss one share the next.
     assert len(bodies) <= 3
     assert all(Scrape(body.decode()).value("build_info") == 1 for body in bodies)
+
+
+def test_a_bad_question_of_the_table_names_the_cause_and_only_a_job_has_an_end(server):
+    for query in ("sort=colour", "rows=-1", "rows="):
+        response = server.get(f"/processes.json?{query}")
+        assert (response.status, b"rows must be a number" in response.body) == (400, True)
+    assert server.get("/end.json").status == 404
 
 
 def test_one_sweep_is_rendered_and_compressed_once():

@@ -16,7 +16,7 @@ _ID = re.compile(r"[\da-f]{32,}")  # A task's id ends in that of its actor.
 _RANK = re.compile(r"\brank[\s=:]*(\d+)\b")
 _TITLE = re.compile(r".*?ray::(idle)?(\S*)")
 _WORD = re.compile(r"[^\s(),:=·…“”\"'`\[\]<>]+")
-_SHORT_ID = 4
+_SHORT_ID, _MOST_WORDS = 4, 12
 
 
 class Found(NamedTuple):
@@ -71,6 +71,7 @@ def _by_words(
     """Each word must fit. One with dots, such as `module.Class.method`, fits by any part."""
     ranks = set(_RANK.findall(text))
     words = [word for each in _WORD.findall(_RANK.sub(" ", text)) if (word := each.strip("."))]
+    words = words[:_MOST_WORDS]
     ran: dict[tuple[str, ...], list[str]] = {}
     for each in methods:
         ran.setdefault(each.group, []).append(each.method)
