@@ -17,7 +17,9 @@ Json = dict[str, Any]
 
 _STATES = "critical", "warning", "ok"
 _MOST_NAMES = 6
-_OF_THE_MACHINE = "scopes", "groups", "ended_groups", "processes", "gpus", "disks", "blind_spots"
+_OF_THE_MACHINE = (
+    "scopes", "groups", "ended_groups", "processes", "gpus", "raylets", "disks", "blind_spots",
+)  # fmt: skip
 _SAME_MARK_SECONDS = 2.0
 
 
