@@ -7,8 +7,7 @@ MINUTE, HOUR = 60, 3600
 
 @dataclass(frozen=True)
 class ForecastSettings:
-    # The longest climb that is normal, such as a model load or a validation pass. A shorter one
-    # is warned of only when it has already taken much of the room.
+    # The longest climb that is normal, such as a model load or a validation pass.
     leak_normal_climb_seconds: float = 20 * MINUTE
     # Growth that needs longer than this to reach the kill threshold raises no warning.
     leak_horizon_seconds: float = 48 * HOUR
@@ -16,8 +15,9 @@ class ForecastSettings:
     leak_least_rise_ratio: float = 0.005
     # The longest pause in the growth that a warning outlasts.
     leak_hold_seconds: float = 6 * HOUR
-    # The horizons for a GPU's memory and for a disk.
+    # The horizon for a GPU's memory.
     gpu_horizon_seconds: float = 24 * HOUR
+    # The horizon for a disk.
     disk_horizon_seconds: float = 24 * HOUR
 
     def horizon(self, kind: str) -> float:

@@ -27,11 +27,11 @@ class LevelThresholds:
     # RayMemoryHigh: this much of the limit below the critical line.
     memory_high_margin_ratio: float = 0.05
 
-    # RayGpuMemoryHigh. Above the 90 to 95% that inference engines reserve on purpose.
+    # RayGpuMemoryHigh. Inference engines reserve up to 95% on purpose.
     gpu_high_ratio: float = 0.97
     # How long the GPU must stay that full.
     gpu_high_for_seconds: float = 5 * MINUTE
-    # A GPU that was already that full this long ago is full by design, and raises nothing.
+    # A GPU that was already that full this long ago raises nothing.
     gpu_by_design_seconds: float = 60 * MINUTE
 
     # RayDiskCritical: this share of the filesystem, or Ray's disk threshold where that is lower.
@@ -39,7 +39,7 @@ class LevelThresholds:
     # How long the disk must stay that full.
     disk_critical_for_seconds: float = 1 * MINUTE
 
-    # RayObjectStoreFull. Ray spills from 80%, so a store that stays above this cannot spill enough.
+    # RayObjectStoreFull. Ray starts to spill at 80%.
     object_store_full_ratio: float = 0.95
     # How long the store must stay that full.
     object_store_for_seconds: float = 10 * MINUTE
@@ -57,7 +57,7 @@ class LevelThresholds:
     shutdown_seconds: float = 3 * MINUTE
     # An alert on a level resolves once the level has been normal for this long.
     resolve_seconds: float = 15 * MINUTE
-    # A kill or a crash keeps its alert firing, and the page and `top` red, for this long.
+    # A kill or a crash keeps its alert firing for this long.
     event_seconds: float = 15 * MINUTE
 
     @property
