@@ -15,7 +15,7 @@ from ray_memory_exporter.forecast.outlook import Outlook
 from ray_memory_exporter.model.readings import GpuReading, JobReading
 from ray_memory_exporter.notices.notice import Notice
 from ray_memory_exporter.run import report_files
-from ray_memory_exporter.run.report import VERSION, GroupReport, Report, Said
+from ray_memory_exporter.run.report import VERSION, GroupReport, NodeReport, Report, Said
 from ray_memory_exporter.run.report_text import findings
 from ray_memory_exporter.run.sizing import CutShort, what_to_request
 from ray_memory_exporter.run.tally import Tally
@@ -240,3 +240,12 @@ def test_after_a_kill_in_a_peak_its_earlier_calls_give_the_size(earlier, rise, g
     request = what_to_request(report, call)
     assert request.memory_bytes == gibibytes * GIB
     assert words in " ".join(request.reasons)
+
+
+@pytest.mark.parametrize(("is_container", "gibibytes"), [(True, 20), (False, 13)])
+def test_a_container_that_something_else_filled_is_not_advised_to_shrink(is_container, gibibytes):
+    node = NodeReport("n", "far", 10 * GIB, is_container=is_container, used_peak_bytes=16 * GIB)
+    report = Report(VERSION, [], peak_bytes=10 * GIB, events={"ray_oom_kill": 1}, nodes=[node])
+    request = what_to_request(report, CutShort("Worker.save", GIB, [GIB]))
+    assert request.memory_bytes == gibibytes * GIB
+    assert "6.00 GiB" in " ".join(request.reasons)

@@ -11,6 +11,7 @@ from harness.made_up_cluster import Cluster
 from harness.made_up_node import GIB
 from harness.watched_node import WatchedNode
 from ray_memory_exporter import cli
+from ray_memory_exporter.commands import why
 from ray_memory_exporter.deaths.incident import parse
 from ray_memory_exporter.deaths.incident_verdict import verdict_on
 from ray_memory_exporter.notices.notice import Notice
@@ -322,11 +323,11 @@ def test_report_shows_the_nodes_and_compares_their_kinds(tmp_path, capsys):
         cli.main(["report", str(now)]) == cli.main(["report", str(now), f"--baseline={was}"]) == 0
     )
     rows = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
-    assert "a-node 10.0 GiB 10% 100 GiB dead" in rows
+    assert "a-node 10.0 GiB 10.1 GiB 100 GiB dead" in rows
     assert "the fullest worker 20.0 GiB 5.00 GiB +15.0 GiB" in rows
 
 
-def test_status_and_top_of_the_submitter_show_the_nodes_and_not_the_laptop():
+def test_status_and_top_of_the_submitter_show_the_nodes_and_not_the_laptop(monkeypatch, capsys):
     cluster = ranks(10, 65, 65, growth=[0, 40 * MIB, 45 * MIB])
     cluster.run(400)
     cluster.job.unwatched("old-id", "old", "its Python is 3.9", cluster.now)
@@ -338,7 +339,23 @@ def test_status_and_top_of_the_submitter_show_the_nodes_and_not_the_laptop():
     assert [each["name"] for each in status["cluster"]["nodes"]][::3] == ["c-node", "a-node"]
     assert (status["state"], shown.count("grows"), "Browser" in shown) == ("warning", 1, False)
     assert "The same on b-node." in shown and "unwatched: its Python is 3.9" in shown
-    assert summarize(status).cells["GROWER"] == "Worker"
+    assert summarize(status).cells["NODE"] == "c-node (worst of 4)"
+    monkeypatch.setattr(why, "_reports", lambda: [status])
+    monkeypatch.setattr(why.target, "of_jobs", lambda _: [])  # Other tests may be running Ray.
+    assert cli.main(["why"]) == 1 and "train.py runs on other machines" in capsys.readouterr().err
+
+
+def test_before_any_node_has_reported_the_submitter_does_not_pass_for_the_job():
+    cluster = ranks(1)
+    (laptop := cluster.nodes["a-node"]).readings.raylets = []
+    laptop.sweep(5)
+    cluster.job.update(HERE, laptop.journal.update(), cluster.now)
+    cluster.job.program = "submitted.py"
+    report = cluster.report()
+    assert (report.program, report.groups, report.request) == ("submitted.py", [], None)
+    node = WatchedNode().watch()
+    node.status.cluster = lambda _: cluster_status(cluster.job, cluster.now)
+    assert summarize(node.report()).note == "No node has reported on submitted.py yet."
 
 
 def test_a_kill_on_another_node_that_the_job_survived_does_not_explain_a_bug():

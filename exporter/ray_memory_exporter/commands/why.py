@@ -109,6 +109,8 @@ def _choose(wanted: str | None, settings: Settings, monitor: Monitor) -> Identit
     processes = [each for each in snapshot.memory_by_process if each.key[0] != os.getpid()]
     if wanted is not None and wanted.isascii() and wanted.isdigit():
         return _by_pid(wanted, processes, settings.procfs)
+    if not target.of_jobs(processes):
+        _refuse_if_on_a_cluster()
     under_run = _under_run(processes, settings.procfs)
     of_jobs = list(dict.fromkeys([*target.of_jobs(processes), *under_run]))
     candidates = of_jobs if wanted is None else target.meant_by(wanted, snapshot)
@@ -130,6 +132,17 @@ def _choose(wanted: str | None, settings: Settings, monitor: Monitor) -> Identit
     if wanted is None:
         return max(candidates, key=lambda each: rates.get(each, 0))
     return target.typical(candidates, rates)
+
+
+def _refuse_if_on_a_cluster() -> None:
+    """All that is here of a submitted job is Ray's client, which is not worth a look."""
+    for cluster in (each.get("cluster") for each in _reports()):
+        if cluster and cluster["is_only_submitter"]:
+            raise UserError(
+                f"{cluster['program']} runs on other machines, and `why` looks only into this one."
+                " `run` shows a leak's line by itself after a warning, and `status` shows who grows"
+                " where. For a process here, give its pid."
+            )
 
 
 def _by_pid(pid: str, processes: list[Identity], procfs: str) -> Identity:

@@ -13,13 +13,14 @@ _MOST_EVENTS = 6
 
 def cluster_status(job: WholeJob, now: float) -> Json | None:
     """Returns the field `cluster` of /status.json, which a job on this machine alone lacks."""
-    if not (nodes := job.nodes_now()):
+    if not job.is_spread:
         return None
+    nodes = job.nodes_now()
     rows = sorted((_row(each, now) for each in nodes), key=_worst_first)
     recent = [n for n in job.notices.recent() if n.state == "event"][-_MOST_EVENTS:]
     events = [each for each in reversed(recent) if now - each.time < _EVENT_SECONDS]
     return {
-        "program": job.program,
+        "program": job.name,
         "is_only_submitter": not any(each.is_here for each in nodes),
         "nodes": rows,
         "notices": [each.to_json() for each in (*events, *job.standing())],

@@ -145,6 +145,7 @@ class NodeReport:
     state: Literal["watched", "dead", "unwatched"] = "watched"
     note: str = ""  # why it is dead or was not watched
     is_head: bool = False
+    is_container: bool = False  # Its limit is a cgroup's, as of a pod or a Slurm job.
     limit_bytes: int | None = None
     kill_bytes: int | None = None  # the level at which Ray kills
     used_peak_bytes: int | None = None  # of that limit, by the job and by all else

@@ -143,6 +143,8 @@ def findings(report: Report) -> Iterator[str]:
         store = "The nodes' object stores" if len(report.nodes) > 1 else "The object store"
         yield f"{store} peaked at {size(min(peak, capacity))} of {size(capacity)}{spill}."
     counts = {EVENTS[e].summary if e in EVENTS else e: n for e, n in report.events.items()}
+    if report.verdict:  # Workers are then ended with the job, and an older Ray kills by SIGTERM.
+        counts.pop(EVENTS["worker_terminated"].summary, None)
     if counts:
         yield " ".join(f"{name}: {count}." for name, count in counts.items())
     yield from _guard_lines(report)
@@ -227,11 +229,11 @@ def notice_lines(report: Report) -> Iterator[str]:
 
 def node_rows(report: Report) -> list[Sequence[str]]:
     """Returns a heading, and a row for each of the nodes that matter most."""
-    rows: list[Sequence[str]] = [("NODE", "JOB'S PEAK", "FULLEST", "MEMORY", "STATE")]
+    rows: list[Sequence[str]] = [("NODE", "JOB'S PEAK", "NODE'S PEAK", "OF", "STATE")]
     in_trouble_first = sorted(report.nodes, key=lambda each: each.state == "watched")
     for each in in_trouble_first[:_TABLE_NODES]:
-        peak, limit = (size(n) if n else "" for n in (each.peak_bytes, each.limit_bytes))
-        used = f"{(each.used_peak_bytes or 0) / each.limit_bytes:.0%}" if each.limit_bytes else ""
+        sizes = each.peak_bytes, each.used_peak_bytes, each.limit_bytes
+        peak, used, limit = (size(n) if n else "" for n in sizes)
         state = each.state * (each.state != "watched")
         rows.append((report.name_of(each) + " (head)" * each.is_head, peak, used, limit, state))
     if (more := len(report.nodes) - _TABLE_NODES) > 0:

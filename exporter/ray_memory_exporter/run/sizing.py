@@ -17,6 +17,7 @@ _KILL_RATIO = 0.95
 _NOTABLY = 1.02  # above the peak that was seen, for a foreseen one to take its place
 _RISING, _AS_EXPECTED = 1.1, 1.25  # times its first call; times what its earlier calls foretold
 _LEAST_FURTHER_CALLS = 3
+_NOTABLY_OUTSIDE = 0.25  # of the job's peak
 _WARM_UP_SECONDS = 600.0  # Ray's own processes grow a little at first, in every job.
 
 
@@ -100,12 +101,20 @@ def what_to_request(
         what = f"the {size(peak)} that the killed call of {cut_short.name} would have reached"
         further_calls = max(_LEAST_FURTHER_CALLS, len(cut_short.earlier))
         to_rise = cut_short.step * further_calls
-    rays = max((node.ray_bytes for node in report.nodes), default=0)
-    parts = (unfilled, "more for full buffers"), (to_rise, "more for peaks that rise")
-    more = [f"{size(n)} {why}" for n, why in (*parts, (rays, "for Ray and its object store")) if n]
-    needed = ((peak + unfilled + to_rise + rays) * (1 + _SPARE) + _WATCHER_BYTES) / _KILL_RATIO
+    node = next(iter(report.nodes), NodeReport("", "", 0))
+    # What filled a container beside the job will do so again. A whole machine may be shared.
+    outside = (node.used_peak_bytes or 0) - report.peak_bytes - node.ray_bytes
+    outside *= was_killed and outside > _NOTABLY_OUTSIDE * report.peak_bytes
+    parts = {
+        "more for full buffers": unfilled,
+        "more for peaks that rise": to_rise,
+        "for Ray and its object store": node.ray_bytes,
+        "that was held outside the job's processes": outside * node.is_container,
+    }
+    more = [f"{size(count)} {why}" for why, count in parts.items() if count]
+    needed = ((peak + sum(parts.values())) * (1 + _SPARE) + _WATCHER_BYTES) / _KILL_RATIO
     reasons = [
-        f"{listed([what, *more], 4)}, plus {_SPARE:.0%} to spare and {size(_WATCHER_BYTES)} for"
+        f"{listed([what, *more], 5)}, plus {_SPARE:.0%} to spare and {size(_WATCHER_BYTES)} for"
         f" this watcher, stays below Ray's kill at {_KILL_RATIO:.0%}."
     ]
     if cut_short and full_rise and to_rise:
@@ -122,13 +131,18 @@ def what_to_request(
             f"a kill stopped {stopped}, so its true need is not known. This is a guess: twice the"
             " room."
         ]
+    if outside and not node.is_container:
+        reasons.append(
+            f"{size(outside)} of the machine was held outside the job's processes, by other"
+            " programs or by files in /dev/shm. Add what of that belongs to the job."
+        )
     said = {notice.kind for notice in report.notices}
     if "guard_restart" in said and "RayMemoryGuardGaveUp" not in said:
         reasons.append("The guard's restarts held the peak down, so keep the guard on.")
     roles = {group.role for group in report.groups}
     if (
         "driver" in roles
-        and not rays
+        and not node.ray_bytes
         and not any(group.group == "raylet" for group in report.groups)
     ):
         reasons.append("The cluster that it joined, with its object store, comes on top of that.")

@@ -16,7 +16,7 @@ from ray_memory_exporter.forecast.trend import FLAT, Trend, last_trend, trend_at
 from ray_memory_exporter.history.levels import Level, Resource, Subject, memory_of
 from ray_memory_exporter.history.series import Past, Series
 from ray_memory_exporter.history.timeline import History
-from ray_memory_exporter.model.readings import COMMIT, JOB, ProcessKey
+from ray_memory_exporter.model.readings import COMMIT, HOST, JOB, ProcessKey
 from ray_memory_exporter.model.snapshot import (
     Call,
     Gpu,
@@ -120,6 +120,7 @@ class Tally:
         # Ray's limit and threshold are known only while its raylet runs.
         if (snapshot.raylets or not node.node_id) and (scope := scope_of_the_node(snapshot)):
             node.limit_bytes, node.kill_bytes = scope.limit, scope.kill_threshold
+            node.is_container = scope.name != HOST
             before = node.used_peak_bytes if self._scope == scope.name else 0
             node.used_peak_bytes, self._scope = max(before or 0, scope.peak), scope.name
         sessions = {each.ray_session for each in snapshot.raylets}

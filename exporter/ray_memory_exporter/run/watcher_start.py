@@ -6,13 +6,13 @@ Importing the exporter takes half a second. What would be gone by then is noted 
 import argparse
 import contextlib
 import importlib
-import logging
 import os
 import signal
 import socket
 import sys
 import tempfile
 import threading
+import traceback
 from collections.abc import Callable
 from multiprocessing import parent_process
 from pathlib import Path
@@ -40,8 +40,6 @@ from ray_memory_exporter.sources.procfs import Procfs
 from ray_memory_exporter.sources.system import host_name
 from ray_memory_exporter.support.errors import UserError
 
-log = logging.getLogger(__name__)
-
 # Any other flag may name a file, a port or a program that only the whole exporter can check.
 _CHECKED_HERE = {"command", "job", "memory_limit", "report", "max_growth", "agent"}
 _POLL_SECONDS = 0.01
@@ -63,7 +61,7 @@ def watch(channel: Any, args: argparse.Namespace, helpers: tuple[int, ...]) -> N
     except (EOFError, ConnectionError):
         status = 0  # The job never started.
     except Exception:
-        log.exception("The watcher failed")
+        say("The watcher failed:", *traceback.format_exc().splitlines())
     finally:
         os._exit(status)
 
@@ -171,11 +169,11 @@ class Launch:
 
     def last_output(self) -> bytes:
         tails = [each.tail(_OUTPUT_BYTES) for each in self._outputs]
-        traceback = b""
+        fatal = b""
         if self._traceback:
             self._traceback.seek(0)
-            traceback = self._traceback.read(_OUTPUT_BYTES)
-        return b"\n".join(tails if traceback in b"".join(tails) else [*tails, traceback])
+            fatal = self._traceback.read(_OUTPUT_BYTES)
+        return b"\n".join(tails if fatal in b"".join(tails) else [*tails, fatal])
 
     def left_nothing_to_judge(self, ended: Ended) -> bool:
         is_small = ended.largest_resident < LEAST_UNSEEN_PEAK

@@ -69,7 +69,7 @@ class WholeJob:
     """Any thread may call it. `keep` stores an incident on this machine, and returns its path."""
 
     def __init__(self, base: Report, keep: Callable[[str, Incident], str]) -> None:
-        self.program = base.program
+        self.program = ""  # of a submitted job, once there is one
         self.notices = NoticeBoard()  # what is said of the job
         self._base, self._keep, self._lock = base, keep, threading.RLock()
         self._watchers: dict[str, _Watcher] = {}
@@ -81,6 +81,16 @@ class WholeJob:
         self._outliers: dict[tuple[str, bool], tuple[Outlier, float]] = {}  # and since when
         self._compared_at = -math.inf
         self._first_node = ""  # the id of the node with the first death
+
+    @property
+    def name(self) -> str:
+        return self.program or self._base.program
+
+    @property
+    def is_spread(self) -> bool:
+        """Whether any of the job is watched by other watchers than this machine's own."""
+        with self._lock:
+            return bool(self.program or self._troubled or self._watchers.keys() - {HERE})
 
     def update(self, key: str, update: NodeUpdate, now: float) -> None:
         """Takes a watcher's newest update. A node has one watcher for each job that it serves."""
@@ -167,7 +177,7 @@ class WholeJob:
         with self._lock:
             self._compare_peers(ended)
             watchers, here = self._of_the_job(), self._watchers.get(HERE)
-            base = replace(self._base, program=self.program, started=started, ended=ended)
+            base = replace(self._base, program=self.name, started=started, ended=ended)
             base.exit_status, base.hostname = exit_status, here.node.hostname if here else ""
             report = merged(base, [(self._name(w.node), w.update.report) for w in watchers])
             report.notices = [replace(each, also_on=each.also_on[:]) for each in self._said]
@@ -180,10 +190,10 @@ class WholeJob:
             return report
 
     def nodes_now(self) -> list[NodeNow]:
-        """Returns each node's latest, or nothing for a job that is on this machine alone."""
+        """Returns the latest that is known of each node."""
         with self._lock:
             nodes = {key: NodeNow(self._name(each), each) for key, each in self._troubled.items()}
-            for each in self._of_the_job() if self._is_spread() else ():
+            for each in self._of_the_job():
                 node, heard_at = self._with_trouble(each.node), each.update.time - each.ahead
                 is_here = each is self._watchers.get(HERE)
                 nodes[node.node_id] = NodeNow(
@@ -207,9 +217,6 @@ class WholeJob:
             self._names[node.node_id] = node.long_name if is_taken else node.hostname
         return self._names.get(node.node_id, node.hostname)
 
-    def _is_spread(self) -> bool:
-        return bool(self._troubled or self._watchers.keys() - {HERE})
-
     def _of_the_job(self) -> list[_Watcher]:
         """Returns the watchers, without this machine's if it only submitted the job."""
 
@@ -217,7 +224,7 @@ class WholeJob:
             report = watcher.update.report
             has_driver = any(each.role == "driver" for each in report.groups)
             leaks = report.fastest and not report.is_too_short
-            return bool(watcher.node.node_id or has_driver or leaks or not self._is_spread())
+            return bool(watcher.node.node_id or has_driver or leaks or not self.is_spread)
 
         return [each for key, each in self._watchers.items() if key != HERE or takes_part(each)]
 
@@ -247,7 +254,7 @@ class WholeJob:
         self, node: str, notice: Notice, about: tuple[str, IncidentNote] | None = None
     ) -> None:
         """`about` is its incident, and the key of the watcher that has it."""
-        notice = naming(node, notice) if self._is_spread() else notice
+        notice = naming(node, notice) if self.is_spread else notice
         if not (said := self._problems.hear(node, notice)):
             return
         if about:

@@ -79,7 +79,9 @@ def _nodes(report: Json, console: Console, max_rows: int) -> Iterator[Renderable
     """Yields the nodes of the job that this `run` has on a cluster."""
     if not (cluster := report.get("cluster")):
         return
-    nodes = cluster["nodes"]
+    if not (nodes := cluster["nodes"]):
+        yield line(no_node_yet(cluster))
+        return
     yield line(f"{cluster['program']} runs on {len(nodes)} node{'s' * (len(nodes) > 1)}:")
     rows = []
     for node in nodes[:max_rows]:
@@ -95,6 +97,10 @@ def _nodes(report: Json, console: Console, max_rows: int) -> Iterator[Renderable
     yield Padding(table, (0, 0, 0, 2), expand=False)
     if len(nodes) > max_rows:
         yield line(f"  and {len(nodes) - max_rows} more; {_THE_REST}")
+
+
+def no_node_yet(cluster: Json) -> str:
+    return f"No node has reported on {cluster['program']} yet."
 
 
 def node_cells(node: Json) -> dict[str, str]:

@@ -40,7 +40,7 @@ def node_table(rows: Sequence[Row], nodes: Sequence[NodePoller], console: Consol
         address = str(node.address).removesuffix(f":{DEFAULT_PORT}")
         words = {
             "STATE": _MARKS[summary.state],
-            "NODE": node.hostname if is_named else address,
+            "NODE": summary.cells.get("NODE") or (node.hostname if is_named else address),
             "ADDRESS": address if is_named else "",
             **{head: summary.cells.get(head, "") for head in _FIGURES},
             "10 MIN": sparkline(summary.times, summary.peaks, console),

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from ray_memory_exporter.support.text import duration, size
 from ray_memory_exporter.views.status_summary import Json, with_summary
-from ray_memory_exporter.views.status_table import banner_text, node_cells
+from ray_memory_exporter.views.status_table import banner_text, no_node_yet, node_cells
 from ray_memory_exporter.views.terminal import percent
 
 STATES = ("critical", "warning", "down", "ok")  # worst first
@@ -30,10 +30,12 @@ def summarize(report: Json) -> NodeSummary:
     """Of several scopes, the one nearest to its end speaks for the node."""
     report = with_summary(report)
     if cluster := report.get("cluster"):  # Its worst node speaks for the job.
-        worst = cluster["nodes"][0]
+        if not (worst := next(iter(cluster["nodes"]), None)):
+            return NodeSummary("ok", no_node_yet(cluster))
         left = math.inf if worst["seconds_left"] is None else worst["seconds_left"]
-        note = _note(report) or f"The fullest node of {cluster['program']} is {worst['name']}."
-        return NodeSummary(report["state"], note, node_cells(worst), seconds_left=left)
+        name = f"{worst['name']} (worst of {len(cluster['nodes'])})"
+        cells = node_cells(worst) | {"NODE": name}
+        return NodeSummary(report["state"], _note(report), cells, seconds_left=left)
     scope = min(report["scopes"], key=lambda s: (_left(s), -_fullness(s)), default=None)
     gpus = [(gpu["used_bytes"], gpu["capacity_bytes"]) for gpu in report["gpus"]]
     disks = [
