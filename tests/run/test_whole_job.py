@@ -203,7 +203,7 @@ def test_each_kind_of_node_gets_the_size_of_its_neediest_with_rays_share():
     cluster.run(120)
     report = cluster.report()
     sizes = [(each.kind, each.nodes, each.memory_bytes / GIB) for each in report.requests]
-    assert sizes == [("worker with 100 GiB", 2, 25), ("worker with 16.0 GiB", 1, 2.75)]
+    assert sizes == [("worker node (now 100 GiB)", 2, 25), ("worker node (now 16.0 GiB)", 1, 2.75)]
     assert "102 MiB for Ray and its object store" in report.request.reasons[0]
 
 
@@ -324,7 +324,7 @@ def test_report_shows_the_nodes_and_compares_their_kinds(tmp_path, capsys):
     )
     rows = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
     assert "a-node 10.0 GiB 10.1 GiB 100 GiB dead" in rows
-    assert "the fullest worker 20.0 GiB 5.00 GiB +15.0 GiB" in rows
+    assert "the fullest worker node 20.0 GiB 5.00 GiB +15.0 GiB" in rows
 
 
 def test_status_and_top_of_the_submitter_show_the_nodes_and_not_the_laptop(monkeypatch, capsys):
@@ -338,6 +338,7 @@ def test_status_and_top_of_the_submitter_show_the_nodes_and_not_the_laptop(monke
     shown = "\n".join(text_lines(console, node_view(status, console)))
     assert [each["name"] for each in status["cluster"]["nodes"]][::3] == ["c-node", "a-node"]
     assert (status["state"], shown.count("grows"), "Browser" in shown) == ("warning", 1, False)
+    assert status["cluster"]["nodes"][-1]["used_bytes"] == pytest.approx(10.1 * GIB, rel=0.01)
     assert "The same on b-node." in shown and "unwatched: its Python is 3.9" in shown
     assert summarize(status).cells["NODE"] == "c-node (worst of 4)"
     monkeypatch.setattr(why, "_reports", lambda: [status])

@@ -114,7 +114,9 @@ def _holders(level: Level, snapshot: Snapshot, outlook: Outlook) -> list[str]:
         for each in largest_holders(level, snapshot)
     ]
     is_store = level.resource.kind == "object_store"
-    if found := grower(owners(level.resource, snapshot) if is_store else level, outlook):
+    found = grower(owners(level.resource, snapshot) if is_store else level, outlook)
+    # A scope within it, such as the job of `run --memory-limit`, names nobody.
+    if found and wording.holder_name(found[0]) not in snapshot.scopes_around():
         name, rate = wording.holder_name(found[0]), wording.rate(found[1])
         lines.insert(
             0, f"The objects of {name} grow {rate}." if is_store else f"{name} grows {rate}."

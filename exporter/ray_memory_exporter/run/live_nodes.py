@@ -3,6 +3,8 @@
 import math
 
 from ray_memory_exporter.notices.notice import Notice
+from ray_memory_exporter.run.node_update import NodeUpdate
+from ray_memory_exporter.run.report import Curve
 from ray_memory_exporter.run.whole_job import NodeNow, WholeJob
 from ray_memory_exporter.views.status_summary import Json
 
@@ -44,13 +46,23 @@ def _row(each: NodeNow, now: float) -> Json:
         "severity": next((name for name in _SEVERITIES if name in severities), None),
         "seconds_left": min(ends, default=None),
         "age_seconds": round(max(0.0, now - each.heard_at), 1) if update else None,
-        "used_bytes": curve.used_bytes[-1] if curve else None,
-        "limit_bytes": node.limit_bytes,
-        "kill_threshold_bytes": curve.limit_bytes if curve else None,
+        **_usage(update, curve),
         "largest": {"group": largest, "memory_bytes": held} if held else None,
         "grower": grower
         and {"group": grower.group, "growth_bytes_per_second": grower.growth_bytes_per_second},
     }
+
+
+def _usage(update: NodeUpdate | None, curve: Curve | None) -> Json:
+    """Returns the node's use of its memory, or the job's of --memory-limit if that is fuller."""
+    usages: list[tuple[int | None, int | None, int | None]] = []
+    if update and update.state:
+        scope = update.state.scope
+        usages.append((scope.memory_bytes, scope.limit_bytes, scope.kill_threshold_bytes))
+    if update and curve and (limit := update.report.memory_limit_bytes):
+        usages.append((curve.used_bytes[-1], limit, curve.limit_bytes))
+    usage = max(usages, key=lambda u: (u[0] or 0) / (u[2] or math.inf), default=(None,) * 3)
+    return dict(zip(("used_bytes", "limit_bytes", "kill_threshold_bytes"), usage, strict=True))
 
 
 def _worst_first(row: Json) -> tuple[int, float, float]:

@@ -112,13 +112,14 @@ def outlier_line(outlier: Outlier) -> str:
 def _node_lines(report: Report) -> Iterator[str]:
     """Returns a line for the dead nodes, and one for each reason why some were not watched."""
     if dead := [report.name_of(each) for each in report.nodes if each.state == "dead"]:
-        its = "their" if len(dead) > 1 else "its"
-        yield f"{listed(dead)} died, so {its} figures are the last that arrived."
+        nodes, its = ("Nodes", "their") if len(dead) > 1 else ("Node", "its")
+        yield f"{nodes} {listed(dead)} died, so {its} figures are the last that arrived."
     by_reason: dict[str, list[str]] = {}
     for node in report.unwatched:
         by_reason.setdefault(node.note.rstrip("."), []).append(report.name_of(node))
     for why, names in by_reason.items():
-        yield f"{listed(names)} {'were' if len(names) > 1 else 'was'} not watched: {why}."
+        nodes, was = ("Nodes", "were") if len(names) > 1 else ("Node", "was")
+        yield f"{nodes} {listed(names)} {was} not watched: {why}."
 
 
 def findings(report: Report) -> Iterator[str]:
@@ -288,7 +289,8 @@ def _figures(report: Report) -> dict[str, tuple[int, float]]:
     # Nodes have new names in each run, so only the fullest of each kind can be compared.
     others = {f"GPU {g.gpu}": g.peak_bytes for g in sorted(report.gpus, key=lambda g: g.peak_bytes)}
     nodes = sorted(report.nodes, key=lambda each: each.peak_bytes or 0) * (len(report.nodes) > 1)
-    others |= {"the head" if n.is_head else "the fullest worker": n.peak_bytes or 0 for n in nodes}
+    for node in nodes:
+        others[f"the {'head' if node.is_head else 'fullest worker'} node"] = node.peak_bytes or 0
     others |= {f"{m.name}, its rise": m.phase_bytes for m in report.methods if m.phase_bytes}
     others["spilled to disk"] = report.spill_peak_bytes
     return {

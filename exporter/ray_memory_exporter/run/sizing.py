@@ -73,10 +73,10 @@ def _bytes(request: Request) -> int:
 
 
 def _kind(node: NodeReport) -> str:
-    """`worker with 8 GPUs and 512 GiB`. Machines of one kind differ by a few megabytes."""
+    """`worker node (8 GPUs, now 512 GiB)`. Machines of one kind differ by a few megabytes."""
     has = [f"{node.gpus} GPU{'s' * (node.gpus > 1)}"] * bool(node.gpus)
-    has += [size(node.limit_bytes)] if node.limit_bytes else []
-    return ("head" if node.is_head else "worker") + " with " * bool(has) + " and ".join(has)
+    has += [f"now {size(node.limit_bytes)}"] if node.limit_bytes else []
+    return f"{'head' if node.is_head else 'worker'} node" + f" ({', '.join(has)})" * bool(has)
 
 
 def what_to_request(
@@ -124,7 +124,7 @@ def what_to_request(
         )
     elif was_killed and not full_rise:
         needed *= 2
-        stopped = f"its growth at {size(report.peak_bytes)}"
+        stopped = f"the memory ran out when the job held {size(report.peak_bytes)}"
         if cut_short:
             stopped = f"{cut_short.name} at a rise of {size(cut_short.rise)}, more than any before"
         reasons = [

@@ -93,7 +93,7 @@ async function draw() {
   const worst = worstFirst[0]?.severity ? worstFirst[0].headline : report.state !== "ok" && report.state;
   const urgent = report.job?.has_ended ? "Ended" : worst;
   const [isElsewhere, length] = [report.cluster?.is_only_submitter, report.cluster?.nodes.length];
-  const place = isElsewhere ? `${length} node${length > 1 ? "s" : ""}` : report.hostname;
+  const place = isElsewhere ? `${length} node${length !== 1 ? "s" : ""}` : report.hostname;
   document.title = [urgent, place, "ray-memory-exporter"].filter(Boolean).join(" · ");
   document.querySelector("main").hidden = false;
   update(byId("hostname"), report.job?.program && `${report.job.program} on `, place);
