@@ -126,11 +126,8 @@ def what_to_request(
         needed *= 2
         stopped = f"the memory ran out when the job held {size(report.peak_bytes)}"
         if cut_short:
-            stopped = f"{cut_short.name} at a rise of {size(cut_short.rise)}, more than any before"
-        reasons = [
-            f"a kill stopped {stopped}, so its true need is not known. This is a guess: twice the"
-            " room."
-        ]
+            stopped = f"a kill stopped {cut_short.name} at a rise of {size(cut_short.rise)}"
+        reasons = [f"{stopped}, so its true need is not known. This is a guess: twice the room."]
     if outside and not node.is_container:
         reasons.append(
             f"{size(outside)} of the machine was held outside the job's processes, by other"
