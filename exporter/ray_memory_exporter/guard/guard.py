@@ -201,7 +201,9 @@ class Guard:
         if urgency.is_near or urgency.is_warned:
             is_known = urgency.unexplained <= max(threat.gained, sum(threat.rush.risers.values()))
             about = threat.culprit if is_known else None
-            self._restarter.refuse(Refusal("someone_else", about, threat.scope))
+            # An actor that it may restart is no target yet just after a restart or a relief.
+            if not (isinstance(about, Identity) and self._is_named(about)):
+                self._restarter.refuse(Refusal("someone_else", about, threat.scope))
 
     def _is_named(self, process: Identity) -> bool:
         return may_restart(process, self._snapshot, self._settings.restart)
