@@ -203,6 +203,7 @@ groups:
             GPU {{ $labels.gpu }} on {{ with printf "last_over_time(raymem_place_info{job=%q,instance=%q,scope=%q}[20m])" $labels.job $labels.instance $labels.scope | query }} {{- . | first | label "place" }}{{ else }}{{ $labels.instance }}{{ end }}
             has been {{ humanizePercentage $value }} full for 5m.
             {{- with printf "raymem_gpu_memory_used_bytes{%s}" $this | query }} It is now at {{ . | first | value | humanize1024 }}B.{{ end }}
+            {{- range printf "raymem_holder_growth_bytes_per_second{resource='gpu',%s}" $this | query }} {{ .Labels.holder }} grows {{ humanize1024 .Value }}B a second.{{ end }}
             {{- range printf "sort(raymem_largest_holder_bytes{resource='gpu',%s})" $this | query }} The largest {{ .Labels.holder_kind }} is {{ .Labels.holder }} with {{ humanize1024 .Value }}B.{{ end }}
           runbook_url: "http://{{ $labels.instance }}/runbooks/RayGpuMemoryHigh.md"
           dashboard_url: "http://localhost:3000/d/raymem-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.job }}&var-job={{ urlquery . }}{{ end }}{{ with $labels.scope }}&var-scope={{ urlquery . }}{{ end }}"
@@ -245,7 +246,7 @@ groups:
             {{ $this := printf "job=%q,instance=%q,scope=%q" $labels.job $labels.instance $labels.scope -}}
             The object store on {{ with printf "last_over_time(raymem_place_info{job=%q,instance=%q,scope=%q}[20m])" $labels.job $labels.instance $labels.scope | query }} {{- . | first | label "place" }}{{ else }}{{ $labels.instance }}{{ end }}
             has been {{ humanizePercentage $value }} full for 10m.
-            {{- range printf "raymem_largest_holder_bytes{resource='object_store',%s}" $this | query }} The largest owner on this node is {{ .Labels.holder }} with {{ humanize1024 .Value }}B.{{ end }}
+            {{- range printf "raymem_holder_growth_bytes_per_second{resource='object_store',%s}" $this | query }} The objects of {{ .Labels.holder }} grow {{ humanize1024 .Value }}B a second.{{ end }} {{- range printf "raymem_largest_holder_bytes{resource='object_store',%s}" $this | query }} The largest owner on this node is {{ .Labels.holder }} with {{ humanize1024 .Value }}B.{{ end }}
           runbook_url: "http://{{ $labels.instance }}/runbooks/RayObjectStoreFull.md"
           dashboard_url: "http://localhost:3000/d/raymem-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.job }}&var-job={{ urlquery . }}{{ end }}{{ with $labels.scope }}&var-scope={{ urlquery . }}{{ end }}"
 
@@ -263,7 +264,7 @@ groups:
             {{ $this := printf "job=%q,instance=%q,scope=%q" $labels.job $labels.instance $labels.scope -}}
             Ray on {{ with printf "last_over_time(raymem_place_info{job=%q,instance=%q,scope=%q}[20m])" $labels.job $labels.instance $labels.scope | query }} {{- . | first | label "place" }}{{ else }}{{ $labels.instance }}{{ end }}
             spills {{ humanize1024 $value }}B a second to {{ $labels.device }}.
-            {{- range printf "raymem_largest_holder_bytes{resource='object_store',%s}" $this | query }} The largest owner on this node is {{ .Labels.holder }} with {{ humanize1024 .Value }}B.{{ end }}
+            {{- range printf "raymem_holder_growth_bytes_per_second{resource='object_store',%s}" $this | query }} The objects of {{ .Labels.holder }} grow {{ humanize1024 .Value }}B a second.{{ end }} {{- range printf "raymem_largest_holder_bytes{resource='object_store',%s}" $this | query }} The largest owner on this node is {{ .Labels.holder }} with {{ humanize1024 .Value }}B.{{ end }}
           runbook_url: "http://{{ $labels.instance }}/runbooks/RayObjectStoreSpilling.md"
           dashboard_url: "http://localhost:3000/d/raymem-node?var-instance={{ urlquery $labels.instance }}{{ with $labels.job }}&var-job={{ urlquery . }}{{ end }}{{ with $labels.scope }}&var-scope={{ urlquery . }}{{ end }}"
 

@@ -37,6 +37,8 @@ def result():
     filling.add("raymem_spill_bytes", 100 * GIB, **RAYLET, **DEVICE)
     full = store("full", 99).away(6, 7)
     full.largest("owner", {process_name("Buffer", 7): 90}, resource="object_store")
+    labels = {"resource": "object_store", "scope": "host", "holder": "Env (pid 8)"}
+    full.add("raymem_holder_growth_bytes_per_second", 2**20 + 0 * full.t, **labels)
     nodes = [
         still,
         filling,
@@ -103,8 +105,8 @@ def test_the_object_store_must_stay_full(result):
     assert result.fired(FULL) == {"full"}
     assert result.only("full", FULL).first == 10
     assert result.says("full", FULL, 20) == (
-        "The object store on full has been 99% full for 10m. The largest owner on this "
-        "node is Buffer (pid 7, actor 3f2a0000) with 90GiB."
+        "The object store on full has been 99% full for 10m. The objects of Env (pid 8) grow 1MiB "
+        "a second. The largest owner on this node is Buffer (pid 7, actor 3f2a0000) with 90GiB."
     )
 
 

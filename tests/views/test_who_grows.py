@@ -47,6 +47,11 @@ def test_the_owner_that_grows_is_named_and_not_the_largest(crowded):
     rates = [by_pid(report)[pid]["owned_object_growth_bytes_per_second"] for pid in (5, 6)]
     assert rates == [0, pytest.approx(MIB / 2, rel=0.05)]
     assert report["raylets"][0]["object_store"]["grower"]["pid"] == 6
+    growers = Scrape(render(*crowded.moment)).all("holder_growth_bytes_per_second")
+    assert {each.labels["resource"]: each.labels["holder"].split(",")[0] for each in growers} == {
+        "gpu": "Trainer (pid 24",
+        "object_store": "RolloutWorker (pid 6",
+    }
 
 
 def test_an_owner_that_frees_its_objects_each_time_does_not_grow():

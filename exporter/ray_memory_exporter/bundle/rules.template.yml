@@ -64,6 +64,7 @@ largest: >-
   {{- range printf "sort(raymem_largest_holder_bytes{resource='memory',%[1]s} unless raymem_largest_holder_bytes{%[1]s}
   < scalar(raymem_memory_peak_bytes{%[1]s} - raymem_memory_used_bytes{%[1]s}))" $this | query }} The largest {{ .Labels.holder_kind }} is <<holder>>.{{ end }}
 largest_owner: >-
+  {{- range printf "raymem_holder_growth_bytes_per_second{resource='object_store',%s}" $this | query }} The objects of {{ .Labels.holder }} grow {{ humanize1024 .Value }}B a second.{{ end }}
   {{- range printf "raymem_largest_holder_bytes{resource='object_store',%s}" $this | query }} The largest owner on this node is <<holder>>.{{ end }}
 writer: >-
   {{- with printf "raymem_disk_burst_bytes{%s}" $this | query }} {{ . | first | label "writer" }} writes <<size>> to it at a time.{{ end }}
@@ -301,6 +302,7 @@ groups:
             GPU {{ $labels.gpu }} on <<place>>
             has been {{ humanizePercentage $value }} full for <<gpu_high_for_duration>>.
             {{- with printf "raymem_gpu_memory_used_bytes{%s}" $this | query }} It is now at <<size>>.{{ end }}
+            {{- range printf "raymem_holder_growth_bytes_per_second{resource='gpu',%s}" $this | query }} {{ .Labels.holder }} grows {{ humanize1024 .Value }}B a second.{{ end }}
             {{- range printf "sort(raymem_largest_holder_bytes{resource='gpu',%s})" $this | query }} The largest {{ .Labels.holder_kind }} is <<holder>>.{{ end }}
           runbook_url: "<<runbook_url>>"
           dashboard_url: "<<node_dashboard>>"

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ray_memory_exporter.attribution.group_sums import UNATTRIBUTED
 from ray_memory_exporter.forecast.outlook import EarlyWarning, Outlook, Phase
-from ray_memory_exporter.history.levels import Kind, Subject
+from ray_memory_exporter.history.levels import Kind, Subject, gpu_levels, object_levels
 from ray_memory_exporter.model.snapshot import (
     GpuLabels,
     GroupLabels,
@@ -15,6 +15,7 @@ from ray_memory_exporter.model.snapshot import (
 )
 from ray_memory_exporter.notices import wording
 from ray_memory_exporter.notices.leaks import cache_caveat
+from ray_memory_exporter.notices.levels import grower
 from ray_memory_exporter.notices.phases import phase_name
 from ray_memory_exporter.views.metric_family import Family, Row
 
@@ -128,6 +129,15 @@ def _suspects(forecast: Forecast) -> Iterable[Row]:
     return (((w.alert, *w.suspect.labels), 1) for w in forecast.outlook.warnings if w.suspect)
 
 
+def _growers(forecast: Forecast) -> Iterator[Row]:
+    snapshot, outlook = forecast
+    for level in (*gpu_levels(snapshot), *object_levels(snapshot)) if outlook.growth else ():
+        kind, (first, *_) = level.resource
+        if found := grower(level, outlook):
+            where = ("gpu", "", first) if kind == "gpu" else ("object_store", first, "")
+            yield (*where, wording.holder_name(found[0])), round(found[1])
+
+
 def _hint(warning: EarlyWarning, snapshot: Snapshot, outlook: Outlook) -> Iterator[str]:
     """Sentences for the alert's message. They hold no figure, since each would be a new series."""
     holder = warning.subject.holder
@@ -222,6 +232,9 @@ FORECAST_FAMILIES: tuple[Family[Forecast], ...] = (
            lambda p: p.spare),
     _phase("calls_left", "How many more of its calls will fit. Absent if nothing grows.",
            lambda p: p.calls_left),
+    Family("raymem_holder_growth_bytes_per_second", None, ("resource", "scope", "gpu", "holder"),
+           "Who grows most in a gpu or an object_store, and how fast.",
+           _growers),
     Family("raymem_warning_suspect_info", None, ("alertname", *_P),
            "Always 1. The living process that grew most, where a warning blames none.",
            _suspects),
