@@ -217,3 +217,15 @@ def test_sampling_never_rests_where_the_kernel_does_not_count_allocations(tmp_pa
     node = Node(tmp_path, 3)
     node.watch.tick()
     assert not node.watch.is_resting
+
+
+def test_workers_that_end_before_they_are_searched_for_an_agent_are_forgotten(tmp_path):
+    node = Node(tmp_path, 0)
+    for first in range(100, 700, 30):
+        for pid in list(node.sizes):
+            node.kill(pid)
+        for pid in range(first, first + 30):
+            (tmp_path / f"{pid}/task/{pid}").mkdir(parents=True)
+            node.set(pid, 100)
+        node.sweep()
+    assert len(node.watch._movers._unsearched) <= 30

@@ -247,6 +247,8 @@ class Movers:
     ) -> list[tuple[FollowedWorker, Span]]:
         """Takes a sweep's findings, and returns the calls that run, ended or were cut short."""
         if workers is not self._workers:
+            # Workers can start faster than they are searched, so those that have ended must go.
+            self._unsearched = [key for key in self._unsearched if key in workers]
             self._unsearched += workers.keys() - self._workers.keys()
         self._processes, self._workers, self.raylets = processes, workers, raylets
         self._segments, self._families, self._sizes, self._newcomers = segments, None, {}, set()
