@@ -12,7 +12,7 @@ from harness.made_up_node import GIB, Node
 from ray_memory_exporter import cli
 from ray_memory_exporter.forecast.buffers import Buffer
 from ray_memory_exporter.forecast.outlook import Outlook
-from ray_memory_exporter.model.readings import GpuReading, JobReading
+from ray_memory_exporter.model.readings import EventReading, GpuReading, JobReading
 from ray_memory_exporter.notices.notice import Notice
 from ray_memory_exporter.run import report_files
 from ray_memory_exporter.run.report import VERSION, GroupReport, NodeReport, Report, Said
@@ -24,14 +24,16 @@ SAMPLE = Path(__file__).with_name("samples") / "version-1.json"
 ENV, STRANGER = 20, 30
 
 
-def report_of(mebibytes, seconds, buffers=(), restarts=(), **more):
+def report_of(mebibytes, seconds, buffers=(), restarts=(), kills=(), **more):
     """`mebibytes(t)` is what the actor holds, or None once it has ended."""
     node, tally = Node(), Tally(Report(VERSION, []), buffers)
     node.worker(ENV, 0)
     node.start(STRANGER, 1, 5 * GIB, "someone_else")
     for second in range(seconds):
+        more["events"] = [EventReading("ray_oom_kill", 1, "host", pids=(ENV,))] * (second in kills)
         if second in restarts:
             tally.hear(Notice(node.now + 1e9, "guard_restart", "", group="Env"))
+        if second in (*restarts, *kills):
             node.end(ENV)
             node.worker(ENV, 0)
         if (held := mebibytes(second)) is not None:
@@ -123,6 +125,18 @@ def test_keeping_the_guard_on_is_advised_only_if_it_held(has_given_up):
 def test_a_leak_that_the_guard_keeps_restarting_is_growth(life, seconds):
     report = report_of(lambda t: 20 * (t % life), seconds, restarts=range(life, seconds, life))
     assert report.fastest.growth_bytes_per_second == pytest.approx(20 * MIB, rel=0.2)
+
+
+@pytest.mark.parametrize(
+    ("mebibytes", "kills", "outcome"),
+    [
+        pytest.param(lambda t: 20 * (t if t < 90 else t % 15), [90, 105], "growing", id="leak"),
+        pytest.param(lambda t: 20 * t if t < 90 else 100, [90], "passed", id="cured"),
+        pytest.param(lambda t: 100 if t < 110 else 0, [110], "passed", id="bystander"),
+    ],
+)
+def test_a_leak_that_ray_keeps_killing_fails_the_gate(mebibytes, kills, outcome):
+    assert report_of(mebibytes, 118, kills=kills).judge(0.5 * MIB).outcome == outcome
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ from ray_memory_exporter.forecast.trend import FLAT, Trend, last_trend, trend_at
 from ray_memory_exporter.history.levels import Level, Resource, Subject, memory_of
 from ray_memory_exporter.history.series import Past, Series
 from ray_memory_exporter.history.timeline import History
+from ray_memory_exporter.model.events import KILLS
 from ray_memory_exporter.model.readings import COMMIT, HOST, JOB, ProcessKey
 from ray_memory_exporter.model.snapshot import (
     Call,
@@ -37,7 +38,7 @@ from ray_memory_exporter.run.report import (
     Report,
 )
 
-_MOST_GROUPS = 500
+_MOST_GROUPS, _SUSPECTS_OF_A_KILL = 500, 3
 # A job's last seconds go to saving and shutting down, so the forecast is asked for its figure at
 # several times before a group's end.
 _AT_THE_END, _BEFORE_THE_ENDING = (2.0, 8.0, 14.0), (16.0, 22.0, 28.0)
@@ -67,7 +68,7 @@ class Tally:
         self._scope = ""
         self._events: Counter[str] = Counter()
         self._blind: Counter[str] = Counter()
-        # By group: when the guard last restarted one of it, and its trend until then.
+        # By group: when the guard or a kill last cut it back, and its trend until then.
         self._restarts: dict[str, tuple[float, Trend]] = {}
 
     def add(self, snapshot: Snapshot, outlook: Outlook) -> None:
@@ -81,12 +82,25 @@ class Tally:
         if notice.kind == "guard_restart" and notice.group:
             with self._lock:
                 trend = last_trend(self._history.past(), _subject(notice.group), notice.time)
-                _, before = self._restarts.get(notice.group, (0, FLAT))
-                self._restarts[notice.group] = notice.time, trend if trend.growth else before
+                self._note_restart(notice.group, notice.time, trend)
 
     def report(self) -> Report:
         with self._lock:
             return self._sum_up()
+
+    def _note_restart(self, group: str, time: float, trend: Trend) -> None:
+        _, before = self._restarts.get(group, (0, FLAT))
+        self._restarts[group] = time, trend if trend.growth else before
+
+    def _note_kill(self, time: float) -> None:
+        """Kills make a sawtooth of a leak too, in a job whose actors Ray starts again."""
+        actors = [each for each in self._groups.values() if each.role == "actor"]
+        for each in sorted(actors, key=lambda each: -each.peak_bytes)[:_SUSPECTS_OF_A_KILL]:
+            if self._last_seen.get(each.group, 0) > time - _LONGEST_ENDING:
+                trend = last_trend(self._history.past(), _subject(each.group), time)
+                has_lasted = trend.growth and time - trend.since >= _LONG_CLIMB_SECONDS
+                if has_lasted or each.group in self._restarts:
+                    self._note_restart(each.group, time, trend)
 
     def _add(self, snapshot: Snapshot, outlook: Outlook) -> None:
         report, job = self._report, snapshot.job
@@ -94,6 +108,8 @@ class Tally:
         self._add_node(snapshot)
         self._curves.add(snapshot)
         calls = self._methods.add(snapshot, outlook, job) if job else []
+        if any(each.event in KILLS and each.count for each in snapshot.new_events):
+            self._note_kill(snapshot.time)
         if job and job.processes:
             self._add_groups(snapshot, job)
             for gpu in snapshot.gpus:
