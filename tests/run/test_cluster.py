@@ -200,6 +200,23 @@ def test_the_verdict_when_the_drivers_own_node_dies():
 
 
 @pytest.mark.slow
+def test_a_stopped_job_passes_no_gate_and_a_second_reader_gets_its_report_too():
+    with TwoNodes() as nodes:
+        command = *SUBMIT, "--submission-id=mine", *job(90, "Other@far")
+        run = Run(nodes.laptop, command, "--max-growth=1GiB/s")
+        run.wait_for("Other has pid")
+        reader = Run(nodes.laptop, ("ray", "job", "logs", "-f", f"--address={DASHBOARD}", "mine"))
+        reader.wait_for("Other has pid")
+        nodes.laptop.run("ray", "job", "stop", f"--address={DASHBOARD}", "mine")
+        assert (run.wait(), reader.wait()) == (4, 0), run.process.output
+        assert "--max-growth cannot judge a job that has not succeeded." in run.said
+        for report in run.report, reader.report:
+            assert (report["exit_status"], report["verdict"]) == (-signal.SIGTERM, None)
+            assert len(report["nodes"]) == 2 and report["caveats"] == []
+        assert_nothing_is_left(nodes)
+
+
+@pytest.mark.slow
 def test_nothing_is_lost_without_the_submitter():
     with TwoNodes() as nodes:
         run = Run(
@@ -207,6 +224,7 @@ def test_nothing_is_lost_without_the_submitter():
         )
         assert run.wait() == 4 and run.report["exit_status"] is None, run.process.output
         assert any("goes on" in line for line in run.said)
+        assert any(f"logs --follow --address {DASHBOARD} raysubmit_" in line for line in run.said)
         wait_for(lambda: run.report["exit_status"] == 0, "the last report", 90, 0.5)
         assert by_host(run).keys() == {"head", "far"} and "Steady" in groups(run)
         assert_nothing_is_left(nodes)

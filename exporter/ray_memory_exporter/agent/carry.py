@@ -275,6 +275,10 @@ def _note_job(plan: Plan, post: Post, job: str) -> None:
 def _claim_node(gcs: Any, plan: Plan, post: Post, job: str) -> bool:
     """Returns whether this worker is to start the node's watcher."""
     key, why = plan.key("state", place()), ""
+    if gcs.internal_kv_exists(key, NAMESPACE, RPC_SECONDS):
+        with contextlib.suppress(OSError):  # If its watcher has ended, nobody would clear up.
+            _note_job(plan, post, job)
+        return False
     if sys.platform != "linux":
         why = "it does not run Linux"
     elif sys.version_info < (3, 10):

@@ -86,15 +86,18 @@ class Watcher:
     def run(self) -> int:
         """Returns the status of --max-growth."""
         self._app.start()
-        ended = self._wait_for_the_end()
+        command = self._wait_for_the_end()
         self._app.monitor.sweep_now(_LAST_SWEEP_SECONDS)
-        ended, death = self._gather_the_end(ended)
+        ended, death = self._gather_the_end(command)
         self._app.status.exit_status = ended.status
         self._app.stop()
         self._journal.tally.add_kernels_record(ended.largest_resident)
         report = self._report(ended, death)
         page, *saved = self._launch.saver.save(report)
-        self._terminal.say(*closing_lines(report), *([] if death else [page]), *saved)
+        lines = closing_lines(report)
+        if self._max_growth is not None and command.status == 0 and not report.gate:
+            lines.append("--max-growth cannot judge a job that has not succeeded.")
+        self._terminal.say(*lines, *([] if death else [page]), *saved)
         self._terminal.show_deaths(but=death.path if death else None)
         if death:
             verdict = filter(None, death.text.splitlines())
@@ -134,7 +137,7 @@ class Watcher:
             ended = Ended(status, submitted.time)
             if is_reader:
                 self._started = self._started._replace(time=submitted.started)
-            if not submitted.status:
+            if not submitted.status or submitted.was_stopped:
                 return ended, None
             if death := self._job.first_death(self._read_output(submitted.output), ended.time):
                 return ended, death
@@ -163,7 +166,6 @@ class Watcher:
             *running,
             f"The watcher goes on in the background (pid {os.getpid()}), and completes the report"
             " when the job ends.",
-            "To follow it from elsewhere: ray-memory-exporter run -- ray job logs --follow ...",
             *self._launch.saver.save(self._report(Ended(None, time.time()), None)),
         )
         self._terminal.drain()

@@ -70,29 +70,34 @@ class Carrier:
         reasons = [*self._unseen]
         for each in self._followers():
             reasons += filter(None, (each.unseen, *each.reader.unseen))
-        return [
-            f"Some of the job's workers are not watched: {why}." for why in dict.fromkeys(reasons)
-        ]
+        is_partly = any(each.reader.index for each in self._followers())
+        whose = "Some of the job's" if is_partly else "The job's"
+        return [f"{whose} workers are not watched: {why}." for why in dict.fromkeys(reasons)]
 
     def collect(self, ended: Ended, output: bytes) -> list[str]:
-        """Waits for the nodes' last reports. Returns a line for each job that may still run."""
-        text = output[-OUTPUT_BYTES:].decode(errors="replace")
+        """Waits for the nodes' last reports. Returns what to say of jobs that may still run."""
+        # The output goes to every node, which needs it only to explain a failure.
+        has_failed = ended.status and not ended.was_asked
+        text = output[-OUTPUT_BYTES:].decode(errors="replace") if has_failed else ""
         end = {"status": ended.status, "was_asked": ended.was_asked, "output": text}
         awaited: list[Follower] = [*self._joined]
         for joined in self._joined:
             joined.announce_the_end(end)
-        running, deadline = [], time.monotonic() + COLLECT_SECONDS
+        running: list[str] = []
+        deadline = time.monotonic() + COLLECT_SECONDS
         for each in list(self._submitted.values()):
             name = each.dashboard.submission
+            logs = "ray", "job", "logs", "--follow", "--address", each.dashboard.url, name
+            how = f"To follow it: ray-memory-exporter run -- {shlex.join(logs)}"
             try:
                 if not each.has_ended() and not ended.was_asked:
                     each.wait_for_a_sign_of_life(deadline)
                 if each.has_ended():
                     awaited.append(each)
                 else:
-                    running.append(f"Job {name} is still running.")
+                    running += f"Job {name} is still running.", how
             except OSError:
-                running.append(f"Ray's dashboard does not answer. Job {name} may still be running.")
+                running += f"Ray's dashboard does not answer. Job {name} may still be running.", how
         deadline = time.monotonic() + COLLECT_SECONDS
         for follower in awaited:
             if not follower.done.wait(deadline - time.monotonic()):
@@ -182,7 +187,8 @@ class Carrier:
         if plan_id not in self._submitted:
             self._job.program = program_of(entrypoint)
             way = Dashboard(dashboard, submission, plan_id)
-            self._submitted[plan_id] = SubmittedFollower(way, plan_id, self._job)
+            is_own = plan_id in self._planned
+            self._submitted[plan_id] = SubmittedFollower(way, plan_id, self._job, is_own)
             self._start(self._submitted[plan_id])
         return {"is_followed": True}
 

@@ -28,10 +28,9 @@ from ray_memory_exporter.agent.plan import (
     place,
 )
 from ray_memory_exporter.run.cluster.detached import stop_being_a_worker
-from ray_memory_exporter.run.cluster.lead import LOST_SECONDS, Lead, ray_nodes
+from ray_memory_exporter.run.cluster.lead import LOST_SECONDS, STALLED_SECONDS, Lead, ray_nodes
 
 _TICK_SECONDS = 1.0
-_STALLED_SECONDS = 300.0  # A lead courier whose node lives may only be short of memory.
 _LAST_REPORT_SECONDS = 20.0
 
 
@@ -134,8 +133,8 @@ class _Courier:
         if lead is None:
             end = self._get("end")
         if not end and (lead is None or self._has_lost(json.loads(lead))):
-            for key in *self._keys, self._plan.key("lead"):  # Nobody is left to read them.
-                self._gcs.internal_kv_del(key, False, NAMESPACE, RPC_SECONDS)
+            # Nobody is left to read any node's keys, and a dead node cannot remove its own.
+            self._gcs.internal_kv_del(self._plan.key(""), True, NAMESPACE, RPC_SECONDS)
             return True
         if end and self._ending_until == math.inf:
             self._ending_until = time.monotonic() + _LAST_REPORT_SECONDS
@@ -158,7 +157,7 @@ class _Courier:
         if (silence := now - self._lead_moved_at) < LOST_SECONDS / 2:
             return False
         node = ray_nodes(self._gcs).get(lead.get("node_id", ""))
-        return silence > _STALLED_SECONDS or bool(node and node.state == node.DEAD)
+        return silence > STALLED_SECONDS or bool(node and node.state == node.DEAD)
 
     def _publish(self) -> bool:
         """Returns whether the watcher has nothing more to say."""

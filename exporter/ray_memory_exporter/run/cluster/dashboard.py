@@ -19,7 +19,7 @@ class Dashboard:
 
     def __init__(self, way: dict[str, Any], submission: str, plan_id: str) -> None:
         url = urllib.parse.urlsplit(way["url"])
-        self._url = url._replace(netloc=url.netloc.rpartition("@")[2]).geturl()
+        self.url = url._replace(netloc=url.netloc.rpartition("@")[2]).geturl()
         self._headers = way["headers"] | {"Accept-Encoding": "identity"}
         self.submission, self._plan_id, self.node_id = submission, plan_id, ""
         # No handler follows redirects, which would take the token elsewhere.
@@ -31,8 +31,11 @@ class Dashboard:
             self._opener.add_handler(urllib.request.HTTPSHandler(context=context))
 
     def job(self) -> dict[str, Any] | None:
-        """Returns Ray's record of the job, and notes the node on which its command runs."""
-        job = self._json(f"/api/jobs/{urllib.parse.quote(self.submission)}")
+        """Returns Ray's record of the job, or None if that has been deleted.
+
+        It also notes the node on which the job's command runs.
+        """
+        job = self._json(f"/api/jobs/{urllib.parse.quote(self.submission)}", needs_answer=True)
         self.node_id = (job or {}).get("driver_node_id") or self.node_id
         return job
 
@@ -56,16 +59,23 @@ class Dashboard:
     def send_receipt(self) -> None:
         self._request(f"/api/packages/{receipt_uri(self._plan_id).replace('://', '/')}", b"1")
 
-    def _json(self, path: str) -> dict[str, Any] | None:
-        content = self._request(path)
-        return dict(json.loads(content)) if content else None
+    def _json(self, path: str, needs_answer: bool = False) -> dict[str, Any] | None:
+        content = self._request(path, needs_answer=needs_answer)
+        try:
+            return dict(json.loads(content)) if content else None
+        except ValueError:  # such as a proxy's page for logging in
+            raise ConnectionError from None
 
-    def _request(self, path: str, put: bytes | None = None) -> bytes | None:
+    def _request(
+        self, path: str, put: bytes | None = None, needs_answer: bool = False
+    ) -> bytes | None:
+        """With `needs_answer`, only "not found" is a refusal. An expired token tells nothing."""
         method = "PUT" if put else "GET"
-        request = urllib.request.Request(self._url + path, put, self._headers, method=method)
+        request = urllib.request.Request(self.url + path, put, self._headers, method=method)
         try:
             with self._opener.open(request, timeout=_TIMEOUT_SECONDS) as response:
-                if response.status in (502, 503, 504):  # from a proxy in front of Ray
+                is_from_a_proxy = response.status in (502, 503, 504)
+                if is_from_a_proxy or (needs_answer and response.status not in (200, 404)):
                     raise ConnectionError
                 return bytes(response.read(_MOST_BYTES)) if response.status == 200 else None
         except http.client.HTTPException:

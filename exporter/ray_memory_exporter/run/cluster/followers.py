@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ray_memory_exporter.run.cluster.dashboard import Dashboard
-from ray_memory_exporter.run.cluster.lead import END, LAST_REPORTS_SECONDS, write_whole
+from ray_memory_exporter.run.cluster.lead import END, LAST_REPORTS_SECONDS, STOPPED, write_whole
 from ray_memory_exporter.run.cluster.outbox import OutboxReader, read_from
 from ray_memory_exporter.run.whole_job import WholeJob
 
@@ -21,6 +21,7 @@ _STALE_SECONDS = 3.0
 _SILENT_SECONDS = 15.0  # After the job's end, a lead courier that is silent for this long is gone.
 _UNREACHABLE_SECONDS = 3600.0
 COLLECT_SECONDS = LAST_REPORTS_SECONDS + 10
+_STATUSES = {"SUCCEEDED": 0, "FAILED": 1, "STOPPED": STOPPED}
 
 
 class JobEnd(NamedTuple):
@@ -28,7 +29,8 @@ class JobEnd(NamedTuple):
 
     started: float
     time: float
-    status: int | None  # None if it was stopped
+    status: int | None  # None if Ray has no record of it
+    was_stopped: bool
     output: bytes
 
 
@@ -45,7 +47,7 @@ class Follower:
         answered_at = time.monotonic()
         try:
             while time.monotonic() - answered_at < _UNREACHABLE_SECONDS:
-                with contextlib.suppress(OSError):
+                with contextlib.suppress(OSError, json.JSONDecodeError):  # A proxy may answer.
                     if self._step():
                         break
                     answered_at = time.monotonic()
@@ -91,9 +93,11 @@ class JoinedFollower(Follower):
 
 
 class SubmittedFollower(Follower):
-    def __init__(self, dashboard: Dashboard, plan_id: str, job: WholeJob) -> None:
+    """`is_own` is False for a job that another `run` submitted."""
+
+    def __init__(self, dashboard: Dashboard, plan_id: str, job: WholeJob, is_own: bool) -> None:
         super().__init__(OutboxReader(dashboard.read, plan_id, job))
-        self.dashboard, self._job = dashboard, job
+        self.dashboard, self._job, self._is_own = dashboard, job, is_own
         self._record: dict[str, Any] = {}
         self.end: JobEnd | None = None
 
@@ -115,36 +119,46 @@ class SubmittedFollower(Follower):
 
     def _step(self) -> bool:
         dashboard, reader = self.dashboard, self.reader
-        is_stale = not reader.index or time.monotonic() - reader.moved_at > _STALE_SECONDS
-        if is_stale and self.has_ended():
-            if not dashboard.node_id:
+        if not reader.index or time.monotonic() - reader.moved_at > _STALE_SECONDS:
+            if self.has_ended() and not dashboard.node_id:
                 return self._finish({})  # It ended before its command was started.
-            if (node := dashboard.node()) and node["state"] == "DEAD":
-                why = node.get("state_message") or "it died"
-                names = (
-                    each["hostname"]
-                    for each in reader.index.get("nodes", {}).values()
-                    if each["node_id"] == dashboard.node_id
-                )
-                self._job.node_died(
-                    dashboard.node_id, next(names, node["node_name"]), why, time.time()
-                )
-                return self._finish({})
+            if dashboard.node_id and (node := dashboard.node()) and node["state"] == "DEAD":
+                return self._finish_on_a_dead_node(node)
         reader.poll()
         if reader.is_complete:
             end = json.loads(dashboard.read(END) or "{}")
             dashboard.send_receipt()
             return self._finish(end)
-        if self._has_fallen_silent():
-            self.unseen = "Ray's dashboard gave no last reports from the driver's node"
+        if not reader.index and not self._is_own and self._ended_at < math.inf:
+            self.unseen = "another `run` has fetched their figures, and has the job's report"
+        elif self._has_fallen_silent():
+            self.unseen = (
+                "Ray's dashboard gave no last reports from the driver's node"
+                if reader.index
+                else "the driver's node started no watcher, or Ray's dashboard withholds its logs"
+            )
+        else:
+            return False
+        return self._finish({})
+
+    def _finish_on_a_dead_node(self, node: dict[str, Any]) -> bool:
+        node_id, watched = self.dashboard.node_id, self.reader.index.get("nodes", {}).values()
+        if self._record.get("driver_exit_code") is not None or self._record["status"] == "STOPPED":
+            self.unseen = "the driver's node had left the cluster before its figures were fetched"
             return self._finish({})
-        return False
+        names = (each["hostname"] for each in watched if each["node_id"] == node_id)
+        why = node.get("state_message") or "it died"
+        self._job.node_died(node_id, next(names, node["node_name"]), why, time.time())
+        self._record = self._record | {"status": "FAILED"}  # Ray may not have seen that yet.
+        return self._finish({})
 
     def _finish(self, end: dict[str, Any]) -> bool:
         record = self._record
-        status = end.get("status", {"SUCCEEDED": 0, "FAILED": 1}.get(record.get("status", "")))
-        ended = self.reader.local_time(end["time"]) if end else time.time()
+        status = end.get("status", _STATUSES.get(record.get("status", "")))
+        was_stopped = end.get("was_asked", status == STOPPED)
+        ended = end.get("time") or (record.get("end_time") or 0) / 1000
+        ended = self.reader.local_time(ended) if ended else time.time()
         started = self.reader.local_time((record.get("start_time") or 0) / 1000 or ended)
         output = end.get("output", record.get("message") or "")
-        self.end = JobEnd(started, ended, status, output.encode(errors="replace"))
+        self.end = JobEnd(started, ended, status, was_stopped, output.encode(errors="replace"))
         return True

@@ -50,7 +50,7 @@ def speak_in_the_log(plan: Plan, post: Post) -> None:
     if not (end := json.loads(read(END) or "{}")):
         return
     verdict: list[str] = []
-    if end["status"]:
+    if end["status"] and not end["was_asked"]:
         from ray_memory_exporter.explain.from_log import read_output  # slow to import
 
         output = read_output(end["output"].encode(errors="replace"), set())

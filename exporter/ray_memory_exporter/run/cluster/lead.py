@@ -12,6 +12,7 @@ import json
 import math
 import os
 import shutil
+import signal
 import time
 import zlib
 from pathlib import Path
@@ -30,14 +31,19 @@ from ray_memory_exporter.agent.plan import (
 INDEX, END = "index.json", "end.json"  # `run` writes the second, for a driver that joined.
 OUTPUT_BYTES = 64 << 10
 LOST_SECONDS = 40.0  # Ray's own client ends a process that has had no answer for 60.
+STOPPED = -signal.SIGTERM  # the status of a job that `ray job stop` ended
+STALLED_SECONDS = (
+    300.0  # Until then, a silent courier whose node lives may only be short of memory.
+)
 LAST_REPORTS_SECONDS = 20.0
 _TICK_SECONDS, _ENDING_TICK_SECONDS = 0.5, 0.1
 _NODES_SECONDS = 2.0
-_RECEIPT_SECONDS = 20.0
+_RECEIPT_SECONDS, _OTHER_READERS_SECONDS = 20.0, 5.0
 # An application of Ray Serve outlives its job, and starts replicas with that job's environment.
 _PIN_SECONDS = 7 * 86400
 # Of Ray's NodeDeathInfo. Any other reason is a node that was stopped or scaled down.
 _DEATHS = {0: "it died", 2: "it died", 4: "it was preempted"}
+_AT_WORK = "starting", "watched"
 _DROPPED = "its driver was started with another PYTHONPATH, and set `py_modules` of its own"
 
 
@@ -126,7 +132,7 @@ class Lead:
             lines = log.read().decode(errors="replace").splitlines(keepends=True)
             end["output"] = "".join(line for line in lines if OWN_LINE not in line)
         if job["status"] == "STOPPED":
-            return end | {"was_asked": True}
+            return end | {"status": int(STOPPED), "was_asked": True, "output": ""}
         if job.get("driver_exit_code") is None:  # Ray's actor that ran the command has died.
             end["output"] += f"\n{job.get('message')}\n"
         return end | {"status": job.get("driver_exit_code") or int(job["status"] == "FAILED")}
@@ -157,9 +163,9 @@ class Lead:
     def _is_awaited(self, machine: str) -> bool:
         state = self._states[machine]
         # A courier outlives its raylet, and may have seen why that ended.
-        is_silent = time.time() - self._heard_at[machine] > 3
-        is_gone = state["node_id"] in self._gone and is_silent
-        return state["state"] in ("starting", "watched") and not is_gone
+        patience = 3 if state["node_id"] in self._gone else STALLED_SECONDS
+        is_silent = time.time() - self._heard_at[machine] > patience
+        return state["state"] in _AT_WORK and not is_silent
 
     def _is_done(self) -> bool:
         if self._end is None:
@@ -174,10 +180,10 @@ class Lead:
         if node := self._gone.get(own["node_id"]):
             if death := _DEATHS.get(node.death_info.reason):
                 state, why = "dead", node.death_info.reason_message or death
-        elif self._is_awaited(machine):
+        elif own["state"] in _AT_WORK:
             silence = time.time() - heard_at
             is_missing = silence > LAST_REPORTS_SECONDS / 2 or not own.get("report")
-            if is_last and self._end and is_missing:
+            if (is_last and self._end and is_missing) or silence > STALLED_SECONDS:
                 state = "unwatched"
                 why = "its watcher stopped answering" if "beat" in own else "no watcher started"
         times = {
@@ -198,12 +204,16 @@ class Lead:
         """Without one, the outbox stays among Ray's logs, to be fetched later."""
         key, deadline = receipt_uri(self._plan.id).encode(), time.monotonic() + _RECEIPT_SECONDS
         while time.monotonic() < deadline:
-            time.sleep(2 * _TICK_SECONDS)  # The node's own watcher reads the outbox too.
+            time.sleep(_TICK_SECONDS)
             if self._gcs.internal_kv_del(key, False, None, RPC_SECONDS):
+                # The node's own watcher reads the outbox too, and so may a second `run`.
+                time.sleep(_OTHER_READERS_SECONDS)
                 shutil.rmtree(self._outbox, ignore_errors=True)
                 return
         with open(self._post.job_log, "a") as log:
-            command = f"ray-memory-exporter run -- ray job logs {self._plan.submission}"
+            command = (
+                f"ray-memory-exporter run -- ray job logs --address ... {self._plan.submission}"
+            )
             log.write(f"{OWN_LINE}Nobody has fetched this job's report. To do so: {command}\n")
 
 

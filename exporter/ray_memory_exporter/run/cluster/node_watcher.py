@@ -9,6 +9,7 @@ import logging
 import os
 import pickle
 import queue
+import shutil
 import sys
 import threading
 import time
@@ -66,7 +67,9 @@ class NodeWatcher:
     def _listen(self) -> None:
         for line in sys.stdin:
             self._messages.put(json.loads(line))
-        os._exit(1)  # Without a courier, nobody would hear of anything.
+        # Without a courier, nobody would hear of anything, or clear up.
+        shutil.rmtree(self._folder, ignore_errors=True)
+        os._exit(1)
 
     def _follow_the_job(self) -> dict[str, Any]:
         """Returns the job's end, as the lead courier tells it."""

@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from ray_memory_exporter.run import node_update
-from ray_memory_exporter.run.cluster.lead import INDEX
+from ray_memory_exporter.run.cluster.lead import INDEX, STALLED_SECONDS
 from ray_memory_exporter.run.whole_job import WholeJob
 
 _AT_ONCE = 8
+_NO_LEAD = {"state": "unwatched", "why": "the courier on the driver's node stopped answering"}
 
 
 def read_from(folder: str) -> Callable[[str], bytes | None]:
@@ -45,6 +46,11 @@ class OutboxReader:
                 lag = time.time() - index["time"]
                 self._behind = lag if self._behind is None else min(self._behind, lag)
         entries: dict[str, dict[str, Any]] = index["nodes"]
+        if not index["is_last"] and time.monotonic() - self.moved_at > STALLED_SECONDS:
+            # By now the nodes' own couriers have given it up, and ended their watchers.
+            entries = {
+                m: e | _NO_LEAD if e["state"] == "watched" else e for m, e in entries.items()
+            }
         due = [m for m, entry in entries.items() if entry["report"] > self._taken(m, "report", 0)]
         with ThreadPoolExecutor(_AT_ONCE) as pool:
             files = pool.map(self._read, [f"{each}.json" for each in due])
