@@ -350,3 +350,11 @@ def test_a_pool_that_may_not_be_restarted_is_named_as_a_warning_would_name_it():
         node.start("Env", leak(8 * MIB))
     (refusal,) = node.run(100).said("guard_refusal")
     assert (refusal.group, refusal.pid) == ("Env", None)
+
+
+def test_a_class_that_is_being_restarted_is_never_said_to_be_someone_else():
+    node = GuardedNode(3000 * MIB, REST, restart=("Env",))
+    for _ in range(2):
+        node.start("Env", lambda age: 500 * MIB * min(1, age / 8) + 10 * MIB * age, load=(8, True))
+    node.run(170)
+    assert (node.is_dead, restarted(node), reasons(node)) == (False, {"Env"}, set())

@@ -198,7 +198,10 @@ class Guard:
             self._restarter.restart(target, threat.scope, threat.rush.bytes_per_second)
 
     def _say_it_is_someone_else(self, threat: Threat, urgency: _Urgency) -> None:
-        if urgency.is_near or urgency.is_warned:
+        # A class that may be restarted is no target while its new life loads, but it will be.
+        culprit, sizes = threat.culprit, self._snapshot.memory_by_process
+        members = (each for each in sizes if culprit in (each, each.group))
+        if urgency.is_near or (urgency.is_warned and not any(map(self._is_named, members))):
             is_known = urgency.unexplained <= max(threat.gained, sum(threat.rush.risers.values()))
             about = threat.culprit if is_known else None
             # An actor that it may restart is no target yet just after a restart or a relief.
