@@ -51,3 +51,24 @@ def test_what_another_method_frees_has_not_stayed():
         job.call(job.actor, "wake", 2, 2, seconds=1)
         job.call(job.actor, "sleep", 0, -2, seconds=1)
     assert job.sizes[job.actor] > 33 and not job.told
+
+
+def test_a_restart_of_one_of_a_pools_leakers_puts_the_end_off():
+    job = PhasedJob()
+    job.start("Trainer", BASE)
+    pool = [job.start("Env", 1) for _ in range(4)]
+    job.wait(60)
+
+    def leak(seconds):
+        end = job.now + seconds
+        while (then := job.now) < end:
+            job.wait(1)
+            for each in pool:
+                job.sizes[each] += (job.now - then) / 16
+
+    leak(278)  # to 1 GiB below the threshold
+    del job.sizes[pool.pop()]
+    pool.append(job.start("Env", 1))
+    leak(6)
+    left = job.outlook.exhaustion[job.resource].at - job.now
+    assert left == pytest.approx(job.headroom / (4 / 16), rel=0.3)

@@ -1,13 +1,14 @@
 """When a resource will reach its threshold, and how sure that is."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 
 from ray_memory_exporter.forecast.climb import Climb
 from ray_memory_exporter.forecast.outlook import Exhaustion
 from ray_memory_exporter.forecast.rule import Rule
 from ray_memory_exporter.forecast.scene import Scene
+from ray_memory_exporter.model.snapshot import GroupLabels
 
 _RECENT = 0.4  # The peaks of this last share of a climb are expected again,
 _LIFT = 0.6  # higher by this share of the growth since. A leak in steps has not risen between them.
@@ -17,25 +18,55 @@ _SMOOTHING = 1 / 8  # of the time left or so far: the time over which an estimat
 _REAL_CHANGE = 2.5  # An estimate that changes by more than this factor is not smoothed.
 
 
-def room_above_peaks(scene: Scene, since: float, rate: float) -> float:
-    """Returns the room that a climb's recent peaks would leave if they came now."""
+def room_above_peaks(
+    scene: Scene, since: float, rate: float, leaking: Iterable[GroupLabels] = ()
+) -> float:
+    """Returns the room that a climb's recent peaks would leave if they came now.
+
+    What the `leaking` groups have since given back by a restart is no part of those peaks.
+    """
     total, now = scene.trace(), scene.now
     first = total.index(now - _RECENT * (now - since))
-    peaks = zip(total.peaks[first:], total.ends[first:], strict=True)
-    highest = max(peak + _LIFT * rate * (now - end) for peak, end in peaks)
-    return max(0.0, scene.level.threshold - highest)
+    lifts = [_LIFT * rate * (now - end) for end in total.ends[first:]]
+    peaks = [peak + lift for peak, lift in zip(total.peaks[first:], lifts, strict=True)]
+    for group in leaking:
+        for back, freed in _freed_by_restarts(scene.of(group), group, lifts):
+            peaks[back] -= freed
+    return max(0.0, scene.level.threshold - max(peaks))
+
+
+def _freed_by_restarts(
+    scene: Scene, group: GroupLabels, lifts: Sequence[float]
+) -> Iterator[tuple[int, float]]:
+    """Yields how far a group's lifted size lay above today's, in processes that have since ended.
+
+    `lifts` are those of the last intervals. Each figure comes with its index from the end.
+    """
+    stop, held = len(scene.history.ends), scene.held(group)
+    ended = [s for who, s in scene.ledger.processes.items() if s.stop < stop and who.group == group]
+    if not ended or held is None:
+        return
+    own = scene.series(group)
+    for at in range(max(stop - len(lifts), own.first), stop):
+        gone = sum(each.floors[at - each.first] for each in ended if each.first <= at < each.stop)
+        yield at - stop, min(gone, max(0.0, own.floors[at - own.first] + lifts[at - stop] - held))
 
 
 def exhaustion(
-    scene: Scene, climbs: Sequence[Climb], rule: Rule, before: "tuple[float, Exhaustion] | None"
+    scene: Scene,
+    climbs: Sequence[Climb],
+    leaking: Iterable[GroupLabels],
+    rule: Rule,
+    before: "tuple[float, Exhaustion] | None",
 ) -> Exhaustion:
     """Returns when `climbs` will together have used up the room.
 
-    `before` is when the last estimate was made, and that estimate.
+    `leaking` are the groups that are warned of. `before` is when the last estimate was made, and
+    that estimate.
     """
     now, main = scene.now, max(climbs, key=lambda climb: climb.rate)
     rate, acceleration = map(sum, zip(*map(_pace, climbs), strict=True))
-    room, lasted = room_above_peaks(scene, main.since, rate), now - main.since
+    room, lasted = room_above_peaks(scene, main.since, rate, leaking), now - main.since
     left = 2 * room / (rate + math.sqrt(rate * rate + 2 * acceleration * room))
     if before and 1 / _REAL_CHANGE < (old := before[1].at - now) / (left + 1) < _REAL_CHANGE:
         keep = math.exp(-(now - before[0]) / (_SMOOTHING * min(left, lasted) + 1))
