@@ -102,6 +102,15 @@ def log_level(args: argparse.Namespace, default: str = "info") -> str:
     return str(getattr(args, "log.level", default)).upper()
 
 
+def default_directory() -> str:
+    """Returns where incidents are kept. Reports and the history lie beside it."""
+    state = os.environ.get("XDG_STATE_HOME", "")
+    if not os.path.isabs(state):
+        home = os.path.expanduser("~")
+        state = os.path.join(home if os.path.isabs(home) else os.sep, ".local", "state")
+    return os.path.join(state, "ray-memory-exporter", "incidents")
+
+
 def _history_directory(flags: dict[str, str], default_incidents: str) -> str:
     if "history.directory" in flags or flags.get("command") == "run":  # A job is never resumed.
         return flags.get("history.directory", "")
@@ -112,7 +121,6 @@ def _history_directory(flags: dict[str, str], default_incidents: str) -> str:
 
 def read_settings(args: argparse.Namespace, listen_address: str = LISTEN_ADDRESS) -> Settings:
     """Returns what the flags and their config file set, or raises `UserError`."""
-    from ray_memory_exporter.deaths.store import default_directory
     from ray_memory_exporter.ray.http import parse_address
     from ray_memory_exporter.ray.tokens import check_token_file
 

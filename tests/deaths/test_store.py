@@ -9,7 +9,8 @@ import pytest
 from harness.sandbox import wait_for
 from ray_memory_exporter.cli import main
 from ray_memory_exporter.deaths import store
-from ray_memory_exporter.deaths.store import MAX_FILES, Store, default_directory
+from ray_memory_exporter.deaths.store import MAX_FILES, Store
+from ray_memory_exporter.settings import default_directory
 from tests.deaths.scenes import Scene, event
 
 

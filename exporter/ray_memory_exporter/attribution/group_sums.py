@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from ray_memory_exporter.attribution.holders import OwnerSum, scopes_around
 from ray_memory_exporter.model.readings import COMMIT, CONTAINER, HOST, Readings
+from ray_memory_exporter.model.readings import OBJECT_STORE as OBJECT_STORE
 from ray_memory_exporter.model.snapshot import GpuLabels, GroupLabels
 
 UNATTRIBUTED = "unattributed"
-OBJECT_STORE = "object_store"
 
 
 class Sum:

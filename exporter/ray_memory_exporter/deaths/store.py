@@ -39,14 +39,6 @@ _NAME = re.compile(r"incident-\d{8}T\d{6}Z-[0-9a-f]{6}\.json")
 _PARTIAL = re.compile(rf"\.{_NAME.pattern}\.part")
 
 
-def default_directory() -> str:
-    state = os.environ.get("XDG_STATE_HOME", "")
-    if not os.path.isabs(state):
-        home = os.path.expanduser("~")
-        state = os.path.join(home if os.path.isabs(home) else os.sep, ".local", "state")
-    return os.path.join(state, "ray-memory-exporter", "incidents")
-
-
 class _Waiting(NamedTuple):
     event: str
     content: bytes

@@ -17,6 +17,7 @@ COMMIT = "commit"
 SMALLEST_FORK = 16 << 20  # What a smaller one copies is not looked into.
 JOB = "job"  # the scope of `run --memory-limit`
 JOB_OUTPUT = "\0job"  # the `file_group` of what the job of `run` printed; no config can name it
+OBJECT_STORE = "object_store"  # a role, and the name of its one group
 OUTPUT = "output"  # the purpose of a mount that the job writes much to
 
 ProcessKey = tuple[int, float]

@@ -6,7 +6,8 @@ from ray_memory_exporter.deaths.verdict import called, who
 from ray_memory_exporter.history.levels import Resource
 from ray_memory_exporter.model.readings import CONTAINER, HOST
 from ray_memory_exporter.model.snapshot import FailedAllocation, GroupLabels, Identity, Snapshot
-from ray_memory_exporter.support.text import duration, short_ids, size
+from ray_memory_exporter.support.text import duration, short_ids
+from ray_memory_exporter.support.text import rate as rate
 
 _GROUPS_OF_NO_PROCESS = {
     UNATTRIBUTED: "Memory outside every visible process (the kernel, tmpfs or another tenant)",
@@ -38,13 +39,6 @@ def caller_and_reason(allocation: FailedAllocation) -> tuple[str, str]:
     why = gpu.because(failed, reason) if reason else ""
     why += f" The largest is {who(neighbour, with_size=False)}." if neighbour else ""
     return called(gpu.party(failed.own), failed.method), why
-
-
-def rate(bytes_per_second: float) -> str:
-    """In the unit of time that makes the figure at least a few MiB."""
-    if bytes_per_second * 60 >= 5 * 2**20:
-        return f"{size(bytes_per_second * 60)} a minute"
-    return f"{size(bytes_per_second * 3600)} an hour"
 
 
 def time_left(seconds: float) -> str:

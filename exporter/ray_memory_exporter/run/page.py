@@ -11,10 +11,9 @@ from typing import TYPE_CHECKING, Any
 from ray_memory_exporter import __version__
 from ray_memory_exporter.model.events import FAILURES, is_orderly_end
 from ray_memory_exporter.notices.kinds import ALERTS, KINDS
-from ray_memory_exporter.notices.wording import rate
 from ray_memory_exporter.run import report_text
 from ray_memory_exporter.run.report import Curve, GpuReport, Mark, NodeReport, Report, Said
-from ray_memory_exporter.support.text import printable, size
+from ray_memory_exporter.support.text import printable, rate, size
 from ray_memory_exporter.views.web.single_file import single_file
 
 if TYPE_CHECKING:  # Only a run that died pays for the import.

@@ -12,6 +12,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from ray_memory_exporter.run.report import VERSION, Report
+from ray_memory_exporter.settings import default_directory
 from ray_memory_exporter.support.errors import UserError
 from ray_memory_exporter.support.text import decode, size
 
@@ -25,8 +26,6 @@ _NOT_REPLACEABLE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.EBUSY, errno.E
 
 
 def folder() -> Path:
-    from ray_memory_exporter.deaths.store import default_directory  # slow, for the supervisor
-
     return Path(default_directory()).with_name("reports")
 
 

@@ -4,9 +4,8 @@ import signal
 import time
 from collections.abc import Iterator, Sequence
 
-from ray_memory_exporter.attribution.group_sums import OBJECT_STORE
+from ray_memory_exporter.model.readings import OBJECT_STORE
 from ray_memory_exporter.notices.kinds import EVENTS, KINDS
-from ray_memory_exporter.notices.wording import rate
 from ray_memory_exporter.run.report import (
     LEAST_WORK_SECONDS,
     GroupReport,
@@ -14,7 +13,7 @@ from ray_memory_exporter.run.report import (
     Outlier,
     Report,
 )
-from ray_memory_exporter.support.text import duration, listed, size
+from ray_memory_exporter.support.text import duration, listed, rate, size
 
 _CLOSING_GROUPS, _CLOSING_METHODS, _TABLE_METHODS = 3, 3, 10
 _TABLE_NODES = 20

@@ -6,10 +6,9 @@ from dataclasses import dataclass, replace
 
 from ray_memory_exporter.deaths.death import Death
 from ray_memory_exporter.model.events import KILLS
-from ray_memory_exporter.notices.wording import rate
 from ray_memory_exporter.run.problems import line_of_code
 from ray_memory_exporter.run.report import NodeReport, Report, Request
-from ray_memory_exporter.support.text import duration, listed, size
+from ray_memory_exporter.support.text import duration, listed, rate, size
 
 _SPARE = 0.15  # for the kernel's share, and for the difference between two runs
 _WATCHER_BYTES = 64 << 20

@@ -43,6 +43,7 @@ from ray_memory_exporter.support.errors import UserError
 # Any other flag may name a file, a port or a program that only the whole exporter can check.
 _CHECKED_HERE = {"command", "job", "memory_limit", "report", "max_growth", "agent"}
 _POLL_SECONDS = 0.01
+_SWITCH_SECONDS = 1e-4  # Else the thread that imports keeps Python for 5 ms after each system call.
 _OUTPUT_BYTES = 256 << 10
 _OUTSIDE_LINUX = (
     "Outside Linux, `why` cannot look into the job, its own output is not followed, and a peak"
@@ -85,7 +86,7 @@ def _watch(launch: "Launch") -> int:
 
 def _import_while_the_job_runs(launch: "Launch") -> None:
     """Returns when the exporter has been imported, or the job has ended."""
-    importlib.import_module("ray_memory_exporter.run.report_text")  # Any end needs it.
+    importlib.import_module("ray_memory_exporter.run.page_files")  # Any end needs it.
     name = "ray_memory_exporter.run.watcher"
     thread = threading.Thread(target=importlib.import_module, args=(name,), daemon=True)
     with contextlib.suppress(EOFError, OSError):  # The supervisor was killed.
@@ -183,6 +184,7 @@ class Launch:
         """For a job that ended before any reading. Returns the status of --max-growth."""
         from ray_memory_exporter.run.report_text import closing_lines
 
+        sys.setswitchinterval(_SWITCH_SECONDS)
         report = Report(VERSION, [], self.job.program, host_name(), self.started.time)
         report.ended, report.exit_status = ended.time, ended.status
         report.nodes = [NodeReport("", report.hostname, None)]

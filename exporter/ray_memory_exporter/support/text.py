@@ -53,6 +53,13 @@ def size(count: float) -> str:
     return f"{value:.{decimals}f} {_UNITS[unit]}"
 
 
+def rate(bytes_per_second: float) -> str:
+    """In the unit of time that makes the figure at least a few MiB."""
+    if bytes_per_second * 60 >= 5 * 2**20:
+        return f"{size(bytes_per_second * 60)} a minute"
+    return f"{size(bytes_per_second * 3600)} an hour"
+
+
 def duration(seconds: float) -> str:
     """A rough length of time: `40 s`, `12 min`, `5.2 h`, `3.0 days`."""
     if seconds < 90:
