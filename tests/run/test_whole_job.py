@@ -68,6 +68,7 @@ def test_a_leak_on_every_node_is_one_message_and_ends_once():
     assert cluster.said[1].text.endswith("It is over on all 3 nodes.")
 
 
+@pytest.mark.extended
 def test_a_problem_ends_when_the_last_node_that_has_it_dies():
     cluster = ranks(65, 65, growth=[40 * MIB] * 2)
     cluster.run(400)
@@ -298,6 +299,7 @@ def test_a_broken_update_is_refused(content):
         decode(content)
 
 
+@pytest.mark.extended
 def test_an_update_stays_small_and_its_repeat_says_nothing():
     cluster = ranks(10)
     node = cluster.nodes["a-node"]
