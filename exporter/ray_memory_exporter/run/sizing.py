@@ -123,7 +123,7 @@ def what_to_request(
         )
     elif was_killed and not full_rise:
         needed *= 2
-        stopped = f"the memory ran out when the job held {size(report.peak_bytes)}"
+        stopped = f"the job was cut short at {size(report.peak_bytes)}"
         if cut_short:
             stopped = f"a kill stopped {cut_short.name} at a rise of {size(cut_short.rise)}"
         reasons = [f"{stopped}, so its true need is not known. This is a guess: twice the room."]
