@@ -217,6 +217,24 @@ def test_a_stopped_job_passes_no_gate_and_a_second_reader_gets_its_report_too():
 
 
 @pytest.mark.slow
+def test_a_script_that_drops_our_path_is_told_and_a_dead_head_gets_a_verdict():
+    with TwoNodes() as nodes:
+        script = f"export PYTHONPATH=/mine; {' '.join(SUBMIT)} -- echo RESULT; true"
+        run = Run(nodes.laptop, ("sh", "-c", script), "--max-growth=1GiB/s")
+        assert run.wait() == 4 and run.report["request"] is None, run.process.output
+        assert run.process.output.index("mine:$PYTHONPATH") < run.process.output.index("succeeded")
+
+        run = Run(nodes.laptop, (*SUBMIT, *job(90, "Other@head")))
+        run.wait_for("Other has pid")
+        wait_for(lambda: "Other" in groups(run), "the head's figures", 90, 0.5)
+        nodes.head.kill(-1)
+        run.wait()
+        print(*run.said, sep="\n")
+        assert run.report["verdict"].startswith("Node head stopped answering"), run.process.output
+        assert run.said[-1].startswith("Incident: ") and by_host(run)["head"]["peak_bytes"]
+
+
+@pytest.mark.slow
 def test_nothing_is_lost_without_the_submitter():
     with TwoNodes() as nodes:
         run = Run(

@@ -2,7 +2,9 @@
 
 import http.server
 import json
+import os
 import signal
+import subprocess
 import threading
 from types import SimpleNamespace
 
@@ -12,7 +14,7 @@ from ray_memory_exporter.agent import carry
 from ray_memory_exporter.agent.plan import Plan, Post, node_state, place
 from ray_memory_exporter.run.cluster.dashboard import Dashboard
 from ray_memory_exporter.run.cluster.followers import SubmittedFollower
-from ray_memory_exporter.run.cluster.lead import STALLED_SECONDS, Lead
+from ray_memory_exporter.run.cluster.lead import STALLED_SECONDS, Lead, _is_running
 from ray_memory_exporter.run.cluster.outbox import OutboxReader, read_from
 from ray_memory_exporter.run.report import VERSION, Report
 from ray_memory_exporter.run.whole_job import WholeJob
@@ -112,3 +114,11 @@ def test_a_worker_leaves_no_folder_after_its_nodes_watcher_has_ended(tmp_path):
     gcs = SimpleNamespace(internal_kv_exists=lambda key, *_: key == PLAN.key("state", place()))
     assert not carry._claim_node(gcs, PLAN, Post("", "", "", str(tmp_path), 0, False), "01")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_killed_run_that_nobody_reaps_counts_as_gone():
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as process:
+        assert _is_running(process.pid)
+        process.kill()
+        os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
+        assert not _is_running(process.pid)

@@ -374,3 +374,28 @@ def test_the_node_with_the_leak_comes_before_a_fuller_one():
     cluster = ranks(70, 10, 40, growth=[0, 20 * MIB])
     cluster.run(200)
     assert [each.hostname for each in cluster.report().nodes] == ["b-node", "a-node", "c-node"]
+
+
+@pytest.mark.parametrize(
+    ("growth", "words", "is_announced"),
+    [(0, "stopped answering, with no resource", False), (200, "most likely ran out", True)],
+)
+def test_a_silent_head_gets_a_verdict_that_is_not_certain(growth, words, is_announced):
+    cluster = ranks(70, 10, growth=[growth * MIB, 0])
+    cluster.run(120)
+    assert cluster.job.silent_head(cluster.now) is None  # It ran none of the job.
+    cluster.job._watchers["a-node"].node.is_head = True
+    death = cluster.job.silent_head(cluster.now)
+    assert death.line.startswith("Node a-node stopped answering") and words in death.line
+    assert "only the connection" in verdict_on(parse(cluster.files[death.path], "it")).text()
+    assert (death.line in [each.text for each in cluster.said]) == is_announced
+    assert {each.state for each in cluster.report(None).nodes} == {"watched"}
+
+
+def test_a_node_that_lost_its_watcher_gets_no_size():
+    cluster = ranks(10)
+    cluster.add("small", limit=16 * GIB).actor(30, 2 * GIB, "Env")
+    cluster.run(120)
+    assert len(cluster.report().requests) == 2
+    cluster.job.unwatched("small-id", "small", "its watcher stopped answering", cluster.now)
+    assert [each.memory_bytes > 10 * GIB for each in cluster.report().requests] == [True]

@@ -238,6 +238,7 @@ class NodeLoss:
     reason: str  # Ray's
     silent_seconds: float  # from those readings until Ray gave the node up
     seconds_between_updates: float
+    is_certain: bool = True  # A head's death looks the same as a broken connection to it.
 
 
 @dataclass(kw_only=True)

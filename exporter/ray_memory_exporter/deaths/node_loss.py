@@ -53,10 +53,11 @@ def incident_of_loss(
 def tell(incident: Incident, loss: NodeLoss) -> Verdict:
     node, scope = f"Node {incident.hostname}", incident.scope
     peak, limit = scope.peak_bytes, scope.limit_bytes
+    died = "died" if loss.is_certain else "stopped answering"
     said = [("Ray says", loss.reason)] if loss.reason else []
     if peak is None or not limit:
         advice = f"Ask its manager: {_MANAGER}."
-        headline = f"{node} died, and no reading of it had arrived."
+        headline = f"{node} {died}, and no reading of it had arrived."
         return Verdict(Death("node_died"), headline, facts=said, advice=[advice])
     usage = f"{size(peak)} of {size(limit)} ({peak / limit:.0%})"
     rate = scope.growth.bytes_per_second if scope.growth and scope.growth.climbing else 0
@@ -65,14 +66,17 @@ def tell(incident: Incident, loss: NodeLoss) -> Verdict:
     share = reach / (scope.kill_threshold_bytes or limit)
     was_preempted = bool(_WAS_PREEMPTED.search(loss.reason))
     was_taken = was_preempted or bool(_WAS_ASKED.search(loss.reason))
-    heard = f"Its last reading came {duration(loss.silent_seconds)} before Ray gave it up."
+    silence = duration(loss.silent_seconds)
+    heard = f"Its last reading came {silence} before Ray gave it up."
+    if not loss.is_certain:
+        heard = "It may have died, or only the connection to its dashboard is lost."
     if share >= _AT_THE_LIMIT and not was_taken:
         memory = memory_use(incident)
         holders = memory_verdict.holders(memory)
         state = f"{'climbing to' if rate else 'at'} the limit, at {usage}"
         return Verdict(
             Death("host_memory", culprit=memory.culprit, memory=memory),
-            f"{node} died with its memory {state}, so it most likely ran out.",
+            f"{node} {died} with its memory {state}, so it most likely ran out.",
             facts=[*holders, *said, ("Note", heard)],
             advice=[
                 *memory_verdict.advice(memory),
@@ -81,7 +85,7 @@ def tell(incident: Incident, loss: NodeLoss) -> Verdict:
             ],
             gist=[text for _, text in holders],
         )
-    how = "was preempted" if was_preempted else "was shut down" if was_taken else "died"
+    how = "was preempted" if was_preempted else "was shut down" if was_taken else died
     gist = f"Its memory was at {usage}"
     if was_taken:
         gist += "."

@@ -2,11 +2,14 @@
 
 import contextlib
 import itertools
+import os
 import sys
 from collections.abc import Iterable
 from pathlib import Path
 
 from ray_memory_exporter.model.snapshot import Snapshot
+from ray_memory_exporter.run.cluster.flags import runs_ray_job
+from ray_memory_exporter.why.agent_client import BOOT_FOLDER
 
 # These hand their command to a daemon, so the work is no descendant of theirs.
 _LAUNCHERS = ("srun", "sbatch", "ssh", "docker", "kubectl")
@@ -23,6 +26,11 @@ NO_NODE = (
     "The job has loaded Ray, but has no Ray node on this machine. If it works through Ray Client,"
     " or submits from a script that replaces PYTHONPATH, its workers are not watched or counted."
 )
+BARE_SUBMISSION = (
+    "The job that is being submitted is not watched: `ray job submit` lacks the PYTHONPATH that"
+    " `run` sets. Add to it, as in PYTHONPATH=mine:$PYTHONPATH, and leave out --no-agent; or put"
+    " `ray-memory-exporter run --` right before `ray job submit`."
+)
 
 
 class Elsewhere:
@@ -30,13 +38,18 @@ class Elsewhere:
         self._program = program
         self.is_carried = False  # The job has taken watchers to its cluster.
         self._has_node = self._has_other_nodes = self._has_loaded_ray = False
+        self._has_bare_submission = False
 
     def look(self, snapshot: Snapshot, seconds: float) -> None:
         """`seconds` is the job's age. It reads /proc, which can block."""
         if job := snapshot.job:
             self._has_node |= bool(snapshot.raylets)
             self._has_other_nodes |= job.has_other_nodes
-            if not (self._has_node or self._has_loaded_ray) and seconds < _LOOK_SECONDS:
+            if self._has_node or sys.platform != "linux":
+                return
+            newest = sorted(job.processes, key=lambda key: -key[1])[:_MOST_PROCESSES]
+            self._has_bare_submission |= any(_is_bare_submission(pid) for pid, _ in newest)
+            if not self._has_loaded_ray and seconds < _LOOK_SECONDS:
                 self._has_loaded_ray = _has_loaded_ray(pid for pid, _ in job.processes)
 
     def caveat(self, seconds: float = _PATIENCE_SECONDS) -> str | None:
@@ -45,6 +58,8 @@ class Elsewhere:
                 f"What {self._program} starts runs elsewhere, and is not watched or counted. Put"
                 " `ray-memory-exporter run --` right before the command that does the work."
             )
+        if self._has_bare_submission and not self._has_node:
+            return BARE_SUBMISSION
         if self.is_carried:
             return None
         if self._has_other_nodes:
@@ -54,8 +69,18 @@ class Elsewhere:
         return None
 
 
+def _is_bare_submission(pid: int) -> bool:
+    """Whether it is a `ray job submit` that cannot load what sends the watchers along."""
+    with contextlib.suppress(OSError):
+        words = os.fsdecode(Path(f"/proc/{pid}/cmdline").read_bytes()).split("\0")
+        if "python" in os.path.basename(words[0]) and runs_ray_job(words[:6], "submit"):
+            environment = Path(f"/proc/{pid}/environ").read_bytes()
+            return bool(environment) and os.fsencode(BOOT_FOLDER) not in environment
+    return False
+
+
 def _has_loaded_ray(pids: Iterable[int]) -> bool:
-    for pid in itertools.islice(pids, _MOST_PROCESSES) if sys.platform == "linux" else ():
+    for pid in itertools.islice(pids, _MOST_PROCESSES):
         with contextlib.suppress(OSError):
             if b"/ray/_raylet.so" in Path(f"/proc/{pid}/maps").read_bytes():
                 return True

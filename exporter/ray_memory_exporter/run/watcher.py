@@ -24,7 +24,7 @@ from ray_memory_exporter.run.cluster.flags import (
     refuse_for_submitted_job,
     runs_ray_job,
 )
-from ray_memory_exporter.run.elsewhere import OTHER_NODES, Elsewhere
+from ray_memory_exporter.run.elsewhere import BARE_SUBMISSION, OTHER_NODES, Elsewhere
 from ray_memory_exporter.run.live_nodes import cluster_status
 from ray_memory_exporter.run.messages import (
     LISTEN_ADDRESS,
@@ -48,6 +48,7 @@ _TICK_SECONDS = 1.0
 _DYING_SECONDS = 8.0  # A driver takes a few seconds to end after its worker's death.
 _SAVE_SECONDS = 60.0  # at most, so that a report is left if Slurm or the kernel kills everything
 _LAST_SWEEP_SECONDS = 3.0
+_CUT_OFF_SECONDS = 30.0  # A dashboard that is silent for less may only be busy.
 _GATE_STATUSES = {"passed": 0, "growing": STILL_GROWING, "too_short": NOT_JUDGED}
 
 
@@ -77,6 +78,7 @@ class Watcher:
             web, is_locked = self._app.web, settings.web_config_file and sys.platform != "win32"
             launch.start_job(web.local_url, web.admit_owner_at if is_locked else None)
         self._started = launch.started
+        self._silent_head: IncidentNote | None = None
         self._carrier = Carrier(args, settings, self._job, self._on_carrying)
         if launch.carrier_socket:
             self._carrier.serve(launch.carrier_socket)
@@ -89,6 +91,7 @@ class Watcher:
         command = self._wait_for_the_end()
         self._app.monitor.sweep_now(_LAST_SWEEP_SECONDS)
         ended, death = self._gather_the_end(command)
+        death = death or self._look_at_the_head(0)
         self._app.status.exit_status = ended.status
         self._app.stop()
         self._journal.tally.add_kernels_record(ended.largest_resident)
@@ -98,11 +101,23 @@ class Watcher:
         if self._max_growth is not None and command.status == 0 and not report.gate:
             lines.append("--max-growth cannot judge a job that has not succeeded.")
         self._terminal.say(*lines, *([] if death else [page]), *saved)
-        self._terminal.show_deaths(but=death.path if death else None)
-        if death:
-            verdict = filter(None, death.text.splitlines())
-            self._terminal.say(*verdict, page, f"Incident: {report.incident}")
+        self._say_deaths(death, page)
         return _GATE_STATUSES[report.gate.outcome] if report.gate else self._without_a_gate()
+
+    def _say_deaths(self, verdict: IncidentNote | None, page: str) -> None:
+        """Says those that were held back, and then the verdict, if there is one."""
+        self._terminal.show_deaths(but=verdict.path if verdict else None)
+        if verdict:
+            incident = f"Incident: {self._app.incidents.place_of(verdict.path)}"
+            self._terminal.say(*filter(None, verdict.text.splitlines()), page, incident)
+
+    def _look_at_the_head(self, patience: float) -> IncidentNote | None:
+        """Returns the verdict on the head, for as long as its dashboard does not answer."""
+        if not self._carrier.is_cut_off(0):
+            self._silent_head = None
+        elif not self._silent_head and self._carrier.is_cut_off(patience):
+            self._silent_head = self._job.silent_head(time.time())
+        return self._silent_head
 
     def _without_a_gate(self) -> int:
         return 0 if self._max_growth is None else NOT_JUDGED
@@ -161,13 +176,16 @@ class Watcher:
 
     def _stay_for(self, running: list[str]) -> None:
         """Lets `run` end, and follows submitted jobs from the background until they have."""
-        self._terminal.show_deaths()
+        death = self._look_at_the_head(0)
+        page, *saved = self._launch.saver.save(self._report(Ended(None, time.time()), death))
         self._terminal.say(
             *running,
             f"The watcher goes on in the background (pid {os.getpid()}), and completes the report"
             " when the job ends.",
-            *self._launch.saver.save(self._report(Ended(None, time.time()), None)),
+            *([] if death else [page]),
+            *saved,
         )
+        self._say_deaths(death, page)
         self._terminal.drain()
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # A pipe's reader must see it close.
         signal.signal(signal.SIGTERM, lambda *_: sys.exit())
@@ -202,10 +220,11 @@ class Watcher:
         if not self._has_said_caveat and (text := self._elsewhere.caveat(now - self._started.time)):
             self._has_said_caveat = True
             self._terminal.say(text)
+        death = self._look_at_the_head(_CUT_OFF_SECONDS)
         # Often at first, so that a job which is killed early has figures too.
         if now - self._saved_at > min(_SAVE_SECONDS, (now - self._started.time) / 2):
             self._saved_at = now
-            self._launch.saver.save_so_far(self._report(Ended(None, now), None))
+            self._launch.saver.save_so_far(self._report(Ended(None, now), death))
 
     def _report(self, ended: Ended, death: IncidentNote | None) -> Report:
         self._journal.update()
@@ -217,7 +236,7 @@ class Watcher:
         if caveat := self._elsewhere.caveat():
             report.caveats.insert(0, caveat)
             report.workers_unseen |= caveat == OTHER_NODES and report.program != "ray"
-            if not report.has_workers:
+            if not report.has_workers or caveat == BARE_SUBMISSION:
                 report.workers_unseen, report.request, report.requests = True, None, []
         if self._app.slack and (undelivered := self._app.slack.undelivered()):
             report.caveats.append(

@@ -130,19 +130,42 @@ class WholeJob:
             was_unwatched = self._troubled.get(node_id)
             self._troubled[node_id] = was_unwatched or replace(node, state="dead", note=reason)
             name, ahead = self._name(node), watcher.ahead if watcher else 0.0
-            sent = [time for time, _ in watcher.arrivals] if watcher else [now]
-            least, most = _UPDATE_SECONDS
-            pace = min(most, max([least, *(b - a for a, b in itertools.pairwise(sent))]))
-            state = watcher.update.state if watcher else None
-            loss = NodeLoss(reason, round(now + ahead - sent[-1], 1), round(pace, 1))
-            file_name, incident = incident_of_loss(node_id, name, state, sent[-1], loss)
-            recorded = Recorded(incident, verdict_on(incident), file_name)
-            died = max(sent[-1], now + ahead - _NOTICED_SECONDS)
+            recorded = self._loss(node, watcher, reason, now, is_certain=True)
+            died = max(recorded.incident.time, now + ahead - _NOTICED_SECONDS)
             note = replace(IncidentNote.of(recorded), time=died, last_time=now + ahead)
             self._losses[node_id] = Candidate(note, key, ahead, False, False)
             for notice in DeathWatch(0).hear(recorded, ended_the_job=True):
                 self._say(name, replace(notice, time=now), (key, note))
             self._recover(now, name)
+
+    def silent_head(self, now: float) -> IncidentNote | None:
+        """For a dashboard that does not answer: what the head's last figures say, if it has any.
+
+        The job may be well, so nothing is noted as dead, and only a lack of memory is announced.
+        """
+        with self._lock:
+            heads = [(key, each) for key, each in self._watchers.items() if each.node.is_head]
+            if not heads or heads[-1][0] == HERE:
+                return None
+            key, watcher = heads[-1]
+            recorded = self._loss(watcher.node, watcher, "", now, is_certain=False)
+            note = IncidentNote.of(recorded)
+            if note.cause == "host_memory":
+                for notice in DeathWatch(0).hear(recorded, ended_the_job=True):
+                    self._say(self._name(watcher.node), replace(notice, time=now), (key, note))
+            return replace(note, path=self._bring_here(key, note))
+
+    def _loss(
+        self, node: NodeReport, watcher: _Watcher | None, reason: str, now: float, is_certain: bool
+    ) -> Recorded:
+        """Returns the incident of a node that has vanished, from its last figures."""
+        sent = [time for time, _ in watcher.arrivals] if watcher else [now]
+        least, most = _UPDATE_SECONDS
+        pace = min(most, max([least, *(b - a for a, b in itertools.pairwise(sent))]))
+        state, ahead = (watcher.update.state, watcher.ahead) if watcher else (None, 0.0)
+        loss = NodeLoss(reason, round(now + ahead - sent[-1], 1), round(pace, 1), is_certain)
+        name, incident = incident_of_loss(node.node_id, self._name(node), state, sent[-1], loss)
+        return Recorded(incident, verdict_on(incident), name)
 
     def tick(self, now: float) -> None:
         """Call it about once a second."""
@@ -184,7 +207,10 @@ class WholeJob:
             report.outliers = [outlier for outlier, _ in self._outliers.values()]
             report.nodes = self._nodes(watchers, report)
             if not report.workers_unseen:
-                requests = [(w.node, self._request(w, exit_status)) for w in watchers]
+                # A node that lost its watcher may have needed any amount afterwards.
+                lost = {each.node_id for each in report.unwatched}
+                known = [each for each in watchers if each.node.node_id not in lost]
+                requests = [(w.node, self._request(w, exit_status)) for w in known]
                 report.requests = by_kind_of_node(requests, len(report.nodes) > 1)
                 report.request = next(iter(report.requests), None)
             return report

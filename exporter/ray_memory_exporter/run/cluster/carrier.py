@@ -109,6 +109,11 @@ class Carrier:
     def is_done(self) -> bool:
         return all(each.done.is_set() for each in self._followers())
 
+    def is_cut_off(self, seconds: float) -> bool:
+        """Whether a submitted job's dashboard has not answered for that long."""
+        since = time.monotonic() - seconds
+        return any(each.cut_off_at <= since for each in list(self._submitted.values()))
+
     def last_end(self) -> JobEnd | None:
         """Returns the end of the job that was submitted last."""
         return next((each.end for each in reversed(list(self._submitted.values()))), None)

@@ -100,11 +100,19 @@ class SubmittedFollower(Follower):
         self.dashboard, self._job, self._is_own = dashboard, job, is_own
         self._record: dict[str, Any] = {}
         self.end: JobEnd | None = None
+        self.cut_off_at = math.inf  # since when the dashboard has not told of the job
 
     def has_ended(self) -> bool:
         """Asks Ray, and raises OSError if it does not answer."""
         if not self.done.is_set() and self._ended_at == math.inf:
-            record = self.dashboard.job()
+            asked_at = time.monotonic()
+            try:
+                record = self.dashboard.job()
+            except OSError:
+                self.cut_off_at = min(self.cut_off_at, asked_at)
+                raise
+            if record:  # A head that was started again answers, but has forgotten the job.
+                self.cut_off_at = math.inf
             self._record = record or self._record
             if not record or record["status"] not in ("PENDING", "RUNNING"):
                 self._note_the_end()
@@ -119,7 +127,8 @@ class SubmittedFollower(Follower):
 
     def _step(self) -> bool:
         dashboard, reader = self.dashboard, self.reader
-        if not reader.index or time.monotonic() - reader.moved_at > _STALE_SECONDS:
+        is_stale = not reader.index or time.monotonic() - reader.moved_at > _STALE_SECONDS
+        if is_stale or self.cut_off_at < math.inf:
             if self.has_ended() and not dashboard.node_id:
                 return self._finish({})  # It ended before its command was started.
             if dashboard.node_id and (node := dashboard.node()) and node["state"] == "DEAD":

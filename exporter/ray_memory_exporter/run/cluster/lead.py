@@ -218,8 +218,8 @@ class Lead:
 
 
 def _is_running(pid: int) -> bool:
+    """In a container whose first process reaps nothing, an orphan stays as a zombie for ever."""
     try:
-        os.kill(pid, 0)
+        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[0] != b"Z"
     except OSError:
         return False
-    return True
