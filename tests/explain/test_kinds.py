@@ -384,3 +384,49 @@ def test_the_growth_of_rays_gcs_has_a_remedy():
 
 def test_a_higher_threshold_is_no_cure_for_a_known_leak():
     assert "only buys time" in about_threshold(0.95, 2400 << 30, is_leak=True)
+
+
+def test_the_call_of_a_class_that_fills_the_table_is_its_own():
+    rows = zip(UNEVEN, ["ray::Boss.run"] + ["ray::Buffer.add"] * 9, strict=True)
+    check(kill(480, 504, rows), "host_memory", method="add")
+    rows = [(size, "ray::MapWorker(MapBatches(Embed))") for size in UNEVEN]
+    check(kill(480, 504, rows), "host_memory", lacks=["In call"], method=None)
+
+
+def test_a_large_victim_that_leads_the_table_is_no_bystander():
+    log = kill(480, 504, [(71, "ray::Late.fit"), (6, "ray::B")], victim=100)
+    check(log.replace("=0.50GB", "=71GB"), "host_memory", ["elsewhere"], ["bystander", "newest"])
+
+
+def test_victims_that_are_not_named_can_be_listed():
+    check("".join(map(died, range(1, 6))), "worker_died", ["--json"], victims=[1, 2, 3, 4, 5])
+    check(died(1), "worker_died", lacks=["--json"])
+
+
+def test_a_garbled_size_points_to_another_rank():
+    log = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate more than 1EB memory.\n"
+    check(log, "none", ["garbled", "the rank that stopped first"])
+
+
+@pytest.mark.parametrize(
+    "exception",
+    ["_queue.Empty", "zmq.error.Again: No reply", "ray.exceptions.ActorDiedError: It is dead."],
+)
+def test_an_engines_exception_is_shown_whatever_its_name(exception):
+    said = ("EngineCore encountered a fatal error.", "    self.step()", exception)
+    log = by("(EngineCore pid=9) ERROR 03-09 21:19:01 [core.py:731]", *said)
+    check(log, "worker_died", [exception], victims=[9])
+
+
+def test_the_last_error_of_a_worker_that_died_without_a_signal():
+    own = by("(Critic pid=8)", "python: symbol lookup error: undefined symbol: ncclCommRegister")
+    own += by("(Other pid=9)", "failed to reach wandb")
+    for log in (own + died(8), died(8) + own):
+        check(log, "worker_died", ["ncclCommRegister"], ["wandb"])
+    check(own + STEPS + died(8), "worker_died", lacks=["ncclCommRegister"])
+
+
+def test_a_save_in_the_traceback_that_follows_a_kill():
+    log = SUMMARY + '  File "/code/trainer.py", line 910, in _save_checkpoint\n'
+    log += "ray.exceptions.ActorDiedError: The actor died unexpectedly before finishing this task."
+    check(log, "host_memory", ["Saving a checkpoint is a peak"])

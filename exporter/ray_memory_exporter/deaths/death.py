@@ -26,10 +26,13 @@ GpuReason = Literal["request", "tensors", "fragmentation", "neighbour", "outside
 SAVING = "[Ss]ave|[Cc]heckpoint|ckpt|state_dict"
 SETTING_UP = r"(?:^|[\W_])(?:init|initiali[sz]e|set_?up|load|restore)(?:$|[\W_])"
 
-_TITLE = re.compile(r"(?:ray::)?(?:[\w.<>:-]+\.(\w+)|([a-z_]\w*|\S*\(\S+\)))(?:\(\))?")
+_TITLE = re.compile(
+    r"(?:ray::)?(?:[\w.<>:-]+\.(\w+)|([a-z_]\w*|(?!ray::|MapWorker)\S*\(\S+\)))(?:\(\))?"
+)
 _ALIKE = 0.6  # of the largest user's size
 _STANDS_OUT = 2.0  # times the next largest
 _OUTLIERS_SHARE = 0.2  # of all in use
+_NOTABLE_SHARE = 0.1  # of all in use
 _RISING = 1.1  # times the rise of its first call
 
 
@@ -123,6 +126,9 @@ class MemoryUse:
         if not self.users or victim.bytes is None:
             return False
         if self.shape == "unexplained" and self.used:
+            is_largest = victim.pid == self.users[0].pid
+            if is_largest and victim.held >= _NOTABLE_SHARE * self.used:
+                return False
             return victim.held < (self.used - total(self.users)) / 4
         return victim.held < self.users[0].held / 2
 
@@ -167,7 +173,8 @@ class Death:
 def method_in(title: str) -> str | None:
     """Returns the method in Ray's name for a call, such as `ray::Class.method` or `function`.
 
-    An idle actor has its class's name alone, which is told from a task's by its capital.
+    An idle actor has its class's name alone, which is told from a task's by its capital. Ray Data
+    calls a task `MapBatches(f)`, and an actor `MapWorker(MapBatches(F))`.
     """
     found = _TITLE.fullmatch(title.strip(" \ufffd"))  # which a lost colour code leaves
     return found[1] or found[2] if found else None

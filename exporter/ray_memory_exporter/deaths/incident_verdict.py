@@ -270,7 +270,9 @@ def _victims(incident: Incident, memory: MemoryUse | None) -> list[Fact]:
     victims += [each for each in incident.victims[_LISTED:] if culprit and each.pid == culprit.pid]
     facts = [_fate(victim, memory, victim is victims[0]) for victim in victims]
     more = len(incident.victims) - len(victims) + incident.omitted_victims
-    return [*facts, ("And", f"{more} more.")] if more > 0 else facts
+    which = f"the first {len(incident.victims)}" if incident.omitted_victims else "all the"
+    rest = ("And", f"{more} more. `explain --json` on the incident gives {which} pids.")
+    return [*facts, rest] if more > 0 else facts
 
 
 def _fate(victim: Victim, memory: MemoryUse | None, is_first: bool) -> Fact:

@@ -14,7 +14,7 @@ from ray_memory_exporter.deaths.death import (
     class_in,
     total,
 )
-from ray_memory_exporter.deaths.verdict import Fact, called, several, who
+from ray_memory_exporter.deaths.verdict import MOST_NAMED, Fact, called, several, who
 from ray_memory_exporter.support.text import size
 
 NEWEST_FIRST = "Ray kills the newest work, not the largest."
@@ -195,7 +195,7 @@ def _is_mostly_elsewhere(memory: MemoryUse) -> bool:
 def culprit_first(victims: Sequence[Party], memory: MemoryUse) -> Sequence[Party]:
     """Returns the victims in an order that does not hide the culprit in "and 2 more"."""
     culprit = memory.culprit
-    if culprit and len(victims) > 3:
+    if culprit and len(victims) > MOST_NAMED:
         return sorted(victims, key=lambda victim: victim.pid != culprit.pid)
     return victims
 

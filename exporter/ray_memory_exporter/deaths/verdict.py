@@ -9,6 +9,8 @@ from ray_memory_exporter.support.text import printable, size
 
 Fact = tuple[str, str]  # label and text
 
+MOST_NAMED = 3  # processes in one sentence
+
 _LABEL_WIDTH = 11
 _LONGEST_NAME = 60
 
@@ -77,7 +79,7 @@ def called(party: Party, method: str) -> str:
     return who(replace(party, name=name) if method else party, with_size=False)
 
 
-def several(parties: Sequence[Party], count: int = 0, most: int = 3) -> str:
+def several(parties: Sequence[Party], count: int = 0, most: int = MOST_NAMED) -> str:
     """`count` is how many there are in all, if not all are known."""
     names = [who(party) for party in parties[:most]]
     if (more := max(count, len(parties)) - len(names)) > 0:

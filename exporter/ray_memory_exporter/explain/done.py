@@ -9,7 +9,8 @@ EXPANDABLE_SEGMENTS = "expandable_segments"
 
 # An option's value, in a command line, an override or a printed config. A bare flag has none.
 _VALUE = r"""(?:['"]?(?:[:=] ?| \.{3,80} )['"]?(\w+)|(?= --| \\))"""
-# By words of the advice: what shows that it is done.
+# Each key is in one sentence of advice. Its pattern shows whether that is done, by the one value
+# that it captures, which is empty if the match alone shows it.
 _SIGNS = {
     RUN: re.escape(OWN_LINE) + "()",
     EXPANDABLE_SEGMENTS: r"expandable_segments:(\w+)\b(?!\s+to\s+avoid)",

@@ -91,12 +91,13 @@ class Evidence:
         self.actor_classes: dict[int, str] = {}  # by pid, from the heads of workers' own logs
         self.done = Done()
         self.exceptions: deque[Quote] = deque(maxlen=_KEPT)  # since the last step
-        self.last_alarm: Quote | None = None  # any other line that looks fatal
+        # By its writer's pid, the last other line since that step that looks fatal; newest last.
+        self.alarms: dict[int | None, Quote] = {}
         self.remark: Quote | None = None  # the first that names a resource
         self._first: dict[str, list[Finding]] = {}
         self._last: dict[str, deque[Finding]] = {}
         self._order = self._part = self._steps = 0
-        self._step_number = ""
+        self._step_number = self._line_before = ""
         self._save: Place | None = None
         self._steps_at_end: dict[int, int] = {}
 
@@ -189,14 +190,19 @@ class Evidence:
             self._steps += 1
             self._steps_at_end[self._part] = self._steps
             self.exceptions.clear()
-            self.last_alarm = self._save = None
+            self.alarms.clear()
+            self._save = None
             if len(self._steps_at_end) > 100_000:
                 del self._steps_at_end[next(iter(self._steps_at_end))]
-        elif exception := lines.exception_in(line.text):
+        elif exception := lines.exception_in(line.text, self._line_before):
             writer = Party(line.pid, line.writer) if line.pid else None
             self.exceptions.append(Quote(exception, place(line), writer))
         elif lines.is_alarming(text):
-            self.last_alarm = Quote(lines.quoted(text), place(line))
+            self.alarms.pop(line.pid, None)
+            self.alarms[line.pid] = Quote(lines.quoted(text), place(line))
+            if len(self.alarms) > _KEPT:
+                del self.alarms[next(iter(self.alarms))]
+        self._line_before = text
         if (is_saving := lines.is_saving(text)) is not None:
             self._save = place(line) if is_saving else None
 

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Callable, Set
 
 from ray_memory_exporter.deaths.ending import JobOutput
-from ray_memory_exporter.deaths.verdict import Fact, Verdict
+from ray_memory_exporter.deaths.verdict import MOST_NAMED, Fact, Verdict
 from ray_memory_exporter.explain import (
     gpu_verdict,
     host_verdict,
@@ -79,6 +79,8 @@ def verdict_on(evidence: Evidence) -> Verdict:
 
 def _verdict(death: LoggedDeath, evidence: Evidence) -> Verdict:
     verdict = _TELLERS[death.cause](death, evidence)
+    if len(death.ended) > MOST_NAMED:
+        verdict.facts.append(("Note", f"`explain --json` gives all {len(death.ended)} pids."))
     if death.outlived:
         verdict.facts.append(("Note", "Training went on after this: later steps are in the log."))
         verdict.facts += unexplained_verdicts.last_exception(evidence)

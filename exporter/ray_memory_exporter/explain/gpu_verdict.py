@@ -1,6 +1,7 @@
 """Explains a lack of memory on a GPU or another accelerator."""
 
 import re
+from typing import TypeVar
 
 from ray_memory_exporter.deaths import gpu
 from ray_memory_exporter.deaths.verdict import Verdict
@@ -8,6 +9,8 @@ from ray_memory_exporter.explain.evidence import Evidence, first
 from ray_memory_exporter.explain.judge import LoggedDeath, torch_error
 from ray_memory_exporter.explain.resource_verdicts import whereabouts
 from ray_memory_exporter.support.text import size
+
+_T = TypeVar("_T")
 
 # By words in the errors: the maker's tool, and its word in PyTorch's names.
 _MAKERS = {
@@ -34,18 +37,20 @@ _FIRST_USE = r"\b(?:set_device|_lazy_init|mem_get_info|init_process_group|init_d
 
 def tell(death: LoggedDeath, evidence: Evidence) -> Verdict:
     verdict = _verdict(death)
-    if instead := [
-        text for words, text in _NO_BATCH.items() if re.search(words, death.method or "")
-    ]:
-        verdict.advice = [instead[0] if each == gpu.SHRINK else each for each in verdict.advice]
+    if instead := _look_up(_NO_BATCH, death.method or ""):
+        verdict.advice = [instead if each == gpu.SHRINK else each for each in verdict.advice]
     said = " ".join(finding.sighting.excerpt for finding in death.findings)
-    if maker := next((each for words, each in _MAKERS.items() if re.search(words, said)), None):
+    if maker := _look_up(_MAKERS, said):
         tool, word = maker
         verdict.advice = [
             text.replace("nvidia-smi", tool).replace("PYTORCH_CUDA", f"PYTORCH_{word}")
             for text in verdict.advice
         ]
     return verdict
+
+
+def _look_up(by_pattern: dict[str, _T], text: str) -> _T | None:
+    return next((each for words, each in by_pattern.items() if re.search(words, text)), None)
 
 
 def _verdict(death: LoggedDeath) -> Verdict:

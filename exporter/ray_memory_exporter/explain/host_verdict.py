@@ -59,9 +59,9 @@ def tell(death: LoggedDeath, evidence: Evidence) -> Verdict:
     if death.method and memory.shape != "store":
         verdict.facts.insert(1, ("In call", f"The memory ran out during {death.method}."))
         if re.search(f"{SAVING}|{SETTING_UP}", death.method):  # Their names say what they take.
-            general = verdict.advice[: memory.shape == "even"]
+            general = verdict.advice[:1] if memory.shape == "even" else []
             verdict.advice = [memory_verdict.advice_on_call(death.method), *general]
-    if not re.search(SAVING, death.method or "") and (saving := during_a_save(death)):
+    if not re.search(SAVING, death.method or "") and (saving := during_a_save(death, evidence)):
         verdict.facts += saving
         verdict.advice.insert(0, memory_verdict.advice_on_call("save"))
     if death.other_nodes:
@@ -125,7 +125,8 @@ def _killed(death: LoggedDeath, memory: MemoryUse) -> list[Fact]:
     victims = [rows.get(p.pid, p) if p.bytes is None else p for p in death.ended]
     text = f"{memory_verdict.killed(victims, memory)}."
     by_ray = any(finding.name.startswith("ray_") for finding in death.findings)
-    if by_ray and (not rows or any(map(memory.is_bystander, victims))):
+    spared_the_largest = next(iter(rows), None) not in {each.pid for each in victims}
+    if by_ray and (not rows or (spared_the_largest and any(map(memory.is_bystander, victims)))):
         text += f" {memory_verdict.NEWEST_FIRST}"
     return [("Killed", text + (" Ray will retry the task." if death.retried else ""))]
 

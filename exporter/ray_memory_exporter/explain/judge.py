@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass, replace
+from enum import IntEnum
 
 from ray_memory_exporter.attribution.gpu_failures import own_entry
 from ray_memory_exporter.deaths import gpu
@@ -17,7 +18,7 @@ from ray_memory_exporter.model.events import UNEXPLAINED, Cause
 # Wordings that another failure brings about, or that say little: any other is the better cause.
 _WEAK = ("no_space_elsewhere", "fallback_failed", "allocation_failed", "memory_error")
 # The object store is blamed if it held these shares of the largest users, and of all in use.
-_MOSTLY, _LARGE_STORE = 0.8, 0.3
+_STORE_OF_LARGEST, _STORE_OF_ALL = 0.8, 0.3
 _SMALL_VICTIM = 0.05  # of all in use: its call did not take the memory
 _KERNELS_NAME_LENGTH = 15  # It cuts a process's name there.
 _MEMORY = ("gpu_memory", "object_store", "shared_memory", "commit_limit")
@@ -34,6 +35,19 @@ _SIGNALS = {
 }
 _MOST_WORKERS = 500  # A class that needs more on one node to fill it is not what filled it.
 _ROUNDING = 1.02  # A message gives three or four digits.
+
+
+class _Weight(IntEnum):
+    """How well a failure explains the end of a run."""
+
+    SURVIVED_DEATH = 0
+    INCIDENTAL = 1
+    WORKER_DEATH = 2
+    NODE_DEATH = 3
+    SURVIVED_KILL = 4
+    WEAK_RESOURCE = 5
+    TOKEN_OVERFLOW = 6
+    RESOURCE = 7
 
 
 @dataclass(frozen=True)
@@ -131,20 +145,24 @@ def _decisive(
     fatal = [f for f in failures if f.name == "ray_kill_raised" and not evidence.outlived(f)]
     first_death = min((f.order for f in (*deaths, *fatal)), default=0)
 
-    def weight(finding: Finding) -> int:
-        if finding.cause in UNEXPLAINED and evidence.outlived(finding):
-            return 0
-        if finding.cause in UNEXPLAINED:
+    def weight(finding: Finding) -> _Weight:
+        if evidence.outlived(finding):
+            if finding.cause in UNEXPLAINED:
+                return _Weight.SURVIVED_DEATH
+            return _Weight.SURVIVED_KILL if finding.sighting.level == "kill" else _Weight.INCIDENTAL
+        if finding.cause == "worker_died":
+            return _Weight.WORKER_DEATH
+        if finding.cause == "node_died":
             # Workers die with their node, but a node that goes after a crash was only shut down.
             is_later = crash and crash.writer and crash.order < finding.order
-            return 2 if finding.cause == "worker_died" else 1 if is_later else 3
-        if evidence.outlived(finding):
-            return 4 if finding.sighting.level == "kill" else 1
+            return _Weight.INCIDENTAL if is_later else _Weight.NODE_DEATH
         if finding.cause == "token_overflow":
             # Servers reject long prompts all day, so one does not explain a death elsewhere.
             is_elsewhere = death_files and finding.place.file not in death_files
-            return 1 if is_elsewhere or finding.place.line < min(reasons, default=0) else 6
-        return 5 if finding.name in _WEAK or (retried and finding.cause == "host_memory") else 7
+            is_earlier = finding.place.line < min(reasons, default=0)
+            return _Weight.INCIDENTAL if is_elsewhere or is_earlier else _Weight.TOKEN_OVERFLOW
+        is_weak = finding.name in _WEAK or (retried and finding.cause == "host_memory")
+        return _Weight.WEAK_RESOURCE if is_weak else _Weight.RESOURCE
 
     # Of equals, the first paste of a report is its subject. In it, the failure that led to the
     # first death is the cause, since the other nodes then fail in their own ways.
@@ -186,8 +204,9 @@ def _on_the_first_node(findings: list[Finding]) -> tuple[list[Finding], tuple[st
 def _method(
     memory: MemoryUse, ended: Sequence[Party], raiser: Party | None, findings: Sequence[Finding]
 ) -> str | None:
-    """Returns the call of the largest user, or of a process like it. A bystander's is not it."""
-    titles = [each.name for each in memory.largest]
+    """Returns the call of those that held the memory. A bystander's is not it."""
+    holders = memory.last_class if memory.shape == "crowd" else memory.largest
+    titles = [each.name for each in holders]
     names = [name for name in titles if name.partition(".")[0] == titles[0].partition(".")[0]]
     names = [name for name in names if name.startswith("ray::")]
     by_kernel = first(findings, "kernel_kill", "kernel_killer")
@@ -278,18 +297,19 @@ def _memory_use(table: Table | None, findings: Sequence[Finding]) -> MemoryUse:
     if table and not table.complete:
         return MemoryUse("partial", users, used)
     memory = MemoryUse(shape_of(users, used), users, used)
+    if not (users and used):
+        return memory
     # Ray's figure for a worker includes the objects that it wrote to the store.
-    if users and used and store >= max(_MOSTLY * total(memory.largest), _LARGE_STORE * used):
+    if store >= max(_STORE_OF_LARGEST * total(memory.largest), _STORE_OF_ALL * used):
         words = (
             f"held {store / used:.0%} of all in use, which Ray also counts in its workers' sizes"
         )
         blamed = Party(None, "The object store", store, "object_store", "object_store", trend=words)
         return replace(memory, shape="store", blamed=[blamed])
-    if users and used and _is_a_crowd(memory, used):
+    if _is_a_crowd(memory, used):
         return replace(memory, shape="crowd")
     # A paste that ends among equal rows may have had more of them.
-    is_cut = users and len(memory.largest) == len(users) and used and total(users) < used / 2
-    if is_cut and ROWS * users[-1].held > (used or 0) / 2:
+    if len(memory.largest) == len(users) and total(users) < used / 2 < ROWS * users[-1].held:
         return replace(memory, shape="partial")
     return memory
 

@@ -30,15 +30,22 @@ _EXCEPTION = re.compile(
     r"(?<![\w.(\['\"/=-])(?<!except )(?<!raise )(?:\w{1,60}\.){0,8}"
     r"(?:[A-Z]\w{0,60}Error|(?:[A-Z]\w{0,60})?Exception)(?:\(\w{1,80}\))?(: \S.*|:?$)"
 )
+# One that is not named like an error, such as `queue.Empty`, is known by following a traceback.
+_OTHER_EXCEPTION = re.compile(
+    r"(?:^|\] )((?:[a-z_]\w{0,60}\.){1,8}[A-Z]\w{0,60}(?<!Error)(?<!Warning)(?:: \S.*|$))"
+)
+_INDENTED = re.compile(r"^  |\]   ")
 # Exceptions that only pass on another error, or a death.
 _ECHO = re.compile(
     r"[\w.]*(?:EngineDead|ActorDied|ActorUnavailable|RayActor|RayTask|WorkerCrashed|OwnerDied"
     r"|NodeDied|ChildFailed|Cancelled)Error|.*(?:root cause|See stack trace|Executor failed"
-    r"|Engine loop has died|died unexpectedly|exited unexpectedly|killed by signal)"
+    r"|Engine loop has died|died unexpectedly|exited unexpectedly|killed by signal|task may or may)"
 )
 _ROUTINE = re.compile(r"\b(?:DEBUG|INFO|WARN(?:ING)?)\b(?<!NCCL WARN)|Warning\b|\bwarnings\.warn")
 # A traceback's frames and source, also behind a logger's prefix, and the frames of native stacks.
-_STACK = re.compile(r"^  |\]   |[@+[] *0x[0-9a-f]|\bframe #\d|most recent call|Stack trace:")
+_STACK = re.compile(
+    _INDENTED.pattern + r"|[@+[] *0x[0-9a-f]|\bframe #\d|most recent call|Stack trace:"
+)
 _ALARM = re.compile(
     r"(?<![/\w])(?:fatal|panic(?:ked)?|abort(?:ed|ing)?|killed|died|crash(?:ed)?|terminat(?:e|ed|ing)"
     r"|cancell?ed|critical|error|failed|failure|evicted|preempt\w*|core dumped)\b(?![/=]|:\d)",
@@ -74,8 +81,10 @@ def is_saving(text: str) -> bool | None:
     return False if _SAVED.search(text) else True if _SAVING.search(text) else None
 
 
-def exception_in(text: str) -> str | None:
+def exception_in(text: str, line_before: str) -> str | None:
     """Returns the exception that ends a traceback, whichever logger's prefix it is behind."""
+    if _INDENTED.search(line_before) and (found := _OTHER_EXCEPTION.search(text[:600])):
+        return quoted(found[1])
     if "Error" not in text and "Exception" not in text:
         return None
     start = max(0, text.rfind('File "'))  # in case the line breaks are lost

@@ -19,6 +19,7 @@ FEWER_OBJECTS = (
     "`ray memory` lists who holds objects: drop references you are done with, and keep fewer"
     " tasks in flight."
 )
+_REPORTED = ("actor_died", "actor_unavailable", "worker_lost")  # by the caller
 
 
 def whereabouts(death: LoggedDeath) -> list[Fact]:
@@ -27,8 +28,10 @@ def whereabouts(death: LoggedDeath) -> list[Fact]:
     return facts + ([("Died", several(death.ended) + ".")] if death.ended else [])
 
 
-def during_a_save(death: LoggedDeath) -> list[Fact]:
-    saves = [finding.save for finding in death.findings if finding.save]
+def during_a_save(death: LoggedDeath, evidence: Evidence) -> list[Fact]:
+    """Returns a note on a save before the kill, or in the traceback that reports the death."""
+    reports = [f for f in evidence.findings() if f.name in _REPORTED and not evidence.outlived(f)]
+    saves = [finding.save for finding in (*death.findings, *reports) if finding.save]
     return [("Note", f"A checkpoint was being saved ({place}).") for place in saves[:1]]
 
 

@@ -69,17 +69,19 @@ _REPORTS = {
         " node has died.",
         "`ray list actors --detail` says whether it is dead, and gives its node and pid.",
     ),
+    **dict.fromkeys(
+        ("engine_failed", "engine_lost"),
+        (
+            "An inference engine died, and the log does not show why.",
+            "Read the engine's own output, and its workers', around this error.",
+        ),
+    ),
     "owner_lost": (
         "The process that owned an object or an actor ended, and the log does not show why.",
         "The owner is the driver or worker that called .remote() or ray.put. If it only finished,"
         " keep it alive until its objects have been used.",
     ),
-    "engine_lost": (
-        "An inference engine died, and the log does not show why.",
-        "Read the engine's own output, and its workers', around this error.",
-    ),
 }
-_REPORTS["engine_failed"] = _REPORTS["engine_lost"]
 # Failures in which nothing is known to have died.
 _DEAD_ENDS = {
     "runtime_env_failed": (
@@ -114,7 +116,6 @@ _BY_SIGNAL = {
     "SIGBUS": "A SIGBUS often means that /dev/shm, which holds Ray's object store, is full or"
     " smaller than the store: check `df -h /dev/shm`. A truncated mapped file does it too.",
     "SIGILL": "A library was built for a newer CPU than this node's. The stack names it.",
-    "": f"The stack below the signal names the native library: {_SAME_BUILDS}",
 }
 _TRACEBACK_LINES = 200  # An exception that comes later than this after a clue is another matter.
 _GAVE_UP = re.compile(r"Timeout|[Tt]imed out|placement group|[Rr]esources")
@@ -137,16 +138,26 @@ def worker(death: LoggedDeath, evidence: Evidence) -> Verdict:
         _tell_ending(verdict, subject, ending, evidence)
     else:
         verdict.headline = f"{subject} died, and the log does not show why."
-        verdict.facts += last_exception(evidence) + during_a_save(death)
+        verdict.facts += last_exception(evidence) or _last_error(death, evidence)
+        verdict.facts += during_a_save(death, evidence)
         verdict.advice = _where_to_look(death)
-        names = {f.name for f in deaths} - {"actor_died"}
-        if names and names <= set(_REPORTS) and not death.ended:
-            verdict.headline, verdict.advice[0] = _REPORTS[min(names)]
+        reports = [f for f in deaths if f.name != "actor_died"]
+        report = first(reports, *_REPORTS)
+        if report and all(f.name in _REPORTS for f in reports) and not death.ended:
+            verdict.headline, verdict.advice[0] = _REPORTS[report.name]
     verdict.facts += notes(
         evidence, *(name for name in _NOTES if not ending or name != ending.name)
     )
     verdict.facts += _remark(evidence)
     return verdict
+
+
+def _last_error(death: LoggedDeath, evidence: Evidence) -> list[Fact]:
+    """Returns the last alarming line of the first to die, or what a failed engine passed on."""
+    if first(death.findings, "engine_failed") and evidence.exceptions:
+        return [("Exception", str(evidence.exceptions[0]))]
+    said = (evidence.alarms.get(each.pid) for each in death.ended[:1])
+    return [("Last error", str(each)) for each in said if each]
 
 
 def _tell_crash(verdict: Verdict, subject: str, crash: Finding, evidence: Evidence) -> None:
@@ -158,10 +169,12 @@ def _tell_crash(verdict: Verdict, subject: str, crash: Finding, evidence: Eviden
     verdict.facts += [("Last error", text) for text in words] or last_exception(evidence)
     if is_check:
         verdict.advice = [_FAILED_CHECK]
-    elif words and signal not in _BY_SIGNAL:
+    elif signal in _BY_SIGNAL:
+        verdict.advice = [_BY_SIGNAL[signal]]
+    elif words:
         verdict.advice = [f"Start from that error. If it names a library, {_SAME_BUILDS}"]
     else:
-        verdict.advice = [_BY_SIGNAL.get(signal, _BY_SIGNAL[""])]
+        verdict.advice = [f"The stack below the signal names the native library: {_SAME_BUILDS}"]
 
 
 def _tell_ending(verdict: Verdict, subject: str, ending: Finding, evidence: Evidence) -> None:
@@ -251,8 +264,8 @@ def nothing(death: LoggedDeath, evidence: Evidence) -> Verdict:
     last = next(reversed(evidence.own_exceptions() or evidence.exceptions), None)
     errors, error = ([("Exception", str(last))], last.text) if last else ([], "")
     waiting = _waiting(evidence)
-    is_another = last and waiting and last.place.line > waiting.place.line
-    if waiting and not (is_another and not _GAVE_UP.search(error)):
+    # An exception that comes after the wait is what ended the job, unless it only gives up waiting.
+    if waiting and (not last or last.place.line <= waiting.place.line or _GAVE_UP.search(error)):
         advice = [
             "`ray status` shows what is asked for and what is free. Ask for less, end the actors"
             " that hold it, or add a node that has it. Each task or bundle must fit on one node."
@@ -273,14 +286,14 @@ def nothing(death: LoggedDeath, evidence: Evidence) -> Verdict:
         verdict.headline, *verdict.advice = _DEAD_ENDS[failed.name]
     elif errors:
         verdict.headline = "The log ends in an exception, which `explain` ties to no resource."
-        is_echo = first(findings, "peer_lost")
+        is_echo = first(findings, "peer_lost", "impossible_allocation")
         verdict.advice = [_FIRST_RANK if is_echo else "Read that exception's traceback."]
     else:
         verdict.headline = (
             "`explain` recognised nothing fatal in this log. The run may still have died, of"
             " something whose message it does not know."
         )
-        verdict.facts[:0] = [("Last error", str(each)) for each in [evidence.last_alarm] if each]
+        verdict.facts[:0] = [("Last error", str(each)) for each in [*evidence.alarms.values()][-1:]]
         verdict.advice = [
             "If the run did die, give `explain` the end of the driver's output, the node's"
             " /tmp/ray/session_latest folder, or the output of `dmesg -T`."

@@ -8,7 +8,8 @@ _NARROWEST = 8
 _SLACK = 2  # spaces that may have been trimmed from the end of a piece
 _TABLE_ROW = re.compile(r"(?:^|[)m] ) *\d{1,7}\s+\d+\.\d+(?:Gi?B)?(?:\s|$)")
 _LINE_START = re.compile(
-    r"(?:\x1b?\[[\d;]+m)?\((?:\w+ pid=|pid=\d+\) |raylet\))|\[rank\d|\[?\d{4}-\d\d-\d\d[ T]"
+    r"(?:\x1b?\[[\d;]+m)?\((?:\w+ pid=|pid=\d+\) |raylet\)|autoscaler )|\[rank\d"
+    r"|\[?\d{4}-\d\d-\d\d[ T]"
     r"|\[ *\d+\.\d{6}\]|\*\*\* SIG|(?:INFO|WARNING|ERROR)\b|Traceback \(|  File \""
     r"|(?:ray|torch)\.[\w.]+Error|```"
 )

@@ -137,6 +137,7 @@ anchors:
   - "hipError"
   - "cudaError"
   - "STATUS_ALLOC_FAILED"
+  - "DEVICE_ALLOCATION_FAILED"
   - "OUT_OF_RESOURCES"
   - "OUT_OF_DEVICE_MEMORY"
   - "PT_DEVMEM"
@@ -542,6 +543,7 @@ gpu_memory:
     level: error
     messages:
       - "{CUBLAS|HIPBLAS|CUDNN|CUSOLVER|CUSPARSE}_STATUS_ALLOC_FAILED"
+      - "CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED"
       - "cudaErrorMemoryAllocation{:| }out of memory"
       - "{CUDA|HIP}_ERROR_OUT_OF_MEMORY{: out of memory|] Call to|)}"
       - "cupy.cuda.memory.OutOfMemoryError: Out of memory"
