@@ -2,6 +2,10 @@
 
 python -m benchmarks.accuracy [rllib] [data] [serve] [train] [--seconds 180]
 
+The truth for a process is its `Pss_Anon` plus the `Pss` of its shared mappings outside the object
+store, which counts each page once. It is read just before and just after each scrape, and the error
+is how far the exporter's figure lies outside those two readings.
+
 It needs `make .tools/workloads/.done`.
 """
 
