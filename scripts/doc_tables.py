@@ -1,6 +1,6 @@
 """Rewrites the reference tables in docs/ from the code. `make generate` runs it.
 
-A page marks a table's place with the lines `<!-- table: NAME ARGUMENT... -->` and `<!-- end -->`.
+A page marks a table's place with the lines `<!-- table: NAME -->` and `<!-- end -->`.
 """
 
 import argparse
@@ -27,21 +27,18 @@ Rows = Iterator[Sequence[str]]
 """The heading comes first."""
 
 
-def commands() -> Rows:
-    yield "Command", "Does"
-    yield from ((f"`{name}`", _capital(about)) for name, about in cli.COMMANDS.items())
-
-
 def flags() -> Rows:
-    """The server's flags. The collectors share one row."""
+    """The server's flags. The guard's share one row, and so do the collectors."""
     yield "Flag", "Meaning"
     for action in cli.build_parser([])._actions:
         name = next(iter(action.option_strings), "")
-        if name and action.dest not in ("help", "version") and "collector." not in name:
+        is_shared = name.startswith(("--guard.", "--collector."))
+        if name and action.dest not in ("help", "version") and not is_shared:
             if isinstance(action, argparse.BooleanOptionalAction):
                 name = name.replace("--", "--[no-]", 1)
             value = action.metavar or "|".join(action.choices or ())
             yield f"`{f'{name} {value}'.strip()}`", _capital((action.help or "") % vars(action))
+    yield "`--guard.*`", "See [the guard](guard.md)"
     yield "`--no-collector.NAME`", f"Switch one off: {', '.join(f'`{c}`' for c in COLLECTORS)}"
 
 
@@ -104,8 +101,7 @@ def _capital(text: str) -> str:
     return text[:1].upper() + text[1:]
 
 
-TABLES: dict[str, Callable[..., Rows]] = {
-    "commands": commands,
+TABLES: dict[str, Callable[[], Rows]] = {
     "flags": flags,
     "metrics": metrics,
     "thresholds": thresholds,
@@ -121,8 +117,7 @@ def _markdown(rows: Iterable[Sequence[str]]) -> str:
 
 def fill(page: str) -> str:
     def table(place: re.Match[str]) -> str:
-        name, *arguments = place[2].split()
-        return f"{place[1]}\n{_markdown(TABLES[name](*arguments))}\n{place[3]}"
+        return f"{place[1]}\n{_markdown(TABLES[place[2]]())}\n{place[3]}"
 
     return _PLACE.sub(table, page)
 

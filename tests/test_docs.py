@@ -6,6 +6,7 @@ from typing import get_args
 import pytest
 
 from harness.sandbox import ROOT
+from ray_memory_exporter import cli
 from ray_memory_exporter.guard.policy import Objection
 from ray_memory_exporter.model import blind_spots
 from ray_memory_exporter.notices.kinds import COUNTED_EVENTS
@@ -80,6 +81,13 @@ def test_each_config_key_and_refusal_of_the_guard_is_documented():
     keys = {key.strip("`").rpartition(".")[2] for key, *_ in doc_tables.keys_of(ConfigFile)}
     assert keys <= set(re.findall(r"(\w+)`", page("configuration.md") + page("alerts.md")))
     assert set(get_args(Objection)) <= set(names(page("guard.md")))
+
+
+def test_each_flag_of_the_server_is_documented():
+    text = page("configuration.md").replace("[no-]", "") + page("guard.md")
+    flags = {name for each in cli.build_parser([])._actions for name in each.option_strings[:1]}
+    missing = {flag for flag in flags if flag not in text and "collector." not in flag}
+    assert missing - {"--version"} == set()
 
 
 def test_links_lead_to_a_file_and_a_heading():
