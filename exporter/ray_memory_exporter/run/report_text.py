@@ -188,9 +188,10 @@ def gate_line(report: Report) -> str:
         return f"--max-growth passed: nothing{but} grew more than {most}."
     if report.unwatched:
         names = listed([report.name_of(each) for each in report.unwatched])
-        return f"--max-growth cannot judge this job: nothing is known of {names}."
+        return f"--max-growth cannot judge this job: it ran unwatched on {names}."
     if report.workers_unseen:
-        return "--max-growth cannot judge this job: none of its workers was seen."
+        which = "not all of its workers were" if report.has_workers else "none of its workers was"
+        return f"--max-growth cannot judge this job: {which} seen."
     if not report.is_too_short and (group := report.doubtful(gate.max_growth_bytes_per_second)):
         return (
             f"--max-growth cannot tell: {group.group} rose in too few steps to judge, and may be"
