@@ -234,6 +234,29 @@ def test_a_script_that_drops_our_path_is_told_and_a_dead_head_gets_a_verdict():
         assert run.said[-1].startswith("Incident: ") and by_host(run)["head"]["peak_bytes"]
 
 
+ISOLATED = """
+import ray
+class Isolated: pass
+options = {"num_cpus": 0, "resources": {"far": 1}, "runtime_env": {"py_executable": "python -E"}}
+actor = ray.remote(**options)(Isolated).remote()
+print("RESULT", ray.get(actor.__ray_ready__.remote()))
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("version", [NEWEST, OLDER_DEFAULT])
+def test_a_node_whose_workers_load_nothing_of_ours_is_named(version):
+    with TwoNodes(version) as nodes:
+        (script := nodes.head.dir / "isolated.py").write_text(ISOLATED)
+        submitted = Run(nodes.laptop, (*SUBMIT, "python", script))
+        joined = Run(nodes.head, ("python", script), env={"RAY_ADDRESS": GCS})
+        for run in submitted, joined:
+            assert run.wait() == 0 and result(run.process.output), run.process.output
+            states = sorted((each["state"], each["note"][:24]) for each in run.report["nodes"])
+            assert states == [("unwatched", "its workers did not load"), ("watched", "")]
+            assert by_host(run)["far"]["state"] == "unwatched"
+
+
 @pytest.mark.slow
 def test_nothing_is_lost_without_the_submitter():
     with TwoNodes() as nodes:

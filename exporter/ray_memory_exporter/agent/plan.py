@@ -40,6 +40,7 @@ class Plan(NamedTuple):
     supervisor: int  # the pids of `run` there
     watcher: int
     submission: str = ""  # Ray's id of a submitted job; empty for a driver that joins
+    hostname: str = ""  # of `run`
 
     def encode(self) -> str:
         """Returns text with no `$`, which Ray would expand."""

@@ -172,7 +172,7 @@ class Carrier:
             home = place(), self._settings.job.supervisor, os.getpid()
             program = program_of(entrypoint) if submission else self._settings.job.program
             facts = secrets.token_hex(6), program, self._parcel.uri, settings, self._args.agent
-            plan, outbox = Plan(*facts, *home, submission), ""
+            plan, outbox = Plan(*facts, *home, submission, socket.gethostname()), ""
             if len(plan.encode()) > _MOST_SETTINGS_BYTES:
                 self._unseen["--config.file is too large to be sent to the nodes"] = None
                 return {}, b""

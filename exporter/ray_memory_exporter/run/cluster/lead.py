@@ -44,6 +44,7 @@ _PIN_SECONDS = 7 * 86400
 # Of Ray's NodeDeathInfo. Any other reason is a node that was stopped or scaled down.
 _DEATHS = {0: "it died", 2: "it died", 4: "it was preempted"}
 _AT_WORK = "starting", "watched"
+_NOT_LOADED = "its workers did not load the watcher, as when `py_executable` ignores PYTHONPATH"
 _DROPPED = "its driver was started with another PYTHONPATH, and set `py_modules` of its own"
 
 
@@ -94,9 +95,7 @@ class Lead:
             gcs.internal_kv_put(key("end"), json.dumps(end).encode(), True, NAMESPACE, RPC_SECONDS)
             gcs.internal_kv_del(key("lead"), False, NAMESPACE, RPC_SECONDS)
             self._end, self._ended_at, self._asked_at = end, time.time(), -math.inf
-            if self._plan.submission and asyncio.run(self._has_dropped_the_parcel()):
-                state = node_state("", "", "unwatched", _DROPPED)
-                gcs.internal_kv_put(key("state", "dropped"), state, True, NAMESPACE, RPC_SECONDS)
+            asyncio.run(self._note_what_was_missed())
         elif self._end is None:
             self._beats += 1
             beat = {"beat": self._beats, "node_id": self._post.node_id, "nodes": len(self._states)}
@@ -137,15 +136,34 @@ class Lead:
             end["output"] += f"\n{job.get('message')}\n"
         return end | {"status": job.get("driver_exit_code") or int(job["status"] == "FAILED")}
 
-    async def _has_dropped_the_parcel(self) -> bool:
-        drivers = await self._gcs.async_get_all_job_info(
-            job_or_submission_id=self._plan.submission,
+    async def _note_what_was_missed(self) -> None:
+        """A worker that never loads the parcel cannot say so, but Ray knows where actors ran."""
+        gcs, plan = self._gcs, self._plan
+
+        def note(name: str, state: bytes) -> None:
+            gcs.internal_kv_put(plan.key("state", name), state, True, NAMESPACE, RPC_SECONDS)
+
+        drivers = await gcs.async_get_all_job_info(
+            job_or_submission_id=plan.submission or None,
             skip_submission_job_info_field=True,
             skip_is_running_tasks_field=True,
             timeout=RPC_SECONDS,
         )
-        environments = (each.config.runtime_env_info for each in drivers.values())
-        return any(self._plan.parcel not in each.serialized_runtime_env for each in environments)
+        used: set[str] = set()
+        for job, driver in drivers.items():
+            environment = driver.config.runtime_env_info.serialized_runtime_env
+            if plan.submission and plan.parcel not in environment:
+                note("dropped", node_state("", "", "unwatched", _DROPPED))
+            elif plan.submission or plan.encode() in environment:
+                actors = await gcs.async_get_all_actor_info(job_id=job, timeout=RPC_SECONDS)
+                used |= {actor.node_id.hex() for actor in actors.values() if actor.pid}
+        self._gather()
+        used -= {self._post.node_id, *(each["node_id"] for each in self._states.values())}
+        # One watcher serves all the raylets of a machine, and `run` itself serves its own.
+        seen = {self._post.hostname, plan.hostname, *(s["hostname"] for s in self._states.values())}
+        for node_id, node in ray_nodes(gcs).items():
+            if node_id in used and (name := node.node_manager_hostname) not in seen:
+                note(node_id, node_state(node_id, name, "unwatched", _NOT_LOADED))
 
     def _gather(self) -> None:
         gcs, key = self._gcs, self._plan.key
