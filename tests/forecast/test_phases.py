@@ -148,7 +148,7 @@ def test_a_phase_seen_once_hours_ago_counts_after_a_restart_of_the_exporter(tmp_
         store.save()
         store._close()
         store = HistoryStore(str(tmp_path), "node", "1")
-        past, warnings, _ = store.load(0)
+        past, warnings = store.load(0)[:2]
         store._close()
         job.history = History(past)
         job.forecaster = Forecaster(job.history, ForecastSettings(), stored_warnings(warnings))

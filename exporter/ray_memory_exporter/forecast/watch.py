@@ -135,8 +135,7 @@ class LeakWatch:
         if not self._standing:
             return
         before = (self._reviewed_at, self.exhaustion) if self.exhaustion else None
-        leaking = {w.group if isinstance(w, Identity) else w for w in self._standing if w}
-        self.exhaustion = exhaustion(scene, self._filling(scene), leaking, self._rule, before)
+        self.exhaustion = exhaustion(scene, self._filling(scene), self._rule, before)
         left = self.exhaustion.at - now
         lasted = now - min(warning.growth.since for warning in self._standing.values())
         if left > 2 * settings.horizon(scene.level.resource.kind):
