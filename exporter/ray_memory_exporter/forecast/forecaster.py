@@ -18,9 +18,10 @@ from ray_memory_exporter.forecast.rule import Rule
 from ray_memory_exporter.forecast.rush import find_rush
 from ray_memory_exporter.forecast.scene import Scene
 from ray_memory_exporter.forecast.settings import ForecastSettings
+from ray_memory_exporter.forecast.sums import of_spill, with_sums
 from ray_memory_exporter.forecast.trend import LEAST_GAIN
 from ray_memory_exporter.forecast.watch import LeakWatch
-from ray_memory_exporter.history.levels import Holder, Level, Resource, Subject
+from ray_memory_exporter.history.levels import Holder, Level, Resource, Subject, objects_of
 from ray_memory_exporter.history.timeline import History
 from ray_memory_exporter.model.snapshot import Identity
 
@@ -93,15 +94,20 @@ class Forecaster:
                 known.growth = dict(_growth(scene, known))
             # A warning's growth stands through a pause, as its time left does.
             warned = {warning.subject.holder: warning.growth for warning in known.watch.warnings}
-            for holder, each in (known.growth | warned).items():
-                if scene.held(holder) is not None:
-                    growth[Subject(resource, holder)] = each
+            held = {h: g for h, g in (known.growth | warned).items() if scene.held(h) is not None}
+            growth |= {Subject(resource, h): g for h, g in with_sums(scene, held).items()}
             if with_rushes and resource.kind == "memory":
                 steady = sum(
                     g.bytes_per_second for h, g in known.growth.items() if h in scene.level.groups
                 )
                 if rush := find_rush(scene, steady, bool(warned)):
                     rushes[resource] = rush
+        for level in (each for each in levels if each.resource.kind == "spill"):
+            spill, owned = Subject(level.resource), Subject(objects_of(level.resource.labels[0]))
+            if spill in growth or owned not in growth:
+                continue
+            if spilled := of_spill(Scene(self._history, level, now).trace(), growth[owned]):
+                growth[spill] = spilled
         self.forget(
             r for r, known in self._known.items() if abs(now - known.read_at) > _UNREAD_SECONDS
         )
