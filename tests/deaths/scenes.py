@@ -73,6 +73,7 @@ class Scene:
         self.now, self.saves, self.files = START, 0, {}
         self.collectors = [Collector("memory", True, 0, START)]
         self.more_scopes, self.limits = [], (1000 * GIB, 950 * GIB)
+        self.without_series = set()  # pids
         self._history = History()
         self._clock = FakeClock()
         self._clock.now = lambda: self.now
@@ -114,11 +115,12 @@ class Scene:
                 *self.more_scopes,
             ],
             groups=groups,
-            processes=processes,
+            processes=[each for each in processes if each.key[0] not in self.without_series],
             new_events=[Event(self.now + seconds, **each) for each in events],
             collectors=self.collectors,
             memory_by_process={each.identity: each.memory for each in processes},
             gpu_memory_by_process={p.identity: p.gpu_memory for p in processes if p.gpu_memory},
+            objects_by_process={p.identity: p.owned_objects for p in processes if p.owned_objects},
             log_lag_bytes=0,
             log_read_bytes=0,
             **dict.fromkeys(("ended_scopes", "event_counts", "blind_spots"), ()),

@@ -60,6 +60,17 @@ def fill_the_store(is_owner_known, rests=0, private_mib=0):
     return told(scene.only)
 
 
+def test_the_holder_of_the_refs_is_named_though_it_is_small_and_has_no_series():
+    scene, others = Scene(), [process(30 + n, "Env", 200 * MIB) for n in range(12)]
+    scene.without_series = {5}
+    for second in range(60):
+        store = second * 50 * MIB
+        owner = process(5, "Buffer", 70 * MIB)._replace(owned_objects={"memory": store})
+        scene.step([owner, *others], store=store)
+    scene.step([owner, *others[1:]], event("ray_oom_kill", 30), store=store)
+    assert "Buffer (pid 5) held the refs to 2." in told(scene.only).line
+
+
 @pytest.mark.parametrize("rests", [0, 40])
 def test_the_object_store_is_blamed_and_the_holder_of_the_refs_named(rests):
     verdict = fill_the_store(is_owner_known=True, rests=rests)

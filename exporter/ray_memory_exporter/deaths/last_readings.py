@@ -30,7 +30,6 @@ from ray_memory_exporter.model.snapshot import (
     GpuLabels,
     GroupLabels,
     Identity,
-    ProcessUsage,
     Scope,
     Snapshot,
 )
@@ -192,13 +191,20 @@ class LastReadings:
     def _owners(self) -> list[Identity]:
         """Returns those who own most of the objects in the store or, failing that, the drivers."""
         owned = {
-            each.identity: _owned_bytes(each)
+            who: self._owned_bytes(who) or 0
             for snapshot in self._snapshots[-2:]
-            for each in snapshot.processes
-            if each.identity in self._ends and (each.owned_objects or each.labels.role == "driver")
+            for who in snapshot.memory_by_process
+            if who in self._ends
+            and (who in snapshot.objects_by_process or who.labels.role == "driver")
         }
         ranked = sorted(owned, key=lambda who: (-owned[who], who.labels.role != "driver"))
         return [who for who in ranked[:_OWNERS] if owned[who] or who.labels.role == "driver"]
+
+    def _owned_bytes(self, process: Identity) -> int | None:
+        """Returns what it owns in the store, when Ray last said."""
+        said = (each.objects_by_process.get(process) for each in reversed(self._snapshots))
+        owned = next(filter(None, said), None)
+        return sum(size for place, size in owned.items() if place != "spilled") if owned else None
 
     def _subject(self, holder: Holder) -> Subject:
         labels = holder.labels if isinstance(holder, Identity) else holder
@@ -291,7 +297,7 @@ class LastReadings:
             actor_name=info.actor_name if info else "",
             rank=(info and info.rank) or self._rank_in_calls(identity),
             children_memory_bytes=usage.children_memory if usage else None,
-            owned_bytes=next((_owned_bytes(p) for p in reversed(usages) if p.owned_objects), None),
+            owned_bytes=self._owned_bytes(identity),
             gpu_memory=list(shares.values())[:_ON_GPUS],
             methods=self._methods(identity),
             **vars(self._state(identity)),
@@ -428,10 +434,6 @@ def _call_states(calls: Sequence[MeasuredCall]) -> list[CallState]:
             )
         ]
     return states
-
-
-def _owned_bytes(process: ProcessUsage) -> int:
-    return sum(size for place, size in process.owned_objects.items() if place != "spilled")
 
 
 def _names(labels: Mapping[str, Any]) -> dict[str, Any]:
