@@ -116,6 +116,18 @@ def test_memory_that_someone_else_took_restarts_nothing(role, hog):
     assert "hog" in node.said("guard_refusal")[0].text
 
 
+@pytest.mark.parametrize("hogs", [1, 2])
+@pytest.mark.parametrize("is_named", [True, False])
+def test_an_actor_or_class_that_it_may_restart_is_never_called_someone_else(is_named, hogs):
+    """A sudden rise is no climb, so whoever took it is to blame, but is no target yet."""
+    node = leaking_node(leak(3 * MIB), restart=("Env", "Hog") if is_named else ("Env",))
+    for _ in range(hogs):
+        node.start("Hog", lambda age: (BASE if age < 60 else 700 * MIB) / hogs)
+    node.run(65)
+    blamed = [each.group for each in node.said("guard_refusal") if "no actor that" in each.text]
+    assert blamed == ([] if is_named else ["Hog"])
+
+
 def test_memory_of_no_visible_process_restarts_nothing():
     node = GuardedNode(LIMIT, lambda now: REST + 25 * MIB * now, restart=("*",))
     node.start("Env", leak(3 * MIB))

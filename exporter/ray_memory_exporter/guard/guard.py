@@ -198,15 +198,14 @@ class Guard:
             self._restarter.restart(target, threat.scope, threat.rush.bytes_per_second)
 
     def _say_it_is_someone_else(self, threat: Threat, urgency: _Urgency) -> None:
-        # A class that may be restarted is no target while its new life loads, but it will be.
+        is_known = urgency.unexplained <= max(threat.gained, sum(threat.rush.risers.values()))
         culprit, sizes = threat.culprit, self._snapshot.memory_by_process
-        members = (each for each in sizes if culprit in (each, each.group))
-        if urgency.is_near or (urgency.is_warned and not any(map(self._is_named, members))):
-            is_known = urgency.unexplained <= max(threat.gained, sum(threat.rush.risers.values()))
-            about = threat.culprit if is_known else None
-            # An actor that it may restart is no target yet just after a restart or a relief.
-            if not (isinstance(about, Identity) and self._is_named(about)):
-                self._restarter.refuse(Refusal("someone_else", about, threat.scope))
+        # One that it may restart is no target while its new life loads, or just after a relief.
+        is_ours = any(self._is_named(each) for each in sizes if culprit in (each, each.group))
+        is_due = urgency.is_near or urgency.is_warned
+        if (is_due and not is_ours) or (urgency.is_near and not is_known):
+            about = culprit if is_known else None
+            self._restarter.refuse(Refusal("someone_else", about, threat.scope))
 
     def _is_named(self, process: Identity) -> bool:
         return may_restart(process, self._snapshot, self._settings.restart)
