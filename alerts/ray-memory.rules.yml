@@ -306,6 +306,11 @@ groups:
         expr: |-
           max without (caught) (max_over_time(raymem_last_gpu_error_timestamp_seconds{caught="true"}[15m])) > time() - 900
           unless ignoring (caught) max_over_time(raymem_last_gpu_error_timestamp_seconds{caught="false"}[15m]) > time() - 900
+          unless ignoring (caught) (
+            max_over_time(raymem_last_gpu_error_timestamp_seconds{caught="unknown"}[15m])
+            >= ignoring (caught) max_over_time(raymem_last_gpu_error_timestamp_seconds{caught="true"}[15m])
+            unless raymem_last_gpu_error_timestamp_seconds{caught="unknown"} > time() - 90
+          )
         labels: {severity: info, component: ray-memory}
         annotations:
           summary: "An allocation on a GPU failed."
@@ -313,7 +318,7 @@ groups:
             {{ $this := printf "job=%q,instance=%q,scope=%q" $labels.job $labels.instance $labels.scope -}}
             An allocation failed on a GPU of {{ with printf "last_over_time(raymem_place_info{job=%q,instance=%q,scope=%q}[20m])" $labels.job $labels.instance $labels.scope | query }} {{- . | first | label "place" }}{{ else }}{{ $labels.instance }}{{ end }}, and the job caught the error.
             {{- $caught := "true" }}
-            {{- $request := printf "raymem_last_gpu_error_request_bytes{caught=%q,%s}" $caught $this }}
+            {{- $request := printf "raymem_last_gpu_error_request_bytes{caught=~%q,%s}" $caught $this }}
             {{- with or (query $request) (printf "last_over_time(%s[15m])" $request | query) }}
             {{ . | first | label "caller" }} asked GPU {{ . | first | label "gpu" }} for {{ . | first | value | humanize1024 }}B.
             {{- with . | first | label "hint" }} {{ . }}{{ end }}{{ end }}
@@ -327,15 +332,21 @@ groups:
           unless (
             max without (caught) (max_over_time(raymem_last_gpu_error_timestamp_seconds{caught="true"}[15m])) > time() - 900
             unless ignoring (caught) max_over_time(raymem_last_gpu_error_timestamp_seconds{caught="false"}[15m]) > time() - 900
+            unless ignoring (caught) (
+              max_over_time(raymem_last_gpu_error_timestamp_seconds{caught="unknown"}[15m])
+              >= ignoring (caught) max_over_time(raymem_last_gpu_error_timestamp_seconds{caught="true"}[15m])
+              unless raymem_last_gpu_error_timestamp_seconds{caught="unknown"} > time() - 90
+            )
           )
+          unless ignoring (caught) (raymem_last_gpu_error_timestamp_seconds{caught="unknown"} > time() - 90 unless ignoring (caught) max_over_time(raymem_last_gpu_error_timestamp_seconds{caught="false"}[15m]) > time() - 900)
         labels: {severity: critical, component: ray-memory}
         annotations:
           summary: "An allocation on a GPU failed."
           description: >-
             {{ $this := printf "job=%q,instance=%q,scope=%q" $labels.job $labels.instance $labels.scope -}}
             An allocation failed on a GPU of {{ with printf "last_over_time(raymem_place_info{job=%q,instance=%q,scope=%q}[20m])" $labels.job $labels.instance $labels.scope | query }} {{- . | first | label "place" }}{{ else }}{{ $labels.instance }}{{ end }}.
-            {{- $caught := "false" }}
-            {{- $request := printf "raymem_last_gpu_error_request_bytes{caught=%q,%s}" $caught $this }}
+            {{- $caught := "false|unknown" }}
+            {{- $request := printf "raymem_last_gpu_error_request_bytes{caught=~%q,%s}" $caught $this }}
             {{- with or (query $request) (printf "last_over_time(%s[15m])" $request | query) }}
             {{ . | first | label "caller" }} asked GPU {{ . | first | label "gpu" }} for {{ . | first | value | humanize1024 }}B.
             {{- with . | first | label "hint" }} {{ . }}{{ end }}{{ else }} `ray-memory-exporter status` on that node says more.{{ end }}

@@ -134,7 +134,7 @@ def gpu_errors(matchers: str, *, height: int) -> builder.Panel:
     request = q.nameless(f"{request} or {apart} last_over_time({request}[$__range])")
     return table(
         "Failed GPU allocations",
-        "The last one that the job caught, and the last other one. Only the agent knows the call.",
+        "The last one that the job caught, did not, or still may. Only the agent knows the call.",
         Value("Last", f"1000 * {last}", Style("dateTimeFromNow")),
         Label("Call", "caller", width=260),
         Label("GPU", "gpu", width=70),

@@ -218,6 +218,27 @@ def test_an_error_that_the_job_caught_only_to_print_it_and_exit_did_end_it():
     assert ("Line", "train.py:12") in ended.verdict.facts
 
 
+@pytest.mark.parametrize("was_caught", [True, False])
+def test_an_error_that_left_its_call_is_no_incident_until_it_is_known_to_be_uncaught(was_caught):
+    scene = recorded(failure(4, 77, was_caught=None))
+    assert scene.incidents == []
+    settled = event("gpu_oom", 7, count=0, allocation=failure(4, 77, was_caught=was_caught))
+    scene.step([DRIVER, trainer()], settled, seconds=10)
+    scene.recorder.flush()
+    assert [each["event_counts"] for each in scene.incidents] == [{"gpu_oom": 1}] * (not was_caught)
+    assert scene.recorder.survived() == ({"gpu_memory"} if was_caught else set())
+
+
+def test_an_exporter_that_is_stopped_tells_of_the_error_that_nobody_has_caught_yet():
+    first = failure(4, 77, was_caught=None)
+    scene, last = recorded(first), failure(3, 77, was_caught=None)._replace(time=1)
+    scene.step([DRIVER, trainer()], event("gpu_oom", 7, allocation=last))
+    caught = first._replace(was_caught=True)
+    scene.step([DRIVER, trainer()], event("gpu_oom", 7, count=0, allocation=caught))
+    scene.recorder.flush()
+    assert "asked for 3.00 GiB" in told(scene.only).line
+
+
 def test_an_error_that_a_caller_handled_does_not_explain_a_bug():
     assert finish(recorded(failure(4, 77)).recorder, 1, 3, b"KeyError: 'lr'\n") is None
 

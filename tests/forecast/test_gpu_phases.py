@@ -147,6 +147,6 @@ def test_healthy_jobs_on_the_real_allocator_raise_nothing(recording):
 
 def test_tensors_that_pile_up_on_the_real_allocator_are_warned_of_with_a_third_of_the_time_left():
     said, recorded = watch("piling_up")
-    (death,) = [event.time for snapshot in recorded for event in snapshot.new_events]
+    (death,) = [e.time for snapshot in recorded for e in snapshot.new_events if e.count]
     assert said[0].group == "Trainer" and death - said[0].time > 40
     assert "RayGpuMemoryLeak" in [notice.kind for notice in said]

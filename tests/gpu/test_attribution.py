@@ -7,7 +7,7 @@ import pytest
 from ray_memory_exporter.attribution.allocators import card_of
 from ray_memory_exporter.attribution.assembler import Assembler
 from ray_memory_exporter.deaths.gpu import gpu_reason
-from ray_memory_exporter.model.gpu_readings import Allocator, Device, Failure, GpuProcess
+from ray_memory_exporter.model.gpu_readings import Allocator, Device, Failure, GpuCall, GpuProcess
 from ray_memory_exporter.model.readings import (
     HOST,
     EventReading,
@@ -16,6 +16,7 @@ from ray_memory_exporter.model.readings import (
     Process,
     Readings,
     ScopeReading,
+    Worker,
 )
 
 GIB = 1 << 30
@@ -132,6 +133,41 @@ def test_a_process_that_goes_on_has_caught_its_error_unless_that_comes_out_later
     snapshot = assemble(readings(130, {}, failures=[FAILURE]))
     assert [(e.count, e.allocation.was_caught) for e in snapshot.new_events] == [(0, False)]
     assert [each.total for each in snapshot.event_counts] == [1]
+
+
+@pytest.mark.parametrize(
+    ("call", "driver_ends", "settled"),
+    [
+        (None, None, (131, False)),  # The other ranks hang, or the driver is on another node.
+        (None, 102, (102, False)),
+        (None, 100, (100, False)),
+        ((10, "step", 101), 103, (103, False)),  # It was already queued.
+        ((11, "step", 99), None, (131, False)),  # another rank's part of the same step
+        ((11, "serve", 110), None, (131, False)),
+        ((10, "step", 101), None, (131, True)),
+        ((10, "train", 106), 107, (106, True)),
+        ((11, "step", 120), None, (120, True)),  # Ray's retry, in a new worker
+    ],
+)
+def test_an_error_that_left_its_call_was_caught_if_the_work_goes_on(
+    assemble, call, driver_ends, settled
+):
+    pid, method, began = call or (0, "", 0)
+    told = []
+    for now in range(99, 140):
+        calls = [GpuCall(method, DEVICE, began, None, 0, GIB, 0)] * (now == max(began, 100))
+        failures = [FAILURE._replace(method="step")] * (now == 100)
+        on_gpus = [
+            GpuProcess(each, True, {}, None, calls * (each == pid), failures * (each == 10))
+            for each in (10, 11)
+        ]
+        alive = [process(10), process(11), *[process(3)] * (now < (driver_ends or 999))]
+        swept = readings(now, {}, processes=alive, workers={(3, 1.0): Worker("w", "driver", 3)})
+        snapshot = assemble(replace(swept, gpu_processes=on_gpus))
+        told += [(now, each.allocation.was_caught) for each in snapshot.new_events]
+    assert told == [(100, None)] * (settled[0] > 100) + [settled]
+    (count,) = snapshot.event_counts
+    assert (count.total, list(count.gpu_errors)) == (1, [settled[1]])
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ snapshots = functools.cache(gpu_recordings.snapshots)
 
 
 def failure(name):
-    (event,) = (e for s in snapshots(name) for e in s.new_events if e.event == "gpu_oom")
+    (event,) = (e for s in snapshots(name) for e in s.new_events if e.allocation and e.count)
     return event.allocation
 
 

@@ -6,10 +6,11 @@ import re
 import pytest
 
 from harness import cuda
-from harness.exporter import COMMAND
+from harness.exporter import COMMAND, Exporter
 from harness.run import Run
 from harness.sandbox import ROOT
 from ray_memory_exporter.gpu_check.scenarios import SCENARIOS
+from ray_memory_exporter.why.agent_client import agent_environment
 
 pytestmark = pytest.mark.gpu
 
@@ -53,6 +54,70 @@ def test_an_error_that_is_caught_is_only_counted(sandbox):
     assert run.wait() == 0
     assert (run.report["events"], run.report["incident"]) == ({"gpu_oom": 1}, None)
     assert not [line for line in run.said if "ran out" in line]
+
+
+CAUGHT_BY_THE_DRIVER = """
+import os, sys, time, ray
+def step(count):
+    import torch
+    torch.empty(count << 30, dtype=torch.uint8, device="cuda")
+@ray.remote(num_cpus=0, num_gpus=0.25)
+class Trainer:
+    def step(self, count):
+        step(count)
+@ray.remote(num_cpus=0, num_gpus=0.25, retry_exceptions=True)
+def retried(mark):
+    is_first = not os.path.exists(mark)
+    open(mark, "w").close()
+    step(100 if is_first else 1)
+ray.init(num_cpus=0, num_gpus=1, object_store_memory=100 << 20, include_dashboard=False,
+         _temp_dir=sys.argv[2])
+trainer = Trainer.remote()
+if sys.argv[1] == "retry":
+    ray.get(retried.remote(sys.argv[2] + "/mark"))
+for count in (200, 100) if sys.argv[1] != "retry" else ():
+    try:
+        ray.get(trainer.step.remote(count))
+    except RuntimeError:
+        pass
+for _ in range(8 * (sys.argv[1] != "brief")):
+    ray.get(trainer.step.remote(50))
+    time.sleep(1)
+if sys.argv[1] == "then_fatal":
+    ray.get([trainer.step.remote(count) for count in (90, 1, 1)])
+"""
+
+
+def drivers_job(sandbox, name):
+    (job := sandbox.dir / "job.py").write_text(CAUGHT_BY_THE_DRIVER)
+    sandbox.env |= cuda.stand_in(sandbox.dir)
+    return cuda.PYTHON, job, name, sandbox.dir / "ray"
+
+
+@pytest.mark.parametrize(("name", "errors"), [("brief", 2), ("retry", 1)])
+def test_so_is_one_that_the_driver_or_rays_retry_catches(sandbox, name, errors):
+    run = Run(sandbox, drivers_job(sandbox, name))
+    assert run.wait() == 0
+    assert (run.report["events"], run.report["incident"]) == ({"gpu_oom": errors}, None)
+    assert not [each for each in run.report["notices"] if each["kind"] == "gpu_oom"]
+    assert not list(sandbox.dir.rglob("incident-*.json"))
+
+
+def test_an_exporter_tells_a_drivers_search_from_the_error_that_ends_it(sandbox):
+    command = drivers_job(sandbox, "then_fatal")
+    exporter = Exporter(sandbox)
+    job = sandbox.start(*command, env=agent_environment({}))
+
+    def errors(caught):
+        name = "last_gpu_error_request_bytes"
+        scrape = exporter.until(lambda s: s.all(name, caught=caught), f"caught={caught}", 90)
+        return {each.labels["caught"]: each.value / 2**30 for each in scrape.all(name)}
+
+    assert "false" not in errors("true")
+    assert errors("false") == {"true": 100, "false": 90}
+    assert job.wait() == 1
+    (line,) = (each for each in exporter.process.output.splitlines() if "Incident: " in each)
+    assert "asked for 90.0 GiB" in line
 
 
 def said_of(sandbox, name):

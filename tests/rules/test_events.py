@@ -107,14 +107,15 @@ def test_a_kills_link_shows_the_hours_before_it(result):
 
 
 def gpu_errors(name, **minutes):
-    """`true` and `false` are the minutes of an error that was caught, and of one that was not."""
+    """The minutes of the last errors, by their label `caught`. One is unknown for a minute."""
     node, last = Node(name, MINUTES), np.full_like(T, np.nan, float)
     for caught, minute in minutes.items():
         at, labels = np.where(minute <= T, 60 * minute, np.nan), {"scope": "host", "caught": caught}
         words = {"gpu": "2", "caller": f"Trainer.{caught} (pid 7)", "hint": "It is too large."}
+        last = np.fmax(last, at)
+        at = np.where((caught == "unknown") & (minute + 1 <= T), np.nan, at)
         node.add("raymem_last_gpu_error_timestamp_seconds", at, **labels)
         node.add("raymem_last_gpu_error_request_bytes", 0 * at + 2**31, **labels, **words)
-        last = np.fmax(last, at)
     return node.add("raymem_last_event_timestamp_seconds", last, scope="host", event="gpu_oom")
 
 
@@ -126,13 +127,20 @@ def test_a_gpu_error_is_critical_unless_the_job_caught_every_recent_one():
         gpu_errors("at-once", false=10, true=10),
         gpu_errors("ended", false=10).away(11),
         event("older-exporter", "gpu_oom"),
+        gpu_errors("by-caller", unknown=10, true=11),
+        gpu_errors("pod-died", unknown=10).away(10.5),
+        gpu_errors("search-then-pod-died", true=10, unknown=12).away(12.5),
     ]
     result = play("events", nodes, [("RayGpuOutOfMemory", 20)])
     assert sorted((e.labels["instance"], e.first, e.last, e.severity) for e in result.episodes) == [
         ("at-once", 10, 24.5, "critical"),
+        ("by-caller", 11, 25.5, "info"),
         ("caught", 10, 24.5, "info"),
         ("ended", 10, 24.5, "critical"),
         ("older-exporter", 10, 24.5, "critical"),
+        ("pod-died", 10.5, 24.5, "critical"),
+        ("search-then-pod-died", 10, 11.5, "info"),
+        ("search-then-pod-died", 12.5, 26.5, "critical"),
         ("then-caught", 10, 24.5, "critical"),
         ("then-caught", 25, 26.5, "info"),
         ("then-fatal", 10, 11.5, "info"),
@@ -143,6 +151,7 @@ def test_a_gpu_error_is_critical_unless_the_job_caught_every_recent_one():
         "caught": f", and the job caught the error. Trainer.true {request}",
         "then-caught": f". Trainer.false {request}",
         "ended": f". Trainer.false {request}",
+        "pod-died": f". Trainer.unknown {request}",
         "older-exporter": ". `ray-memory-exporter status` on that node says more.",
     }.items():
         said = result.says(name, "RayGpuOutOfMemory", 20)

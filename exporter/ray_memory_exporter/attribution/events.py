@@ -33,7 +33,12 @@ class EventCounters:
         before = self._counts[scope].get(event, EventCount(scope, event, 0, None))
         errors = dict(before.gpu_errors)
         if event == GPU_OOM:
-            errors[bool(allocation and allocation.was_caught)] = GpuError(readings.time, allocation)
+            if allocation and errors.get(None, (0, None))[1] == allocation._replace(
+                was_caught=None
+            ):
+                del errors[None]
+            was_caught = allocation.was_caught if allocation else False
+            errors[was_caught] = GpuError(readings.time, allocation)
         total = before.total + count
         self._counts[scope][event] = EventCount(scope, event, total, readings.time, errors)
 

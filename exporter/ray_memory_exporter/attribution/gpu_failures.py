@@ -1,6 +1,6 @@
 """Makes one event of each allocation that failed on a GPU, from an agent or from a log."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from math import isclose
 from typing import NamedTuple
 
@@ -8,11 +8,12 @@ from ray_memory_exporter.attribution.allocators import Allocators, card_of
 from ray_memory_exporter.attribution.calls import known_method
 from ray_memory_exporter.attribution.owners import ADOPTING_ROLES
 from ray_memory_exporter.model.gpu_readings import Failure, GpuProcess
-from ray_memory_exporter.model.readings import EventReading, Readings
+from ray_memory_exporter.model.readings import EventReading, ProcessKey, Readings
 from ray_memory_exporter.model.snapshot import Call, FailedAllocation, GpuShare
 
 GPU_OOM = "gpu_oom"
 _GOES_ON_SECONDS = 5.0  # A process that is still at work this long after its error has caught it.
+_CALLER_SECONDS = 30.0  # A caller has this long to go on from an error, as a new worker may need.
 _TWIN_SECONDS, _SEQUEL_SECONDS = 600.0, 30.0
 _MOST_REMEMBERED = 256
 _ROUNDING = 0.01  # of a size in PyTorch's message
@@ -24,9 +25,17 @@ _Key = tuple[int, int, float]  # a failure's pid, number and time
 
 class Counted(NamedTuple):
     allocation: FailedAllocation
-    # With those just before it, which came too fast to be read. It is 0 for an error that was
-    # counted as caught, and has come out after all.
+    # With those just before it, which came too fast to be read. It is 0 for more news of an error
+    # that has been counted.
     times: int = 1
+
+
+class _Raised(NamedTuple):
+    """An error that has left its Ray call, and which the caller may yet catch."""
+
+    method: str
+    drivers: set[ProcessKey]  # those on this node at the time
+    later_calls: dict[int, float]  # by pid, when it last began the work again
 
 
 def own_entry(holders: Mapping[int, int], reserved: int) -> int | None:
@@ -43,15 +52,24 @@ def own_entry(holders: Mapping[int, int], reserved: int) -> int | None:
     return sizes[-1][0] if reserved and not large and is_alone else None
 
 
+def _drivers(readings: Readings) -> set[ProcessKey]:
+    """Returns the living ones. One that has exited can still be listed, with no memory."""
+    keys = (key for key, worker in readings.workers.items() if worker.role == "driver")
+    return {key for key in keys if (each := readings.processes.get(key[0])) and each.anonymous}
+
+
 class GpuFailures:
     def __init__(self, allocators: Allocators) -> None:
         self._allocators = allocators
         self._recent: dict[_Key, FailedAllocation] = {}
         self._uncounted: dict[_Key, int] = {}
+        self._raised: dict[_Key, _Raised] = {}
+        self._drivers: set[ProcessKey] = set()
 
     def settle(self, readings: Readings, calls: Sequence[Call]) -> list[Counted]:
-        """The failures of which it has just become known whether they were caught."""
-        outcomes: dict[_Key, bool] = {}
+        """The failures that have just been caught or not, or have left their calls."""
+        outcomes: dict[_Key, bool | None] = {}
+        before, self._drivers = self._drivers, _drivers(readings)
         for process in readings.gpu_processes:
             for failure in process.failures:
                 key = process.pid, failure.number, failure.time
@@ -60,6 +78,9 @@ class GpuFailures:
                     self._uncounted[key] = 1 + failure.unread
                 if key in self._recent and failure.was_caught is not None:
                     outcomes[key] = failure.was_caught
+                    if failure.method and not failure.was_caught:
+                        self._raised[key] = _Raised(failure.method, before | self._drivers, {})
+        outcomes.update(self._by_callers(readings))
         for key in self._uncounted:
             is_alive = any(each.pid == key[0] and each.is_alive for each in readings.gpu_processes)
             if not is_alive or readings.time - key[2] > _GOES_ON_SECONDS:
@@ -70,9 +91,33 @@ class GpuFailures:
                 self._recent[key] = self._recent[key]._replace(was_caught=was_caught)
                 settled.append(Counted(self._recent[key], self._uncounted.pop(key, 0)))
         for key in list(self._recent)[:-_MOST_REMEMBERED]:
-            if key not in self._uncounted:
+            if key not in self._uncounted and key not in self._raised:
                 del self._recent[key]
         return settled
+
+    def _by_callers(self, readings: Readings) -> Iterator[tuple[_Key, bool | None]]:
+        """Yields whether a caller caught each error that left its call, or None if it is too soon.
+
+        It did if the same process, or the same method in another, uses a GPU again. Calls that were
+        already queued also run while a job dies, so that must come late, or its process live on.
+        """
+        alive = {each.pid for each in readings.gpu_processes if each.is_alive}
+        for key, (method, drivers, later_calls) in list(self._raised.items()):
+            pid, _, time = key
+            for process in readings.gpu_processes:
+                for call in process.calls:
+                    if call.began > time and (process.pid == pid or call.method == method):
+                        later_calls[process.pid] = call.began
+            # Under `run`, the job's exit status says more than a driver's end.
+            has_ended = not (readings.job or drivers <= self._drivers)
+            is_late = readings.time - time > _CALLER_SECONDS
+            was_caught = any(
+                began - time > _GOES_ON_SECONDS or (is_late and each in alive and not has_ended)
+                for each, began in later_calls.items()
+            )
+            if was_caught or is_late or has_ended:
+                del self._raised[key]
+            yield key, None if key in self._raised else was_caught
 
     def only_logged(self, readings: Readings) -> list[EventReading]:
         """The errors in the logs, without those that an agent has told of.

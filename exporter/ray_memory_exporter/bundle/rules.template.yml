@@ -76,12 +76,23 @@ largest_before_kill: >-
   {{- range or (printf "sort(raymem_largest_holder_bytes{resource='memory',%s} @ %f offset 5s)" $this $value | query)
   (printf "topk by (holder_kind) (1, last_over_time(raymem_largest_holder_bytes{resource='memory',%s}[2m] @ %f))" $this $value | query) }}
   Before the kill, the largest {{ .Labels.holder_kind }} was <<holder>>.{{ end }}
+# An error that has left its Ray call is "unknown" for under a minute, while its caller may catch it.
+# If the exporter goes meanwhile, as when its pod ends with the job, it counts as not caught.
+undecided_error: |-
+  raymem_last_gpu_error_timestamp_seconds{caught="unknown"} > time() - 90
+uncaught_error: |-
+  max_over_time(raymem_last_gpu_error_timestamp_seconds{caught="false"}[<<event_duration>>]) > time() - <<event_seconds>>
 only_caught_errors: |-
   max without (caught) (max_over_time(raymem_last_gpu_error_timestamp_seconds{caught="true"}[<<event_duration>>])) > time() - <<event_seconds>>
-  unless ignoring (caught) max_over_time(raymem_last_gpu_error_timestamp_seconds{caught="false"}[<<event_duration>>]) > time() - <<event_seconds>>
+  unless ignoring (caught) <<uncaught_error>>
+  unless ignoring (caught) (
+    max_over_time(raymem_last_gpu_error_timestamp_seconds{caught="unknown"}[<<event_duration>>])
+    >= ignoring (caught) max_over_time(raymem_last_gpu_error_timestamp_seconds{caught="true"}[<<event_duration>>])
+    unless <<undecided_error>>
+  )
 # It leaves a `with` open. The second lookup is for an exporter that ended with its job.
 failed_request: |-
-  {{- $request := printf "raymem_last_gpu_error_request_bytes{caught=%q,%s}" $caught $this }}
+  {{- $request := printf "raymem_last_gpu_error_request_bytes{caught=~%q,%s}" $caught $this }}
   {{- with or (query $request) (printf "last_over_time(%s[<<event_duration>>])" $request | query) }}
   {{ . | first | label "caller" }} asked GPU {{ . | first | label "gpu" }} for <<size>>.
   {{- with . | first | label "hint" }} {{ . }}{{ end }}
@@ -422,13 +433,14 @@ groups:
           unless (
             <<only_caught_errors>>
           )
+          unless ignoring (caught) (<<undecided_error>> unless ignoring (caught) <<uncaught_error>>)
         labels: {severity: <<severity>>, component: ray-memory}
         annotations:
           summary: <<summary>>
           description: >-
             <<about_scope>>
             An allocation failed on a GPU of <<place>>.
-            {{- $caught := "false" }}
+            {{- $caught := "false|unknown" }}
             <<failed_request>>{{ else }} `ray-memory-exporter status` on that node says more.{{ end }}
           runbook_url: "<<runbook_url>>"
           dashboard_url: "<<node_dashboard>><<until_the_event>>"

@@ -48,7 +48,7 @@ class Ending:
         self._caught: FailedAllocation | None = None  # the last error on a GPU, if it was caught
 
     def observe(self, open_episodes: Sequence[Episode], events: Sequence[Event] = ()) -> None:
-        known = dict.fromkeys((*self.episodes, *open_episodes))
+        known = dict.fromkeys(e for e in (*self.episodes, *open_episodes) if not e.was_caught)
         last = {each.cause: each for each in sorted(known, key=lambda each: each.failed_at)}
         self._open = open_episodes
         self.episodes = [e for e in known if e in open_episodes or e is last[e.cause]]

@@ -30,7 +30,7 @@ from ray_memory_exporter.model.events import (
     Cause,
 )
 from ray_memory_exporter.model.readings import COMMIT, JOB
-from ray_memory_exporter.model.snapshot import Event, Snapshot
+from ray_memory_exporter.model.snapshot import Event, FailedAllocation, Snapshot
 
 MAX_VICTIMS = 100
 _VICTIMS_WITH_HISTORY = 10
@@ -66,6 +66,9 @@ class Episode:
         self.guess: ProcessState | None = None  # at the kernel's victim, whom it does not name
         self.saw_kernel_counter = True
         self.has_news = self.has_changed = True  # since it was last reported
+        # It is no incident yet while it has only GPU errors that a caller may catch.
+        self.is_certain = False
+        self._undecided: dict[float, FailedAllocation] = {}  # by their times
 
     @property
     def event(self) -> str:
@@ -74,6 +77,11 @@ class Episode:
     @property
     def cause(self) -> Cause:
         return CAUSES.get(self.event, "none")
+
+    @property
+    def was_caught(self) -> bool:
+        """Whether all its errors were caught after all."""
+        return not (self.is_certain or self._undecided)
 
     def is_over(self, now: float) -> bool:
         return now - self._repeated > (_DISK_SECONDS if self.event in _DISK else STORM_SECONDS)
@@ -108,6 +116,10 @@ class Episode:
 
     def add(self, event: Event, readings: LastReadings, now: float) -> None:
         facts, before = self.facts, (self.event, len(self._victims), self.facts.allocation)
+        if event.allocation and event.allocation.was_caught is None:
+            self._undecided[event.allocation.time] = event.allocation
+        else:
+            self.is_certain = True
         if event.allocation and not facts.allocation:
             self.explain(gpu.allocation_of(event.allocation), readings)
         if rank(event.event) < rank(self.event):
@@ -130,6 +142,11 @@ class Episode:
         after = self.event, len(self._victims), facts.allocation
         self.has_news |= event.event in DEATHS or before != after
         self.has_changed = True
+
+    def withdraw(self, caught: FailedAllocation, readings: LastReadings) -> None:
+        """Forgets an error that a caller has caught. The next one takes its place."""
+        if self._undecided.pop(caught.time, None) and self._undecided:
+            self.explain(gpu.allocation_of(next(iter(self._undecided.values()))), readings)
 
     def explain(self, failed: Allocation, readings: LastReadings) -> None:
         """Records the figures of a GPU's error, and who raised it in place of who printed it."""
@@ -204,7 +221,10 @@ class Episodes:
 
     def take(self, events: Sequence[Event], now: float) -> None:
         """Ends those that are over, and adds the newest snapshot's events."""
-        self.open = [each for each in self.open if not each.is_over(now)]
+        for caught in (e.allocation for e in events if e.allocation and e.allocation.was_caught):
+            for each in (each for each in self.open if not each.is_certain):
+                each.withdraw(caught, self.readings(each.scope))
+        self.open = [each for each in self.open if not (each.is_over(now) or each.was_caught)]
         events = [e for e in events if not (e.allocation and e.allocation.was_caught)]
         events = [each for each in events if each.event in CAUSES]
         if not events and not any(each.lacks_kernels_victim(now) for each in self.open):

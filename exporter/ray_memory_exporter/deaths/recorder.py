@@ -92,10 +92,13 @@ class Recorder:
                     self._report(each)
 
     def flush(self) -> None:
-        """Saves what a storm has held back."""
+        """Saves what a storm has held back, and the errors that a caller might yet have caught.
+
+        The exporter's pod may be ending with the job. Under `run`, `finish` judges those errors.
+        """
         with self._lock:
             for each in self._episodes.open:
-                if each.has_changed:
+                if each.has_changed and (each.is_certain or not self._recent[-1].job):
                     self._report(each)
 
     def survived(self) -> set[Cause]:
@@ -116,8 +119,10 @@ class Recorder:
             known = (each for snapshot in self._recent for each in snapshot.memory_by_process)
             command = next((each for each in known if each.key[0] == pid), None)
             episode = end.episode or self._begin_own("job_failed", command)
+            episode.is_certain = True
             if end.told is None:
-                return self._reports[episode].latest
+                reports = self._reports.get(episode)
+                return reports.latest if reports else self._report(episode)
             return self._with_output(episode, end.exit_status, end.told)
 
     def _with_output(self, episode: Episode, exit_status: int, told: Verdict) -> Recorded:
@@ -148,7 +153,7 @@ class Recorder:
         return episode
 
     def _report_due(self, now: float) -> None:
-        for each in self._episodes.open:
+        for each in (each for each in self._episodes.open if each.is_certain):
             reports = self._reports.get(each)
             is_prompt = not reports or (each.has_news and reports.number < _PROMPT_REPORTS)
             pause = _NEWS_SECONDS if each.has_news else _REPEAT_SECONDS

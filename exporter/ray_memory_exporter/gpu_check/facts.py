@@ -39,7 +39,7 @@ def measured(snapshots: Sequence[Snapshot]) -> set[str]:
         facts |= {
             f"fails for {gpu_reason(failure)}": True,
             "names the line": "scenarios.py:" in failure.line,
-            "caught": failure.was_caught,
+            "caught": bool(failure.was_caught),
             "backward": failure.is_in_backward,
             "asleep": bool(failure.own.allocator and failure.own.allocator.asleep),
             "counters are read": True,

@@ -125,13 +125,14 @@ class History:
         """A stream of overflows is one entry, so that it cannot push a kill out of the list."""
         if event.allocation and event.allocation.was_caught:  # The store keeps only its name.
             event = replace(event, event="gpu_oom_caught")
-        same = event.scope, event.event, event.group
-        for earlier in self.events if event.group else ():
-            if (earlier.scope, earlier.event, earlier.group) == same:
+        for earlier in list(self.events) if event.group else ():
+            # An error that a caller might yet catch is part of whatever it turns out to be.
+            was_open = earlier.allocation and earlier.allocation.was_caught is None
+            is_same = earlier.event == event.event or (was_open and event.allocation)
+            if is_same and (earlier.scope, earlier.group) == (event.scope, event.group):
                 self.events.remove(earlier)
                 pids = tuple(dict.fromkeys(event.pids + earlier.pids))[:8]
                 event = replace(event, count=earlier.count + event.count, pids=pids)
-                break
         self.events.append(event)
 
     def _with_earlier_counts(self, level: Level) -> Level:

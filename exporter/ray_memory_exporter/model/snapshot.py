@@ -126,8 +126,8 @@ class EventCount(NamedTuple):
     event: str
     total: int
     last: float | None
-    # Of `gpu_oom`: the last that the job caught (True), and the last of the others (False).
-    gpu_errors: Mapping[bool, "GpuError"] = {}
+    # Of `gpu_oom`: the last for each value of `was_caught`. One that only a log shows has False.
+    gpu_errors: Mapping[bool | None, "GpuError"] = {}
 
 
 class GpuShare(NamedTuple):
@@ -151,9 +151,9 @@ class FailedAllocation(NamedTuple):
     total: int
     own: GpuShare  # of the process that asked; it always has `allocator`
     others: tuple[GpuShare, ...]  # largest first; some are missing if the driver hides them
-    # Whether the process handled the error and went on. If not, the error left the call or ended
-    # the process, and only the job's end tells whether a caller handled it.
-    was_caught: bool = False
+    # Whether the job went on from the error. It is None for one that has only just left its Ray
+    # call. A later event settles that, with the same `time` and a count of 0.
+    was_caught: bool | None = False
     line: str = ""  # "FILE:NUMBER" of the job's own code that asked
     is_in_backward: bool = False
     limit: int | None = None  # on `reserved`, where the job set `per_process_memory_fraction`

@@ -167,7 +167,7 @@ class Curves:
 
     def _add_gpu(self, snapshot: Snapshot, gpu: Gpu, own: set[Identity]) -> None:
         on = gpu.labels
-        for failed in (event.allocation for event in snapshot.new_events):
+        for failed in (event.allocation for event in snapshot.new_events if event.count):
             if failed and failed.gpu == on:  # Its process may be gone by the time of the sweep.
                 self._failed_gpu = on
                 shares = (s for s in (failed.own, *failed.others) if s.owner and s.held)

@@ -32,7 +32,7 @@ def _largest(snapshot: Snapshot) -> Iterable[Row]:
 def _gpu_errors(snapshot: Snapshot) -> Iterator[tuple[tuple[str, str], GpuError]]:
     for count in snapshot.event_counts:
         for was_caught, error in count.gpu_errors.items():
-            yield (count.scope, str(was_caught).lower()), error
+            yield (count.scope, "unknown" if was_caught is None else str(was_caught).lower()), error
 
 
 def _requests(snapshot: Snapshot) -> Iterator[Row]:
@@ -50,7 +50,7 @@ ALERT_FAMILIES: tuple[Family[Snapshot], ...] = (
            "What the largest process, group or owner holds of memory, a gpu or an object_store.",
            _largest),
     Family("raymem_last_gpu_error_timestamp_seconds", None, ("scope", "caught"),
-           "The last `gpu_oom` that the job caught (`true`), and the last other one.",
+           "The last `gpu_oom` that the job caught (`true`), did not, or still may (`unknown`).",
            lambda s: ((labels, error.time) for labels, error in _gpu_errors(s))),
     Family("raymem_last_gpu_error_request_bytes", None,
            ("scope", "caught", "gpu", "caller", "hint"),
