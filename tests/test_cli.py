@@ -45,4 +45,5 @@ def test_a_collector_that_is_off_publishes_nothing(sandbox):
     assert "disk" not in scrape.text and "token_overflow" not in scrape.text
     for arguments in ((*flags, "status"), ("status", *flags)):
         report = json.loads(sandbox.run(*COMMAND, *arguments, "--json"))
-        assert (len(report["processes"]), report["disks"]) == (2, [])
+        # The cap is on Prometheus's series alone, so the three actors and the raylet are all here.
+        assert (len(report["processes"]), report["disks"]) == (4, [])
