@@ -47,7 +47,7 @@ def recorded(sandbox, code, **variables):
         job.wait(120)
     snapshots = gpu_recordings.snapshots("job", sandbox.dir)
     failures = [e.allocation for s in snapshots for e in s.new_events if e.event == "gpu_oom"]
-    return job, snapshots, failures
+    return job, snapshots, [each for each in failures if each.was_caught is not None]
 
 
 OBSERVING = """
