@@ -8,6 +8,7 @@ SERVER = process(9, "Server", 0.7 * GIB)
 GPU_ERROR = b"torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB\n"
 ACTOR_DIED = b"ActorDiedError: The actor died unexpectedly before finishing this task.\n"
 TOO_LONG = b"ValueError: maximum context length is 4096 tokens. However, you requested\n"
+FAILED_CHECK = b"ValueError: the loss is nan\n"
 STEPS, BUG = b"step 1 loss 0.3\nstep 2 loss 0.2\nstep 3 loss 0.1\n", b"KeyError: 'lr'\n"
 
 
@@ -103,11 +104,12 @@ def after_a_kill(seconds):
 
 
 @pytest.mark.parametrize("seconds", [60, 3000])
-def test_a_kill_that_the_job_survived_does_not_explain_a_bug(seconds):
-    assert finish(after_a_kill(seconds).recorder, 1, 3, KILL_NOTICE + BUG) is None
+@pytest.mark.parametrize("error", [BUG, FAILED_CHECK, b"AssertionError: shapes differ\n"])
+def test_a_kill_that_the_job_survived_does_not_explain_its_own_error(seconds, error):
+    assert finish(after_a_kill(seconds).recorder, 1, 3, KILL_NOTICE + error) is None
 
 
-@pytest.mark.parametrize("output", [died(9), KILL_NOTICE + ACTOR_DIED])
+@pytest.mark.parametrize("output", [died(9), KILL_NOTICE + ACTOR_DIED, died(9) + FAILED_CHECK])
 def test_a_kill_explains_the_end_however_late_the_driver_learns_of_it(output):
     scene = after_a_kill(3000)
     recorded = finish(scene.recorder, 1, 3, output)

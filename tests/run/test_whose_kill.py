@@ -163,7 +163,7 @@ def test_the_kernels_kill_at_a_limit_that_only_the_user_knows_is_in_the_job():
         run.sweep()
     run.node.end(DRIVER)
     run.sweep(KERNEL_KILL)
-    assert " in job on " in run.verdict().headline
+    assert " in the job on " in run.verdict().headline
 
 
 def test_a_kill_before_the_first_sweep_is_the_jobs_if_nothing_of_it_is_left():

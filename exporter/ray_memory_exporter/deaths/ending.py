@@ -31,6 +31,7 @@ class JobOutput(NamedTuple):
     verdict: Verdict
     has_bug: bool  # Its last exception is a plain mistake in the code.
     has_timed_out: bool = False  # Ranks waited in vain for one of them.
+    has_own_error: bool = False  # It has a bug, or failed a check and has heard of no death.
 
 
 class End(NamedTuple):
@@ -82,7 +83,7 @@ class Ending:
         if is_orderly_end(exit_status):
             return None
         told, was_signalled = output.verdict, 0 < number <= _LAST_SIGNAL
-        if output.has_bug and self._is_old_news(told.death, now):
+        if output.has_own_error and self._is_old_news(told.death, now):
             told = Verdict(Death(), "")
         if fatal := self._fatal(told.death, output.has_bug, was_signalled, now):
             is_gpus = fatal.cause == told.death.cause == "gpu_memory"
@@ -105,7 +106,7 @@ class Ending:
         return {each.cause: each.failed_at for each in in_order if each.cause != "none"}
 
     def _is_old_news(self, shown: Death, now: float) -> bool:
-        """Whether an output that ends in a bug shows a failure that the job went on after."""
+        """Whether an output that ends in its own error shows a failure that the job outlived."""
         failed_at = self._failed_at()
         times = [at for cause, at in failed_at.items() if shown.cause in (cause, *UNEXPLAINED)]
         if not times:  # If it was another node's, and recent, that node's watcher will say so.

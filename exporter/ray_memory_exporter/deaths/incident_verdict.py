@@ -10,6 +10,7 @@ from ray_memory_exporter.deaths.incident import DiskState, Incident, Victim
 from ray_memory_exporter.deaths.judge import judge, other_trouble, party
 from ray_memory_exporter.deaths.verdict import Fact, Verdict, several, who
 from ray_memory_exporter.model.events import TITLES
+from ray_memory_exporter.model.readings import CONTAINER, JOB
 from ray_memory_exporter.support.text import duration, short_ids, size
 
 _KERNEL_COUNTER = {
@@ -67,7 +68,8 @@ def _where(incident: Incident) -> str:
         return f"in pod {scope.ray_namespace}/{scope.ray_pod}".replace(" /", " ")
     if scope.scope in ("host", "commit"):
         return f"on {host}"
-    return f"in {short_ids(scope.scope)} on {host}"
+    article = "the " * (scope.scope in (JOB, CONTAINER))
+    return f"in {article}{short_ids(scope.scope)} on {host}"
 
 
 def _usage(incident: Incident) -> str:

@@ -57,6 +57,9 @@ _NO_ROOM = 5 << 30  # With less free, an install or a checkpoint may well have f
 _BUG = re.compile(
     r"(?:Key|Index|Name|Type|Attribute|UnboundLocal|ZeroDivision|ModuleNotFound|Syntax)Error:"
 )
+# A library may raise one of these for a worker's death, but then it shows Ray's error too.
+_CHECK = re.compile(r"(?:Value|Assertion|NotImplemented|FileNotFound|FloatingPoint)Error\b")
+_NEWS_OF_A_DEATH = re.compile(rb"(?:OutOfMemory|Died|RayActor|Unavailable|Crashed|ObjectLost)Error")
 
 
 def read_output(output: bytes, survived: Set[Cause]) -> JobOutput:
@@ -65,12 +68,13 @@ def read_output(output: bytes, survived: Set[Cause]) -> JobOutput:
     evidence.read(Log("", iter([output])))
     evidence.done.read(OWN_LINE.encode())  # The job ran under `run`, whose lines are left out.
     death = judge(evidence, survived)
-    has_bug = bool(evidence.exceptions and _BUG.match(evidence.exceptions[-1].text))
+    last = evidence.exceptions[-1].text if evidence.exceptions else ""
+    has_bug = bool(_BUG.match(last))
+    has_failed_check = bool(_CHECK.match(last)) and not _NEWS_OF_A_DEATH.search(output)
     if death.outlived or (has_bug and death.cause == "token_overflow"):
         death = LoggedDeath()
-    return JobOutput(
-        _verdict(death, evidence), has_bug, bool(first(evidence.findings(), "collective_timeout"))
-    )
+    has_timed_out = bool(first(evidence.findings(), "collective_timeout"))
+    return JobOutput(_verdict(death, evidence), has_bug, has_timed_out, has_bug or has_failed_check)
 
 
 def verdict_on(evidence: Evidence) -> Verdict:

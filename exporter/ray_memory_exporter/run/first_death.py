@@ -61,8 +61,8 @@ def _may_have_ended(candidate: Candidate, output: JobOutput, end: float) -> bool
         return age < _TIMEOUT_SECONDS
     if candidate.is_judged or (output.has_bug and shown == "none"):
         return False
-    # An output that ends in a bug can still show a kill that the job went on after.
-    return age < (_UNTOLD_SECONDS if shown == "none" or output.has_bug else _TOLD_SECONDS)
+    # An output that ends in its own error can still show a kill that the job went on after.
+    return age < (_UNTOLD_SECONDS if shown == "none" or output.has_own_error else _TOLD_SECONDS)
 
 
 def _vagueness(note: IncidentNote) -> int:
