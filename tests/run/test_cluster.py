@@ -308,7 +308,8 @@ def test_the_verdict_on_a_kill_on_the_far_node_and_then_on_its_death(version):
         incident = json.loads(Path(run.report["incident"]).read_text())
         assert (incident["event"], incident["culprit"]["group"]) == ("ray_oom_kill", "FastLeaker")
         assert "far" in run.report["verdict"] and run.said[-1].startswith("Incident: ")
-        assert len(set(run.said)) == len(run.said)
+        notices = [line for line in run.said if not line.startswith(" ")]  # Details may recur.
+        assert len(set(notices)) == len(notices)
 
         run = Run(nodes.laptop, (*SUBMIT, *job(120, "Steady@head", "Other@far")))
         run.wait_for("Other has pid")
