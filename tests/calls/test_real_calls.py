@@ -66,8 +66,8 @@ def measure(version, start, *steps):
         cluster.run(
             f"{ACTORS}\nactors = {start}\nray.get([a.__ray_ready__.remote() for a in actors])"
         )
-        exporter.scrape()
         for step in steps:
+            exporter.scrape()
             cluster.run(step)
         found = rises(exporter)
         print(found)
@@ -100,6 +100,8 @@ def test_tasks_generators_and_threads_are_measured_and_no_title_is_guessed_from(
         "for a in actors[:2]: [ray.get(each) for each in a.stream.remote()]",
         "for a in actors[2:4]: ray.get([a.save.remote(), a.save.remote()])",
         "save_beside_pings(actors[4])",
+        # Without the agent, a call is measured only roughly in a worker that no sweep has seen yet.
+        "ray.get(ray.remote(lambda: None).remote())",
         "ray.get(ray.remote(spike).remote(90))",
     )
     assert found["Agent", "stream"] == pytest.approx(70, rel=0.15)

@@ -229,3 +229,32 @@ def test_workers_that_end_before_they_are_searched_for_an_agent_are_forgotten(tm
             node.set(pid, 100)
         node.sweep()
     assert len(node.watch._movers._unsearched) <= 30
+
+
+def test_a_spike_is_seen_while_other_programs_give_back_about_as_much(tmp_path):
+    node = Node(tmp_path, 4)
+    node.others = 500
+    node.set(100, 100)
+    node.wait(1)
+    node.others -= 60
+    node.set(102, 170, "save")
+    node.wait(0.3)
+    node.others += 60
+    node.set(102, 100)
+    node.wait(0.3)
+    assert [(call.method, call.rise) for call in node.sweep()] == [("save", 70 * MIB)]
+
+
+def test_a_spike_is_seen_that_takes_just_what_another_workers_gave_back(tmp_path):
+    node = Node(tmp_path, 4)
+    node.set(100, 170, "save")
+    node.wait(0.6)
+    node.set(100, 100)
+    node.set(101, 170, "save")
+    node.wait(0.3)
+    node.set(101, 100)
+    node.wait(0.3)
+    assert sorted((call.process[0], call.rise) for call in node.sweep()) == [
+        (100, 70 * MIB),
+        (101, 70 * MIB),
+    ]

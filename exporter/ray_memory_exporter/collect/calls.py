@@ -30,6 +30,7 @@ log = logging.getLogger(__name__)
 _STEADY_SECONDS = 0.17  # A spike of 200 ms cannot fall between two samples.
 _FAST_SECONDS, _FAST_FOR_SECONDS = 0.025, 0.1  # while a call's memory climbs
 _STUCK_SECONDS = 2.0
+_PEAK_SECONDS = 30.0  # An older call is not expected to give its memory back at any moment.
 # Sampling rests when no worker has moved for so long, until the machine allocates so much at once.
 _AWAKE_SECONDS, _WAKING_BYTES = 600.0, 32 << 20
 
@@ -65,6 +66,7 @@ class CallWatch:
         self._climbed_at = -math.inf  # when a running call last reached a new height
         self._asked_at = 0.0  # when titles and mappings were last considered
         self._has_running_calls = False
+        self._peak_began = -math.inf  # of the newest running call that holds much
         self._clock_offset = 0.0
         self._failure: tuple[Blind, float] | None = None
 
@@ -135,7 +137,9 @@ class CallWatch:
         is_due = movers.moved_at >= self._asked_at or (
             self._has_running_calls and now - self._asked_at >= 1
         )
-        if not movers.has_moved(now, machine, shared) and not is_due:
+        # When workers take turns, one can take just what another's call gives back.
+        may_hand_over = now - self._peak_began < _PEAK_SECONDS
+        if not (movers.has_moved(now, machine, shared) or is_due or may_hand_over):
             return self._pause(now)
         cpu, is_fast = self._clock.thread_cpu(), now - movers.sampled_at < _STEADY_SECONDS
         with self._lock:
@@ -207,6 +211,8 @@ class CallWatch:
                     self._climbed_at = max(self._climbed_at, worker.moved_at)
                 together.setdefault((worker.raylet, name), []).append(span)
         self._has_running_calls = bool(together)
+        holding = (s.began for spans in together.values() for s in spans if s.above >= UNEXPLAINED)
+        self._peak_began = max(holding, default=-math.inf)
         for spans in together.values():
             joint = sum(span.above for span in spans)
             for span in spans:

@@ -7,7 +7,7 @@ first, and the others are searched only if those do not explain it.
 import contextlib
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from itertools import islice
 
 from ray_memory_exporter.collect.call_log import MOVE, Span
@@ -92,6 +92,9 @@ class Movers:
             if gain := worker.sample(now):
                 self._unexplained -= gain
                 self.moved_at, moved = max(self.moved_at, worker.moved_at), moved + abs(gain)
+        if self._noise > 1:  # Other programs are moving memory, and their fall can hide a rise.
+            for family in islice(self._unsampled(), _ALWAYS_SEARCHED):
+                self._start_if_moved(family, now)
         # A worker that is moving is not read at quite the same moment as the machine.
         if abs(self._unexplained) >= self._noise * UNEXPLAINED + moved // 2:
             self._search(now)
@@ -105,8 +108,7 @@ class Movers:
         if not is_thorough and news < self._noise * UNEXPLAINED:
             return
         cpu = self._clock.thread_cpu()
-        others = (each for pid, each in self._find_families().items() if pid not in self.sampled)
-        for family in islice(others, None if is_thorough else _ALWAYS_SEARCHED):
+        for family in islice(self._unsampled(), None if is_thorough else _ALWAYS_SEARCHED):
             self._start_if_moved(family, now)
             if abs(self._unexplained) < UNEXPLAINED:
                 break
@@ -134,6 +136,9 @@ class Movers:
             if shared and abs(shared - self._processes[pid].shared) >= UNEXPLAINED:
                 self._start_if_moved(family, now, anyway=True)
         self.mapping.spend(self._clock.thread_cpu() - cpu)
+
+    def _unsampled(self) -> Iterator[list[int]]:
+        return (each for pid, each in self._find_families().items() if pid not in self.sampled)
 
     def _find_families(self) -> dict[int, list[int]]:
         """Returns each worker's pid with those of its descendants, large actors first.
