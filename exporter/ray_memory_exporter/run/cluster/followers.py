@@ -6,6 +6,7 @@ import logging
 import math
 import threading
 import time
+from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -34,7 +35,9 @@ class JobEnd(NamedTuple):
     output: bytes
 
 
-class Follower:
+class Follower(ABC):
+    """Reads one job's reports on a thread of its own, until the last has come."""
+
     def __init__(self, reader: OutboxReader) -> None:
         self.reader, self.done, self._woken = reader, threading.Event(), threading.Event()
         self.unseen = ""  # why none of its nodes is watched
@@ -61,9 +64,9 @@ class Follower:
             self.unseen = f"their reports could not be read ({type(error).__name__})"
         self.done.set()
 
+    @abstractmethod
     def _step(self) -> bool:
-        """Returns whether all that will come has come."""
-        raise NotImplementedError
+        """Reads what is new, and returns whether all that will come has come."""
 
     def _note_the_end(self) -> None:
         self._ended_at = min(self._ended_at, time.monotonic())
