@@ -1,11 +1,12 @@
 """A job on made-up nodes. From their readings on, all is real, and updates travel as text."""
 
 from dataclasses import replace
+from functools import partial
 from types import SimpleNamespace
 
 from harness.clock import FakeClock
 from harness.made_up_node import GIB, RAYLET, Node
-from ray_memory_exporter.deaths import incident
+from ray_memory_exporter.deaths import incident_file
 from ray_memory_exporter.deaths.recorder import Recorder
 from ray_memory_exporter.explain.from_log import read_output
 from ray_memory_exporter.forecast.forecaster import Forecaster
@@ -65,6 +66,11 @@ class WatchedNode:
         self.readings.end(pid)
         del self.growth[pid]
 
+    def log(self, event, pid):
+        """The next sweep finds that error in the log of this worker or driver."""
+        worker = self.readings.workers[self.readings.processes[pid].key]
+        self._events.append(EventReading(event, 1, "host", "s", worker, "", f"{self.name}-id"))
+
     def sweep(self, seconds):
         node = self.readings
         for pid, rate in self.growth.items():
@@ -92,7 +98,7 @@ class Cluster:
         self.job.notices.subscribe(self.said.append)
 
     def _keep(self, name, facts):
-        self.files[f"/here/{name}"] = incident.encode(facts)
+        self.files[f"/here/{name}"] = incident_file.encode(facts)
         return f"/here/{name}"
 
     def add(self, name, **options):
@@ -117,10 +123,10 @@ class Cluster:
 
     def fail(self, output=""):
         """Ends the job with status 1, and returns its first death."""
+        read = partial(read_output, output.encode())
         for node in self.nodes.values():
-            shown = read_output(output.encode(), node.recorder.survived())
-            self._send(node, node.recorder.finish(1, 0, shown))
-        return self.job.first_death(read_output(output.encode(), set()), self.now)
+            self._send(node, node.recorder.finish(1, 0, read))
+        return self.job.first_death(1, read, self.now)
 
     def report(self, exit_status=0):
         return self.job.report(self._started, self.now, exit_status)

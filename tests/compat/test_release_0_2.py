@@ -16,7 +16,7 @@ from harness.sandbox import ROOT
 from harness.status_reports import ReportedNode, climbing
 from ray_memory_exporter.bundle.thresholds import DEFAULTS
 from ray_memory_exporter.cli import main
-from ray_memory_exporter.deaths import incident
+from ray_memory_exporter.deaths import incident_file
 from ray_memory_exporter.deaths.store import Store
 from ray_memory_exporter.model.snapshot import Event
 from ray_memory_exporter.settings import ConfigFile
@@ -122,7 +122,7 @@ def test_status_and_explain_keep_their_json_fields(printed):
 def test_an_incident_file_opens_whole_and_gives_the_same_answer(printed, tmp_path, name):
     path = HERE / "incidents" / f"{name}.json"
     stored = json.loads(path.read_text())
-    rewritten = json.loads(incident.encode(incident.parse(path.read_bytes(), path.name)))
+    rewritten = json.loads(incident_file.encode(incident_file.parse(path.read_bytes(), path.name)))
     assert fields(stored) - fields(rewritten) == set()
     assert ANSWERS[name].items() <= json.loads(printed("explain", "--json", path)).items()
     assert stored["hostname"] in printed("explain", path)

@@ -1,9 +1,10 @@
 """Made-up snapshots, played through the real history and recorder on a clock of their own."""
 
 import json
+from functools import partial
 
 from harness.clock import FakeClock
-from ray_memory_exporter.deaths.incident import encode, parse
+from ray_memory_exporter.deaths.incident_file import encode, parse
 from ray_memory_exporter.deaths.incident_verdict import verdict_on
 from ray_memory_exporter.deaths.recorder import Recorder
 from ray_memory_exporter.explain.from_log import read_output
@@ -63,7 +64,7 @@ def told(incident):
 
 def finish(recorder, status, pid, output):
     """What `run` is told when its job ends with this status and output."""
-    return recorder.finish(status, pid, read_output(output, recorder.survived()))
+    return recorder.finish(status, pid, partial(read_output, output))
 
 
 class Scene:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from ray_memory_exporter.deaths.incident import MAX_BYTES
+from ray_memory_exporter.deaths.incident_file import MAX_BYTES
 from ray_memory_exporter.model.snapshot import Call, Change
 from tests.deaths.scenes import GIB, START, Scene, event, process, told
 

@@ -226,7 +226,8 @@ def test_an_error_that_left_its_call_is_no_incident_until_it_is_known_to_be_unca
     scene.step([DRIVER, trainer()], settled, seconds=10)
     scene.recorder.flush()
     assert [each["event_counts"] for each in scene.incidents] == [{"gpu_oom": 1}] * (not was_caught)
-    assert scene.recorder.survived() == ({"gpu_memory"} if was_caught else set())
+    output = message(failure(4, 77)) + "RuntimeError: the data set is empty\n"
+    assert (finish(scene.recorder, 1, 3, output.encode()) is None) == was_caught
 
 
 def test_an_exporter_that_is_stopped_tells_of_the_error_that_nobody_has_caught_yet():

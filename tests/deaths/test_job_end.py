@@ -104,8 +104,21 @@ def after_a_kill(seconds):
 
 
 @pytest.mark.parametrize("seconds", [60, 3000])
-@pytest.mark.parametrize("error", [BUG, FAILED_CHECK, b"AssertionError: shapes differ\n"])
-def test_a_kill_that_the_job_survived_does_not_explain_its_own_error(seconds, error):
+@pytest.mark.parametrize(
+    "error",
+    [
+        BUG,
+        FAILED_CHECK,
+        b"AssertionError: shapes differ\n",
+        b"RuntimeError: the data set is empty\n",
+        b"",
+        b"The score is too low.\n",
+        b"caught an OutOfMemoryError, and went on\n",
+        died(9) + b"another game played\n" * 300,
+    ],
+    ids=lambda error: error[-30:].decode(),
+)
+def test_a_kill_that_the_job_survived_does_not_explain_its_own_end(seconds, error):
     assert finish(after_a_kill(seconds).recorder, 1, 3, KILL_NOTICE + error) is None
 
 
@@ -121,3 +134,27 @@ def test_a_kill_explains_the_end_however_late_the_driver_learns_of_it(output):
 def test_an_old_kill_does_not_explain_the_death_of_another_worker(output):
     recorded = finish(after_a_kill(3000).recorder, 1, 3, output)
     assert (recorded.incident.event, recorded.verdict.death.cause) == ("job_failed", "worker_died")
+
+
+@pytest.mark.parametrize(("error", "words"), [("disk_full", NO_SPACE), ("gpu_oom", GPU_ERROR)])
+def test_an_error_that_the_job_printed_and_survived_does_not_explain_a_silent_exit(error, words):
+    scene = Scene()
+    scene.step([SERVER], event(error, 9))
+    scene.step([SERVER], seconds=600)
+    assert finish(scene.recorder, 1, 3, words + b"another game played\n" * 300) is None
+
+
+def test_the_workers_that_a_late_driver_takes_with_it_do_not_hide_the_kill():
+    scene = after_a_kill(3000)
+    scene.step([], event("worker_crash", 10))
+    assert "Ray killed Server (pid 9" in finish(scene.recorder, 1, 3, died(9)).verdict.line
+
+
+@pytest.mark.parametrize("cause", ["gpu_oom", "ray_oom_kill"])
+def test_ranks_on_one_node_that_time_out_do_not_hide_what_they_waited_for(cause):
+    scene, rank = Scene(), process(10, "Rank", GIB)
+    scene.step([SERVER, rank])
+    scene.step([rank], event(cause, 9))
+    scene.step([], event("worker_crash", 10), seconds=600)
+    timeout = b"[Rank 1] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=7)\n"
+    assert finish(scene.recorder, 1, 3, timeout + died(10)).incident.event == cause

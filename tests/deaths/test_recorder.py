@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from ray_memory_exporter.deaths.episode import MAX_VICTIMS
-from ray_memory_exporter.deaths.incident import MAX_BYTES
+from ray_memory_exporter.deaths.incident_file import MAX_BYTES
 from ray_memory_exporter.model.readings import Collector, Disk
 from ray_memory_exporter.model.snapshot import Gpu, GpuLabels, Raylet, Scope
 from tests.deaths.scenes import GIB, MIB, NODE, SESSION, Scene, event, process, told

@@ -320,3 +320,15 @@ def test_the_verdict_on_a_kill_on_the_far_node_and_then_on_its_death(version):
         far = by_host(run)["far"]
         assert far["state"] == "dead" and far["peak_bytes"]
         assert re.search(r"[Nn]ode.*far|far.*died", run.report["verdict"])
+
+
+@pytest.mark.slow
+def test_a_full_disk_on_a_node_that_no_watcher_reached_is_not_laid_on_the_head():
+    with TwoNodes() as nodes:
+        # The far node's folder is a tmpfs of its own. Shrunk to what it holds, it is full.
+        shrink = 'mount -o remount,size=$(df -k --output=used "$0" | tail -1 | tr -d " ")k "$0"'
+        nodes.far.run("sh", "-c", shrink, nodes.ray_folder)
+        run = Run(nodes.laptop, (*SUBMIT, *job(20, "Steady@head", "Other@far")))
+        assert run.wait() == 1, run.process.output
+        assert "disk on head" not in run.process.output
+        assert "It may have been another node's." in run.report["verdict"], run.process.output

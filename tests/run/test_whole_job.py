@@ -12,7 +12,7 @@ from harness.made_up_node import GIB
 from harness.watched_node import WatchedNode
 from ray_memory_exporter import cli
 from ray_memory_exporter.commands import why
-from ray_memory_exporter.deaths.incident import parse
+from ray_memory_exporter.deaths.incident_file import parse
 from ray_memory_exporter.deaths.incident_verdict import verdict_on
 from ray_memory_exporter.notices.notice import Notice
 from ray_memory_exporter.run import report_files
@@ -361,13 +361,90 @@ def test_before_any_node_has_reported_the_submitter_does_not_pass_for_the_job():
     assert summarize(node.report()).note == "No node has reported on submitted.py yet."
 
 
-def test_a_kill_on_another_node_that_the_job_survived_does_not_explain_a_bug():
+@pytest.mark.parametrize("error", ["KeyError: 'lr'\n", ""])
+def test_a_kill_on_another_node_that_the_job_survived_does_not_explain_its_own_end(error):
     cluster = ranks(1, 1)
     cluster.run(20)
     cluster.nodes["b-node"].lose(21, "ray_oom_kill")
     cluster.run(60)
     notice = "(raylet) 1 Workers (tasks / actors) killed due to memory pressure (OOM), 0 Workers"
-    assert cluster.fail(f"{notice} crashed due to other reasons\nKeyError: 'lr'\n") is None
+    assert cluster.fail(f"{notice} crashed due to other reasons\n{error}") is None
+
+
+def died(pid):
+    return f"{ACTOR_DIED}\tclass_name: Worker\n\tactor_id: 3f2a\n\tpid: {pid}\n"
+
+
+def with_driver():
+    cluster = ranks(10, 10)
+    cluster.nodes["a-node"].actor(30, GIB, "", role="driver")
+    cluster.run(60)
+    return cluster
+
+
+NO_SPACE = "OSError: [Errno 28] No space left on device\n"
+GPU_ERROR = (
+    "ray.exceptions.RayTaskError(OutOfMemoryError): ray::Worker.step() (pid=21, ip=10.0.0.2)\n"
+    "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB\n"
+)
+ERRORS = [("disk_full", NO_SPACE), ("gpu_oom", GPU_ERROR)]
+
+
+@pytest.mark.parametrize("drivers_lag", [-5, 5, 100])
+@pytest.mark.parametrize(("error", "output"), ERRORS, ids=["disk", "gpu"])
+def test_an_error_is_of_the_node_that_had_it_and_not_of_the_driver_that_printed_it(
+    error, output, drivers_lag
+):
+    cluster = with_driver()
+    first, second = [("b-node", 21), ("a-node", 30)][:: 1 if drivers_lag > 0 else -1]
+    for (name, pid), wait in (first, abs(drivers_lag)), (second, 5):
+        cluster.nodes[name].log(error, pid)
+        cluster.run(wait)
+    assert " on b-node, in Worker" in cluster.fail(output).line
+    assert cluster.report(1).nodes[0].hostname == "b-node"
+
+
+@pytest.mark.parametrize(("error", "output"), ERRORS, ids=["disk", "gpu"])
+def test_an_error_of_a_node_with_no_watcher_is_not_laid_on_the_drivers(error, output):
+    cluster = with_driver()
+    del cluster.nodes["b-node"]
+    cluster.nodes["a-node"].log(error, 30)
+    cluster.run(5)
+    death = cluster.fail(output)
+    assert death.event == error
+    assert "disk on a-node" not in death.text and "ran out on a-node" not in death.text
+
+
+def test_an_error_that_another_node_survived_does_not_explain_a_crash():
+    cluster = with_driver()
+    cluster.nodes["b-node"].log("disk_full", 21)
+    cluster.run(100)
+    cluster.nodes["a-node"].lose(20)
+    cluster.run(5)
+    assert cluster.fail(NO_SPACE + died(20)).line.startswith("A worker died on a-node")
+
+
+@pytest.mark.parametrize("is_the_node_lost", [False, True])
+def test_a_task_killed_just_before_on_another_node_does_not_explain_a_death(is_the_node_lost):
+    cluster = with_driver()
+    cluster.nodes["a-node"].actor(31, 84 * GIB, "", role="task")
+    cluster.run(10)
+    cluster.nodes["a-node"].lose(31, "ray_oom_kill")
+    if is_the_node_lost:
+        cluster.vanish("b-node", "Terminated due to preemption")
+    else:
+        cluster.nodes["b-node"].lose(21)
+    cluster.run(5)
+    assert "b-node" in cluster.fail(NODE_DIED if is_the_node_lost else died(21)).line
+
+
+def test_a_failure_just_after_a_restart_on_another_node_points_at_the_guard():
+    cluster = with_driver()
+    recorder = cluster.nodes["b-node"].recorder
+    actor = next(p for p in recorder._recent[-1].memory_by_process if p.labels.role == "actor")
+    recorder.record_restart(actor, "It leaked.")
+    cluster.run(5)
+    assert "a restart by the guard" in cluster.fail(died(21)).line
 
 
 def test_the_node_with_the_leak_comes_before_a_fuller_one():

@@ -11,7 +11,7 @@ from harness.exporter import MIB
 from harness.reported_job import ReportedJob
 from harness.sandbox import ROOT
 from ray_memory_exporter import cli
-from ray_memory_exporter.deaths.incident import parse
+from ray_memory_exporter.deaths.incident_file import parse
 from ray_memory_exporter.run import page as pages
 from ray_memory_exporter.run.report import NodeReport, Said
 from tests.deaths.scenes import Scene

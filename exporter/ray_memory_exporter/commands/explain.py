@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from ray_memory_exporter.deaths import incident
+from ray_memory_exporter.deaths import incident_file
 from ray_memory_exporter.deaths.incident_verdict import verdict_on
 from ray_memory_exporter.deaths.store import each_once, incident_files, read_summaries
 from ray_memory_exporter.deaths.verdict import Verdict
@@ -24,7 +24,7 @@ from ray_memory_exporter.support.text import size
 _PROGRESS_INTERVAL = 0.25
 _WIDEST = 100
 _INCIDENT = re.compile(rb'\s*\{.*"format"\s*:\s*"ray-memory-exporter\\?/incident"', re.DOTALL)
-_LARGEST_INCIDENT = 8 * incident.MAX_BYTES  # It may have been indented since.
+_LARGEST_INCIDENT = 8 * incident_file.MAX_BYTES  # It may have been indented since.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -81,7 +81,7 @@ def _incident(chunks: Iterator[bytes], name: str) -> Verdict:
         content += chunk
         if len(content) > _LARGEST_INCIDENT:
             raise UserError(f"{name} is too large to be one incident file")
-    return verdict_on(incident.parse(bytes(content), name))
+    return verdict_on(incident_file.parse(bytes(content), name))
 
 
 def _newest_incident(paths: list[str], warn: Callable[[str], None]) -> Verdict:

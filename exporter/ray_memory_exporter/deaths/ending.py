@@ -1,172 +1,213 @@
-"""Decides, on one node, what ended a job and which failures it outlived.
+"""Decides what ended a job, by one rule for a node's own failures and for those of all its nodes.
 
-There are three kinds of evidence: the incidents that were recorded, the end of the job's output,
-and its exit status. An incident knows most, so the other two are used to choose one, and stand in
-for it only if none fits. `now` is on a clock that never jumps.
+When one rank dies, the others time out in NCCL, callers get ActorDiedError, and the driver's end
+takes the rest. So the rule first finds the failure that the job's end points at, and then looks
+just before that one for its cause. The job survived whatever came earlier still.
 """
 
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence, Set
+from dataclasses import dataclass, replace
+from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
-from ray_memory_exporter.deaths import gpu
 from ray_memory_exporter.deaths.death import Death
-from ray_memory_exporter.deaths.episode import STORM_SECONDS, TOGETHER_SECONDS, Episode, rank
-from ray_memory_exporter.deaths.incident import Allocation
-from ray_memory_exporter.deaths.incident_verdict import verdict_on
+from ray_memory_exporter.deaths.episode import STORM_SECONDS, TOGETHER_SECONDS
+from ray_memory_exporter.deaths.incident import Incident
 from ray_memory_exporter.deaths.verdict import Verdict
-from ray_memory_exporter.model.events import UNEXPLAINED, Cause, is_orderly_end
-from ray_memory_exporter.model.snapshot import Event, FailedAllocation, Snapshot
+from ray_memory_exporter.model.events import (
+    CAUSES,
+    OF_A_WORKERS_DEATH,
+    UNEXPLAINED,
+    Cause,
+    is_orderly_end,
+    signal_in,
+)
 
-_LAST_SIGNAL = 31
 _FATAL_SECONDS = 15.0  # With no word in its output, a job that went on for longer survived.
-_ROUNDING = 0.01  # of a size in PyTorch's message
-# The causes by which a worker dies. A driver can ask for its result at any later time.
-_OF_A_WORKERS_DEATH: tuple[Cause, ...] = ("host_memory", *UNEXPLAINED)
+_TIMEOUT_SECONDS = 2100.0  # Ranks wait up to this long for a dead one: 30 minutes in Gloo.
+_NOTHING = Verdict(Death(), "")
+
+
+Ending = Literal["failure", "bug", "check", "other"]
+"""An exception that can be the news of a failure, a plain mistake in the code, a check of the job's
+own that did not hold, or anything else, such as no exception at all."""
 
 
 class JobOutput(NamedTuple):
     """What the end of a failed job's output shows."""
 
     verdict: Verdict
-    has_bug: bool  # Its last exception is a plain mistake in the code.
-    has_timed_out: bool = False  # Ranks waited in vain for one of them.
-    has_own_error: bool = False  # It has a bug, or failed a check and has heard of no death.
+    ends_in: Ending
+    has_timed_out: bool  # Ranks waited in vain for one of them.
 
 
-class End(NamedTuple):
-    """What ended a job. It has an episode, a verdict, or both."""
-
-    episode: Episode | None
-    told: Verdict | None  # what no episode knows. It has no headline for a bare signal.
-    exit_status: int
+OutputReader = Callable[[Set[Cause]], JobOutput]
+"""Reads a job's output, and passes over failures of these causes, which the job survived."""
 
 
-class Ending:
-    def __init__(self) -> None:
-        self.episodes: list[Episode] = []  # the open ones, and the last failure of each cause
-        self._open: Sequence[Episode] = ()
-        self._caught: FailedAllocation | None = None  # the last error on a GPU, if it was caught
+@dataclass(kw_only=True)
+class Failure:
+    """What the rule needs to know of an incident."""
 
-    def observe(self, open_episodes: Sequence[Episode], events: Sequence[Event] = ()) -> None:
-        known = dict.fromkeys(e for e in (*self.episodes, *open_episodes) if not e.was_caught)
-        last = {each.cause: each for each in sorted(known, key=lambda each: each.failed_at)}
-        self._open = open_episodes
-        self.episodes = [e for e in known if e in open_episodes or e is last[e.cause]]
-        for failed in (each.allocation for each in events if each.allocation):
-            self._caught = failed if failed.was_caught else None
+    event: str
+    cause: Cause
+    time: float
+    last_time: float
+    victims: list[int]
+    method: str  # in which a GPU's allocation failed
+    took_only_tasks: bool  # No rank waits for those.
+    took_the_node: bool
+    has_kernel_kill: bool
+    is_hearsay: bool
+    ended_the_job: bool = False  # by this rule on its own node, whose clock needs no correction
 
-    def survived(self, now: float) -> set[Cause]:
-        """Returns the causes of failures that the job outlived, which so cannot explain its end.
-
-        Another failure came well after each, or it was an error with minutes of work after it, or
-        the job caught it.
-        """
-        failed_at = self._failed_at()
-        newest = max(failed_at.values(), default=0.0)
-        causes = {
-            cause
-            for cause, time in failed_at.items()
-            if newest - time > TOGETHER_SECONDS
-            or (now - time > STORM_SECONDS and cause not in _OF_A_WORKERS_DEATH)
+    @staticmethod
+    def fields_of(incident: Incident) -> dict[str, Any]:
+        """Returns the fields that an incident has without a verdict: all but the cause."""
+        return {
+            "event": incident.event,
+            "time": incident.time,
+            "last_time": incident.last_time,
+            "victims": [each.pid for each in incident.victims],
+            "method": incident.allocation.method if incident.allocation else "",
+            "took_only_tasks": {each.role for each in incident.victims} == {"task"},
+            "took_the_node": bool(incident.vanished_raylets),
+            "has_kernel_kill": "kernel_oom_kill" in incident.event_counts,
+            "is_hearsay": incident.is_hearsay,
         }
-        if self._caught and "gpu_memory" not in failed_at:
-            causes.add("gpu_memory")
-        return causes
 
-    def judge(self, exit_status: int, output: JobOutput, now: float) -> End | None:
-        """Returns what ended the job, or None if it succeeded, was asked to end, or has a bug.
-
-        `exit_status` is negative for a signal.
-        """
-        number = -exit_status if exit_status < 0 else exit_status - 128  # as a shell reports it
-        if is_orderly_end(exit_status):
-            return None
-        told, was_signalled = output.verdict, 0 < number <= _LAST_SIGNAL
-        if output.has_own_error and self._is_old_news(told.death, now):
-            told = Verdict(Death(), "")
-        if fatal := self._fatal(told.death, output.has_bug, was_signalled, now):
-            is_gpus = fatal.cause == told.death.cause == "gpu_memory"
-            return End(fatal, told if is_gpus and not fatal.facts.allocation else None, exit_status)
-        if not was_signalled and told.death.cause in ("none", "worker_died"):
-            told = self._after_a_restart(now) or told
-        if told.death.cause != "none":
-            return End(None, told, exit_status)
-        return End(None, Verdict(Death("worker_died"), ""), -number) if was_signalled else None
-
-    def best_record(self, logged: Allocation) -> Allocation:
-        """Returns the agent's record of a logged error. A job may catch one only to exit."""
-        caught = self._caught
-        is_same = caught and math.isclose(caught.request, logged.request_bytes, rel_tol=_ROUNDING)
-        return gpu.allocation_of(caught) if caught and is_same else logged
-
-    def _failed_at(self) -> dict[Cause, float]:
-        """Returns when each cause last had a failure."""
-        in_order = sorted(self.episodes, key=lambda each: each.failed_at)
-        return {each.cause: each.failed_at for each in in_order if each.cause != "none"}
-
-    def _is_old_news(self, shown: Death, now: float) -> bool:
-        """Whether an output that ends in its own error shows a failure that the job outlived."""
-        failed_at = self._failed_at()
-        times = [at for cause, at in failed_at.items() if shown.cause in (cause, *UNEXPLAINED)]
-        if not times:  # If it was another node's, and recent, that node's watcher will say so.
-            return shown.cause in _OF_A_WORKERS_DEATH
-        return now - max(times) >= _FATAL_SECONDS
-
-    def _fatal(
-        self, shown: Death, has_bug: bool, was_signalled: bool, now: float
-    ) -> Episode | None:
-        """Returns the episode that ended a job, whose output shows this death or ends in a bug."""
-        harmless = {"none", *self.survived(now)}
-
-        def is_fatal(episode: Episode) -> bool:
-            if was_signalled:
-                return episode.since_kernel_kill(now) < _FATAL_SECONDS
-            if episode.cause in harmless:
-                return False
-            if shown.cause != "none":
-                fits = shown.cause in (episode.cause, *UNEXPLAINED)
-                return fits and (episode in self._open or _is_shown(episode, shown))
-            # A driver's own bug takes its workers with it, and an error that it met is not a bug.
-            is_apart = has_bug and episode.cause in (*UNEXPLAINED, "gpu_memory")
-            return now - episode.failed_at < _FATAL_SECONDS and not is_apart
-
-        def order(episode: Episode) -> tuple[bool, int, bool, float]:
-            kind = episode not in self._open, rank(episode.event)
-            if not (failed := episode.facts.allocation):
-                return (*kind, True, 0)
-            return (*kind, failed.method != shown.method, -episode.failed_at)
-
-        return min(filter(is_fatal, self.episodes), key=order, default=None)
-
-    def _after_a_restart(self, now: float) -> Verdict | None:
-        """Returns a verdict that points at the guard, if it has only just restarted an actor."""
-        restarts = [each for each in self._open if each.event == "guard_restart"]
-        if not restarts or now - restarts[-1].failed_at >= _FATAL_SECONDS:
-            return None
-        headline = "The job failed just after a restart by the guard, which may be why."
-        advice = (
-            "If its error names a dead actor or owner, that class cannot be restarted safely: take"
-            " it out of the --guard flags."
-        )
-        facts = [("Before", verdict_on(restarts[-1].incident()).line)]
-        return Verdict(Death("worker_died"), headline, facts=facts, advice=[advice])
+    def could_lead_to(self, time: float, has_timed_out: bool = False) -> bool:
+        """Whether a failure at that time may only be a consequence of this one."""
+        # The kernel can take most of a minute to free a large victim, which its peers notice then.
+        reach = TOGETHER_SECONDS * (2 if self.cause in OF_A_WORKERS_DEATH else 1)
+        if has_timed_out and not self.took_only_tasks:
+            reach = _TIMEOUT_SECONDS
+        # Clocks differ, and the news of a cause can follow that of its effect.
+        return self.time - TOGETHER_SECONDS <= time <= self.last_time + reach
 
 
-def job_outlived(time: float, snapshot: Snapshot) -> bool:
-    """Whether an actor or driver from before that time still runs or, with none, a task worker."""
-    processes = snapshot.memory_by_process
-    starts = [p.key[1] for p in processes if p.labels.role in ("actor", "driver")]
-    if starts:
-        return snapshot.boot_time + min(starts) < time
-    return any(process.labels.role == "task" for process in processes)
+F = TypeVar("F", bound=Failure)
 
 
-def _is_shown(episode: Episode, shown: Death) -> bool:
-    """Whether the output is about this incident of minutes ago, and not some other death.
+@dataclass
+class End(Generic[F]):
+    """What ended a job. With no `failure`, only its output or a signal tells."""
 
-    That takes one of its victims' pids or, in an output with no pid, a lack of memory in both.
+    failure: F | None  # It may be a restart by the guard, which is only a suspect.
+    told: Verdict  # on the output. It has no headline if the output shows nothing.
+    exit_status: int  # negative for a signal, also if a shell reported it
+
+
+def what_ended(
+    incidents: Sequence[F],
+    exit_status: int,
+    read: OutputReader,
+    end: float,
+    caught: Set[Cause] = frozenset(),
+) -> End[F] | None:
+    """Returns what ended a job, or None if it succeeded, was asked to end, or failed by itself.
+
+    `end` is its time. `caught` has the causes whose last error the job caught.
     """
-    if pids := {each.pid for each in shown.victims} - {None}:
-        return any(each.pid in pids for each in episode.incident().victims)
-    return shown.cause == episode.cause == "host_memory"
+    if is_orderly_end(exit_status):
+        return None
+    failures = [each for each in incidents if each.cause != "none" and each.event != "job_failed"]
+    survived = _survived(failures, end) | (caught - {each.cause for each in failures})
+    output = read(survived)
+    if _shows_old_news(output, failures, survived, end):
+        output = output._replace(verdict=_NOTHING)
+    told = output.verdict
+    if signal := signal_in(exit_status):
+        kills = (f for f in failures if f.has_kernel_kill and end - f.last_time < _FATAL_SECONDS)
+        if told.death.cause == "none":
+            told = replace(_NOTHING, death=Death("worker_died"))
+        kill = max(kills, key=lambda each: each.last_time, default=None)
+        return End(kill, told, exit_status if told.headline else -signal)
+    fatal = _first_failure(failures, output, end)
+    if not fatal and told.death.cause in ("none", "worker_died"):
+        restarts = (each for each in incidents if each.event == "guard_restart")
+        fatal = next((each for each in restarts if end - each.time < _FATAL_SECONDS), None)
+    return End(fatal, told, exit_status) if fatal or told.death.cause != "none" else None
+
+
+def _survived(failures: Sequence[Failure], end: float) -> set[Cause]:
+    """Returns the causes whose last failure had an unrelated one after it, or minutes of work.
+
+    A worker's death does not age in that way, since a driver can ask for its result at any time.
+    """
+    last = {each.cause: each for each in sorted(failures, key=lambda each: each.last_time)}
+    newest = max((each.last_time for each in failures), default=end)
+    return {
+        cause
+        for cause, each in last.items()
+        if not each.could_lead_to(newest)
+        or (end - each.last_time > STORM_SECONDS and cause not in OF_A_WORKERS_DEATH)
+    }
+
+
+def _shows_old_news(
+    output: JobOutput, failures: Sequence[Failure], survived: Set[Cause], end: float
+) -> bool:
+    """Whether the output shows a failure that the job went on from, and ends in something else."""
+    shown = output.verdict.death
+    if output.ends_in == "failure" or output.has_timed_out:
+        return False
+    if same := [each for each in failures if each.cause == shown.cause or _is_named(each, shown)]:
+        return all(end - each.last_time >= _FATAL_SECONDS for each in same)
+    return shown.cause in survived or (
+        shown.cause in OF_A_WORKERS_DEATH and output.ends_in != "other"
+    )
+
+
+def _first_failure(failures: Sequence[F], output: JobOutput, end: float) -> F | None:
+    """Returns the failure with which the job's end began."""
+    shown = output.verdict.death
+    # A driver's own bug takes its workers with it, and an error that it met is not a bug.
+    is_bug = output.ends_in == "bug" and shown.cause == "none"
+    fitting = [
+        each
+        for each in failures
+        if shown.cause in (each.cause, "none", *UNEXPLAINED)
+        and not (is_bug and each.cause in (*UNEXPLAINED, "gpu_memory"))
+    ]
+    named = [each for each in fitting if _is_named(each, shown)]
+    pointed_at = named or [each for each in fitting if _is_recent(each, output, end)]
+    if not pointed_at:
+        return None
+    last = max(pointed_at, key=lambda each: (not each.is_hearsay, each.last_time))
+    # A task's death reaches only its caller, so it is not why another process died.
+    causes = (
+        each
+        for each in fitting
+        if each.could_lead_to(last.last_time, output.has_timed_out)
+        and (each in named or not (named and each.took_only_tasks))
+    )
+
+    def precedence(each: Failure) -> tuple[int, bool, bool, float]:
+        # A process can catch an error and meet it again, so of those the last one was fatal.
+        time = each.time if each.cause in OF_A_WORKERS_DEATH else -each.last_time
+        kind = [*CAUSES.values()].index(each.cause)
+        return kind, each.is_hearsay, each.method != shown.method, time
+
+    return min(causes, key=precedence)
+
+
+def _is_named(failure: Failure, shown: Death) -> bool:
+    """Whether the output tells of this very failure, however long ago it was."""
+    if shown.cause == "node_died":
+        return failure.took_the_node
+    is_a_death = shown.cause == "worker_died" and failure.cause in OF_A_WORKERS_DEATH
+    is_alike = is_a_death or shown.cause == failure.cause
+    return is_alike and any(each.pid in failure.victims for each in shown.victims)
+
+
+def _is_recent(failure: Failure, output: JobOutput, end: float) -> bool:
+    """Whether it can have ended a job whose output does not say which failure it means."""
+    shown, limit = output.verdict.death, STORM_SECONDS
+    if output.has_timed_out and not failure.took_only_tasks:
+        limit = _TIMEOUT_SECONDS
+    elif shown.cause == "none":
+        limit = _FATAL_SECONDS
+    elif shown.cause == failure.cause == "host_memory" and not any(v.pid for v in shown.victims):
+        limit = math.inf  # Ray's summary of its kills has no pids.
+    return failure.ended_the_job or end - failure.last_time < limit

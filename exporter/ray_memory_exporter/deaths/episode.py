@@ -58,7 +58,7 @@ class Episode:
         self.scope, began = first.scope, round(first.time, 1)
         self.facts = Occurrence(event=first.event, time=began, last_time=began, hostname=hostname)
         self._node = readings.node(first.event == "gpu_oom")
-        self._began = self._repeated = now
+        self.began = self._repeated = now
         self.failed_at = now  # when it last had a failure, or else began
         self._kernel_killed = -math.inf
         self._counts: Counter[str] = Counter()
@@ -87,14 +87,10 @@ class Episode:
         return now - self._repeated > (_DISK_SECONDS if self.event in _DISK else STORM_SECONDS)
 
     def is_fresh(self, now: float) -> bool:
-        return now - self._began < TOGETHER_SECONDS
-
-    def since_kernel_kill(self, now: float) -> float:
-        """Returns the seconds since the kernel last killed in it, whatever event it began with."""
-        return now - self._kernel_killed
+        return now - self.began < TOGETHER_SECONDS
 
     def lacks_kernels_victim(self, now: float) -> bool:
-        return not self.guess and self.since_kernel_kill(now) < TOGETHER_SECONDS
+        return not self.guess and now - self._kernel_killed < TOGETHER_SECONDS
 
     def takes(self, event: Event, now: float) -> bool:
         """Whether the event is part of this incident, and no new one."""
@@ -108,7 +104,7 @@ class Episode:
         if "disk_full_warning" in kinds:  # Jobs run for days beside it, and die of other things.
             return kinds == set(_DISK) and self.is_fresh(now)
         if rank(event.event) < rank(self.event):
-            return now - self._began < _LATE_SECONDS
+            return now - self.began < _LATE_SECONDS
         if self.event in KILLS and event.event in DEATHS:
             # The kernel can take most of a minute to free a very large victim.
             return now - self._repeated < 2 * TOGETHER_SECONDS
@@ -215,6 +211,12 @@ class Episodes:
         self._snapshots, self._past = snapshots, past
         self._has_kernel_counter = has_kernel_counter
         self.open: list[Episode] = []
+        self._last_over: dict[Cause, Episode] = {}
+
+    @property
+    def kept(self) -> list[Episode]:
+        """Returns the open ones and each cause's last closed one, which may yet end a job."""
+        return [*self._last_over.values(), *self.open]
 
     def readings(self, scope: str) -> LastReadings:
         return LastReadings(scope, list(self._snapshots), self._past())
@@ -224,6 +226,8 @@ class Episodes:
         for caught in (e.allocation for e in events if e.allocation and e.allocation.was_caught):
             for each in (each for each in self.open if not each.is_certain):
                 each.withdraw(caught, self.readings(each.scope))
+        over = [each for each in self.open if each.is_over(now) and not each.was_caught]
+        self._last_over |= {e.cause: e for e in sorted(over, key=lambda e: e.failed_at)}
         self.open = [each for each in self.open if not (each.is_over(now) or each.was_caught)]
         events = [e for e in events if not (e.allocation and e.allocation.was_caught)]
         events = [each for each in events if each.event in CAUSES]

@@ -1,28 +1,19 @@
-"""An incident, and its file. docs/formats.md#incidents describes each field."""
+"""The record of a failure and of its node. docs/formats.md#incidents describes each field."""
 
-import dataclasses
-import functools
-import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from ray_memory_exporter import __version__
-from ray_memory_exporter.model.events import CAUSES, Cause
-from ray_memory_exporter.model.readings import JOB
-from ray_memory_exporter.support.errors import UserError
+from ray_memory_exporter.model.events import Cause
 
 FORMAT = "ray-memory-exporter/incident"
 VERSION = 1  # Raise it only for a change that an older reader would get wrong.
-MAX_BYTES = 1 << 20
 JUMP_SECONDS = 15.0  # What is gained within this time before the end is a jump.
 EARLIER_SECONDS = 600.0  # how far back an incident looks for events, and for unsteady growth
 ROUNDING_SECONDS = 0.1  # of the times in a file
 _CYCLE_SECONDS = 1800.0  # A return to a size that was held this lately is a cycle, and no jump.
-_LAST_DATE = 2**33
-_SEEN_APART_SECONDS = 20.0  # Two exporters notice one event at most a sweep apart.
-
-T = TypeVar("T")
+_NEARLY = 0.9  # of Ray's threshold for a disk
 
 
 @dataclass
@@ -192,6 +183,16 @@ class DiskState:
     writer: str = ""
     burst_bytes: int | None = None
 
+    @property
+    def used_ratio(self) -> float:
+        return 1 - self.available_bytes / self.capacity_bytes
+
+    @property
+    def is_full(self) -> bool:
+        """Whether a write is known to have failed on it, or Ray was close to giving it up."""
+        is_rays = self.is_rays and self.capacity_bytes > 0
+        return self.has_failed or (is_rays and self.used_ratio > _NEARLY * self.threshold_ratio)
+
 
 @dataclass
 class EarlierEvent:
@@ -288,44 +289,18 @@ class Incident(NodeState, Occurrence):
     `Occurrence` is the last base so that its fields, and so the verdict, come first in the file.
     """
 
+    @property
+    def is_hearsay(self) -> bool:
+        """Whether only a log shows the error, and nothing on this node bears it out.
 
-@dataclass
-class ScopeName:
-    scope: str
-
-
-@dataclass
-class ListedVictim(Named):
-    ray_session: str = ""
-
-
-@dataclass
-class Summary:
-    """What a list of incidents shows. Every format version has the fields without a default."""
-
-    format: str
-    verdict: str
-    event: str
-    time: float
-    last_time: float = 0.0
-    hostname: str = ""
-    scope: ScopeName | None = None
-    culprit: Named | None = None
-    victims: list[ListedVictim] = field(default_factory=list)
-
-    def is_same_as(self, other: "Summary") -> bool:
-        """Whether both are records of one incident, as a server and `run` each write."""
-        is_alike = (self.hostname, self.event) == (other.hostname, other.event)
-        if not is_alike or self.event == "job_failed":  # Only its own `run` records that.
-            return False
-        ends = (max(each.time, each.last_time) for each in (self, other))
-        if max(self.time, other.time) - min(ends) > _SEEN_APART_SECONDS:
-            return False
-        ours, theirs = ({(v.ray_session, v.pid) for v in each.victims} for each in (self, other))
-        if ours or theirs:
-            return bool(ours & theirs)
-        scopes = {each.scope.scope for each in (self, other) if each.scope}
-        return len(scopes - {JOB}) <= 1
+        A driver prints the errors of its workers on all nodes, so it may have happened elsewhere.
+        """
+        if self.event == "disk_full":
+            has_raiser = any(each.role in ("actor", "task") for each in self.victims)
+            return not has_raiser and not any(each.is_full for each in self.disks)
+        if self.job:  # The output gave a pid, if anything, and a sweep here may have seen it.
+            return not (self.allocation and any(each.memory_bytes for each in self.victims))
+        return self.event == "gpu_oom" and not (self.victims or self.allocation)
 
 
 def highest_before(history: Sequence[tuple[float, int]], time: float) -> int | None:
@@ -333,98 +308,3 @@ def highest_before(history: Sequence[tuple[float, int]], time: float) -> int | N
     earlier = [point for point in history if point[0] <= time]
     lately = [size for at, size in earlier if at >= time - _CYCLE_SECONDS]
     return max(lately, default=earlier[-1][1] if earlier else None)
-
-
-def summary_of(incident: Incident) -> Summary:
-    return Summary(
-        FORMAT,
-        incident.verdict,
-        incident.event,
-        incident.time,
-        incident.last_time,
-        incident.hostname,
-        ScopeName(incident.scope.scope),
-        incident.culprit,
-        [ListedVictim(v.pid, v.group, v.event, v.ray_session) for v in incident.victims],
-    )
-
-
-def encode(incident: Incident) -> bytes:
-    """Returns the file's content, with one field a line so that `head` shows the verdict."""
-    lines = (
-        f'"{each.name}": '
-        + json.dumps(
-            getattr(incident, each.name), ensure_ascii=False, separators=(",", ":"), default=vars
-        )
-        for each in dataclasses.fields(incident)
-    )
-    return ("{\n" + ",\n".join(lines) + "\n}\n").encode("utf-8", "replace")
-
-
-def parse(content: bytes, name: str) -> Incident:
-    """Returns the incident in a file, or raises a `UserError` that names the file and its fault."""
-    fields = _json(content, name)
-    version = fields.get("format_version")
-    if type(version) is not int or not 1 <= version < 1 << 31:
-        raise _damaged(name, "format_version is missing or wrong")
-    if version > VERSION:
-        raise UserError(
-            f"{name} is an incident file of format version {version}, and this release reads up"
-            f' to {VERSION}; upgrade ray-memory-exporter, or read the file\'s "verdict" field'
-        )
-    incident = _structure(fields, Incident, name)
-    if incident.event not in CAUSES and not incident.job:
-        raise _damaged(name, "event is missing or wrong")
-    if not 0 <= incident.time < _LAST_DATE:
-        raise _damaged(name, "time is missing or wrong")
-    return incident
-
-
-def parse_summary(content: bytes, name: str) -> Summary:
-    return _structure(_json(content, name), Summary, name)
-
-
-def _damaged(name: str, fault: str) -> UserError:
-    return UserError(f"{name} is a damaged incident file: {fault}")
-
-
-def _json(content: bytes, name: str) -> dict[str, Any]:
-    try:
-        fields = json.loads(content.decode("utf-8", "replace"))
-    except json.JSONDecodeError as error:
-        if error.msg == "Extra data":
-            raise UserError(f"{name} holds more than one incident file; name just one") from None
-        raise _damaged(name, f"its JSON breaks off at line {error.lineno}") from None
-    except (ValueError, RecursionError):
-        raise _damaged(name, "its JSON cannot be read") from None
-    if not isinstance(fields, dict) or fields.get("format") != FORMAT:
-        raise _damaged(name, "format is missing or wrong")
-    return fields
-
-
-def _structure(fields: dict[str, Any], kind: type[T], name: str) -> T:
-    import cattrs  # Only a reader pays for it.
-
-    try:
-        return _converter()(fields, kind)  # type: ignore[no-any-return]
-    except cattrs.BaseValidationError as error:
-        place = cattrs.transform_error(error)[0].rpartition("$")[2].lstrip(".")
-        raise _damaged(name, f"{place} is missing or wrong") from None
-
-
-@functools.cache
-def _converter() -> Callable[[Any, type], Any]:
-    import cattrs
-
-    converter = cattrs.Converter()
-    for kind in (str, bool, int, float):
-        converter.register_structure_hook(kind, _strictly)
-    return converter.structure
-
-
-def _strictly(value: Any, kind: type) -> Any:
-    """Converts a JSON value. cattrs by itself would make text of null, and accept NaN."""
-    is_number = type(value) in (int, float) and abs(value) < 1e20
-    if not (is_number if kind in (int, float) else isinstance(value, kind)):
-        raise ValueError(value)
-    return kind(value)

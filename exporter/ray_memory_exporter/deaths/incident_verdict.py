@@ -6,7 +6,7 @@ import time
 
 from ray_memory_exporter.deaths import gpu, memory_verdict, node_loss
 from ray_memory_exporter.deaths.death import MemoryUse, Party
-from ray_memory_exporter.deaths.incident import DiskState, Incident, Victim
+from ray_memory_exporter.deaths.incident import Incident, Victim
 from ray_memory_exporter.deaths.judge import judge, other_trouble, party
 from ray_memory_exporter.deaths.verdict import Fact, Verdict, several, who
 from ray_memory_exporter.model.events import TITLES
@@ -26,7 +26,7 @@ _ENDED = {
     "job_failed": "Ended",
 }
 _LISTED = 5
-_NEAR = 0.9  # of the kill threshold, or of Ray's for a disk
+_NEAR = 0.9  # of the kill threshold
 
 
 def verdict_on(incident: Incident) -> Verdict:
@@ -37,7 +37,7 @@ def verdict_on(incident: Incident) -> Verdict:
     if memory:
         _tell_memory(verdict, incident, memory)
     elif failed := verdict.death.allocation:
-        gpu.tell(verdict, failed, f" {_where(incident)}")
+        gpu.tell(verdict, failed, "" if incident.is_hearsay else f" {_where(incident)}")
         leak = verdict.death.gpu_leak
         verdict.facts += _captured(incident, leak.process, "Made at") if leak else []
     elif event == "gpu_oom" and not incident.job:
@@ -84,8 +84,11 @@ def _of(incident: Incident, event: str) -> list[Party]:
 
 
 def _raised_where(incident: Incident) -> str:
+    """Returns the end of a headline, such as " on gpu-7, in Trainer (pid 7)"."""
+    if incident.is_hearsay:
+        return f", as a log {_where(incident)} shows"
     raisers = _of(incident, incident.event)
-    return _where(incident) + (f", in {who(raisers[0], with_size=False)}" if raisers else "")
+    return f" {_where(incident)}" + (f", in {who(raisers[0], with_size=False)}" if raisers else "")
 
 
 def _processes(count: int) -> str:
@@ -100,7 +103,7 @@ def _tell_memory(verdict: Verdict, incident: Incident, memory: MemoryUse) -> Non
     verdict.gist = [text for _, text in memory_verdict.holders(memory)]
     verdict.advice = memory_verdict.advice(memory)
     if event == "commit_limit":
-        verdict.headline = f"Windows reached its commit limit {_raised_where(incident)}."
+        verdict.headline = f"Windows reached its commit limit{_raised_where(incident)}."
         verdict.advice.append("A larger paging file raises the commit limit.")
     elif event == "ray_oom_kill":
         threshold, limit = scope.kill_threshold_bytes, scope.limit_bytes
@@ -149,7 +152,7 @@ def _captured(incident: Incident, process: Party | None, line: str = "Line") -> 
 
 def _tell_gpu(verdict: Verdict, incident: Incident) -> None:
     """Words a GPU's error whose figures are unknown, by the victim's GPUs or the fullest one."""
-    verdict.headline = f"GPU memory ran out {_raised_where(incident)}."
+    verdict.headline = f"GPU memory ran out{_raised_where(incident)}."
     own = {each.gpu for victim in incident.victims[:1] for each in victim.gpu_memory}
     cards = sorted(incident.gpus, key=lambda card: card.capacity_bytes - card.used_bytes)
     for card in [card for card in cards if card.gpu in own] or cards[:1]:
@@ -171,29 +174,30 @@ def _tell_gpu(verdict: Verdict, incident: Incident) -> None:
 
 def _tell_disk(verdict: Verdict, incident: Incident) -> None:
     where = _raised_where(incident)
-    verdict.headline = f"A write failed on a full disk {where}."
+    verdict.headline = f"A write failed on a full disk{where}."
     if incident.event == "disk_full_warning":
-        verdict.headline = f"A disk {where} is over Ray's threshold, so spilling to it would fail."
+        verdict.headline = f"A disk{where} is over Ray's threshold, so spilling to it would fail."
     verdict.advice = [
         "Free space there, or move the spill directory to a larger disk. Under Kubernetes, request"
         " ephemeral storage. Logs fill it too."
     ]
     is_warning = incident.event == "disk_full_warning"
     disks = [d for d in incident.disks if d.capacity_bytes and (d.is_rays or not is_warning)]
-    disk = max(disks, key=lambda d: (d.has_failed, _full(d) - d.threshold_ratio), default=None)
+    disk = max(disks, key=lambda d: (d.has_failed, d.used_ratio - d.threshold_ratio), default=None)
     if disk is None:
         return
     failed = disk.has_failed and not is_warning
-    if not (failed or is_warning or (disk.is_rays and _full(disk) > _NEAR * disk.threshold_ratio)):
+    if not (is_warning or disk.is_full):
         least = min(disks, key=lambda d: d.available_bytes)
         text = f"None in sight was still full. {least.device} ({least.path}) had the least room,"
         text += f" {size(least.available_bytes)}."
+        text += " It may have been another node's." * incident.is_hearsay
         verdict.advice = [
             "If the job saves there, it may have deleted what did not fit: keep fewer checkpoints."
-            " Else run `df -h` and `df -i` on the path that it wrote to."
+            " Else run `df -h` and `df -i` on the node and the path that its error names."
         ]
     else:
-        text = f"{disk.device} ({disk.path}) was {_full(disk):.1%} full, with"
+        text = f"{disk.device} ({disk.path}) was {disk.used_ratio:.1%} full, with"
         text += f" {size(disk.available_bytes)} free"
         text += "." if disk.spill_bytes is None else f"; spill files held {size(disk.spill_bytes)}."
         if disk.writer and disk.burst_bytes:
@@ -204,10 +208,6 @@ def _tell_disk(verdict: Verdict, incident: Incident) -> None:
                 " A save needs room for the whole new one before an old one goes."
             ]
     verdict.gist, verdict.facts = [text], [("Disk", text)]
-
-
-def _full(disk: DiskState) -> float:
-    return 1 - disk.available_bytes / disk.capacity_bytes
 
 
 def _tell_death(verdict: Verdict, incident: Incident) -> None:

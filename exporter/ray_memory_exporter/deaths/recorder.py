@@ -1,13 +1,17 @@
 """Reports each incident as it develops: to the log, to `Store` and to whoever listens."""
 
 import logging
+import math
 import textwrap
 import threading
 from collections import deque
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ray_memory_exporter.deaths.ending import Ending, JobOutput
+from ray_memory_exporter.deaths import gpu
+from ray_memory_exporter.deaths.death import Death
+from ray_memory_exporter.deaths.ending import Failure, OutputReader, what_ended
 from ray_memory_exporter.deaths.episode import Episode, Episodes
 from ray_memory_exporter.deaths.incident import Incident, JobEnd, Named
 from ray_memory_exporter.deaths.incident_verdict import verdict_on
@@ -15,7 +19,7 @@ from ray_memory_exporter.deaths.verdict import Verdict
 from ray_memory_exporter.history.series import Past
 from ray_memory_exporter.model.events import Cause
 from ray_memory_exporter.model.readings import HOST
-from ray_memory_exporter.model.snapshot import Event, Identity, Snapshot
+from ray_memory_exporter.model.snapshot import Event, FailedAllocation, Identity, Snapshot
 from ray_memory_exporter.support.clock import SYSTEM_CLOCK, Clock
 
 log = logging.getLogger(__name__)
@@ -24,6 +28,7 @@ log = logging.getLogger(__name__)
 _PROMPT_REPORTS = 10
 _NEWS_SECONDS, _REPEAT_SECONDS = 60.0, 900.0
 _MAX_CAPTURES = 16
+_ROUNDING = 0.01  # of a size in PyTorch's message
 
 
 class Recorded(NamedTuple):
@@ -36,6 +41,19 @@ class _Reports(NamedTuple):
     latest: Recorded
     number: int
     time: float
+
+
+@dataclass(kw_only=True)
+class _OwnFailure(Failure):
+    """Its times are on the clock that never jumps."""
+
+    episode: Episode
+
+    @classmethod
+    def of(cls, episode: Episode) -> "_OwnFailure":
+        fields = Failure.fields_of(episode.incident())
+        fields.update(time=episode.began, last_time=episode.failed_at)
+        return cls(**fields, cause=episode.cause, episode=episode)
 
 
 class Recorder:
@@ -52,7 +70,7 @@ class Recorder:
         self._lock = threading.RLock()
         self._recent: deque[Snapshot] = deque(maxlen=3)
         self._episodes = Episodes(self._recent, past, has_kernel_counter)
-        self._ending = Ending()
+        self._caught: FailedAllocation | None = None  # the last error on a GPU, if it was caught
         self._reports: dict[Episode, _Reports] = {}
         self._captures: dict[tuple[str, int], dict[str, Any]] = {}
         self._listeners: list[Callable[[Recorded], None]] = []
@@ -68,8 +86,9 @@ class Recorder:
             now = self._clock.monotonic()
             self._report_due(now)
             self._episodes.take(snapshot.new_events, now)
-            self._ending.observe(self._episodes.open, snapshot.new_events)
-            self._reports = {e: r for e, r in self._reports.items() if e in self._ending.episodes}
+            self._reports = {e: r for e, r in self._reports.items() if e in self._episodes.kept}
+            for failed in (each.allocation for each in snapshot.new_events if each.allocation):
+                self._caught = failed if failed.was_caught else None
             self._report_due(now)
 
     def record_restart(self, victim: Identity, reason: str) -> Recorded:
@@ -101,35 +120,37 @@ class Recorder:
                 if each.has_changed and (each.is_certain or not self._recent[-1].job):
                     self._report(each)
 
-    def survived(self) -> set[Cause]:
-        """Returns the causes of failures that the job of `run` outlived."""
-        with self._lock:
-            return self._ending.survived(self._clock.monotonic())
-
-    def finish(self, exit_status: int, pid: int, output: JobOutput) -> Recorded | None:
+    def finish(self, exit_status: int, pid: int, read: OutputReader) -> Recorded | None:
         """For `run`, after the last sweep: returns what killed the job, if anything did.
 
-        `exit_status` is negative for a signal.
+        `exit_status` is negative for a signal, and `pid` is that of the job's command.
         """
         self.flush()
         with self._lock:
-            end = self._ending.judge(exit_status, output, self._clock.monotonic())
+            failures = [_OwnFailure.of(each) for each in self._episodes.kept]
+            caught: set[Cause] = {"gpu_memory"} if self._caught else set()
+            end = what_ended(failures, exit_status, read, self._clock.monotonic(), caught)
             if end is None or not self._recent:
                 return None
-            known = (each for snapshot in self._recent for each in snapshot.memory_by_process)
-            command = next((each for each in known if each.key[0] == pid), None)
-            episode = end.episode or self._begin_own("job_failed", command)
-            episode.is_certain = True
-            if end.told is None:
-                reports = self._reports.get(episode)
+            episode, told = end.failure.episode if end.failure else None, end.told
+            if episode and episode.event == "guard_restart":
+                told, episode = _after_a_restart(episode.incident()), None
+            if not episode:
+                known = (each for snapshot in self._recent for each in snapshot.memory_by_process)
+                command = next((each for each in known if each.key[0] == pid), None)
+                episode = self._begin_own("job_failed", command)
+            elif episode.facts.allocation or not episode.cause == told.death.cause == "gpu_memory":
+                episode.is_certain, reports = True, self._reports.get(episode)
                 return reports.latest if reports else self._report(episode)
-            return self._with_output(episode, end.exit_status, end.told)
+            return self._with_output(episode, end.exit_status, told)
 
     def _with_output(self, episode: Episode, exit_status: int, told: Verdict) -> Recorded:
         """Reports an incident that only the job's output or exit status can explain."""
-        death = told.death
-        if death.allocation:
-            failed = self._ending.best_record(death.allocation)
+        death, caught = told.death, self._caught
+        if failed := death.allocation:
+            # A job may catch an error only to print it and exit. The agent's record knows more.
+            if caught and math.isclose(caught.request, failed.request_bytes, rel_tol=_ROUNDING):
+                failed = gpu.allocation_of(caught)
             episode.explain(failed, self._episodes.readings(episode.scope))
         episode.facts.job = JobEnd(
             exit_status, death.cause, told.headline, told.advice, death.method
@@ -148,9 +169,7 @@ class Recorder:
             scope, ray_session, _, group, node_id, pid, _ = victim.labels
             event = Event(event.time, scope, name, 1, ray_session, node_id, group, (int(pid),))
         readings = self._episodes.readings(event.scope)
-        episode = self._episodes.begin(event, readings, self._clock.monotonic())
-        self._ending.observe(self._episodes.open)
-        return episode
+        return self._episodes.begin(event, readings, self._clock.monotonic())
 
     def _report_due(self, now: float) -> None:
         for each in (each for each in self._episodes.open if each.is_certain):
@@ -182,6 +201,16 @@ class Recorder:
             for listener in self._listeners:
                 listener(recorded)
         return recorded
+
+
+def _after_a_restart(restart: Incident) -> Verdict:
+    headline = "The job failed just after a restart by the guard, which may be why."
+    advice = (
+        "If its error names a dead actor or owner, that class cannot be restarted safely: take"
+        " it out of the --guard flags."
+    )
+    facts = [("Before", verdict_on(restart).line)]
+    return Verdict(Death("worker_died"), headline, facts=facts, advice=[advice])
 
 
 def _named(incident: Incident) -> set[tuple[str, int]]:

@@ -12,9 +12,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ray_memory_exporter.deaths.incident import (
+from ray_memory_exporter.deaths.incident import Incident
+from ray_memory_exporter.deaths.incident_file import (
     MAX_BYTES,
-    Incident,
     Summary,
     encode,
     parse_summary,

@@ -4,7 +4,7 @@ import re
 import shlex
 from collections.abc import Callable, Set
 
-from ray_memory_exporter.deaths.ending import JobOutput
+from ray_memory_exporter.deaths.ending import Ending, JobOutput
 from ray_memory_exporter.deaths.verdict import MOST_NAMED, Fact, Verdict
 from ray_memory_exporter.explain import (
     gpu_verdict,
@@ -15,7 +15,7 @@ from ray_memory_exporter.explain import (
 from ray_memory_exporter.explain.evidence import Evidence, Finding, first
 from ray_memory_exporter.explain.inputs import Log
 from ray_memory_exporter.explain.judge import LoggedDeath, judge
-from ray_memory_exporter.model.events import UNEXPLAINED, Cause
+from ray_memory_exporter.model.events import OF_A_WORKERS_DEATH, UNEXPLAINED, Cause
 from ray_memory_exporter.support.text import OWN_LINE, size
 
 _TELLERS: dict[Cause, Callable[[LoggedDeath, Evidence], Verdict]] = {
@@ -53,6 +53,7 @@ _WARNINGS = {
     "store_full_on_full_disk": "The object store was full",
 }
 _NO_ROOM = 5 << 30  # With less free, an install or a checkpoint may well have failed.
+_LAST_WORDS_LINES = 200  # A job that prints more after an exception has gone on from it.
 # No library wraps a lack of resources in one of these.
 _BUG = re.compile(
     r"(?:Key|Index|Name|Type|Attribute|UnboundLocal|ZeroDivision|ModuleNotFound|Syntax)Error:"
@@ -68,13 +69,27 @@ def read_output(output: bytes, survived: Set[Cause]) -> JobOutput:
     evidence.read(Log("", iter([output])))
     evidence.done.read(OWN_LINE.encode())  # The job ran under `run`, whose lines are left out.
     death = judge(evidence, survived)
-    last = evidence.exceptions[-1].text if evidence.exceptions else ""
-    has_bug = bool(_BUG.match(last))
-    has_failed_check = bool(_CHECK.match(last)) and not _NEWS_OF_A_DEATH.search(output)
-    if death.outlived or (has_bug and death.cause == "token_overflow"):
+    ends_in = _ending(death, evidence, output)
+    if death.outlived or (ends_in == "bug" and death.cause == "token_overflow"):
         death = LoggedDeath()
     has_timed_out = bool(first(evidence.findings(), "collective_timeout"))
-    return JobOutput(_verdict(death, evidence), has_bug, has_timed_out, has_bug or has_failed_check)
+    return JobOutput(_verdict(death, evidence), ends_in, has_timed_out)
+
+
+def _ending(death: LoggedDeath, evidence: Evidence, output: bytes) -> Ending:
+    """Returns the kind of the exception with which the output ends."""
+    last = evidence.exceptions[-1] if evidence.exceptions else None
+    if last and _BUG.match(last.text):
+        return "bug"
+    if not last or output.count(b"\n") - last.place.line > _LAST_WORDS_LINES:
+        return "other"
+    if _NEWS_OF_A_DEATH.search(output):
+        return "failure"
+    if _CHECK.match(last.text):
+        return "check"
+    # Ray prints its notices of deaths into the output whether or not the job minds them.
+    is_raised = {each.place for each in death.findings} & {e.place for e in evidence.exceptions}
+    return "failure" if is_raised or death.cause not in OF_A_WORKERS_DEATH else "other"
 
 
 def verdict_on(evidence: Evidence) -> Verdict:

@@ -20,6 +20,8 @@ Cause = Literal[
 ]
 UNEXPLAINED: tuple[Cause, ...] = ("worker_died", "node_died")
 """The causes of a death for which no resource is shown to be the reason."""
+OF_A_WORKERS_DEATH: tuple[Cause, ...] = ("host_memory", *UNEXPLAINED)
+"""The causes that end a process. The others raise an error in it, which it may catch."""
 
 CAUSES: Mapping[str, Cause] = {
     "guard_restart": "none",
@@ -38,6 +40,7 @@ FAILURES = frozenset(event for event, cause in CAUSES.items() if cause != "none"
 KILLS = frozenset(event for event, cause in CAUSES.items() if cause == "host_memory")
 CRASHES = frozenset(event for event, cause in CAUSES.items() if cause in UNEXPLAINED)
 DEATHS = KILLS | CRASHES
+_LAST_SIGNAL = 31
 
 TITLES = {
     "guard_restart": "Restarted by the guard",
@@ -56,7 +59,12 @@ TITLES = {
 }
 
 
+def signal_in(exit_status: int) -> int | None:
+    """Returns the signal that ended a process: a negative status, or a shell's 128 plus it."""
+    number = -exit_status if exit_status < 0 else exit_status - 128
+    return number if 0 < number <= _LAST_SIGNAL else None
+
+
 def is_orderly_end(exit_status: int) -> bool:
-    """Whether a job succeeded, or was asked to end. The status is negative for a signal."""
-    number = -exit_status if exit_status < 0 else exit_status - 128  # as a shell reports it
-    return exit_status == 0 or number in (1, 2, 13, 15)  # SIGHUP, SIGINT, SIGPIPE, SIGTERM
+    """Whether a job succeeded, or was asked to end by SIGHUP, SIGINT, SIGPIPE or SIGTERM."""
+    return exit_status == 0 or signal_in(exit_status) in (1, 2, 13, 15)

@@ -4,7 +4,6 @@ import math
 from collections import deque
 from collections.abc import Iterator
 
-from ray_memory_exporter.deaths.ending import job_outlived
 from ray_memory_exporter.deaths.recorder import Recorded
 from ray_memory_exporter.model.events import CRASHES, FAILURES
 from ray_memory_exporter.model.snapshot import Snapshot
@@ -47,7 +46,7 @@ class DeathWatch:
                 wait = self._shutdown_seconds
             if snapshot.time - incident.time >= wait:
                 del self._waiting[path]
-                if incident.event != "worker_crash" or job_outlived(incident.time, snapshot):
+                if incident.event != "worker_crash" or _job_outlived(incident.time, snapshot):
                     notices += self._say(recorded)
         return notices
 
@@ -104,6 +103,15 @@ class DeathWatch:
             pid=culprit.pid if culprit else None,
         )
         return [notice]
+
+
+def _job_outlived(time: float, snapshot: Snapshot) -> bool:
+    """Whether an actor or driver from before that time still runs or, with none, a task worker."""
+    processes = snapshot.memory_by_process
+    starts = [p.key[1] for p in processes if p.labels.role in ("actor", "driver")]
+    if starts:
+        return snapshot.boot_time + min(starts) < time
+    return any(process.labels.role == "task" for process in processes)
 
 
 def incident_line(path: str) -> str:

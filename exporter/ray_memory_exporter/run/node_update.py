@@ -11,11 +11,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
-from ray_memory_exporter.deaths import incident
+from ray_memory_exporter.deaths import incident, incident_file
+from ray_memory_exporter.deaths.ending import Failure
 from ray_memory_exporter.deaths.last_readings import LastReadings
 from ray_memory_exporter.deaths.recorder import Recorded
 from ray_memory_exporter.forecast.buffers import Buffer
-from ray_memory_exporter.model.events import CAUSES, Cause
+from ray_memory_exporter.model.events import CAUSES
 from ray_memory_exporter.model.snapshot import Snapshot
 from ray_memory_exporter.notices.deaths import incident_line
 from ray_memory_exporter.notices.kinds import KINDS
@@ -35,35 +36,26 @@ _NEARLY_FULL = 0.6  # of the kill threshold
 _INCIDENT_LINE = incident_line("")
 
 
-@dataclass
-class IncidentNote:
+@dataclass(kw_only=True)
+class IncidentNote(Failure):
     path: str  # on its node
-    cause: Cause
-    time: float
-    last_time: float
     content: str  # the file
     line: str  # The verdict can quote the job's output, which stays out of the file.
     text: str
-    event: str
-    ended_the_job: bool = False  # as far as this node can tell
-    took_only_tasks: bool = False  # No rank waits for those.
     peak: CutShort | None = None  # the call in which the memory ran out, if that is to blame
 
     @classmethod
     def of(cls, recorded: Recorded, ended_the_job: bool = False) -> "IncidentNote":
         facts, verdict, path = recorded
         return cls(
-            path,
-            verdict.death.cause,
-            facts.time,
-            facts.last_time,
-            incident.encode(facts).decode(),
-            verdict.line,
-            verdict.text(),
-            facts.event,
-            ended_the_job,
-            {each.role for each in facts.victims} == {"task"},
-            CutShort.of(verdict.death),
+            **Failure.fields_of(facts),
+            cause=verdict.death.cause,
+            ended_the_job=ended_the_job,
+            path=path,
+            content=incident_file.encode(facts).decode(),
+            line=verdict.line,
+            text=verdict.text(),
+            peak=CutShort.of(verdict.death),
         )
 
     @property
@@ -71,7 +63,7 @@ class IncidentNote:
         return os.path.basename(self.path)
 
     def parsed(self) -> incident.Incident:
-        return incident.parse(self.content.encode(), self.file_name)
+        return incident_file.parse(self.content.encode(), self.file_name)
 
 
 @dataclass

@@ -90,6 +90,6 @@ def _incident_of(report: Report) -> "Incident | None":
 
 
 def _parse_incident(text: str, name: str) -> "Incident":
-    from ray_memory_exporter.deaths import incident
+    from ray_memory_exporter.deaths import incident_file
 
-    return incident.parse(text.encode(errors="replace"), name)
+    return incident_file.parse(text.encode(errors="replace"), name)

@@ -17,7 +17,7 @@ import psutil
 
 from ray_memory_exporter.app import App
 from ray_memory_exporter.deaths import recorder
-from ray_memory_exporter.deaths.ending import JobOutput
+from ray_memory_exporter.deaths.ending import OutputReader
 from ray_memory_exporter.run.cluster.carrier import Carrier
 from ray_memory_exporter.run.cluster.flags import (
     local_flags,
@@ -142,7 +142,7 @@ class Watcher:
         has_failed = ended.status and not ended.was_asked
         # At once, since this machine judges by how recent a death is, and the nodes take a while.
         is_own = has_failed and not ((submitted := carrier.last_end()) and submitted.status)
-        output = self._judge_here(ended, text) if is_own else None
+        read = self._judge_here(ended, text) if is_own else None
         if running := carrier.collect(ended, text):
             self._stay_for(running)
         # Neither a script nor `ray job logs` need end when and as the submitted job does.
@@ -154,25 +154,24 @@ class Watcher:
                 self._started = self._started._replace(time=submitted.started)
             if not submitted.status or submitted.was_stopped:
                 return ended, None
-            if death := self._job.first_death(self._read_output(submitted.output), ended.time):
+            if death := self._first_death(ended, _reader(submitted.output)):
                 return ended, death
-            output = self._judge_here(ended, submitted.output)  # No node may have been watched.
+            read = self._judge_here(ended, submitted.output)  # No node may have been watched.
         elif running:
             return Ended(None, time.time()), None
-        return ended, output and self._job.first_death(output, ended.time)
+        return ended, self._first_death(ended, read) if read else None
 
-    def _judge_here(self, ended: Ended, text: bytes) -> JobOutput:
-        """Has this machine's recorder say what ended the job. Returns what its output shows."""
+    def _first_death(self, ended: Ended, read: OutputReader) -> IncidentNote | None:
         assert ended.status
-        output = self._read_output(text)
-        self._journal.update(self._app.recorder.finish(ended.status, self._started.pid, output))
+        return self._job.first_death(ended.status, read, ended.time)
+
+    def _judge_here(self, ended: Ended, text: bytes) -> OutputReader:
+        """Has this machine's recorder say what ended the job. Returns a reader of its output."""
+        assert ended.status
+        read = _reader(text)
+        self._journal.update(self._app.recorder.finish(ended.status, self._started.pid, read))
         self._take_news()
-        return output
-
-    def _read_output(self, text: bytes) -> JobOutput:
-        from ray_memory_exporter.explain.from_log import read_output  # slow to import
-
-        return read_output(text, self._app.recorder.survived())
+        return read
 
     def _stay_for(self, running: list[str]) -> None:
         """Lets `run` end, and follows submitted jobs from the background until they have."""
@@ -248,6 +247,12 @@ class Watcher:
         if self._max_growth is not None and ended.status == 0:
             report.gate = report.judge(self._max_growth)
         return report
+
+
+def _reader(output: bytes) -> OutputReader:
+    from ray_memory_exporter.explain.from_log import read_output  # slow to import
+
+    return partial(read_output, output)
 
 
 def _log_to(terminal: Terminal, args: argparse.Namespace) -> None:

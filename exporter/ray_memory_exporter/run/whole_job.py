@@ -12,7 +12,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from ray_memory_exporter.deaths.ending import JobOutput
+from ray_memory_exporter.deaths.ending import OutputReader, what_ended
 from ray_memory_exporter.deaths.incident import Incident, NodeLoss
 from ray_memory_exporter.deaths.incident_verdict import verdict_on
 from ray_memory_exporter.deaths.node_loss import incident_of_loss
@@ -21,7 +21,6 @@ from ray_memory_exporter.notices.board import NoticeBoard
 from ray_memory_exporter.notices.deaths import DeathWatch, incident_line
 from ray_memory_exporter.notices.notice import Notice
 from ray_memory_exporter.run import curves, peers
-from ray_memory_exporter.run.first_death import Candidate, first_death
 from ray_memory_exporter.run.merging import merged
 from ray_memory_exporter.run.node_update import IncidentNote, NodeUpdate, incident_path
 from ray_memory_exporter.run.problems import Problems, each_once, naming
@@ -34,7 +33,6 @@ _MOST_SAID, _NODES_WITH_CLASSES = 200, 4
 _DELIVERY_SECONDS = 5.0  # A clock that seems behind by less may only be a slow delivery.
 _UPDATE_SECONDS = 5.0, 30.0  # the least and the most between a node's updates
 _NOTICED_SECONDS = 60.0  # within which Ray gives up a silent node
-_ECHO_SECONDS = 120.0
 _COMPARE_SECONDS, _ODD_SECONDS = 10.0, 60.0
 _ODD_SHARE = 0.02  # of a node's memory. An outlier with a smaller excess waits for the report.
 
@@ -75,7 +73,7 @@ class WholeJob:
         self._watchers: dict[str, _Watcher] = {}
         self._names: dict[str, str] = {}  # by node id
         self._troubled: dict[str, NodeReport] = {}  # the dead and the unwatched, by node id
-        self._losses: dict[str, Candidate] = {}  # by node id
+        self._losses: dict[str, tuple[str, IncidentNote]] = {}  # by node id, as in `_incidents`
         self._problems, self._told = Problems(), DeathWatch(0)
         self._said: deque[Said] = deque(maxlen=_MOST_SAID)
         self._outliers: dict[tuple[str, bool], tuple[Outlier, float]] = {}  # and since when
@@ -131,9 +129,9 @@ class WholeJob:
             self._troubled[node_id] = was_unwatched or replace(node, state="dead", note=reason)
             name, ahead = self._name(node), watcher.ahead if watcher else 0.0
             recorded = self._loss(node, watcher, reason, now, is_certain=True)
-            died = max(recorded.incident.time, now + ahead - _NOTICED_SECONDS)
-            note = replace(IncidentNote.of(recorded), time=died, last_time=now + ahead)
-            self._losses[node_id] = Candidate(note, key, ahead, False, False)
+            died = max(recorded.incident.time - ahead, now - _NOTICED_SECONDS)
+            note = replace(IncidentNote.of(recorded), time=died, last_time=now)
+            self._losses[node_id] = key, note
             for notice in DeathWatch(0).hear(recorded, ended_the_job=True):
                 self._say(name, replace(notice, time=now), (key, note))
             self._recover(now, name)
@@ -175,25 +173,55 @@ class WholeJob:
                 self._compare_peers(now)
                 self._point_out(now)
 
-    def first_death(self, output: JobOutput, end: float) -> IncidentNote | None:
+    def first_death(self, exit_status: int, read: OutputReader, end: float) -> IncidentNote | None:
         """For a job that failed: announces what ended it, and returns that with its path here."""
         with self._lock:
-            candidates = list(self._losses.values())
-            for key, each in self._watchers.items():
-                had_driver = any(group.role == "driver" for group in each.update.report.groups)
-                notes = each.update.incidents
-                candidates += (
-                    Candidate(n, key, each.ahead, key == HERE, had_driver) for n in notes
-                )
-            if not (first := first_death(candidates, output, end)):
+            incidents = self._incidents()
+            if not (found := what_ended([note for _, note in incidents], exit_status, read, end)):
                 return None
-            watcher = self._watchers.get(first.node)
-            node = watcher.node if watcher else self._troubled[first.node]
-            self._first_node = node.node_id
-            recorded = self._recorded(first.node, first.note)
+            if not (best := self._best_record(found.failure, incidents)):
+                return None
+            key, note = best
+            node = self._watchers[key].node if key in self._watchers else self._troubled[key]
+            self._first_node = "" if note.is_hearsay else node.node_id
+            recorded = self._recorded(key, note)
             for notice in self._told.hear(recorded, ended_the_job=True):
-                self._say(self._name(node), replace(notice, time=first.time))
-            return replace(first.note, path=recorded.path)
+                self._say(self._name(node), replace(notice, time=note.time))
+            return replace(note, path=recorded.path)
+
+    def _incidents(self) -> list[tuple[str, IncidentNote]]:
+        """Returns those of all nodes, by this machine's clock, each with its watcher's key."""
+        found = list(self._losses.values())
+        for key, watcher in self._watchers.items():
+            for note in watcher.update.incidents:
+                time, last_time = note.time - watcher.ahead, note.last_time - watcher.ahead
+                found.append((key, replace(note, time=time, last_time=last_time)))
+        return found
+
+    def _best_record(
+        self, fatal: IncidentNote | None, incidents: list[tuple[str, IncidentNote]]
+    ) -> tuple[str, IncidentNote] | None:
+        """Returns the incident that tells best of the job's end, with its watcher's key.
+
+        A node that saw no fatal failure has recorded what the job's output says, as `job_failed`.
+        """
+        keys = [key for key, note in incidents if note is fatal]
+        records = [(key, note) for key, note in incidents if note.event == "job_failed"]
+        if fatal and fatal.event == "guard_restart":
+            records = [each for each in records if each[0] in keys]
+        elif fatal:
+            records = [
+                (keys[0], fatal),
+                *(each for each in records if each[1].cause == fatal.cause),
+            ]
+
+        def merit(record: tuple[str, IncidentNote]) -> tuple[bool, bool, bool, bool]:
+            key, note = record
+            groups = self._watchers[key].update.report.groups if key in self._watchers else []
+            had_driver = any(group.role == "driver" for group in groups)
+            return not note.is_hearsay, note is fatal, had_driver, key != HERE
+
+        return max(records, key=merit, default=None)
 
     def report(self, started: float, ended: float, exit_status: int | None) -> Report:
         """Returns all but the verdict and the gate."""
@@ -267,13 +295,11 @@ class WholeJob:
 
     def _is_echo(self, key: str, notice: Notice) -> bool:
         """Whether it is a crash that followed a lack of memory on another node, or its death."""
-        others = [(each.note, each.ahead) for each in self._losses.values()]
-        for other, watcher in self._watchers.items() if notice.kind == "worker_crash" else ():
-            others += [(note, watcher.ahead) for note in watcher.update.incidents if other != key]
         return notice.kind == "worker_crash" and any(
-            note.cause not in ("none", "worker_died")
-            and abs(notice.time - (note.last_time - ahead)) < _ECHO_SECONDS
-            for note, ahead in others
+            other != key
+            and note.cause not in ("none", "worker_died")
+            and note.could_lead_to(notice.time)
+            for other, note in self._incidents()
         )
 
     def _say(
@@ -362,7 +388,7 @@ class WholeJob:
         report.notices = list(self._said)
         report.hostname = report.hostname if watcher is self._watchers.get(HERE) else ""
         loss = self._losses.get(watcher.node.node_id)
-        notes = [*watcher.update.incidents, *([loss.note] if loss else [])]
+        notes = [*watcher.update.incidents, *([loss[1]] if loss else [])]
         kills = [
             each for each in notes if each.cause == "host_memory" and each.event != "job_failed"
         ]

@@ -5,6 +5,7 @@ import json
 import os
 import time
 from collections import deque
+from functools import partial
 
 from ray_memory_exporter.agent.plan import Plan, Post
 from ray_memory_exporter.notices.deaths import incident_line
@@ -53,7 +54,7 @@ def speak_in_the_log(plan: Plan, post: Post) -> None:
     if end["status"] and not end["was_asked"]:
         from ray_memory_exporter.explain.from_log import read_output  # slow to import
 
-        output = read_output(end["output"].encode(errors="replace"), set())
-        if death := job.first_death(output, end["time"]):
+        output = partial(read_output, end["output"].encode(errors="replace"))
+        if death := job.first_death(end["status"], output, end["time"]):
             verdict = [line for line in death.text.splitlines() if line]
     write(*closing_lines(job.report(started, end["time"], end["status"])), *verdict)

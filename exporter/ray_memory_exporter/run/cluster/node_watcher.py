@@ -14,6 +14,7 @@ import sys
 import threading
 import time
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from ray_memory_exporter.agent.plan import Plan, Post
@@ -101,8 +102,8 @@ class NodeWatcher:
             return None
         from ray_memory_exporter.explain.from_log import read_output  # slow to import
 
-        output = read_output(end["output"].encode(errors="replace"), self._app.recorder.survived())
-        return self._app.recorder.finish(end["status"], 0, output)
+        read = partial(read_output, end["output"].encode(errors="replace"))
+        return self._app.recorder.finish(end["status"], 0, read)
 
 
 def _send(update: NodeUpdate) -> None:
