@@ -34,6 +34,7 @@ _FIELD = re.compile(r"\{([^{}]*)\}")
 _NUMBER = r"\d{1,20}(?:\.\d{1,20})?(?:e[-+]\d\d)?"
 _UNIT = r"(?: ?(?:[KMGTP]i?B?|kB|bytes|B))?"
 _GAPS = {"...": ".{0,300}?", "....": ".{0,2000}?"}
+_OFTEN_ESCAPED = re.compile("[\n'\"<>]")
 _SCALES = {"": 1, "gib": 1 << 30, "kib": 1 << 10, "percent": 0.01}
 _SHORTEST_ANCHOR = 3
 
@@ -137,12 +138,11 @@ def _signature(cause: str, entry: dict[str, Any], anchors: list[str]) -> Signatu
     return Signature(cause=cause, **entry | converted)
 
 
-def _anchor(template: str, anchors: list[str]) -> str:
+def _anchor(template: str, listed: list[str]) -> str:
+    """Returns text that every match of the template contains."""
     fixed_text = _FIELD.sub("\n", template)
-    for anchor in anchors:
-        if anchor in fixed_text:
-            return anchor
-    raise ValueError(f"signatures.yaml has no anchor for {template!r}")
+    longest = max(_OFTEN_ESCAPED.split(fixed_text), key=len)
+    return next((anchor for anchor in listed if anchor in fixed_text), longest)
 
 
 def user_signature(event: str, pattern: str) -> Signature:
