@@ -432,3 +432,67 @@
   "slurmstepd: error: *** JOB 4411 ON node7 CANCELLED AT 2026-03-03T08:00:11 DUE TO PREEMPTION ***",
 ]}
 - {cause: none, says: torchrun, lines: ["W0303 08:00:11.059103 api.py:851] Sending process 311 closing signal SIGTERM"]}
+
+# Killers beside the kernel, and other libraries' words for a lack of room.
+- {cause: host_memory, says: "earlyoom or systemd-oomd", lines: [
+  "earlyoom[88]: sending SIGTERM to process 311 uid 1000 \"ray::Env\": badness 900, VmRSS 51200 MiB",
+  "earlyoom[88]: sending SIGKILL to process 311 uid 0 \"python\": oom_score 900, oom_score_adj 0, VmRSS 900 MiB",
+  "systemd-oomd[90]: Killed /user.slice/job.scope due to memory pressure for /user.slice being 71.20% > 50.00%",
+  "systemd-oomd[90]: Killed /system.slice/ray.service due to memory used (950) / total (1000)",
+]}
+- {cause: host_memory, lines: [
+  "systemd[1]: ray.service: A process of this unit has been killed by the OOM killer.",
+  "slurmstepd: error: Step 44.0 exceeded virtual memory limit (9000000 > 8388608), being killed",
+]}
+- {cause: host_memory, says: "a cgroup reached its limit", lines: [
+  "[812.1] oom-kill:constraint=CONSTRAINT_MEMCG,nodemask=(null),task=python3,pid=277,uid=0",
+]}
+- {cause: gpu_memory, says: nvidia-smi, lines: [
+  "RuntimeError: The memory capacity is unbalanced. Some GPUs may be occupied by other processes.",
+  "torch.OutOfMemoryError: Allocation on device ",
+]}
+- {cause: shared_memory, says: "a data loader", lines: [
+  "ERROR: Unexpected bus error encountered in worker. This might be caused by insufficient shared memory (shm).",
+  "RuntimeError: unable to write to file </torch_4410_1>",
+]}
+# The live counters read one line at a time, and this one alone looks like a full disk.
+- {cause: shared_memory, event: disk_full, lines: [
+  "    sl = self._semlock = _multiprocessing.SemLock(\nOSError: [Errno 28] No space left on device",
+]}
+- {cause: disk, says: "A disk was full", lines: [
+  "OSError: [Errno 28] Error writing bytes to file. Detail: [errno 28] No space left on device",
+  "failed to register layer: write /usr/lib/libbig.so: no space left on device",
+  "OSError: Not enough disk space. Needed: 120.00 GiB",
+  "sqlite3.OperationalError: database or disk is full",
+  "OSError: [WinError 112] There is not enough space on the disk",
+]}
+- {cause: disk, says: quota, lines: ["SafetensorError: I/O error: Disk quota exceeded (os error 122)"]}
+- {cause: none, lines: ["runc: unable to join session keyring: unable to create session key: disk quota exceeded"]}
+- {cause: file_limit, says: fs.file-max, lines: ["OSError: [Errno 23] Too many open files in system"]}
+- {cause: worker_died, says: dmesg, lines: [
+  "[ERROR] [launch.py:325:sigkill_handler] ['python', 'train.py'] exits with return code = -9",
+  "TerminatedWorkerError: The exit codes of the workers are {SIGKILL(-9)}",
+  "srun: error: node7: task 2: Killed",
+]}
+
+# Ray's errors in a paste that stops early, and those about lost nodes and objects.
+- {cause: worker_died, says: "Raised in  Boss.run", lines: [
+  "ray.exceptions.RayTaskError(ActorDiedError): ray::Boss.run() (pid=9, ip=192.0.2.1)",
+  "ray.exceptions.RayTaskError(OwnerDiedError): ray::Boss.run() (pid=9, ip=192.0.2.1)",
+]}
+- {cause: node_died, says: "On 192.0.2.6", lines: [
+  "Task failed because the node it was running on is dead or unavailable. Node IP: 192.0.2.6, node ID: 3a4b.",
+  "The node with node id: 3a4b and ip: 192.0.2.6 has been marked dead because the detector has missed too many heartbeats",
+]}
+- {cause: node_died, lines: [
+  "ray.exceptions.RayTaskError(NodeDiedError): ray::Boss.run() (pid=9, ip=192.0.2.1)",
+  "gcs_health_check_manager.cc:96: Node is dead because the health check failed. node_id=3a4b",
+]}
+- {cause: none, says: "`ray list nodes`", lines: [
+  "Fetch for object 5c01 timed out because no locations were found for the object.",
+  "The object cannot be reconstructed because it was created by an actor.",
+]}
+- {cause: gpu_memory, says: TensorFlow, lines: [
+  "ResourceExhaustedError: {{function_node __wrapped__Add_device_/job:localhost/replica:0/task:0/device:GPU:0}} failed to allocate memory [Op:Add]",
+]}
+- {cause: disk, lines: ["pull_manager.cc:40: Pull of object failed due to out of disk: 5c01"]}

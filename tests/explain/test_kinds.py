@@ -31,6 +31,7 @@ IN_PIECES = (
     " 20.00 GiB is reserved by PyTorch but unallocated. If reserved but unallocated memory is large"
     " try setting PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True to avoid fragmentation.\n"
 )
+FULL_OF_TENSORS = IN_PIECES.replace("57.00", "76.50").replace("20.00", "0.50")
 
 
 def died(pid, node="192.0.2.1"):
@@ -430,3 +431,73 @@ def test_a_save_in_the_traceback_that_follows_a_kill():
     log = SUMMARY + '  File "/code/trainer.py", line 910, in _save_checkpoint\n'
     log += "ray.exceptions.ActorDiedError: The actor died unexpectedly before finishing this task."
     check(log, "host_memory", ["Saving a checkpoint is a peak"])
+
+
+def frames(*functions):
+    return "".join(f'  File "/env/lib.py", line 7, in {name}\n' for name in functions)
+
+
+@pytest.mark.parametrize("error", [NO_FIGURES, FULL_OF_TENSORS])
+@pytest.mark.parametrize(
+    ("where", "advice"),
+    [
+        (frames("step", "execute_model", "forward"), "beside its KV cache"),
+        (frames("event_loop", "run_batch"), "mem_fraction_static"),
+        ("(RayWorkerWrapper pid=9) ", "beside its KV cache"),
+        (frames("__init__", "load_model", "load_weights"), "as it is loaded"),
+        (frames("from_pretrained", "to"), "as it is loaded"),
+        (frames("step", "_init_group"), "optimiser's state"),
+        (frames("_pin_memory_loop"), "pin host memory"),
+        ("RayTaskError(UserCodeException): ray::MapBatches(Embed)() (pid=9, ip=x)\n", "batch_size"),
+    ],
+)
+def test_advice_on_training_is_not_given_where_nothing_trains(where, advice, error):
+    check(where + error, "gpu_memory", [advice], ["micro-batch", "Gradient"])
+
+
+def test_a_trainer_that_also_runs_an_engine_is_advised_on_training():
+    log = frames("execute_model") + "KeyError: 3\n" + frames("backward") + FULL_OF_TENSORS
+    check(log, "gpu_memory", ["micro-batch"], ["KV cache"])
+
+
+def test_a_kill_without_figures_still_says_where_and_how_many():
+    check(SUMMARY, "host_memory", ["on 192.0.2.1", "killing 2 of its workers", "fewer tasks"])
+    retried = (
+        "Task f failed due to oom. There are 3 oom retries remaining, so the task will be retried"
+    )
+    check(retried, "host_memory", ["Ray will retry"], ["killing", " on {"])
+    check("srun: error: node7: task 0: Out Of Memory", "host_memory", ["Slurm"])
+    log = "slurmstepd: error: Detected 1 oom_kill event\nsrun: error: node7: task 0: Out Of Memory"
+    check(log, "host_memory", ["on node7"])
+
+
+def test_a_failed_write_names_its_file_and_the_save():
+    error = "OSError: [Errno 28] No space left on device: '/ck/{a}/[1].pt'\n"
+    check(error, "disk", ["a write to /ck/{a}/[1].pt failed"], ["fewer checkpoints"])
+    check(frames("_save_checkpoint") + error, "disk", ["Keep fewer checkpoints"])
+    check("OSError: [Errno 122] Disk quota exceeded: '/home/a'", "disk", ["quota", "to /home/a"])
+    check(error.replace("/ck", "/dev/shm"), "shared_memory", lacks=["data loader"])
+
+
+def test_an_object_is_set_against_the_size_of_the_store():
+    log = by(
+        "(read pid=4)",
+        "Failed to put object 1f in object store because it is full.",
+        "Object size is 8589934592 bytes.",
+        "(global lru) capacity: 2147483648",
+    )
+    check(log, "object_store", ["store of 2.00 GiB was full: an object of 8.00 GiB"])
+
+
+def test_a_rank_that_was_killed_is_named():
+    check("traceback : Signal 9 (SIGKILL) received by PID 312", "worker_died", victims=[312])
+
+
+def test_an_exception_that_a_person_quotes_counts_only_if_there_is_nothing_else():
+    said = (
+        "My job stops after an hour with `RuntimeError: CUDA error: out of memory` and I am lost.\n"
+    )
+    check(said, "gpu_memory", lacks=["remark"])
+    check(died(4) + said, "worker_died", ["remark"])
+    check("I never saw `RuntimeError: CUDA error: out of memory` in it.\n", "none")
+    check("Maybe it is `RuntimeError: CUDA error: out of memory`.\n", "none")

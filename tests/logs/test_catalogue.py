@@ -2,8 +2,9 @@ import re
 
 import pytest
 
+from ray_memory_exporter.explain.meanings import MEANINGS
 from ray_memory_exporter.explain.paste import tidy
-from ray_memory_exporter.explain.squeezed import Squeezed
+from ray_memory_exporter.explain.squeezed import Squeezed, skim
 from ray_memory_exporter.logs.catalogue import (
     builtin_signatures,
     parse_size,
@@ -23,6 +24,22 @@ def test_every_wording_has_an_example():
     seen = {message for text in texts for _, message, _ in Squeezed(tidy(text)).matches()}
     read = (signature for signature in builtin_signatures() if signature.level != "fact")
     assert [m.template for signature in read for m in signature.messages if m not in seen] == []
+
+
+def test_skimming_finds_every_example_that_close_reading_finds():
+    for line in (line for group in MESSAGES for line in group["lines"]):
+        if any(not signature.line for signature, _, _ in Squeezed(tidy(line)).matches()):
+            assert skim(b"", line.encode(), b""), line
+
+
+def test_workers_logs_are_searched_for_few_anchors():
+    counted = [each for each in builtin_signatures() if each.event and each.source == "worker"]
+    assert len({message.anchor for each in counted for message in each.messages}) <= 32
+
+
+def test_every_meaning_is_of_a_signature_or_a_cause():
+    known = {name for each in builtin_signatures() for name in (each.name, each.cause)}
+    assert {name for names in MEANINGS for name in names.split()} <= known
 
 
 def test_names_are_unique_and_events_are_the_published_ones():

@@ -26,6 +26,7 @@ _INTRODUCES_A_PASTE = re.compile(
     r"(?<!Error)[:\uff1a][\s`\"'*>]*(?:[\w.]+:\s*){0,4}(?:[\w']+ ){0,4}[\w.]*$"
 )
 _QUOTED_IN_A_SENTENCE = re.compile(r"[^\W\d] ?[ (][`\"][^`\"]{0,60}$")
+_QUOTED_EXCEPTION = re.compile(r"[`\"][\w.]+Error(?:: [^`\"]{0,60})?$")
 _SAMPLE = re.compile(r"\s*\[(?:prompt|response|ground_truth)\]")
 _WARNED = re.compile(r"\b(?:WARN(?:ING)?|Warning|warning)\b")
 _COPED = re.compile(r"\b(?:retrying|will retry|skipping|skipped|falling back)\b", re.IGNORECASE)
@@ -40,8 +41,7 @@ def is_remark(before: str, after: str, prefixed: bool, has_figures: bool) -> boo
     opens_a_code_block = before.count("```") % 2 == 1
     if prefixed or opens_a_code_block or _PROGRAM.search(before):
         return False
-    this_sentence = re.split(r"[.!?] (?=[A-Z])", before)[-1]
-    if _SUPPOSING.search(this_sentence):
+    if _is_supposed(before):
         return True
     # Nobody types a message out with its figures: they paste it.
     if has_figures or _INTRODUCES_A_PASTE.search(before):
@@ -51,6 +51,16 @@ def is_remark(before: str, after: str, prefixed: bool, has_figures: bool) -> boo
         or _QUOTED_IN_A_SENTENCE.search(before)
         or _GOES_ON_TALKING.search(after[:200])
     )
+
+
+def is_quoted_exception(before: str) -> bool:
+    """Whether a remark quotes the message as an exception that its writer did get."""
+    return bool(_QUOTED_EXCEPTION.search(before)) and not _is_supposed(before)
+
+
+def _is_supposed(before: str) -> bool:
+    this_sentence = re.split(r"[.!?] (?=[A-Z])", before)[-1]
+    return bool(_SUPPOSING.search(this_sentence))
 
 
 def was_handled(before: str, after: str, next_line: str) -> bool:

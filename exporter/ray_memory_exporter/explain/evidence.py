@@ -9,7 +9,7 @@ from itertools import accumulate
 from typing import cast
 
 from ray_memory_exporter.deaths.death import Party
-from ray_memory_exporter.explain import lines, sightings
+from ray_memory_exporter.explain import context, lines, sightings
 from ray_memory_exporter.explain.done import Done
 from ray_memory_exporter.explain.inputs import Log
 from ray_memory_exporter.explain.paste import Line, tidy
@@ -41,6 +41,8 @@ class Place:
 
 @dataclass(frozen=True)
 class Finding:
+    """A sighting with its place in the whole input."""
+
     sighting: Sighting
     place: Place
     order: int
@@ -79,6 +81,17 @@ def first(findings: Iterable[Finding], *names: str) -> Finding | None:
     return next((earliest[name] for name in names if name in earliest), None)
 
 
+def ended_in(findings: Iterable[Finding]) -> tuple[Party, ...]:
+    """Returns each killed or dead process once, with whatever its several mentions tell."""
+    processes: dict[int | None, Party] = {}
+    for finding in findings:
+        for process in finding.sighting.ended:
+            known = processes.get(process.pid, process)
+            size = process.bytes if known.bytes is None else known.bytes
+            processes[process.pid] = Party(process.pid, known.name or process.name, size)
+    return tuple(processes.values())
+
+
 @dataclass(frozen=True)
 class _Block:
     data: bytes
@@ -86,6 +99,8 @@ class _Block:
 
 
 class Evidence:
+    """All that is kept of the logs that have been read."""
+
     def __init__(self) -> None:
         self.counts: Counter[str] = Counter()  # by signature
         self.actor_classes: dict[int, str] = {}  # by pid, from the heads of workers' own logs
@@ -93,7 +108,7 @@ class Evidence:
         self.exceptions: deque[Quote] = deque(maxlen=_KEPT)  # since the last step
         # By its writer's pid, the last other line since that step that looks fatal; newest last.
         self.alarms: dict[int | None, Quote] = {}
-        self.remark: Quote | None = None  # the first that names a resource
+        self.remark: Finding | None = None  # the first in which a person names a resource
         self._first: dict[str, list[Finding]] = {}
         self._last: dict[str, deque[Finding]] = {}
         self._order = self._part = self._steps = 0
@@ -102,7 +117,10 @@ class Evidence:
         self._steps_at_end: dict[int, int] = {}
 
     def findings(self) -> list[Finding]:
+        """Returns them in order. With nothing else, an exception that a person quotes counts."""
         kept = [*self._first.values(), *self._last.values()]
+        if not kept and self.remark and context.is_quoted_exception(self.remark.sighting.before):
+            return [self.remark]
         return sorted((finding for some in kept for finding in some), key=lambda f: f.order)
 
     def own_exceptions(self) -> list[Quote]:
@@ -114,6 +132,7 @@ class Evidence:
         return self._steps_at_end.get(finding.place.part, 0) - finding.place.step >= 2
 
     def read(self, log: Log, on_block: Callable[[], None] = lambda: None) -> None:
+        """Skims a log, and reads line by line its end and any block with a message."""
         self._part += 1
         tail_blocks = 1 if log.name else _TAIL_BLOCKS
         waiting: deque[_Block] = deque()
@@ -180,6 +199,7 @@ class Evidence:
                 self._add(sighting, place(line), log)
 
     def _follow(self, line: Line, place: Callable[[Line], Place]) -> None:
+        """Keeps track of steps, saves, exceptions and alarming lines."""
         text = line.text[:300]
         if text.lstrip().startswith(("```", "~~~")):
             self._part += 1
@@ -209,7 +229,7 @@ class Evidence:
     def _add(self, sighting: Sighting, place: Place, log: Log) -> None:
         if sighting.is_remark:
             if not self.remark and sighting.signature.cause not in UNEXPLAINED:
-                self.remark = Quote(sighting.excerpt, place)
+                self.remark = Finding(sighting, place, 0, None, None)
             return
         self._order += 1
         name = sighting.signature.name

@@ -9,6 +9,7 @@ from ray_memory_exporter.deaths.verdict import MOST_NAMED, Fact, Verdict
 from ray_memory_exporter.explain import (
     gpu_verdict,
     host_verdict,
+    meanings,
     resource_verdicts,
     unexplained_verdicts,
 )
@@ -18,17 +19,13 @@ from ray_memory_exporter.explain.judge import LoggedDeath, judge
 from ray_memory_exporter.model.events import OF_A_WORKERS_DEATH, UNEXPLAINED, Cause
 from ray_memory_exporter.support.text import OWN_LINE, size
 
+# For any other cause, the meaning of its message is the whole verdict.
 _TELLERS: dict[Cause, Callable[[LoggedDeath, Evidence], Verdict]] = {
     "host_memory": host_verdict.tell,
     "gpu_memory": gpu_verdict.tell,
     "token_overflow": resource_verdicts.tokens,
-    "object_store": resource_verdicts.object_store,
     "disk": resource_verdicts.disk,
-    "shared_memory": resource_verdicts.shared_memory,
     "commit_limit": resource_verdicts.commit_limit,
-    "thread_limit": resource_verdicts.threads,
-    "file_limit": resource_verdicts.files,
-    "time_limit": resource_verdicts.time,
     "worker_died": unexplained_verdicts.worker,
     "node_died": unexplained_verdicts.node,
     "none": unexplained_verdicts.nothing,
@@ -97,7 +94,8 @@ def verdict_on(evidence: Evidence) -> Verdict:
 
 
 def _verdict(death: LoggedDeath, evidence: Evidence) -> Verdict:
-    verdict = _TELLERS[death.cause](death, evidence)
+    tell = _TELLERS.get(death.cause)
+    verdict = tell(death, evidence) if tell else meanings.tell(death)
     if len(death.ended) > MOST_NAMED:
         verdict.facts.append(("Note", f"`explain --json` gives all {len(death.ended)} pids."))
     if death.outlived:
@@ -120,6 +118,7 @@ def _verdict(death: LoggedDeath, evidence: Evidence) -> Verdict:
 
 
 def _also(findings: list[Finding], death: LoggedDeath, evidence: Evidence) -> Fact:
+    """Describes a second resource in trouble, and says whether the run outlived that."""
     failures = [f for f in findings if f.sighting.level != "warning"]
     finding = (failures or findings)[0]
     if finding.cause == "token_overflow":

@@ -5,9 +5,11 @@ import re
 from ray_memory_exporter.deaths import memory_verdict
 from ray_memory_exporter.deaths.death import SAVING, SETTING_UP, MemoryUse
 from ray_memory_exporter.deaths.verdict import Fact, Verdict, several, who
+from ray_memory_exporter.explain import meanings
 from ray_memory_exporter.explain.done import RUN
-from ray_memory_exporter.explain.evidence import Evidence, Finding, first
-from ray_memory_exporter.explain.judge import LoggedDeath, usage_of
+from ray_memory_exporter.explain.evidence import Evidence, first
+from ray_memory_exporter.explain.holders import usage_of
+from ray_memory_exporter.explain.judge import LoggedDeath
 from ray_memory_exporter.explain.resource_verdicts import during_a_save
 from ray_memory_exporter.support.text import size
 
@@ -21,41 +23,23 @@ _WATCH = (
 def tell(death: LoggedDeath, evidence: Evidence) -> Verdict:
     shown = death.findings
     usage, numbers = usage_of(shown)
-    outside = first(
-        shown,
-        *("kernel_kill", "kernel_killer", "kubernetes_oom", "kubernetes_memory_eviction"),
-        *("slurm_oom", "slurm_oom_row", "scheduler_oom", "store_larger_than_ram"),
-        *("allocation_failed", "memory_error"),
-    )
+    verdict = meanings.tell(death)
     if usage:
-        verdict = Verdict(death, _usage_headline(numbers, usage.sighting.words.get("node")), usage)
-    elif outside:
-        verdict = Verdict(death, _outside_headline(outside), outside)
-    else:
-        verdict = Verdict(
-            death,
-            "Host memory ran out and Ray's memory monitor stepped in. The node's figures are not"
-            " in this log.",
-            first(shown, "ray_kill_raised", "ray_kill_error", "ray_kill_summary") or shown[0],
-        )
+        headline = _usage_headline(numbers, usage.sighting.words.get("node"))
+        verdict = Verdict(death, headline, usage, advice=list(meanings.WITHOUT_RAYS_TABLE))
     memory = death.memory
     assert memory
-    whole = memory.shape not in ("partial", "unknown")
     verdict.facts = memory_verdict.holders(memory) or [("Held by", "The log does not say.")]
     if numbers.get("store_bytes", 0) >= _LEAST_STORE and memory.shape != "store":
         label, held = verdict.facts[0]
         verdict.facts[0] = label, f"{held} The object store held {size(numbers['store_bytes'])}."
     verdict.facts += _killed(death, memory)
+    if death.retried:
+        verdict.facts.append(("Note", "Ray will retry the task."))
     of_the_job = (*death.victims, death.raiser, None if usage else death.culprit)
-    verdict.advice = memory_verdict.advice(memory, [each.pid for each in of_the_job if each])
-    if not whole and outside and not usage:
-        verdict.advice.insert(0, _beyond_ray(outside))
-    elif not whole:
-        node = (usage or shown[0]).sighting.words.get("node", "the node that ran out")
-        verdict.advice = [
-            f"Read the whole kill message, with its table of top users, on {node}:"
-            " `ray-memory-exporter explain /tmp/ray/session_latest`."
-        ]
+    by_sizes = memory_verdict.advice(memory, [each.pid for each in of_the_job if each])
+    has_whole_table = memory.shape not in ("partial", "unknown")
+    verdict.advice = by_sizes if has_whole_table else verdict.advice + by_sizes
     if death.method and memory.shape != "store":
         verdict.facts.insert(1, ("In call", f"The memory ran out during {death.method}."))
         if re.search(f"{SAVING}|{SETTING_UP}", death.method):  # Their names say what they take.
@@ -86,30 +70,6 @@ def _usage_headline(numbers: dict[str, float], node: str | None) -> str:
     )
 
 
-def _outside_headline(finding: Finding) -> str:
-    numbers = finding.sighting.numbers
-    if finding.name.startswith("kernel"):
-        if "cgroup" in finding.sighting.before or "MEMCG" in finding.sighting.excerpt:
-            return "Host memory ran out: a cgroup reached its limit, and the kernel killed in it."
-        return "Host memory ran out, and the kernel's out-of-memory killer stepped in."
-    if finding.name == "kubernetes_oom":
-        words = finding.sighting.words
-        container = f"the container {words.get('container', '')}".strip()
-        limit = f", with a limit of {words['limit']}" if "limit" in words else ""
-        return f"Host memory ran out: Kubernetes reports {container} as OOMKilled{limit}."
-    if finding.name == "kubernetes_memory_eviction":
-        using = f", using {size(numbers['used_bytes'])}" if "used_bytes" in numbers else ""
-        return f"Host memory ran out on the node, and Kubernetes evicted the pod{using}."
-    if finding.name.startswith("slurm_oom"):
-        return "Host memory ran out: the job reached its Slurm memory limit and was killed."
-    if finding.name == "scheduler_oom":
-        return "Host memory ran out: the job reached its memory limit, and its scheduler killed it."
-    if finding.name == "store_larger_than_ram":
-        return "Ray could not start: host memory is too small for the object store that was set."
-    asked = f" of {size(numbers['asked_bytes'])}" if "asked_bytes" in numbers else ""
-    return f"Host memory ran out: an allocation{asked} failed."
-
-
 def _killed(death: LoggedDeath, memory: MemoryUse) -> list[Fact]:
     rows = {row.pid: row for row in memory.users}
     if not death.ended:
@@ -128,24 +88,4 @@ def _killed(death: LoggedDeath, memory: MemoryUse) -> list[Fact]:
     spared_the_largest = next(iter(rows), None) not in {each.pid for each in victims}
     if by_ray and (not rows or (spared_the_largest and any(map(memory.is_bystander, victims)))):
         text += f" {memory_verdict.NEWEST_FIRST}"
-    return [("Killed", text + (" Ray will retry the task." if death.retried else ""))]
-
-
-def _beyond_ray(finding: Finding) -> str:
-    if finding.name == "store_larger_than_ram":
-        return "Lower object_store_memory (--object-store-memory), which is in bytes, or add RAM."
-    if finding.name.startswith("slurm_oom"):
-        return (
-            "Ask Slurm for more (--mem), or use less. Ray may not see Slurm's limit, so it gives no"
-            " warning. `dmesg -T` on the node names the process that was killed."
-        )
-    if finding.name == "kubernetes_oom":
-        return (
-            "Raise the container's memory limit, or use less; the object store counts towards it."
-            " `dmesg -T` on the node names the process that was killed."
-        )
-    if finding.name == "kubernetes_memory_eviction":
-        return "Set the pod's memory request equal to its limit, so that it is evicted last."
-    if finding.name in ("allocation_failed", "memory_error"):
-        return "Check that the size is what you meant; then shrink the batch, or add RAM."
-    return "Give the job more memory, or find what the killed process keeps."
+    return [("Killed", text)]

@@ -59,7 +59,7 @@ class Input:
         self._argument, self._warn = argument, warn
 
     def logs(self) -> Iterator[Log]:
-        """Here each kind of input is told from the others."""
+        """Yields the one log of a file or of standard input, or each log of a session."""
         try:
             if self._argument == "-":
                 yield from self._single(sys.stdin.buffer)

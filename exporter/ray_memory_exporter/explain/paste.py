@@ -53,21 +53,30 @@ class Line:
 
 
 def tidy(text: str) -> list[Line]:
-    """The lines as their programs wrote them. Layers come in any order, so each is tried twice."""
+    """Returns the lines as their programs wrote them.
+
+    Margins, JSON, escapes and wraps can have been added in any order, so each is undone repeatedly.
+    """
     lines = [(row, line.removesuffix("\r")) for row, line in enumerate(text.split("\n"))]
     if "\n" not in text.rstrip("\n"):
         lines = list(enumerate(text.split("\r")))
-    lines = _without_margins(_from_json(_without_margins(lines, runs_only=True)), runs_only=True)
-    lines = _without_margins(_from_json(_without_margins(unwrap(lines))), runs_only=True)
+    lines = _without_margins(
+        _from_json(_without_margins(lines, keep_wrapped=True)), keep_wrapped=True
+    )
+    lines = _without_margins(_from_json(_without_margins(unwrap(lines))), keep_wrapped=True)
     plain = [(row, piece) for row, line in lines for piece in _plain(line)]
     if plain != lines:
-        plain = unwrap(_without_margins(plain, runs_only=True))
+        plain = unwrap(_without_margins(plain, keep_wrapped=True))
     plain = [(row, piece) for row, line in _without_margins(plain) for piece in _plain(line)]
     return [found for row, line in plain for found in _split_prefixes(row, line.rstrip())]
 
 
-def _without_margins(lines: Numbered, runs_only: bool = False) -> Numbered:
-    """A line followed by one without a margin may be wrapped, and its margin part of the width."""
+def _without_margins(lines: Numbered, keep_wrapped: bool = False) -> Numbered:
+    """Removes line numbers, quote marks and container prefixes from the start of each line.
+
+    With `keep_wrapped`, a margin stays if the next line has none. That line may be the rest of a
+    wrapped one, which `unwrap` can tell only while the first piece has its full width.
+    """
     for _ in range(2):
         numbered, lines = lines, _without_line_numbers(lines)
         margins = [_MARGIN.match(text) for _, text in lines]
@@ -75,7 +84,7 @@ def _without_margins(lines: Numbered, runs_only: bool = False) -> Numbered:
             if not margin:
                 continue
             wrapped = index + 1 < len(lines) and lines[index + 1][1].strip("`~ ")
-            if not (runs_only and wrapped and not margins[index + 1]):
+            if not (keep_wrapped and wrapped and not margins[index + 1]):
                 lines[index] = (lines[index][0], margin.string[margin.end() :])
         if lines == numbered:
             break
@@ -83,7 +92,7 @@ def _without_margins(lines: Numbered, runs_only: bool = False) -> Numbered:
 
 
 def _without_line_numbers(lines: Numbered) -> Numbered:
-    """A number is a line's if a neighbour has the next one, and is no row of a table of pids."""
+    """Removes numbers that count up from line to line, unless they are the pids of a table."""
     found = {
         (index, int(match[1]), match[2].strip()): match.end()
         for index, (_, text) in enumerate(lines)
@@ -107,7 +116,7 @@ def _without_line_numbers(lines: Numbered) -> Numbered:
 
 
 def _from_json(lines: Numbered) -> Numbered:
-    """A container runtime writes an object for each line, and several for a long one."""
+    """Takes the text out of JSON records, and joins those that a container runtime has split."""
     result: Numbered = []
     unfinished = False
     for row, text in lines:
@@ -140,7 +149,7 @@ def _json_text(text: str) -> str | None:
 
 
 def _plain(text: str) -> list[str]:
-    """Without colour codes and escapes. An escaped newline makes two lines."""
+    """Removes colour codes and escapes. An escaped newline makes two lines."""
     if "&" in text:
         text = _ENTITY.sub(lambda match: html.unescape(html.unescape(match[0])), text)
     if not text.isascii():
@@ -161,6 +170,7 @@ def _unescape(match: re.Match[str]) -> str:
 
 
 def _split_prefixes(row: int, text: str) -> list[Line]:
+    """Parts Ray's prefixes from a line's text, and splits a line that has several writers."""
     lines: list[Line] = []
     start = 0
     while start < len(text) or not lines:

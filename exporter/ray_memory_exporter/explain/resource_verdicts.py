@@ -1,8 +1,9 @@
-"""The verdicts on a log that shows a limit other than host or GPU memory being reached."""
+"""The verdicts on tokens, disks and Windows' commit limit, which say more than their meanings."""
 
 import re
 
-from ray_memory_exporter.deaths.verdict import Fact, Verdict, several, who
+from ray_memory_exporter.deaths.verdict import Fact, Verdict
+from ray_memory_exporter.explain import meanings
 from ray_memory_exporter.explain.evidence import Evidence, Finding, first
 from ray_memory_exporter.explain.judge import LoggedDeath
 from ray_memory_exporter.support.text import size
@@ -11,21 +12,7 @@ MOVE_RAYS_FOLDER = (
     "Free Ray's disk (old sessions in its folder can go), or move the folder to a larger one:"
     " `ray start --temp-dir`, or RAY_TMPDIR."
 )
-_MORE_DISK = (
-    "Free space on that node, or spill to a larger disk (`ray start --object-spilling-directory`)."
-    " Old sessions in Ray's folder fill it too, and `--temp-dir` moves that."
-)
-FEWER_OBJECTS = (
-    "`ray memory` lists who holds objects: drop references you are done with, and keep fewer"
-    " tasks in flight."
-)
 _REPORTED = ("actor_died", "actor_unavailable", "worker_lost")  # by the caller
-
-
-def whereabouts(death: LoggedDeath) -> list[Fact]:
-    """Says where an error was raised, and which processes died of it."""
-    facts = [("Raised in", who(death.raiser) + ".")] if death.raiser else []
-    return facts + ([("Died", several(death.ended) + ".")] if death.ended else [])
 
 
 def during_a_save(death: LoggedDeath, evidence: Evidence) -> list[Fact]:
@@ -44,9 +31,8 @@ def tokens(death: LoggedDeath, evidence: Evidence) -> Verdict:
     figures = f": the limit is {limit:,.0f} tokens" if limit is not None else ""
     if limit is not None and count is not None and count > limit:
         figures = f": {count:,.0f} tokens against a limit of {limit:,.0f}"
-    verdict = Verdict(
-        death, f"A sequence was too long for the model{figures}.", finding, whereabouts(death)
-    )
+    headline = f"A sequence was too long for the model{figures}."
+    verdict = Verdict(death, headline, finding, meanings.whereabouts(death))
     each_turn = "Set max_tokens on every turn to what the prompt leaves of the context."
     if finding.name == "no_tokens_left":
         verdict.headline = "A prompt filled the whole context and left no tokens to generate."
@@ -72,52 +58,21 @@ def tokens(death: LoggedDeath, evidence: Evidence) -> Verdict:
     return verdict
 
 
-def object_store(death: LoggedDeath, evidence: Evidence) -> Verdict:
-    finding = first(death.findings, "store_full") or death.findings[0]
-    asked = finding.sighting.numbers.get("asked_bytes")
-    figures = f": an object of {size(asked)} did not fit" if asked is not None else ""
-    advice = [
-        FEWER_OBJECTS,
-        "Split large objects, or raise object_store_memory. Check that the spill disk has room.",
-    ]
-    return Verdict(
-        death, f"Ray's object store was full{figures}.", finding, whereabouts(death), advice
-    )
-
-
 def disk(death: LoggedDeath, evidence: Evidence) -> Verdict:
-    finding = (
-        first(death.findings, "kubernetes_disk_eviction", "out_of_disk", "no_space")
-        or death.findings[0]
-    )
-    verdict = Verdict(death, "A disk was full: a write failed.", finding, whereabouts(death))
-    verdict.advice = [
-        "`df -h` and `df -i` on that node show which disk. Checkpoints, spilled objects and the"
-        " logs under /tmp/ray are the usual causes."
-    ]
-    if finding.name == "kubernetes_disk_eviction":
-        used = finding.sighting.numbers.get("used_bytes")
-        using = f", which was using {size(used)}" if used is not None else ""
-        verdict.headline = f"Disk space ran out, and Kubernetes evicted the pod{using}."
-        verdict.advice = [
-            "Request ephemeral-storage for the pod, or mount a volume for /tmp/ray, where Ray"
-            " spills objects and writes logs."
-        ]
-    elif finding.name.startswith("out_of_disk") or finding.name == "fallback_failed":
-        verdict.headline = "Disk space ran out: Ray's object store was full and could not spill."
-        verdict.advice = [_MORE_DISK, FEWER_OBJECTS]
-    elif "quota" in finding.sighting.excerpt:
-        verdict.headline = "A disk quota was reached: a write failed."
-        verdict.advice = ["Delete old checkpoints, or write them where you have more quota."]
+    verdict = meanings.tell(death)
     if warnings := [f for f in evidence.findings() if f.name == "disk_warning"]:
         verdict.facts.insert(0, ("Disk", disk_state(warnings)))
+    if saving := during_a_save(death, evidence):
+        verdict.facts += saving
+        verdict.advice.insert(0, "Keep fewer checkpoints, or write them to a larger disk.")
     is_rays = warnings or first(evidence.findings(), "runtime_env_failed")
-    if is_rays and _MORE_DISK not in verdict.advice:
+    if is_rays and not any("--temp-dir" in each for each in verdict.advice):
         verdict.advice.append(MOVE_RAYS_FOLDER)
     return verdict
 
 
 def disk_state(warnings: list[Finding]) -> str:
+    """Says how full Ray's disk was at the last of its warnings, and whether it was filling."""
     last = warnings[-1].sighting
     free, total = last.numbers["free_bytes"], last.numbers["total_bytes"]
     path = re.search(r"(?:^| )(/|/\S+|[A-Z]:\\\S*) $", last.before)
@@ -132,70 +87,9 @@ def disk_state(warnings: list[Finding]) -> str:
     return f"{where} is {share} full, with {size(free)} of {size(total)} free{trend}."
 
 
-def shared_memory(death: LoggedDeath, evidence: Evidence) -> Verdict:
-    with_size = (f for f in death.findings if "asked_bytes" in f.sighting.numbers)
-    finding = next(with_size, death.findings[0])
-    n = finding.sighting.numbers
-    what = "a data loader could not get its share" if finding.name == "data_loader" else ""
-    if finding.name == "store_larger_than_shm":
-        what = f"the object store needs {size(n['asked_bytes'])} of its {size(n['total_bytes'])}"
-    elif finding.name != "data_loader":
-        what = f"NCCL could not get {size(n['asked_bytes']) if 'asked_bytes' in n else 'a segment'}"
-    advice = [
-        "Containers get 64 MiB by default. Give more: `docker run --shm-size=16g`, or in Kubernetes"
-        " an emptyDir with `medium: Memory` at /dev/shm.",
-        "If it is already large, see what fills it: `df -h /dev/shm`. Ray's object store is there.",
-    ]
-    headline = f"Shared memory (/dev/shm, not the disk) ran out: {what}."
-    return Verdict(death, headline, finding, whereabouts(death), advice)
-
-
 def commit_limit(death: LoggedDeath, evidence: Evidence) -> Verdict:
-    verdict = Verdict(
-        death,
-        "Windows reached its commit limit (error 1455): RAM and the paging file were all promised.",
-        death.findings[0],
-        [("Held by", "The log does not say."), *whereabouts(death)],
-        [
-            "Enlarge the paging file or add RAM, or run fewer trials and workers at once.",
-            'Watch "Committed" in Task Manager: it can be at its limit while RAM looks free.',
-        ],
-    )
+    verdict = meanings.tell(death)
+    verdict.facts.insert(0, ("Held by", "The log does not say."))
     if first(death.findings, "raylet_commit_limit"):
         verdict.facts.append(("Died", "The raylet. Dead actors and a dead node follow from that."))
     return verdict
-
-
-def threads(death: LoggedDeath, evidence: Evidence) -> Verdict:
-    limits = (finding.sighting.numbers.get("limit") for finding in death.findings)
-    figure = next((f" of {limit:,.0f}" for limit in limits if limit), "")
-    headline = f"A thread or a process could not be started: the limit{figure} on them was reached."
-    advice = [
-        "Raise `ulimit -u` before Ray starts. In a container, raise the pids limit: the kubelet's"
-        " podPidsLimit, or `docker run --pids-limit`.",
-        "Or use fewer: Ray starts a worker for each CPU that it sees, so set num_cpus, and"
-        " OMP_NUM_THREADS=1 and OPENBLAS_NUM_THREADS=1.",
-    ]
-    return Verdict(death, headline, death.findings[0], whereabouts(death), advice)
-
-
-def files(death: LoggedDeath, evidence: Evidence) -> Verdict:
-    advice = [
-        "Run `ulimit -n 65536` before Ray starts, on every node. Sockets count as files.",
-        "If it came late in the run, something is never closed: watch `ls /proc/PID/fd | wc -l`.",
-    ]
-    if any("in system" in finding.sighting.excerpt for finding in death.findings):
-        advice[0] = "The limit is the whole node's, not `ulimit -n`: raise the sysctl fs.file-max."
-    headline = "A file or a socket could not be opened: the limit on open files was reached."
-    return Verdict(death, headline, death.findings[0], whereabouts(death), advice)
-
-
-def time(death: LoggedDeath, evidence: Evidence) -> Verdict:
-    finding = death.findings[0]
-    where = "activeDeadlineSeconds" if finding.name == "kubernetes_deadline" else "--time in Slurm"
-    advice = [
-        f"Ask for more time ({where}), or save checkpoints and resume.",
-        "If it should have finished, look for a hang where its output stops.",
-    ]
-    headline = "The job reached its time limit, and its scheduler ended it."
-    return Verdict(death, headline, finding, whereabouts(death), advice)

@@ -34,11 +34,13 @@ _FRAME = re.compile(r'File "[^"]{1,300}", line \d+, in (\w+)')
 
 @dataclass(frozen=True)
 class Sighting:
+    """One message of the catalogue in a passage, with what stands around it."""
+
     signature: Signature
     level: Level
     index: int  # of its line in the passage
     excerpt: str
-    before: str
+    before: str  # the text on its line that leads up to it
     last_words: tuple[str, ...] = ()  # of a process that crashed
     is_remark: bool = False  # somebody talks of the message, which is no evidence
     repeats: int = 1
@@ -52,7 +54,7 @@ class Sighting:
 
 
 def find(lines: list[Line]) -> list[Sighting]:
-    """In the order of the text."""
+    """Returns the catalogue's messages in these lines, in the order of the text."""
     passage = _Passage(lines)
     found = []
     claimed = bytearray(len(passage.squeezed.text) + 1)
@@ -146,7 +148,7 @@ class _Passage:
         return any(squeeze(text) in self.squeezed.text[start:end] for text in signature.unless)
 
     def _end_of_details(self, message: Message, match: re.Match[str], reach: int) -> int:
-        """Details stop where the same message starts again."""
+        """Returns where to stop looking for details: at `reach`, or at the message's next use."""
         limit = match.end() + reach
         again = pattern(message).search(self.squeezed.text, match.end(), limit)
         return again.start() if again else limit
@@ -175,7 +177,7 @@ class _Passage:
         return (Party(int(numbers["pid"]), name, size),)
 
     def _workers(self, each: Message, start: int) -> list[Party]:
-        """The entries of one of Ray's lists of workers."""
+        """Returns the entries of one of Ray's lists of workers."""
         workers: list[Party] = []
         text = self.squeezed.text
         while (entry := pattern(each).search(text, start, start + 2000)) and len(workers) < 1000:
@@ -212,6 +214,7 @@ class _Passage:
         return None
 
     def _raiser(self, position: int, index: int) -> Party | None:
+        """Returns the process in the nearest RayTaskError above, or else the innermost below."""
         following = bisect_right(self._raiser_positions, position)
         if following:
             above = self.squeezed.line_at(self._raiser_positions[following - 1])
@@ -239,7 +242,7 @@ class _Passage:
 
 
 def _excerpt(text: str, column: int) -> str:
-    """The message, from the exception's name or a few words before it, with long ids shortened."""
+    """Returns the message at a column, from its exception's name or a few words before it."""
     start = 0
     if column > 45:
         nearby = text[max(0, column - 90) : column]

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from itertools import accumulate
 
 from ray_memory_exporter.explain.paste import Line
-from ray_memory_exporter.logs.catalogue import Message, Signature, builtin_signatures
+from ray_memory_exporter.logs.catalogue import NUMBER, Message, Signature, builtin_signatures
 from ray_memory_exporter.logs.finder import Finder, finder
 
 _DROPPED = " \t\n\r\f\v'\"`\\*<>"
@@ -17,7 +17,6 @@ _DROP = str.maketrans("", "", _DROPPED)
 _BETWEEN_NUMBERS = re.compile(r"(?<=\d)[ \t]+(?=\d)")
 _KEPT = re.compile(f"[^{re.escape(_DROPPED)}]|{_BETWEEN_NUMBERS.pattern}")
 _GAP = "\0"  # stays between two numbers on a line; a newline stays between two on different lines
-_NUMBER = r"\d{1,20}(?:\.\d{1,20})?(?:e[-+]\d\d)?"
 # A line break may split a number, but it is crossed only if the message fails to match otherwise.
 _WRAPPED_NUMBER = r"\d{1,20}(?:[\n\0]\d{1,20})??(?:\.\d{1,20}(?:[\n\0]\d{1,20})??)?(?:e[-+]\d\d)?"
 _ESCAPED_SIGNS = re.compile(r"u00(?:3[ce]|2[27])|&(?:[gl]t|quot|apos|#39|#x27);")
@@ -31,7 +30,7 @@ def squeeze(text: str) -> str:
 
 @functools.cache
 def pattern(message: Message) -> re.Pattern[str]:
-    number = _NUMBER if message.template.startswith("{") else _WRAPPED_NUMBER
+    number = NUMBER if message.template.startswith("{") else _WRAPPED_NUMBER
     return re.compile(message.regex(_literal, number), re.ASCII | re.DOTALL)
 
 
@@ -47,7 +46,7 @@ def fields(match: re.Match[str]) -> dict[str, str]:
 
 @functools.cache
 def wordings() -> list[tuple[Signature, Message, str]]:
-    """Every message that `explain` reads, in the catalogue's order, with its squeezed anchor."""
+    """Returns each message that `explain` reads, in order, with its squeezed anchor."""
     return [
         (signature, message, squeeze(message.anchor))
         for signature in builtin_signatures()
@@ -95,7 +94,7 @@ class Squeezed:
 
 
 def skim(before: bytes, block: bytes, after: bytes) -> Counter[Signature]:
-    """A quick, rough count of the messages in a block, to tell whether it is worth reading."""
+    """Counts the messages in a block quickly and roughly, to tell whether it is worth reading."""
     dropped = _DROPPED.encode()
     head, body = before[-_SKIM_REACH:].translate(None, dropped), block.translate(None, dropped)
     text = head + body + after[:_SKIM_REACH].translate(None, dropped)
@@ -107,14 +106,14 @@ def skim(before: bytes, block: bytes, after: bytes) -> Counter[Signature]:
             continue
         window_start = max(counted_to, start - _SKIM_REACH)
         left, right = (
-            _ESCAPED_SIGNS.sub("", part.decode("latin-1"))
+            _ESCAPED_SIGNS.sub("", part.decode("utf-8", "replace"))
             for part in (text[window_start:start], text[start : end + _SKIM_REACH])
         )
         for signature, message in candidates[anchor]:
             match = pattern(message).search(left + right)
             if match and match.start() <= len(left) + end - start:
                 counts[signature] += 1
-                counted_to = start + max(0, match.end() - len(left))
+                counted_to = start + len(right[: max(0, match.end() - len(left))].encode())
                 break
     return counts
 
@@ -125,4 +124,4 @@ def _anchors() -> tuple[Finder, list[list[tuple[Signature, Message]]]]:
     for signature, message, anchor in wordings():
         if not signature.line:  # Its words alone are too common to make a block worth reading.
             candidates.setdefault(anchor, []).append((signature, message))
-    return finder(candidates), list(candidates.values())
+    return finder(candidates, overlapping=True), list(candidates.values())

@@ -38,6 +38,7 @@ def largest_first(rows: list[Party], complete: bool = True) -> Table | None:
 
 
 def below_header(lines: list[Line], index: int, column: int) -> Table | None:
+    """Returns Ray's table of top users, whose header ends at this line and column."""
     text = "\n".join(line.text[:_LONGEST] for line in lines[index + 1 : index + _REACH])
     text = f"{lines[index].text[column:]}\n{text}"[:_LONGEST]
     end = _END.search(text)
@@ -48,7 +49,7 @@ def below_header(lines: list[Line], index: int, column: int) -> Table | None:
 
 
 def above_advice(lines: list[Line], index: int, column: int) -> Table | None:
-    """The rows that are left when the start of a message has been cut off."""
+    """Returns the rows that are left when the start of a message has been cut off."""
     above = [line.text[-1500:] for line in lines[max(0, index - _REACH) : index]]
     above.append(lines[index].text[max(0, column - 1500) : column])
     kept = [above.pop()]
@@ -96,7 +97,7 @@ def kernel_dump(lines: list[Line], index: int) -> Table | None:
 
 
 def described_container(lines: list[Line], index: int) -> dict[str, str]:
-    """The name and memory limit of the container in whose part of `kubectl describe` a line is."""
+    """Returns the name and limit of the container that this line of `kubectl describe` is about."""
     above, below = (
         "\n".join(line.text[:300] for line in part)
         for part in (lines[max(0, index - _REACH) : index], lines[index : index + _REACH])

@@ -7,7 +7,8 @@ from ray_memory_exporter.deaths.verdict import Fact, Verdict, several, who
 from ray_memory_exporter.explain.done import RUN
 from ray_memory_exporter.explain.evidence import Evidence, Finding, first
 from ray_memory_exporter.explain.judge import LoggedDeath, signal_of
-from ray_memory_exporter.explain.resource_verdicts import FEWER_OBJECTS, during_a_save
+from ray_memory_exporter.explain.meanings import FEWER_OBJECTS
+from ray_memory_exporter.explain.resource_verdicts import during_a_save
 
 _WATCH = f"Run the job under {RUN}: it records each worker's size, and the kernel's kills."
 _FAILED_CHECK = "Search the library's issues for that message, and try its newest release."
@@ -15,6 +16,7 @@ _FIRST_RANK = (
     "Find the rank that stopped first: read the other workers' logs from before that moment."
     " Set NCCL_DEBUG=INFO for the next run."
 )
+# Clues that are worth a note beside any verdict, by signature. {} is the line.
 _NOTES = {
     "collective_timeout": "A collective operation timed out ({}): another rank hung or died first.",
     "peer_lost": "A rank lost its peer ({}), which only follows from another rank's end.",
@@ -31,7 +33,7 @@ _NOTES = {
     "three_guesses": 'Ray\'s mention of the "OOM killer" is a guess, printed for any sudden death.',
     "kubernetes_guess": "Ray adds its hint about pod memory limits to any such exit in Kubernetes.",
 }
-# What each tells of a death, in place of "the log does not show why".
+# The headline and advice for a death whose manner is known, by the signature that shows it.
 _ENDINGS = {
     "sigterm": (
         "{} died of a SIGTERM, and the log does not show why it was sent.",
@@ -83,7 +85,7 @@ _REPORTS = {
     ),
 }
 # Failures in which nothing is known to have died.
-_DEAD_ENDS = {
+_WITHOUT_A_DEATH = {
     "runtime_env_failed": (
         "Ray could not set up a runtime environment.",
         "Read why in /tmp/ray/session_latest/logs/runtime_env_setup-*.log.",
@@ -92,6 +94,11 @@ _DEAD_ENDS = {
         "A process could not reach its node's raylet, which may have died as it started.",
         "Run `ray-memory-exporter explain /tmp/ray/session_latest` there. On a shared node, set"
         " num_cpus to what you were given: Ray starts a worker for each CPU that it sees.",
+    ),
+    "object_lost": (
+        "Ray lost an object, and the log does not show why. Most often a node has died.",
+        "`ray list nodes` shows dead nodes. Run `ray-memory-exporter explain"
+        " /tmp/ray/session_latest` on the first of them.",
     ),
     "failed_write": (
         "PyTorch failed to write a file, and the log does not show why.",
@@ -107,10 +114,10 @@ _DEAD_ENDS = {
         "`sacct -j JOB` shows who cancelled it, or that it was preempted.",
     ),
 }
-# Deaths that leave no word, as one by the kernel's hand does. What comes after them is an echo.
+# Sudden deaths, such as the kernel's kills. Any later message only follows from them.
 _SILENT = ("three_guesses", "sigkill", "killed_in_a_shell", "child_died")
 # Messages that a survivor writes about another process.
-_HEARSAY = ("worker_lost", "actor_died", "actor_unavailable", "owner_lost", "engine_lost")
+_BY_A_SURVIVOR = ("worker_lost", "actor_died", "actor_unavailable", "owner_lost", "engine_lost")
 _SAME_BUILDS = "check that its build matches your PyTorch, CUDA and driver."
 _BY_SIGNAL = {
     "SIGBUS": "A SIGBUS often means that /dev/shm, which holds Ray's object store, is full or"
@@ -122,13 +129,15 @@ _GAVE_UP = re.compile(r"Timeout|[Tt]imed out|placement group|[Rr]esources")
 
 
 def worker(death: LoggedDeath, evidence: Evidence) -> Verdict:
+    """Returns the verdict on a worker's death: its crash, another known ending, or neither."""
     deaths = death.findings
-    shown_by = first(deaths, "worker_terminated", "worker_crashed", "child_died") or deaths[0]
+    shown_by = first(deaths, "worker_terminated", "worker_crashed", "child_died")
+    shown_by = shown_by or next((f for f in deaths if "RayTaskError" not in str(f)), deaths[0])
     verdict = Verdict(death, "", shown_by)
     if death.ended:
         verdict.facts.append(("Died", several(death.ended) + "."))
     elif death.raiser:
-        is_caller = all(f.name in _HEARSAY for f in deaths)
+        is_caller = all(f.name in _BY_A_SURVIVOR for f in deaths)
         verdict.facts.append(("Raised in" if is_caller else "Died", who(death.raiser) + "."))
     subject = f"{len(death.ended)} workers" if len(death.ended) > 1 else "A worker"
     ending = death.crash or _ending(evidence, death.outlived)
@@ -199,15 +208,15 @@ def _tell_ending(verdict: Verdict, subject: str, ending: Finding, evidence: Evid
 def _ending(evidence: Evidence, outlived: bool) -> Finding | None:
     """Returns what tells how the first worker ended, unless it went without a word."""
     # An engine with no exception of its own tells nothing: it lost a worker, or was killed.
-    mute = [] if evidence.own_exceptions() else ["engine_failed", "engine_lost"]
+    ignored = [] if evidence.own_exceptions() else ["engine_failed", "engine_lost"]
     findings = evidence.findings()
-    mute += ["sigterm_received"] if first(findings, "launcher_ends_ranks") else []
+    ignored += ["sigterm_received"] if first(findings, "launcher_ends_ranks") else []
     for finding in findings:
         if finding.sighting.level == "warning" or evidence.outlived(finding) != outlived:
             continue
         if finding.name in _SILENT:
             return None
-        if finding.name in _ENDINGS and finding.name not in mute:
+        if finding.name in _ENDINGS and finding.name not in ignored:
             return finding
     return None
 
@@ -260,6 +269,7 @@ def node(death: LoggedDeath, evidence: Evidence) -> Verdict:
 
 
 def nothing(death: LoggedDeath, evidence: Evidence) -> Verdict:
+    """Returns the verdict on a log with no death: a wait, a known failure or an exception."""
     findings = evidence.findings()
     last = next(reversed(evidence.own_exceptions() or evidence.exceptions), None)
     errors, error = ([("Exception", str(last))], last.text) if last else ([], "")
@@ -276,14 +286,17 @@ def nothing(death: LoggedDeath, evidence: Evidence) -> Verdict:
         return Verdict(death, headline, waiting, errors, advice)
 
     recent = [f for f in findings if not last or last.place.line - f.place.line < _TRACEBACK_LINES]
-    failed = first((f for f in recent if not evidence.outlived(f)), *_DEAD_ENDS)
+    failed = first((f for f in recent if not evidence.outlived(f)), *_WITHOUT_A_DEATH)
     clues = notes(evidence, *(name for name in _NOTES if not failed or name != failed.name))
     verdict = Verdict(death, "", failed, errors + clues + _remark(evidence))
     if "RayTaskError(OutOfMemoryError)" in error:
         verdict.headline = "Memory ran out, but the log ends before it says whether on host or GPU."
-        verdict.advice = ["Give `explain` that traceback down to its last line."]
+        verdict.advice = [
+            "Give `explain` that traceback down to its last line. If it ends in PyTorch, a GPU was"
+            " full; if it ends in ray.get, Ray killed a worker for lack of RAM."
+        ]
     elif failed:
-        verdict.headline, *verdict.advice = _DEAD_ENDS[failed.name]
+        verdict.headline, *verdict.advice = _WITHOUT_A_DEATH[failed.name]
     elif errors:
         verdict.headline = "The log ends in an exception, which `explain` ties to no resource."
         is_echo = first(findings, "peer_lost", "impossible_allocation")
@@ -319,7 +332,7 @@ def notes(evidence: Evidence, *names: str) -> list[Fact]:
 def _remark(evidence: Evidence) -> list[Fact]:
     if not (remark := evidence.remark):
         return []
-    quoted = textwrap.shorten(remark.text.removeprefix("... "), 70, placeholder=" ...")
+    quoted = textwrap.shorten(remark.sighting.excerpt.removeprefix("... "), 70, placeholder=" ...")
     said = f'"{quoted}" ({remark.place}) reads as a remark, not a log line, so it is not used.'
     return [("Note", said)]
 

@@ -10,7 +10,7 @@ _TABLE_ROW = re.compile(r"(?:^|[)m] ) *\d{1,7}\s+\d+\.\d+(?:Gi?B)?(?:\s|$)")
 _LINE_START = re.compile(
     r"(?:\x1b?\[[\d;]+m)?\((?:\w+ pid=|pid=\d+\) |raylet\)|autoscaler )|\[rank\d"
     r"|\[?\d{4}-\d\d-\d\d[ T]"
-    r"|\[ *\d+\.\d{6}\]|\*\*\* SIG|(?:INFO|WARNING|ERROR)\b|Traceback \(|  File \""
+    r"|\[ *\d+\.\d{6}\]|\*\*\* SIG|(?:INFO|WARNING|ERROR|srun)\b|Traceback \(|  File \""
     r"|(?:ray|torch)\.[\w.]+Error|```"
 )
 _NEW_SENTENCE = re.compile(r"\S(?:[A-Z][a-z]|\t|  )|[.)\]][a-z]+[._]")
@@ -21,7 +21,10 @@ Numbered = list[tuple[int, str]]
 
 
 def unwrap(lines: Numbered) -> Numbered:
-    """A wrong guess costs little either way, because messages are matched without whitespace."""
+    """Returns the lines with their pieces joined, by a guess at the width of the terminal.
+
+    A wrong guess costs little either way, because messages are matched without whitespace.
+    """
     lengths = Counter(len(text) for _, text in lines)
     width, word_width = _width(lengths), _word_width(lengths)
     if width < _NARROWEST:
@@ -47,7 +50,7 @@ def unwrap(lines: Numbered) -> Numbered:
 
 
 def _width(lengths: Counter[int]) -> int:
-    """The commonest length that few lines exceed: a report's own prose is not wrapped."""
+    """Returns the width of hard wraps: the commonest length that only a few lines exceed."""
     best, best_score, longer = 0, 0, 0
     for length in sorted(lengths, reverse=True):
         score = lengths[length] - longer
@@ -58,7 +61,7 @@ def _width(lengths: Counter[int]) -> int:
 
 
 def _word_width(lengths: Counter[int]) -> int:
-    """Lines broken between words crowd just below the width."""
+    """Returns the width of wraps between words, which leave several lines just short of it."""
     for length in sorted(lengths, reverse=True)[:20]:
         if sum(lengths[length - short] for short in range(15)) >= 2:
             return length
@@ -66,7 +69,7 @@ def _word_width(lengths: Counter[int]) -> int:
 
 
 def _glue(pieces: list[str], text: str, width: int, by_words: bool) -> str | None:
-    """What stood between the pieces so far and this text; None if it starts a line of its own."""
+    """Returns what joins this text to the pieces so far, or None if it starts a new line."""
     last = pieces[-1]
     room = width - len(last)
     if not 0 <= room <= (100 if by_words else _SLACK) or not last or not text.strip():

@@ -31,7 +31,7 @@ _FIGURE_OR_KEY = re.compile(r"\d|^\w+[\"']?: ?[\"']?\w+$")
 _TIME = re.compile(r"\d\d:\d\d:\d\d")
 _FIELD = re.compile(r"\{([^{}]*)\}")
 # Every repeat is bounded, so that no line can make a message expensive.
-_NUMBER = r"\d{1,20}(?:\.\d{1,20})?(?:e[-+]\d\d)?"
+NUMBER = r"\d{1,20}(?:\.\d{1,20})?(?:e[-+]\d\d)?"
 _UNIT = r"(?: ?(?:[KMGTP]i?B?|kB|bytes|B))?"
 _GAPS = {"...": ".{0,300}?", "....": ".{0,2000}?"}
 _OFTEN_ESCAPED = re.compile("[\n'\"<>]")
@@ -46,7 +46,7 @@ class Message:
     template: str
     anchor: str = ""  # text that every match contains
 
-    def regex(self, literal: Callable[[str], str] = re.escape, number: str = _NUMBER) -> str:
+    def regex(self, literal: Callable[[str], str] = re.escape, number: str = NUMBER) -> str:
         parts = _FIELD.split(self.template)
         return "".join(
             _field_regex(part, literal, number) if index % 2 else literal(part)

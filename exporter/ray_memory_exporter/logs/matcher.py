@@ -124,7 +124,7 @@ class Matcher:
     def _raylet_hit(
         self, line: bytes, text: str, wordings: list[tuple[Signature, Message]]
     ) -> Hit | None:
-        """One hit, with what every fitting wording adds: some versions say it all on one line."""
+        """Merges all wordings on a line into one hit, since some Rays put a whole kill on one."""
         event, count = "", 0
         values: dict[str, float] = {}
         pids: list[int] = []

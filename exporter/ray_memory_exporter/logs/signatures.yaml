@@ -175,6 +175,17 @@ host_memory:
       - "ut of memory: Kill{ed|} process {pid} ({name:text})"
       - "oom-kill:constraint={....}task={name:text},pid={pid},uid"
       - "invoked oom-killer: gfp_mask"
+      - "A process of this unit has been killed by the OOM killer"
+  - name: cgroup_kill
+    level: kill
+    messages:
+      - "Memory cgroup out of memory: Kill"
+      - "oom-kill:constraint=CONSTRAINT_MEMCG"
+  - name: daemon_kill  # earlyoom and systemd-oomd
+    level: kill
+    messages:
+      - "sending SIG{TERM|KILL} to process {pid} uid {} {name:text}: {badness|oom_score} {...}VmRSS {bytes:size}"
+      - "{.scope|.service} due to memory {pressure for|used (}"
   - name: kernel_task_dump
     level: clue
     messages:
@@ -199,9 +210,11 @@ host_memory:
       - "{State: |State=}OUT_OF_MEMORY"
       - "OUT_OF_ME+ 0:125"
       - "error: Exceeded {job|step} memory limit"
-      - "exceeded memory limit ({} > {}), being killed"
+      - "exceeded {virtual |}memory limit ({} > {}), being killed"
       - "{task|tasks} {:word}: Out Of Memory"
       - "Run time {}:{}:{}, OUT_OF_MEMORY"
+    details:
+      - "srun: error: {node:word}: task"
   - name: slurm_oom_row  # of sacct, with any columns and at any width
     level: kill
     messages:
@@ -288,6 +301,10 @@ gpu_memory:
       - "({free_bytes:gib}/{total_bytes:gib} GiB) on startup is less than {desired GPU memory utilization|the engine's budget}"
     details:
       - "GPU memory utilization ({utilization}, {asked_bytes:size})"
+  - name: engine_unequal_gpus
+    level: error
+    messages:
+      - "The memory capacity is unbalanced. Some GPUs may be occupied"
   - name: kv_cache
     level: error
     event: gpu_oom
@@ -345,6 +362,7 @@ gpu_memory:
       - "OOM when allocating tensor{ with shape| of shape}"
       - "{RESOURCE_EXHAUSTED|Resource exhausted}: {...}Out of memory while trying to allocate {asked_bytes:size}"
       - "RESOURCE_EXHAUSTED: {Out of memory|Failed to allocate request for|failed to allocate memory}"
+      - "ResourceExhaustedError: {...}GPU:{}{...}failed to allocate memory"
       - "Ran out of memory in memory space {hbm|vmem|smem}"
       - "Attempting to {allocate|reserve} {...}That was not possible. There are"
   - name: ascend_allocation
@@ -369,6 +387,7 @@ gpu_memory:
       - "{UR_RESULT|ZE_RESULT|PI}_ERROR_OUT_OF_DEVICE_MEMORY"
       - "PT_DEVMEM Allocation failed"
       - "MPS backend out of memory"
+      - "OutOfMemoryError: Allocation on device"
   - name: kv_cache_pressure
     level: warning
     messages:
@@ -476,6 +495,7 @@ object_store:
       - "Failed to put object {:word} in object store because it is full"
     details:
       - "Object size is {asked_bytes} bytes"
+      - "(global lru) capacity: {total_bytes}"
   - name: store_full_of_live_objects
     level: error
     messages:
@@ -515,7 +535,20 @@ shared_memory:
     messages:
       - "DataLoader worker (pid {pid}) is killed by signal: Bus error"
       - "unable to {write to file <|allocate shared memory(shm) for file <}{...}No space left on device"
+  - name: data_loader_elsewhere
+    level: error
+    messages:
+      - "Unexpected bus error encountered in worker"
+      - "unable to write to file </torch_"
+  - name: shm_file
+    level: error
+    event: shared_memory_full
+    messages:
       - "No space left on device: '/dev/shm"
+  - name: shm_semaphore
+    level: error
+    messages:
+      - "_multiprocessing.SemLock({...}No space left on device"
   - name: store_larger_than_shm
     level: error
     event: shared_memory_full
@@ -545,6 +578,7 @@ disk:
       - "the local disk's utilization is over capacity"
       - "RayTaskError(OutOfDiskError)"
       - "Out-of-disk: Failed to create object"
+      - "Pull of object failed due to out of disk"
   - name: fallback_failed
     level: error
     messages:
@@ -558,11 +592,19 @@ disk:
     unless:
       - "/dev/shm"
       - "inotify"
+  - name: disk_quota
+    level: error
+    messages:
+      - "{[Errno 122] |[errno 122] |: }{D|d}isk quota exceeded"
+    unless:
+      - "keyring"  # The kernel's keys have a quota too.
   - name: no_space_elsewhere
     level: error
     messages:
-      - ": No space left on device"
-      - "[Errno 122] Disk quota exceeded"
+      - "{: |[errno 28] }{N|n}o space left on device"
+      - "OSError: Not enough disk space"
+      - "database or disk is full"
+      - "There is not enough space on the disk"
     unless:
       - "/dev/shm"
       - "inotify"
@@ -624,6 +666,10 @@ thread_limit:
       - "RLIMIT_NPROC {limit} current"
 
 file_limit:
+  - name: no_more_files_on_node
+    level: error
+    messages:
+      - "{T|t}oo many open files in system"
   - name: no_more_files
     level: error
     messages:
@@ -680,6 +726,7 @@ worker_died:
     level: kill
     messages:
       - "The actor died unexpectedly before finishing this task"
+      - "RayTaskError({ActorDied|RayActor|WorkerCrashed}Error)"
     details:
       - "class_name: {name:word} actor_id:"
       - "actor_id: {...}pid: {pid}"
@@ -688,6 +735,7 @@ worker_died:
     level: kill
     messages:
       - "The object's owner has exited"
+      - "RayTaskError(OwnerDiedError)"
       - "The actor is dead because its owner has died"
     details:
       - "at IP address {node:word})"
@@ -739,8 +787,13 @@ worker_died:
       - "{exitC|ExitC|Exit C|exit c|Exit c}ode: 137{:end}"
       - "{exit|Exit} code -9{:end}"
       - "{exitc|Exit c|exit c}ode: -9{:end}"
+      - "exits with return code = -9{:end}"
       - "(SIGKILL) received by PID"
       - "terminated with signal SIGKILL"
+      - "exit codes of the workers are {...}SIGKILL(-9)"
+      - "srun: error: {...}{task|tasks} {:word}: Killed"
+    details:
+      - "received by PID {pid}"
     unless:
       - "OOMKilled"
   - name: sigterm_received
@@ -835,6 +888,11 @@ worker_died:
       - "The client socket has timed out after"
       - "{G|g}ot completion with error"
       - "Call to ibv_modify_qp failed"
+  - name: object_lost
+    level: clue
+    messages:
+      - "timed out because no locations were found for the object"
+      - "The object cannot be reconstructed because"
   - name: runtime_env_failed
     level: clue
     messages:
@@ -878,6 +936,7 @@ node_died:
     level: kill
     messages:
       - "and address: {node:word} and node name: {...}has been marked dead because"
+      - "and ip: {node:word} has been marked dead because"
       - "has been marked dead because the {detector|monitor} has missed too many heartbeats"
   - name: node_lost
     level: kill
@@ -893,6 +952,11 @@ node_died:
       - "DUE TO NODE FAILURE"
       - "Owner's node has crashed"
       - "have been lost due to node failure"
+      - "RayTaskError({NodeDied|LocalRayletDied}Error)"
+      - "Task failed because the node it was running on is dead"
+      - "Node is dead because the health check failed"
+    details:
+      - "Node IP: {node:word}, node ID"
   - name: missed_health_checks
     level: kill
     messages:
