@@ -70,20 +70,12 @@ def _figures() -> list[stat.Panel]:
             empty="No such group now",
         ),
         figure(
-            "GPU memory by the driver",
-            "On all of its GPUs, with PyTorch's cache. Of several, the largest.",
-            f"max(sum without (gpu, uuid) ({_metric('gpu_memory_bytes')}))",
-            style.BYTES,
-            empty="None",
-        ),
-        figure(
             "Its group's overflows / min",
             "Log lines of the last 15 minutes which say that a sequence did not fit the context.",
             f"sum(increase({q.metric('group_token_overflows_total', q.GROUP)}[15m])) / 15",
             Style("short", 1),
             empty="No log is being read",
         ),
-        common.time_left("Time left on its node", q.SCOPE),
     ]
 
 
@@ -93,7 +85,8 @@ def _floor() -> timeseries.Panel:
         "Floor and peak",
         "A floor that keeps rising is a leak. Peaks over a level floor are steps or"
         " checkpoints. The floor is the lowest point of the last 10 minutes, and the peak is"
-        " the highest that the exporter saw between scrapes. Of several, the largest.",
+        " the highest that the exporter saw between scrapes. Children, such as an inference"
+        " engine or data loaders, are part of its memory. Of several, the largest.",
         "bytes",
         Line("peak", f"max({peak})", unstacked("orange")),
         Line("memory", f"max({MEMORY})", unstacked("blue")),
@@ -102,13 +95,13 @@ def _floor() -> timeseries.Panel:
             f"max(min_over_time({MEMORY}[{FLOOR_WINDOW}]) and {MEMORY})",
             unstacked("green", width=3),
         ),
+        Line("children", f"max({_metric('children_memory_bytes')})", unstacked("purple")),
         width=12,
         empty=NO_SERIES,
     )
 
 
 def _host_memory() -> list[timeseries.Panel]:
-    children = _metric("children_memory_bytes")
     background = unstacked("gray") | {
         "custom.hideFrom": {"legend": True, "tooltip": False, "viz": False}
     }
@@ -121,17 +114,7 @@ def _host_memory() -> list[timeseries.Panel]:
             Line("peer {{pid}}", f"topk({MOST_LINES}, {PEERS})", background),
             Line("median", f"quantile(0.5, {PEERS})", unstacked("text", dashed=True)),
             Line("pid {{pid}}", f"topk({MOST_LINES}, {MEMORY})", {"custom.lineWidth": 3}),
-            width=24,
-            empty=NO_SERIES,
-        ),
-        chart(
-            "Itself and its children",
-            "Children are processes that it started, such as an inference engine or data loaders.",
-            "bytes",
-            Line("itself", f"sum({MEMORY} - {children} or {MEMORY})"),
-            Line("children", f"sum({children})"),
             width=8,
-            stacked=True,
             empty=NO_SERIES,
         ),
         chart(

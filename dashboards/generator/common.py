@@ -71,15 +71,6 @@ def warnings(matchers: str, *, height: int) -> builder.Panel:
     )
 
 
-def fullness(title: str, matchers: str) -> stat.Panel:
-    return figure(
-        title,
-        "The highest usage of the last 30 minutes. Killing starts at 100%.",
-        f"max({q.memory_fullness(matchers)})",
-        style.FULLNESS,
-    )
-
-
 def _ranks(*names: str) -> Style:
     """0, 1 and 2 as words, in rising order of gravity."""
     words = tuple((rank, rank, name) for rank, name in enumerate(names))

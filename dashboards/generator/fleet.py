@@ -50,7 +50,6 @@ def _figures() -> list[stat.Panel]:
     failing = f"{_metric('collector_success')} == 0"
     return [
         common.time_left("Least time left", q.TARGET),
-        common.fullness("Fullest node", q.TARGET),
         figure(
             "Alerts firing",
             "Warnings and critical ones. It is also 0 where Prometheus has not loaded the rules.",
@@ -68,12 +67,6 @@ def _figures() -> list[stat.Panel]:
             "Exporters that cannot be scraped, or of which a collector fails.",
             q.or_zero(f"count(group without (collector) ({failing}) or {q.exporters_down()})"),
             style.TROUBLE,
-        ),
-        figure(
-            "Nodes watched",
-            "Exporters that answered their last scrape.",
-            f"count({_metric('build_info')})",
-            style.COUNT,
         ),
     ]
 

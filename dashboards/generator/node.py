@@ -63,7 +63,6 @@ def _figures() -> list[stat.Panel]:
 
     return [
         common.time_left("Time left", q.SCOPE),
-        common.fullness("Peak / kill threshold", q.SCOPE),
         figure(
             "Largest process",
             "The most host memory that one held in the last 5 minutes, its children's included.",
@@ -72,16 +71,13 @@ def _figures() -> list[stat.Panel]:
             name="{{group}} ({{pid}})",
             empty="No large process",
         ),
-        *(
-            figure(
-                f"Top {level} growth / h",
-                "The steepest steady growth of the last 5 minutes.",
-                f"topk(1, 3600 * {lately(f'{level}_memory_growth_bytes_per_second')} > 0)",
-                style.BYTES,
-                name=name,
-                empty="None grows",
-            )
-            for level, name in (("process", "{{group}} ({{pid}})"), ("group", "{{group}}"))
+        figure(
+            "Top process growth / h",
+            "The steepest steady growth of the last 5 minutes.",
+            f"topk(1, 3600 * {lately('process_memory_growth_bytes_per_second')} > 0)",
+            style.BYTES,
+            name="{{group}} ({{pid}})",
+            empty="None grows",
         ),
         figure(
             "Largest rise in a call",

@@ -33,7 +33,7 @@ def figure(
         .title(title)
         .description(description)
         .datasource(DATASOURCE)
-        .span(4)
+        .span(6)
         .height(4)
         .with_target(query("A", expression).instant().legend_format(name or title))
         .unit(style.unit)

@@ -28,7 +28,8 @@ def test_time_left_is_the_exporters(view):
     assert left["10.0.0.1:20265", "west"] == FAR
     assert len(left) == 4
     assert fleet.value("Least time left") == pytest.approx(5 * HOUR)
-    assert fleet.value("Fullest node") == pytest.approx(810 / 950)
+    shares = fleet.values("Nodes by time left", "Peak / kill threshold")
+    assert max(share for _, share in shares) == pytest.approx(810 / 950)
 
 
 def test_headroom_is_that_of_the_tightest_device(view):
@@ -110,7 +111,6 @@ def test_blind_spots_are_ranked_and_other_jobs_are_left_out(view):
     }
     assert len(found) == 4
     assert fleet.value("Blind or down") == 2
-    assert fleet.value("Nodes watched") == 4
     assert fleet.value("Alerts firing") == 2
 
 
@@ -126,7 +126,7 @@ def test_a_name_full_of_backticks_and_regex_characters_selects_only_itself(view)
 @pytest.mark.parametrize("name", BOARDS)
 def test_no_query_fails_where_clusters_share_an_address(view, name):
     missing = view(name, group=["Trainer"]).empty()
-    assert {query.split(":")[0] for query in missing} <= {"Clip ratio", "Itself and its children"}
+    assert set(missing) <= {"Clip ratio: A", "Floor and peak: D"}
 
 
 needs_library = pytest.mark.skipif(
