@@ -10,7 +10,7 @@ groups:
           clamp_min(last_over_time(raymem_warning_exhaustion_timestamp_seconds{alertname="RayProcessMemoryLeak"}[5m]) - time(), 0)
           unless
             last_over_time(raymem_warning_timestamp_seconds{alertname="RayProcessMemoryLeak"}[5m])
-            < ignoring (alertname, scope, ray_session, role, group, node_id, pid, actor_id, exported_role, exported_group) group_left ()
+            < ignoring (alertname, scope, ray_session, role, group, node_id, pid, actor_id, gpu, uuid, device, exported_role, exported_group) group_left ()
             max without (role, group) (last_over_time(raymem_forecast_timestamp_seconds[5m]))
         labels: {severity: warning, component: ray-memory}
         annotations:
@@ -21,7 +21,7 @@ groups:
             on {{ with printf "last_over_time(raymem_place_info{job=%q,instance=%q,scope=%q}[20m])" $labels.job $labels.instance $labels.scope | query }} {{- . | first | label "place" }}{{ else }}{{ $labels.instance }}{{ end }}
             holds {{ with printf "last_over_time(raymem_warning_held_bytes{alertname='RayProcessMemoryLeak',%s}[5m])" $this | query }}{{ . | first | value | humanize1024 }}B{{ end }}
             and grows {{ with printf "3600 * last_over_time(raymem_warning_growth_bytes_per_second{alertname='RayProcessMemoryLeak',%s}[5m])" $this | query }}{{ . | first | value | humanize1024 }}B{{ end }} an hour.
-            Ray will start killing in {{ if lt $value 60.0 }}under a minute{{ else }}about {{ humanizeDuration $value | reReplaceAll `^(\S+ \S+) .*` "$1" }}{{ end }}.
+            Killing starts in {{ if lt $value 60.0 }}under a minute{{ else }}about {{ humanizeDuration $value | reReplaceAll `^(\S+ \S+) .*` "$1" }}{{ end }}.
             {{- with printf "raymem_warning_hint_info{alertname='RayProcessMemoryLeak',%s}" $this | query }} {{ . | first | label "hint" }}{{ end }}
           runbook_url: "http://{{ $labels.instance }}/runbooks/RayProcessMemoryLeak.md"
           dashboard_url: "http://localhost:3000/d/raymem-actor?var-instance={{ urlquery $labels.instance }}{{ with $labels.job }}&var-job={{ urlquery . }}{{ end }}&var-scope={{ urlquery $labels.scope }}&var-group={{ urlquery (or $labels.exported_group $labels.group) }}{{ with $labels.pid }}&var-pid={{ urlquery . }}{{ end }}"
@@ -31,7 +31,7 @@ groups:
           clamp_min(last_over_time(raymem_warning_exhaustion_timestamp_seconds{alertname="RayGroupMemoryLeak"}[5m]) - time(), 0)
           unless
             last_over_time(raymem_warning_timestamp_seconds{alertname="RayGroupMemoryLeak"}[5m])
-            < ignoring (alertname, scope, ray_session, role, group, exported_role, exported_group) group_left ()
+            < ignoring (alertname, scope, ray_session, role, group, node_id, pid, actor_id, gpu, uuid, device, exported_role, exported_group) group_left ()
             max without (role, group) (last_over_time(raymem_forecast_timestamp_seconds[5m]))
         labels: {severity: warning, component: ray-memory}
         annotations:
@@ -42,7 +42,7 @@ groups:
             on {{ with printf "last_over_time(raymem_place_info{job=%q,instance=%q,scope=%q}[20m])" $labels.job $labels.instance $labels.scope | query }} {{- . | first | label "place" }}{{ else }}{{ $labels.instance }}{{ end }}
             holds {{ with printf "last_over_time(raymem_warning_held_bytes{alertname='RayGroupMemoryLeak',%s}[5m])" $this | query }}{{ . | first | value | humanize1024 }}B{{ end }}
             and grows {{ with printf "3600 * last_over_time(raymem_warning_growth_bytes_per_second{alertname='RayGroupMemoryLeak',%s}[5m])" $this | query }}{{ . | first | value | humanize1024 }}B{{ end }} an hour.
-            Ray will start killing in {{ if lt $value 60.0 }}under a minute{{ else }}about {{ humanizeDuration $value | reReplaceAll `^(\S+ \S+) .*` "$1" }}{{ end }}.
+            Killing starts in {{ if lt $value 60.0 }}under a minute{{ else }}about {{ humanizeDuration $value | reReplaceAll `^(\S+ \S+) .*` "$1" }}{{ end }}.
             {{- with printf "raymem_warning_hint_info{alertname='RayGroupMemoryLeak',%s}" $this | query }} {{ . | first | label "hint" }}{{ end }}
             {{- with printf "min_over_time(raymem_group_processes{%[1]s}[1h]) - min_over_time(raymem_group_processes{%[1]s}[1h] offset 1h) > 0" $this | query }}
             It has {{ . | first | value }} more processes than an hour ago: are they ever released?{{ end }}
@@ -54,7 +54,7 @@ groups:
           clamp_min(last_over_time(raymem_warning_exhaustion_timestamp_seconds{alertname="RayMemoryRunningOut"}[5m]) - time(), 0)
           unless
             last_over_time(raymem_warning_timestamp_seconds{alertname="RayMemoryRunningOut"}[5m])
-            < ignoring (alertname, scope, role, group) group_left ()
+            < ignoring (alertname, scope, ray_session, role, group, node_id, pid, actor_id, gpu, uuid, device, exported_role, exported_group) group_left ()
             max without (role, group) (last_over_time(raymem_forecast_timestamp_seconds[5m]))
         labels: {severity: warning, component: ray-memory}
         annotations:
@@ -65,7 +65,7 @@ groups:
             {{- else -}}
             Memory on {{ with printf "last_over_time(raymem_place_info{job=%q,instance=%q,scope=%q}[20m])" $labels.job $labels.instance $labels.scope | query }} {{- . | first | label "place" }}{{ else }}{{ $labels.instance }}{{ end }}
             climbs {{ with printf "60 * last_over_time(raymem_warning_growth_bytes_per_second{alertname='RayMemoryRunningOut',%s}[5m])" $this | query }}{{ . | first | value | humanize1024 }}B{{ end }} a minute.
-            Ray will start killing in {{ if lt $value 60.0 }}under a minute{{ else }}about {{ humanizeDuration $value | reReplaceAll `^(\S+ \S+) .*` "$1" }}{{ end }}.
+            Killing starts in {{ if lt $value 60.0 }}under a minute{{ else }}about {{ humanizeDuration $value | reReplaceAll `^(\S+ \S+) .*` "$1" }}{{ end }}.
             {{- with printf "raymem_warning_hint_info{alertname='RayMemoryRunningOut',%s}" $this | query }} {{ . | first | label "hint" }}{{ end }}
             {{- range printf "sort(raymem_largest_holder_bytes{resource='memory',%[1]s} unless raymem_largest_holder_bytes{%[1]s} < scalar(raymem_memory_peak_bytes{%[1]s} - raymem_memory_used_bytes{%[1]s}))" $this | query }} The largest {{ .Labels.holder_kind }} is {{ .Labels.holder }} with {{ humanize1024 .Value }}B.{{ end }}{{ end }}
           runbook_url: "http://{{ $labels.instance }}/runbooks/RayMemoryRunningOut.md"
@@ -76,7 +76,7 @@ groups:
           clamp_min(last_over_time(raymem_warning_exhaustion_timestamp_seconds{alertname="RayGpuMemoryLeak"}[5m]) - time(), 0)
           unless
             last_over_time(raymem_warning_timestamp_seconds{alertname="RayGpuMemoryLeak"}[5m])
-            < ignoring (alertname, scope, ray_session, role, group, node_id, pid, actor_id, gpu, uuid, exported_role, exported_group) group_left ()
+            < ignoring (alertname, scope, ray_session, role, group, node_id, pid, actor_id, gpu, uuid, device, exported_role, exported_group) group_left ()
             max without (role, group) (last_over_time(raymem_forecast_timestamp_seconds[5m]))
         labels: {severity: warning, component: ray-memory}
         annotations:
@@ -97,7 +97,7 @@ groups:
           clamp_min(last_over_time(raymem_warning_exhaustion_timestamp_seconds{alertname="RayGpuMemoryRunningOut"}[5m]) - time(), 0)
           unless
             last_over_time(raymem_warning_timestamp_seconds{alertname="RayGpuMemoryRunningOut"}[5m])
-            < ignoring (alertname, gpu, uuid, role, group) group_left ()
+            < ignoring (alertname, scope, ray_session, role, group, node_id, pid, actor_id, gpu, uuid, device, exported_role, exported_group) group_left ()
             max without (role, group) (last_over_time(raymem_forecast_timestamp_seconds[5m]))
         labels: {severity: warning, component: ray-memory}
         annotations:
@@ -118,7 +118,7 @@ groups:
           clamp_min(last_over_time(raymem_warning_exhaustion_timestamp_seconds{alertname="RayDiskRunningOut"}[5m]) - time(), 0)
           unless
             last_over_time(raymem_warning_timestamp_seconds{alertname="RayDiskRunningOut"}[5m])
-            < ignoring (alertname, device, role, group) group_left ()
+            < ignoring (alertname, scope, ray_session, role, group, node_id, pid, actor_id, gpu, uuid, device, exported_role, exported_group) group_left ()
             max without (role, group) (last_over_time(raymem_forecast_timestamp_seconds[5m]))
         labels: {severity: warning, component: ray-memory}
         annotations:

@@ -73,25 +73,25 @@ def test_the_messages_give_the_exporters_figures():
     )
     assert result.says("named", PROCESS, 20) == (
         f"{HOSTILE} (pid 2, actor 3f2a0000) on gpu-7 holds 12GiB and grows 12GiB an hour. "
-        "Ray will start killing in about 4h 0m. Its name is <!channel>."
+        "Killing starts in about 4h 0m. Its name is <!channel>."
     )
     assert result.says("named", PROCESS, 20, "dashboard_url").endswith(
         "&var-group=A%22b%5Cc%7Bd%7D%60e%60%25s&var-pid=2"
     )
     assert result.says("unscraped", PROCESS, 20) == (
         "Env (pid 2, actor 3f2a0000) on unscraped holds 12GiB and grows 12GiB an hour. "
-        "Ray will start killing in about 4h 0m."
+        "Killing starts in about 4h 0m."
     )
     assert result.says("spread", GROUP, 120) == (
-        "Worker on spread holds 45GiB and grows 12GiB an hour. Ray will start killing in about "
+        "Worker on spread holds 45GiB and grows 12GiB an hour. Killing starts in about "
         "4d 0h. It has 12 more processes than an hour ago: are they ever released?"
     )
     assert result.says("kernel", GROUP, 20) == (
         "unattributed on kernel holds 12GiB and grows 12GiB an hour. "
-        "Ray will start killing in under a minute."
+        "Killing starts in under a minute."
     )
     assert result.says("surge", RUNNING_OUT, 20) == (
-        "Memory on surge climbs 5.5GiB a minute. Ray will start killing in about 2m 0s. "
+        "Memory on surge climbs 5.5GiB a minute. Killing starts in about 2m 0s. "
         "Env (pid 2, actor 3f2a0000) grew most. "
         "The largest process is Env (pid 2, actor 3f2a0000) with 60GiB."
     )

@@ -14,6 +14,15 @@
 # no label, since a new label value would be a new alert. Any lookup may find nothing. Label values
 # reach a query only through `%q`, so a class name with quotes in it stays a string.
 
+# The seconds left under each of the exporter's warnings that has the alert's name. A warning
+# outlasts a missed scrape, and ends as soon as a newer forecast lacks it.
+seconds_left: |-
+  clamp_min(last_over_time(raymem_warning_exhaustion_timestamp_seconds{alertname="<<alert>>"}[<<scrape_gap_duration>>]) - time(), 0)
+  unless
+    last_over_time(raymem_warning_timestamp_seconds{alertname="<<alert>>"}[<<scrape_gap_duration>>])
+    < ignoring (alertname, scope, ray_session, role, group, node_id, pid, actor_id, gpu, uuid, device, exported_role, exported_group) group_left ()
+    max without (role, group) (last_over_time(raymem_forecast_timestamp_seconds[<<scrape_gap_duration>>]))
+
 # Each of these sets $this to the label matchers of what the alert is about.
 about_scope: >-
   {{ $this := printf "job=%q,instance=%q,scope=%q" $labels.job $labels.instance $labels.scope -}}
@@ -125,11 +134,7 @@ groups:
     rules:
       - alert: RayProcessMemoryLeak
         expr: |-
-          clamp_min(last_over_time(raymem_warning_exhaustion_timestamp_seconds{alertname="RayProcessMemoryLeak"}[<<scrape_gap_duration>>]) - time(), 0)
-          unless
-            last_over_time(raymem_warning_timestamp_seconds{alertname="RayProcessMemoryLeak"}[<<scrape_gap_duration>>])
-            < ignoring (alertname, scope, ray_session, role, group, node_id, pid, actor_id, exported_role, exported_group) group_left ()
-            max without (role, group) (last_over_time(raymem_forecast_timestamp_seconds[<<scrape_gap_duration>>]))
+          <<seconds_left>>
         labels: {severity: <<severity>>, component: ray-memory}
         annotations:
           summary: <<summary>>
@@ -139,18 +144,14 @@ groups:
             on <<place>>
             holds {{ with <<held>> }}<<size>>{{ end }}
             and grows {{ with printf "3600 * <<growth>>" $this | query }}<<size>>{{ end }} an hour.
-            Ray will start killing in <<time_left>>.
+            Killing starts in <<time_left>>.
             <<hint>>
           runbook_url: "<<runbook_url>>"
           dashboard_url: "<<actor_dashboard>>"
 
       - alert: RayGroupMemoryLeak
         expr: |-
-          clamp_min(last_over_time(raymem_warning_exhaustion_timestamp_seconds{alertname="RayGroupMemoryLeak"}[<<scrape_gap_duration>>]) - time(), 0)
-          unless
-            last_over_time(raymem_warning_timestamp_seconds{alertname="RayGroupMemoryLeak"}[<<scrape_gap_duration>>])
-            < ignoring (alertname, scope, ray_session, role, group, exported_role, exported_group) group_left ()
-            max without (role, group) (last_over_time(raymem_forecast_timestamp_seconds[<<scrape_gap_duration>>]))
+          <<seconds_left>>
         labels: {severity: <<severity>>, component: ray-memory}
         annotations:
           summary: <<summary>>
@@ -160,7 +161,7 @@ groups:
             on <<place>>
             holds {{ with <<held>> }}<<size>>{{ end }}
             and grows {{ with printf "3600 * <<growth>>" $this | query }}<<size>>{{ end }} an hour.
-            Ray will start killing in <<time_left>>.
+            Killing starts in <<time_left>>.
             <<hint>>
             {{- with printf "min_over_time(raymem_group_processes{%[1]s}[1h]) - min_over_time(raymem_group_processes{%[1]s}[1h] offset 1h) > 0" $this | query }}
             It has {{ . | first | value }} more processes than an hour ago: are they ever released?{{ end }}
@@ -169,11 +170,7 @@ groups:
 
       - alert: RayMemoryRunningOut
         expr: |-
-          clamp_min(last_over_time(raymem_warning_exhaustion_timestamp_seconds{alertname="RayMemoryRunningOut"}[<<scrape_gap_duration>>]) - time(), 0)
-          unless
-            last_over_time(raymem_warning_timestamp_seconds{alertname="RayMemoryRunningOut"}[<<scrape_gap_duration>>])
-            < ignoring (alertname, scope, role, group) group_left ()
-            max without (role, group) (last_over_time(raymem_forecast_timestamp_seconds[<<scrape_gap_duration>>]))
+          <<seconds_left>>
         labels: {severity: <<severity>>, component: ray-memory}
         annotations:
           summary: <<summary>>
@@ -183,7 +180,7 @@ groups:
             {{- else -}}
             Memory on <<place>>
             climbs {{ with printf "60 * <<growth>>" $this | query }}<<size>>{{ end }} a minute.
-            Ray will start killing in <<time_left>>.
+            Killing starts in <<time_left>>.
             <<hint>>
             <<largest>>{{ end }}
           runbook_url: "<<runbook_url>>"
@@ -191,11 +188,7 @@ groups:
 
       - alert: RayGpuMemoryLeak
         expr: |-
-          clamp_min(last_over_time(raymem_warning_exhaustion_timestamp_seconds{alertname="RayGpuMemoryLeak"}[<<scrape_gap_duration>>]) - time(), 0)
-          unless
-            last_over_time(raymem_warning_timestamp_seconds{alertname="RayGpuMemoryLeak"}[<<scrape_gap_duration>>])
-            < ignoring (alertname, scope, ray_session, role, group, node_id, pid, actor_id, gpu, uuid, exported_role, exported_group) group_left ()
-            max without (role, group) (last_over_time(raymem_forecast_timestamp_seconds[<<scrape_gap_duration>>]))
+          <<seconds_left>>
         labels: {severity: <<severity>>, component: ray-memory}
         annotations:
           summary: <<summary>>
@@ -212,11 +205,7 @@ groups:
 
       - alert: RayGpuMemoryRunningOut
         expr: |-
-          clamp_min(last_over_time(raymem_warning_exhaustion_timestamp_seconds{alertname="RayGpuMemoryRunningOut"}[<<scrape_gap_duration>>]) - time(), 0)
-          unless
-            last_over_time(raymem_warning_timestamp_seconds{alertname="RayGpuMemoryRunningOut"}[<<scrape_gap_duration>>])
-            < ignoring (alertname, gpu, uuid, role, group) group_left ()
-            max without (role, group) (last_over_time(raymem_forecast_timestamp_seconds[<<scrape_gap_duration>>]))
+          <<seconds_left>>
         labels: {severity: <<severity>>, component: ray-memory}
         annotations:
           summary: <<summary>>
@@ -233,11 +222,7 @@ groups:
 
       - alert: RayDiskRunningOut
         expr: |-
-          clamp_min(last_over_time(raymem_warning_exhaustion_timestamp_seconds{alertname="RayDiskRunningOut"}[<<scrape_gap_duration>>]) - time(), 0)
-          unless
-            last_over_time(raymem_warning_timestamp_seconds{alertname="RayDiskRunningOut"}[<<scrape_gap_duration>>])
-            < ignoring (alertname, device, role, group) group_left ()
-            max without (role, group) (last_over_time(raymem_forecast_timestamp_seconds[<<scrape_gap_duration>>]))
+          <<seconds_left>>
         labels: {severity: <<severity>>, component: ray-memory}
         annotations:
           summary: <<summary>>

@@ -15,7 +15,9 @@ from ray_memory_exporter.support.errors import UserError
 from ray_memory_exporter.support.text import printable
 from ray_memory_exporter.support.units import parse_threshold
 
-_TEST_ALERT = [{"labels": {"alertname": "RayMemoryTest"}, "annotations": {"summary": "It works."}}]
+# With `component`, it also takes our route where that is a child of the user's own.
+_TEST_LABELS = {"alertname": "RayMemoryTest", "component": "ray-memory"}
+_TEST_ALERT = [{"labels": _TEST_LABELS, "annotations": {"summary": "It works."}}]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
