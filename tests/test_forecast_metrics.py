@@ -125,6 +125,16 @@ def test_a_warning_has_its_alerts_labels_even_for_a_culprit_past_the_cap(snapsho
     assert hint == f"{process_name(leaker)} grew most."
 
 
+def test_the_suspect_of_two_warnings_has_one_series(snapshot):
+    gpus = [Resource("gpu", GpuLabels(index, f"GPU-{index}")) for index in "01"]
+    warnings = [
+        EarlyWarning("RayGpuMemoryRunningOut", Subject(gpu), 900, CLIMB, GIB, process(snapshot, 11))
+        for gpu in gpus
+    ]
+    scrape = Scrape(render(snapshot, Outlook(1000, {}, dict.fromkeys(gpus, END), warnings)))
+    assert scrape.one("warning_suspect_info").labels["pid"] == "11"
+
+
 def test_a_hint_tells_of_children_a_name_and_a_group_with_no_single_culprit(snapshot):
     parent = snapshot.processes[0]
     parent = parent._replace(children_memory=8 * GIB, info=ProcessInfo("<!channel>", "", ""))

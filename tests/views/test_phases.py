@@ -27,7 +27,7 @@ def test_with_no_warning_the_headline_is_the_headroom_at_the_worst_phase(capsys)
     assert figures["raymem/memory/host/headroom_bytes"] == 25 * GIB
     assert figures["raymem/method/Trainer/save_checkpoint/rise_bytes"] == 30 * GIB
     status = shown(capsys, "status", job)
-    assert f"Headroom 25.0 GiB: {SAVE} 30.0 GiB" in status
+    assert f"{SAVE} 30.0 GiB. The next call fits, with 25.0 GiB to spare." in status
     assert "30.0 GiB 4 save_checkpoint Trainer" in " ".join(status.split())
     row = shown(capsys, "top", job).splitlines()[-1]
     assert row.startswith("ok") and "25.0 GiB" in row and SAVE in row
@@ -39,6 +39,17 @@ def test_a_growing_phase_is_said_once_and_is_not_called_a_growth_of_the_floor(ca
     status = shown(capsys, "status", job)
     assert status.count(SAVE) == 1 and f"RayMemoryRunningOut: {SAVE}" in status
     assert "grows" not in status
+
+
+def test_under_a_leaks_warning_status_does_not_say_that_the_next_call_fits(capsys):
+    job = ReportedJob().saving([5] * 3)
+    for _ in range(40):
+        job.call(job.saver, "step", 2, kept=1, seconds=6, then=4)
+    (scope,) = job.report()["scopes"]
+    assert scope["phases"] and [each["kind"] for each in scope["alerts"]] == [
+        "RayProcessMemoryLeak"
+    ]
+    assert "The next call fits" not in shown(capsys, "status", job)
 
 
 def test_a_call_that_came_only_once_and_no_longer_fits_gets_no_countdown():

@@ -3,7 +3,7 @@
 Figures are values and never labels, so a series changes only when a name does.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from ray_memory_exporter.history.levels import levels
 from ray_memory_exporter.model.snapshot import GpuError, Snapshot
@@ -18,15 +18,12 @@ def _places(snapshot: Snapshot) -> Iterator[Row]:
         yield (scope.name, wording.place(scope.name, snapshot)), 1
 
 
-def _largest(snapshot: Snapshot) -> Iterable[Row]:
-    # Two raylets of one scope have the same owner, and equal series would fail the whole scrape.
-    rows: dict[tuple[str, ...], int] = {}
+def _largest(snapshot: Snapshot) -> Iterator[Row]:
     for level in levels(snapshot):
         kind, (first, *_) = level.resource
         scope, gpu = ("", first) if kind == "gpu" else (first, "")
         for largest in largest_holders(level, snapshot):
-            rows[kind, scope, gpu, largest.kind, largest.name] = largest.size
-    return rows.items()
+            yield (kind, scope, gpu, largest.kind, largest.name), largest.size
 
 
 def _gpu_errors(snapshot: Snapshot) -> Iterator[tuple[tuple[str, str], GpuError]]:
@@ -47,14 +44,14 @@ ALERT_FAMILIES: tuple[Family[Snapshot], ...] = (
            _places),
     Family("raymem_largest_holder_bytes", None,
            ("resource", "scope", "gpu", "holder_kind", "holder"),
-           "What the largest process, group or owner holds of memory, a gpu or an object_store.",
+           "What the largest holder has of a scope's memory, a GPU or an object store.",
            _largest),
     Family("raymem_last_gpu_error_timestamp_seconds", None, ("scope", "caught"),
-           "The last `gpu_oom` that the job caught (`true`), did not, or still may (`unknown`).",
+           "When a GPU allocation last failed, by whether the job caught the error.",
            lambda s: ((labels, error.time) for labels, error in _gpu_errors(s))),
     Family("raymem_last_gpu_error_request_bytes", None,
            ("scope", "caught", "gpu", "caller", "hint"),
-           "What it asked for, in which call, and why it failed. Needs the agent.",
+           "Size of the last GPU allocation that failed. Needs the agent.",
            _requests),
 )  # fmt: skip
 
@@ -62,6 +59,6 @@ THRESHOLDS_FAMILY: Family[tuple[str, str]] = Family(
     "raymem_thresholds_info",
     None,
     ("alerts", "forecast"),
-    "Always 1. The thresholds that the config file changes in each of those sections.",
+    "Always 1. The thresholds that the config file changes, by section.",
     lambda changed: [(changed, 1)],
 )

@@ -82,7 +82,7 @@ def _exhaustion(kind: Kind, event: str) -> tuple[Family[Forecast], Family[Foreca
         Family(f"{prefix}_exhaustion_timestamp_seconds", collector, labels,
                f"When {event}. Absent without a warning.", moments),
         Family(f"{prefix}_exhaustion_range_timestamp_seconds", collector, (*labels, "bound"),
-               "The 80% range of that time.", bounds),
+               f"The 80% range of when {event}.", bounds),
     )  # fmt: skip
 
 
@@ -110,8 +110,7 @@ def _warning(
 ) -> Family[Forecast]:
     def rows(forecast: Forecast) -> Iterable[Row]:
         outlook = forecast.outlook
-        # Two impostors can have equal labels, and equal series would fail the whole scrape.
-        return {_warning_labels(w): figure(w, outlook) for w in outlook.warnings}.items()
+        return ((_warning_labels(w), figure(w, outlook)) for w in outlook.warnings)
 
     return Family(f"raymem_warning_{name}", None, WARNING_LABELS, help_text, rows)
 
@@ -218,22 +217,22 @@ FORECAST_FAMILIES: tuple[Family[Forecast], ...] = (
              lambda w, o: round(o.exhaustion[w.subject.resource].at, 1)),
     _warning("held_bytes", "What a warning's subject holds now.",
              lambda w, o: w.held),
-    _warning("growth_bytes_per_second", "How fast it grows.",
+    _warning("growth_bytes_per_second", "How fast a warning's subject grows.",
              lambda w, o: round(w.growth.bytes_per_second)),
-    _warning("growth_start_timestamp_seconds", "Since when it grows.",
+    _warning("growth_start_timestamp_seconds", "When a warning's subject began to grow.",
              lambda w, o: round(w.growth.since)),
-    _warning("gained_bytes", "What it has gained since then.",
+    _warning("gained_bytes", "What a warning's subject has gained since it began to grow.",
              lambda w, o: round(w.growth.gained)),
     _phase("rise_bytes", "What a phase that will soon not fit adds, in all its ranks.",
            lambda p: p.rise),
-    _phase("growth_bytes", "How much more it adds each time.",
+    _phase("growth_bytes", "How much more a warning's phase adds with each call.",
            lambda p: p.growth),
-    _phase("spare_bytes", "What its next call will leave. Negative if that will not fit.",
+    _phase("spare_bytes", "What a warning's phase will leave next time. It can be negative.",
            lambda p: p.spare),
-    _phase("calls_left", "How many more of its calls will fit. Absent if nothing grows.",
+    _phase("calls_left", "How many more calls of a warning's phase will fit, if anything grows.",
            lambda p: p.calls_left),
     Family("raymem_holder_growth_bytes_per_second", None, ("resource", "scope", "gpu", "holder"),
-           "Who grows most in a gpu or an object_store, and how fast.",
+           "Growth of the fastest-growing holder of a GPU or an object store.",
            _growers),
     Family("raymem_warning_suspect_info", None, ("alertname", *_P),
            "Always 1. The living process that grew most, where a warning blames none.",

@@ -15,7 +15,7 @@ GUARD_FAMILIES: "tuple[Family[GuardCounts], ...]" = (
            "The guard's acts: relieve, hook, restart, or dry_run for one that it only announced.",
            lambda counts: dict(counts.actions).items()),
     Family("raymem_guard_refusals_total", None, (*_CLASS, "reason"),
-           "Episodes in which the guard held back from a restart.",
+           "Times that the guard declined to restart an actor.",
            lambda counts: dict(counts.refusals).items()),
     Family("raymem_guard_last_restart_timestamp_seconds", None, _CLASS,
            "When the guard last restarted an actor of a class. Absent until the first.",

@@ -27,13 +27,16 @@ class Family(Generic[Source]):
         return "counter" if self.name.endswith("_total") else "gauge"
 
     def lines(self, source: Source) -> list[str]:
+        """Returns the family in Prometheus's text format, or nothing if it has no value.
+
+        A series must appear only once, so of rows with equal labels the last counts. Two raylets of
+        one scope can have the same largest owner, and two warnings the same suspect.
+        """
         pairs = ",".join(f'{name}="%s"' for name in self.labels)
         series = f"{self.name}{{{pairs}}}" if pairs else self.name
-        samples = [
-            f"{series % _escaped(labels)} {value + 0}"  # + 0 turns True into 1
-            for labels, value in self.rows(source)
-            if value is not None
-        ]
+        values = {labels: value for labels, value in self.rows(source) if value is not None}
+        # + 0 turns True into 1.
+        samples = [f"{series % _escaped(labels)} {value + 0}" for labels, value in values.items()]
         head = [f"# HELP {self.name} {self.help}", f"# TYPE {self.name} {self.kind}"]
         return head + samples if samples else []
 

@@ -126,7 +126,7 @@ def _scope(scope: Json, report: Json, console: Console, max_rows: int) -> Iterat
         f"({percent(used, limit)}), {room} the kill threshold of {size(threshold)}"
     )
     yield _resource_line(figures, scope, report)
-    yield from _worst_phase(scope, report)
+    yield from _worst_phase(scope)
     holders = sorted(_holders(scope["scope"], report), key=lambda row: -row["memory_bytes"])
     leaders = [row for amount in _AMOUNTS for row in _leading(holders, amount)]
     shown = [
@@ -150,11 +150,11 @@ def _scope(scope: Json, report: Json, console: Console, max_rows: int) -> Iterat
         yield line(f"  cluster {number} is {session}")
 
 
-def _worst_phase(resource: Json, report: Json) -> Iterator[Text]:
-    """Yields the headroom, where a phase sets it and no warning has named that phase."""
-    for phase in resource.get("phases", ())[:1]:
-        if all(each.get("method") != phase["method"] for each in report["warnings"]):
-            yield line(f"  Headroom {size(resource['headroom_bytes'])}: {phase['text']}")
+def _worst_phase(resource: Json) -> Iterator[Text]:
+    """Yields the phase that leaves least. Under a warning, the banner has said what matters."""
+    if not any(a["seconds_left"] is not None or a.get("method") for a in resource["alerts"]):
+        for phase in resource.get("phases", ())[:1]:
+            yield line(f"  {phase['text']}")
 
 
 def _methods(report: Json, console: Console) -> Iterator[RenderableType]:
@@ -286,7 +286,7 @@ def _resources(report: Json) -> Iterator[Text]:
             yield line(
                 f"  PyTorch: {size(tensors)} of tensors, {cache} of cache; retries: {retries}"
             )
-        yield from _worst_phase(gpu, report)
+        yield from _worst_phase(gpu)
         yield from _grower(gpu, "holds")
     for raylet in report["raylets"]:
         name = f"raylet {raylet['node_id'][:8]}"

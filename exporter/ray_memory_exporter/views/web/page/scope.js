@@ -74,7 +74,7 @@ function figures(report, scope) {
     figure(
       "Headroom",
       format.size(headroom),
-      headroom < room ? `${format.size(room)} now` : `1-min peak ${format.size(scope.peak_bytes)}`,
+      headroom < room ? `${format.size(room)} free now` : `1-min peak ${format.size(scope.peak_bytes)}`,
     ),
     figure(
       "Growth",
