@@ -10,10 +10,12 @@ from ray_memory_exporter.deaths.gpu import gpu_reason
 from ray_memory_exporter.model.gpu_readings import Allocator, Device, Failure, GpuCall, GpuProcess
 from ray_memory_exporter.model.readings import (
     HOST,
+    CallReading,
     EventReading,
     GpuReading,
     JobReading,
     Process,
+    RayletReading,
     Readings,
     ScopeReading,
     Worker,
@@ -88,6 +90,22 @@ def test_retries_never_fall_when_the_job_resets_them(assemble):
         for time, count in enumerate((2, 5, 0, 1))
     ]
     assert counts == [2, 5, 5, 6]
+
+
+def test_a_busy_methods_rises_count_once_even_if_their_ends_are_overwritten_unread(assemble):
+    raylet = RayletReading((1, 0.0), 1, "", HOST, "session", "node")
+    workers = {(10, 1.0): Worker("w", "actor", 10, raylet.key, "Engine")}
+    running = CallReading((10, 1.0), "generate", 1, None, 0, 0, 0, 0)
+    for now in range(2, 200):  # Each second one call keeps 1 byte. Only the first ones rise far.
+        rise = 9 * GIB if now < 10 else GIB
+        calls = [
+            GpuCall("generate", DEVICE, now - 0.9, now - 0.5, 0, rise, now),
+            GpuCall("generate", DEVICE, now - 0.1, None, 0, rise, now),
+        ]
+        swept = readings(now, {10: GIB}, raylets=[raylet], workers=workers, calls=[running])
+        on_gpu = swept.gpu_processes[0]._replace(calls=calls)
+        (call,) = assemble(replace(swept, gpu_processes=[on_gpu])).calls
+    assert [(each.rise, each.kept) for each in call.gpus.values()] == [(GIB, 199)]
 
 
 @pytest.mark.parametrize(

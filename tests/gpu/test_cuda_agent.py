@@ -168,20 +168,39 @@ def test_what_followed_each_error_is_known_even_of_a_process_that_lives_for_an_i
     )
 
 
+@pytest.mark.parametrize(
+    ("ending", "was_caught"),
+    [("raise ValueError", True), ("raise ValueError from error", False)],
+)
+def test_a_caught_error_is_not_blamed_for_a_later_one(sandbox, ending, was_caught):
+    _, _, failures = recorded(sandbox, f"""
+        try:
+            gib(100)
+        except torch.OutOfMemoryError as caught:
+            error = caught
+        gib(50)
+        time.sleep(1)
+        {ending}
+    """)  # fmt: skip
+    assert [each.was_caught for each in failures] == [was_caught]
+
+
 def test_a_later_exporter_puts_each_devices_figures_on_the_right_card(sandbox):
     job = start(sandbox, """
         kept = gib(1, device=0), gib(3, device=1), torch.empty(33 << 18, pin_memory=True)
         gib(50, device=1)
         gib(60, device=1)
+        gib(7, device=2)
+        torch.cuda.reset_peak_memory_stats(2)  # With no tensor left, that makes its peak 0.
         print("ready")
         time.sleep(600)
-    """, CUDA_VISIBLE_DEVICES="2,0")  # fmt: skip
+    """, CUDA_VISIBLE_DEVICES="2,0,1")  # fmt: skip
     scrape = Exporter(sandbox).until(lambda s: s.sum("process_pinned_memory_bytes"), "the agent")
     names = "allocated_bytes", "reserved_bytes", "allocation_retries_total"
     figures = {
         g: [scrape.get(f"process_gpu_{n}", pid=job.pid, gpu=g) for n in names] for g in range(3)
     }
-    assert figures == {0: [3 * GIB, 63 * GIB, 1], 1: [None] * 3, 2: [GIB, GIB, 0]}
+    assert figures == {0: [3 * GIB, 63 * GIB, 1], 1: [0, 7 * GIB, 0], 2: [GIB, GIB, 0]}
     assert scrape.value("process_pinned_memory_bytes", pid=job.pid) == 64 * MIB
 
 
@@ -272,6 +291,9 @@ def test_calls_get_their_rises_and_their_errors_in_an_async_actor(sandbox):
                 await asyncio.sleep(0.5)
             async def keep(self):
                 self.kept = gib(1)
+            async def generate(self, index):
+                await asyncio.sleep(1)
+                setattr(self, f"output{index}", gib(1 / 128))
             async def largest(self):
                 gib(75)
             async def piles_up(self):
@@ -291,6 +313,7 @@ def test_calls_get_their_rises_and_their_errors_in_an_async_actor(sandbox):
         worker = Worker.remote()
         for name in ["record", "idle", "held", "keep", *["brief"] * 100, "record"]:
             ray.get(getattr(worker, name).remote())
+        ray.get([worker.generate.remote(index) for index in range(128)])
         ray.get(worker.largest.remote()), ray.get(worker.piles_up.remote())
         calls = [worker.actor_update.remote(), worker.idle.remote()]
         ray.wait(calls, num_returns=2)
@@ -305,6 +328,7 @@ def test_calls_get_their_rises_and_their_errors_in_an_async_actor(sandbox):
     rises = {m: {each.rise for each in changes(m)} for m in ("record", "brief", "held", "keep")}
     assert rises == {"record": {8 * GIB}, "brief": {2 * GIB}, "held": {3 * GIB}, "keep": {GIB}}
     assert [sum(each.kept for each in changes(m)) for m in ("keep", "brief")] == [GIB, 0]
+    assert sum(each.kept for each in changes("generate")) == GIB  # although they overlap
     assert {each.rise for each in changes("piles_up")} == {70 * GIB}  # below the record
     assert [(f.method, f.is_in_backward, f.was_caught) for f in failures] == [
         ("piles_up", False, True),

@@ -52,10 +52,11 @@ class Counters(NamedTuple):
 
 
 class Device:
-    """`counters` are the last that could be read."""
+    """One GPU of the process. `counters` are the last that could be read."""
 
     def __init__(self, module: Any, index: int, read: Callable[[int], Any], lock: int) -> None:
         self.index, self.counters = index, Counters()
+        self.was_used = False  # It stays true when the job frees all and resets the counters.
         self.properties = module.get_device_properties(index)  # It starts nothing on the device.
         self.uuid = str(getattr(self.properties, "uuid", ""))
         self.name = _name_on_node(index)
@@ -67,7 +68,7 @@ class Device:
         self._attempts = _under_lock(self._lock, self._readings) if lock else None
 
     def may_have_changed(self) -> bool:
-        """Far cheaper than a reading."""
+        """Compares the counters' bytes with those last read, which is far cheaper than `read`."""
         return self._raw is None or self._raw.raw != self._raw_as_read
 
     def read(self, has_just_failed: bool = False) -> bool:
@@ -86,13 +87,17 @@ class Device:
             stats = next(self._readings) if has_just_failed or not frames.threads() else None
         if stats:
             self.counters = counters = _counters(stats)
+            self.was_used |= any(counters)
             is_there = struct.pack("2q", counters.allocated, counters.peak) in raw
             self._raw_as_read = raw if is_there else b""
         return bool(stats)
 
 
 def _under_lock(lock: ctypes.c_void_p, readings: Iterator[Any]) -> Iterator[Any]:
-    """The collector is off meanwhile, since a finalizer would let other threads run."""
+    """Yields a reading for each `next`, at `[1][0]`, or None there if the lock is taken.
+
+    The collector is off meanwhile, since a finalizer would let other threads run.
+    """
     is_taken = map(not_, lazily(_c.pthread_mutex_trylock, lock))
     attempt = either(is_taken, zip(readings, lazily(_c.pthread_mutex_unlock, lock)), repeat([None]))
     paused = zip(lazily(gc.disable), attempt, lazily(gc.enable))
@@ -115,7 +120,7 @@ def _counters(stats: dict[str, Any]) -> Counters:
 
 
 def find_devices(module: Any) -> list[Device]:
-    """`module` is `torch.cuda` or its like, which the job has started."""
+    """Returns the devices of `torch.cuda` or its like, which the job has started."""
     functions, count = sys.modules["torch._C"], module.device_count()
     if module.__name__ != "torch.cuda":
         neutral = getattr(functions, "_accelerator_getDeviceStats", None)
@@ -129,7 +134,10 @@ def find_devices(module: Any) -> list[Device]:
 
 
 def _find_locks(count: int) -> list[int]:
-    """The allocator has a vector with an object for each device, which begins with its lock."""
+    """Returns the address of each device's lock, or none if they cannot be found.
+
+    The allocator has a vector with an object for each device, which begins with its lock.
+    """
     for library, symbol in _POINTERS:
         with contextlib.suppress(OSError, ValueError), open("/proc/self/mem", "rb", 0) as memory:
             start = ctypes.c_size_t.in_dll(ctypes.CDLL(library, os.RTLD_NOLOAD), symbol).value
@@ -144,7 +152,7 @@ def _find_locks(count: int) -> list[int]:
 
 
 def _peek(memory: int, address: int, size: int) -> bytes:
-    """Through the kernel, where a wrong address is an error and not a crash."""
+    """Reads through the kernel, where a wrong address is an error and not a crash."""
     try:
         return os.pread(memory, size, address)
     except (OSError, OverflowError):
@@ -175,7 +183,7 @@ def pinned_bytes() -> int | None:
 
 
 def settings() -> str:
-    """As last given to the allocator, without spaces."""
+    """Returns the settings last given to the allocator, without spaces."""
     given = getattr(sys.modules["torch._C"], "_accelerator_getAllocatorSettings", str)()
     variables = "PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_HIP_ALLOC_CONF", "PYTORCH_ALLOC_CONF"
     return str(given or next(filter(None, map(os.environ.get, variables)), "")).replace(" ", "")

@@ -44,16 +44,19 @@ class Call:
 
 
 class _Method:
+    """A method's row on the bulletin, and what its calls so far have shown."""
+
     def __init__(self, at: int) -> None:
         self.at, self.next_place = at, 0
         self.entries = [(0.0, 0)] * layout.ENTRIES  # when each was written, and its rise
         self.kept: dict[Device, int] = {}
+        self._last_ends: dict[Device, tuple[float, int]] = {}  # the time, and the level then
         # The bytes that each of the latest calls allocated in all, and the highest of their rises.
         self.known: dict[Device, tuple[int, int]] = {}
         self.repeats = 0  # calls in a row that allocated as much as the one before
 
     def rise(self, call: Call, device: Device, has_ended: bool) -> int:
-        """It is exact where it sets the allocator's record, which only the job may reset."""
+        """Returns the most that a call has added, which is exact if it set PyTorch's record."""
         before, now = call.before.get(device, _NOTHING), device.counters
         is_record = now.peak != before.peak  # or the job has reset it within the call
         highest = max(call.highest.get(device, 0), now.peak if is_record else now.allocated)
@@ -70,8 +73,21 @@ class _Method:
             self.repeats = self.repeats + 1 if is_alike else 0
         return rise
 
+    def kept_by_all(self, oldest: Call, device: Device, now: float, has_ended: bool) -> int:
+        """Returns what the method's calls have kept, given the oldest of those that still run.
+
+        It counts on from the last end, or calls that overlap would each count the same tensors.
+        """
+        ended, level = self._last_ends.get(device, (0.0, 0))
+        if ended <= oldest.began:
+            level = oldest.before.get(device, _NOTHING).allocated
+        kept = self.kept.get(device, 0) + device.counters.allocated - level
+        if has_ended:
+            self.kept[device], self._last_ends[device] = kept, (now, device.counters.allocated)
+        return kept
+
     def take_place(self, rise: int, now: float) -> int:
-        """The oldest entry's, unless many small calls would push out a large one unread."""
+        """Returns the entry to overwrite: the oldest, unless it is larger and may be unread."""
         written, old_rise = self.entries[self.next_place]
         is_spared = now - written < _UNREAD_SECONDS and old_rise > 1.1 * rise
         place = (self.next_place + is_spared) % layout.ENTRIES
@@ -80,6 +96,8 @@ class _Method:
 
 
 class _Watch:
+    """Reads the devices, and writes the bulletin."""
+
     def __init__(self, module: Any, devices: list[Device]) -> None:
         self.devices, self._is_cuda = devices, module.__name__ == "torch.cuda"
         self.bulletin = Bulletin(layout.BULLETIN, layout.SIZE)
@@ -95,18 +113,17 @@ class _Watch:
         self.failures = gpu_failures.Failures(module, devices, self.bulletin, running, self.publish)
 
     def read(self, everything: bool = False) -> list[Device]:
-        """Returns those that are in use. A process can see eight, and seldom uses more than one."""
+        """Reads and returns the devices in use, which are seldom more than one of the eight."""
         is_search = everything or not self._used
         for device in self.devices if is_search else self._used:
             if everything or device.may_have_changed():
                 device.read()
         if is_search:
-            self._used = [device for device in self.devices if device.counters.peak]
+            self._used = [device for device in self.devices if device.was_used]
         return self._used
 
     def publish(self) -> None:
-        used = [d for d in self.devices if d.counters.peak or d.counters.errors]
-        devices = [(d.index, d.uuid, d.name, d.counters[:6]) for d in used]
+        devices = [(d.index, d.uuid, d.name, d.counters[:6]) for d in self.devices if d.was_used]
         if (devices, self._pinned) != self._figures:
             self._figures = devices, self._pinned
             self._encoded = json.dumps(self._figures).encode()[:-1][: layout.COUNTERS_SIZE - 100]
@@ -130,9 +147,9 @@ class _Watch:
         if not (method := self._methods.get(call.method) or self._add(call.method)):
             return
         now, rise = time.time(), method.rise(call, device, has_ended)
-        kept = method.kept.get(device, 0) + counters.allocated - before.allocated
-        if has_ended:
-            method.kept[device] = kept
+        others = (each for each in running if each.method == call.method)
+        oldest = min(next(others, call), call, key=lambda each: each.began)
+        kept = method.kept_by_all(oldest, device, now, has_ended)
         if device not in call.places:
             call.places[device] = method.take_place(rise, now)
         place, ended = call.places[device], now if has_ended else 0
@@ -171,8 +188,10 @@ class _Watch:
             gil.give()
 
     def _sample(self, everything: bool) -> None:
+        # An async actor can run thousands of calls at once, and the job waits while we note them.
+        oldest = {call.method: call for call in reversed(running)}
         for device in self.read(everything):
-            for call in running:
+            for call in oldest.values():
                 self.note(call, device, False)
         self.failures.follow()
         self.publish()
@@ -185,7 +204,7 @@ _watch: _Watch | None = None
 
 
 def start(module: Any) -> None:
-    """`module` is `torch.cuda` or its like, which the job is starting."""
+    """Begins to watch `torch.cuda` or its like, which the job is starting."""
     global _watch
     if (
         _watch is None
@@ -207,7 +226,7 @@ def begin_call(owner: str, method: str) -> Call:
 
 
 def end_call(call: Call | None) -> None:
-    """It never raises."""
+    """Publishes what a call took. It never raises."""
     if call and call in running:
         running.remove(call)
         if _watch:
@@ -219,7 +238,7 @@ def end_call(call: Call | None) -> None:
 
 
 def usage() -> dict[str, int]:
-    """For a capture: the sum of all devices, if they can be read just now."""
+    """Returns the sum of all devices for a capture, if they can be read just now."""
     if not _watch or not all([device.read() for device in _watch.devices]):  # noqa: C419
         return {}
     return {
@@ -229,7 +248,7 @@ def usage() -> dict[str, int]:
 
 
 def _hand_to_exporters(descriptor: int) -> None:
-    """A process can fail and be gone before any sweep, so it does not wait to be found."""
+    """Sends the bulletin to each exporter, since a process can fail and end before any sweep."""
     with open("/proc/self/net/unix", "rb") as table:
         names = re.findall(rb" @(%s-[0-9a-f]{8})\n" % layout.INBOX.encode(), table.read())
     rights = [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, struct.pack("i", descriptor))]

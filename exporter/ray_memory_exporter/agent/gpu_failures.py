@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from .gpu import Call
 
 _READ_ATTEMPTS, _READ_PAUSE_SECONDS = 20, 0.005
-_MOST_LISTED, _MOST_HOLDERS, _MOST_ANCESTORS = 256, 32, 6
+_MOST_LISTED, _MOST_HOLDERS, _MOST_ANCESTORS, _LONGEST_CHAIN = 256, 32, 6, 16
 _LONGEST_TEXT = 100  # JSON can take 12 bytes for a character, and the record must fit.
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 
@@ -42,8 +42,15 @@ class _Open(NamedTuple):
     tensors: int  # allocated until then
     last_error: int  # the id of the last one that reached the top of the program
 
+    @property
+    def has_gone_on(self) -> bool:
+        """Whether the process has allocated tensors since."""
+        return self.device.counters.large_tensors > self.tensors
+
 
 class Failures:
+    """Observes a process's failed allocations, and finds out whether it caught each."""
+
     def __init__(
         self,
         module: Any,
@@ -107,7 +114,7 @@ class Failures:
         self.count += 1
         record["number"] = self.count
         tensors = device.counters.large_tensors
-        self._open[thread] = _Open(record, thread, call, device, tensors, _last_error())
+        self._open[thread] = _Open(record, thread, call, device, tensors, id(_last_error()))
         self._post(record)
         self._publish()
         if call:
@@ -123,7 +130,7 @@ class Failures:
             self._post({**failure.record, "was_caught": was_caught})
 
     def _follow_ray(self) -> None:
-        """Ray catches a call's error itself, and makes one of its own from it."""
+        """Hooks the error that Ray makes when an exception leaves a call, to learn that one did."""
         if self._follows_ray:
             return
         self._follows_ray, kind = True, sys.modules["ray.exceptions"].RayTaskError
@@ -146,12 +153,11 @@ class Failures:
     def follow(self) -> None:
         """Looks whether an error has reached the top of the program, or has ended its thread."""
         for failure in list(self._open.values()):
-            if _last_error() != failure.last_error:
-                self._settle(failure.thread, False)
+            if id(error := _last_error()) != failure.last_error:
+                # A search for a batch size is not to blame for another error, hours later.
+                self._settle(failure.thread, failure.has_gone_on and not _is_out_of_memory(error))
             elif failure.thread not in sys._current_frames():
-                self._settle(
-                    failure.thread, failure.device.counters.large_tensors > failure.tensors
-                )
+                self._settle(failure.thread, failure.has_gone_on)
 
     def _exit(self) -> None:
         with contextlib.suppress(Exception):
@@ -159,14 +165,14 @@ class Failures:
             # `multiprocessing` catches a child's error, so there a clean exit proves nothing.
             if not getattr(sys.modules.get("multiprocessing.process"), "_parent_process", None):
                 for failure in list(self._open.values()):
-                    self._settle(failure.thread, not failure.call)
+                    self._settle(failure.thread, failure.has_gone_on or not failure.call)
 
     def forget(self) -> None:
         self._open.clear()
 
 
 def _ancestors() -> list[int]:
-    """Nearest first. The exporter may never have seen the process, nor even its parent."""
+    """Returns their pids, nearest first. The exporter may never have seen even the parent."""
     found = [os.getppid()]
     with contextlib.suppress(OSError):
         while found[-1] > 1 and len(found) < _MOST_ANCESTORS:
@@ -175,8 +181,17 @@ def _ancestors() -> list[int]:
     return found
 
 
-def _last_error() -> int:
-    return id(getattr(sys, "last_value", None))
+def _last_error() -> BaseException | None:
+    return getattr(sys, "last_value", None)
+
+
+def _is_out_of_memory(error: BaseException | None) -> bool:
+    """Whether an error is the allocator's, or was raised because of that."""
+    for _ in range(_LONGEST_CHAIN):
+        if error is None or type(error).__name__ == "OutOfMemoryError":
+            return error is not None
+        error = error.__context__ if error.__cause__ is None else error.__cause__
+    return False
 
 
 def _asker(is_in_backward: bool) -> tuple[int, list[tuple[str, int, str]]]:
@@ -195,9 +210,10 @@ def _asker(is_in_backward: bool) -> tuple[int, list[tuple[str, int, str]]]:
 
 
 def _call_of(thread: int, functions: list[str], newest_first: list[Call]) -> Call | None:
-    """An async actor's calls run on a thread that is none of theirs, so there the names tell.
+    """Returns the call that a thread works for, given the functions on its stack.
 
-    A wrapper may have put a prefix on the name, as verl's does.
+    An async actor's calls run on a thread that is none of theirs, so there the names tell. A
+    wrapper may have put a prefix on the name, as verl's does.
     """
 
     def fits(call: Call) -> tuple[bool, bool, bool]:
@@ -208,7 +224,7 @@ def _call_of(thread: int, functions: list[str], newest_first: list[Call]) -> Cal
 
 
 def _line(stack: list[tuple[str, int, str]]) -> str:
-    """The innermost of the job's own. If all of it is installed, the innermost outside PyTorch."""
+    """Returns the job's own innermost line or, if all is installed, that outside PyTorch."""
     for foreign in ("-packages/", "-packages/torch/"):
         for file, line, _ in stack:
             is_standard = file.startswith(_STANDARD_LIBRARY) and "-packages/" not in file
@@ -222,7 +238,7 @@ class _Holder(ctypes.Structure):
 
 
 def _holders(device: Device) -> list[tuple[int, int]] | None:
-    """By pid, from the calls to NVML that PyTorch has just made for its own message."""
+    """Returns each pid's bytes on the card, by the calls to NVML that PyTorch has just made."""
     try:
         nvml, card = ctypes.CDLL("libnvidia-ml.so.1", os.RTLD_NOLOAD), ctypes.c_void_p()
         properties = device.properties

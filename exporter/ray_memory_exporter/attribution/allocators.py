@@ -89,10 +89,11 @@ class _Tenancy:
 
 @dataclass
 class _Owner:
-    """Its counts outlast its children, and a job that resets PyTorch's."""
+    """A process and its children. Its counts outlast them, and a job that resets PyTorch's."""
 
     counts: dict[GpuLabels, tuple[int, int]] = field(default_factory=dict)  # retries and errors
-    rises: dict[tuple[str, float, GpuLabels], GpuCall] = field(default_factory=dict)  # unclaimed
+    # The rises that no call has claimed yet, in order, by method, GPU and end: None while it runs.
+    rises: dict[tuple[str, GpuLabels, float | None], GpuCall] = field(default_factory=dict)
     kept: dict[tuple[str, GpuLabels], int] = field(default_factory=dict)  # claimed, by method
 
 
@@ -169,7 +170,10 @@ class Allocators:
         owner.rises = {k: c for k, c in owner.rises.items() if not c.ended or c.ended > recent}
         for call in process.calls:
             gpu, _ = card_of(call.device, process.pid, readings.gpus)
-            owner.rises[known_method(call.method, identity), call.began, gpu] = call
+            method = known_method(call.method, identity)
+            # A call's end can be overwritten unread. One that still runs is published again.
+            owner.rises.pop((method, gpu, None), None)
+            owner.rises[method, gpu, call.ended] = call
 
     def measured(self, calls: Sequence[Call]) -> Sequence[Call]:
         """The same calls with their `gpus`. What a child allocates meanwhile is not measured."""
@@ -197,12 +201,13 @@ class Allocators:
         changes: list[dict[GpuLabels, Change]],
     ) -> None:
         """Gives each of a method's rises to the call that it lies in, or else to the nearest."""
+        counted = dict(owner.kept)  # Each rise has the total of all the method's calls until then.
         for key, rise in [(key, rise) for key, rise in owner.rises.items() if key[0] == method]:
-            gpu, middle = key[2], (rise.began + (rise.ended or rise.began)) / 2
+            gpu, middle = key[1], (rise.began + (rise.ended or rise.began)) / 2
             place = min(calls, key=lambda each: _distance(calls[each], middle))
             if not rise.ended and calls[place].ended:
                 continue  # It belongs to a call that has only just begun.
-            kept = rise.kept - owner.kept.get((method, gpu), 0)
+            kept, counted[method, gpu] = rise.kept - counted.get((method, gpu), 0), rise.kept
             if rise.ended and calls[place].ended:
                 owner.kept[method, gpu] = owner.rises.pop(key).kept
             tenancy = self._tenancies.get((pid, gpu)) or _Tenancy()
