@@ -11,7 +11,7 @@ import pytest
 from harness.exporter import MIB
 from ray_memory_exporter.agent import call_layout as layout
 from ray_memory_exporter.agent import ledger, statm
-from ray_memory_exporter.collect.call_log import PublishedCalls
+from ray_memory_exporter.collect.calls.call_log import PublishedCalls
 from ray_memory_exporter.sources.bulletin import open_bulletin
 
 

@@ -29,6 +29,13 @@ class Sync:
         subprocess.run([sys.executable, "-Sc", code])
     def fork(self):
         os.waitpid(os.fork() or os._exit(spike(80) or 0), 0)
+    def copy(self, stop):
+        data = bytearray(b"x") * (120 * MIB)
+        if not (writer := os.fork()):
+            data[::4096] = bytes(len(data) // 4096)  # It copies each page, and its size stays.
+            while not os.path.exists(stop): time.sleep(0.05)
+            os._exit(0)
+        os.waitpid(writer, 0)
     def share(self):
         ray.put(bytes(60 * MIB))
         time.sleep(0.3)
@@ -120,7 +127,11 @@ def test_children_forks_and_shared_memory_count_and_the_object_store_does_not():
         NEWEST,
         "start('Agent', Sync, True), start('Bare', Sync)",
         *(f"for a in actors: ray.get(a.{each}.remote()); time.sleep(0.2)" for each in methods),
+        "stop = os.path.abspath('stop'); calls = [a.copy.remote(stop) for a in actors]",
+        "time.sleep(1.5)",
+        "time.sleep(0.5); open(stop, 'w').close(); ray.get(calls)",
     )
     for group in "Agent", "Bare":
+        assert found[group, "copy"] == pytest.approx(240, rel=0.15)
         for method, truth in methods.items():
             assert found.get((group, method), 0) == pytest.approx(truth, abs=12), (group, method)

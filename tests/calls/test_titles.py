@@ -3,7 +3,7 @@
 import pytest
 
 from harness.exporter import MIB
-from ray_memory_exporter.collect.call_log import TitledCalls
+from ray_memory_exporter.collect.calls.call_log import TitledCalls
 from ray_memory_exporter.ray.titles import MainThread, call_in_title
 
 

@@ -9,8 +9,8 @@ import pytest
 from harness.clock import FakeClock
 from harness.exporter import MIB
 from ray_memory_exporter.attribution.calls import Calls
-from ray_memory_exporter.collect.calls import CallWatch
-from ray_memory_exporter.collect.followed_worker import FollowedWorker
+from ray_memory_exporter.collect.calls.followed_worker import FollowedWorker
+from ray_memory_exporter.collect.calls.watch import CallWatch
 from ray_memory_exporter.model.readings import CallReading, Process, Worker
 from ray_memory_exporter.model.snapshot import Event, Identity, ProcessLabels
 
@@ -60,7 +60,7 @@ class Node:
             for pid, size in self.sizes.items()
         }
         workers = {(pid, 1.0): Worker("", "actor", pid, (RAYLET, 0.0)) for pid in processes}
-        calls = self.watch.read(processes, workers, [RAYLET], {})
+        calls = self.watch.read(processes, workers, [RAYLET], {}, {})
         assert self.watch.problem is None
         return calls
 

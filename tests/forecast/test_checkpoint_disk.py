@@ -212,3 +212,13 @@ def test_the_disks_that_are_watched_are_bounded():
     for device in range(10, 30):
         node.wait(30).write(to=device)
     assert sorted(node.wait(30).bursts.targets) == list(range(30 - MAX_DISKS, 30))
+
+
+def test_one_endless_burst_remembers_only_some_of_its_writers_and_all_that_they_wrote():
+    bursts = Bursts()
+    for second in range(1000):
+        writes = {f"Writer{second}": Writes({(second, 0.0): GIB})}
+        bursts.update(second, {CHECKPOINTS: Space(second * GIB, TIB)}, writes)
+    disk = bursts.targets[CHECKPOINTS]
+    assert [each.rise for each in disk.take_bursts()] == [999 * GIB]
+    assert len(disk.tally.by_writer) == len(bursts._last_target) == 256

@@ -118,6 +118,20 @@ def test_gpu_memory_that_is_the_hosts_is_blamed_there_too(
 
 
 @pytest.mark.parametrize(
+    ("errors", "scopes"),
+    [({}, {"container"}), ({"memory": nvml.NOT_SUPPORTED}, {"container", "host"})],
+)
+def test_a_sidecar_watches_the_host_if_a_gpu_can_fill_that_past_the_pods_limit(
+    gpus, tmp_path, errors, scopes
+):
+    tree = FixtureTree(tmp_path / "tree")
+    tree.cgroup(2, "/", 64 * GIB, GIB, mount=tree.raylet() / "sys/fs/cgroup")
+    gpus.set(Device("a", 30 * GIB, errors=errors))
+    thresholds = tree.scrape(gpu=True).all("memory_kill_threshold_bytes")
+    assert {each.labels["scope"] for each in thresholds} == scopes
+
+
+@pytest.mark.parametrize(
     ("error", "reason"),
     [(nvml.DRIVER_NOT_LOADED, "no_gpu"), (nvml.VERSION_MISMATCH, "nvml_failed")],
 )

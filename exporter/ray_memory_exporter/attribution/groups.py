@@ -62,7 +62,7 @@ class Groups:
 
     def _close(self, labels: GroupLabels) -> None:
         del self._states[labels]
-        self._sizes[labels.scope] -= 1
+        self._sizes -= Counter([labels.scope])  # This also drops a scope that has no group left.
 
     def _open_within_cap(self, labels: GroupLabels, is_large: bool) -> GroupLabels:
         is_fixed = labels.role in (UNATTRIBUTED, OBJECT_STORE)

@@ -25,6 +25,7 @@ _PAUSE_SHARE, _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 50.0, 600.0
 _LONGER, _LONGEST_WAIT = 1.5, 400.0
 _LOGGED_SECONDS = 30.0  # A failed write is in a log by then.
 _FORGET_SECONDS = 24 * 3600.0
+_MOST_WRITERS = 256  # that are remembered: workers in one burst, and classes
 
 
 class Space(NamedTuple):
@@ -51,10 +52,17 @@ class _Tally:
 
     began: float
     before: Space
-    written: Counter[ProcessKey] = field(default_factory=Counter)
+    written: int = 0
+    by_writer: Counter[ProcessKey] = field(default_factory=Counter)  # of those that wrote most
     into_open_files: int = 0
     highest: int = 0
     paused_at: float | None = None
+
+    def add(self, writes: Writes, in_files: int) -> None:
+        self.written += writes.total
+        self.into_open_files += in_files
+        self.by_writer.update(writes.by_writer)
+        self.by_writer = Counter(dict(self.by_writer.most_common(_MOST_WRITERS)))
 
 
 class WrittenDisk:
@@ -91,9 +99,8 @@ class WrittenDisk:
                     self._pause = min(now - self.written_at, _LONGEST_PAUSE)
                 self.tally, self._undeleted = _Tally(then, before), None
             assert self.tally
-            self.tally.written.update(written.by_writer)
-            self.tally.into_open_files += in_files
-            self.writer, self.written_at = self.tally.written.most_common(1)[0][0], now
+            self.tally.add(written, in_files)
+            self.writer, self.written_at = self.tally.by_writer.most_common(1)[0][0], now
         if (tally := self.tally) is None:
             return
         if tally.paused_at is None:
@@ -113,7 +120,7 @@ class WrittenDisk:
         self.tally = self._running = None
 
     def _burst(self, tally: _Tally, space: Space) -> Burst:
-        before, written = tally.before, tally.written.total()
+        before, written = tally.before, tally.written
         seen = max(tally.highest - before.used, tally.into_open_files)
         # On a shared filesystem, what other nodes write at the same time is the same checkpoint.
         seen = min(seen, written) if before.is_local else seen
@@ -122,7 +129,7 @@ class WrittenDisk:
         # files went first, and it needed no room.
         likely = min(written, self.size)
         rise = max(seen, likely if likely <= _SLACK * before.available else 0)
-        ((writer, _),) = tally.written.most_common(1)
+        ((writer, _),) = tally.by_writer.most_common(1)
         return Burst(writer, tally.began, None, before.used, rise, space.used - before.used)
 
 
@@ -215,4 +222,5 @@ class Bursts:
     def _forget(self, now: float) -> None:
         recent = sorted(self.targets.items(), key=lambda each: -each[1].written_at)[:MAX_DISKS]
         self.targets = {d: each for d, each in recent if now - each.written_at < _FORGET_SECONDS}
-        self._last_target = {n: d for n, d in self._last_target.items() if d in self.targets}
+        newest = list(self._last_target.items())[-_MOST_WRITERS:]
+        self._last_target = {name: d for name, d in newest if d in self.targets}

@@ -16,6 +16,7 @@ from ray_memory_exporter.model.readings import SMALLEST_FORK, Process, ProcessKe
 from ray_memory_exporter.sources.pagemap import Spots
 from ray_memory_exporter.sources.probe import Probe
 from ray_memory_exporter.sources.system import System
+from ray_memory_exporter.support.budget import Budget
 from ray_memory_exporter.support.clock import Clock
 
 _LEAST_SPACING = 512 << 10
@@ -48,7 +49,7 @@ class Forks:
         self._system, self._clock = system, clock
         self.probe: Probe[None] = Probe("the pages of forked processes", clock)
         self._families: dict[ProcessKey, _Family] = {}
-        self._budget_empty_at = -math.inf
+        self._budget = Budget(clock, _CPU_SHARE, most=_CPU_SAVED_SECONDS, first=_CPU_SAVED_SECONDS)
 
     @property
     def overlaps(self) -> dict[ProcessKey, int]:
@@ -63,14 +64,14 @@ class Forks:
                 family = self._families[eldest.key] = known.get(eldest.key) or _Family()
                 if family.is_due(members := [eldest, *forks], now):
                     due.append((family, members))
-        if due and now > self._budget_empty_at:
+        if due and self._budget.is_left:
             due.sort(key=lambda each: each[0].checked_at)
             self.probe.start(partial(self._check_while_affordable, due))
 
     def _check_while_affordable(self, due: Sequence[tuple[_Family, list[Process]]]) -> None:
         for family, members in due:
             now, cpu = self._clock.monotonic(), self._clock.thread_cpu()
-            if now <= self._budget_empty_at:
+            if not self._budget.is_left:
                 return
             overlaps = self._check(members)
             change = sum(abs(size - family.overlaps.get(key, 0)) for key, size in overlaps.items())
@@ -78,8 +79,7 @@ class Forks:
             family.pause = _SHORTEST_PAUSE if change >= _NOTABLE else longer
             family.faulted = {member.key: member.faulted for member in members}
             family.overlaps, family.checked_at = overlaps, now
-            saved_since = max(self._budget_empty_at, now - _CPU_SAVED_SECONDS / _CPU_SHARE)
-            self._budget_empty_at = saved_since + (self._clock.thread_cpu() - cpu) / _CPU_SHARE
+            self._budget.spend(self._clock.thread_cpu() - cpu)
 
     def _check(self, members: Sequence[Process]) -> dict[ProcessKey, int]:
         """Returns each fork's overlap by spot checks, leaving out any that cannot be read."""

@@ -1,11 +1,11 @@
 """Under `run`: which processes are the job's, and what they held between two sweeps."""
 
-import mmap
 import re
 from collections import deque
 from collections.abc import Iterable, Mapping
 
 from ray_memory_exporter.model.collect_settings import WatchedJob
+from ray_memory_exporter.model.families import by_parent, with_descendants
 from ray_memory_exporter.model.readings import (
     Details,
     JobReading,
@@ -16,6 +16,7 @@ from ray_memory_exporter.model.readings import (
 )
 from ray_memory_exporter.model.snapshot import JobUsage
 from ray_memory_exporter.sources.process_table import read_small
+from ray_memory_exporter.sources.worker_memory import anonymous_of
 from ray_memory_exporter.support.process_title import NAME
 
 _STATUS = re.compile(rb"\n(VmHWM|RssFile|RssShmem):\s+(\d+)")
@@ -66,7 +67,7 @@ class JobWatch:
         )
 
     def _find_descendants(self, processes: Mapping[int, Process]) -> set[ProcessKey]:
-        """Once the job's, always the job's: outside Linux an orphan leaves the supervisor."""
+        """Returns the job's processes. Known ones stay, since outside Linux an orphan leaves."""
         job = self._job
         known = [pid for pid, process in processes.items() if process.key in self._descendants]
         supervisor = processes.get(job.supervisor)
@@ -103,25 +104,15 @@ class JobWatch:
 
 def _families(pids: Iterable[int], processes: Mapping[int, Process]) -> set[ProcessKey]:
     """These processes and all their descendants."""
-    waiting, found = [processes[pid] for pid in pids if pid in processes], set[ProcessKey]()
-    children: dict[int, list[Process]] = {}
-    for process in processes.values() if waiting else ():
-        children.setdefault(process.parent, []).append(process)
-    while waiting:
-        if (process := waiting.pop()).key not in found:
-            found.add(process.key)
-            waiting += (c for c in children.get(process.pid, ()) if c.started >= process.started)
-    return found
+    firsts = [processes[pid] for pid in pids if pid in processes]
+    children = by_parent(processes.values() if firsts else ())
+    return {each.key for first in firsts for each in with_descendants(first, children)}
 
 
 def job_usage_now(job: JobUsage, procfs: str) -> int:
     """The last sweep's usage, and what its processes have gained since. Any thread may call it."""
     used = job.used
     for (pid, _), process in job.processes.items():
-        try:
-            _, resident, mapped, _ = read_small(f"{procfs}/{pid}/statm", size=128).split(b" ", 3)
-            anonymous = (int(resident) - int(mapped)) * mmap.PAGESIZE
-        except (OSError, ValueError):
-            anonymous = 0
+        anonymous = anonymous_of(procfs, pid)
         used += max(-process.size, anonymous - process.anonymous) if anonymous else -process.size
     return used

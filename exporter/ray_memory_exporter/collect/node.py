@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from ray_memory_exporter.collect.allocators import AllocatorWatch
-from ray_memory_exporter.collect.calls import CallWatch
+from ray_memory_exporter.collect.calls.watch import CallWatch
 from ray_memory_exporter.collect.forks import Forks
 from ray_memory_exporter.collect.inspector import Inspector
 from ray_memory_exporter.collect.job import JobWatch
@@ -244,7 +244,12 @@ class Node:
         events = [self._events.popleft() for _ in range(len(self._events))]
         self._learn_from(events)
         living, segments = (w.process.pid for w in self._raylets.live), self._inspector.segments
-        calls = self.calls.read(processes, self._workers, living, segments) if processes else []
+        overlaps, calls = self._forks.overlaps, []
+        if processes:
+            calls = self.calls.read(processes, self._workers, living, segments, overlaps)
+        gpus = self._gpus.value or Gpus([], [])
+        if any(g.is_host_memory and g.capacity == self._scopes.host_limit for g in gpus.devices):
+            self._scopes.has_gpu_without_memory = True
         scopes = self._scopes.read()
         limits = {scope.name: scope.limit for scope in scopes}
         disks, spilled = self._raylets.disks(self._outputs.disks())
@@ -254,7 +259,6 @@ class Node:
             if reading.logs_readable and not self._logs.has_read(watch):
                 reading = replace(reading, logs_readable=None)
             raylets.append(reading)
-        gpus = self._gpus.value or Gpus([], [])
         found = (("processes", table_problem), *self._problems(limits, gpus))
         enabled, now = self._settings.collectors, self._clock.now()
         spots = list(dict.fromkeys(p.spot(name) for name, p in found if p and name in enabled))
@@ -274,8 +278,8 @@ class Node:
             hostname=self._hostname,
             processes=processes,
             details=self._inspector.details,
-            segments=self._inspector.segments,
-            overlaps=self._forks.overlaps,
+            segments=segments,
+            overlaps=overlaps,
             workers=self._workers,
             raylets=raylets,
             scopes=scopes,

@@ -65,6 +65,9 @@ class Scopes:
         self.problems: list[Blind] = []
         # The last one read. Without it, any cgroup's limit would seem to bind, however large.
         self.host_limit: int | None = None
+        # Such a GPU, as GB10 is, takes the machine's memory, and no cgroup is charged for it. So
+        # the machine can fill although the job keeps within its own limit.
+        self.has_gpu_without_memory = False
 
     def _publishes_host(self) -> bool:
         """Whether the machine is a scope. It is not for a sidecar, nor one Slurm job of several.
@@ -185,7 +188,8 @@ class Scopes:
             pool.peak.add(self._system.uptime(), used)
 
     def _published(self) -> dict[str, _Pool]:
-        return (self._machine if self._publishes_host() else {}) | self._cgroups
+        has_host = self._publishes_host() or self.has_gpu_without_memory
+        return (self._machine if has_host else {}) | self._cgroups
 
     def left_its_range(self) -> bool:
         """Whether any scope has moved to a level that no sweep of the last minute saw.

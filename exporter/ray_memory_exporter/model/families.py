@@ -43,7 +43,8 @@ def with_descendants(first: Process, children: dict[int, list[Process]]) -> list
     """Returns a process and then its descendants, which it takes out of `children`."""
     found = [first]
     for process in found:
-        found += children.pop(process.pid, ())
+        # On Windows an orphan keeps its parent's pid, which a later process can be given.
+        found += (each for each in children.pop(process.pid, ()) if each.started >= process.started)
     return found
 
 

@@ -101,9 +101,7 @@ class Nvml:
             names = label(device["uuid"]), label(device["model"])
             by_pid = device["by_pid"] if trusted else {}
             sizes = device["used"], device["capacity"]
-            if not device[
-                "capacity"
-            ]:  # With none of its own, as GB10, it has what the host has free.
+            if not device["capacity"]:  # With none of its own, as GB10, it shares the host's.
                 host_used, host_limit = self._host_memory()
                 sizes = max(device["used"], host_used), host_limit
             is_host_memory = not device["capacity"] or self._is_host_node(device["numa_node"])

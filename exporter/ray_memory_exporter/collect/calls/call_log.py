@@ -164,6 +164,8 @@ class Readable(Protocol):
 
 @dataclass(slots=True)
 class _Method:
+    """One row of the ledger, as last read."""
+
     name: Name
     raw: bytes = b""
     row: layout.Row | None = None
@@ -173,9 +175,9 @@ class _Method:
 
 
 class PublishedCalls(WorkerCalls):
-    """From the agent's ledger; see agent/call_layout.py. The agent knows each call's ends exactly,
-    and samples add its peak and what its children hold.
+    """Calls as the agent's ledger has them; see agent/call_layout.py.
 
+    The agent knows each call's ends exactly, and samples add its peak and what its children hold.
     Calls that ended before `since` are left out: an earlier exporter may have reported them.
     """
 

@@ -14,9 +14,9 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
-from ray_memory_exporter.collect.call_log import Name, Span
-from ray_memory_exporter.collect.followed_worker import FollowedWorker
-from ray_memory_exporter.collect.movers import UNEXPLAINED, Budget, Movers
+from ray_memory_exporter.collect.calls.call_log import Name, Span
+from ray_memory_exporter.collect.calls.followed_worker import FollowedWorker
+from ray_memory_exporter.collect.calls.movers import UNEXPLAINED, Movers, new_budget
 from ray_memory_exporter.model.blind_spots import Blind
 from ray_memory_exporter.model.collect_settings import CollectSettings
 from ray_memory_exporter.model.readings import CallReading, Process, ProcessKey, Segments, Worker
@@ -42,7 +42,10 @@ class _Replaced(Exception):
 
 
 class CallWatch:
-    """`on_extreme` is called when the machine holds more or less than at any time since `read`."""
+    """Samples workers between sweeps, and gives each sweep their calls.
+
+    `on_extreme` is called when the machine holds more or less than at any time since `read`.
+    """
 
     def __init__(
         self,
@@ -54,7 +57,7 @@ class CallWatch:
         self._procfs, self._clock, self._on_extreme = settings.procfs, clock, on_extreme
         self._system, self._movers = system, Movers(settings, system, clock)
         self._is_enabled = sys.platform == "linux" and "processes" in settings.collectors
-        self._fast = Budget(settings, clock.monotonic())
+        self._fast = new_budget(settings, clock)
         self._lock = threading.Lock()  # It is never held across a read that can wait.
         self._is_awake = threading.Event()
         self._thread: threading.Thread | None = None
@@ -181,7 +184,7 @@ class CallWatch:
 
     def _look_at_shared(self, worker: FollowedWorker, now: float) -> None:
         """Reads a worker's own shared memory, unless the budget for that is used up."""
-        if not self._movers.mapping.allows(now):
+        if not self._movers.mapping.is_left:
             worker.shared_waits_since = min(worker.shared_waits_since, now)
             return
         cpu = self._clock.thread_cpu()
@@ -192,7 +195,7 @@ class CallWatch:
             self._movers.moved_at = max(self._movers.moved_at, worker.moved_at)
 
     def _pause(self, now: float) -> float:
-        is_fast = now - self._climbed_at < _FAST_FOR_SECONDS and self._fast.allows(now)
+        is_fast = now - self._climbed_at < _FAST_FOR_SECONDS and self._fast.is_left
         return _FAST_SECONDS if is_fast else _STEADY_SECONDS
 
     def _read_machine(self) -> tuple[int, int]:
@@ -224,6 +227,7 @@ class CallWatch:
         workers: Mapping[ProcessKey, Worker],
         raylets: Iterable[int],
         segments: Mapping[ProcessKey, Segments],
+        overlaps: Mapping[ProcessKey, int],
     ) -> list[CallReading]:
         """Takes a sweep's findings, and returns the calls that run, ended or were cut short."""
         if self._thread is None:
@@ -235,7 +239,9 @@ class CallWatch:
                 now, (machine, shared) = self._clock.monotonic(), self._read_machine()
                 self._movers.sample(now, machine, shared)
                 self._lowest = self._highest = machine + shared
-                calls = self._movers.take_sweep(now, processes, workers, set(raylets), segments)
+                calls = self._movers.take_sweep(
+                    now, processes, workers, set(raylets), segments, overlaps
+                )
                 self._wake_or_rest()
                 # The offset wavers, and a running call must keep its time in each snapshot.
                 if abs((offset := self._clock.now() - now) - self._clock_offset) > 0.5:

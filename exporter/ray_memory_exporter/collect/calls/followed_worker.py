@@ -7,7 +7,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from ray_memory_exporter.agent.call_layout import BULLETIN
-from ray_memory_exporter.collect.call_log import (
+from ray_memory_exporter.collect.calls.call_log import (
     MOVE,
     PublishedCalls,
     Span,
@@ -22,6 +22,7 @@ from ray_memory_exporter.sources.worker_memory import KeptOpen, read_or_nothing
 _MOST_CHILDREN = 64
 _SHARED_STEP = 4 << 20
 _TITLE_SECONDS = 1.0
+_START_SLACK_SECONDS = 0.05  # The kernel gives a process's start, and the uptime, in hundredths.
 
 
 class ChildSize(NamedTuple):
@@ -48,6 +49,8 @@ class _Bulletin:
 
 
 class FollowedWorker:
+    """A worker whose memory has moved or that has an agent. Only the first kind is sampled."""
+
     def __init__(self, procfs: str, key: ProcessKey, raylet: int, known: Worker | None) -> None:
         self._procfs, self.key, self.raylet = procfs, key, raylet
         self.known = known  # what its logs said last
@@ -103,6 +106,16 @@ class FollowedWorker:
         if len(self.children) < _MOST_CHILDREN:
             self.children.setdefault(pid, child)
 
+    def see_overlap(self, now: float, pid: int, forked_at: float, overlap: int) -> None:
+        """Charges a running call for the pages that its own fork has copied; see forks.py.
+
+        No size shows such a copy. When an older fork made its copies is not known closely enough.
+        """
+        began = min((span.began for span in self.log.running.values()), default=math.inf)
+        if (child := self.children.get(pid)) and began <= forked_at + _START_SLACK_SECONDS:
+            self.children[pid] = child._replace(inherited=min(child.inherited, overlap))
+            self.sample(now)
+
     def find_agent(self, since: float, stays_open: bool) -> None:
         if path := bulletin.find(self._procfs, self.key[0], BULLETIN):
             self._bulletin = _Bulletin(path, stays_open)
@@ -111,7 +124,7 @@ class FollowedWorker:
             self.published.shift(self._total - self.size)
 
     def sample(self, now: float) -> int:
-        """Returns by how much its anonymous memory and its children's have grown."""
+        """Reads its sizes, and returns by how much its family's anonymous memory has grown."""
         statm = self._statm.read(128) if self._statm else b""
         if statm == self._last_statm and not (self.children or self.published):
             return 0
@@ -158,6 +171,7 @@ class FollowedWorker:
         return own_shared(self._segments, shared)
 
     def see_own_shared(self, now: float, size: int) -> None:
+        """Takes the result of `read_own_shared`."""
         change, self._own_shared = size - self._own_shared, size
         self._mapped_at_look = self._mapped
         if self.shared_waits_since < min((s.began for s in self.log.running.values()), default=now):
@@ -210,4 +224,5 @@ class FollowedWorker:
 
 
 def own_shared(segments: Segments, resident: int) -> int:
+    """Returns the part of a process's resident shared memory that is not the object store's."""
     return min(sum(segments.values()), resident)

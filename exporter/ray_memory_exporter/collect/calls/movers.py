@@ -10,14 +10,15 @@ import os
 from collections.abc import Iterator, Mapping
 from itertools import islice
 
-from ray_memory_exporter.collect.call_log import MOVE, Span
-from ray_memory_exporter.collect.followed_worker import ChildSize, FollowedWorker, own_shared
+from ray_memory_exporter.collect.calls.call_log import MOVE, Span
+from ray_memory_exporter.collect.calls.followed_worker import ChildSize, FollowedWorker, own_shared
 from ray_memory_exporter.model.collect_settings import CollectSettings
 from ray_memory_exporter.model.families import by_parent, with_descendants
 from ray_memory_exporter.model.readings import Process, ProcessKey, Segments, Worker
 from ray_memory_exporter.sources import worker_memory
 from ray_memory_exporter.sources.system import System
 from ray_memory_exporter.sources.worker_memory import anonymous_of
+from ray_memory_exporter.support.budget import Budget
 from ray_memory_exporter.support.clock import Clock
 
 # Of a core, each for sampling fast, for searching in vain, and for reading mappings.
@@ -34,30 +35,19 @@ _VAIN_SEARCHES = 8  # for agents, in one sweep
 _STARTING_SECONDS = 10.0  # A younger worker's agent may not have started yet.
 
 
-class Budget:
-    """A share of one core, some of which can be saved up."""
-
-    def __init__(self, settings: CollectSettings, now: float) -> None:
-        self._share = _JOB_CPU_SHARE if settings.job else _CPU_SHARE
-        self._left, self._at = _FIRST_CPU_SECONDS, now
-
-    def allows(self, now: float) -> bool:
-        self._left = min(_MOST_CPU_SECONDS, self._left + (now - self._at) * self._share)
-        self._at = now
-        return self._left > 0
-
-    def spend(self, seconds: float) -> None:
-        self._left -= seconds
+def new_budget(settings: CollectSettings, clock: Clock) -> Budget:
+    share = _JOB_CPU_SHARE if settings.job else _CPU_SHARE
+    return Budget(clock, share, _MOST_CPU_SECONDS, _FIRST_CPU_SECONDS)
 
 
 class Movers:
-    """None of its reads waits for a worker, so its caller may hold a lock."""
+    """The workers that are followed. No read here waits for one, so a caller may hold a lock."""
 
     def __init__(self, settings: CollectSettings, system: System, clock: Clock) -> None:
         self._procfs, self._system, self._clock = settings.procfs, system, clock
         self._started = clock.monotonic()
-        self._searching = Budget(settings, self._started)
-        self.mapping = Budget(settings, self._started)
+        self._searching = new_budget(settings, clock)
+        self.mapping = new_budget(settings, clock)
         # As of the last sweep
         self._processes: Mapping[int, Process] = {}
         self._workers: Mapping[ProcessKey, Worker] = {}
@@ -103,7 +93,7 @@ class Movers:
 
     def _search(self, now: float) -> None:
         """Looks for who moved, among the workers that are not sampled and among new processes."""
-        is_thorough, sampled = self._searching.allows(now), len(self.sampled)
+        is_thorough, sampled = self._searching.is_left, len(self.sampled)
         news = abs(self._unexplained - self._unexplained_at_search)
         if not is_thorough and news < self._noise * UNEXPLAINED:
             return
@@ -129,7 +119,7 @@ class Movers:
         Most shared memory is the object store's, so the machine's figure cannot end this search
         early.
         """
-        cpu, is_thorough = self._clock.thread_cpu(), self.mapping.allows(now)
+        cpu, is_thorough = self._clock.thread_cpu(), self.mapping.is_left
         self._shared_at_search = self._shared
         for pid, family in self._find_families().items() if is_thorough else ():
             shared = pid not in self.sampled and worker_memory.shared_of(self._procfs, pid)
@@ -249,6 +239,7 @@ class Movers:
         workers: Mapping[ProcessKey, Worker],
         raylets: set[int],
         segments: Mapping[ProcessKey, Segments],
+        overlaps: Mapping[ProcessKey, int],
     ) -> list[tuple[FollowedWorker, Span]]:
         """Takes a sweep's findings, and returns the calls that run, ended or were cut short."""
         if workers is not self._workers:
@@ -259,7 +250,7 @@ class Movers:
         self._segments, self._families, self._sizes, self._newcomers = segments, None, {}, set()
         self._swept_at = self.sampled_at
         self._find_idle_agents(now)
-        self._update_sampled(now)
+        self._update_sampled(now, overlaps)
         followed = list(self._followed.values())
         return [(worker, span) for worker in followed for span in self._take_calls(worker, now)]
 
@@ -276,8 +267,8 @@ class Movers:
                     again.append(key)
         self._unsearched[:0] = again
 
-    def _update_sampled(self, now: float) -> None:
-        """Stops sampling idle workers, and gives the others their new children."""
+    def _update_sampled(self, now: float, overlaps: Mapping[ProcessKey, int]) -> None:
+        """Stops sampling idle workers, and tells the others of new children and copied pages."""
         idlest_first = sorted(self.sampled.values(), key=lambda each: each.moved_at)
         for worker in idlest_first[:-_ALWAYS_SAMPLED]:
             if now - worker.moved_at > _IDLE_SECONDS:
@@ -289,7 +280,13 @@ class Movers:
                 and pid not in parents
                 and process.key not in self._workers
             ):
-                parents[process.parent].adopt(pid, self._child(pid, process.anonymous))
+                parents[pid] = parents[process.parent]
+                parents[pid].adopt(pid, self._child(pid, process.anonymous))
+        for (pid, started), overlap in overlaps.items():
+            if pid in parents:
+                worker = parents[pid]
+                worker.see_overlap(now, pid, now - (self._system.uptime() - started), overlap)
+                self.moved_at = max(self.moved_at, worker.moved_at)
 
     def _take_calls(self, worker: FollowedWorker, now: float) -> list[Span]:
         """Returns a worker's calls, and forgets it if it has ended or has nothing more to tell."""
