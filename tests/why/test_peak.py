@@ -53,6 +53,5 @@ def test_only_growth_that_was_that_one_call_is_no_leak(seen, has_growth, kind):
     finding = Finding(100, "Trainer", 5, 20 * GIB, "retained", method="Trainer.save_checkpoint")
     finding = peak.with_peak(replace(finding, **seen), known, has_growth)
     assert finding.kind == kind
-    assert "save_checkpoint (rank 0) adds" in " ".join(
-        [wording.headline(finding), *wording.details(finding, 1)]
-    )
+    said = " ".join([wording.headline(finding), *wording.details(finding, 1)])
+    assert ("save_checkpoint (rank 0) adds" in said) == (not has_growth)

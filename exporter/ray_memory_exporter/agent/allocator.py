@@ -165,13 +165,13 @@ def _words(memory: int, address: int, count: int) -> list[int]:
 
 
 def _name_on_node(index: int) -> str:
-    """Its number or UUID among all of the node's devices, for a PyTorch that gives no UUID."""
+    """Returns a device's number or UUID on the node, for a PyTorch that gives no UUID."""
     visible = next(filter(None, map(os.environ.get, _VISIBLE)), "").split(",")
     return visible[index].strip() if visible[0] and index < len(visible) else str(index)
 
 
 def pinned_bytes() -> int | None:
-    """What PyTorch has pinned on the host, unless a thread may hold that lock in the driver."""
+    """Returns the bytes that PyTorch has pinned, or None if asking could wait on the driver."""
     read = getattr(sys.modules["torch._C"], "_cuda_hostMemoryStats", None)
     innermost = [frame.f_code for frame in frames.threads().values()]
     if not read or any(_EMPTYING_PINNED.intersection(code.co_names) for code in innermost):

@@ -28,7 +28,10 @@ class Buffer(NamedTuple):
 def buffer_reader(
     bases: dict[str, Any], namespaces: list[dict[str, Any]]
 ) -> Callable[[Any], Buffer] | None:
-    """`bases` are a class's, by their full names, and `namespaces` are theirs."""
+    """Returns the function that sizes the buffer of a class's objects, if they have one.
+
+    `bases` are a class's, by their full names, and `namespaces` are theirs.
+    """
     if array := bases.get("numpy.ndarray"):
         return partial(_array, array)
     for name in _ARROW:
@@ -64,7 +67,7 @@ def without_tensor_hooks() -> contextlib.AbstractContextManager[object]:
 
 
 def started_cuda() -> Any:
-    """`torch.cuda`, if the process has started to use it."""
+    """Returns `torch.cuda`, if the process has started to use it."""
     cuda = sys.modules.get("torch.cuda")
     return cuda if getattr(cuda, "__dict__", {}).get("_initialized") else None
 
@@ -82,7 +85,10 @@ def _memory_view(view: memoryview) -> Buffer:
 
 
 def _array(ndarray: Any, array: object) -> Buffer:
-    """Its `__sizeof__` has the data that it owns. A view keeps the whole of its base alive."""
+    """Returns what a NumPy array keeps alive beside its own data.
+
+    Its `__sizeof__` has the data that it owns. A view keeps the whole of its base alive.
+    """
     base = ndarray.base.__get__(array)
     if base is not None:
         return Buffer(parts=(base,))

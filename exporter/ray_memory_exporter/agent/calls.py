@@ -37,7 +37,7 @@ class ActorRecord:
         return {bytes.fromhex(name.decode()) for name in self.core.get_all_reference_counts()}
 
     def note_arguments_owners(self) -> None:
-        """Call it as the constructor ends, when Ray knows them all and has forgotten none."""
+        """Looks up the arguments' owners. Call it as the constructor ends, while Ray knows them."""
         self.arguments = {each: owner_address(self.core, each) for each in self.arguments}
 
     def owns(self, object_id: bytes) -> bool:
@@ -147,7 +147,7 @@ def _rank() -> str:
 
 
 def _follow_references() -> None:
-    """Ray tells an owner that others borrow its object only in C++, so watch them leave."""
+    """Notes each reference that this actor hands out, since Ray tracks borrowers only in C++."""
     from ray._private.serialization import SerializationContext
 
     add = SerializationContext.add_contained_object_ref
@@ -175,7 +175,7 @@ def owner_address(core: Any, object_id: bytes) -> bytes:
 
 
 def handle_id(actor_id: bytes) -> bytes:
-    """Ray counts an actor's handles as references to this object, the result of its constructor."""
+    """Returns the id of the object whose references Ray counts as an actor's handles."""
     return b"\xff" * 8 + actor_id + b"\1\0\0\0"
 
 

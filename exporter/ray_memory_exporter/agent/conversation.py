@@ -63,7 +63,7 @@ def converse(connection: _socket.socket) -> None:
 
 
 def refuse(connection: _socket.socket, reason: str) -> None:
-    """`reason` completes "The agent ..."."""
+    """Turns an asker away. `reason` completes "The agent ..."."""
     connection.send(_line({"protocol": PROTOCOL, "refusal": reason}), _socket.MSG_NOSIGNAL)
 
 
@@ -98,7 +98,10 @@ class _Conversation:
                 _turn.end()
 
     def _answer(self, request: dict[str, Any]) -> dict[str, Any]:
-        """`seconds` is the most that a request may take or, for `begin`, an unasked look."""
+        """Carries out one request.
+
+        `seconds` is the most that a request may take or, for `begin`, an unasked look.
+        """
         name, seconds = request["do"], float(request.get("seconds", "inf"))
         if name in _OF_THE_GUARD:
             return gil.released(_OF_THE_GUARD[name])

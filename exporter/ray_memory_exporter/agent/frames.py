@@ -54,5 +54,5 @@ def of_task(task: Any) -> dict[str, FrameType]:
 
 
 def _keyed(stack: Iterable[FrameType]) -> dict[str, FrameType]:
-    """Outermost first, under keys that lead nowhere once another function is at that depth."""
+    """Returns frames, outermost first, by keys that name both their depth and their function."""
     return {f"{depth} {id(frame.f_code)}": frame for depth, frame in enumerate(stack)}

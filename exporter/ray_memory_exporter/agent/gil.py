@@ -146,7 +146,7 @@ def take() -> None:
 
 
 def _answer_earlier_requests() -> None:
-    """On entering any function, Python hands the GIL to a thread that has asked for it."""
+    """Lets a thread that has asked for the GIL have it, as entering any function does."""
 
 
 def give() -> None:
@@ -166,7 +166,7 @@ def _forget_keeper() -> None:
 
 
 def is_collector_on() -> bool:
-    """As the job has it."""
+    """Whether the job has the collector on. While we keep the GIL it is always off."""
     return bool(_saved["collects"]) if CAN_BE_KEPT else gc.isenabled()
 
 

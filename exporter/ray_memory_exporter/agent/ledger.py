@@ -194,7 +194,7 @@ class Ledger:
             self._enter(tally.key, True, tally.began, tally.sizes, tally.usage)
 
     def _refund(self, method: Method, fall: int) -> int:
-        """Ray lets go of a call's arguments and result only after the call has ended."""
+        """Takes a fall off what the last call kept, since Ray frees its result only afterwards."""
         refund = min(fall, max(0, method.held))
         method.kept -= refund
         if method.calls == method.finished:

@@ -21,7 +21,7 @@ _TRAINING_THREAD = "TrainingThread("
 
 @functools.lru_cache(maxsize=256)
 def known_name(function: str, title: str) -> Name | None:
-    """None for housekeeping, which would only seem to share the peaks of the user's calls."""
+    """Returns a call's name, or None for a library's housekeeping, which is not measured."""
     owner, _, name = function.rpartition(".")
     if "ServeReplica:" in owner:
         return (owner, name) if name in _OF_A_REPLICA else None
@@ -37,7 +37,10 @@ def known_name(function: str, title: str) -> Name | None:
 
 
 def follow(owner: str, ledger: Ledger, around: Callable[[Any, Name], Any]) -> None:
-    """Call it as an actor's constructor begins. `around` makes a context manager note a call."""
+    """Hooks into Serve or Train, if the actor is theirs.
+
+    Call it as an actor's constructor begins. `around` makes a context manager note a call.
+    """
     if "ServeReplica:" in owner:
         _follow_requests(owner, around)
     elif owner.startswith("ray.train.v2.") and owner.endswith("RayTrainWorker"):
@@ -45,7 +48,10 @@ def follow(owner: str, ledger: Ledger, around: Callable[[Any, Name], Any]) -> No
 
 
 def _follow_requests(owner: str, around: Callable[[Any, Name], Any]) -> None:
-    """To Ray every request is one method. Serve enters this context manager around the user's."""
+    """Notes each of Serve's requests as a call of the user's method.
+
+    To Ray every request is one method. Serve enters this context manager around the user's.
+    """
     serve: Any = sys.modules["ray.serve._private.replica"]
     replica: Any = getattr(serve, "ReplicaBase", None) or serve.Replica
     original = replica._handle_errors_and_metrics
@@ -58,7 +64,7 @@ def _follow_requests(owner: str, around: Callable[[Any, Name], Any]) -> None:
 
 
 def _follow_reports(owner: str, ledger: Ledger) -> None:
-    """Train's loop is a thread, outside any call. From one report to the next counts as one."""
+    """Notes the time between two of Train's reports as a call, since its loop is in none."""
     context: Any = sys.modules["ray.train.v2._internal.execution.context"].TrainContext
     original = context.report
     on_gpu: gpu.Call | None = None

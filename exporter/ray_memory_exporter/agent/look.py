@@ -100,7 +100,7 @@ class Look:
             return {"holders": self._report(walk)}
 
     def stores(self) -> dict[str, Any]:
-        """By the name of each holder that grows, the lines that add to it."""
+        """Returns the lines that add to each holder that grows, by the holder's name."""
         with self._untraced():
             names = {re.findall(r"\w+", holder.path)[-1] for holder in self._growing}
             codes = self._program.code.codes()

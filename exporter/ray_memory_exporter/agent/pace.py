@@ -76,7 +76,7 @@ class Pace:
         return result
 
     def charge(self, seconds: float) -> None:
-        """For time in which the job was held up by something other than the GIL."""
+        """Counts time in which the job was held up by something other than the GIL."""
         self._kept -= seconds
 
     def _settle(self) -> None:

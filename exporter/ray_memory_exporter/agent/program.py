@@ -97,7 +97,7 @@ class Program:
         return self._imported | {name.partition(".")[0] for name in names}
 
     def note_import(self, value: Any) -> None:
-        """`value` is that of one of the user's global variables."""
+        """Notes the package from which the value of one of the user's globals comes."""
         if (cls := type(value)) is ModuleType:
             name = vars(value).get("__name__")
         elif cls is FunctionType:

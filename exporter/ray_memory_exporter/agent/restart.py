@@ -97,7 +97,7 @@ def drain() -> dict[str, bool]:
 
 
 def _at_a_pace(find: Callable[[], T]) -> T:
-    """What `find` returns, or returned lately. A large job makes it slow, and so it is rare."""
+    """Returns the result of `find`, which is reused for longer the slower that was."""
     began = time.monotonic()
     if find not in _found or began >= _found[find][0]:
         result = find()
@@ -107,7 +107,7 @@ def _at_a_pace(find: Callable[[], T]) -> T:
 
 
 def _handles() -> list[str]:
-    """Ray leaves actors out of its reference counts, so their handles are sought in the heap."""
+    """Returns the ids of the actor handles in the heap, which Ray's counts leave out."""
     cls = sys.modules["ray.actor"].ActorHandle
     handles = [vars(each) for each in gc.get_referrers(cls) if type(each) is cls]
     strong = (each for each in handles if each.get("_ray_weak_ref") is False)

@@ -27,7 +27,10 @@ class Roots:
         self._namespaces_done = self._globals_done = 0
 
     def walk_lasting(self) -> None:
-        """All but threads' frames, which come and go, and would take these paths' objects."""
+        """Walks every root but the threads' frames.
+
+        Frames come and go, so an object should count for a lasting path if it has one.
+        """
         walk, trails = self._walk, self._trails
         self._program.meet_modules(walk.breathe)
         walk.budget = self._budget

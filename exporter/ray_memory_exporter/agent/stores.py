@@ -25,7 +25,7 @@ class Stores:
         self._known: dict[tuple[int, str], tuple[list[Line], list[Line]]] = {}
 
     def lines(self, name: str, codes: Iterable[CodeType]) -> list[Line]:
-        """Those that add to `name` or, if none does, those that assign to it after `__init__`."""
+        """Returns the lines that add to `name` or else those that assign it after `__init__`."""
         adding, assigning = [], []
         for code in codes:
             self._breathe()

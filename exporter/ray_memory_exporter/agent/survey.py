@@ -100,7 +100,7 @@ class Survey:
         return owner.partition(".")[0] not in _NOT_SURVEYED and "tracemalloc" not in owner
 
     def _promising_names(self, variables: Any, _: int) -> list[str]:
-        """Those that could hold much. Most are plain functions, classes and constants."""
+        """Returns the variables that could hold much, unlike plain functions and constants."""
         names = []
         for name, value in variables.items():
             cls = type(value)

@@ -39,7 +39,10 @@ if sys.version_info[:2] == (3, 11):
 
 
 def stack_that_made(obj: object) -> Sequence[Line] | None:
-    """Python 3.11 itself looks in the wrong place for the instances of most classes."""
+    """Returns the stack at which an object was made, if that was traced.
+
+    Python 3.11 itself looks in the wrong place for the instances of most classes.
+    """
     if sys.version_info[:2] == (3, 11) and class_flags(type(obj)) & _MANAGED_DICT:
         stack: Sequence[Line] | None = _stack_at(0, id(obj) - _ITS_HEADER)
         return stack
@@ -102,7 +105,7 @@ class Tracer:
             _tracemalloc.stop()
 
     def keep_limits(self) -> None:
-        """To be called many times a second."""
+        """Starts, pauses or stops tracing to keep within the budget. Call it very often."""
         if not self.is_ours:
             return
         count = _trace_count()

@@ -20,7 +20,7 @@ _CALLERS = 2
 
 
 def module_variables(name: str) -> dict[str, Any]:
-    """Empty if no module has that name. A lazy module stays unloaded."""
+    """Returns a module's variables, or none if it is absent. A lazy module stays unloaded."""
     module = sys.modules.get(name)
     return _module_namespace(module) or {} if issubclass(type(module), ModuleType) else {}
 
@@ -129,7 +129,7 @@ def _install_folders() -> list[str]:
 
 
 def _has_installed_packages(folder: str) -> bool:
-    """As after `pip install --target`."""
+    """Whether a folder holds installed packages, as after `pip install --target`."""
     try:
         return any(name.endswith(".dist-info") for name in os.listdir(folder))
     except OSError:

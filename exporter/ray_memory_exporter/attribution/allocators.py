@@ -158,7 +158,7 @@ class Allocators:
     def resident(
         self, pid: int, gpu: GpuLabels, held: int | None, published: Allocator | None = None
     ) -> Allocator | None:
-        """Of one process, when the driver counted `held`. By default its latest figures."""
+        """Returns a process's figures, by default its latest, less what `held` shows is asleep."""
         tenancy = self._tenancies.get((pid, gpu))
         published = published or (tenancy.published if tenancy else None)
         return (tenancy or _Tenancy()).without_asleep(published, held) if published else None
@@ -232,7 +232,7 @@ def _distance(call: Call, time: float) -> float:
 def _joined(
     call: Call, gpu: GpuLabels, change: Change, others: list[tuple[Call, dict[GpuLabels, Change]]]
 ) -> Change:
-    """With the rises of its group's other processes in the same method on the same card."""
+    """Adds to a change the rises of the same method in the group's other processes on the card."""
     middle = (call.began + (call.ended or call.began)) / 2
     rises = {
         other.process: changes[gpu].rise

@@ -62,7 +62,7 @@ class Assembler:
         self._writers = Writers()
 
     def assemble(self, readings: Readings, growing: Container[ProcessKey] = ()) -> Snapshot:
-        """`growing` are those that the last forecast found to grow. They deserve a series."""
+        """Returns the snapshot. The processes in `growing` get a series before others do."""
         now, owners_before = readings.uptime, self._owners
         sizes, inherited = charged_sizes(readings, self._inherited)
         watched = self._job.narrow(readings, readings.job, sizes) if readings.job else readings

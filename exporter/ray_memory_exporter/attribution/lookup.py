@@ -51,7 +51,10 @@ def _name(process: ProcessUsage) -> str:
 
 
 def _by_pid(pids: dict[str, str], text: str, processes: Sequence[ProcessUsage]) -> Found:
-    """Another node, or another container, can have the same pid in another class."""
+    """Finds processes by pid, and by the class that the text gives with it.
+
+    Another node, or another container, can have the same pid in another class.
+    """
     classes = {each.labels.group.lower() for each in processes if each.labels.actor_id}
     whole = [
         each

@@ -76,8 +76,7 @@ class _Finder:
         return parent if parent and parent.started <= process.started else None
 
     def _claim_launchers(self, worker: Process) -> None:
-        """`uv run`, and on Windows a virtual environment's python.exe, stay on between a raylet
-        and its worker. They are part of that worker, not idle workers of their own."""
+        """Counts the processes between a worker and its raylet, such as `uv run`, as the worker."""
         owner, launchers = self._owners[worker.key], list[ProcessKey]()
         above = self._parent(worker)
         while above and above.key not in self._owners and above.key not in launchers:

@@ -38,7 +38,10 @@ class Usages:
         }
 
     def of_series(self, series: ChosenSeries, holder: OwnerSum) -> ProcessUsage:
-        """Its `info` is None until it is complete, since a changed label would break a join."""
+        """Returns the usage of a process that has a series.
+
+        Its `info` is None until it is complete, since a changed label would break a join.
+        """
         if series.info is None:
             names, owner = _actor_names(holder), holder.owner
             is_named = names is None or owner.actor_id in names
@@ -49,7 +52,10 @@ class Usages:
         return self._usage(series.labels, holder, peak, series.info)
 
     def without_series(self, chosen: Iterable[tuple[ChosenSeries, OwnerSum]]) -> list[ProcessUsage]:
-        """Any thread may call it. It leaves out the node's small programs, which are not Ray's."""
+        """Returns the usages of the processes that have no series.
+
+        Any thread may call it. It leaves out the node's small programs, which are not Ray's.
+        """
         taken = {holder for _, holder in chosen}
         return [
             self._usage(who.labels, holder, None, self._info(holder))

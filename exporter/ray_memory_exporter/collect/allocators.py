@@ -71,7 +71,7 @@ class AllocatorWatch:
             self._bulletins[pid] = GpuBulletin(opened, self._started)
 
     def _search(self, processes: Iterable[Process]) -> None:
-        """For those that started before the exporter, or in a network namespace of their own."""
+        """Looks for the bulletins of processes that could not hand theirs to the inbox."""
         now, before = self._clock.monotonic(), self._searches
         self._searches = {}
         for process in (each for each in processes if each.pid not in self._bulletins):

@@ -19,6 +19,7 @@ from ray_memory_exporter.support.clock import Clock
 _LIST_OBJECTS_EVERY = 10.0
 _LIST_OBJECTS_REST = 100
 _ACTORS_ASKED_SINGLY = 16  # at a time
+_STARTING_SECONDS = 60.0  # Ray's agent opens the metrics port some seconds after its raylet starts.
 
 
 class Question(NamedTuple):
@@ -64,7 +65,9 @@ class RayApi:
             if not port.owned and (question.workers or port.store_used is None):
                 raise Blind("no_owner_metrics", question.node_id[:8])
         except Blind as problem:
-            problems = [problem.with_traceback(None)]
+            is_young = self._system.uptime() - question.raylet.started < _STARTING_SECONDS
+            if not (problem.reason == "minimal_ray" and self._flags.has_full_agent and is_young):
+                problems = [problem.with_traceback(None)]
         owned: Mapping[str, Mapping[str, int]] = port.owned
         try:
             if api := self._state_api(question):

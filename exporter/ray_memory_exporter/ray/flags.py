@@ -31,6 +31,7 @@ class RayletFlags:
     store_capacity: int | None
     metrics_port: int | None
     dashboard_port: int | None
+    has_full_agent: bool  # which serves the metrics port, as that of minimal Ray does not
 
     @property
     def counts_active_cache(self) -> bool:
@@ -45,7 +46,7 @@ def parse_flags(command: Sequence[str]) -> dict[str, str]:
 
 
 def raylet_flags(command: Sequence[str]) -> RayletFlags | None:
-    """None if this is some other program of that name."""
+    """Returns a raylet's flags, or None if this is some other program of that name."""
     flags = parse_flags(command)
     log_dir = flags.get("log_dir", "")
     session_dir = flags.get("session_dir") or os.path.dirname(log_dir)
@@ -53,6 +54,7 @@ def raylet_flags(command: Sequence[str]) -> RayletFlags | None:
         return None
     node_id = label(flags.get("node_id", "")).replace("/", "_")
     dashboard = re.search(r"--webui=\S*:(\d+)", flags.get("python_worker_command", ""))
+    agent = flags.get("dashboard_agent_command", "").split()
     return RayletFlags(
         ray_session=label(flags.get("session_name") or os.path.basename(session_dir)),
         node_id=node_id,
@@ -66,6 +68,7 @@ def raylet_flags(command: Sequence[str]) -> RayletFlags | None:
         store_capacity=whole_number(flags.get("object_store_memory", "")),
         metrics_port=whole_number(flags.get("metrics_export_port", "")),
         dashboard_port=whole_number(dashboard[1]) if dashboard else None,
+        has_full_agent=bool(agent) and "--minimal" not in agent,
     )
 
 
@@ -92,7 +95,7 @@ class RaySettings:
     counts_swap: bool = False
 
     def kill_threshold(self, total: int) -> int:
-        """Ray multiplies in single precision, which moves the result by kilobytes."""
+        """Returns the threshold as Ray computes it, in single precision, to match to the byte."""
         threshold = int(_single(_single(total) * _single(self.memory_fraction)))
         if self.min_free_bytes is None:
             return threshold

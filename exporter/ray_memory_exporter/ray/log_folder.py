@@ -65,7 +65,7 @@ class LogFolder:
         return bool(self._jobs) or self._watch.pending()
 
     def poll(self, writers: Sequence[LoggingRaylet], swept: SweptProcesses | None) -> FolderReading:
-        """`swept` comes with each sweep of the processes, and must with the first poll."""
+        """Reads what has changed. `swept` comes with each sweep, and must with the first poll."""
         polled_at, changed = time.time(), self._watch.changes()
         lost_track, self._lost_track = self._lost_track, True  # until this poll has ended well
         if self._polled_at is None:

@@ -22,7 +22,7 @@ class PortReading(NamedTuple):
 
 
 def parse(body: Iterable[bytes]) -> PortReading:
-    """Ray serves megabytes that are not wanted, so a full parser would be most of a scrape."""
+    """Picks out the few samples that are wanted, since parsing Ray's megabytes would be slow."""
     is_ray, store_used, rest = False, None, b"\n"
     owned: dict[str, dict[str, int]] = {}
     for piece in body:

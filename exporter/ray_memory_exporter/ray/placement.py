@@ -102,7 +102,10 @@ def locate(
 
 
 def _bound(on_host: Placement, limited: list[tuple[int, list[Cgroup], int]]) -> Placement:
-    """Each of `limited` is a limit, a chain of cgroups, and the depth of its own in that chain."""
+    """Returns the placement under the lowest of these limits.
+
+    Each of `limited` is a limit, a chain of cgroups, and the depth of its own in that chain.
+    """
     # Among equal limits the first is the outermost of Ray's own view, which fills first.
     _, chain, depth = min(limited, key=lambda found: found[0])
     binding = chain[depth]
@@ -117,7 +120,7 @@ def _bound(on_host: Placement, limited: list[tuple[int, list[Cgroup], int]]) -> 
 
 
 def slurm_job(cgroup_path: str) -> str:
-    """Empty outside every job."""
+    """Returns the id of the Slurm job that a cgroup is in, or nothing."""
     found = _SLURM_JOB.search(cgroup_path)
     return found[1] or found[2] if found else ""
 

@@ -35,7 +35,7 @@ _SESSION = re.compile(r"session_\d{4}-\d\d-\d\d_[\d_-]+")
 
 
 def describe(name: str, command: Sequence[str], environment: Mapping[str, str]) -> Details:
-    """`name` is the kernel's short name for the process."""
+    """Returns what a process runs. `name` is the kernel's short name for it."""
     title = command[0].strip() if command else ""
     script = _script(command) if _PYTHON.match(_base_name(title)) else ""
     ray_program = _ray_program(title, script)

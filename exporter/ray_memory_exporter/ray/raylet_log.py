@@ -127,8 +127,11 @@ class RayletLog:
             return file.read(max(0, file.status.st_size - _WINDOW), _WINDOW)
 
     def stopped_cleanly(self, parent_pid: int) -> bool:
-        """`ray.shutdown()` gives the raylet that `ray.init()` started one second, and then kills
-        it. On a busy machine its last lines are lost, and only its parent's log tells."""
+        """Whether the raylet was told to stop.
+
+        `ray.shutdown()` gives the raylet that `ray.init()` started one second, and then kills it.
+        On a busy machine its last lines are lost, and only its parent's log tells.
+        """
         if _CLEAN_STOP.search(self._end(self.name)):
             return True
         parents_log = re.compile(rf"python-core-driver-\w+_{parent_pid}\.log")

@@ -48,13 +48,16 @@ class StateApi:
         return (node_id,) in self._list("nodes", ("node_id",), ("node_id", "=", node_id))[0]
 
     def actor_names(self, *filters: tuple[str, str, str]) -> dict[str, str]:
-        """Ray cuts the list at 10,000 actors, dead ones included. Only `=` on `actor_id`, `state`
-        or `job_id` is applied before that."""
+        """Returns actors' names by their ids.
+
+        Ray cuts the list at 10,000 actors, dead ones included. Only `=` on `actor_id`, `state` or
+        `job_id` is applied before that.
+        """
         rows, _ = self._list("actors", ("actor_id", "name"), *filters)
         return {str(actor_id): label(str(name or "")) for actor_id, name in rows}
 
     def owned_bytes(self, node_address: str) -> dict[int, int]:
-        """By pid. The API does not say whether an object is in memory or spilled."""
+        """Returns the bytes that each pid owns, whether in memory or spilled."""
         fields = ("object_id", "pid", "object_size", "task_status")
         rows, whole = self._list("objects", fields, ("ip", "=", node_address))
         if not whole:

@@ -38,7 +38,7 @@ class MainThread:
         return self._evidence > 0
 
     def observe(self, title: bytes, now: float) -> None:
-        """`title` has just been read."""
+        """Weighs a title that has just been read as evidence of which thread runs the calls."""
         name = call_in_title(title) if self._evidence < _CERTAIN else None
         if name and name[0] and name[1] != "__init__":
             self._evidence = max(-_CERTAIN, self._evidence + self._weigh(title, name[0], now))

@@ -27,8 +27,11 @@ class Gpus(NamedTuple):
 
 
 def works_in_containers(driver: str) -> bool:
-    """Before 535.113 NVML gives host pids, which can equal an unrelated local pid. From then until
-    565 it gives local pids, but 0 bytes for each."""
+    """Whether a driver gives true figures by process inside a container.
+
+    Before 535.113 NVML gives host pids, which can equal an unrelated local pid. From then until 565
+    it gives local pids, but 0 bytes for each.
+    """
     major = re.match(r"\d+", driver)
     return major is not None and int(major[0]) >= 565
 
@@ -55,7 +58,7 @@ class Nvml:
         self.is_moving = False  # whether the last two readings differ
 
     def read(self) -> Gpus:
-        """Where NVML is slow to open, the last reading stands while the next is being taken."""
+        """Returns the GPUs. Where NVML is slow to open, that is the reading before."""
         now = self._clock.monotonic()
         if self._reopen_at is None:
             if now >= self._retry_at:
@@ -111,7 +114,7 @@ class Nvml:
         return gpus
 
     def _is_host_node(self, numa_node: int | None) -> bool:
-        """GH200 and GB200 can give their memory to the kernel, as a NUMA node without CPUs."""
+        """Whether a GPU's memory is a NUMA node without CPUs, as GH200's and GB200's can be."""
         node = Path(self._sysfs, f"devices/system/node/node{numa_node}")
         try:
             return (

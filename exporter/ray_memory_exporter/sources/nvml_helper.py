@@ -123,7 +123,9 @@ def _describe(error: Any) -> str:
 
 
 def _should_stay_open(devices: list[dict[str, Any]], opening_seconds: float) -> bool:
-    """While NVML is open, no GPU can be reset or repartitioned, and the driver cannot be unloaded.
+    """Whether to keep NVML open until the next reading.
+
+    While NVML is open, no GPU can be reset or repartitioned, and the driver cannot be unloaded.
 
     That costs nothing if jobs hold every GPU anyway. Where they hold only some, it stays open only
     if opening it for each reading would leave those jobs unwatched for long.

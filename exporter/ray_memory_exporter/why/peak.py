@@ -60,7 +60,9 @@ def with_peak(finding: Finding, peak: OwnPhase, has_growth: bool) -> Finding:
     )
     if was_that_call and is_rare and not has_growth:
         return _of_kind_peak(finding, peak)
-    return replace(finding, phase=phase)
+    # Beside a leak that the forecast bears out, a phase that is no danger would only distract.
+    is_a_leak = has_growth and finding.kind != "none" and not peak.is_the_danger
+    return finding if is_a_leak else replace(finding, phase=phase)
 
 
 def _of_kind_peak(finding: Finding, peak: OwnPhase) -> Finding:

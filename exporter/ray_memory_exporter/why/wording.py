@@ -38,8 +38,8 @@ _HELD_ELSEWHERE: dict[Memory, str] = {
     "object_store": "ObjectRefs that the program still holds",
 }
 _REMEDIES: dict[tuple[Kind, Memory], str] = {
-    ("retained", "host"): "Clear the holder or give it a bound, such as deque(maxlen=N). Of a "
-    "tensor keep .item() or .detach(), and close figures.",
+    ("retained", "host"): "Clear the holder or give it a bound, such as deque(maxlen=N). If it "
+    "holds tensors, store their .item() or .detach(). If it holds plots, close them.",
     ("retained", "gpu"): "Keep .item() or .detach().cpu() of each tensor, or clear the holder.",
     ("retained", "object_store"): "Drop each ObjectRef once its result has been used.",
     ("garbage", "host"): "Break the cycle, with weakref or by clearing a link, or call "
