@@ -4,6 +4,8 @@ import json
 import subprocess
 import sys
 
+import pytest
+
 from harness.agent_jobs import job, prompt
 from harness.sandbox import wait_for
 from ray_memory_exporter.why.agent_client import AgentClient
@@ -165,6 +167,36 @@ def test_a_child_forked_during_a_look_is_not_traced(tmp_path):
     ):
         look(agent, ["trace"])
         assert prompt(process, question) == "0"
+
+
+INSTALLED = """
+class Env:
+    def step(self):
+        self.kept.append(bytes(100_000))
+"""
+# As in a worker, whose own `__main__` is Ray's, and which was sent the class by value.
+AS_ACTOR = f"""
+import sys, types
+sent = {{'__name__': '__main__'}}
+exec(compile({INSTALLED!r}, '/site-packages/project/main.py', 'exec'), sent)
+env = sent.pop('Env')()
+worker = sys.modules['ray._private.worker'] = types.ModuleType('ray._private.worker')
+worker.global_worker = types.SimpleNamespace(actors={{1: env}})
+"""
+
+
+@pytest.mark.parametrize(
+    ("folder", "code", "file"),
+    [("site-packages/project", f"{INSTALLED}env = Env()", "job.py"), ("", AS_ACTOR, "main.py")],
+)
+def test_the_program_is_the_users_code_even_if_it_is_installed(tmp_path, folder, code, file):
+    (tmp_path / folder).mkdir(parents=True, exist_ok=True)
+    code = f"{code}\nenv.kept = []{ANSWERING}"
+    with job(tmp_path / folder, code) as process, AgentClient(process.pid, 60) as agent:
+        look(agent, ["walk", "trace"])
+        prompt(process, "env.step()")
+        stack, _ = agent.ask("sites")["sites"][0]
+    assert stack[0][0].endswith(f"project/{file}") and stack[0][1:3] == [4, "step"]
 
 
 def test_the_tracer_stops_recording_at_its_budget(tmp_path):

@@ -68,6 +68,16 @@ def test_an_orphan_stays_with_its_actor_and_then_with_its_job(node):
         assert orphan.labels == ("host", "s", "other", "engine", "n", "22", "")
 
 
+def test_a_helper_that_outlives_one_of_rays_programs_is_still_rays(node):
+    node.start(20, 1, GIB, details=Details("dashboard.py", "dashboard", "s"))
+    node.start(21, 20, 2 * GIB, "python")
+    node.snapshot()
+    node.end(20)
+    for _ in range(2):
+        (helper,) = node.snapshot().processes
+        assert (helper.labels.role, helper.labels.group) == ("system", "dashboard")
+
+
 def test_an_unseen_orphan_is_not_blamed_on_a_driver_that_adopts_it(node):
     node.worker(5, GIB, role="driver")
     node.start(22, 5, 2 * GIB, details=Details("engine", raylet_pid=RAYLET, job="02000000"))

@@ -42,7 +42,7 @@ def _of_class(reference: weakref.ref[type], _: object) -> Any:
 
 class Program:
     def __init__(self) -> None:
-        self.code = UserCode(_actors_module())
+        self.code = UserCode(_actors_module(), _main_files())
         self.users_namespaces: list[Namespace] = []
         self.library_modules: list[str] = []
         self.library_classes: list[tuple[weakref.ref[type], str]] = []  # with their full names
@@ -122,6 +122,20 @@ class Program:
     def frame(self, generator: object) -> Any:
         name = self.layout(type(generator)).frame_attribute
         return getattr(generator, name) if name else None
+
+
+def _main_files() -> set[str]:
+    """Returns the file of `__main__` and, in a worker, that of the driver whose code Ray sent."""
+    bases = class_bases(type(ray_worker.actor()))
+    methods = (each for base in bases for each in class_namespace(base).values())
+    files = [
+        each.__code__.co_filename
+        for each in (*methods, *ray_worker.functions())
+        if type(each) is FunctionType and each.__globals__.get("__name__") == "__main__"
+    ]
+    return {
+        each for each in (*files, module_variables("__main__").get("__file__")) if type(each) is str
+    }
 
 
 def _actors_module() -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from collections.abc import Sequence
 from itertools import accumulate
@@ -17,6 +18,7 @@ _AGENT = os.path.dirname(__file__) + os.sep
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _module_namespace = vars(ModuleType)["__dict__"].__get__
 _CALLERS = 2
+_INSTALLED_PACKAGE = re.compile(r".*/(?:site|dist)-packages/(?!ray/)[^/]+/?")
 
 
 def module_variables(name: str) -> dict[str, Any]:
@@ -34,7 +36,9 @@ def is_agents(file: str) -> bool:
 
 
 class UserCode:
-    def __init__(self, actor_module: str) -> None:
+    """`main_files` are those of the program that was started, which may be an installed one."""
+
+    def __init__(self, actor_module: str, main_files: set[str]) -> None:
         self._files: dict[str, bool] = {}
         self._modules: dict[str, bool] = {"__main__": True}
         self._codes: dict[str, dict[tuple[int, str], CodeType]] = {}
@@ -42,9 +46,11 @@ class UserCode:
         # People install their own projects too, and the actor's class shows which one it is.
         package = module_variables(actor_module.partition(".")[0])
         file = package.get("__file__")
-        self._project = ""
+        self._projects = tuple(
+            found[0] for each in main_files if (found := _INSTALLED_PACKAGE.match(each))
+        )
         if type(file) is str and package["__name__"] not in ("ray", "__main__"):
-            self._project = file.removesuffix("__init__.py")
+            self._projects += (file.removesuffix("__init__.py"),)
 
     def has_file(self, file: object) -> bool:
         if type(file) is not str:
@@ -56,7 +62,7 @@ class UserCode:
     def _is_users(self, file: str) -> bool:
         if file.startswith("<"):
             return file.startswith(("<stdin", "<ipython"))
-        if self._project and file.startswith(self._project):
+        if file.startswith(self._projects) and not is_agents(file):
             return True
         if is_agents(file) or file.startswith(_STANDARD_LIBRARY):
             return False

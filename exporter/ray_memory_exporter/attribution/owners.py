@@ -154,6 +154,8 @@ class _Finder:
             return None
         if above and above.role == "system":
             return above._replace(key=process.key, worker_id="")
+        if before and before.role == "system" and before.key == process.key:
+            return before  # The dashboard's helpers outlive it as Ray stops.
         for owner in (above, remembered):
             if owner and owner.role in ADOPTING_ROLES:
                 return owner
