@@ -7,6 +7,9 @@ cp -r lab/etc /
 ip link add lab0 up type bridge
 ip address add 10.0.0.1/24 dev lab0
 ip route add default dev lab0
+# A cached file counts against whoever read it first. Were that a job at its memory limit, the
+# kernel would evict and reread Ray's programs for many minutes of emulation before it killed.
+find /opt/ray*/lib/*/site-packages/ray -type f -size +2M ! -name '*.jar' -exec cat {} + >/dev/null
 
 timeout 1800 /usr/bin/python -u -m "lab.scenarios.${SCENARIO%:*}" && touch /results/passed
 
