@@ -10,9 +10,11 @@ from statistics import median
 from typing import NamedTuple, TypeVar
 
 from ray_memory_exporter.forecast.climb import Climb
+from ray_memory_exporter.forecast.outlook import Outlook
 from ray_memory_exporter.forecast.scene import Scene
 from ray_memory_exporter.forecast.trace import Trace
 from ray_memory_exporter.forecast.trend import LEAST_GAIN
+from ray_memory_exporter.history.levels import Level
 from ray_memory_exporter.model.snapshot import GroupLabels, Identity
 
 _MOST_NAMED = 3
@@ -85,6 +87,25 @@ def blame(
 def _leading(gains: Mapping[_Who, float]) -> list[_Who]:
     least = _RIVAL * max(gains.values(), default=0.0)
     return [who for who, gain in gains.items() if gain >= least and gain > 0]
+
+
+def grower(level: Level, outlook: Outlook) -> tuple[Culprit, float] | None:
+    """Returns whom to show as a level's grower, with its rate. Whom a warning names comes first."""
+    warned = {
+        holder: each.growth.bytes_per_second
+        for each in outlook.warnings
+        if each.subject.resource == level.resource and (holder := each.subject.holder)
+    }
+    if warned:
+        return max(warned.items(), key=lambda each: each[1])
+    rates = {
+        holder: growth.bytes_per_second
+        for (resource, holder), growth in outlook.growth.items()
+        if holder and resource == level.resource
+        if holder in level.groups or holder in level.processes
+    }
+    members = Counter(each.group for each in level.processes) if rates else {}
+    return next(iter(blame(rates, members=members).culprits.items()), None)
 
 
 def blame_for(scene: Scene, holder: GroupLabels | None, climb: Climb) -> Blame:

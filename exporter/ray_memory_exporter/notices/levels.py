@@ -1,15 +1,15 @@
 """How full things are right now, in words: the backstop behind the forecast's warnings."""
 
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from operator import itemgetter
 from typing import Literal, NamedTuple
 
 from ray_memory_exporter.attribution.group_sums import UNATTRIBUTED
-from ray_memory_exporter.forecast.blame import blame
+from ray_memory_exporter.forecast.blame import grower
 from ray_memory_exporter.forecast.outlook import Outlook
 from ray_memory_exporter.history.levels import Level, Resource, Subject, object_levels, objects_of
-from ray_memory_exporter.model.snapshot import GroupLabels, Identity, Snapshot
+from ray_memory_exporter.model.snapshot import Identity, Snapshot
 from ray_memory_exporter.notices import wording
 from ray_memory_exporter.notices.condition import Condition, notice_of
 from ray_memory_exporter.notices.leaks import spill_bytes
@@ -84,18 +84,6 @@ def owners(store: Resource, snapshot: Snapshot) -> Level:
     """Returns what the processes beside an object store or a spill folder own."""
     own = objects_of(store.labels[0])
     return next((each for each in object_levels(snapshot) if each.resource == own), Level(own, 0))
-
-
-def grower(level: Level, outlook: Outlook) -> tuple[GroupLabels | Identity, float] | None:
-    """Returns who is to blame for most of the growth in a level, and at what rate."""
-    rates = {
-        holder: growth.bytes_per_second
-        for (resource, holder), growth in outlook.growth.items()
-        if holder and resource == level.resource
-        if holder in level.groups or holder in level.processes
-    }
-    members = Counter(each.group for each in level.processes) if rates else {}
-    return next(iter(blame(rates, members=members).culprits.items()), None)
 
 
 def _processes(level: Level, snapshot: Snapshot) -> Iterable[tuple[Identity, int]]:

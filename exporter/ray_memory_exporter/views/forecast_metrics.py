@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from ray_memory_exporter.attribution.group_sums import UNATTRIBUTED
+from ray_memory_exporter.forecast.blame import grower
 from ray_memory_exporter.forecast.outlook import EarlyWarning, Outlook, Phase
 from ray_memory_exporter.history.levels import Kind, Subject, gpu_levels, object_levels
 from ray_memory_exporter.model.snapshot import (
@@ -15,7 +16,6 @@ from ray_memory_exporter.model.snapshot import (
 )
 from ray_memory_exporter.notices import wording
 from ray_memory_exporter.notices.leaks import cache_caveat
-from ray_memory_exporter.notices.levels import grower
 from ray_memory_exporter.notices.phases import phase_name
 from ray_memory_exporter.views.metric_family import Family, Row
 

@@ -3,7 +3,8 @@
 from bisect import bisect_left
 from collections.abc import Container, Iterator, Mapping
 
-from ray_memory_exporter.forecast.outlook import EarlyWarning, Outlook, Phase
+from ray_memory_exporter.forecast.blame import grower
+from ray_memory_exporter.forecast.outlook import Outlook, Phase
 from ray_memory_exporter.history.levels import (
     Holder,
     Level,
@@ -17,7 +18,7 @@ from ray_memory_exporter.history.series import Past
 from ray_memory_exporter.model.snapshot import GpuLabels, GroupLabels, Identity, Snapshot
 from ray_memory_exporter.notices import wording
 from ray_memory_exporter.notices.leaks import warning_notice
-from ray_memory_exporter.notices.levels import JudgedLevels, grower, owners
+from ray_memory_exporter.notices.levels import JudgedLevels, owners
 from ray_memory_exporter.notices.phases import phase_name, phase_text
 from ray_memory_exporter.views.status_summary import Json
 
@@ -124,9 +125,8 @@ class Trends:
             fields["headroom_bytes"] = self._outlook.headroom.get(resource)
             fields["phases"] = [_phase(each) for each in self._outlook.phases.get(resource, ())]
         if resource.kind in ("memory", "gpu"):
-            fastest = self._grower(level, warnings)
-            largest = _largest(level)
-            fields["grower"] = fastest and self._holder(level, fastest, with_history=True)
+            found, largest = grower(level, self._outlook), _largest(level)
+            fields["grower"] = found and self._holder(level, found[0], with_history=True)
             fields["largest"] = largest and self._holder(level, largest, with_history=False)
         if resource.kind == "object_store":
             fields["grower"] = self._growing_owner(resource)
@@ -170,14 +170,6 @@ class Trends:
             "time_left": wording.time_left(left),
             "growth_bytes_per_second": round(end.bytes_per_second),
         }
-
-    def _grower(self, level: Level, warnings: list[EarlyWarning]) -> GroupLabels | Identity | None:
-        """Whom a warning names comes before whoever grows fastest."""
-        for warning in sorted(warnings, key=lambda each: -each.growth.bytes_per_second):
-            if warning.subject.holder:
-                return warning.subject.holder
-        found = grower(level, self._outlook)
-        return found[0] if found else None
 
     def _growing_owner(self, store: Resource) -> Json | None:
         level = owners(store, self._snapshot)
