@@ -7,7 +7,7 @@ import errno
 import itertools
 import random
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from harness.clock import FakeClock
 from ray_memory_exporter.forecast.forecaster import Forecaster
@@ -19,6 +19,8 @@ from ray_memory_exporter.guard.reporter import Reporter
 from ray_memory_exporter.history.levels import levels
 from ray_memory_exporter.history.timeline import History
 from ray_memory_exporter.model.snapshot import (
+    Call,
+    Change,
     Group,
     GroupLabels,
     Identity,
@@ -68,6 +70,31 @@ class Life:
     collected: float = 0
 
 
+@dataclass
+class _Call:
+    process: Identity
+    life: Life
+    method: str
+    began: float
+    seconds: float
+    level: int
+    rise: int
+    is_first: bool
+
+    def held(self, now):
+        """It takes its rise evenly, and gives all of it back as it ends."""
+        share = (now - self.began) / self.seconds
+        return int(self.rise * share) if share < 1 else 0
+
+    def reading(self, now):
+        """What its process leaks meanwhile counts as the call's, as it does for the agent."""
+        ended = self.began + self.seconds if now >= self.began + self.seconds else None
+        leaked = int(self.life.size((ended or now) - self.life.born) - self.level)
+        rise = leaked + (self.rise if ended else self.held(now))
+        change = Change(self.level, rise, leaked + self.held(now), rise)
+        return Call(self.process, self.method, self.began, ended, change, is_first=self.is_first)
+
+
 class GuardedNode:
     def __init__(self, limit, rest=0, seed=0, **settings):
         self.limit, self.threshold = limit, int(0.95 * limit)
@@ -86,6 +113,7 @@ class GuardedNode:
         self._forecaster = Forecaster(self._history, ForecastSettings())
         self._random, self._pids = random.Random(seed), itertools.count(100)
         self._due, self._stranded, self._latest = {}, 0, None
+        self._calls, self._called = [], set()
         self._after(0, "tick", self._tick)
         self._after(self._random.uniform(0, 0.25), "killer", self._killer)
 
@@ -103,6 +131,15 @@ class GuardedNode:
         process = identity(next(self._pids), group, role, now, actor_id)
         self.lives[process] = Life(size, policy, is_garbage, now, load)
         return process
+
+    def call(self, group, method, rise, seconds):
+        """Begins a call in a living process of the group, if it has one."""
+        if process := next((each for each in self.lives if each.labels.group == group), None):
+            life, is_first = self.lives[process], (process, method) not in self._called
+            self._called.add((process, method))
+            when, sizes = (self.clock.now(), seconds), (self._size(life), int(rise))
+            self._calls.append(_Call(process, life, method, *when, *sizes, is_first))
+        return self
 
     def run(self, seconds):
         """Stops early if the killer strikes."""
@@ -131,7 +168,9 @@ class GuardedNode:
         self._due[name] = self.clock.now() + seconds, work
 
     def _size(self, life):
-        return int(life.size(self.clock.now() - life.born) - life.collected)
+        now = self.clock.now()
+        held = sum(call.held(now) for call in self._calls if call.life is life)
+        return int(life.size(now - life.born) - life.collected) + held
 
     def _killer(self):
         self.is_dead = self.usage("host") > self.threshold
@@ -149,6 +188,8 @@ class GuardedNode:
         sizes = {process: self._size(life) for process, life in self.lives.items()}
         rest = int(self.rest(now)) + self._stranded
         snapshot = snapshot_of(now, self.limit, self.threshold, sizes, rest)
+        snapshot = replace(snapshot, calls=[call.reading(now) for call in self._calls])
+        self._calls = [call for call in self._calls if now < call.began + call.seconds]
         self._history.record(now, current := levels(snapshot))
         self._latest = snapshot, self._forecaster.update(now, current, with_rushes=True)
         self.guard.observe(*self._latest)
@@ -209,8 +250,9 @@ class GuardedNode:
             self.failing_signals -= 1
             raise OSError(errno.EMFILE, "Too many open files")
         self.acts.append("restart")
+        self.restarts.append((process, self._size(self.lives[process])))
         life = self.lives.pop(process)
-        self.restarts.append((process, self._size(life)))
+        self._calls = [call for call in self._calls if call.process != process]
         self._stranded += 0 if self.frees_memory else self._size(life)
         labels = process.labels
         same = labels.group, life.size, labels.role, life.policy, life.is_garbage, labels.actor_id

@@ -335,6 +335,37 @@ def test_a_slow_leak_is_warned_of_before_the_rare_save_that_it_will_stop():
     assert job.outlook.exhaustion[HOST].at - job.now < 3600
 
 
+def test_the_headroom_is_from_today_s_level_even_while_a_leak_is_warned_of():
+    job, worker = trainer(spacing=20)
+    leaker = job.start("Env", 1)
+    for seconds in (4 * 3600, 600):
+        job.call(worker, SAVE, 20, seconds=60)
+        for _ in range(seconds // 50):
+            job.sizes[leaker] += 0.08
+            job.wait(50)
+    assert any(each.subject.holder == leaker for each in job.outlook.warnings)
+    assert job.headroom == pytest.approx(THRESHOLD - sum(job.sizes.values()) - 20, abs=0.3)
+
+
+def test_a_frequent_phase_has_no_more_to_spare_than_the_room_while_another_process_leaks():
+    job, worker = trainer(spacing=15)
+    leaker = job.start("Env", 1)
+    for _ in range(12):
+        job.sizes[leaker] += 3
+        job.call(worker, "step", 0.5, seconds=1)
+    assert job.outlook.phases[HOST][0].spare / GIB <= THRESHOLD - sum(job.sizes.values())
+
+
+def test_saves_that_grew_by_chance_are_no_longer_warned_of_once_they_fall_back():
+    job, worker = trainer(spacing=5)
+    for rise in (8, 18, 28):
+        job.call(worker, SAVE, rise, then=30)
+    assert job.warned.growth
+    for rise in (12, 14):
+        job.call(worker, SAVE, rise, then=30)
+    assert job.changes == [SAVE, None]
+
+
 def test_the_record_of_calls_is_bounded_and_keeps_their_sums():
     job, worker = trainer(spacing=1)
     for n in range(300):

@@ -54,6 +54,51 @@ def test_a_class_that_leaks_alike_is_named_as_a_whole(count):
     assert [each[1:] for each in job.told] == [(GROUP, pool[0].group)]
 
 
+def leaking_pool(count, life):
+    """Returns a job whose pool would fill it in `life` seconds, and what restarts its oldest."""
+    job, size = Job(100 * GIB, life / 150, rest=30 * GIB), ramp(65 * GIB / life / count)
+    for _ in range(count):
+        job.start("Env", size)
+
+    def restart():
+        job.end(next(iter(job.sizes)))
+        job.read()
+        job.start("Env", size)
+
+    return job, restart
+
+
+@pytest.mark.parametrize("life", [5 * MINUTE, 4 * HOUR])
+@pytest.mark.parametrize("count", [2, 4, 8])
+def test_a_pool_s_warning_outlasts_the_restarts_that_keep_it_alive(count, life):
+    job, restart = leaking_pool(count, life)
+    for _ in range(count + 2):
+        job.run(life, until=lambda _: job.used > 94 * GIB)
+        restart()
+    [(began, alert, _)] = job.told
+    assert alert == GROUP and all(o.warnings for o in job.outlooks if o.time >= began)
+
+
+def test_a_restarted_leaker_s_load_is_not_counted_in_its_pool_s_rate():
+    job, load = Job(3200 * MIB, 2, rest=1200 * MIB), ramp(30 * MIB, stop=8)
+    pool = [job.start("Env", lambda t: load(t) + 6 * MIB * t) for _ in range(2)]
+    job.run(100)
+    job.end(pool[0])
+    job.start("Env", job.sizes[pool[1]])
+    for _ in range(30):
+        job.read()
+        assert job.rate(pool[0].group) == pytest.approx(12 * MIB, rel=0.2)
+
+
+def test_a_pool_s_warning_ends_once_routine_restarts_have_replaced_it_with_room_to_spare():
+    job, restart = leaking_pool(4, 4 * HOUR)
+    assert job.run(2.5 * HOUR).warnings
+    for replaced in range(1, 9):
+        restart()
+        is_warned = bool(job.run(30 * MINUTE).warnings)
+        assert is_warned == (replaced < 4)
+
+
 def test_actors_that_are_never_released_are_their_group_s_leak():
     job = busy_node()
     for _ in range(30):

@@ -44,7 +44,7 @@ class ResourceForecast:
 
     @property
     def warnings(self) -> list[EarlyWarning]:
-        """Its warnings. That of a phase takes the place of one that names nobody."""
+        """Its warnings. A phase's warning replaces any leak's warning that names nobody."""
         warnings = _without_unproven_leaks(list(self.watch.warnings), self.used)
         if (of_phase := self.headroom.warning) is None:
             return warnings
@@ -100,7 +100,7 @@ class Forecaster:
                 steady = sum(
                     g.bytes_per_second for h, g in known.growth.items() if h in scene.level.groups
                 )
-                if rush := find_rush(scene, steady, bool(warned)):
+                if rush := find_rush(scene, steady, known.headroom.phases, bool(warned)):
                     rushes[resource] = rush
         for level in (each for each in levels if each.resource.kind == "spill"):
             spill, owned = Subject(level.resource), Subject(objects_of(level.resource.labels[0]))

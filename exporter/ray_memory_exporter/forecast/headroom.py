@@ -25,6 +25,7 @@ _ALERTS: dict[Kind, Alert] = {
 _FEW_ROUNDS, _REACH = 3.0, 0.5
 _SLOWING = 0.85  # Growth levels off if it keeps falling to this share of that of the round before.
 _LEAST_PAUSE, _PAUSE = 4, 1 / 2  # Growth is over after so many rounds, or this share of its own.
+_FELL_BACK = 1 / 2  # It is also over when two rounds in a row fall short by this share of its gain.
 _BEGIN_SECONDS, _END_SECONDS = 1.0, 20.0  # for which a phase must not fit, and must fit again
 # Beside a leak's warning, a phase is news if it fails within this share of the leak's time left,
 # or if it takes this share of the capacity and its next call will not fit.
@@ -35,6 +36,8 @@ _TIGHT, _RETRY_PERIODS = 0.03, 10
 
 
 class _Prospect(NamedTuple):
+    """A phase, with what its figures were worked out from."""
+
     phase: Phase
     course: Course
     climb: Climb | None
@@ -71,7 +74,7 @@ class Headroom:
         ]
         prospects.sort(key=lambda each: each.phase.spare)
         self.phases = [each.phase for each in prospects]
-        self.spare = min([level.threshold - level.used, *(each.spare for each in self.phases)])
+        self.spare = min([level.threshold - level.used, *(p.headroom for p in self.phases)])
         if level.resource.kind in _ALERTS:
             self._judge(scene, prospects, leak)
 
@@ -112,6 +115,7 @@ class Headroom:
             course.last.call.began,
             period,
             0 if climb else round(possible),
+            round(room - growth),
         )
         return _Prospect(phase, course, climb, step)
 
@@ -138,16 +142,16 @@ class Headroom:
         if phase.rise < least:
             return False
         left = _exhaustion(each, scene.now, self._settings).at - scene.now
-        if leak and not climb:
-            if phase.period and (is_warned or left < _SOONER * (leak.at - scene.now)):
+        if leak and not climb:  # The leak has its own warning, so the phase must add to that.
+            is_sooner = left < _SOONER * (leak.at - scene.now)
+            if phase.period and (is_warned or is_sooner):
                 return True
-            if phase.rise < _LARGE * scene.level.capacity and left >= _SOONER * (
-                leak.at - scene.now
-            ):
+            if phase.rise < _LARGE * scene.level.capacity and not is_sooner:
                 return False
         _, retried_at = self._retries.get(phase.process, (0, -math.inf))
         has_retried = scene.now - retried_at < _RETRY_PERIODS * max(phase.period or 0, _END_SECONDS)
-        if phase.spare < _TIGHT * scene.level.capacity * has_retried + least / 3 * is_warned:
+        needed = _TIGHT * scene.level.capacity if has_retried else 0.0
+        if phase.spare < needed + (least / 3 if is_warned else 0.0):  # So that it does not flap.
             return True
         is_near = left < self._settings.horizon(scene.level.resource.kind)
         is_within = climb is not None and self._is_within(course, climb, phase.spare + phase.growth)
@@ -187,9 +191,11 @@ class Headroom:
 
 
 def _goes_on(course: Course, climb: Climb) -> bool:
-    """Whether a climb that noise hides for now has set a new record lately."""
+    """Whether a climb that noise hides for now has set a record lately, and not fallen back."""
     record = course.numbers[course.rounds.index(course.largest)]
-    return course.count - record < max(_LEAST_PAUSE, _PAUSE * (record - climb.since))
+    is_recent = course.count - record < max(_LEAST_PAUSE, _PAUSE * (record - climb.since))
+    fall = course.largest.rise - max(each.rise for each in course.rounds[-2:])
+    return is_recent and fall < _FELL_BACK * climb.gained
 
 
 def _next_start(course: Course, now: float) -> float:

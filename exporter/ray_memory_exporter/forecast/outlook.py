@@ -54,6 +54,7 @@ class Phase(NamedTuple):
     last_began: float
     period: float | None  # the usual time from one to the next, unless it has come only once
     possible_growth: int = 0  # Each of its calls has added this much more, but they are too few.
+    headroom: int = 0  # as `spare`, but if it came now, before a leak has taken any more
 
 
 class EarlyWarning(NamedTuple):
@@ -98,13 +99,16 @@ class Rush(NamedTuple):
     """
 
     bytes_per_second: float  # of everything that climbs, together
-    peak: float  # where usage would lie if the job's next own peak came now
+    peak: float  # where usage would lie if the next peak of the job's cycles came now
     swing: float  # how far such a peak can be above the usage
     step: float  # the most that the growers have gained from one reading to the next
     # Whatever climbs, Ray's or not. A group stands for growth in none of its living processes.
     growers: Mapping[Identity | GroupLabels, Growth]
     # What others have lately taken without a climb, beyond all that they had held before.
     risers: Mapping[Identity | GroupLabels, float]
+    phase_peak: float = 0.0  # where usage would lie if the worst phase that is expected came now
+    # What running calls of known phases hold. They will give it back, so it is in no growth.
+    in_phases: Mapping[Identity, float] = {}
 
 
 @dataclass(frozen=True)

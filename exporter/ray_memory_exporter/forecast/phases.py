@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from ray_memory_exporter.forecast.climb import Climb
 from ray_memory_exporter.forecast.floor import Floor, Spans
+from ray_memory_exporter.forecast.outlook import Phase
 from ray_memory_exporter.forecast.scene import Scene
 from ray_memory_exporter.forecast.trace import Trace
 from ray_memory_exporter.forecast.trend import LEAST_GAIN, SURE_WINDOWS, steady_climb
@@ -30,7 +31,8 @@ _LEAST_STEPS = 2  # from round to round, for a climb of the rises
 # A climb must gain this many of the usual falls from round to round, and of the deepest lately.
 _USUAL_FALLS, _DEEPEST_FALLS, _LATELY = 5.0, 1.5, 12
 _EVEN = 0.7  # The lesser step of the shortest climb is at least this share of the mean.
-# Of so many rounds it is asked whether room was made for them, of this share of their rise.
+# The last so many rounds are checked for memory that was freed just before them, if it is at least
+# this share of their rise.
 _SHOWN_ROUNDS, _ROOM_MADE = 8, 0.1
 # Of a call that was made once, only a word of its name can tell whether it will be made again.
 _SETS_UP = re.compile(
@@ -45,6 +47,8 @@ _SETTLED, _SETTLED_SECONDS = 0.1, (2.0, 60.0)
 
 
 class Round(NamedTuple):
+    """The calls of one method that ranks made together."""
+
     call: MeasuredCall  # that of the rank which rose most
     ranks: int
     ended: float
@@ -56,7 +60,8 @@ class Course:
     """The rounds of one method of one group, oldest first."""
 
     def __init__(self, rounds: list[Round]) -> None:
-        # If rounds give back what they keep, as an engine does when it sleeps, so will the last.
+        # An engine gives back what a round kept when it next sleeps. So what the last round still
+        # keeps beyond the one before is only lent, and the next round will take it again.
         self.lent = max(0, rounds[-1].stayed - rounds[-2].stayed) if len(rounds) > 1 else 0
         rounds = [*rounds[:-1], rounds[-1]._replace(rise=rounds[-1].rise + self.lent)]
         self.rounds = rounds
@@ -94,7 +99,7 @@ class Course:
             return None
         if steps < SURE_WINDOWS and rises[climb.first + 1] <= max(before, default=0):
             return None
-        # Scattered rises line up by chance, which only the rounds before the climb can show.
+        # Scattered rises can line up by chance, so the gain must exceed their earlier falls.
         falls = [early - late for early, late in pairwise(rises)]
         usual, deepest = sorted(falls, reverse=True)[len(falls) // 4], max(falls[1:][-_LATELY:])
         return climb if climb.gained > max(_USUAL_FALLS * usual, _DEEPEST_FALLS * deepest) else None
@@ -124,6 +129,13 @@ def courses(scene: Scene) -> list[Course]:
         if course.largest.rise >= LARGE and not _was_a_stage(course, scene):
             found.append(course)
     return sorted(found, key=lambda course: -course.largest.rise)[:MOST_PHASES]
+
+
+def is_expected(phase: Phase, now: float) -> bool:
+    """Whether a phase is likely to come again: it keeps its pace, or its name says that it will."""
+    if phase.period is None:
+        return _is_named(phase.method, _RECURS)
+    return now - phase.last_began < max(_PAUSES * phase.period, _PAUSE_SECONDS)
 
 
 def _is_named(method: str, words: re.Pattern[str]) -> bool:
@@ -235,12 +247,15 @@ def level_before(course: Course, scene: Scene, floor: Floor, normal_seconds: flo
     born = scene.history.starts[min(firsts)] if firsts else course.rounds[0].call.began
     used = max(scene.level.used, floor.before(now))
     most = used - held_by(running)
-    # The usage may have been read before a call gave memory back. Then the one before it counts.
+    # The usage may have been read just before a call gave memory back. So the usage from before
+    # the call counts, as far as the call's rise can explain the difference.
     if running:
         least = used - held_by(call._replace(kept=call.rise) for call in running)
         most = min(most, max(least, floor.before(min(call.began for call in running))))
     if now - last.ended < max(shortest, now - scene.history.ends[-2:][0]):
-        most = min(most, floor.before(last.call.began) + last.stayed)
+        ended = (c._replace(kept=c.rise - c.kept) for c in scene.level.calls if c.ended)
+        least = most - max(last.rise, held_by(ended))
+        most = min(most, max(least, floor.before(last.call.began) + last.stayed))
     own = floor.level(most, last.ended, settled, born, course.spans)
     return max(own - course.lent, _usual_usage_beside(course, floor))
 

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
+from statistics import median
 
 from ray_memory_exporter.forecast.blame import Blame, blame_for, suspect
 from ray_memory_exporter.forecast.climb import (
@@ -13,6 +14,7 @@ from ray_memory_exporter.forecast.climb import (
 from ray_memory_exporter.forecast.outlook import Alert, EarlyWarning, Exhaustion, Growth
 from ray_memory_exporter.forecast.risk import ClimbSearch, weigh
 from ray_memory_exporter.forecast.rule import Rule
+from ray_memory_exporter.forecast.rush import close_call
 from ray_memory_exporter.forecast.scene import Scene
 from ray_memory_exporter.forecast.settings import ForecastSettings
 from ray_memory_exporter.forecast.time_left import exhaustion
@@ -22,7 +24,7 @@ from ray_memory_exporter.model.snapshot import GroupLabels, Identity
 _FREED = 0.4  # A warning ends when less than this share of the gain is still held.
 _RESTART_SECONDS = 30.0  # A group's warning outlasts the restart of one of its processes.
 _SHORTEST_PAUSE = 0.1  # of a normal climb. A warning outlasts a shorter pause in any case.
-_OTHER_SCALE = 4.0  # A climb this much steeper, shorter or smaller than another is a thing apart.
+_OTHER_SCALE = 4.0  # A climb this much steeper, shorter or smaller than another is a separate one.
 _PICKS_UP = 1.5  # times the rate at which a climb levelled off
 # A warning is reviewed this many times in its life so far or its time left, and at least so often.
 _REVIEWS, _REVIEW_SECONDS = 30, 300.0
@@ -50,7 +52,7 @@ class LeakWatch:
             return  # The processes could not be read, which says nothing of any of them.
         before = list(self._standing)
         for holder, warning in list(self._standing.items()):
-            if _is_over(scene.of(holder), warning):
+            if _is_over(scene.of(holder), warning) and not _rate_after_a_loss(scene, warning):
                 self._end(holder)
         for holder, climb in self._search.climbs(scene):
             if self._is_news(scene, holder, climb):
@@ -119,9 +121,11 @@ class LeakWatch:
         for holder, warning in list(self._standing.items()):
             home, since = scene.of(holder), warning.growth.since
             trace = home.trace(holder)
-            if is_level := levels_off(trace, since, scene.room):
-                self._levelled_off = now, warning.growth.bytes_per_second
-            if is_level or has_stalled(trace, since, patience, warning.of_peaks):
+            is_level = levels_off(trace, since, scene.room)
+            has_stopped = is_level or has_stalled(trace, since, patience, warning.of_peaks)
+            if has_stopped and not _rate_after_a_loss(scene, warning):
+                if is_level:
+                    self._levelled_off = now, warning.growth.bytes_per_second
                 self._end(holder)
                 continue
             climb = self._climbs[holder] = self._current_climb(scene, warning)
@@ -150,7 +154,11 @@ class LeakWatch:
         last = self._climbs.get(holder, restored)
         if warning.of_peaks:
             return find_peak_climb(scene.trace(holder), last.window) or last
-        if (climb := scene.of(holder).steady_climb(holder)) is None:
+        climb = scene.of(holder).steady_climb(holder)
+        is_broken = climb is None or climb.window < last.window
+        if is_broken and (rate := _rate_after_a_loss(scene, warning)):
+            return last._replace(rates=[each * rate / last.rate for each in last.rates])
+        if climb is None:
             return last
         # A short climb on top of a long one is often a cycle, until it has taken much of the room.
         is_passing = climb.window < last.window / _OTHER_SCALE and scene.room > climb.gained
@@ -197,6 +205,31 @@ def _is_over(scene: Scene, warning: EarlyWarning) -> bool:
         held = max(series.peaks[index(scene.now - _RESTART_SECONDS) :])
     base = series.floors[index(warning.growth.since)]
     return not warning.of_peaks and held - base < _FREED * warning.growth.gained
+
+
+def _rate_after_a_loss(scene: Scene, warning: EarlyWarning) -> float:
+    """Returns the rate of a warned group that has lost a process while the others leak on, or 0.
+
+    The group's sum then falls, and rises with a new process's load, so the rate is taken from the
+    others. Routine restarts can keep a pool safe, so a process that started after the warning is
+    among those only if usage has since neared the threshold.
+    """
+    group, home = warning.subject.holder, scene.of(warning.subject.holder)
+    if not isinstance(group, GroupLabels) or group in home.bounded:
+        return 0.0
+    known = [who for who in home.ledger.processes if who.group == group]
+    living = home.members(group)
+    born = {who: home.history.starts[home.series(who).first] for who in living}
+    if len(known) == len(living) and all(time <= warning.began for time in born.values()):
+        return 0.0
+    total, line = scene.trace(), close_call(scene.level.threshold)
+    close_calls = (time for time, peak in zip(total.ends, total.peaks, strict=True) if peak > line)
+    cutoff = max([warning.began, *close_calls])
+    older = [who for who in living if born[who] <= cutoff]
+    # The median leaves out a window that holds the end of a process's load.
+    rate = sum(median(climb.rates) for who in older if (climb := home.steady_climb(who)))
+    rate *= len(living) / max(1, len(older))
+    return rate if rate > _FREED * warning.growth.bytes_per_second else 0.0
 
 
 def _alert(subject: Subject, scene: Scene) -> Alert:

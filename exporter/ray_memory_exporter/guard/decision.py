@@ -60,7 +60,15 @@ class Threat:
     scope: str
     threshold: int
     rush: Rush
-    culprit: Culprit | None  # Ray's or not. None if nobody stands out.
+    members: Mapping[GroupLabels, int]  # how many processes each group has
+
+    @property
+    def culprit(self) -> Culprit | None:
+        """Who took most of the memory, Ray's or not. None if nobody stands out."""
+        taken = {who: growth.gained for who, growth in self.rush.growers.items()}
+        for who, risen in self.rush.risers.items():
+            taken[who] = taken.get(who, 0.0) + risen
+        return blame(taken, members=self.members).main
 
     @property
     def resource(self) -> Resource:
@@ -85,23 +93,24 @@ class Threat:
         return min(wanted, _BRINK_SHARE * self.threshold)
 
     def room(self, usage: int, age: float) -> float:
-        """Returns the room that the job's next peak will leave."""
+        """Returns the room that the job's next peak will leave, be it a cycle's or a phase's."""
         rush = self.rush
         peak = min(rush.peak + rush.bytes_per_second * age, usage + rush.swing)
-        return self.threshold - max(usage, peak)
+        leak_rate = sum(growth.bytes_per_second for growth in rush.growers.values())
+        return self.threshold - max(usage, peak, rush.phase_peak + leak_rate * age)
 
     def unexplained(self, usage: int, age: float) -> float:
         """Returns the usage that neither the growers nor the job's own peaks account for."""
         rush = self.rush
-        return max(0.0, usage - rush.peak - rush.step - 2 * rush.bytes_per_second * age)
+        peak = max(rush.peak, rush.phase_peak)
+        return max(0.0, usage - peak - rush.step - 2 * rush.bytes_per_second * age)
 
 
 def find_threats(snapshot: Snapshot, outlook: Outlook) -> Iterator[Threat]:
     for scope in snapshot.scopes:
         if rush := outlook.rushes.get(memory_of(scope.name)):
-            taken = {who: growth.gained for who, growth in rush.growers.items()} | dict(rush.risers)
             members = {group.labels: group.processes for group in snapshot.groups}
-            yield Threat(scope.name, scope.kill_threshold, rush, blame(taken, members=members).main)
+            yield Threat(scope.name, scope.kill_threshold, rush, members)
 
 
 def is_worth_a_sweep(
@@ -114,7 +123,7 @@ def is_worth_a_sweep(
         if abs(used - scope.used) > _SWEEP_MOVE * min(scope.kill_threshold - used, least_cap):
             return True
     return any(
-        each.rush.peak + 4 * each.margin > each.threshold
+        max(each.rush.peak, each.rush.phase_peak) + 4 * each.margin > each.threshold
         for each in find_threats(snapshot, outlook)
     )
 

@@ -41,15 +41,15 @@ _CAPTURE_LEAD_SECONDS = 60.0
 
 
 class _Urgency(NamedTuple):
-    """How near a threat is at this moment. Each of the last three implies those before it."""
+    """How near a threat is at this moment."""
 
-    room: float
+    room: float  # that the job's next peak will leave
     seconds_left: float
     unexplained: float
-    is_warned: bool
-    is_foreseen: bool
-    is_near: bool
-    is_last_moment: bool
+    is_warned: bool  # The forecast has warned of a leak.
+    is_foreseen: bool  # It is time for relief and the hook.
+    is_near: bool  # It is also time to prepare a restart.
+    is_last_moment: bool  # The restart can wait for nothing any more.
 
 
 class Guard:
@@ -119,7 +119,8 @@ class Guard:
         if usage is None:
             return _SLOW_SECONDS
         if self._restarter.ended or self._relief.helped:  # The forecast's peak is out of date.
-            threat = replace(threat, rush=threat.rush._replace(swing=0.0))
+            threat = replace(threat, rush=threat.rush._replace(swing=0.0, phase_peak=0.0))
+        threat = self._without_hopeless_phase(threat, usage)
         urgency = self._urgency(threat, usage)
         growers = self._leakers(threat, urgency, self._is_of_the_job, lambda _: 0)
         culprits = self._leakers(threat, urgency, self._is_of_the_job, self._loaded)
@@ -133,6 +134,23 @@ class Guard:
         rush = threat.rush
         calm = (urgency.room - 2 * (threat.margin + rush.step)) / rush.bytes_per_second
         return min(max(calm / 4, FAST_SECONDS), _SLOW_SECONDS)
+
+    def _without_hopeless_phase(self, threat: Threat, usage: int) -> Threat:
+        """Returns the threat, with room kept for a phase only if it would fit without the leak.
+
+        A phase that needs more than that is left to its own warning, which runs the hook.
+        """
+        rush = threat.rush
+        if not rush.phase_peak:
+            return threat
+        urgency = self._urgency(threat, usage)
+        leaks = self._leakers(threat, urgency, self._is_named, self._loaded)
+        leaks = leaks or self._leakers(threat, urgency, self._is_of_the_job, self._loaded)
+        if leaks and rush.phase_peak - sum(each.excess for each in leaks) < threat.threshold:
+            return threat
+        # While such a phase runs, it is the cause, and a smaller leak beside it is not.
+        risers = dict([*rush.risers.items(), *rush.in_phases.items()]) if leaks else rush.risers
+        return replace(threat, rush=rush._replace(phase_peak=0.0, risers=risers))
 
     def _urgency(self, threat: Threat, usage: int) -> _Urgency:
         settings, age = self._settings, self._clock.monotonic() - self._seen
