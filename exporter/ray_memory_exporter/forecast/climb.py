@@ -164,7 +164,7 @@ def new_ground(trace: Trace, climb: Climb, remember_from: float = 0.0) -> float:
 
 
 def spread_out(trace: Trace, since: float, seconds: float, of_peaks: bool = False) -> float:
-    """Returns the share of the gain since then that is left without its steepest `seconds`."""
+    """Returns the share of the gain after `since` that came outside its steepest `seconds`."""
     first = trace.index(since)
     levels = trace.records(first) if of_peaks else trace.kept[first:]
     starts, most = trace.starts[first:], 0.0

@@ -43,6 +43,7 @@ class Floor:
             rising.append((level, began))
 
     def before(self, time: float) -> float:
+        """Returns the lowest usage in the last interval that had ended by that time."""
         return self._total.floors[max(0, bisect_right(self._total.ends, time) - 1)]
 
     def lowest(self, start: float, end: float) -> float:
@@ -57,10 +58,11 @@ class Floor:
         born: float,
         rounds: Spans,
     ) -> float:
-        """Returns the lowest usage `since` then, and what has since come to stay, up to `most`.
+        """Returns the lowest usage after `since`, plus memory that has come to stay, up to `most`.
 
-        Memory has come to stay once it has been held for `settled` seconds, and for longer than at
-        any time since `born` that fell between two of the phase's `rounds`.
+        A higher level has come to stay once it has lasted `settled` seconds. If usage has held that
+        level before and left it again, after `born` and outside the phase's `rounds`, then parts of
+        the job take turns. The level must then last several times as long as it did that time.
         """
         total = self._total
         first = min(bisect_left(total.ends, since), len(total.ends) - 1)

@@ -47,10 +47,12 @@ _CLOSE_CALL = 1 / 4  # of what a life gained. One that left less room than this 
 
 
 class Risk(NamedTuple):
+    """What the rule judges a climb by."""
+
     gain: float
     room: float
-    lasting: float
-    by_calls: float
+    lasting: float  # how far it has outlasted a normal climb, from 0 to 1
+    by_calls: float  # the share of it that stayed after repeated calls
     signs: Signs
 
 
@@ -119,7 +121,7 @@ def weigh(
     is_far_off = room > climb.rate * settings.horizon(scene.level.resource.kind)
     if is_far_off or gain < least_gain(scene, settings):
         return None
-    # A leaker that was restarted does not begin with a clean record.
+    # What a restarted leaker gained in its last life counts too.
     if last_life := _last_life(scene, holder, climb):
         gain, seconds = gain + last_life.height, seconds + last_life.ended - last_life.began
     if gain * rule.long_reach < room or levels_off(trace, since, scene.room):

@@ -11,11 +11,11 @@ from ray_memory_exporter.forecast.scene import Scene
 from ray_memory_exporter.forecast.trace import Trace
 from ray_memory_exporter.model.snapshot import Identity
 
-_RECENT = 0.4  # The peaks of this last share of a climb are expected again,
-_LIFT = 0.6  # higher by this share of the growth since. A leak in steps has not risen between them.
-_HELD = (
-    0.25  # Memory that was held for this share of a climb was no peak, and is not expected back.
-)
+_RECENT = 0.4  # Peaks within this last share of a climb's time are expected again.
+# They will be higher by this share of the growth since. It is below 1 since a leak in steps may not
+# have risen at all.
+_LIFT = 0.6
+_HELD = 0.25  # Memory that was held for this share of a climb's time was no peak.
 _LARGE_FALL = 0.1  # of the room
 _SPEEDING = 1.08  # A climb speeds up if each window is this much steeper than the one before.
 _EVEN_DOUBT = 0.25  # of the time left, for a climb that is perfectly even
@@ -59,7 +59,7 @@ def _freed_for_good(scene: Scene, at: int, seconds: float, rate: float) -> float
 
 
 def _leaked(life: Trace, rate: float) -> float:
-    """Returns what a process had leaked, by its later half's pace. A peak rises far faster."""
+    """Returns what a process had leaked, judged by the later half of its life, at most `rate`."""
     seconds = life.now - life.starts[0]
     late_gain = life.kept_between(life.now - seconds / 2, life.now)
     return min(2 * late_gain, rate * seconds)

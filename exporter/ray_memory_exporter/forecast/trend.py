@@ -74,12 +74,16 @@ def trend_of(
 ) -> Trend:
     """Returns the trend of a series at the end of its trace."""
     if climb := steady_climb(trace, members, shortest_window):
-        return Trend("growing", climb.rate, *climb.interval, climb.since, climb.gained)
+        return _growing(climb)
     if trace.now - trace.starts[0] < SURE_WINDOWS * max(shortest_window, trace.spacing):
         return UNREAD
     if climb := steady_climb(trace, members, shortest_window, least_windows=2):
         return Trend("too_short", high=climb.rate, since=climb.since, gained=climb.gained)
     return FLAT
+
+
+def _growing(climb: Climb) -> Trend:
+    return Trend("growing", climb.rate, *climb.interval, climb.since, climb.gained)
 
 
 def trend_at(past: Past, subject: Subject, time: float = math.inf) -> Trend:
@@ -117,7 +121,7 @@ def last_trend(past: Past, subject: Subject, until: float = math.inf) -> Trend:
             # Those that climbed beside it, as a pool's other leakers do, are taken as one with it.
             together = max(climb.gained, total.kept_between(climb.since, ended))
             if _rise_after(total, ended) - _rise_after(whole, ended) < _MUCH * together:
-                return Trend("growing", climb.rate, *climb.interval, climb.since, climb.gained)
+                return _growing(climb)
         stall = max(stall + 1.0, stall * _STALL_STEP)
     trend = trend_of(whole, members, WINDOWS[0])
     return FLAT if trend.growth else trend  # That growth had ended before the others' began.
@@ -146,7 +150,8 @@ def climbs(
 ) -> Iterator[Climb]:
     """Yields the longest climb that is under way, then each much steeper one on top of it.
 
-    A hasty search yields the climb of every window, even if it could be drift or has paused.
+    With `is_hasty`, which the guard needs, it yields a climb for every length of window, even one
+    that could be drift or has paused.
     """
     kept, starts, now = trace.kept, trace.starts, trace.now
     least_rate, patience = 0.0, (2 * shortest_window, math.inf)
@@ -219,7 +224,7 @@ def earlier_climbs(trace: Trace, climb: Climb) -> list[EarlierClimb]:
 def is_new_life(climb: Climb, before: EarlierClimb, members: Members) -> bool:
     """Whether a climb is that of processes which started after an earlier climb.
 
-    Then that one was not given back. Its process ended, as a leaker does when it is restarted.
+    If so, the fall between the two was no cycle: a process ended, as a restarted leaker does.
     """
     newer = (each for each in members() if each.starts[0] > before.ended)
     return (

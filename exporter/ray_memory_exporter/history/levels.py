@@ -46,9 +46,7 @@ class Level(NamedTuple):
     processes: Mapping[Identity, int] = {}
     extremes: tuple[int, int] | None = None  # lowest and highest usage since the level before
     ceilings: Mapping[GroupLabels, int] = {}  # for groups that have a limit of their own
-    calls: Sequence[
-        MeasuredCall
-    ] = ()  # those that ended since the level before, and those that run
+    calls: Sequence[MeasuredCall] = ()  # those that run, or have ended since the level before
     retries: Mapping[Identity, int] = {}  # on a GPU, each allocator's near misses so far
     # On a GPU, those whose size is the driver's figure alone, and may be mostly a cache.
     driver_only: Collection[Identity | GroupLabels | None] = ()

@@ -41,7 +41,7 @@ Notices = Sequence[Mapping[str, Any]]
 
 
 class HistoryStore:
-    """Its host and its address tell this exporter from the others that share the folder."""
+    """Saves and loads one exporter's history. Its file is named by its host and its address."""
 
     def __init__(
         self, directory: str, host: str, address: str, clock: Clock = SYSTEM_CLOCK
@@ -203,9 +203,8 @@ class HistoryStore:
             self._close()
             if version_of(path) > VERSION:
                 raise NotOurs from None
-            Path(
-                path
-            ).read_bytes()  # SQLite takes a failed read for damage. This raises it as such.
+            # SQLite reports a failed read as damage. Reading the file raises the real error.
+            Path(path).read_bytes()
             self._damage = Blind("history_damaged", path, error), self._clock.monotonic()
             aside = os.path.join(self._directory, f"history-damaged-{os.path.basename(path)}")
             with contextlib.suppress(FileNotFoundError):

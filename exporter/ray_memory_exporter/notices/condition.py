@@ -16,9 +16,9 @@ class Condition:
     topic: Topic
     notice: Notice
     recovery: str  # what to say when it has ended
-    wait: float = 0  # It must hold this long before it is said,
-    keep: float = 0  # and be over this long before its recovery is.
-    covers: Sequence[Topic] = ()  # topics on which its message leaves nothing to say
+    wait: float = 0  # seconds for which it must hold before it is said
+    keep: float = 0  # seconds for which it must be over before its recovery is said
+    covers: Sequence[Topic] = ()  # Conditions with these topics are not said while it holds.
     warned_since: float | None = None  # when the forecast began its warning, if it is one
     leaker: Identity | None = None
 

@@ -99,7 +99,8 @@ def warning_notice(warning: EarlyWarning, snapshot: Snapshot, outlook: Outlook) 
         }
         if members:
             fastest = wording.process_name(max(members, key=members.__getitem__))
-            details.append(f"Of its processes, {len(members)} grow. The fastest is {fastest}.")
+            several = f"{len(members)} of its processes grow, and {fastest} is the fastest."
+            details.append(several if len(members) > 1 else f"{fastest} is the one that grows.")
     if warning.suspect:
         text += f" {wording.process_name(warning.suspect)} grew most."
     details += cache_caveat(warning)
