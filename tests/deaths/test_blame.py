@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.deaths.scenes import GIB, MIB, Scene, event, process, told
+from tests.deaths.scenes import GIB, MIB, Scene, event, finish, process, told
+from tests.deaths.test_job_end import died
 
 
 def load_then_leak(model_gib, step_mib, every, flat=22, models=1):
@@ -113,3 +114,26 @@ def test_workers_that_only_started_do_not_take_the_blame_from_a_large_process():
         scene.step([hog, *new])
     scene.step([hog], event("ray_oom_kill", 20))
     assert told(scene.only).death.culprit.pid == 5
+
+
+def two_kills(second_class):
+    """One actor fills the node and is killed. 50 s later another has, and a bystander is killed."""
+    scene, small = Scene(), process(9, "Small", 100 * MIB)
+    for second in range(60):
+        scene.step([small, process(7, "Reward", second * GIB), process(8, second_class, GIB)])
+    scene.step([small, process(8, second_class, GIB)], event("ray_oom_kill", 7))
+    for second in range(50):
+        scene.step([small, second_one := process(8, second_class, (1 + 1.2 * second) * GIB)])
+    scene.step([second_one], event("ray_oom_kill", 9))
+    return scene
+
+
+def test_a_kill_soon_after_another_has_its_own_culprit():
+    scene = two_kills("Trainer")
+    assert [each["culprit"]["pid"] for each in scene.incidents] == [7, 8]
+    for output in b"", died(9):
+        assert finish(scene.recorder, 1, 3, output).verdict.death.culprit.pid == 8
+
+
+def test_kills_for_the_same_class_are_one_incident():
+    assert two_kills("Reward").only["event_counts"] == {"ray_oom_kill": 2}

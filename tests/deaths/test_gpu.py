@@ -336,3 +336,24 @@ def test_a_neighbour_that_is_smaller_than_the_asker_is_not_blamed(own, others, r
     answer = verdict.death.as_json()
     assert (answer["gpu_reason"], answer["culprit_pid"]) == (reason, culprit)
     assert ("pid 8" in " ".join(verdict.advice)) <= bool(culprit)
+
+
+def test_a_logged_error_is_of_the_gpu_that_its_process_used_and_not_pytorchs_first():
+    scene, fifth = Scene(), GpuLabels("5", "GPU-5")
+    for held in range(20, 78):
+        worker = process(7, "Worker", GIB, gpus={fifth: held * GIB})
+        cards = [Gpu(fifth, "H100", "1", held * GIB, 80 * GIB)]
+        scene.step([DRIVER, worker], gpus=cards, seconds=10)
+    scene.step([DRIVER, worker], event("gpu_oom", 7), gpus=cards)
+    line = finish(scene.recorder, 1, 3, (RAISED + message(failure(4, 77))).encode()).verdict.line
+    assert line.startswith("GPU 5 ran out on gpu-7") and "had been growing" in line
+
+
+@pytest.mark.parametrize("has_driver", [True, False])
+def test_a_node_without_the_driver_does_not_claim_that_a_tasks_error_was_fatal(has_driver):
+    scene, task, failed = Scene(), process(7, "task", GIB, role="task"), failure(4, 77)
+    alive = [task, *[DRIVER] * has_driver]
+    scene.step(alive)
+    failed = failed._replace(own=failed.own._replace(owner=task.identity))
+    scene.step(alive, event("gpu_oom", 7, allocation=failed))
+    assert ("the job may have gone on" in told(scene.only).text()) != has_driver

@@ -26,6 +26,8 @@ STEPS, BUG = b"step 1 loss 0.3\nstep 2 loss 0.2\nstep 3 loss 0.1\n", b"KeyError:
         ("token_overflow", 1, 1, TOO_LONG + BUG, None),
         ("token_overflow", 1, 1, TOO_LONG, ("job_failed", "token_overflow")),
         ("worker_crash", 1, 1, GPU_ERROR, ("job_failed", "gpu_memory")),
+        ("gpu_oom", 1, -6, GPU_ERROR, ("gpu_oom", "gpu_memory")),
+        ("ray_oom_kill", 1, -9, b"", ("job_failed", "worker_died")),
         ("kernel_oom_kill", 1, 137, b"", ("kernel_oom_kill", "host_memory")),
         ("token_overflow", 1, 1, ACTOR_DIED, ("job_failed", "worker_died")),
         ("token_overflow", 1, -11, b"", ("job_failed", "worker_died")),

@@ -370,6 +370,7 @@ def test_listeners_hear_of_each_verdict_and_a_capture_names_the_line():
     (path,) = scene.files
     assert [each.path for each in heard] == [path, path]
     assert "env.py:12, in step\nKept in    self.history, a list" in told(scene.only).text()
+    assert told(scene.only).advice[0] == "Look at what is kept from env.py:12, in step."
 
 
 def test_a_restart_by_the_guard_is_no_death_and_takes_none():
@@ -402,3 +403,12 @@ def test_a_containers_id_is_as_short_as_docker_shows_it():
     scene.step([], event("worker_crash", 9, scope=scope))
     assert " in cgroup:/docker-94aa3c2494aa.scope on gpu-7" in scene.only["verdict"]
     assert scene.only["scope"]["scope"] == scope
+
+
+@pytest.mark.parametrize(("second", "incidents"), [("nas:/runs", 1), ("/dev/sdb", 2)])
+def test_a_later_write_that_fails_on_another_disk_is_another_incident(second, incidents):
+    scene = Scene()
+    for device in "nas:/runs", second:
+        disk = Disk(device, GIB, 100 * GIB, 1.0, (("/runs", "output"),), has_failed=True)
+        scene.step([SERVER], event("disk_full", 9), disks=[disk], seconds=2000)
+    assert len(scene.incidents) == incidents and second in scene.incidents[-1]["verdict"]

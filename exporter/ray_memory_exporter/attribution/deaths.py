@@ -89,7 +89,7 @@ class _JobEvents:
         self._seen: dict[int, float] = {}  # when last, by a process's pid for Ray
         # By session and node. One that stopped cleanly is in no readings when its last lines come.
         self._raylets: dict[tuple[str, str], ProcessKey] = {}
-        self._shared_until = 0.0  # Another job has had workers here.
+        self._shared_until = 0.0  # Until then, another job's workers may be the victims.
         self._kernel_kills = _KernelKills()
 
     def own(
@@ -124,6 +124,7 @@ class _JobEvents:
     def _from_driver(
         self, event: EventReading, readings: Readings, job: JobReading
     ) -> EventReading:
+        """Returns a line of the job's output as its driver's, or else as its program's."""
         for driver in job.drivers or self._view.drivers.values():
             for raylet in (each for each in readings.raylets if each.key == driver.raylet):
                 origin = raylet.scope, raylet.ray_session, driver, "", raylet.node_id
@@ -131,6 +132,7 @@ class _JobEvents:
         return replace(event, scope=self._view.outer or None, file_group=job.program)
 
     def _is_own(self, event: EventReading, now: float) -> bool:
+        """Whether an event in Ray's logs is the job's, on a node that it may share."""
         if not event.ray_session:
             return True
         raylet = self._raylets.get((event.ray_session, event.node_id))

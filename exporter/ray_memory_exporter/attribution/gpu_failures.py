@@ -8,7 +8,7 @@ from ray_memory_exporter.attribution.allocators import Allocators, card_of
 from ray_memory_exporter.attribution.calls import known_method
 from ray_memory_exporter.attribution.owners import ADOPTING_ROLES
 from ray_memory_exporter.model.gpu_readings import Failure, GpuProcess
-from ray_memory_exporter.model.readings import EventReading, ProcessKey, Readings
+from ray_memory_exporter.model.readings import EventReading, ProcessKey, Readings, Worker
 from ray_memory_exporter.model.snapshot import Call, FailedAllocation, GpuShare
 
 GPU_OOM = "gpu_oom"
@@ -34,7 +34,8 @@ class _Raised(NamedTuple):
     """An error that has left its Ray call, and which the caller may yet catch."""
 
     method: str
-    drivers: set[ProcessKey]  # those on this node at the time
+    worker: Worker | None  # the one that raised it, if a sweep saw it
+    before: Mapping[ProcessKey, Worker]  # the drivers and workers on this node at the time
     later_calls: dict[int, float]  # by pid, when it last began the work again
 
 
@@ -52,10 +53,31 @@ def own_entry(holders: Mapping[int, int], reserved: int) -> int | None:
     return sizes[-1][0] if reserved and not large and is_alone else None
 
 
-def _drivers(readings: Readings) -> set[ProcessKey]:
-    """Returns the living ones. One that has exited can still be listed, with no memory."""
-    keys = (key for key, worker in readings.workers.items() if worker.role == "driver")
-    return {key for key in keys if (each := readings.processes.get(key[0])) and each.anonymous}
+def _living_workers(readings: Readings) -> dict[ProcessKey, Worker]:
+    """Returns the drivers and workers, each with its Ray job where that is known."""
+    found = {}
+    for key, worker in readings.workers.items():
+        # One that has exited can still be listed, with no memory.
+        if (process := readings.processes.get(key[0])) and process.anonymous:
+            details = readings.details.get(key)
+            found[key] = worker._replace(job=worker.job or (details.job if details else ""))
+    return found
+
+
+def _job_runs(raised: _Raised, living: Mapping[ProcessKey, Worker]) -> bool | None:
+    """Whether the job of an error is still running, or None if this node cannot tell.
+
+    Ray ends a job's workers with its driver, wherever that is. But a task's worker also ends by
+    itself, so only the loss of actors shows the end of a job whose driver is on another node.
+    """
+    job = raised.worker.job if raised.worker else ""
+    drivers = {k for k, w in raised.before.items() if w.role == "driver" and job in ("", w.job)}
+    if drivers:
+        return drivers <= living.keys()
+    if job and any(each.job == job for each in living.values()):
+        return True
+    had_actors = any(each.role == "actor" and each.job == job for each in raised.before.values())
+    return False if job and had_actors else None
 
 
 class GpuFailures:
@@ -64,12 +86,13 @@ class GpuFailures:
         self._recent: dict[_Key, FailedAllocation] = {}
         self._uncounted: dict[_Key, int] = {}
         self._raised: dict[_Key, _Raised] = {}
-        self._drivers: set[ProcessKey] = set()
+        self._workers: dict[ProcessKey, Worker] = {}
 
     def settle(self, readings: Readings, calls: Sequence[Call]) -> list[Counted]:
-        """The failures that have just been caught or not, or have left their calls."""
+        """Returns the errors with news: caught, not caught, or now up to a caller."""
         outcomes: dict[_Key, bool | None] = {}
-        before, self._drivers = self._drivers, _drivers(readings)
+        before = self._workers
+        self._workers = _living_workers(readings) if readings.gpu_processes or self._raised else {}
         for process in readings.gpu_processes:
             for failure in process.failures:
                 key = process.pid, failure.number, failure.time
@@ -79,7 +102,9 @@ class GpuFailures:
                 if key in self._recent and failure.was_caught is not None:
                     outcomes[key] = failure.was_caught
                     if failure.method and not failure.was_caught:
-                        self._raised[key] = _Raised(failure.method, before | self._drivers, {})
+                        known, owner = before | self._workers, self._recent[key].own.owner
+                        worker = known.get(owner.key) if owner else None
+                        self._raised[key] = _Raised(failure.method, worker, known, {})
         outcomes.update(self._by_callers(readings))
         for key in self._uncounted:
             is_alive = any(each.pid == key[0] and each.is_alive for each in readings.gpu_processes)
@@ -100,18 +125,22 @@ class GpuFailures:
 
         It did if the same process, or the same method in another, uses a GPU again. Calls that were
         already queued also run while a job dies, so that must come late, or its process live on.
+        Ray may retry a task on another node, so for a task it is enough that its job lives on. That
+        is not enough for an actor, whose peers may only be waiting for it.
         """
         alive = {each.pid for each in readings.gpu_processes if each.is_alive}
-        for key, (method, drivers, later_calls) in list(self._raised.items()):
+        for key, raised in list(self._raised.items()):
+            method, worker, _, later_calls = raised
             pid, _, time = key
             for process in readings.gpu_processes:
                 for call in process.calls:
                     if call.began > time and (process.pid == pid or call.method == method):
                         later_calls[process.pid] = call.began
             # Under `run`, the job's exit status says more than a driver's end.
-            has_ended = not (readings.job or drivers <= self._drivers)
-            is_late = readings.time - time > _CALLER_SECONDS
-            was_caught = any(
+            job_runs = True if readings.job else _job_runs(raised, self._workers)
+            has_ended, is_late = job_runs is False, readings.time - time > _CALLER_SECONDS
+            is_task = worker is not None and worker.role == "task"
+            was_caught = bool(is_late and is_task and job_runs) or any(
                 began - time > _GOES_ON_SECONDS or (is_late and each in alive and not has_ended)
                 for each, began in later_calls.items()
             )
@@ -120,7 +149,7 @@ class GpuFailures:
             yield key, None if key in self._raised else was_caught
 
     def only_logged(self, readings: Readings) -> list[EventReading]:
-        """The errors in the logs, without those that an agent has told of.
+        """Returns the errors in the logs, without those that an agent has told of.
 
         PyTorch's own message is known by its size. One with no size, such as an engine's last
         words, is taken for a sequel if an error has just gone uncaught.
@@ -136,7 +165,7 @@ class GpuFailures:
         return [e for e in logged if not any(is_twin(e, a) for a in self._recent.values())]
 
     def _is_watched(self, pid: int, failure: Failure, readings: Readings) -> bool:
-        """Under `run`, only the job's own processes are."""
+        """Whether its errors count. Under `run`, only those of the job's own processes do."""
         for each in (pid, *failure.ancestors):
             if (sweep := self._allocators.last_sight(each)) and (job := sweep.readings.job):
                 return sweep.readings.processes[each].key in job.processes

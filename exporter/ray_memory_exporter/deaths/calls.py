@@ -25,7 +25,7 @@ _JUST_ENDED_SECONDS = 3.0  # A call can end between a bystander's kill and the n
 _STALE_SECONDS = 60.0  # An older call may have peaked long ago, so only what it holds now counts.
 _KEEPS = 0.8  # of its rises: a method whose calls keep this much makes no peak
 _USUAL = 1 / 3  # A rise that has fitted before counts for this much of its size against a leak.
-_WHOLE = 0.9  # of a process's rise, which each call that overlaps it has
+_WHOLE = 0.9  # of the largest rise in a process. A call with this much may be the one that took it.
 _MUCH = 0.25  # of a rise or a gain
 
 
@@ -57,7 +57,7 @@ def last_call(process: ProcessState, now: float) -> LastCall | None:
     sharing = [e for e in found if e.held >= _WHOLE * most[0] and e.rise >= _WHOLE * most[1]]
 
     def likelihood(each: LastCall) -> tuple[bool, float]:
-        """Ranks calls that share a rise: first the newest whose method is not always small."""
+        """Overlapping calls show the same rise. Prefer a method known for it, then the newest."""
         rises = (call.rise_bytes for call in each.earlier)
         return min(rises, default=each.rise) >= _MUCH * each.rise, each.call.began
 
@@ -98,7 +98,7 @@ def _keeps(last: LastCall) -> bool:
 
 
 def _is_a_loop(last: LastCall, process: ProcessState, now: float) -> bool:
-    """Whether a call has run for so long that what it holds is the process's floor."""
+    """Whether a call is a long loop, so that what it holds counts as a leak and not as a peak."""
     usual = max(((call.ended or now) - call.began for call in last.earlier), default=0.0)
     age = (last.call.ended or now) - last.call.began
     # A job's main loop ends with the error of the kill, often before the kill is heard of.
@@ -113,7 +113,7 @@ def _is_a_loop(last: LastCall, process: ProcessState, now: float) -> bool:
 
 
 def loaded(process: ProcessState, since: float, until: float) -> int:
-    """Returns what first calls kept in that time."""
+    """Returns the bytes that it loaded in that time: what each method's first call kept."""
     firsts = (call for method in process.methods for call in method.calls if call.is_first)
     # A leak's climb can be dated to the last moments of the load before it.
     before = next((size for time, size in reversed(process.history) if time <= since), 0)
@@ -129,7 +129,7 @@ def keeper(
 ) -> tuple[str, float] | None:
     """Returns the method whose repeated calls kept much of a gain, and what each of them kept.
 
-    What is left must be the work of at least `least_calls` of them.
+    After what other methods gave back, as much must remain as `least_calls` of its calls keep.
     """
     repeats = {
         method.method: [c for c in method.calls if c.ended is not None and not c.is_first]

@@ -100,17 +100,17 @@ class MemoryUse:
 
     @property
     def largest(self) -> Sequence[Party]:
-        """The largest user and those of about its size."""
+        """Returns the largest user and those of about its size."""
         return _alike(self.users)
 
     @property
     def last_class(self) -> Sequence[Party]:
-        """The users of the smallest one's class, whichever method each was in."""
+        """Returns the users of the smallest one's class, whichever method each was in."""
         return [each for each in self.users if class_in(each.name) == class_in(self.users[-1].name)]
 
     @property
     def culprit(self) -> Party | None:
-        """The process behind it. None if the memory went elsewhere, or the evidence is split."""
+        """Returns the process to blame, or None if that is no process or the evidence is split."""
         if self.blamed:
             return next(filter(self.blamed[0].includes, self.users), None)
         if self.growers or self.shape == "unexplained":
@@ -157,7 +157,7 @@ class Death:
     gpu_leak: GpuLeak | None = None
 
     def as_json(self) -> dict[str, object]:
-        """What `explain --json` prints."""
+        """Returns what `explain --json` prints."""
         victims = [victim.pid for victim in self.victims]
         return {
             "cause": self.cause,

@@ -7,7 +7,7 @@ just before that one for its cause. The job survived whatever came earlier still
 
 import math
 from collections.abc import Callable, Sequence, Set
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 from ray_memory_exporter.deaths.death import Death
@@ -16,6 +16,7 @@ from ray_memory_exporter.deaths.incident import Incident
 from ray_memory_exporter.deaths.verdict import Verdict
 from ray_memory_exporter.model.events import (
     CAUSES,
+    CRASHES,
     OF_A_WORKERS_DEATH,
     UNEXPLAINED,
     Cause,
@@ -25,7 +26,6 @@ from ray_memory_exporter.model.events import (
 
 _FATAL_SECONDS = 15.0  # With no word in its output, a job that went on for longer survived.
 _TIMEOUT_SECONDS = 2100.0  # Ranks wait up to this long for a dead one: 30 minutes in Gloo.
-_NOTHING = Verdict(Death(), "")
 
 
 Ending = Literal["failure", "bug", "check", "other"]
@@ -95,7 +95,7 @@ class End(Generic[F]):
 
     failure: F | None  # It may be a restart by the guard, which is only a suspect.
     told: Verdict  # on the output. It has no headline if the output shows nothing.
-    exit_status: int  # negative for a signal, also if a shell reported it
+    exit_status: int  # negative for a bare signal, also if a shell reported it
 
 
 def what_ended(
@@ -115,18 +115,17 @@ def what_ended(
     survived = _survived(failures, end) | (caught - {each.cause for each in failures})
     output = read(survived)
     if _shows_old_news(output, failures, survived, end):
-        output = output._replace(verdict=_NOTHING)
-    told = output.verdict
-    if signal := signal_in(exit_status):
-        kills = (f for f in failures if f.has_kernel_kill and end - f.last_time < _FATAL_SECONDS)
-        if told.death.cause == "none":
-            told = replace(_NOTHING, death=Death("worker_died"))
-        kill = max(kills, key=lambda each: each.last_time, default=None)
-        return End(kill, told, exit_status if told.headline else -signal)
+        output = output._replace(verdict=Verdict(Death(), ""))
+    told, signal = output.verdict, signal_in(exit_status)
+    kills = [each for each in failures if each.has_kernel_kill and _is_within(each, end)]
+    if signal and kills:
+        return End(max(kills, key=lambda each: each.last_time), told, exit_status)
+    if signal and told.death.cause == "none":  # Of all failures, only the kernel's sends one.
+        return End(None, Verdict(Death("worker_died"), ""), -signal)
     fatal = _first_failure(failures, output, end)
     if not fatal and told.death.cause in ("none", "worker_died"):
         restarts = (each for each in incidents if each.event == "guard_restart")
-        fatal = next((each for each in restarts if end - each.time < _FATAL_SECONDS), None)
+        fatal = next((each for each in restarts if _is_within(each, end)), None)
     return End(fatal, told, exit_status) if fatal or told.death.cause != "none" else None
 
 
@@ -175,12 +174,14 @@ def _first_failure(failures: Sequence[F], output: JobOutput, end: float) -> F | 
     if not pointed_at:
         return None
     last = max(pointed_at, key=lambda each: (not each.is_hearsay, each.last_time))
-    # A task's death reaches only its caller, so it is not why another process died.
+    # Only a crash, or an error that the driver passed on, can be the echo of another failure. A
+    # task's death reaches only its caller, so it is not why a process that the output names died.
+    is_echo = last.event in CRASHES or last.is_hearsay
+    others = (each for each in fitting if is_echo and not (named and each.took_only_tasks))
     causes = (
         each
-        for each in fitting
+        for each in (*pointed_at, *others)
         if each.could_lead_to(last.last_time, output.has_timed_out)
-        and (each in named or not (named and each.took_only_tasks))
     )
 
     def precedence(each: Failure) -> tuple[int, bool, bool, float]:
@@ -210,4 +211,8 @@ def _is_recent(failure: Failure, output: JobOutput, end: float) -> bool:
         limit = _FATAL_SECONDS
     elif shown.cause == failure.cause == "host_memory" and not any(v.pid for v in shown.victims):
         limit = math.inf  # Ray's summary of its kills has no pids.
-    return failure.ended_the_job or end - failure.last_time < limit
+    return _is_within(failure, end, limit)
+
+
+def _is_within(failure: Failure, end: float, seconds: float = _FATAL_SECONDS) -> bool:
+    return failure.ended_the_job or end - failure.last_time < seconds

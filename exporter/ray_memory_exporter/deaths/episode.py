@@ -19,6 +19,7 @@ from ray_memory_exporter.deaths.incident import (
     VanishedRaylet,
     Victim,
 )
+from ray_memory_exporter.deaths.judge import memory_use
 from ray_memory_exporter.deaths.last_readings import LastReadings, scopes_around
 from ray_memory_exporter.history.series import Past
 from ray_memory_exporter.model.events import (
@@ -66,7 +67,7 @@ class Episode:
         self.guess: ProcessState | None = None  # at the kernel's victim, whom it does not name
         self.saw_kernel_counter = True
         self.has_news = self.has_changed = True  # since it was last reported
-        # It is no incident yet while it has only GPU errors that a caller may catch.
+        # False while it has only GPU errors that a caller may yet catch, and so is not reported.
         self.is_certain = False
         self._undecided: dict[float, FailedAllocation] = {}  # by their times
 
@@ -87,6 +88,7 @@ class Episode:
         return now - self._repeated > (_DISK_SECONDS if self.event in _DISK else STORM_SECONDS)
 
     def is_fresh(self, now: float) -> bool:
+        """Whether it began so lately that an event of another kind can be part of it."""
         return now - self.began < TOGETHER_SECONDS
 
     def lacks_kernels_victim(self, now: float) -> bool:
@@ -110,7 +112,24 @@ class Episode:
             return now - self._repeated < 2 * TOGETHER_SECONDS
         return self.is_fresh(now)
 
+    def has_another_culprit(self, event: Event, readings: LastReadings, now: float) -> bool:
+        """Whether the event comes after a pause, and another class or disk is behind it."""
+        is_repeat = event.count and event.event == self.event in (*KILLS, "disk_full")
+        if not is_repeat or now - self.failed_at < TOGETHER_SECONDS:
+            return False
+        alone = Episode(event, self.facts.hostname, readings, now)
+        alone.add(event, readings, now)
+        culprits = alone._culprits()
+        return bool(culprits) and culprits.isdisjoint(self._culprits())
+
+    def _culprits(self) -> set[str]:
+        """Returns the classes that filled the memory, or the disks that were full."""
+        if self.event in KILLS:
+            return {each.group for each in memory_use(self.incident()).blamed}
+        return {disk.device for disk in self._node.disks if disk.is_full}
+
     def add(self, event: Event, readings: LastReadings, now: float) -> None:
+        """Counts the event and its victims. One that explains the earlier ones names the whole."""
         facts, before = self.facts, (self.event, len(self._victims), self.facts.allocation)
         if event.allocation and event.allocation.was_caught is None:
             self._undecided[event.allocation.time] = event.allocation
@@ -222,7 +241,7 @@ class Episodes:
         return LastReadings(scope, list(self._snapshots), self._past())
 
     def take(self, events: Sequence[Event], now: float) -> None:
-        """Ends those that are over, and adds the newest snapshot's events."""
+        """Closes the episodes that are over, and adds the newest snapshot's events."""
         for caught in (e.allocation for e in events if e.allocation and e.allocation.was_caught):
             for each in (each for each in self.open if not each.is_certain):
                 each.withdraw(caught, self.readings(each.scope))
@@ -238,8 +257,10 @@ class Episodes:
             events = [replace(e, scope=COMMIT) if e.event in _FROM_COMMIT else e for e in events]
         for event in sorted(events, key=lambda e: (rank(e.event), not e.count)):
             readings = LastReadings(self._scope_that_ran_out(event), snapshots, past)
-            if takers := [each for each in self.open if each.takes(event, now)]:
-                self._add(min(takers, key=lambda each: rank(each.event)), event, readings, now)
+            takers = (each for each in reversed(self.open) if each.takes(event, now))
+            taker = min(takers, key=lambda each: rank(each.event), default=None)
+            if taker and not taker.has_another_culprit(event, readings, now):
+                self._add(taker, event, readings, now)
             elif event.count or event.allocation:  # With neither, it only names earlier victims.
                 self.begin(event, readings, now)
         for each in (each for each in self.open if each.lacks_kernels_victim(now)):

@@ -11,7 +11,7 @@ from ray_memory_exporter.support.text import label, size
 
 _CONTEXT = 1 << 30  # Up to this much outside the allocator is what any process needs for CUDA.
 _NOTABLE = 0.05  # of the card. Every allocator has a smaller share than this in pieces.
-_BESIDE_A_CROWD = 0.25  # Of what holds most of the card. A smaller cache is not the trouble.
+_BESIDE_A_CROWD = 0.25  # Beside a holder of most of the card, a cache must be this share of it.
 _CROWD = 2  # Smaller processes crowd one out only if together they hold so many times as much.
 _MOST_OTHERS = 16
 ENGINES_POOL = 4 << 30  # Private pools of more than this are an engine's, and not CUDA graphs'.

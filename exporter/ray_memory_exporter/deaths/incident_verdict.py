@@ -25,6 +25,10 @@ _ENDED = {
     "guard_restart": "Restarted",
     "job_failed": "Ended",
 }
+_MAY_BE_RETRIED = (
+    "This node cannot see the task's driver. If Ray retried the task elsewhere, the job may have"
+    " gone on."
+)
 _LISTED = 5
 _NEAR = 0.9  # of the kill threshold
 
@@ -40,6 +44,9 @@ def verdict_on(incident: Incident) -> Verdict:
         gpu.tell(verdict, failed, "" if incident.is_hearsay else f" {_where(incident)}")
         leak = verdict.death.gpu_leak
         verdict.facts += _captured(incident, leak.process, "Made at") if leak else []
+        has_driver = any(each.role == "driver" for each in incident.processes)
+        if failed.own.role == "task" and not (has_driver or incident.job):
+            verdict.facts.append(("Note", _MAY_BE_RETRIED))
     elif event == "gpu_oom" and not incident.job:
         _tell_gpu(verdict, incident)
     elif event.startswith("disk"):
@@ -102,6 +109,8 @@ def _tell_memory(verdict: Verdict, incident: Incident, memory: MemoryUse) -> Non
     verdict.facts = memory_verdict.holders(memory) + _captured(incident, memory.culprit)
     verdict.gist = [text for _, text in memory_verdict.holders(memory)]
     verdict.advice = memory_verdict.advice(memory)
+    if memory.shape == "grew" and (line := dict(verdict.facts).get("Line")):
+        verdict.advice[0] = f"Look at what is kept from {line}."
     if event == "commit_limit":
         verdict.headline = f"Windows reached its commit limit{_raised_where(incident)}."
         verdict.advice.append("A larger paging file raises the commit limit.")

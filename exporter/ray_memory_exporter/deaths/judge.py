@@ -55,7 +55,7 @@ _NOTABLE_BYTES, _NOTABLE_SHARE = 16 << 20, 0.02
 _MOST_NAMED = 3
 _GPU_LEAK_SHARE = 0.1  # of a card. A smaller gain did not fill it.
 _LEAKING_CALLS = 3  # Fewer can be a load, or a model that is moved on and off the card.
-_MOSTLY = 0.75  # of a climb's time, which is known only roughly
+_MOSTLY = 0.75  # of a climb's time. A call that has run for this long holds the whole climb.
 _TAKES_PART = 0.25  # of a peak. A rank or a grower with less than this is not named for it.
 
 
@@ -83,12 +83,13 @@ def judge(incident: Incident) -> Death:
 
 
 def _gpu_leak(incident: Incident, failed: Allocation) -> GpuLeak | None:
-    """Returns the process on that GPU that had gained most, steadily or call after call."""
-    found: dict[GpuLeak, float] = {}
+    """Returns who is to blame for what had piled up on that GPU, steadily or call after call."""
+    least = _GPU_LEAK_SHARE * (failed.total_bytes or math.inf)
+    leaks: dict[Identity, GpuLeak] = {}
+    gains: dict[Culprit, float] = {}
     for process in incident.processes:
-        is_asker = process.pid == failed.own.owner_pid
+        who, is_asker = _identity(process), process.pid == failed.own.owner_pid
         for held in (each for each in process.gpu_memory if each.gpu == failed.gpu):
-            least = _GPU_LEAK_SHARE * (failed.total_bytes or math.inf)
             # A leak that fills a card in seconds has no trend yet, but its calls show it.
             kept = sum(c.kept_bytes for m in held.methods for c in m.calls if not c.is_first)
             keeper = calls.keeper(held.methods, kept, _LEAKING_CALLS) if kept >= least else None
@@ -97,9 +98,9 @@ def _gpu_leak(incident: Incident, failed: Allocation) -> GpuLeak | None:
             gained = growth.bytes if growth and growth.bytes >= least else 0
             if keeper or gained:
                 trend = climb_words(growth) if growth and gained else ""
-                leak = GpuLeak(replace(party(process), trend=trend), is_asker, keeper)
-                found[leak] = max(kept, gained)
-    return max(found, key=lambda leak: found[leak], default=None)
+                leaks[who] = GpuLeak(replace(party(process), trend=trend), is_asker, keeper)
+                gains[who] = max(kept, gained)
+    return next((leaks[who] for who in blame(gains).growers), None)
 
 
 def _method(incident: Incident, memory: MemoryUse) -> str | None:
@@ -328,14 +329,16 @@ def _since_it_fitted(
 def _states(incident: Incident) -> dict[Culprit, _State]:
     """Returns the processes and groups. A victim's own figures are the later ones, and win."""
     processes = {(p.ray_session, p.pid): p for p in (*incident.processes, *_killed(incident))}
-    states: dict[Culprit, _State] = {}
-    for each in processes.values():
-        if each.memory_bytes:
-            names = each.ray_session, each.role, each.group, each.node_id, str(each.pid), ""
-            states[Identity((each.pid, 0.0), ProcessLabels("", *names))] = each
+    states: dict[Culprit, _State] = {_identity(p): p for p in processes.values() if p.memory_bytes}
     for group in incident.groups:  # largest first
         states.setdefault(GroupLabels("", group.ray_session, group.role, group.group), group)
     return states
+
+
+def _identity(process: ProcessState) -> Identity:
+    """Returns a key by which `blame` can tell a process and its group."""
+    names = process.ray_session, process.role, process.group, process.node_id, str(process.pid), ""
+    return Identity((process.pid, 0.0), ProcessLabels("", *names))
 
 
 def _killed(incident: Incident) -> Sequence[ProcessState]:
@@ -362,7 +365,7 @@ def _gains(incident: Incident, states: Mapping[Culprit, _State]) -> dict[Culprit
 
 
 def _settled_at(state: _State) -> float | None:
-    """Returns since when it had lain flat, if that was for longer than it had climbed."""
+    """Returns when it stopped growing, if it has since been flat for half of its climb's time."""
     if not state.history or state.memory_bytes is None:
         return None
     least = state.memory_bytes - _NOTABLE_SHARE * (state.gain or state.memory_bytes)

@@ -128,6 +128,16 @@ class LastReadings:
 
         return replace(failed, own=named(failed.own), others=[*map(named, failed.others)])
 
+    def with_its_gpu(self, logged: incident.Allocation) -> incident.Allocation:
+        """Returns a logged error with the node's number for its GPU, if its process used only one.
+
+        PyTorch counts only the GPUs that a process may see, so under Ray it mostly says "GPU 0".
+        """
+        pid = logged.own.pid or 0
+        process = self.victim(self.ray_session(pid), pid)
+        cards = process.gpu_memory if process else []
+        return replace(logged, gpu=cards[0].gpu) if len(cards) == 1 else logged
+
     def with_rays_figures(self, victim: incident.Victim, killed: KilledWorker) -> incident.Victim:
         """Returns the victim with the task and size in Ray's kill message.
 

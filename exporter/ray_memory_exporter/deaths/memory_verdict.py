@@ -77,7 +77,7 @@ def holders(memory: MemoryUse) -> list[Fact]:
     facts = [(label, f"{who(each)} {each.trend}.") for each in memory.blamed]
     if memory.keeper:
         method, kept = memory.keeper
-        facts.append(("Leak", f"That is a leak: each call of {method} kept {size(kept)}."))
+        facts.append(("Calls", f"That is a leak: each call of {method} kept {size(kept)}."))
     if memory.within:
         facts.append(("In call", f"That was within one call of {memory.within}, not yet ended."))
     if peak := memory.peak:
@@ -247,7 +247,10 @@ def _advice_by_size_or_blame(memory: MemoryUse, in_the_job: Sequence[int | None]
         ]
     if first.role == "unattributed":
         return [_OUTSIDE]
+    where = f" in each call of {memory.keeper[0]}" if memory.keeper else ""
     if pid is None:
+        if memory.keeper:
+            return [f"Look at what every {first.name} keeps{where}."]
         return [
             "The whole group grew: look at what each of its processes keeps, and whether they"
             " are ever released. If it was still loading, the job does not fit."
@@ -275,7 +278,6 @@ def _advice_by_size_or_blame(memory: MemoryUse, in_the_job: Sequence[int | None]
             " it does not fit: give it less at a time.",
             *_by_name(memory),
         ]
-    where = f" in each call of {memory.keeper[0]}" if memory.keeper else ""
     return [f"Look at what pid {pid} keeps{where}.", *_by_name(memory)]
 
 

@@ -8,7 +8,6 @@ from ray_memory_exporter.deaths.death import Death
 from ray_memory_exporter.deaths.episode import file_name
 from ray_memory_exporter.deaths.incident import (
     Incident,
-    Named,
     NodeLoss,
     NodeState,
     ScopeState,
@@ -43,14 +42,12 @@ def incident_of_loss(
         node_loss=loss,
         **vars(last or NodeState.of(scope)),
     )
-    verdict = tell(incident, loss)
-    incident.verdict = verdict.line
-    if (culprit := verdict.death.culprit) and culprit.pid is not None:
-        incident.culprit = Named(culprit.pid, culprit.group)
+    tell(incident, loss).write_into(incident)
     return file_name(time), incident
 
 
 def tell(incident: Incident, loss: NodeLoss) -> Verdict:
+    """Returns the verdict. It blames memory only if that was reaching the limit."""
     node, scope = f"Node {incident.hostname}", incident.scope
     peak, limit = scope.peak_bytes, scope.limit_bytes
     died = "died" if loss.is_certain else "stopped answering"

@@ -13,7 +13,7 @@ from ray_memory_exporter.deaths import gpu
 from ray_memory_exporter.deaths.death import Death
 from ray_memory_exporter.deaths.ending import Failure, OutputReader, what_ended
 from ray_memory_exporter.deaths.episode import Episode, Episodes
-from ray_memory_exporter.deaths.incident import Incident, JobEnd, Named
+from ray_memory_exporter.deaths.incident import Incident, JobEnd
 from ray_memory_exporter.deaths.incident_verdict import verdict_on
 from ray_memory_exporter.deaths.verdict import Verdict
 from ray_memory_exporter.history.series import Past
@@ -147,11 +147,13 @@ class Recorder:
     def _with_output(self, episode: Episode, exit_status: int, told: Verdict) -> Recorded:
         """Reports an incident that only the job's output or exit status can explain."""
         death, caught = told.death, self._caught
-        if failed := death.allocation:
+        if logged := death.allocation:
+            readings = self._episodes.readings(episode.scope)
             # A job may catch an error only to print it and exit. The agent's record knows more.
-            if caught and math.isclose(caught.request, failed.request_bytes, rel_tol=_ROUNDING):
-                failed = gpu.allocation_of(caught)
-            episode.explain(failed, self._episodes.readings(episode.scope))
+            if caught and math.isclose(caught.request, logged.request_bytes, rel_tol=_ROUNDING):
+                episode.explain(gpu.allocation_of(caught), readings)
+            else:
+                episode.explain(readings.with_its_gpu(logged), readings)
         episode.facts.job = JobEnd(
             exit_status, death.cause, told.headline, told.advice, death.method
         )
@@ -186,9 +188,7 @@ class Recorder:
         named = _named(incident)
         incident.captures = [capture for key, capture in self._captures.items() if key in named]
         verdict = verdict_on(incident)
-        incident.verdict = verdict.line
-        if (culprit := verdict.death.culprit) and culprit.pid is not None:
-            incident.culprit = Named(culprit.pid, culprit.group)
+        verdict.write_into(incident)
         recorded = Recorded(incident, verdict, self._save(each.file_name, incident))
         number = before.number + 1 if before else 1
         self._reports[each] = _Reports(recorded, number, self._clock.monotonic())

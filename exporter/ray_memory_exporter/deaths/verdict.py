@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from ray_memory_exporter.deaths.death import Death, Party
+from ray_memory_exporter.deaths.incident import Incident, Named
 from ray_memory_exporter.support.text import printable, size
 
 Fact = tuple[str, str]  # label and text
@@ -27,11 +28,17 @@ class Verdict:
 
     @property
     def line(self) -> str:
-        """For a log, a list or a chat message."""
+        """Returns it as one line, for a log, a list or a chat message."""
         return printable(" ".join([self.headline, *self.gist]))
 
+    def write_into(self, incident: Incident) -> None:
+        """Puts its line and its culprit into the incident, for those who read only the file."""
+        incident.verdict = self.line
+        if (culprit := self.death.culprit) and culprit.pid is not None:
+            incident.culprit = Named(culprit.pid, culprit.group)
+
     def text(self, width: int | None = None) -> str:
-        """Wrapped to `width`, if there is one. Nothing from a log can act on the terminal."""
+        """Returns all of it, wrapped to `width`. Nothing from a log can act on the terminal."""
         lines, previous = [_fill(self.headline, width), ""], ""
         proof = [("Shown by", str(self.shown_by))] if self.shown_by else []
         advice = [("Try", each) for each in self.advice]
@@ -54,7 +61,7 @@ def _fill(text: str, width: int | None, margin: str = "") -> str:
 
 
 def who(party: Party, with_size: bool = True) -> str:
-    """`GenServer (pid 7, 1.50 GiB)`, or as much of that as is known."""
+    """Returns `GenServer (pid 7, 1.50 GiB)`, or as much of that as is known."""
     name = party.name
     if not party.role:  # a command line from a log
         name = name.removeprefix("ray::").removesuffix(".__init__")
@@ -74,13 +81,13 @@ def who(party: Party, with_size: bool = True) -> str:
 
 
 def called(party: Party, method: str) -> str:
-    """`WorkerDict.save (rank 0, pid 7)`. A task has its function's name alone."""
+    """Returns `WorkerDict.save (rank 0, pid 7)`. A task has its function's name alone."""
     name = f"{party.group}.{method}" if party.group and party.role != "task" else method
     return who(replace(party, name=name) if method else party, with_size=False)
 
 
 def several(parties: Sequence[Party], count: int = 0, most: int = MOST_NAMED) -> str:
-    """`count` is how many there are in all, if not all are known."""
+    """Returns `A, B and 2 more`. `count` is how many there are, if not all are known."""
     names = [who(party) for party in parties[:most]]
     if (more := max(count, len(parties)) - len(names)) > 0:
         names.append(f"{more} more" if names else f"{more} workers" if more > 1 else "a worker")
