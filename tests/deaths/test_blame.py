@@ -137,3 +137,18 @@ def test_a_kill_soon_after_another_has_its_own_culprit():
 
 def test_kills_for_the_same_class_are_one_incident():
     assert two_kills("Reward").only["event_counts"] == {"ray_oom_kill": 2}
+
+
+@pytest.mark.parametrize("model_gib", [60, 300])
+def test_a_restarted_victim_that_loads_again_does_not_take_the_blame_from_the_leaker(model_gib):
+    scene, leaker = Scene(), process(7, "Env", 30 * GIB)
+    for step in range(61):
+        scene.step(
+            [process(5, "Model", model_gib * GIB), process(7, "Env", step * GIB / 2)], seconds=20
+        )
+    scene.step([leaker], event("ray_oom_kill", 5))
+    scene.step([leaker], seconds=25)
+    for second in range(1, 15):
+        scene.step([leaker, process(6, "Model", model_gib * GIB * second / 14)])
+    scene.step([leaker], event("ray_oom_kill", 6))
+    assert (scene.only["culprit"]["pid"], len(scene.only["victims"])) == (7, 2)

@@ -357,3 +357,12 @@ def test_a_node_without_the_driver_does_not_claim_that_a_tasks_error_was_fatal(h
     failed = failed._replace(own=failed.own._replace(owner=task.identity))
     scene.step(alive, event("gpu_oom", 7, allocation=failed))
     assert ("the job may have gone on" in told(scene.only).text()) != has_driver
+
+
+def test_an_error_just_after_a_kill_that_the_job_survived_is_an_incident_of_its_own():
+    scene, failed = Scene(), failure(4, 77, line="train.py:12")
+    scene.step([DRIVER, trainer(), process(9, "Env", GIB)])
+    scene.step([DRIVER, trainer()], event("ray_oom_kill", 9))
+    scene.step([DRIVER, trainer()], event("gpu_oom", 7, allocation=failed), seconds=20)
+    assert [each["event"] for each in scene.incidents] == ["ray_oom_kill", "gpu_oom"]
+    assert "train.py:12" in finish(scene.recorder, 1, 3, message(failed).encode()).verdict.text()

@@ -410,5 +410,6 @@ def test_a_later_write_that_fails_on_another_disk_is_another_incident(second, in
     scene = Scene()
     for device in "nas:/runs", second:
         disk = Disk(device, GIB, 100 * GIB, 1.0, (("/runs", "output"),), has_failed=True)
-        scene.step([SERVER], event("disk_full", 9), disks=[disk], seconds=2000)
+        scene.step([SERVER], seconds=2000)
+        scene.step([SERVER], event("disk_full", 9), disks=[disk])
     assert len(scene.incidents) == incidents and second in scene.incidents[-1]["verdict"]

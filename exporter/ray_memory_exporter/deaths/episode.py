@@ -40,6 +40,7 @@ TOGETHER_SECONDS = 30.0  # Events of different kinds within this time are one in
 _LATE_SECONDS = 10.0  # by which the news of a cause can follow the news of its effect
 STORM_SECONDS = 120.0  # An incident is over after this long without its event.
 _DISK_SECONDS = 3600.0  # A disk that hovers at its threshold is still the same trouble.
+_INDEPENDENT = {"host_memory", "gpu_memory", "disk"}  # Running out of one explains no other.
 _FROM_COMMIT = {"commit_limit", *CRASHES}
 _FULL = 0.9  # of a scope's kill threshold
 
@@ -105,6 +106,8 @@ class Episode:
             return True
         if "disk_full_warning" in kinds:  # Jobs run for days beside it, and die of other things.
             return kinds == set(_DISK) and self.is_fresh(now)
+        if len({CAUSES[each] for each in kinds} & _INDEPENDENT) > 1:
+            return False
         if rank(event.event) < rank(self.event):
             return now - self.began < _LATE_SECONDS
         if self.event in KILLS and event.event in DEATHS:
@@ -120,7 +123,9 @@ class Episode:
         alone = Episode(event, self.facts.hostname, readings, now)
         alone.add(event, readings, now)
         culprits = alone._culprits()
-        return bool(culprits) and culprits.isdisjoint(self._culprits())
+        # A victim that Ray has restarted takes its memory again, which is still the same trouble.
+        restarted = {each.group for each in self._victims.values()}
+        return bool(culprits) and culprits.isdisjoint(self._culprits() | restarted)
 
     def _culprits(self) -> set[str]:
         """Returns the classes that filled the memory, or the disks that were full."""

@@ -24,6 +24,7 @@ from ray_memory_exporter.deaths.death import (
 from ray_memory_exporter.deaths.incident import (
     EARLIER_SECONDS,
     JUMP_SECONDS,
+    ROUNDING_SECONDS,
     Allocation,
     GroupState,
     GrowthState,
@@ -342,9 +343,13 @@ def _identity(process: ProcessState) -> Identity:
 
 
 def _killed(incident: Incident) -> Sequence[ProcessState]:
-    """Returns the victims of the kill itself. Ray names each of its own, and the kernel none."""
-    by_ray = incident.event == "ray_oom_kill"
-    return [each for each in incident.victims if each.event == incident.event or not by_ray]
+    """Returns the victims of the kill itself. Ray names each of its own, and the kernel none.
+
+    One that started after the first kill, such as a victim's replacement, did not cause that.
+    """
+    by_ray, began = incident.event == "ray_oom_kill", incident.time + ROUNDING_SECONDS
+    victims = (each for each in incident.victims if each.event == incident.event or not by_ray)
+    return [each for each in victims if not each.history or each.history[0][0] <= began]
 
 
 def _gains(incident: Incident, states: Mapping[Culprit, _State]) -> dict[Culprit, _Gain]:
