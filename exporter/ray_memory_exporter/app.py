@@ -21,9 +21,11 @@ from ray_memory_exporter.support.clock import SYSTEM_CLOCK, Clock
 from ray_memory_exporter.views import guard_metrics
 from ray_memory_exporter.views.metrics import render_thresholds
 from ray_memory_exporter.views.status import Status
+from ray_memory_exporter.views.web.port import Port
 
 if TYPE_CHECKING:
     from ray_memory_exporter.history.store import HistoryStore
+    from ray_memory_exporter.views.slack import Webhook
 
 log = logging.getLogger(__name__)
 
@@ -61,10 +63,11 @@ class App:
         self,
         settings: Settings,
         clock: Clock = SYSTEM_CLOCK,
-        listener: socket.socket | None = None,
+        port: Port | None = None,
+        webhook: "Webhook | None" = None,
         serves: bool = True,
     ) -> None:
-        """`listener` is a socket that listens already, in place of the settings' address.
+        """`port` and `webhook` are those of the settings, if the caller has opened them already.
 
         Unless it `serves`, there is no `web`, and no port is opened.
         """
@@ -91,8 +94,7 @@ class App:
             self.web = WebServer(
                 self.monitor,
                 self.status,
-                listener or settings.listen_address,
-                settings.web_config_file,
+                port or Port(settings.listen_address, settings.web_config_file),
                 lambda: render_thresholds(settings.file) + self._guard_metrics(),
             )
             self._parts.append(self.web)
@@ -104,7 +106,7 @@ class App:
         if settings.slack_webhook_file is not None:
             from ray_memory_exporter.views.slack import SlackSender, Webhook
 
-            self.slack = SlackSender(Webhook(settings.slack_webhook_file))
+            self.slack = SlackSender(webhook or Webhook(settings.slack_webhook_file))
             if not settings.job:  # `run` speaks for all of a job's nodes at once.
                 self.notices.subscribe(self.slack.send)
             self.monitor.show_blind_spots(self.slack.blind_spots)

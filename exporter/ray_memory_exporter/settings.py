@@ -33,7 +33,7 @@ from ray_memory_exporter.support.errors import UserError
 from ray_memory_exporter.support.text import label
 from ray_memory_exporter.support.units import Glob, Size, parse_glob, parse_size
 
-LISTEN_ADDRESS = ":20265"
+LISTEN_ADDRESS, ANY_LOCAL_PORT = ":20265", "127.0.0.1:0"  # the server's default, and `run`'s
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class Settings(CollectSettings):
     max_processes: int = 250
     incidents_directory: str = "incidents"
     history_directory: str = ""  # Without one, the history stays in memory.
-    listen_address: str = "127.0.0.1:0"
+    listen_address: str = ANY_LOCAL_PORT
     web_config_file: str | None = None
     slack_webhook_file: str | None = None
     captures: bool = False

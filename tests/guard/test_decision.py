@@ -15,8 +15,9 @@ from harness.sandbox import wait_for
 from ray_memory_exporter.forecast.outlook import Growth, Rush
 from ray_memory_exporter.guard import signals
 from ray_memory_exporter.guard.decision import decide, leakers, may_restart, near_cap
+from ray_memory_exporter.guard.hook import Hook
 from ray_memory_exporter.guard.policy import ActorState, RestartPolicy
-from ray_memory_exporter.guard.runner import Duties, Hook
+from ray_memory_exporter.guard.runner import Duties
 from ray_memory_exporter.notices.notice import Notice
 from ray_memory_exporter.settings import Cap, GuardSettings
 from ray_memory_exporter.sources.procfs import Procfs

@@ -1,21 +1,19 @@
 """What goes to a cluster's nodes, and what is refused. test_cluster.py has the real thing."""
 
 import io
-import json
 import subprocess
 import sys
 import zipfile
 
 import pytest
 
+from harness.cluster import MINIMAL, NEWEST, ray_python
 from harness.exporter import COMMAND
-from ray_memory_exporter.agent import carry
-from ray_memory_exporter.agent.plan import OWN_LINE, Plan
+from harness.sandbox import ROOT
+from ray_memory_exporter.agent.plan import OWN_LINE
 from ray_memory_exporter.run.cluster import parcel
 from ray_memory_exporter.run.cluster.carrier import program_of
 from ray_memory_exporter.support import text
-
-PLAN = Plan("id", "train.py", "gcs://_ray_pkg_1.zip", "", True, "", 0, 0)
 
 
 def test_a_watcher_needs_nothing_but_the_parcel(tmp_path):
@@ -39,6 +37,7 @@ def test_our_lines_in_a_log_are_known_by_the_same_mark_everywhere():
         ("python train.py --key secret", "train.py"),
         ("A=secret python3 -u -m verl.trainer.main_ppo a=b", "verl.trainer.main_ppo"),
         ("uv run --isolated src/my-train.py", "my-train.py"),
+        ("uv run --python /usr/bin/python3 --with secret.whl train.py", "train.py"),
         ("TOKEN=secret bash go.sh", "bash"),
         ("python -c 'print(\"secret.py\")'", "python"),
         ("echo 'secret", "job"),
@@ -56,17 +55,38 @@ def test_a_flag_that_cannot_hold_on_the_nodes_is_refused_at_the_start(sandbox, f
     assert not (sandbox.dir / "submit").exists()
 
 
-def test_an_actors_own_environment_keeps_the_parcel_unless_it_names_an_image(monkeypatch):
-    class Environment(dict):
-        def serialize(self):
-            return json.dumps(self)
+OWN_ENVIRONMENTS = """
+import json, ray
+from ray.runtime_env import RuntimeEnv
+from ray_memory_exporter.agent import own_environments, plan
+from ray._private import auto_init_hook
+auto_init_hook.enable_auto_connect = False
+ray.remote_function.RemoteFunction._remote = auto_init_hook.wrap_auto_init(lambda _, **kw: kw)
+def task(**fields):
+    return ray.remote(runtime_env=fields)(lambda: 0)
+def sent(task):
+    info = json.loads(task.remote()["serialized_runtime_env_info"])
+    return json.loads(info["serializedRuntimeEnv"])
+ours, own = "gcs://_ray_pkg_1.zip", "gcs://_ray_pkg_2.zip"
+before_init = [
+    task(py_modules=[own]),
+    task().options(runtime_env={"image_uri": "x"}),
+    task(env_vars={"A": "1"}),
+]
+own_environments.start(plan.Plan("id", "", ours, "", True, "", 0, 0), None)
+expected = [
+    {"py_modules": [ours, own]}, {"image_uri": "x", "py_modules": None}, {"env_vars": {"A": "1"}}
+]
+assert list(map(sent, before_init)) == expected
+assert sent(task(py_modules=[own])) == expected[0]
+assert json.loads(RuntimeEnv(py_modules=[own]).serialize()) == expected[0]  # as for an actor
+own_environments.stop()
+assert sent(before_init[0]) == {"py_modules": [own]}
+"""
 
-    def sent(**fields):
-        return json.loads(Environment(fields).serialize())
 
-    carry._hook_serialize(Environment)
-    assert sent(py_modules=["own"]) == {"py_modules": ["own"]}
-    monkeypatch.setattr(carry, "_plan", PLAN)
-    assert sent(py_modules=["own"]) == {"py_modules": [PLAN.parcel, "own"]}
-    assert sent(pip=["x"]) == {"pip": ["x"]}
-    assert sent(image_uri="x") == {"image_uri": "x", "py_modules": None}
+@pytest.mark.extended
+@pytest.mark.parametrize("version", [NEWEST, MINIMAL])
+def test_an_own_environment_keeps_the_parcel_unless_it_names_an_image(sandbox, version):
+    path = {"PYTHONPATH": ROOT / "exporter"}
+    sandbox.run(ray_python(version), "-c", OWN_ENVIRONMENTS, env=path)

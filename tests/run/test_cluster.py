@@ -2,17 +2,22 @@
 
 import json
 import re
+import shlex
 import shutil
 import signal
+import site
 import textwrap
+import venv
 from pathlib import Path
 
 import pytest
 
+from harness.clean_up import matching
 from harness.cluster import MINIMAL, NEWEST, OLDER_DEFAULT
 from harness.run import Run
 from harness.sandbox import ROOT, wait_for
 from harness.two_nodes import DASHBOARD, GCS, TwoNodes
+from ray_memory_exporter.run.elsewhere import BARE_SUBMISSION
 
 pytestmark = pytest.mark.ray
 
@@ -217,29 +222,76 @@ def test_a_stopped_job_passes_no_gate_and_a_second_reader_gets_its_report_too():
 
 
 @pytest.mark.slow
-def test_a_script_that_drops_our_path_is_told_and_a_dead_head_gets_a_verdict():
+def test_a_script_that_replaces_our_path_is_watched_if_its_python_has_the_package():
     with TwoNodes() as nodes:
-        script = f"export PYTHONPATH=/mine; {' '.join(SUBMIT)} -- echo RESULT; true"
-        run = Run(nodes.laptop, ("sh", "-c", script), "--max-growth=1GiB/s")
-        assert run.wait() == 4 and run.report["request"] is None, run.process.output
-        assert run.process.output.index("mine:$PYTHONPATH") < run.process.output.index("succeeded")
+        python = python_with_our_pth_file(nodes.head.dir / "venv")
+        work = shlex.join(map(str, job(3, "Other@far")[1:]))
+        submit = f"{python} {shutil.which('ray', path=nodes.head.env['PATH'])} job submit"
+        for machine, command in (
+            (nodes.laptop, f"{submit} --address={DASHBOARD} -- python {work}"),
+            (nodes.head, f"RAY_ADDRESS={GCS} {python} {work}"),
+        ):
+            run = Run(machine, ("sh", "-c", f"export PYTHONPATH=/mine; {command}; true"))
+            assert run.wait() == 0 and "Other" in groups(run), run.process.output
+            assert (run.report["workers_unseen"], run.report["caveats"]) == (False, [])
 
-        run = Run(nodes.laptop, (*SUBMIT, *job(90, "Other@head")))
+        script = f"export PYTHONPATH=/mine RAY_MEMORY_EXPORTER_BOOT=; {' '.join(SUBMIT)} -- sleep 2"
+        run = Run(nodes.laptop, ("sh", "-c", f"{script}; true"), "--max-growth=1GiB/s")
+        assert run.wait() == 4 and run.report["request"] is None, run.process.output
+        assert run.report["caveats"] == [BARE_SUBMISSION]
+
+
+def python_with_our_pth_file(folder):
+    """This environment, with the file that the wheel has beside the package."""
+    venv.create(folder, symlinks=True)
+    (packages,) = folder.glob("lib/*/site-packages")
+    shutil.copy(ROOT / "exporter" / "ray_memory_exporter.pth", packages)
+    (packages / "rest.pth").write_text(
+        f"import site; site.addsitedir({site.getsitepackages()[0]!r})"
+    )
+    return folder / "bin" / "python"
+
+
+def processes_of_ours(nodes):
+    return [each for each in nodes.leftovers() if each.endswith("/comm")]
+
+
+@pytest.mark.slow
+def test_our_processes_end_without_the_submitter_and_the_drivers_raylet():
+    with TwoNodes() as nodes:
+        run = Run(nodes.laptop, (*SUBMIT, *job(600, "Other@far")))
         run.wait_for("Other has pid")
+        nodes.laptop.kill(-1, signal.SIGKILL)
+        (raylet,) = matching(nodes.head, "-x", "raylet")
+        nodes.head.kill(raylet)
+        wait_for(lambda: not processes_of_ours(nodes), "the end of our processes", 100, 1)
+        assert all("/logs/" in each for each in nodes.leftovers())
+
+
+@pytest.mark.slow
+def test_a_dead_head_gets_a_verdict_and_nothing_is_left_on_the_other_node():
+    with TwoNodes() as nodes:
+        run = Run(nodes.laptop, (*SUBMIT, *job(90, "Other@head", "Steady@far")))
+        run.wait_for("Steady has pid")
         wait_for(lambda: "Other" in groups(run), "the head's figures", 90, 0.5)
         nodes.head.kill(-1)
         run.wait()
         print(*run.said, sep="\n")
         assert run.report["verdict"].startswith("Node head stopped answering"), run.process.output
         assert run.said[-1].startswith("Incident: ") and by_host(run)["head"]["peak_bytes"]
+        on_far = lambda: [e for e in nodes.leftovers() if f"/{nodes.far.init_pid}/" in e]  # noqa: E731
+        wait_for(lambda: not on_far(), "the end of our processes and files", 70, 1)
 
 
 ISOLATED = """
-import ray
+import sys, ray
 class Isolated: pass
 options = {"num_cpus": 0, "resources": {"far": 1}, "runtime_env": {"py_executable": "python -E"}}
-actor = ray.remote(**options)(Isolated).remote()
-print("RESULT", ray.get(actor.__ray_ready__.remote()))
+if sys.argv[1] == "actor":
+    actor = ray.remote(**options)(Isolated).remote()
+    print("RESULT", ray.get(actor.__ray_ready__.remote()))
+else:
+    print("RESULT", ray.get(ray.remote(**options)(lambda: 1).remote()))
 """
 
 
@@ -248,9 +300,9 @@ print("RESULT", ray.get(actor.__ray_ready__.remote()))
 def test_a_node_whose_workers_load_nothing_of_ours_is_named(version):
     with TwoNodes(version) as nodes:
         (script := nodes.head.dir / "isolated.py").write_text(ISOLATED)
-        submitted = Run(nodes.laptop, (*SUBMIT, "python", script))
-        joined = Run(nodes.head, ("python", script), env={"RAY_ADDRESS": GCS})
-        for run in submitted, joined:
+        submitted = [Run(nodes.laptop, (*SUBMIT, "python", script, e)) for e in ("actor", "task")]
+        joined = Run(nodes.head, ("python", script, "task"), env={"RAY_ADDRESS": GCS})
+        for run in *submitted, joined:
             assert run.wait() == 0 and result(run.process.output), run.process.output
             states = sorted((each["state"], each["note"][:24]) for each in run.report["nodes"])
             assert states == [("unwatched", "its workers did not load"), ("watched", "")]

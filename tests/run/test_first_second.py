@@ -2,6 +2,8 @@
 
 import sys
 
+import pytest
+
 from harness.run import Run
 
 ASKS_AT_ONCE = """
@@ -38,3 +40,28 @@ def test_a_line_of_output_counts(sandbox):
     run = Run(sandbox, ("echo", line))
     assert run.wait() == 0
     assert run.report["events"] == {"token_overflow": 1}
+
+
+HOLDS_THE_IMPORT_UNTIL_THE_JOB_RUNS = """
+import os, sys, time
+class Finder:
+    def find_spec(self, name, *_):
+        while name == "ray_memory_exporter.monitor" and not os.path.exists("started"):
+            time.sleep(0.01)
+sys.meta_path.insert(0, Finder())
+"""
+
+
+@pytest.mark.extended
+def test_no_flag_makes_the_job_wait_for_the_exporter(sandbox):
+    (sandbox.dir / "sitecustomize.py").write_text(HOLDS_THE_IMPORT_UNTIL_THE_JOB_RUNS)
+    (sandbox.dir / "hook").write_text("http://127.0.0.1:9/")
+    (sandbox.dir / "config.yml").write_text("patterns: [{event: oops, regex: oops}]")
+    (sandbox.dir / "web.yml").write_text("http_server_config: {headers: {X-Frame-Options: deny}}")
+    flags = "--slack.webhook-file=hook", "--config.file=config.yml", "--web.config.file=web.yml"
+    flags += "--web.listen-address=127.0.0.1:20500", "--guard.restart=*", "--guard.hook=true"
+    job = "sh", "-c", "touch started; echo oops"
+    run = Run(sandbox, job, *flags, env={"PYTHONPATH": sandbox.dir})
+    assert run.wait(30) == 0
+    assert run.said[0] == "Live page: http://127.0.0.1:20500"
+    assert run.report["events"] == {"oops": 1}

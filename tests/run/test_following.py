@@ -6,15 +6,22 @@ import os
 import signal
 import subprocess
 import threading
+import time
 from types import SimpleNamespace
 
 import pytest
 
 from ray_memory_exporter.agent import carry
-from ray_memory_exporter.agent.plan import Plan, Post, node_state, place
+from ray_memory_exporter.agent.plan import Plan, ThisNode, node_state, outbox_name, place
 from ray_memory_exporter.run.cluster.dashboard import Dashboard
 from ray_memory_exporter.run.cluster.followers import SubmittedFollower
-from ray_memory_exporter.run.cluster.lead import STALLED_SECONDS, Lead, _is_running
+from ray_memory_exporter.run.cluster.lead import (
+    INDEX,
+    LOST_SECONDS,
+    STALLED_SECONDS,
+    Lead,
+    _is_running,
+)
 from ray_memory_exporter.run.cluster.outbox import OutboxReader, read_from
 from ray_memory_exporter.run.report import VERSION, Report
 from ray_memory_exporter.run.whole_job import WholeJob
@@ -95,7 +102,7 @@ def test_a_node_that_left_after_the_jobs_end_is_not_its_cause(ray, job):
 def test_a_lost_courier_is_said_while_the_job_runs(tmp_path, job, silent, why):
     keys = {PLAN.key("state", "far"): node_state("far-id", "far", "watched", beat=1)}
     gcs = SimpleNamespace(internal_kv_keys=lambda *_: keys, internal_kv_multi_get=lambda *_: keys)
-    lead = Lead(gcs, PLAN, Post("", "", "", "", 0, False, str(tmp_path)))
+    lead = Lead(gcs, PLAN, ThisNode("", "", "", "", 0, False, str(tmp_path)))
     reader = OutboxReader(read_from(tmp_path), PLAN.id, job)
     lead._gather()
     lead._write_index(is_last=False)
@@ -112,7 +119,7 @@ def test_a_lost_courier_is_said_while_the_job_runs(tmp_path, job, silent, why):
 
 def test_a_worker_leaves_no_folder_after_its_nodes_watcher_has_ended(tmp_path):
     gcs = SimpleNamespace(internal_kv_exists=lambda key, *_: key == PLAN.key("state", place()))
-    assert not carry._claim_node(gcs, PLAN, Post("", "", "", str(tmp_path), 0, False), "01")
+    assert not carry._claim_node(gcs, PLAN, ThisNode("", "", "", str(tmp_path), 0, False), "01")
     assert not list(tmp_path.iterdir())
 
 
@@ -122,3 +129,25 @@ def test_a_killed_run_that_nobody_reaps_counts_as_gone():
         process.kill()
         os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
         assert not _is_running(process.pid)
+
+
+def test_a_job_whose_supervisor_is_gone_has_ended_whatever_its_record_says(tmp_path):
+    gcs = SimpleNamespace(internal_kv_get=lambda *_: json.dumps({"status": "RUNNING"}))
+    here = ThisNode("", "", "", "", 0, False, str(tmp_path))
+    lives, is_gone = (
+        Lead(gcs, PLAN._replace(submission="mine"), here._replace(job_supervisor=pid))
+        for pid in (os.getpid(), 2**22 + 1)
+    )
+    assert is_gone._look_for_the_end() is None  # Ray has time to say how it ended.
+    for lead in lives, is_gone:
+        lead._supervisor_seen_at -= LOST_SECONDS + 1
+    assert (lives._look_for_the_end(), is_gone._look_for_the_end()["status"]) == (None, 1)
+
+
+def test_figures_that_nobody_fetched_are_removed_after_a_week(tmp_path):
+    for name, days in ("old", 8), ("new", 6):
+        (outbox := tmp_path / "logs" / outbox_name(name)).mkdir(parents=True)
+        (outbox / INDEX).touch()
+        os.utime(outbox / INDEX, (0, time.time() - days * 86400))
+    Lead(None, PLAN, ThisNode("", "", "", str(tmp_path), 0, False))._remove_old_outboxes()
+    assert os.listdir(tmp_path / "logs") == [outbox_name("new")]

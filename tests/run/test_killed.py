@@ -13,6 +13,7 @@ from harness.exporter import COMMAND
 from harness.sandbox import wait_for
 from ray_memory_exporter.run import report_files
 from ray_memory_exporter.run.report import VERSION, Report
+from ray_memory_exporter.run.saving import ReportSaver
 
 PREVIOUS = report_files.to_json(Report(VERSION, [], "previous", exit_status=0))
 
@@ -86,8 +87,9 @@ def test_a_write_that_fails_leaves_the_last_whole_report_and_a_link_stays_one(
     (link := tmp_path / "link").symlink_to("report")
     report_files.ClaimedFile(str(link), "mine")
     monkeypatch.setattr(os, "fsync", lambda _: os.close(-1))
-    with pytest.raises(OSError):
-        report_files.ChosenFile(str(link)).write(Report(VERSION, [], exit_status=0), is_last=True)
+    monkeypatch.setattr(report_files, "keep", lambda _: None)
+    said = ReportSaver(str(link)).save(Report(VERSION, []), is_last=False)
+    assert said[1].startswith("Cannot write --report")
     assert link.is_symlink() and ending(link) == ("mine", None)
     assert sorted(os.listdir(tmp_path)) == ["link", "report"]
 

@@ -112,6 +112,11 @@ def test_an_actor_that_is_flat_since_the_guard_restarted_it_has_no_growth():
     assert (report.fastest, len(what_to_request(report).reasons)) == (None, 1)
 
 
+def test_the_load_after_a_kill_is_not_taken_for_the_leaks_rate():
+    report = report_of(lambda t: 5 * t if t < 90 else 30 * (t - 90), 130, kills=[90])
+    assert report.fastest.growth_bytes_per_second == pytest.approx(5 * MIB, rel=0.2)
+
+
 @pytest.mark.parametrize("has_given_up", [False, True])
 def test_keeping_the_guard_on_is_advised_only_if_it_held(has_given_up):
     report = report_of(lambda t: 20, 120)
@@ -144,7 +149,7 @@ def test_a_leak_that_ray_keeps_killing_fails_the_gate(mebibytes, kills, outcome)
     [
         (None, "passed", 1, "still filling its buffer"),
         (4 * GIB, "passed", 5, "more for full buffers"),
-        (300 * MIB, "growing", 1, "No size lasts for ever"),
+        (300 * MIB, "growing", 1, "any size will run out"),
     ],
 )
 def test_a_declared_buffer_is_no_leak_until_it_outgrows_its_size(size, outcome, gibibytes, words):
@@ -170,7 +175,7 @@ def test_the_advice_leaves_the_peak_below_every_warning_and_says_when_no_size_wi
     request = what_to_request(report)
     assert (request.memory_bytes, len(request.reasons)) == (13 * GIB, 1)
     leaking = what_to_request(replace(report, groups=[GroupReport("Env", GIB, MIB)]))
-    assert "Env was still growing: add 3.52 GiB for each further hour" in leaking.reasons[1]
+    assert "will run out: add 3.52 GiB for each further hour" in leaking.reasons[1]
     warming_up = replace(report, groups=[GroupReport("gcs_server", 30 * MIB, MIB / 20, "system")])
     assert len(what_to_request(warming_up).reasons) == 1
     killed = what_to_request(replace(report, events={"ray_oom_kill": 1}, exit_status=1))
@@ -245,7 +250,7 @@ def test_a_bad_report_gets_one_line(show, tmp_path, content, words):
         ([4, 4, 4], 3, 14, "the 11.0 GiB that the killed call of Worker.save would have reached"),
         ([2, 3], 3, 18, "takes 1.00 GiB more than the last, so this size lasts for 3 more"),
         ([1, 1], 3, 25, "a kill stopped Worker.save at a rise of 3.00 GiB"),
-        ([], 3, 25, "This is a guess"),
+        ([], 3, 25, "As a guess"),
     ],
 )
 def test_after_a_kill_in_a_peak_its_earlier_calls_give_the_size(earlier, rise, gibibytes, words):

@@ -239,6 +239,7 @@ def test_an_ordinary_exception_is_no_incident_and_older_output_is_not_read(sandb
         ("--report=missing/report.json", "No such file or directory"),
         ("--report=/tmp", "not a folder"),
         ("--slack.webhook-file=counts.py", "URL"),
+        ("--guard.hook=missing", "does not exist"),
         ("--web.listen-address=127.0.0.1:20500", "in use"),
     ],
 )

@@ -15,7 +15,7 @@ from ray_memory_exporter.monitor import Monitor
 from ray_memory_exporter.settings import Settings
 from ray_memory_exporter.support.errors import UserError
 from ray_memory_exporter.views.web.bodies import Bodies
-from ray_memory_exporter.views.web.server import listen
+from ray_memory_exporter.views.web.port import listen
 from tests.web.clients import SCRAPE, Server, after, read_response, read_to_end
 
 

@@ -19,13 +19,14 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from . import own_environments
 from .plan import (
     METADATA_KEY,
     NAMESPACE,
     OWN_LINE,
     RPC_SECONDS,
     Plan,
-    Post,
+    ThisNode,
     detach,
     node_state,
     outbox_name,
@@ -38,8 +39,6 @@ _OVERRIDE, _OVERRIDE_IS_OURS = "RAY_OVERRIDE_JOB_RUNTIME_ENV", "RAY_MEMORY_EXPOR
 _PIN_SECONDS = 600  # until the job itself holds the parcel
 _ANSWER_SECONDS = 40.0
 _OWN_LINES = re.compile(f"{OWN_LINE}.*\n")
-_CONTAINERS = "Ray cannot add files to a container image that a runtime environment names"
-_plan: Plan | None = None  # of the job that this process is connected for
 _followed: set[str] = set()  # submitted jobs, by Ray's id
 
 
@@ -48,12 +47,17 @@ def _ask(request: str, **facts: Any) -> tuple[dict[str, Any], bytes]:
     with socket.socket(socket.AF_UNIX) as line, line.makefile("rb") as answer:
         line.settimeout(_ANSWER_SECONDS)
         line.connect(os.environ[CARRIER_VARIABLE])
-        facts |= {"request": request, "raylet": os.environ.get("RAY_RAYLET_PID")}
+        facts |= {
+            "request": request,
+            "pid": os.getpid(),
+            "raylet": os.environ.get("RAY_RAYLET_PID"),
+        }
         line.sendall(json.dumps(facts).encode() + b"\n")
         return json.loads(answer.readline()), answer.read()
 
 
 def _give_up(error: Exception) -> None:
+    """Tells `run` why the job goes unwatched."""
     with contextlib.suppress(Exception):
         # Only our own errors are quoted: another's text could hold an address with a password.
         _ask("unwatched", why=str(error) if type(error) is _Unwatched else type(error).__name__)
@@ -63,14 +67,10 @@ class _Unwatched(Exception):
     pass
 
 
-def _names_an_image(environment: dict[str, Any]) -> bool:
-    return bool(environment.get("container") or environment.get("image_uri"))
-
-
 def _with_plan(environment: dict[str, Any] | None, plan: Plan) -> dict[str, Any]:
     environment = dict(environment or {})
-    if _names_an_image(environment):
-        raise _Unwatched(_CONTAINERS)
+    if own_environments.names_an_image(environment):
+        raise _Unwatched(own_environments.CONTAINERS)
     own = {PLAN_VARIABLE: plan.encode()} | ({} if plan.has_agent else {NO_AGENT_VARIABLE: "1"})
     environment["env_vars"] = {**(environment.get("env_vars") or {}), **own}
     # The `+` fails for what is no list, and leaves it to Ray to say so.
@@ -80,7 +80,7 @@ def _with_plan(environment: dict[str, Any] | None, plan: Plan) -> dict[str, Any]
 
 
 def hook_submissions(client_class: Any) -> None:
-    """For Ray's `SubmissionClient`, through which `ray job submit` and the SDK both go."""
+    """Adds the plan to each job that Ray's `SubmissionClient` sends, for the CLI or the SDK."""
     send = client_class._do_request
 
     @functools.wraps(send)
@@ -156,7 +156,7 @@ def _way_to_dashboard(client: Any, response: Any) -> dict[str, Any]:
 
 @functools.cache
 def _hide_own_lines(client_class: Any) -> None:
-    """Our lines in a job's log are for later readers. This one gets them from `run`."""
+    """Removes our lines from the logs that this client reads, since `run` prints them itself."""
     tail, get = client_class.tail_job_logs, client_class.get_job_logs
 
     def cleaner(client: Any, job_id: str) -> Callable[[str], str]:
@@ -178,8 +178,11 @@ def _hide_own_lines(client_class: Any) -> None:
     client_class.tail_job_logs, client_class.get_job_logs = tail_job_logs, get_job_logs
 
 
-def step_out_of_job_config() -> None:
-    """`ray.init` refuses a key that the submitted environment has too, so ours are added later."""
+def remove_ours_from_job_config() -> None:
+    """Takes our entries out of a submitted driver's environment. `driver_config` puts them back.
+
+    `ray.init` refuses a key, such as `py_modules`, that the submitted environment has too.
+    """
     config, plan = json.loads(os.environ[_JOB_CONFIG]), Plan.decode(os.environ[PLAN_VARIABLE])
     environment = config["runtime_env"]
     for name in PLAN_VARIABLE, NO_AGENT_VARIABLE:
@@ -193,8 +196,7 @@ def step_out_of_job_config() -> None:
 
 def driver_config(node: Any, config: Any) -> Any:
     """Returns the `JobConfig` with which a driver is to connect."""
-    global _plan
-    _plan = None
+    own_environments.stop()
     is_rays_own = sys.argv[0].startswith(sys.modules["ray"].__path__[0] + os.sep)
     if node.head or is_rays_own or config._client_job:
         return config
@@ -213,12 +215,12 @@ def driver_config(node: Any, config: Any) -> Any:
             environment = _with_plan(config.runtime_env, plan)
             gcs.pin_runtime_env_uri(plan.parcel, _PIN_SECONDS, RPC_SECONDS)
             gcs.internal_kv_put(plan.parcel.encode(), parcel, False, None, _ANSWER_SECONDS)
-            if _take(gcs, plan.key("lead"), b"{}"):
-                _start_courier(plan, _post(node)._replace(outbox=answer["outbox"]))
+            if _claim(gcs, plan.key("lead"), b"{}"):
+                _start_courier(plan, _this_node(node)._replace(outbox=answer["outbox"]))
                 _ask("joined", session=node.session_name)
         ours = copy.copy(config)
         ours.set_runtime_env(environment)
-        _stay_in_own_environments(plan)
+        own_environments.start(plan, gcs)
         return ours
     except Exception as error:
         _give_up(error)
@@ -226,21 +228,22 @@ def driver_config(node: Any, config: Any) -> Any:
 
 
 def on_worker_connected(worker: Any) -> None:
+    """Starts the node's courier, if this is the job's first worker there."""
     plan, node = Plan.decode(os.environ[PLAN_VARIABLE]), worker.node
-    _stay_in_own_environments(plan)
-    gcs, post = node.get_gcs_client(), _post(node)
+    gcs, here = node.get_gcs_client(), _this_node(node)
+    own_environments.start(plan, gcs)
     metadata = worker.core_worker.get_job_config().metadata
     job = ""
     if not plan.submission or metadata.get("job_submission_id") == plan.submission:
         job = worker.current_job_id.hex()
         with contextlib.suppress(OSError):
-            return _note_job(plan, post, job)  # The node's watcher is there already.
+            return _note_job(plan, here, job)  # The node's watcher is there already.
         if not gcs.internal_kv_exists(plan.key("lead"), NAMESPACE, RPC_SECONDS):
             return None  # A detached actor can outlive its job.
-    elif os.environ.get("RAY_worker_niceness") == "0" and _take(gcs, plan.key("lead"), b"{}"):  # noqa: SIM112
+    elif os.environ.get("RAY_worker_niceness") == "0" and _claim(gcs, plan.key("lead"), b"{}"):  # noqa: SIM112
         # This is Ray's actor that will start a submitted job's command.
         logs = node.get_logs_dir_path()
-        post = post._replace(
+        here = here._replace(
             outbox=os.path.join(logs, outbox_name(plan.id)),
             job_supervisor=os.getpid(),
             job_log=os.path.join(logs, f"job-driver-{plan.submission}.log"),
@@ -250,34 +253,34 @@ def on_worker_connected(worker: Any) -> None:
     else:
         return None
     if not _is_seen_by_run(plan):
-        post = post._replace(watches=_claim_node(gcs, plan, post, job))
-    if post.watches or post.outbox:
-        _start_courier(plan, post)
+        here = here._replace(watches=_claim_node(gcs, plan, here, job))
+    if here.watches or here.outbox:
+        _start_courier(plan, here)
     return None
 
 
-def _post(node: Any) -> Post:
+def _this_node(node: Any) -> ThisNode:
     raylet = int(os.environ.get("RAY_RAYLET_PID") or 0)
     session = node.get_session_dir_path()
-    return Post(node.gcs_address, node.node_id, socket.gethostname(), session, raylet, False)
+    return ThisNode(node.gcs_address, node.node_id, socket.gethostname(), session, raylet, False)
 
 
-def _take(gcs: Any, key: bytes, value: bytes) -> bool:
+def _claim(gcs: Any, key: bytes, value: bytes) -> bool:
     """Returns whether this process was the first to set the key."""
     return bool(gcs.internal_kv_put(key, value, False, NAMESPACE, RPC_SECONDS))
 
 
-def _note_job(plan: Plan, post: Post, job: str) -> None:
-    """A command can run several drivers, and the watcher must know the workers of each."""
-    os.close(os.open(f"{plan.folder(post.session)}/job-{job}", os.O_CREAT | os.O_WRONLY, 0o600))
+def _note_job(plan: Plan, here: ThisNode, job: str) -> None:
+    """Tells the node's watcher of a Ray job's id. One command can run several drivers."""
+    os.close(os.open(f"{plan.folder(here.session)}/job-{job}", os.O_CREAT | os.O_WRONLY, 0o600))
 
 
-def _claim_node(gcs: Any, plan: Plan, post: Post, job: str) -> bool:
+def _claim_node(gcs: Any, plan: Plan, here: ThisNode, job: str) -> bool:
     """Returns whether this worker is to start the node's watcher."""
     key, why = plan.key("state", place()), ""
     if gcs.internal_kv_exists(key, NAMESPACE, RPC_SECONDS):
         with contextlib.suppress(OSError):  # If its watcher has ended, nobody would clear up.
-            _note_job(plan, post, job)
+            _note_job(plan, here, job)
         return False
     if sys.platform != "linux":
         why = "it does not run Linux"
@@ -285,12 +288,12 @@ def _claim_node(gcs: Any, plan: Plan, post: Post, job: str) -> bool:
         why = "its Python is 3.9, and a watcher needs 3.10"
     else:
         try:
-            os.makedirs(plan.folder(post.session), 0o700, exist_ok=True)
-            _note_job(plan, post, job)
+            os.makedirs(plan.folder(here.session), 0o700, exist_ok=True)
+            _note_job(plan, here, job)
         except OSError as error:
             why = f"Ray's folder cannot be written to: {error.strerror}"
-    state = node_state(post.node_id, post.hostname, "unwatched" if why else "starting", why)
-    return _take(gcs, key, state) and not why
+    state = node_state(here.node_id, here.hostname, "unwatched" if why else "starting", why)
+    return _claim(gcs, key, state) and not why
 
 
 def _is_seen_by_run(plan: Plan) -> bool:
@@ -305,37 +308,5 @@ def _is_seen_by_run(plan: Plan) -> bool:
     return pid == plan.supervisor
 
 
-def _start_courier(plan: Plan, post: Post) -> None:
-    detach("courier", plan.encode(), json.dumps(post))
-
-
-def _stay_in_own_environments(plan: Plan) -> None:
-    global _plan
-    _plan = plan
-    _hook_serialize(sys.modules["ray.runtime_env"].RuntimeEnv)
-
-
-@functools.cache
-def _hook_serialize(environment_class: Any) -> None:
-    """An actor's own `py_modules` replace the job's, and Ray fails an image that inherits any."""
-    original = environment_class.serialize
-
-    @functools.wraps(original)
-    def serialize(self: Any) -> str:
-        text: str = original(self)
-        if _plan is None:
-            return text
-        environment = json.loads(text)
-        if _names_an_image(environment):
-            environment["py_modules"] = None
-            with contextlib.suppress(Exception):
-                gcs = sys.modules["ray._private.worker"].global_worker.gcs_client
-                state = node_state("", "", "unwatched", _CONTAINERS)
-                _take(gcs, _plan.key("state", "containers"), state)
-        elif _plan.parcel not in environment.get("py_modules", [_plan.parcel]):
-            environment["py_modules"].insert(0, _plan.parcel)
-        else:
-            return text
-        return json.dumps(environment, sort_keys=True)
-
-    environment_class.serialize = serialize
+def _start_courier(plan: Plan, here: ThisNode) -> None:
+    detach("courier", plan.encode(), json.dumps(here))

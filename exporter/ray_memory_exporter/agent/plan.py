@@ -29,7 +29,7 @@ _MAIN = (
 
 
 class Plan(NamedTuple):
-    """It is in the job's runtime environment, which others can read, so it holds no secret."""
+    """What every node is told of a run. Others can read it in Ray, so it holds no secret."""
 
     id: str
     program: str
@@ -58,7 +58,7 @@ class Plan(NamedTuple):
         return os.path.join(session, f"{outbox_name(self.id)}-{place()}")
 
 
-class Post(NamedTuple):
+class ThisNode(NamedTuple):
     """What a courier is told of the node on which it starts."""
 
     gcs: str
@@ -77,7 +77,10 @@ def outbox_name(plan_id: str) -> str:
 
 
 def receipt_uri(plan_id: str) -> str:
-    """A package is all that a client of the dashboard can put into Ray's store."""
+    """Returns the package whose upload says that `run` has the last reports.
+
+    A package is all that a client of the dashboard can put into Ray's store.
+    """
     return f"gcs://_ray_pkg_received{plan_id}.zip"
 
 
@@ -92,7 +95,7 @@ def place() -> str:
 
 
 def node_state(node_id: str, hostname: str, state: str, why: str = "", **more: Any) -> bytes:
-    """`state` is `starting`, `watched`, `finished` or `unwatched`."""
+    """Returns a node's entry in Ray's store: `starting`, `watched`, `finished` or `unwatched`."""
     facts = {"node_id": node_id, "hostname": hostname, "state": state, "why": why}
     return json.dumps(facts | more).encode()
 

@@ -145,7 +145,7 @@ class RayMemoryTriggers:
         connect.__wrapped__ = original  # type: ignore[attr-defined]
         vars(module)["connect"] = connect
         if PLAN_VARIABLE in os.environ and "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ:
-            _carry("step_out_of_job_config")
+            _carry("remove_ours_from_job_config")
 
     def _watch_gpu(self, name: str) -> None:
         module = sys.modules[name]

@@ -3,8 +3,8 @@
 import argparse
 
 from ray_memory_exporter.commands.flags import add_server_flags
-from ray_memory_exporter.run.messages import LISTEN_ADDRESS
 from ray_memory_exporter.run.supervisor import supervise
+from ray_memory_exporter.settings import ANY_LOCAL_PORT
 from ray_memory_exporter.support.errors import UserError
 from ray_memory_exporter.support.units import parse_rate, parse_size
 
@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=True,
         help="load the agent that `why` needs into the job's Python processes (default: on)",
     )
-    add_server_flags(parser, LISTEN_ADDRESS)
+    add_server_flags(parser, ANY_LOCAL_PORT)
 
 
 def run(args: argparse.Namespace) -> int:

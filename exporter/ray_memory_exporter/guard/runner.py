@@ -2,14 +2,9 @@
 
 import contextlib
 import fcntl
-import json
 import logging
 import os
-import shutil
-import signal
 import struct
-import subprocess
-import sys
 import threading
 import zlib
 from collections.abc import Callable, Collection
@@ -20,6 +15,7 @@ from ray_memory_exporter.deaths.recorder import Recorder
 from ray_memory_exporter.guard import policy, signals
 from ray_memory_exporter.guard.decision import is_worth_a_sweep
 from ray_memory_exporter.guard.guard import Guard
+from ray_memory_exporter.guard.hook import Hook
 from ray_memory_exporter.guard.reporter import Reporter
 from ray_memory_exporter.model.snapshot import Identity
 from ray_memory_exporter.monitor import Monitor
@@ -27,8 +23,6 @@ from ray_memory_exporter.notices.board import NoticeBoard
 from ray_memory_exporter.notices.notice import Notice
 from ray_memory_exporter.settings import Settings
 from ray_memory_exporter.support.clock import Clock
-from ray_memory_exporter.support.errors import UserError
-from ray_memory_exporter.support.text import duration
 from ray_memory_exporter.why import agent_client
 
 if TYPE_CHECKING:
@@ -167,53 +161,6 @@ def _in_thread(work: Callable[[], T]) -> Future[T | None]:
 
     threading.Thread(target=run, daemon=True).start()
     return future
-
-
-class Hook:
-    """The user's program, run with no shell, under a deadline, with a notice on its input."""
-
-    def __init__(self, program: str, timeout: float) -> None:
-        path = os.path.expanduser(program)
-        found = shutil.which(path) or shutil.which(os.path.abspath(path))
-        if found is None:
-            problem = "is not an executable file" if os.path.exists(path) else "does not exist"
-            hint = "; it takes no arguments, so put those in a script" if " " in program else ""
-            raise UserError(f"the guard's hook {program} {problem}{hint}")
-        self._program, self._timeout = os.path.abspath(found), timeout
-        self._running: set[subprocess.Popen[bytes]] = set()
-
-    def run(self, notice: Notice) -> str | None:
-        """Waits for it. Returns what went wrong, if anything did."""
-        try:
-            # Standard output may be the job's, and is not ours to write to.
-            process = subprocess.Popen(
-                [self._program], stdin=subprocess.PIPE, stdout=sys.stderr, start_new_session=True
-            )
-        except OSError as error:
-            return f"could not be started ({error.strerror})"
-        self._running.add(process)
-        try:
-            process.communicate(json.dumps(notice.to_json()).encode() + b"\n", self._timeout)
-        except subprocess.TimeoutExpired:
-            _kill(process)
-            process.wait()
-            return f"was killed after {duration(self._timeout)}"
-        finally:
-            self._running.discard(process)
-        return f"failed with status {process.returncode}" if process.returncode else None
-
-    def stop(self) -> None:
-        """Gives running hooks two seconds and kills them, since nothing else would after this."""
-        for process in self._running.copy():
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(2)
-            _kill(process)
-
-
-def _kill(process: "subprocess.Popen[bytes]") -> None:
-    if process.returncode is None:  # Until it is reaped, its group's id cannot be reused.
-        with contextlib.suppress(OSError):
-            os.killpg(process.pid, signal.SIGKILL)
 
 
 class Duties:

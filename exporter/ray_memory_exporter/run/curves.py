@@ -10,7 +10,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from ray_memory_exporter.attribution.group_sums import OBJECT_STORE, UNATTRIBUTED
-from ray_memory_exporter.model.events import FAILURES
+from ray_memory_exporter.model.events import FAILURES, KILLS
 from ray_memory_exporter.model.gpu_readings import Allocator
 from ray_memory_exporter.model.readings import COMMIT, JOB, ProcessKey
 from ray_memory_exporter.model.snapshot import Gpu, GpuLabels, Identity, JobUsage, Snapshot
@@ -23,7 +23,7 @@ OWN, CACHE = "job", "gpu_cache"
 _LATEST_POINTS = 100  # They are not thinned, so that a death can be seen closely.
 _EARLIER_POINTS, _OUTLINE_POINTS = 240, 40
 _LAYERS, _CLASSES_IN_A_POINT = 9, 16
-_MOST_MARKS = 60
+_MOST_MARKS, _ONE_MARK_SECONDS = 60, 10.0
 _MARKED = {*FAILURES, "guard_restart"} | {
     "RayProcessMemoryLeak",
     "RayGroupMemoryLeak",
@@ -108,20 +108,22 @@ class Curves:
 
     def add(self, snapshot: Snapshot) -> None:
         if job := snapshot.job:
-            own = {
-                who: size
-                for who, size in snapshot.memory_by_process.items()
-                if who.key in job.processes and who.labels.scope != COMMIT
-            }
+            own = own_sizes(snapshot, job)
             self._add_host(snapshot, job, own)
             for gpu in snapshot.gpus:
                 self._add_gpu(snapshot, gpu, own.keys() | self._before.keys())
             self._before = own
+        for each in snapshot.new_events:  # An incident's later kills bring no notice.
+            if each.event in KILLS and each.count:
+                self._mark(snapshot.time, each.event)
 
     def hear(self, notice: Notice) -> None:
-        mark = Mark(round(notice.time, 1), notice.kind)
-        if notice.kind in _MARKED and notice.state != "resolved" and mark not in self._marks:
-            self._marks.append(mark)
+        if notice.kind in _MARKED and notice.state != "resolved":
+            self._mark(notice.time, notice.kind)
+
+    def _mark(self, time: float, kind: str) -> None:
+        if not any(m.kind == kind and abs(m.time - time) < _ONE_MARK_SECONDS for m in self._marks):
+            self._marks.append(Mark(round(time, 1), kind))
             if len(self._marks) > _MOST_MARKS:
                 del self._marks[_MOST_MARKS // 2]  # The first and the last say most.
 
@@ -146,9 +148,7 @@ class Curves:
             self._host.forget_the_outside(scope.kill_threshold)
         # A peak between two sweeps shows in the scope's samples. It is put down to the processes
         # that are known to have been larger than they are now, or that have ended.
-        spikes: Counter[ProcessKey] = Counter()
-        for process in job.processes.values():
-            spikes[process.owner] += process.spike
+        spikes = spikes_of(job)
         tops = Counter(self._before) | Counter({w: n + spikes[w.key] for w, n in own.items()})
         for call in snapshot.calls:
             if call.host and call.process in tops and (call.ended or call.process not in own):
@@ -206,8 +206,22 @@ class Curves:
         self._gpus.setdefault(gpu.labels, _Track()).add(time, used, gpu.capacity, sizes)
 
 
+def own_sizes(snapshot: Snapshot, job: JobUsage) -> dict[Identity, int]:
+    """Returns the host memory of each of the job's processes."""
+    sizes = snapshot.memory_by_process.items()
+    return {who: n for who, n in sizes if who.key in job.processes and who.labels.scope != COMMIT}
+
+
+def spikes_of(job: JobUsage) -> Counter[ProcessKey]:
+    """Returns what each process, with its children, took and freed since the sweep before."""
+    spikes: Counter[ProcessKey] = Counter()
+    for process in job.processes.values():
+        spikes[process.owner] += process.spike
+    return spikes
+
+
 def _class_of(process: Identity) -> _Class:
-    """A script is one class before and after `ray.init`, which changes its role."""
+    """Returns its layer. A script keeps it through `ray.init`, which changes its role."""
     return process.labels.group, "system" if process.labels.role == "system" else OWN
 
 

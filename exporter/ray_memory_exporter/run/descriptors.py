@@ -6,14 +6,14 @@ import sys
 
 
 def reserve_standard() -> None:
-    """One that came closed stays closed for the job, and never becomes a pipe of ours."""
+    """Fills descriptors 0 to 2 if closed, lest a pipe of ours become the job's input or output."""
     while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:
         pass
     os.close(spare)
 
 
 def release_inherited() -> None:
-    """All but standard error. Whoever is at the other end of a pipe must see the job close it."""
+    """Lets go of all but standard error, so that a pipe's other end sees the job close it."""
     if sys.platform == "win32":
         return
     with open(os.devnull, "r+b") as nothing:

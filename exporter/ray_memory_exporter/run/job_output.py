@@ -17,14 +17,14 @@ class OutputFile(NamedTuple):
     reader: BinaryIO
 
     def tail(self, most: int) -> bytes:
-        """Without the lines of `run` itself."""
+        """Returns the job's last bytes, without the lines of `run` itself."""
         self.reader.seek(max(self.start, self.reader.seek(0, os.SEEK_END) - most))
         lines = self.reader.read(most).splitlines(keepends=True)
         return b"".join(line for line in lines if OWN_LINE.encode() not in line)
 
 
 def output_files() -> list[OutputFile]:
-    """The files that standard output and error go to, directly or through `tee`. Linux only."""
+    """Returns the files that our output and errors go to, directly or by `tee`. Linux only."""
     files = {}
     for own in ("/proc/self/fd/1", "/proc/self/fd/2"):
         with contextlib.suppress(OSError):

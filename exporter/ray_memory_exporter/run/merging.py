@@ -60,7 +60,7 @@ def _total(parts: Iterable[_Named[T]], figure: Callable[[T], int]) -> int:
 
 
 def _unjudged(group: GroupReport) -> GroupReport:
-    """On a node that joined late, loading cannot be told from leaking."""
+    """Returns it with its growth as only possible: on a late node it may still be loading."""
     possible = max(group.any_growth, group.possible_growth_bytes_per_second)
     return replace(
         group,
@@ -71,7 +71,7 @@ def _unjudged(group: GroupReport) -> GroupReport:
 
 
 def _group(parts: Sequence[_Named[GroupReport]], several: bool) -> GroupReport:
-    """Each node has its own limit, so a growth is that of one node, and never a sum."""
+    """Merges a class. Its growth is the fastest node's, since each node has its own limit."""
     # A buffer that has outgrown its size on one node is a leak there.
     node, fastest = max(
         parts, key=lambda p: (p[1].any_growth * (not p[1].is_buffer), p[1].any_growth)
@@ -93,7 +93,7 @@ def _group(parts: Sequence[_Named[GroupReport]], several: bool) -> GroupReport:
 
 
 def _method(parts: Sequence[MethodReport]) -> MethodReport:
-    """Its phase is that of the node where it rises fastest, or else is largest."""
+    """Merges a method. Its phase is that of the node where it rises fastest, or is largest."""
 
     def highest(figures: Iterable[int | None]) -> int | None:
         return max((each for each in figures if each is not None), default=None)

@@ -7,12 +7,11 @@ from typing import NamedTuple
 
 from ray_memory_exporter.support.text import OWN_LINE, printable
 
-LISTEN_ADDRESS = "127.0.0.1:0"
 STILL_GROWING, NOT_JUDGED = 3, 4  # the exit statuses of --max-growth
 
 
 class Ready(NamedTuple):
-    """From the watcher. It sends a UserError instead if the flags are bad."""
+    """The watcher lets the job start. If the flags are bad, it sends a UserError instead."""
 
     environment: Mapping[str, str]  # to add to the job's
     url: str  # of the live page
@@ -24,7 +23,7 @@ class Started(NamedTuple):
 
 
 class Ended(NamedTuple):
-    """The watcher then says its last words, and exits with the status of --max-growth."""
+    """The job has ended. The watcher then reports, and exits with the status of --max-growth."""
 
     status: int | None  # negative for a signal; None if the supervisor was killed before the job
     time: float
@@ -33,11 +32,11 @@ class Ended(NamedTuple):
 
 
 class Carrying(NamedTuple):
-    """From the watcher, whose last words will have to wait for other nodes."""
+    """The watcher follows a job on a cluster, so it will need longer for its report."""
 
 
 class Staying(NamedTuple):
-    """From the watcher, in place of its exit: it goes on following a job on a cluster."""
+    """The watcher does not exit, since its job on a cluster goes on. `run` may end."""
 
     gate: int
 
@@ -47,6 +46,6 @@ def own_lines(lines: Iterable[str]) -> str:
 
 
 def say(*lines: str) -> None:
-    """In one write, so that the job's own output cannot come between the lines."""
+    """Prints to standard error in one write, so that the job's output cannot come between."""
     with contextlib.suppress(OSError), open(os.dup(2), "w", errors="backslashreplace") as stream:
         stream.write(own_lines(lines))

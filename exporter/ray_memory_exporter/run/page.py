@@ -12,7 +12,15 @@ from ray_memory_exporter import __version__
 from ray_memory_exporter.model.events import FAILURES, is_orderly_end
 from ray_memory_exporter.notices.kinds import ALERTS, KINDS
 from ray_memory_exporter.run import report_text
-from ray_memory_exporter.run.report import Curve, GpuReport, Mark, NodeReport, Report, Said
+from ray_memory_exporter.run.report import (
+    LEAST_RISE,
+    Curve,
+    GpuReport,
+    Mark,
+    NodeReport,
+    Report,
+    Said,
+)
 from ray_memory_exporter.support.text import printable, rate, size
 from ray_memory_exporter.views.web.single_file import single_file
 
@@ -23,7 +31,7 @@ Json = dict[str, Any]
 
 _MOST = {"methods": 10, "groups": 10, "gpus": 8, "notices": 40}
 _MOST_LEAKS, _LONGEST_TEXT = 2, 1500
-_MIB = _LEAST_RISE = 1 << 20
+_MIB = 1 << 20
 _LABEL_WIDTH = 10  # in the lines of a capture
 _LEAK_FACTS = "Line", "Kept in"  # of a verdict
 _CODE = ["Made at", "Kept at", "Held by", "Pinned by", "Busy at", *_LEAK_FACTS]
@@ -76,7 +84,7 @@ def of_run(report: Report, incident: "Incident | None" = None) -> str:
 
 
 def _with_the_death(report: Report, incident: "Incident") -> list[NodeReport]:
-    """Returns the nodes, with the death marked on the first. Only the job's end shows some."""
+    """Returns the nodes, with the death marked on the first. Its curves may end before it."""
     from ray_memory_exporter.run.incident_figures import figures_of
 
     first, *others = report.nodes or figures_of(incident).nodes
@@ -197,16 +205,11 @@ def _growth(report: Report) -> tuple[str | None, str]:
         return None, ""
     # Ray's own processes grow a little in every job, and the sizing says if that matters.
     own = replace(report, groups=[each for each in report.groups if each.role != "system"])
-    if not (group := own.fastest or own.rising):
+    if not (group := own.grower):
         return None, ""
-    where = group.fastest_node and f" on {group.fastest_node}"
-    if own.fastest:
-        text = f"{group.group} was still growing {rate(group.growth_bytes_per_second)}{where}."
-    else:
-        method = report.rising_method(group.group)
-        name = method.name if method else group.group
-        text = f"The peaks of {name} rose {rate(group.any_growth)}{where}."
-    return group.group, text
+    name = report.what_grew(group)
+    what = f"The peaks of {name} rose" if group.peaks_rise else f"{name} was still growing"
+    return group.group, f"{what} {rate(group.any_growth)}{report_text.where_it_grew(group)}."
 
 
 def _split(verdict: str, severity: str) -> _Answer:
@@ -250,13 +253,13 @@ def _is_whole(curve: Curve) -> bool:
 
 
 def _urgency(curve: Curve) -> int:
-    """A GPU comes before the host only if something happened on it, and nothing worse there."""
+    """Returns its place in the order. A GPU is first only if worse happened there."""
     kinds = {_mark(mark)["kind"] for mark in curve.marks}
     return -(4 * ("kill" in kinds) + 2 * bool(kinds) + (curve.gpu is None))
 
 
 def _curve(curve: Curve) -> Json:
-    """Sizes over time are most of the file, so they go in MiB, with no more digits than show."""
+    """Returns it with sizes in rounded MiB, since they are most of the file."""
 
     def mebibytes(sizes: list[int]) -> list[float]:
         return [round(each / _MIB, None if each > 100 * _MIB else 2) for each in sizes]
@@ -292,18 +295,18 @@ def _methods(report: Report) -> list[Json]:
             "method": each.method,
             "group": "" if each.is_task else each.group,
             "calls": each.calls,
-            "rise_bytes": each.rise_bytes if (each.rise_bytes or 0) >= _LEAST_RISE else None,
+            "rise_bytes": each.rise_bytes if (each.rise_bytes or 0) >= LEAST_RISE else None,
             "growth_bytes": each.growth_of_one,
             "gpu_rise_bytes": each.gpu_rise_bytes,
             "gpu_growth": each.gpu_growth_bytes_per_call,
         }
         for each in report.methods
-        if each.largest_rise >= _LEAST_RISE
+        if each.largest_rise >= LEAST_RISE
     ]
 
 
 def _groups(report: Report, blamed: str | None) -> list[Json]:
-    """The blamed comes first and Ray's own processes last, so that they crowd out nothing."""
+    """Returns a row for each class: the blamed first, and Ray's own processes last."""
     fields = "group", "role", "processes", "peak_bytes", "gpu_peak_bytes", "token_overflows"
     return [
         {name: getattr(each, name) for name in fields} | {"growth": each.growth_bytes_per_second}
@@ -333,7 +336,7 @@ def _gpu(gpu: GpuReport) -> Json:
 
 
 def _notice(said: Said) -> Json:
-    """Of the details only a capture's are shown. The others repeat advice, or name files."""
+    """Returns its row. Only a capture keeps its details: others repeat advice or name files."""
     is_over = said.state == "resolved" or said.kind not in KINDS
     return {
         "time": said.time,

@@ -4,7 +4,6 @@ import contextlib
 import errno
 import os
 import sys
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -32,10 +31,7 @@ def write_beside(report: Report, report_paths: Sequence[str]) -> str:
         return written[-1]
     if report.exit_status is None:
         raise OSError(errno.EACCES, "there is no place for it beside the report")
-    descriptor, rescued = tempfile.mkstemp(".html", "ray-memory-report-")
-    with open(descriptor, "wb") as file:
-        file.write(content)
-    return rescued
+    return report_files.rescue(content, ".html")
 
 
 def draw(source: str, out: str) -> None:

@@ -32,7 +32,7 @@ _MAXRSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
 
 def step_aside() -> None:
-    """For the watcher, which must outlive whatever signal ends the job, to say how it ended."""
+    """Shields the watcher from whatever signal ends the job, so that it can say how that ended."""
     os.setsid()  # out of the terminal's reach
     for number in PASSED_ON:  # Slurm and systemd signal every process.
         signal.signal(number, lambda *_: None)  # The watcher's children would inherit SIG_IGN.
@@ -113,7 +113,7 @@ class Parent:
         return None
 
     def _pause_too(self, number: int) -> None:
-        """Not for a SIGSTOP that was aimed at the job alone: its SIGCONT would be too."""
+        """Stops with the job, but not if it alone got a SIGSTOP: only it will get the SIGCONT."""
         if number in REQUESTS_TO_PAUSE or self._was_asked_to_pause:
             self._was_asked_to_pause = False
             suffer(number)
@@ -121,7 +121,7 @@ class Parent:
     def wait_for_watcher(
         self, watcher: BaseProcess, seconds: float, told: Callable[[], int | None] = lambda: None
     ) -> int | None:
-        """Its exit status, or None if it had to be killed. One more Ctrl-C shortens the wait.
+        """Returns its exit status, or None if it had to be killed. Ctrl-C shortens the wait.
 
         `told` gives the status of a watcher that stays, and has woken us with SIGCHLD to say so.
         """

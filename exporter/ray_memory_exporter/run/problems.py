@@ -54,7 +54,7 @@ class _Problem:
 
 
 class Problems:
-    """`said` is for the report. Times are by one clock, and a node is known by its name."""
+    """Decides which of the nodes' notices are said. Their times must be by one clock."""
 
     def __init__(self) -> None:
         self._open: dict[_Topic, _Problem] = {}

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 import socket
 import stat
 import sys
@@ -23,6 +24,7 @@ from ray_memory_exporter.views.status_client import (
 )
 
 DEFAULT_HELP = f"${URL_VARIABLE}, else this machine's exporter, else your newest `run`"
+OWNERS_SOCKET = "web.sock"  # in a run's folder
 _THIS_MACHINE = Address("127.0.0.1", DEFAULT_PORT)
 
 
@@ -59,32 +61,49 @@ def private_folder(create: bool = True) -> Path:
 
 
 @contextlib.contextmanager
-def listed(url: str, command: str) -> Iterator[str]:
-    """Lists the calling process for as long as the block runs. Yields a path for its socket."""
-    me = psutil.Process()
-    descriptor, path = tempfile.mkstemp(".json", "run-", private_folder())
-    its_socket = str(Path(path).with_suffix(".sock"))
+def listed(url: str, command: str) -> Iterator[Path]:
+    """Lists the calling process for as long as the block runs, and yields a folder for its files.
+
+    It also removes what killed runs have left.
+    """
+    for path, job in _entries():
+        if not psutil.pid_exists(job.pid):
+            _remove(path)
+    me, folder = psutil.Process(), Path(tempfile.mkdtemp(prefix="run-", dir=private_folder()))
+    path, its_socket = folder.with_suffix(".json"), str(folder / OWNERS_SOCKET)
     try:
-        with open(descriptor, "w") as file:
-            job = RunningJob(url, me.pid, me.create_time(), command, its_socket, _pid_namespace())
-            json.dump(job._asdict(), file)
-        yield its_socket
+        job = RunningJob(url, me.pid, me.create_time(), command, its_socket, _pid_namespace())
+        path.write_text(json.dumps(job._asdict()))
+        yield folder
     finally:
-        for each in (path, its_socket):
-            with contextlib.suppress(OSError):
-                os.unlink(each)
+        _remove(path)
+
+
+def _remove(entry: Path) -> None:
+    shutil.rmtree(entry.with_suffix(""), ignore_errors=True)
+    with contextlib.suppress(OSError):
+        entry.unlink()
+
+
+def _entries() -> list[tuple[Path, RunningJob]]:
+    """Returns the listed runs with their files, without those of other containers."""
+    entries = []
+    with contextlib.suppress(OSError):
+        for path in private_folder(create=False).glob("run-*.json"):
+            with contextlib.suppress(OSError, ValueError, TypeError):
+                job = RunningJob(**json.loads(path.read_bytes()))
+                if job.pid_namespace in (0, _pid_namespace()):
+                    entries.append((path, job))
+    return entries
 
 
 def running() -> list[RunningJob]:
-    """Newest first. A killed watcher, or one in another container, is passed over."""
+    """Returns this user's runs, newest first. One whose watcher was killed is passed over."""
     jobs = []
-    with contextlib.suppress(OSError):
-        for path in private_folder(create=False).glob("run-*.json"):
-            with contextlib.suppress(OSError, ValueError, TypeError, psutil.Error):
-                job = RunningJob(**json.loads(path.read_bytes()))
-                is_alive = abs(psutil.Process(job.pid).create_time() - job.started) < 1
-                if is_alive and job.pid_namespace in (0, _pid_namespace()):
-                    jobs.append(job)
+    for _, job in _entries():
+        with contextlib.suppress(psutil.Error, ValueError, TypeError):
+            if abs(psutil.Process(job.pid).create_time() - job.started) < 1:
+                jobs.append(job)
     return sorted(jobs, key=lambda job: job.started, reverse=True)
 
 

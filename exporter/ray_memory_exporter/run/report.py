@@ -5,6 +5,7 @@ from typing import Literal
 
 VERSION = 1  # A field may be added, with a default. Any other change is a new version.
 LEAST_WORK_SECONDS = 90.0  # In a shorter run, loading cannot be told from leaking.
+LEAST_RISE = 1 << 20  # A method's smaller rise is not shown.
 LEAST_UNSEEN_PEAK = 64 << 20  # The kernel's record of a smaller one may be all mapped files.
 
 
@@ -30,6 +31,11 @@ class GroupReport:
     @property
     def any_growth(self) -> float:
         return max(self.growth_bytes_per_second, self.peak_growth_bytes_per_second)
+
+    @property
+    def peaks_rise(self) -> bool:
+        """Whether its peaks rise faster than its floor."""
+        return self.any_growth > self.growth_bytes_per_second
 
 
 @dataclass
@@ -239,12 +245,20 @@ class Report:
     @property
     def rising(self) -> GroupReport | None:
         """The group whose peaks rose fastest, if it is no buffer and they outran its floor."""
-        groups = (g for g in self.groups if g.any_growth > g.growth_bytes_per_second)
-        return max((g for g in groups if not g.is_buffer), key=lambda g: g.any_growth, default=None)
+        groups = (each for each in self.groups if each.peaks_rise and not each.is_buffer)
+        return max(groups, key=lambda each: each.any_growth, default=None)
 
-    def rising_method(self, group: str) -> MethodReport | None:
-        own = (each for each in self.methods if each.group == group and each.growth_bytes_per_call)
-        return max(own, key=lambda each: each.growth_bytes_per_second, default=None)
+    @property
+    def grower(self) -> GroupReport | None:
+        """The group whose floor or peaks grew fastest, if it is no buffer."""
+        groups = (each for each in self.groups if each.any_growth > 0 and not each.is_buffer)
+        return max(groups, key=lambda each: each.any_growth, default=None)
+
+    def what_grew(self, group: GroupReport) -> str:
+        """Returns the name of the method whose peaks rose, or else that of the group."""
+        own = (m for m in self.methods if m.group == group.group and m.growth_bytes_per_call)
+        method = max(own, key=lambda each: each.growth_bytes_per_second, default=None)
+        return method.name if method and group.peaks_rise else group.group
 
     def doubtful(self, max_growth: float) -> GroupReport | None:
         """Returns a group that may be growing faster than `max_growth`, if there is one."""
@@ -252,10 +266,10 @@ class Report:
         return next((g for g in groups if g.possible_growth_bytes_per_second > max_growth), None)
 
     def judge(self, max_growth: float) -> Gate:
-        """With no evidence there is no pass."""
+        """Returns the outcome of --max-growth. With no evidence there is no pass."""
         if self.is_too_short:
             return Gate(max_growth, "too_short")
-        if any(each and each.any_growth > max_growth for each in (self.fastest, self.rising)):
+        if self.grower and self.grower.any_growth > max_growth:
             return Gate(max_growth, "growing")
         is_unsure = self.workers_unseen or self.unwatched or self.doubtful(max_growth)
         return Gate(max_growth, "too_short" if is_unsure else "passed")

@@ -34,7 +34,7 @@ def to_json(report: Report) -> str:
 
 
 def write_whole(name: str | Path, content: bytes) -> None:
-    """Whenever the writer is killed, the file holds either all of this or what it held before."""
+    """Replaces a file's content. If the writer is killed, the file has the old or the new."""
     path = Path(os.path.realpath(name))
     part = path.with_name(f".{path.name}.{os.getpid()}.part")
     try:
@@ -53,7 +53,8 @@ def write_whole(name: str | Path, content: bytes) -> None:
         path.write_bytes(content)
 
 
-def _chosen_path(name: str) -> str:
+def chosen_path(name: str) -> str:
+    """Returns the absolute path of --report."""
     path = os.path.abspath(os.path.expanduser(name))
     if name.endswith(os.sep) or os.path.isdir(path):
         raise UserError(f"cannot write --report {name}: it must name a file, not a folder")
@@ -67,13 +68,13 @@ def is_stream(path: str) -> bool:
 
 
 class ClaimedFile:
-    """The supervisor's side of --report. From the start, the file tells of this run and no other.
+    """Puts an empty report into the file of --report before the job starts.
 
-    It holds a report with no figures and no exit status until the watcher has more to say.
+    Otherwise a run that is killed early would leave the report of an earlier run there.
     """
 
     def __init__(self, name: str | None, program: str) -> None:
-        path = None if name is None else _chosen_path(name)
+        path = None if name is None else chosen_path(name)
         self._path = None if path is None or is_stream(path) else Path(path)
         self._previous: tuple[bytes, os.stat_result] | None = None
         if self._path:
@@ -104,40 +105,16 @@ class ClaimedFile:
                 write_whole(self._path, to_json(report).encode())
 
 
-class ChosenFile:
-    """The watcher's side of --report."""
-
-    def __init__(self, name: str) -> None:
-        self.path = _chosen_path(name)
-        try:
-            self._stream = open(self.path, "a") if is_stream(self.path) else None  # noqa: SIM115
-        except OSError as error:
-            raise UserError(f"cannot write --report {name}: {error.strerror}") from None
-
-    def is_of_a_later_run(self, started: float) -> bool:
-        try:
-            return not self._stream and read(self.path).started > started
-        except UserError:
-            return False
-
-    def write(self, report: Report, is_last: bool) -> None:
-        if not self._stream:
-            write_whole(self.path, to_json(report).encode())
-        elif is_last and not self._stream.closed:
-            with self._stream:
-                self._stream.write(to_json(report))
-
-
-def rescue(report: Report) -> str:
-    """Writes a report that has no other place into the temporary folder. Returns the path."""
-    descriptor, path = tempfile.mkstemp(".json", "ray-memory-report-")
-    with open(descriptor, "w") as file:
-        file.write(to_json(report))
+def rescue(content: bytes, suffix: str) -> str:
+    """Writes a file that has no other place into the temporary folder, and returns its path."""
+    descriptor, path = tempfile.mkstemp(suffix, "ray-memory-report-")
+    with open(descriptor, "wb") as file:
+        file.write(content)
     return path
 
 
 def keep(report: Report) -> str:
-    """Into the user's folder, over what the same run wrote before. Returns the path."""
+    """Writes it into the user's folder, over this run's earlier one, and returns the path."""
     stamp = time.strftime("%Y%m%d-%H%M%S", time.gmtime(report.started))
     path = folder() / f"run-{stamp}-{os.getpid()}.json"
     path.parent.mkdir(0o700, parents=True, exist_ok=True)
@@ -149,7 +126,7 @@ def keep(report: Report) -> str:
 
 
 def kept() -> list[Path]:
-    """The last written first."""
+    """Returns the reports in the user's folder, the last written first."""
     found = []
     for path in folder().glob(_NAMES):
         with contextlib.suppress(OSError):

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from ray_memory_exporter.model.readings import OBJECT_STORE
 from ray_memory_exporter.notices.kinds import EVENTS, KINDS
 from ray_memory_exporter.run.report import (
+    LEAST_RISE,
     LEAST_WORK_SECONDS,
     GroupReport,
     MethodReport,
@@ -17,7 +18,6 @@ from ray_memory_exporter.support.text import duration, listed, rate, size
 
 _CLOSING_GROUPS, _CLOSING_METHODS, _TABLE_METHODS = 3, 3, 10
 _TABLE_NODES = 20
-_LEAST_RISE = 1 << 20
 
 
 def closing_lines(report: Report) -> list[str]:
@@ -52,7 +52,7 @@ def _method_line(method: MethodReport) -> str:
             (method.rise_bytes, method.growth_of_one, ranks),
             (method.gpu_rise_bytes, method.gpu_growth_bytes_per_call, " on the GPU"),
         )
-        if rise and rise >= _LEAST_RISE
+        if rise and rise >= LEAST_RISE
     ]
     calls = "1 call" if method.calls == 1 else f"{method.calls:,} calls"
     return f"{method.name} ({calls}) adds at most {'; '.join(parts) or size(method.largest_rise)}"
@@ -90,11 +90,11 @@ def _group_line(group: GroupReport) -> str:
     gpu = f", {size(group.gpu_peak_bytes)} of GPU memory" if group.gpu_peak_bytes else ""
     growth = group.growth_bytes_per_second
     verb = "filling its buffer by" if group.is_buffer else "growing"
-    grows = f", {verb} {rate(growth)}{_where(group)}" if growth else ""
+    grows = f", {verb} {rate(growth)}{where_it_grew(group)}" if growth else ""
     return f"{name}: {size(group.peak_bytes)}{gpu}{grows}"
 
 
-def _where(group: GroupReport) -> str:
+def where_it_grew(group: GroupReport) -> str:
     return f" on {group.fastest_node}" if group.fastest_node else ""
 
 
@@ -122,7 +122,7 @@ def _node_lines(report: Report) -> Iterator[str]:
 
 
 def findings(report: Report) -> Iterator[str]:
-    """All but the groups."""
+    """Yields all that is to be said of a run but its headline, classes and methods."""
     yield from map(outlier_line, report.outliers[:_CLOSING_GROUPS])
     if report.gpus:
         fullest = max(report.gpus, key=lambda each: each.peak_bytes)
@@ -168,20 +168,14 @@ def request_lines(report: Report) -> list[str]:
 
 
 def gate_line(report: Report) -> str:
-    """Returns "" for a run with no gate."""
+    """Returns the outcome of --max-growth with its reason, or "" for a run without it."""
     if not (gate := report.gate):
         return ""
-    most, fastest = rate(gate.max_growth_bytes_per_second), report.fastest
-    rising, floor_growth = report.rising, fastest.growth_bytes_per_second if fastest else 0
-    if gate.outcome == "growing" and rising and rising.any_growth > floor_growth:
-        method = report.rising_method(rising.group)
-        name, growth = method.name if method else rising.group, rate(rising.any_growth)
-        name += _where(rising)
-        return f"--max-growth failed: the peaks of {name} rose {growth}, more than {most}."
-    if gate.outcome == "growing" and fastest:
-        growth = rate(fastest.growth_bytes_per_second)
-        name = fastest.group + _where(fastest)
-        return f"--max-growth failed: {name} grew {growth}, more than {most}."
+    most = rate(gate.max_growth_bytes_per_second)
+    if gate.outcome == "growing" and (group := report.grower):
+        name, growth = report.what_grew(group) + where_it_grew(group), rate(group.any_growth)
+        what = f"the peaks of {name} rose" if group.peaks_rise else f"{name} grew"
+        return f"--max-growth failed: {what} {growth}, more than {most}."
     if gate.outcome != "too_short":
         buffers = [g.group for g in report.groups if g.is_buffer and g.any_growth]
         but = f" but the buffer in {' and '.join(buffers)}" if buffers else ""
@@ -204,7 +198,7 @@ def gate_line(report: Report) -> str:
 
 
 def _guard_lines(report: Report) -> Iterator[str]:
-    """A line for each kind of act and each class. `report` lists every single one."""
+    """Yields a line for each kind of act of the guard, and each class."""
     same: dict[tuple[str, str], list[str]] = {}
     for notice in report.notices:
         if notice.kind in KINDS and "guard" in notice.kind.lower():
@@ -243,7 +237,7 @@ def node_rows(report: Report) -> list[Sequence[str]]:
 
 
 def group_rows(report: Report) -> list[Sequence[str]]:
-    """The first row is the heading."""
+    """Returns a heading, and a row for each class."""
     heading = "GROUP", "PROCESSES", "NODES", "PEAK", "GROWTH/MIN", "FASTEST ON", "GPU", "OVERFLOWS"
     rows: list[Sequence[str]] = [heading]
     for each in report.groups:
@@ -260,7 +254,7 @@ def method_rows(report: Report) -> list[Sequence[str]]:
     """Returns a heading, and a row for each of the few methods that add most."""
     rows: list[Sequence[str]] = [("METHOD", "CALLS", "RISE", "MORE EACH TIME", "GPU RISE", "MORE")]
     for each in report.methods[:_TABLE_METHODS]:
-        if each.largest_rise >= _LEAST_RISE:
+        if each.largest_rise >= LEAST_RISE:
             host, gpu = (
                 size(rise) if rise else "" for rise in (each.rise_bytes, each.gpu_rise_bytes)
             )
@@ -270,7 +264,7 @@ def method_rows(report: Report) -> list[Sequence[str]]:
 
 
 def comparison_rows(report: Report, baseline: Report) -> list[Sequence[str]]:
-    """The whole job, and then the largest change first."""
+    """Returns a heading, the whole job, and then the rest by the size of their change."""
     now, before = _figures(report), _figures(baseline)
     rows: list[Sequence[str]] = [("", "PEAK", "WAS", "CHANGE", "GROWTH/MIN", "WAS")]
     change = {name: now.get(name, (0,))[0] - before.get(name, (0,))[0] for name in now | before}

@@ -72,7 +72,7 @@ def _bytes(request: Request) -> int:
 
 
 def _kind(node: NodeReport) -> str:
-    """`worker node (8 GPUs, now 512 GiB)`. Machines of one kind differ by a few megabytes."""
+    """Returns a name like `worker node (8 GPUs, now 512 GiB)`. Rounding makes like nodes equal."""
     has = [f"{node.gpus} GPU{'s' * (node.gpus > 1)}"] * bool(node.gpus)
     has += [f"now {size(node.limit_bytes)}"] if node.limit_bytes else []
     return f"{'head' if node.is_head else 'worker'} node" + f" ({', '.join(has)})" * bool(has)
@@ -124,9 +124,11 @@ def what_to_request(
     elif was_killed and not full_rise:
         needed *= 2
         stopped = f"the job was cut short at {size(report.peak_bytes)}"
+        if report.exit_status == 0:
+            stopped = f"kills held the job to {size(report.peak_bytes)}"
         if cut_short:
             stopped = f"a kill stopped {cut_short.name} at a rise of {size(cut_short.rise)}"
-        reasons = [f"{stopped}, so its true need is not known. This is a guess: twice the room."]
+        reasons = [f"{stopped}, so its true need is not known. As a guess, the size is doubled."]
     if outside and not node.is_container:
         reasons.append(
             f"{size(outside)} of the machine was held outside the job's processes, by other"
@@ -154,7 +156,7 @@ def what_to_request(
     fastest = max(leaking, key=lambda each: each.growth_bytes_per_second, default=None)
     if fastest and not report.is_too_short:
         reasons.append(
-            f"No size lasts for ever, since {fastest.group} was still growing: add"
+            f"{fastest.group} was still growing, so any size will run out: add"
             f" {size(growth * 3600)} for each further hour, or {_remedy(report, fastest.group)}."
         )
     elif fastest:
@@ -162,10 +164,9 @@ def what_to_request(
             f"{fastest.group} was still growing {rate(growth)}, so a longer run may need more."
         )
     if (rising := report.rising) and not full_rise:
-        method = report.rising_method(rising.group)
         room = f", and this size allows for {duration(to_rise / rising.any_growth)} more of that"
         reasons.append(
-            f"The peaks of {method.name if method else rising.group} were still rising"
+            f"The peaks of {report.what_grew(rising)} were still rising"
             f"{room if to_rise else ''}: add {size(rising.any_growth * 3600)} for each further"
             " hour, or bound what they take."
         )

@@ -106,7 +106,7 @@ def _news(channel: Any) -> object:
 
 
 def _own_environment() -> Mapping[str, str]:
-    """As it was given: in the C locale, Python adds LC_CTYPE to its own."""
+    """Returns the environment as it was given. In the C locale, Python adds LC_CTYPE to it."""
     try:
         with open("/proc/self/environ", "rb") as file:
             entries = os.fsdecode(file.read()).split("\0")

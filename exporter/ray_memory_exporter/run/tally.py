@@ -28,7 +28,7 @@ from ray_memory_exporter.model.snapshot import (
     Snapshot,
 )
 from ray_memory_exporter.notices.notice import Notice
-from ray_memory_exporter.run.curves import Curves
+from ray_memory_exporter.run.curves import Curves, own_sizes, spikes_of
 from ray_memory_exporter.run.methods import Methods
 from ray_memory_exporter.run.report import (
     LEAST_UNSEEN_PEAK,
@@ -50,9 +50,9 @@ _START = 1 / 4  # of a group's life. A peak from its start must not hide those t
 
 
 class Tally:
-    """A group is known by its name alone, so a script is one group before and after `ray.init`.
+    """Makes the report of one node from its snapshots. Any thread may call it.
 
-    Any thread may call it.
+    A group is known by its name alone, so a script is one group before and after `ray.init`.
     """
 
     def __init__(self, report: Report, buffers: Sequence[Buffer] = ()) -> None:
@@ -76,11 +76,10 @@ class Tally:
             self._add(snapshot, outlook)
 
     def hear(self, notice: Notice) -> None:
-        """The guard's restarts turn a leak into a sawtooth, which must not pass for healthy."""
+        """Notes a notice. The guard's restarts make a sawtooth of a leak, which must not pass."""
         with self._lock:
             self._curves.hear(notice)
-        if notice.kind == "guard_restart" and notice.group:
-            with self._lock:
+            if notice.kind == "guard_restart" and notice.group:
                 trend = last_trend(self._history.past(), _subject(notice.group), notice.time)
                 self._note_restart(notice.group, notice.time, trend)
 
@@ -93,7 +92,7 @@ class Tally:
         self._restarts[group] = time, trend if trend.growth else before
 
     def _note_kill(self, time: float) -> None:
-        """Kills make a sawtooth of a leak too, in a job whose actors Ray starts again."""
+        """Counts a kill as a restart of the large actors that had been growing before it."""
         actors = [each for each in self._groups.values() if each.role == "actor"]
         for each in sorted(actors, key=lambda each: -each.peak_bytes)[:_SUSPECTS_OF_A_KILL]:
             if self._last_seen.get(each.group, 0) > time - _LONGEST_ENDING:
@@ -178,24 +177,20 @@ class Tally:
         return self._groups.setdefault(name, GroupReport(name, 0, 0.0))
 
     def _add_groups(self, snapshot: Snapshot, job: JobUsage) -> None:
-        spikes: Counter[ProcessKey] = Counter()
-        for process in job.processes.values():
-            spikes[process.owner] += process.spike
-        now = snapshot.time
+        now, spikes = snapshot.time, spikes_of(job)
         sums = {OBJECT_STORE: GroupReport(OBJECT_STORE, job.store, 0.0, OBJECT_STORE)}
         sizes = Counter({OBJECT_STORE: job.store})
         actors: dict[Identity, int] = {}  # A trend needs them, to tell a restart from a cycle.
-        for who, size in snapshot.memory_by_process.items():
-            if who.key in job.processes and who.labels.scope != COMMIT:
-                name, role = who.labels.group, who.labels.role
-                total = sums.setdefault(name, GroupReport(name, 0, 0.0, role))
-                total.peak_bytes += size + spikes[who.key]
-                total.processes += 1
-                total.gpu_peak_bytes += sum(snapshot.gpu_memory_by_process.get(who, {}).values())
-                sizes[name] += size
-                if role == "actor":
-                    actors[_in_its_group(who)] = size
-                self._spans[role] = self._spans.get(role, (now,))[0], now
+        for who, size in own_sizes(snapshot, job).items():
+            name, role = who.labels.group, who.labels.role
+            total = sums.setdefault(name, GroupReport(name, 0, 0.0, role))
+            total.peak_bytes += size + spikes[who.key]
+            total.processes += 1
+            total.gpu_peak_bytes += sum(snapshot.gpu_memory_by_process.get(who, {}).values())
+            sizes[name] += size
+            if role == "actor":
+                actors[_in_its_group(who)] = size
+            self._spans[role] = self._spans.get(role, (now,))[0], now
         for name, total in sums.items():
             if total.peak_bytes:
                 group, self._last_seen[name] = self._group(name), now
@@ -210,8 +205,10 @@ class Tally:
         self._history.record(now, [own, Level(_PEAKS, job.used, groups=peaks)])
 
     def add_kernels_record(self, largest_resident: int) -> None:
-        """For a program that peaked and ended between two sweeps. The kernel's record includes
-        mapped files, so it counts only where it is far above all that was seen."""
+        """Raises the peak to the kernel's record, for a program that ended between two sweeps.
+
+        That record includes mapped files, so it counts only if it is far above all that was seen.
+        """
         report = self._report
         unseen = largest_resident - report.peak_bytes
         if unseen > max(LEAST_UNSEEN_PEAK, report.peak_bytes / 4):
@@ -231,10 +228,13 @@ class Tally:
                 if not any(rates) and not trend.growth and name not in self._restarts:
                     rates = [_trend_of_records(past, name, end).bytes_per_second]
                 peak_growth = max(rates, default=0.0)
-            if end and not trend.growth and name in self._restarts:
+            if end and name in self._restarts:
                 restarted, before = self._restarts[name]
-                is_cured = trend_since(past, _subject(name), restarted).state == "flat"
-                trend = FLAT if is_cured else before
+                if not trend.growth:
+                    is_cured = trend_since(past, _subject(name), restarted).state == "flat"
+                    trend = FLAT if is_cured else before
+                elif before.growth and end - restarted < _LONG_CLIMB_SECONDS:
+                    trend = before  # The latest includes what the new process has loaded.
             # One that has only just started has no bound at all, and is no reason for doubt.
             is_doubtful = trend.state == "too_short" and trend.high < math.inf
             possible = max(trend.high if is_doubtful else 0.0, self._methods.possible_growth(name))
@@ -275,13 +275,15 @@ def scope_of_the_node(snapshot: Snapshot) -> Scope | None:
 
 
 def _trend_before_the_ending(past: Past, group: str, end: float) -> Trend:
-    def middling(times: Sequence[float]) -> Trend:
+    """Returns a group's last trend, or that before its shutdown if it had long been growing."""
+
+    def median_at(times: Sequence[float]) -> Trend:
         trends = [trend_at(past, _subject(group), end - before) for before in times]
         return sorted(trends, key=lambda each: (each.bytes_per_second, each.high))[len(times) // 2]
 
-    if (last := middling(_AT_THE_END)).growth:
+    if (last := median_at(_AT_THE_END)).growth:
         return last
-    earlier = middling(_BEFORE_THE_ENDING)
+    earlier = median_at(_BEFORE_THE_ENDING)
     has_lasted = end - _BEFORE_THE_ENDING[1] - earlier.since >= _LONG_CLIMB_SECONDS
     return earlier if earlier.growth and has_lasted else last
 

@@ -16,7 +16,7 @@ _MOST_WAITING = 200
 
 
 class Terminal(logging.Handler):
-    """It has a thread of its own, since a paused terminal or a full pipe blocks whoever writes."""
+    """Prints on a thread of its own, since a paused terminal or a full pipe blocks the writer."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -29,14 +29,14 @@ class Terminal(logging.Handler):
             self._waiting.put_nowait(lines)
 
     def show(self, notice: Notice) -> None:
-        """News of a death is held back: if it ends the job, the verdict will say it, last."""
+        """Prints a notice. A death is held back, since the verdict will say it if the job ends."""
         if notice.kind in (*CAUSES, "job_failed"):
             self._deaths.append(notice)
         else:
             self._say_notice(notice)
 
     def show_deaths(self, until: float = math.inf, but: str | None = None) -> None:
-        """`but` is the path of the incident that is the verdict."""
+        """Prints the deaths that were held back, except that whose incident has the path `but`."""
         while self._deaths and self._deaths[0].time <= until:
             notice = self._deaths.popleft()
             if not (but and incident_line(but) in notice.details):

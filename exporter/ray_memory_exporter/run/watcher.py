@@ -6,7 +6,6 @@ import gc
 import logging
 import os
 import signal
-import socket
 import sys
 import threading
 import time
@@ -19,30 +18,17 @@ from ray_memory_exporter.app import App
 from ray_memory_exporter.deaths import recorder
 from ray_memory_exporter.deaths.ending import OutputReader
 from ray_memory_exporter.run.cluster.carrier import Carrier
-from ray_memory_exporter.run.cluster.flags import (
-    local_flags,
-    refuse_for_submitted_job,
-    runs_ray_job,
-)
-from ray_memory_exporter.run.elsewhere import BARE_SUBMISSION, OTHER_NODES, Elsewhere
+from ray_memory_exporter.run.cluster.flags import runs_ray_job
+from ray_memory_exporter.run.elsewhere import Elsewhere
 from ray_memory_exporter.run.live_nodes import cluster_status
-from ray_memory_exporter.run.messages import (
-    LISTEN_ADDRESS,
-    NOT_JUDGED,
-    STILL_GROWING,
-    Carrying,
-    Ended,
-    Staying,
-)
+from ray_memory_exporter.run.messages import NOT_JUDGED, STILL_GROWING, Carrying, Ended, Staying
 from ray_memory_exporter.run.node_update import IncidentNote, Journal
 from ray_memory_exporter.run.report import VERSION, Report
 from ray_memory_exporter.run.report_text import closing_lines
 from ray_memory_exporter.run.terminal import Terminal
 from ray_memory_exporter.run.watcher_start import Launch
 from ray_memory_exporter.run.whole_job import HERE, WholeJob
-from ray_memory_exporter.settings import log_level, read_settings
-
-log = logging.getLogger(__name__)
+from ray_memory_exporter.settings import log_level
 
 _TICK_SECONDS = 1.0
 _DYING_SECONDS = 8.0  # A driver takes a few seconds to end after its worker's death.
@@ -53,35 +39,28 @@ _GATE_STATUSES = {"passed": 0, "growing": STILL_GROWING, "too_short": NOT_JUDGED
 
 
 class Watcher:
-    """With a `listener`, the job has been started already, and was told that address."""
+    """Watches a job that `launch` has started, until it ends."""
 
-    def __init__(self, launch: Launch, listener: socket.socket | None) -> None:
+    def __init__(self, launch: Launch) -> None:
         args, program = launch.args, launch.job.program
         self._launch, self._max_growth = launch, args.max_growth
         self._terminal = Terminal()
         launch.cleanup.callback(self._terminal.drain)
         _log_to(self._terminal, args)
-        settings = replace(read_settings(args, LISTEN_ADDRESS), job=launch.job)
-        self._left_behind = local_flags(args, bool(settings.guard and settings.guard.hook))
-        refuse_for_submitted_job(args, self._left_behind)
-        self._app = App(settings, listener=listener)
+        self._app = App(launch.settings, port=launch.port, webhook=launch.webhook)
         empty = Report(VERSION, [], program=program, memory_limit_bytes=args.memory_limit)
-        self._journal = Journal(self._app, replace(empty), settings.file.buffers)
+        self._journal = Journal(self._app, replace(empty), launch.settings.file.buffers)
         self._job, self._news_lock = WholeJob(empty, self._app.incidents.save), threading.Lock()
         self._app.status.cluster = partial(cluster_status, self._job)
         self._journal.subscribe(self._take_news)
         self._job.notices.subscribe(self._terminal.show)
         if self._app.slack:
             self._job.notices.subscribe(self._app.slack.send)
-        self._elsewhere, self._has_said_caveat, self._saved_at = Elsewhere(program), False, 0.0
-        if not listener:
-            web, is_locked = self._app.web, settings.web_config_file and sys.platform != "win32"
-            launch.start_job(web.local_url, web.admit_owner_at if is_locked else None)
-        self._started = launch.started
+        self._started, self._has_said_caveat, self._saved_at = launch.started, False, 0.0
         self._silent_head: IncidentNote | None = None
-        self._carrier = Carrier(args, settings, self._job, self._on_carrying)
-        if launch.carrier_socket:
-            self._carrier.serve(launch.carrier_socket)
+        self._carrier = Carrier(launch, self._job, self._on_following)
+        self._elsewhere = Elsewhere(program, self._carrier)
+        self._carrier.start()
         gc.freeze()
         gc.enable()
 
@@ -91,27 +70,27 @@ class Watcher:
         command = self._wait_for_the_end()
         self._app.monitor.sweep_now(_LAST_SWEEP_SECONDS)
         ended, death = self._gather_the_end(command)
-        death = death or self._look_at_the_head(0)
+        death = death or self._verdict_on_head(0)
         self._app.status.exit_status = ended.status
         self._app.stop()
         self._journal.tally.add_kernels_record(ended.largest_resident)
         report = self._report(ended, death)
-        page, *saved = self._launch.saver.save(report)
         lines = closing_lines(report)
         if self._max_growth is not None and command.status == 0 and not report.gate:
             lines.append("--max-growth cannot judge a job that has not succeeded.")
-        self._terminal.say(*lines, *([] if death else [page]), *saved)
-        self._say_deaths(death, page)
+        self._close(report, lines, death)
         return _GATE_STATUSES[report.gate.outcome] if report.gate else self._without_a_gate()
 
-    def _say_deaths(self, verdict: IncidentNote | None, page: str) -> None:
-        """Says those that were held back, and then the verdict, if there is one."""
+    def _close(self, report: Report, lines: list[str], verdict: IncidentNote | None) -> None:
+        """Saves the report. Then says `lines`, the deaths that were held back, and the verdict."""
+        page, *saved = self._launch.saver.save(report)
+        self._terminal.say(*lines, *([] if verdict else [page]), *saved)
         self._terminal.show_deaths(but=verdict.path if verdict else None)
         if verdict:
             incident = f"Incident: {self._app.incidents.place_of(verdict.path)}"
             self._terminal.say(*filter(None, verdict.text.splitlines()), page, incident)
 
-    def _look_at_the_head(self, patience: float) -> IncidentNote | None:
+    def _verdict_on_head(self, patience: float) -> IncidentNote | None:
         """Returns the verdict on the head, for as long as its dashboard does not answer."""
         if not self._carrier.is_cut_off(0):
             self._silent_head = None
@@ -122,17 +101,16 @@ class Watcher:
     def _without_a_gate(self) -> int:
         return 0 if self._max_growth is None else NOT_JUDGED
 
-    def _on_carrying(self) -> None:
-        self._elsewhere.is_carried = True
+    def _on_following(self) -> None:
         self._launch.tell(Carrying())
         self._terminal.say(*self._cluster_caveats())
 
     def _cluster_caveats(self) -> list[str]:
-        left = self._left_behind if self._carrier.is_in_use else []
+        left = self._launch.local_flags if self._carrier.is_in_use else []
         return [f"{flag} holds on this machine alone, and not on other nodes." for flag in left]
 
     def _take_news(self) -> None:
-        """This machine is one of the job's nodes, and often the only one."""
+        """Passes on what this machine's own exporter knows, as one of the job's nodes."""
         with self._news_lock:
             self._job.update(HERE, self._journal.news(), time.time())
 
@@ -144,7 +122,7 @@ class Watcher:
         is_own = has_failed and not ((submitted := carrier.last_end()) and submitted.status)
         read = self._judge_here(ended, text) if is_own else None
         if running := carrier.collect(ended, text):
-            self._stay_for(running)
+            self._follow_in_background(running)
         # Neither a script nor `ray job logs` need end when and as the submitted job does.
         is_reader = runs_ray_job(self._launch.args.job, "logs")
         if (submitted := carrier.last_end()) and (submitted.status or running or is_reader):
@@ -173,18 +151,14 @@ class Watcher:
         self._take_news()
         return read
 
-    def _stay_for(self, running: list[str]) -> None:
+    def _follow_in_background(self, running: list[str]) -> None:
         """Lets `run` end, and follows submitted jobs from the background until they have."""
-        death = self._look_at_the_head(0)
-        page, *saved = self._launch.saver.save(self._report(Ended(None, time.time()), death))
-        self._terminal.say(
-            *running,
+        death = self._verdict_on_head(0)
+        staying = (
             f"The watcher goes on in the background (pid {os.getpid()}), and completes the report"
-            " when the job ends.",
-            *([] if death else [page]),
-            *saved,
+            " when the job ends."
         )
-        self._say_deaths(death, page)
+        self._close(self._report(Ended(None, time.time()), death), [*running, staying], death)
         self._terminal.drain()
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # A pipe's reader must see it close.
         signal.signal(signal.SIGTERM, lambda *_: sys.exit())
@@ -219,24 +193,18 @@ class Watcher:
         if not self._has_said_caveat and (text := self._elsewhere.caveat(now - self._started.time)):
             self._has_said_caveat = True
             self._terminal.say(text)
-        death = self._look_at_the_head(_CUT_OFF_SECONDS)
+        death = self._verdict_on_head(_CUT_OFF_SECONDS)
         # Often at first, so that a job which is killed early has figures too.
         if now - self._saved_at > min(_SAVE_SECONDS, (now - self._started.time) / 2):
             self._saved_at = now
-            self._launch.saver.save_so_far(self._report(Ended(None, now), death))
+            self._launch.saver.save(self._report(Ended(None, now), death), is_last=False)
 
     def _report(self, ended: Ended, death: IncidentNote | None) -> Report:
         self._journal.update()
         self._take_news()
         report = self._job.report(self._started.time, ended.time, ended.status)
-        if unseen := self._carrier.unseen():
-            report.workers_unseen, report.request, report.requests = True, None, []
-        report.caveats[:0] = *unseen, *self._cluster_caveats()
-        if caveat := self._elsewhere.caveat():
-            report.caveats.insert(0, caveat)
-            report.workers_unseen |= caveat == OTHER_NODES and report.program != "ray"
-            if not report.has_workers or caveat == BARE_SUBMISSION:
-                report.workers_unseen, report.request, report.requests = True, None, []
+        report.caveats[:0] = self._cluster_caveats()
+        self._elsewhere.amend(report)
         if self._app.slack and (undelivered := self._app.slack.undelivered()):
             report.caveats.append(
                 f"{undelivered}. `ray-memory-exporter report` shows what was said."
@@ -256,7 +224,7 @@ def _reader(output: bytes) -> OutputReader:
 
 
 def _log_to(terminal: Terminal, args: argparse.Namespace) -> None:
-    """Unless --log.level asks for more, incidents come as notices and blind spots in the report."""
+    """Sends the log to the terminal, by default without what notices and the report will say."""
     logging.basicConfig(level=log_level(args, "warn"), format="%(message)s", handlers=[terminal])
     if not hasattr(args, "log.level"):
         logging.getLogger("ray_memory_exporter.monitor").setLevel(logging.ERROR)

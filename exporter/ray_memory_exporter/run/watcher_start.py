@@ -1,6 +1,7 @@
 """The watcher's first steps. The job waits for these alone, and starts while the rest is imported.
 
-Importing the exporter takes half a second. What would be gone by then is noted here beforehand.
+Importing the exporter takes half a second. So the flags are checked here, and what would be gone by
+then is noted here beforehand.
 """
 
 import argparse
@@ -10,10 +11,9 @@ import os
 import signal
 import socket
 import sys
-import tempfile
 import threading
 import traceback
-from collections.abc import Callable
+from dataclasses import replace
 from multiprocessing import parent_process
 from pathlib import Path
 from typing import IO, Any, NoReturn
@@ -22,7 +22,7 @@ from ray_memory_exporter.agent.triggers import CARRIER_VARIABLE, NO_AGENT_VARIAB
 from ray_memory_exporter.model.collect_settings import WatchedJob
 from ray_memory_exporter.ray.programs import describe
 from ray_memory_exporter.run import registry
-from ray_memory_exporter.run.cluster.flags import runs_ray_job
+from ray_memory_exporter.run.cluster.flags import local_flags, runs_ray_job
 from ray_memory_exporter.run.descriptors import release_inherited
 from ray_memory_exporter.run.job_output import output_files
 from ray_memory_exporter.run.messages import (
@@ -36,12 +36,14 @@ from ray_memory_exporter.run.messages import (
 )
 from ray_memory_exporter.run.report import LEAST_UNSEEN_PEAK, VERSION, NodeReport, Report
 from ray_memory_exporter.run.saving import ReportSaver
+from ray_memory_exporter.settings import ANY_LOCAL_PORT, Settings, read_settings
 from ray_memory_exporter.sources.procfs import Procfs
 from ray_memory_exporter.sources.system import host_name
 from ray_memory_exporter.support.errors import UserError
+from ray_memory_exporter.views.web.port import Port
+from ray_memory_exporter.why.agent_client import BOOT_FOLDER, agent_environment
 
-# Any other flag may name a file, a port or a program that only the whole exporter can check.
-_CHECKED_HERE = {"command", "job", "memory_limit", "report", "max_growth", "agent"}
+_BOOT_VARIABLE = "RAY_MEMORY_EXPORTER_BOOT"  # for ray_memory_exporter.pth
 _POLL_SECONDS = 0.01
 _SWITCH_SECONDS = 1e-4  # Else the thread that imports keeps Python for 5 ms after each system call.
 _OUTPUT_BYTES = 256 << 10
@@ -52,7 +54,7 @@ _OUTSIDE_LINUX = (
 
 
 def watch(channel: Any, args: argparse.Namespace, helpers: tuple[int, ...]) -> NoReturn:
-    """It ends with os._exit, since a thread may be stuck in a driver or on a filesystem."""
+    """Is the watcher's `main`. It ends by os._exit, as a thread may be stuck in a driver."""
     status = 1
     try:
         with contextlib.ExitStack() as cleanup:
@@ -69,19 +71,13 @@ def watch(channel: Any, args: argparse.Namespace, helpers: tuple[int, ...]) -> N
 
 def _watch(launch: "Launch") -> int:
     """Returns the status of --max-growth."""
-    listener = None
-    if vars(launch.args).keys() <= _CHECKED_HERE:
-        with contextlib.suppress(OSError):  # The exporter will say why it cannot listen.
-            listener = socket.create_server(("127.0.0.1", 0))
-    if listener:
-        listener.setblocking(False)
-        launch.start_job(f"http://127.0.0.1:{listener.getsockname()[1]}")
-        _import_while_the_job_runs(launch)
-        if launch.ended and launch.left_nothing_to_judge(launch.ended):
-            return launch.report_briefly(launch.ended)
+    launch.start_job()
+    _import_while_the_job_runs(launch)
+    if launch.ended and launch.left_nothing_to_judge(launch.ended):
+        return launch.report_briefly(launch.ended)
     from ray_memory_exporter.run.watcher import Watcher
 
-    return Watcher(launch, listener).run()
+    return Watcher(launch).run()
 
 
 def _import_while_the_job_runs(launch: "Launch") -> None:
@@ -96,10 +92,24 @@ def _import_while_the_job_runs(launch: "Launch") -> None:
             pass
 
 
+def _check_guard(settings: Settings) -> None:
+    if guard := settings.guard:
+        from ray_memory_exporter.guard import hook, signals
+
+        if guard.restart or guard.caps:
+            signals.check_support(settings.procfs)
+        if guard.hook:
+            hook.Hook(guard.hook, guard.hook_timeout_seconds)
+
+
 class Launch:
-    """What is set up before the job starts, and the watcher's line to the supervisor."""
+    """What is set up before the job starts, and the watcher's line to the supervisor.
+
+    Building it raises `UserError` for any flag or file that the exporter would refuse.
+    """
 
     started: Started
+    folder: Path  # this run's own, if it has a `carrier_socket`
 
     def __init__(
         self,
@@ -117,17 +127,28 @@ class Launch:
         self._traceback: IO[bytes] | None = None
         supervisor = parent_process()
         assert supervisor and supervisor.pid
+        settings = read_settings(args, ANY_LOCAL_PORT)
         self.job = WatchedJob(
             describe(os.path.basename(args.job[0]), args.job, {}).program,
             supervisor.pid,
             (*helpers, os.getpid()),
             args.memory_limit,
             {each.path: each.start for each in self._outputs if os.path.exists(each.path)},
-            Procfs(getattr(args, "path.procfs", "/proc")).kernel_kills(),
+            Procfs(settings.procfs).kernel_kills(),
         )
+        self.settings = replace(settings, job=self.job)
+        self.local_flags = local_flags(args, settings)
+        _check_guard(settings)
+        self.port = Port(settings.listen_address, settings.web_config_file)
+        self.webhook = None
+        if settings.slack_webhook_file is not None:
+            from ray_memory_exporter.views.slack import Webhook
 
-    def start_job(self, url: str, admit_owner_at: Callable[[str], None] | None = None) -> None:
-        """Has the supervisor start the job. `url` is that of the live page."""
+            self.webhook = Webhook(settings.slack_webhook_file)
+
+    def start_job(self) -> None:
+        """Has the supervisor start the job."""
+        url = self.port.local_url
         environment = {"RAY_MEMORY_EXPORTER_URL": url}
         if sys.platform != "linux":
             say(_OUTSIDE_LINUX)
@@ -135,22 +156,17 @@ class Launch:
         submits = runs_ray_job(self.args.job, "submit") or runs_ray_job(self.args.job, "logs")
         has_agent = self.args.agent and sys.platform == "linux"
         if is_hooked := has_agent or (submits and sys.platform != "win32"):
-            from ray_memory_exporter.why.agent_client import agent_environment
-
-            environment |= agent_environment(os.environ)
+            environment |= agent_environment(os.environ) | {_BOOT_VARIABLE: BOOT_FOLDER}
             environment |= {} if self.args.agent else {NO_AGENT_VARIABLE: "1"}
         try:
-            socket_path = self.cleanup.enter_context(registry.listed(url, self.job.program))
-            self._traceback = self.cleanup.enter_context(
-                tempfile.NamedTemporaryFile(dir=registry.private_folder())  # noqa: SIM115
-            )
+            self.folder = self.cleanup.enter_context(registry.listed(url, self.job.program))
+            self._traceback = self.cleanup.enter_context((self.folder / "traceback").open("w+b"))
             environment["RAY_MEMORY_EXPORTER_LAST_WORDS"] = self._traceback.name
             if is_hooked:
-                environment[CARRIER_VARIABLE] = path = f"{self._traceback.name}.sock"
+                environment[CARRIER_VARIABLE] = path = str(self.folder / "carrier.sock")
                 self.carrier_socket = socket.create_server(path, family=socket.AF_UNIX)
-                self.cleanup.callback(Path(path).unlink, missing_ok=True)
-            if admit_owner_at:
-                admit_owner_at(socket_path)
+            if self.port.config and sys.platform != "win32":
+                self.port.admit_owner_at(str(self.folder / registry.OWNERS_SOCKET))
         except OSError as error:
             say(f"`why` will not find this run: {error.filename}: {error.strerror}")
         self._channel.send(Ready(environment, url))
@@ -181,7 +197,7 @@ class Launch:
         return ended.status == 0 and is_small and not self.last_output().strip()
 
     def report_briefly(self, ended: Ended) -> int:
-        """For a job that ended before any reading. Returns the status of --max-growth."""
+        """Reports a job that ended before any reading. Returns the status of --max-growth."""
         from ray_memory_exporter.run.report_text import closing_lines
 
         sys.setswitchinterval(_SWITCH_SECONDS)

@@ -64,7 +64,7 @@ class NodeNow(NamedTuple):
 
 
 class WholeJob:
-    """Any thread may call it. `keep` stores an incident on this machine, and returns its path."""
+    """Merges the nodes' updates, on any thread. `keep` stores an incident and returns its path."""
 
     def __init__(self, base: Report, keep: Callable[[str, Incident], str]) -> None:
         self.program = ""  # of a submitted job, once there is one
@@ -107,7 +107,7 @@ class WholeJob:
             self._problems.stand(name, update.standing, now)
 
     def unwatched(self, node_id: str, hostname: str, why: str, now: float) -> None:
-        """For a node that runs the job without a watcher, or whose watcher was lost."""
+        """Notes and says that a node runs the job without a watcher, or has lost it."""
         with self._lock:
             if node_id not in self._troubled:
                 self._troubled[node_id] = node = NodeReport(
@@ -118,7 +118,7 @@ class WholeJob:
                 self._say(name, Notice(now, "node_unwatched", text))
 
     def node_died(self, node_id: str, hostname: str, reason: str, now: float) -> None:
-        """For a node that Ray has given up while the job ran. `reason` is in Ray's words."""
+        """Notes and says that Ray has given up a node of the job. `reason` is in Ray's words."""
         with self._lock:
             own = [each for each in self._watchers.items() if each[1].node.node_id == node_id]
             key, watcher = own[-1] if own else (node_id, None)
@@ -137,7 +137,7 @@ class WholeJob:
             self._recover(now, name)
 
     def silent_head(self, now: float) -> IncidentNote | None:
-        """For a dashboard that does not answer: what the head's last figures say, if it has any.
+        """Returns what the head's last figures say, for when its dashboard does not answer.
 
         The job may be well, so nothing is noted as dead, and only a lack of memory is announced.
         """
@@ -166,7 +166,7 @@ class WholeJob:
         return Recorded(incident, verdict_on(incident), name)
 
     def tick(self, now: float) -> None:
-        """Call it about once a second."""
+        """Says recoveries and outliers that are due. Call it about once a second."""
         with self._lock:
             if abs(now - self._compared_at) >= _COMPARE_SECONDS:
                 self._recover(now)
@@ -305,7 +305,7 @@ class WholeJob:
     def _say(
         self, node: str, notice: Notice, about: tuple[str, IncidentNote] | None = None
     ) -> None:
-        """`about` is its incident, and the key of the watcher that has it."""
+        """Says it unless another node has. `about` is its watcher's key and its incident."""
         notice = naming(node, notice) if self.is_spread else notice
         if not (said := self._problems.hear(node, notice)):
             return
@@ -325,7 +325,7 @@ class WholeJob:
         return Recorded(incident, verdict_on(incident), self._bring_here(key, note))
 
     def _bring_here(self, key: str, note: IncidentNote) -> str:
-        """Returns the incident's path on this machine. Echoes are never brought."""
+        """Copies a node's incident to this machine if it has changed, and returns its path."""
         if key == HERE:
             return note.path
         kept = self._watchers[key].kept if key in self._watchers else {}
@@ -386,6 +386,7 @@ class WholeJob:
     def _request(self, watcher: _Watcher, exit_status: int | None) -> Request | None:
         report = replace(watcher.update.report, exit_status=exit_status, workers_unseen=False)
         report.notices = list(self._said)
+        # `is_on_a_cluster` compares this with its node's name.
         report.hostname = report.hostname if watcher is self._watchers.get(HERE) else ""
         loss = self._losses.get(watcher.node.node_id)
         notes = [*watcher.update.incidents, *([loss[1]] if loss else [])]

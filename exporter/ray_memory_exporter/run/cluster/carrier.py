@@ -1,6 +1,5 @@
 """In `run`'s watcher: answers agent/carry.py, and follows each job that it was told of."""
 
-import argparse
 import base64
 import functools
 import json
@@ -11,7 +10,6 @@ import re
 import secrets
 import shlex
 import socket
-import tempfile
 import threading
 import time
 from collections.abc import Callable
@@ -20,7 +18,6 @@ from typing import Any
 
 from ray_memory_exporter.agent.plan import Plan, place
 from ray_memory_exporter.ray.programs import describe
-from ray_memory_exporter.run import registry
 from ray_memory_exporter.run.cluster import parcel
 from ray_memory_exporter.run.cluster.dashboard import Dashboard
 from ray_memory_exporter.run.cluster.flags import runs_ray_job
@@ -33,6 +30,7 @@ from ray_memory_exporter.run.cluster.followers import (
 )
 from ray_memory_exporter.run.cluster.lead import OUTPUT_BYTES
 from ray_memory_exporter.run.messages import Ended
+from ray_memory_exporter.run.watcher_start import Launch
 from ray_memory_exporter.run.whole_job import WholeJob
 from ray_memory_exporter.settings import Settings
 
@@ -43,23 +41,17 @@ _Answer = tuple[dict[str, Any], bytes]
 
 
 class Carrier:
-    """`on_start` is called when the first job has been carried."""
+    """Hands out plans, and follows their jobs. It calls `on_start` when it follows the first."""
 
-    def __init__(
-        self,
-        args: argparse.Namespace,
-        settings: Settings,
-        job: WholeJob,
-        on_start: Callable[[], None],
-    ) -> None:
-        self._args, self._settings, self._job, self._on_start = args, settings, job, on_start
+    def __init__(self, launch: Launch, job: WholeJob, on_start: Callable[[], None]) -> None:
+        self._launch, self._args, self._job, self._on_start = launch, launch.args, job, on_start
+        self.askers: set[int] = set()  # the pids of the job's processes that have asked anything
         self._lock = threading.Lock()
         self._planned: set[str] = set()
         self._sessions: dict[str, tuple[Plan, str]] = {}  # with its outbox, by Ray's session
         self._joined: list[JoinedFollower] = []
         self._submitted: dict[str, SubmittedFollower] = {}  # by the plan's id
         self._unseen: dict[str, None] = {}
-        self._outboxes: list[tempfile.TemporaryDirectory[str]] = []
 
     @property
     def is_in_use(self) -> bool:
@@ -102,8 +94,6 @@ class Carrier:
         for follower in awaited:
             if not follower.done.wait(deadline - time.monotonic()):
                 follower.unseen = "their last reports did not come in time"
-        for outbox in self._outboxes:
-            outbox.cleanup()
         return running
 
     def is_done(self) -> bool:
@@ -121,13 +111,14 @@ class Carrier:
     def _followers(self) -> list[Follower]:
         return [*self._joined, *list(self._submitted.values())]
 
-    def serve(self, listener: socket.socket) -> None:
-        def accept() -> None:
+    def start(self) -> None:
+        def accept(listener: socket.socket) -> None:
             while True:
                 line, _ = listener.accept()
                 threading.Thread(target=self._converse, args=(line,), daemon=True).start()
 
-        threading.Thread(target=accept, name="carrier", daemon=True).start()
+        if listener := self._launch.carrier_socket:
+            threading.Thread(target=accept, args=(listener,), name="carrier", daemon=True).start()
 
     def _converse(self, line: socket.socket) -> None:
         try:
@@ -138,7 +129,8 @@ class Carrier:
             log.debug("A request of the job failed", exc_info=True)
             self._unseen[f"the watchers could not be sent ({type(error).__name__})"] = None
 
-    def _answer(self, request: str, raylet: str | None, **facts: Any) -> _Answer:
+    def _answer(self, request: str, pid: int, raylet: str | None, **facts: Any) -> _Answer:
+        self.askers.add(pid)
         if raylet != os.environ.get("RAY_RAYLET_PID"):
             return {}, b""  # It runs within a Ray that the job started, which is watched whole.
         if request == "collect":
@@ -167,10 +159,9 @@ class Carrier:
         if session in self._sessions:
             plan, outbox = self._sessions[session]
         else:
-            assert self._settings.job
             settings = base64.b64encode(pickle.dumps(self._for_nodes(), 4)).decode()
-            home = place(), self._settings.job.supervisor, os.getpid()
-            program = program_of(entrypoint) if submission else self._settings.job.program
+            home = place(), self._launch.job.supervisor, os.getpid()
+            program = program_of(entrypoint) if submission else self._launch.job.program
             facts = secrets.token_hex(6), program, self._parcel.uri, settings, self._args.agent
             plan, outbox = Plan(*facts, *home, submission, socket.gethostname()), ""
             if len(plan.encode()) > _MOST_SETTINGS_BYTES:
@@ -178,15 +169,14 @@ class Carrier:
                 return {}, b""
             self._planned.add(plan.id)
             if session:
-                self._outboxes.append(tempfile.TemporaryDirectory(dir=registry.private_folder()))
-                outbox = self._outboxes[-1].name
+                os.mkdir(outbox := str(self._launch.folder / plan.id))
                 self._sessions[session] = plan, outbox
         return {"plan": plan.encode(), "outbox": outbox}, self._parcel.content
 
     def _follow(
         self, plan_id: str, submission: str, entrypoint: str, dashboard: dict[str, Any]
     ) -> dict[str, Any]:
-        """A script may well ask about other runs' jobs, so only `ray job logs` takes one over."""
+        """Starts to follow a job of this run's, or any watched one under `ray job logs`."""
         if plan_id not in self._planned and not runs_ray_job(self._args.job, "logs"):
             return {}
         if plan_id not in self._submitted:
@@ -204,15 +194,14 @@ class Carrier:
 
     def _for_nodes(self) -> Settings:
         """Returns the settings without what is secret, or is this machine's business alone."""
-        own = self._settings
-        assert own.job
+        own, job = self._launch.settings, self._launch.job
         return Settings(
             file=replace(own.file, guard=None),
             collectors=own.collectors,
             max_processes=own.max_processes,
             captures=getattr(self._args, "capture", self._args.agent),
             guard=own.guard and replace(own.guard, hook=""),
-            job=replace(own.job, supervisor=0, helpers=(), output_files={}, kernel_kills=None),
+            job=replace(job, supervisor=0, helpers=(), output_files={}, kernel_kills=None),
         )
 
 
@@ -226,6 +215,7 @@ def program_of(entrypoint: str) -> str:
         at
         for at, word in enumerate(words)
         if re.fullmatch(r"(.*/)?python[\d.]*|[^-= ][^= ]*\.py", word)
+        and words[at - 1 : at] not in (["--python"], ["-p"])  # as in `uv run --python python3.12`
     )
     first = next((at for at, word in enumerate(words) if "=" not in word), len(words))
     command = words[next(runs, first) :] or ["job"]

@@ -23,47 +23,55 @@ from ray_memory_exporter.agent.plan import (
     NAMESPACE,
     RPC_SECONDS,
     Plan,
-    Post,
+    ThisNode,
     node_state,
     place,
 )
 from ray_memory_exporter.run.cluster.detached import stop_being_a_worker
-from ray_memory_exporter.run.cluster.lead import LOST_SECONDS, STALLED_SECONDS, Lead, ray_nodes
+from ray_memory_exporter.run.cluster.lead import (
+    LOST_SECONDS,
+    STALLED_SECONDS,
+    Lead,
+    postpone_the_alarm,
+    ray_nodes,
+)
 
 _TICK_SECONDS = 1.0
 _LAST_REPORT_SECONDS = 20.0
 
 
-def main(encoded_plan: str, encoded_post: str) -> None:
-    plan, post = Plan.decode(encoded_plan), Post(*json.loads(encoded_post))
-    stop_being_a_worker("courier", post.raylet)
+def main(encoded_plan: str, encoded_node: str) -> None:
+    plan, here = Plan.decode(encoded_plan), ThisNode(*json.loads(encoded_node))
+    stop_being_a_worker("courier", here.raylet)
+    postpone_the_alarm()  # An import, a disk or a call of Ray's can hang.
     with contextlib.ExitStack() as cleanup:
-        watcher = cleanup.enter_context(_Watcher(plan, post)) if post.watches else None
+        watcher = cleanup.enter_context(_Watcher(plan, here)) if here.watches else None
         import ray  # slow, so the watcher starts meanwhile
 
-        gcs = ray._raylet.GcsClient(address=post.gcs)
-        if post.outbox:
-            lead = threading.Thread(target=Lead(gcs, plan, post).run)
+        gcs = ray._raylet.GcsClient(address=here.gcs)
+        if here.outbox:
+            lead = threading.Thread(target=Lead(gcs, plan, here).run)
             lead.start()
         if watcher:
-            _Courier(gcs, plan, post, watcher).run()
+            _Courier(gcs, plan, here, watcher).run()
 
 
 class _Watcher:
     """The node's watcher, as a child that sees no library but those of the parcel."""
 
-    def __init__(self, plan: Plan, post: Post) -> None:
-        self._folder = Path(plan.folder(post.session))
+    def __init__(self, plan: Plan, here: ThisNode) -> None:
+        self._folder = Path(plan.folder(here.session))
         self._log = self._folder / "watcher.log"
         self.latest = 0, b""  # its newest report, and how many it has written
         self.has_finished = False
         self.woken = threading.Event()
-        self._start = {"plan": plan.encode(), "post": post}
+        self._start = {"plan": plan.encode(), "here": here}
 
     def __enter__(self) -> _Watcher:
+        python = os.path.realpath(sys.executable)  # `uv run` removes its link with the worker.
         with self._log.open("wb") as log:
             self._process = subprocess.Popen(
-                [sys.executable, "-S", "-m", "ray_memory_exporter.run.cluster.node_watcher"],
+                [python, "-S", "-m", "ray_memory_exporter.run.cluster.node_watcher"],
                 env={**os.environ, "PYTHONPATH": LIBRARY},
                 cwd=LIBRARY,
                 stdin=subprocess.PIPE,
@@ -110,8 +118,8 @@ class _Watcher:
 
 
 class _Courier:
-    def __init__(self, gcs: Any, plan: Plan, post: Post, watcher: _Watcher) -> None:
-        self._gcs, self._plan, self._post, self._watcher = gcs, plan, post, watcher
+    def __init__(self, gcs: Any, plan: Plan, here: ThisNode, watcher: _Watcher) -> None:
+        self._gcs, self._plan, self._here, self._watcher = gcs, plan, here, watcher
         self._keys = plan.key("state", place()), plan.key("report", place())
         self._sent = self._beats = self._nodes = 0
         self._lead: dict[str, Any] = {}
@@ -120,6 +128,7 @@ class _Courier:
 
     def run(self) -> None:
         while time.monotonic() < min(self._ending_until, self._ray_answered_at + LOST_SECONDS):
+            postpone_the_alarm()
             self._watcher.woken.clear()
             with contextlib.suppress(Exception):  # Ray has no one class for a call that failed.
                 if self._step():
@@ -161,7 +170,7 @@ class _Courier:
 
     def _publish(self) -> bool:
         """Returns whether the watcher has nothing more to say."""
-        watcher, post = self._watcher, self._post
+        watcher, here = self._watcher, self._here
         has_finished, why, (number, report) = (
             watcher.has_finished,
             watcher.failure(),
@@ -173,6 +182,6 @@ class _Courier:
             self._sent = number
         self._beats += 1
         state = "unwatched" if why else "finished" if has_finished else "watched"
-        value = node_state(post.node_id, post.hostname, state, why, report=number, beat=self._beats)
+        value = node_state(here.node_id, here.hostname, state, why, report=number, beat=self._beats)
         self._gcs.internal_kv_put(self._keys[0], value, True, NAMESPACE, RPC_SECONDS)
         return state != "watched"

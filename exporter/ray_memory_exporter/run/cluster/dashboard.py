@@ -57,7 +57,9 @@ class Dashboard:
         return self._request(f"/api/v0/logs/file?{query}")
 
     def send_receipt(self) -> None:
-        self._request(f"/api/packages/{receipt_uri(self._plan_id).replace('://', '/')}", b"1")
+        path = f"/api/packages/{receipt_uri(self._plan_id).replace('://', '/')}"
+        self._request(path)  # Ray removes a package ten minutes after it was asked for.
+        self._request(path, b"1")
 
     def _json(self, path: str, needs_answer: bool = False) -> dict[str, Any] | None:
         content = self._request(path, needs_answer=needs_answer)

@@ -8,7 +8,7 @@ from ray_memory_exporter.support.process_title import set_title
 
 
 def stop_being_a_worker(role: str, raylet: int) -> None:
-    """Ray marks its workers as the kernel's first victims and lowers their priority."""
+    """Takes the raylet's priority and OOM score, since Ray gives its workers worse ones."""
     set_title(role)
     with contextlib.suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text(

@@ -26,7 +26,7 @@ _STATUSES = {"SUCCEEDED": 0, "FAILED": 1, "STOPPED": STOPPED}
 
 
 class JobEnd(NamedTuple):
-    """Of a submitted job, as its cluster saw it."""
+    """How a submitted job ended, as its cluster saw it."""
 
     started: float
     time: float
@@ -77,7 +77,7 @@ class Follower(ABC):
 
 
 class JoinedFollower(Follower):
-    """For drivers that `run` started, whose lead courier is on this machine."""
+    """Follows drivers that `run` started. Their outbox is on this machine."""
 
     def __init__(self, outbox: str, plan_id: str, job: WholeJob) -> None:
         super().__init__(OutboxReader(read_from(outbox), plan_id, job))
@@ -96,7 +96,7 @@ class JoinedFollower(Follower):
 
 
 class SubmittedFollower(Follower):
-    """`is_own` is False for a job that another `run` submitted."""
+    """Follows a submitted job by its dashboard. `is_own` is False if another `run` sent it."""
 
     def __init__(self, dashboard: Dashboard, plan_id: str, job: WholeJob, is_own: bool) -> None:
         super().__init__(OutboxReader(dashboard.read, plan_id, job))
@@ -106,7 +106,7 @@ class SubmittedFollower(Follower):
         self.cut_off_at = math.inf  # since when the dashboard has not told of the job
 
     def has_ended(self) -> bool:
-        """Asks Ray, and raises OSError if it does not answer."""
+        """Asks Ray whether the job has ended. Raises OSError if it does not answer."""
         if not self.done.is_set() and self._ended_at == math.inf:
             asked_at = time.monotonic()
             try:
@@ -122,7 +122,10 @@ class SubmittedFollower(Follower):
         return self.done.is_set() or self._ended_at < math.inf
 
     def wait_for_a_sign_of_life(self, deadline: float) -> None:
-        """`ray job submit` returns when the driver's node dies, and Ray learns of that later."""
+        """Waits until the driver's node writes again, or Ray has given it up.
+
+        `ray job submit` returns as soon as that node dies, while the job still counts as running.
+        """
         reader, since = self.reader, time.monotonic() + _POLL_SECONDS
         while reader.index and reader.moved_at < since and time.monotonic() < deadline:
             if self.done.wait(_ENDING_POLL_SECONDS):

@@ -7,7 +7,7 @@ import time
 from collections import deque
 from functools import partial
 
-from ray_memory_exporter.agent.plan import Plan, Post
+from ray_memory_exporter.agent.plan import Plan, ThisNode
 from ray_memory_exporter.notices.deaths import incident_line
 from ray_memory_exporter.notices.notice import Notice
 from ray_memory_exporter.run.cluster.lead import END
@@ -22,11 +22,11 @@ _POLL_SECONDS = 0.3
 _HOLD_SECONDS, _MOST_HELD = 8.0, 60.0
 
 
-def speak_in_the_log(plan: Plan, post: Post) -> None:
+def speak_in_the_log(plan: Plan, here: ThisNode) -> None:
     """Returns when the job has ended, and its last lines are written."""
 
     def write(*lines: str) -> None:
-        with contextlib.suppress(OSError), open(post.job_log, "a", errors="replace") as log:
+        with contextlib.suppress(OSError), open(here.job_log, "a", errors="replace") as log:
             log.write(own_lines(lines))
 
     def show_waiting() -> None:
@@ -38,9 +38,9 @@ def speak_in_the_log(plan: Plan, post: Post) -> None:
     waiting: deque[tuple[float, Notice]] = deque()
     job, started = WholeJob(Report(VERSION, [], plan.program), lambda name, _: name), time.time()
     job.notices.subscribe(lambda notice: waiting.append((time.monotonic(), notice)))
-    read = read_from(post.outbox)
+    read = read_from(here.outbox)
     reader = OutboxReader(read, plan.id, job)
-    while not reader.is_complete and (os.path.isdir(post.outbox) or not reader.index):
+    while not reader.is_complete and (os.path.isdir(here.outbox) or not reader.index):
         time.sleep(_POLL_SECONDS)
         reader.poll()
         job.tick(time.time())

@@ -16,6 +16,7 @@ from pathlib import Path
 
 from ray_memory_exporter.agent.plan import LIBRARY, detach, place
 from ray_memory_exporter.run.cluster.detached import stop_being_a_worker
+from ray_memory_exporter.run.cluster.lead import write_whole
 from ray_memory_exporter.support.errors import UserError
 
 _USUAL_PORT = 20265
@@ -26,7 +27,7 @@ _LINGER_SECONDS = 300.0
 
 
 def _raylet_flag(pid: int | str, name: str) -> str:
-    """Empty if the process is no raylet, or has ended."""
+    """Returns the value of a raylet's flag, or "" if the process is no raylet or has ended."""
     with contextlib.suppress(OSError):
         if Path(f"/proc/{pid}/comm").read_bytes() == b"raylet\n":
             words = os.fsdecode(Path(f"/proc/{pid}/cmdline").read_bytes())
@@ -88,9 +89,7 @@ class Keeper:
         return True
 
     def _write_state(self, **state: object) -> None:
-        draft = self._state.with_suffix(".new")
-        draft.write_text(json.dumps(state))
-        draft.replace(self._state)
+        write_whole(self._state, json.dumps(state).encode())
 
     def keep(self, flags: list[str]) -> None:
         if not self._take_lock():
@@ -119,7 +118,7 @@ class Keeper:
             exporter.terminate()
 
     def _run(self, port: int, flags: list[str]) -> tuple["subprocess.Popen[bytes]", int]:
-        """The exporter and the port that it got, which is 0 if it did not start."""
+        """Starts the exporter. Returns it with its port, which is 0 if it did not start."""
         # Beside Ray's sessions, which is where a container has a volume if it has one.
         incidents = Path(self._session).with_name("ray-memory-incidents") / socket.gethostname()
         defaults = [

@@ -6,7 +6,6 @@ which the dashboard serves, since a submitter may be able to reach nothing else.
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import json
 import math
@@ -23,34 +22,38 @@ from ray_memory_exporter.agent.plan import (
     OWN_LINE,
     RPC_SECONDS,
     Plan,
-    Post,
-    node_state,
+    ThisNode,
+    outbox_name,
     receipt_uri,
 )
+from ray_memory_exporter.run.cluster import missed
 
 INDEX, END = "index.json", "end.json"  # `run` writes the second, for a driver that joined.
 OUTPUT_BYTES = 64 << 10
 LOST_SECONDS = 40.0  # Ray's own client ends a process that has had no answer for 60.
 STOPPED = -signal.SIGTERM  # the status of a job that `ray job stop` ended
-STALLED_SECONDS = (
-    300.0  # Until then, a silent courier whose node lives may only be short of memory.
-)
+# Until then, a silent courier whose node lives may only be short of memory.
+STALLED_SECONDS = 300
 LAST_REPORTS_SECONDS = 20.0
 _TICK_SECONDS, _ENDING_TICK_SECONDS = 0.5, 0.1
 _NODES_SECONDS = 2.0
 _RECEIPT_SECONDS, _OTHER_READERS_SECONDS = 20.0, 5.0
-# An application of Ray Serve outlives its job, and starts replicas with that job's environment.
-_PIN_SECONDS = 7 * 86400
+# For an outbox that nobody has fetched, and for the parcel: an application of Ray Serve outlives
+# its job, and starts replicas with that job's environment.
+_KEPT_SECONDS = 7 * 86400
 # Of Ray's NodeDeathInfo. Any other reason is a node that was stopped or scaled down.
 _DEATHS = {0: "it died", 2: "it died", 4: "it was preempted"}
 _AT_WORK = "starting", "watched"
-_NOT_LOADED = "its workers did not load the watcher, as when `py_executable` ignores PYTHONPATH"
-_DROPPED = "its driver was started with another PYTHONPATH, and set `py_modules` of its own"
 
 
 def ray_nodes(gcs: Any) -> dict[str, Any]:
     """Returns Ray's `GcsNodeInfo` by node id."""
     return {key.hex(): node for key, node in gcs.get_all_node_info(timeout=RPC_SECONDS).items()}
+
+
+def postpone_the_alarm() -> None:
+    """Has the kernel end this courier, and so its watcher, unless it calls this again in time."""
+    signal.alarm(STALLED_SECONDS)
 
 
 def write_whole(path: Path, content: bytes) -> None:
@@ -60,8 +63,8 @@ def write_whole(path: Path, content: bytes) -> None:
 
 
 class Lead:
-    def __init__(self, gcs: Any, plan: Plan, post: Post) -> None:
-        self._gcs, self._plan, self._post, self._outbox = gcs, plan, post, Path(post.outbox)
+    def __init__(self, gcs: Any, plan: Plan, here: ThisNode) -> None:
+        self._gcs, self._plan, self._here, self._outbox = gcs, plan, here, Path(here.outbox)
         self._states: dict[str, dict[str, Any]] = {}  # by machine, as its courier last put it
         self._heard_at: dict[str, float] = {}
         self._reported_at: dict[str, float] = {}
@@ -69,13 +72,15 @@ class Lead:
         self._noticed_at: dict[str, float] = {}  # likewise
         self._end: dict[str, Any] | None = None
         self._ended_at, self._asked_at = math.inf, -math.inf
-        self._beats = 0
+        self._beats, self._supervisor_seen_at = 0, time.monotonic()
 
     def run(self) -> None:
         answered_at = time.monotonic()
         with contextlib.suppress(Exception):  # Ray has no one class for a call that failed.
-            self._gcs.pin_runtime_env_uri(self._plan.parcel, _PIN_SECONDS, RPC_SECONDS)
+            self._gcs.pin_runtime_env_uri(self._plan.parcel, _KEPT_SECONDS, RPC_SECONDS)
+        self._remove_old_outboxes()
         while time.monotonic() - answered_at < LOST_SECONDS and not self._is_done():
+            postpone_the_alarm()
             with contextlib.suppress(Exception):
                 self._step()
                 answered_at = time.monotonic()
@@ -89,16 +94,23 @@ class Lead:
         if not self._plan.submission and not _is_running(self._plan.watcher):
             shutil.rmtree(self._outbox, ignore_errors=True)
 
+    def _remove_old_outboxes(self) -> None:
+        for outbox in Path(self._here.session, "logs").glob(outbox_name("*")):
+            with contextlib.suppress(OSError):
+                if time.time() - (outbox / INDEX).stat().st_mtime > _KEPT_SECONDS:
+                    shutil.rmtree(outbox)
+
     def _step(self) -> None:
         gcs, key = self._gcs, self._plan.key
         if self._end is None and (end := self._look_for_the_end()):
             gcs.internal_kv_put(key("end"), json.dumps(end).encode(), True, NAMESPACE, RPC_SECONDS)
             gcs.internal_kv_del(key("lead"), False, NAMESPACE, RPC_SECONDS)
             self._end, self._ended_at, self._asked_at = end, time.time(), -math.inf
-            asyncio.run(self._note_what_was_missed())
+            self._gather()
+            missed.note(gcs, self._plan, self._here, ray_nodes(gcs), self._states.values())
         elif self._end is None:
             self._beats += 1
-            beat = {"beat": self._beats, "node_id": self._post.node_id, "nodes": len(self._states)}
+            beat = {"beat": self._beats, "node_id": self._here.node_id, "nodes": len(self._states)}
             gcs.internal_kv_put(
                 key("lead"), json.dumps(beat).encode(), True, NAMESPACE, RPC_SECONDS
             )
@@ -124,9 +136,13 @@ class Lead:
         if (found := self._gcs.internal_kv_get(key, b"job", RPC_SECONDS)) is None:
             return end  # It has ended and been deleted.
         job = json.loads(found)
-        if job["status"] in ("PENDING", "RUNNING"):
+        if _is_running(self._here.job_supervisor):
+            self._supervisor_seen_at = time.monotonic()
+        # The record says RUNNING for ever if the part of Ray that would change it has died too.
+        is_lost = time.monotonic() - self._supervisor_seen_at > LOST_SECONDS
+        if job["status"] in ("PENDING", "RUNNING") and not is_lost:
             return None
-        with contextlib.suppress(OSError), open(self._post.job_log, "rb") as log:
+        with contextlib.suppress(OSError), open(self._here.job_log, "rb") as log:
             log.seek(max(0, log.seek(0, os.SEEK_END) - OUTPUT_BYTES))
             lines = log.read().decode(errors="replace").splitlines(keepends=True)
             end["output"] = "".join(line for line in lines if OWN_LINE not in line)
@@ -134,36 +150,7 @@ class Lead:
             return end | {"status": int(STOPPED), "was_asked": True, "output": ""}
         if job.get("driver_exit_code") is None:  # Ray's actor that ran the command has died.
             end["output"] += f"\n{job.get('message')}\n"
-        return end | {"status": job.get("driver_exit_code") or int(job["status"] == "FAILED")}
-
-    async def _note_what_was_missed(self) -> None:
-        """A worker that never loads the parcel cannot say so, but Ray knows where actors ran."""
-        gcs, plan = self._gcs, self._plan
-
-        def note(name: str, state: bytes) -> None:
-            gcs.internal_kv_put(plan.key("state", name), state, True, NAMESPACE, RPC_SECONDS)
-
-        drivers = await gcs.async_get_all_job_info(
-            job_or_submission_id=plan.submission or None,
-            skip_submission_job_info_field=True,
-            skip_is_running_tasks_field=True,
-            timeout=RPC_SECONDS,
-        )
-        used: set[str] = set()
-        for job, driver in drivers.items():
-            environment = driver.config.runtime_env_info.serialized_runtime_env
-            if plan.submission and plan.parcel not in environment:
-                note("dropped", node_state("", "", "unwatched", _DROPPED))
-            elif plan.submission or plan.encode() in environment:
-                actors = await gcs.async_get_all_actor_info(job_id=job, timeout=RPC_SECONDS)
-                used |= {actor.node_id.hex() for actor in actors.values() if actor.pid}
-        self._gather()
-        used -= {self._post.node_id, *(each["node_id"] for each in self._states.values())}
-        # One watcher serves all the raylets of a machine, and `run` itself serves its own.
-        seen = {self._post.hostname, plan.hostname, *(s["hostname"] for s in self._states.values())}
-        for node_id, node in ray_nodes(gcs).items():
-            if node_id in used and (name := node.node_manager_hostname) not in seen:
-                note(node_id, node_state(node_id, name, "unwatched", _NOT_LOADED))
+        return end | {"status": job.get("driver_exit_code") or int(job["status"] != "SUCCEEDED")}
 
     def _gather(self) -> None:
         gcs, key = self._gcs, self._plan.key
@@ -192,7 +179,7 @@ class Lead:
         return is_late or not any(map(self._is_awaited, self._states))
 
     def _entry(self, machine: str, is_last: bool) -> dict[str, Any]:
-        """Its `state` is `watched`, `dead` or `unwatched`, and `report` counts its reports."""
+        """Returns its entry in the index, as `watched`, `dead` or `unwatched`."""
         own, heard_at = self._states[machine], self._heard_at[machine]
         state, why = "unwatched" if own["why"] else "watched", own["why"]
         if node := self._gone.get(own["node_id"]):
@@ -219,7 +206,7 @@ class Lead:
         write_whole(self._outbox / INDEX, json.dumps(index).encode())
 
     def _wait_for_receipt(self) -> None:
-        """Without one, the outbox stays among Ray's logs, to be fetched later."""
+        """Removes the outbox once `run` has read it. Otherwise says in the log how to fetch it."""
         key, deadline = receipt_uri(self._plan.id).encode(), time.monotonic() + _RECEIPT_SECONDS
         while time.monotonic() < deadline:
             time.sleep(_TICK_SECONDS)
@@ -228,7 +215,7 @@ class Lead:
                 time.sleep(_OTHER_READERS_SECONDS)
                 shutil.rmtree(self._outbox, ignore_errors=True)
                 return
-        with open(self._post.job_log, "a") as log:
+        with open(self._here.job_log, "a") as log:
             command = (
                 f"ray-memory-exporter run -- ray job logs --address ... {self._plan.submission}"
             )
@@ -236,7 +223,7 @@ class Lead:
 
 
 def _is_running(pid: int) -> bool:
-    """In a container whose first process reaps nothing, an orphan stays as a zombie for ever."""
+    """Whether it exists and is no zombie, which some containers would never reap."""
     try:
         return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[0] != b"Z"
     except OSError:

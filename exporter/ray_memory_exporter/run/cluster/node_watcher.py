@@ -17,7 +17,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from ray_memory_exporter.agent.plan import Plan, Post
+from ray_memory_exporter.agent.plan import Plan, ThisNode
 from ray_memory_exporter.app import App
 from ray_memory_exporter.deaths.recorder import Recorded
 from ray_memory_exporter.run.node_update import Journal, NodeUpdate, encode
@@ -32,18 +32,18 @@ _LAST_SWEEP_SECONDS = 3.0
 
 
 class NodeWatcher:
-    def __init__(self, plan: Plan, post: Post) -> None:
-        self._folder = plan.folder(post.session)
+    def __init__(self, plan: Plan, here: ThisNode) -> None:
+        self._folder = plan.folder(here.session)
         self._ray_jobs: set[tuple[str, str]] = set()
-        self._session = os.path.basename(post.session)
+        self._session = os.path.basename(here.session)
         self._look_for_ray_jobs()
         settings: Settings = pickle.loads(base64.b64decode(plan.settings))
         assert settings.job
         job = replace(
             settings.job,
             program=plan.program,
-            supervisor=post.job_supervisor,
-            output_files={post.job_log: 0} if post.job_log else {},
+            supervisor=here.job_supervisor,
+            output_files={here.job_log: 0} if here.job_log else {},
             ray_jobs=self._ray_jobs,
         )
         self._app = App(replace(settings, job=job, incidents_directory=self._folder), serves=False)
@@ -114,14 +114,14 @@ def main() -> None:
     set_title("node-watcher")
     logging.disable()  # All that matters is in the updates, and the log would grow without bound.
     start = json.loads(sys.stdin.readline())
-    plan, post = Plan.decode(start["plan"]), Post(*start["post"])
+    plan, here = Plan.decode(start["plan"]), ThisNode(*start["here"])
     voice = None
-    if post.job_log:
+    if here.job_log:
         from ray_memory_exporter.run.cluster.job_log import speak_in_the_log
 
-        voice = threading.Thread(target=speak_in_the_log, args=(plan, post), daemon=True)
+        voice = threading.Thread(target=speak_in_the_log, args=(plan, here), daemon=True)
         voice.start()
-    NodeWatcher(plan, post).run()
+    NodeWatcher(plan, here).run()
     if voice:
         voice.join()
 

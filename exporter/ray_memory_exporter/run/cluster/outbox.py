@@ -26,7 +26,7 @@ def read_from(folder: str) -> Callable[[str], bytes | None]:
 
 
 class OutboxReader:
-    """`read` returns a file of the outbox by its name, or None if there is none yet."""
+    """Passes on what is new at each `poll`. `read` returns a file by its name, or None."""
 
     def __init__(self, read: Callable[[str], bytes | None], plan_id: str, job: WholeJob) -> None:
         self._read, self._plan_id, self._job = read, plan_id, job
@@ -64,8 +64,9 @@ class OutboxReader:
         has_all = all(self._taken(each, "report", 0) == entries[each]["report"] for each in due)
         self.is_complete = index["is_last"] and has_all
 
-    def local_time(self, leads: float) -> float:
-        return leads + (self._behind or 0.0)
+    def local_time(self, leads_time: float) -> float:
+        """Returns a time of the lead courier's by this machine's clock."""
+        return leads_time + (self._behind or 0.0)
 
     def _taken(self, machine: str, name: str, default: Any) -> Any:
         return self._entries.get(machine, {}).get(name, default)

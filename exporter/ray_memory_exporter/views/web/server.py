@@ -3,30 +3,27 @@
 import asyncio
 import contextlib
 import logging
-import re
 import socket
 import ssl
 import threading
 from collections.abc import Callable
 
-from tornado import netutil
 from tornado.http1connection import HTTP1ServerConnection
 from tornado.httpserver import HTTPServer
 from tornado.httputil import HTTPConnection, HTTPMessageDelegate
 from tornado.iostream import IOStream, SSLIOStream, UnsatisfiableReadError
 
 from ray_memory_exporter.monitor import Monitor
-from ray_memory_exporter.support.errors import UserError
 from ray_memory_exporter.views.status import Status
 from ray_memory_exporter.views.web import limits
 from ray_memory_exporter.views.web.auth import Passwords, is_owner
 from ray_memory_exporter.views.web.bodies import Bodies
 from ray_memory_exporter.views.web.config import WatchedConfig
 from ray_memory_exporter.views.web.limits import complain
+from ray_memory_exporter.views.web.port import Port
 from ray_memory_exporter.views.web.routes import Served, application
 from ray_memory_exporter.views.web.tls import Tls
 
-_BACKLOG = 1024
 _RETRY_SECONDS = 0.05
 _KERNEL_BUFFER_BYTES = 64 << 10  # Left alone, it grows to megabytes for a client that never reads.
 # A client that leaves, such as a TCP probe. Which one is raised depends on Python's release.
@@ -34,31 +31,17 @@ _HUNG_UP = (ssl.SSLEOFError, ssl.SSLZeroReturnError)
 
 
 class WebServer:
-    """Binds its port when it is built, and answers from `start` on."""
+    """Answers on its port from `start` on."""
 
     def __init__(
-        self,
-        monitor: Monitor,
-        status: Status,
-        address: str | socket.socket,
-        web_config_file: str | None,
-        more_metrics: Callable[[], str],
+        self, monitor: Monitor, status: Status, port: Port, more_metrics: Callable[[], str]
     ) -> None:
-        config = WatchedConfig(web_config_file)
+        config = port.config or WatchedConfig(None)
         bodies = Bodies(status.report, more_metrics)
         self._site = Served(monitor, status, bodies, config, Passwords(), limits.Connections())
-        self._listeners = listen(address) if isinstance(address, str) else [address]
-        host, port = self._listeners[0].getsockname()[:2]
-        self.port: int = port
-        self.address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-        local = self.address.replace("0.0.0.0:", "127.0.0.1:").replace("[::]:", "[::1]:")
-        self.local_url = f"{'https' if config.current.tls else 'http'}://{local}"
+        self._listeners, self.port, self.address = port.listeners, port.number, port.address
         self._stopping = asyncio.Event()
         self._thread = threading.Thread(target=self._run, name="web", daemon=True)
-
-    def admit_owner_at(self, path: str) -> None:
-        """Also listens on a Unix socket that only this user can open, with no TLS or password."""
-        self._listeners.append(netutil.bind_unix_socket(path, mode=0o600))
 
     def start(self) -> None:
         # Tornado logs each bad request in the client's own words. `complain` takes its place.
@@ -89,24 +72,6 @@ class WebServer:
         await asyncio.gather(*tasks, return_exceptions=True)
         for listener in self._listeners:
             listener.close()
-
-
-def listen(address: str) -> list[socket.socket]:
-    match = re.fullmatch(r"(?:\[([-:.%\w]+)\]|([^:\[\]/\s]*)):([0-9]{1,5})", address)
-    if not match or int(match[3]) > 65535:
-        raise UserError(
-            f"--web.listen-address must be HOST:PORT, [IPV6]:PORT or :PORT, not {address!r}"
-        )
-    try:
-        listeners = netutil.bind_sockets(
-            int(match[3]), match[1] or match[2] or None, backlog=_BACKLOG
-        )
-    except (OSError, UnicodeError) as error:
-        cause = getattr(error, "strerror", None) or error
-        raise UserError(f"cannot listen on {address}: {cause}") from None
-    if not listeners:  # Tornado skips IPv6 addresses that it cannot bind.
-        raise UserError(f"cannot listen on {address}: this machine has no such address")
-    return listeners
 
 
 class _CappedServer(HTTPServer):
