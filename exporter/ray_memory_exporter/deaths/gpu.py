@@ -26,6 +26,30 @@ SHRINK = (
     "Shrink the micro-batch. Cap the length of samples: one long sequence's logits can do this."
     " Gradient checkpointing helps too. Offloading the optimiser frees more, and costs host RAM."
 )
+WAKING = "wake|resume"
+# What to try in place of a smaller batch, by the name of a function, a call or a process.
+_USE_LESS = {
+    "backward": SHRINK,
+    WAKING: WAKE,
+    "pin_memory": "CUDA says the same when it cannot pin host memory, as here: check the node's"
+    " RAM, or set pin_memory=False.",
+    "(?:update|sync|broadcast)_(?:weights?|model|to_vllm)": "Send the weights in"
+    " smaller buckets, and offload the optimiser or lower gpu_memory_utilization to leave them"
+    " room.",
+    "init_model|load_model|load_checkpoint|from_pretrained|^(?:__init__|init)$": "The model does"
+    " not fit as it is loaded: shard it over more GPUs, load it in bf16, or offload its"
+    " parameters.",
+    "save_(?:checkpoint|model)": "Save a shard from each rank, or gather the state"
+    " on the CPU, and call torch.cuda.empty_cache() first.",
+    "_init_group|_tensor_adam": "The optimiser's state does not fit, whatever the batch: shard it"
+    " over more GPUs (FSDP or ZeRO), or keep it on the CPU.",
+    "execute_model|run_batch|profile_run|_dummy_run|capture_model|initialize_(?:kv_)?cache"
+    "|RayWorkerWrapper|VllmWorker|EngineCore|Worker_TP|SGLangEngine|LLMRayActor": "Leave the engine"
+    " room beside its KV cache: lower gpu_memory_utilization (mem_fraction_static in SGLang),"
+    " max_num_batched_tokens or max_num_seqs.",
+    "MapBatches": "Lower the batch_size of map_batches, or raise its num_gpus so that fewer workers"
+    " share a GPU.",
+}
 
 
 def reason(failed: Allocation) -> GpuReason | None:
@@ -132,8 +156,11 @@ def _largest_other(failed: Allocation) -> CardShare | None:
     return next((each for each in failed.others[:1] if (each.bytes or 0) >= unlisted), None)
 
 
-def tell(verdict: Verdict, failed: Allocation, where: str = "") -> None:
-    """Adds the headline, who held the card, what had piled up on it, and the advice."""
+def tell(verdict: Verdict, failed: Allocation, where: str = "", functions: str = "") -> None:
+    """Adds the headline, who held the card, what had piled up on it, and the advice.
+
+    `functions` are those of the error's traceback, if a log shows it.
+    """
     free, total, own = failed.free_bytes, failed.total_bytes, failed.own
     asker = called(party(own), failed.method) if own.pid or failed.method else ""
     verdict.headline = (
@@ -157,7 +184,8 @@ def tell(verdict: Verdict, failed: Allocation, where: str = "") -> None:
     if failed.line:
         facts.append(("Line", failed.line + ", in the backward pass" * failed.is_in_backward))
     verdict.facts = facts + verdict.facts
-    verdict.advice = _advice(failed, why)
+    functions += " backward" * failed.is_in_backward
+    verdict.advice = _advice(failed, why, use_less(functions, failed.method, own.group))
     if leak and why != "outside_allocator":
         culprit = verdict.death.culprit
         is_culprit = culprit is not None and culprit.group == leak.process.group
@@ -215,7 +243,13 @@ def _holders(failed: Allocation) -> list[str]:
     return said
 
 
-def _advice(failed: Allocation, why: GpuReason | None) -> list[str]:
+def use_less(*names: str) -> str:
+    """Returns how to use less of a GPU, by the first of these names that tells what used it."""
+    found = (text for name in names for words, text in _USE_LESS.items() if re.search(words, name))
+    return next(found, SHRINK)
+
+
+def _advice(failed: Allocation, why: GpuReason | None, less: str) -> list[str]:
     engines = [each for each in (failed.own, *failed.others) if _ENGINE.search(each.group)]
     if why == "request":
         return [
@@ -232,7 +266,7 @@ def _advice(failed: Allocation, why: GpuReason | None) -> list[str]:
         unless = "unless an inference engine on this card sleeps"  # Not every engine shows.
         return [f"Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, {unless}.", other]
     if why == "neighbour" and _is_the_largest(failed):
-        return ["Put fewer processes on this card. This one is the largest of them.", SHRINK]
+        return ["Put fewer processes on this card. This one is the largest of them.", less]
     if why == "neighbour":
         holder = _largest_other(failed)
         if holder and _TRAINER.search(holder.group):
@@ -256,4 +290,4 @@ def _advice(failed: Allocation, why: GpuReason | None) -> list[str]:
             "Look at what else uses CUDA in this process: NCCL's buffers for each process group,"
             " an inference engine, CuPy or JAX. Lower their share, or free it before this call."
         ]
-    return [SHRINK] if why else ["See who holds the GPU with `nvidia-smi`.", SHRINK]
+    return [less] if why else ["See who holds the GPU with `nvidia-smi`.", less]

@@ -10,6 +10,7 @@ from ray_memory_exporter.logs.tailer import Scan, Tail
 from ray_memory_exporter.model.blind_spots import Blind
 from ray_memory_exporter.model.collect_settings import Pattern
 from ray_memory_exporter.sources.files import Folder
+from ray_memory_exporter.support.budget import Budget
 from ray_memory_exporter.support.clock import Clock
 from ray_memory_exporter.support.helper_process import HelperEnded, HelperProcess
 
@@ -41,19 +42,16 @@ class Scanner:
         self._helper = HelperProcess("ray_memory_exporter.logs.pattern_helper")
         self._helper_lock = threading.Lock()
         self._helper_seconds = 0.0
-        self._credit, self._credited_at = _MAX_BURST, self._clock.monotonic()
+        self._budget = Budget(clock, _CPU_SHARE, most=_MAX_BURST, first=_MAX_BURST)
         self.bytes_read = 0
         self.problems: list[Blind] = []
 
     def read(self, jobs: dict[K, Job]) -> Iterator[tuple[K, list[Hit] | OSError]]:
         """Read files in turn while the budget lasts. What stays in `jobs` is still to be read."""
-        now = self._clock.monotonic()
-        self._credit = min(_MAX_BURST, self._credit + (now - self._credited_at) * _CPU_SHARE)
-        self._credited_at = now
         spent = self._spent()
         # A raylet's logs get one turn whatever the budget, so that a kill is never kept waiting.
         urgent = [key for key, job in jobs.items() if job.source != "worker"]
-        while urgent or (jobs and self._credit > 0):
+        while urgent or (jobs and self._budget.is_left):
             key = urgent.pop() if urgent else next(iter(jobs))
             job = jobs.pop(key)
             hits: list[Hit] = []
@@ -68,7 +66,7 @@ class Scanner:
             self.bytes_read += size
             yield key, hits
             spent, before = self._spent(), spent
-            self._credit -= spent - before
+            self._budget.spend(spent - before)
 
     def _spent(self) -> float:
         return self._clock.thread_cpu() + self._helper_seconds
