@@ -501,3 +501,19 @@ def test_an_exception_that_a_person_quotes_counts_only_if_there_is_nothing_else(
     check(died(4) + said, "worker_died", ["remark"])
     check("I never saw `RuntimeError: CUDA error: out of memory` in it.\n", "none")
     check("Maybe it is `RuntimeError: CUDA error: out of memory`.\n", "none")
+
+
+def test_a_class_fills_the_table_even_if_another_has_its_last_row():
+    names = ["ray::Buffer"] * 9 + ["python train.py"]
+    log = kill(480, 504, zip(UNEVEN, names, strict=True))
+    check(log, "host_memory", ["9 are Buffer", "lie below"], ["elsewhere"])
+    check(log.replace("\t8.00\t", "\t0.10\t"), "host_memory", ["elsewhere"], ["lie below"])
+
+
+@pytest.mark.parametrize("count", [1, 6, 10])
+@pytest.mark.parametrize(
+    ("name", "advice"), [("ray::IDLE", "max_calls=1"), ("ray::MapBatches(split)", "batch_size")]
+)
+def test_workers_that_ray_starts_by_itself_have_their_own_remedy(name, advice, count):
+    log = kill(60, 63, [(50 / count, name)] * count)
+    check(log, "host_memory", [advice], ["offload"])

@@ -104,9 +104,11 @@ class MemoryUse:
         return _alike(self.users)
 
     @property
-    def last_class(self) -> Sequence[Party]:
-        """Returns the users of the smallest one's class, whichever method each was in."""
-        return [each for each in self.users if class_in(each.name) == class_in(self.users[-1].name)]
+    def commonest_class(self) -> Sequence[Party]:
+        """The users of the class that has the most of them, whichever method each was in."""
+        classes = [class_in(each.name) for each in self.users]
+        commonest = max(classes, key=classes.count, default="")
+        return [each for each in self.users if class_in(each.name) == commonest]
 
     @property
     def culprit(self) -> Party | None:

@@ -37,6 +37,15 @@ _BY_METHOD = {
     "offload|sleep|to_cpu": "Offloading copies GPU state to host memory: offload less of it.",
     "": "Give that call less at a time: a smaller batch, shorter samples, or its input in chunks.",
 }
+# Advice for workers that Ray starts by itself, whether one of them or many hold the memory.
+_BY_POOL = {
+    "ray::IDLE(?!_)": "An idle worker keeps what its last task held: @ray.remote(max_calls=1) frees"
+    " it.",
+    r"\b(?:Map|FlatMap|MapBatches|Filter)\(|ray::Read(?:Parquet|CSV|JSON|Image|Binary|Text)": (
+        "Give Ray Data less at a time: a smaller batch_size, more blocks (override_num_blocks), or"
+        " fewer tasks (concurrency, or `memory`)."
+    ),
+}
 # Advice by what the culprit is called.
 _BY_NAME = {
     "replay|buffer": "If it is a replay buffer, lower its capacity.",
@@ -51,10 +60,9 @@ _BY_NAME = {
         "A driver can keep the pages of batches it has sent: call malloc_trim(0) or preload"
         " jemalloc. With verl, set VERL_DATAPROTO_SERIALIZATION_METHOD=numpy."
     ),
-    "ray::idle": (
-        "An idle worker keeps what its last task held: @ray.remote(max_calls=1) frees it."
-    ),
+    **_BY_POOL,
 }
+_OFFLOADING = "If you offload, or put engines to sleep, do less of it: it fills host memory."
 _OUTSIDE = "Look outside the job: another tenant, files in tmpfs or /dev/shm, or the kernel."
 _SMALLER_STORE = (
     "Lower object_store_memory, so that Ray spills sooner, or leave room for all of it beside the"
@@ -165,7 +173,7 @@ def _sizes(memory: MemoryUse) -> str:
             listed = size(total(memory.users))
             text += f" All that Ray lists is only {listed}, so most of it was elsewhere."
     elif memory.shape == "crowd":
-        crowd = memory.last_class
+        crowd = memory.commonest_class
         text = (
             f"Of the {len(memory.users)} largest processes, {len(crowd)} are"
             f" {who(Party(None, class_in(crowd[0].name)))}, with {size(total(crowd))} together and"
@@ -230,10 +238,11 @@ def advice(memory: MemoryUse, in_the_job: Sequence[int | None] = ()) -> list[str
 
 def _advice_by_size_or_blame(memory: MemoryUse, in_the_job: Sequence[int | None]) -> list[str]:
     if memory.shape in _BY_SHAPE:
-        if memory.shape != "even":
-            return [_BY_SHAPE[memory.shape]]
-        offloading = "If you offload, or put engines to sleep, do less of it: it fills host memory."
-        return [_BY_SHAPE["even"], offloading]
+        many = memory.commonest_class if memory.shape == "crowd" else memory.largest
+        pooled = [text for words, text in _BY_POOL.items() if re.search(words, many[0].name)]
+        if pooled and memory.shape != "unexplained":
+            return pooled[:1]
+        return [_BY_SHAPE[memory.shape], *[_OFFLOADING] * (memory.shape == "even")]
     if memory.shape in ("unknown", "partial"):
         return _by_name(memory)
     first = (memory.blamed or memory.users)[0]

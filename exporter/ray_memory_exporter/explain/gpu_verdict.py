@@ -43,7 +43,9 @@ def tell(death: LoggedDeath, evidence: Evidence) -> Verdict:
             " from an earlier run, and check that each rank is given a GPU of its own."
         ]
     else:
-        less = gpu.use_less(functions, death.method or "", death.raiser.name if death.raiser else "")
+        less = gpu.use_less(
+            functions, death.method or "", death.raiser.name if death.raiser else ""
+        )
         verdict.advice = [less if each == gpu.SHRINK else each for each in verdict.advice]
     verdict.advice = [_for_the_maker(each, death) for each in verdict.advice]
     return verdict

@@ -55,9 +55,11 @@ def memory_use(table: Table | None, findings: Sequence[Finding]) -> MemoryUse:
 
 def _is_a_crowd(memory: MemoryUse, used: float) -> bool:
     """Whether one class fills Ray's table to its end and may well go on."""
-    users, crowd = memory.users, memory.last_class
+    users, crowd = memory.users, memory.commonest_class
     if len(users) < ROWS or len(crowd) <= ROWS / 2 or total(crowd) < total(users) / 2:
         return False
+    if crowd[-1] not in users[-3:] or crowd[-1].held > 2 * users[-1].held:
+        return False  # It ends within the table.
     if memory.shape == "outlier" and total(memory.largest) > total(users) / 2:
         return False
     return used - total(users) < _MOST_WORKERS * users[-1].held
@@ -84,7 +86,7 @@ def method_of(
     memory: MemoryUse, ended: Sequence[Party], raiser: Party | None, findings: Sequence[Finding]
 ) -> str | None:
     """Returns the method that the holders of the memory were running, never a bystander's."""
-    holders = memory.last_class if memory.shape == "crowd" else memory.largest
+    holders = memory.commonest_class if memory.shape == "crowd" else memory.largest
     titles = [each.name for each in holders]
     names = [name for name in titles if name.partition(".")[0] == titles[0].partition(".")[0]]
     names = [name for name in names if name.startswith("ray::")]
