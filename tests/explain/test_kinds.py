@@ -517,3 +517,15 @@ def test_a_class_fills_the_table_even_if_another_has_its_last_row():
 def test_workers_that_ray_starts_by_itself_have_their_own_remedy(name, advice, count):
     log = kill(60, 63, [(50 / count, name)] * count)
     check(log, "host_memory", [advice], ["offload"])
+
+
+def test_a_process_that_ray_did_not_start_has_no_log_of_rays():
+    loader = "RuntimeError: DataLoader worker (pid 77) is killed by signal: Killed.\n"
+    check(loader, "worker_died", ["dmesg"], ["worker-*"], victims=[77])
+    check(died(4), "worker_died", ["worker-*-4.err"])
+
+
+def test_an_error_logged_as_a_warning_just_before_a_death_is_not_called_harmless():
+    warned = f"WARNING executor.py:3] {NO_FIGURES}"
+    check(warned + died(4), "worker_died", ["Also"], ["Not fatal"], also=["gpu_memory"])
+    check(warned + STEPS + died(4), "worker_died", ["Not fatal"])

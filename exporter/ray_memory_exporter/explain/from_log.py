@@ -136,6 +136,9 @@ def _also(findings: list[Finding], death: LoggedDeath, evidence: Evidence) -> Fa
         text = _WARNINGS.get(finding.name) or _FAILURES[finding.cause]
     since = "first at " if len(findings) > 1 else ""
     # A second failure that training did not outlive may have had its part in the end.
+    # So may an error that was logged as a warning, if nothing else explains the death.
+    if death.cause in UNEXPLAINED:
+        failures = [f for f in findings if f.sighting.signature.level != "warning"]
     harmless = all(evidence.outlived(f) for f in failures)
     if death.cause == "disk" and finding.cause == "object_store":
         harmless = False

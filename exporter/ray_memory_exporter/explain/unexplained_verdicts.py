@@ -116,6 +116,8 @@ _WITHOUT_A_DEATH = {
 }
 # Sudden deaths, such as the kernel's kills. Any later message only follows from them.
 _SILENT = ("three_guesses", "sigkill", "killed_in_a_shell", "child_died")
+# Deaths of a data loader or of a launcher's rank, for which Ray keeps no log.
+_OUTSIDE_RAY = ("child_died", "sigkill")
 # Messages that a survivor writes about another process.
 _BY_A_SURVIVOR = ("worker_lost", "actor_died", "actor_unavailable", "owner_lost", "engine_lost")
 _SAME_BUILDS = "check that its build matches your PyTorch, CUDA and driver."
@@ -225,8 +227,9 @@ def _where_to_look(death: LoggedDeath) -> list[str]:
     pid = death.ended[0].pid if death.ended else None
     own_log = f"/tmp/ray/session_latest/logs/worker-*-{pid or 'PID'}.err"
     finding = "" if pid else " `ray list actors --detail` gives a dead actor's node and pid."
+    is_rays = not pid or any(f.name not in _OUTSIDE_RAY for f in death.findings if f.sighting.ended)
     return [
-        f"Read the end of its own log, {own_log}.{finding}",
+        *[f"Read the end of its own log, {own_log}.{finding}"] * is_rays,
         f"On {_node(death) or 'its node'}, `dmesg -T | ray-memory-exporter explain` shows whether"
         " the kernel killed it. Under Kubernetes see `kubectl describe pod`; under Slurm,"
         " `sacct -j JOB`.",
