@@ -131,7 +131,9 @@ def test_a_killed_run_that_nobody_reaps_counts_as_gone():
         assert not _is_running(process.pid)
 
 
-def test_a_job_whose_supervisor_is_gone_has_ended_whatever_its_record_says(tmp_path):
+@pytest.mark.parametrize("platform", ["linux", "darwin"])
+def test_a_job_ends_with_its_supervisor_whatever_its_record_says(tmp_path, monkeypatch, platform):
+    monkeypatch.setattr("sys.platform", platform)
     gcs = SimpleNamespace(internal_kv_get=lambda *_: json.dumps({"status": "RUNNING"}))
     here = ThisNode("", "", "", "", 0, False, str(tmp_path))
     lives, is_gone = (

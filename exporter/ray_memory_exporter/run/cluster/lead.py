@@ -12,6 +12,7 @@ import math
 import os
 import shutil
 import signal
+import sys
 import time
 import zlib
 from pathlib import Path
@@ -225,6 +226,9 @@ class Lead:
 def _is_running(pid: int) -> bool:
     """Whether it exists and is no zombie, which some containers would never reap."""
     try:
+        if sys.platform != "linux":  # A job can be submitted to a head on macOS.
+            os.kill(pid, 0)
+            return True
         return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[0] != b"Z"
     except OSError:
         return False
