@@ -383,4 +383,4 @@ def test_a_full_disk_on_a_node_that_no_watcher_reached_is_not_laid_on_the_head()
         run = Run(nodes.laptop, (*SUBMIT, *job(20, "Steady@head", "Other@far")))
         assert run.wait() == 1, run.process.output
         assert "disk on head" not in run.process.output
-        assert "It may have been another node's." in run.report["verdict"], run.process.output
+        assert "as a log on head shows" in run.report["verdict"], run.process.output

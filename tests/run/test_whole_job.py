@@ -14,6 +14,7 @@ from ray_memory_exporter import cli
 from ray_memory_exporter.commands import why
 from ray_memory_exporter.deaths.incident_file import parse
 from ray_memory_exporter.deaths.incident_verdict import verdict_on
+from ray_memory_exporter.model.readings import EventReading
 from ray_memory_exporter.notices.notice import Notice
 from ray_memory_exporter.run import report_files
 from ray_memory_exporter.run.live_nodes import cluster_status
@@ -409,9 +410,13 @@ def test_an_error_of_a_node_with_no_watcher_is_not_laid_on_the_drivers(error, ou
     cluster = with_driver()
     del cluster.nodes["b-node"]
     cluster.nodes["a-node"].log(error, 30)
+    cluster.add("laptop").actor(40, GIB)
+    cluster.run(5)
+    cluster.nodes["laptop"]._events.append(EventReading(error, 1))  # It follows the job's log.
     cluster.run(5)
     death = cluster.fail(output)
-    assert death.event == error
+    assert (death.event, death.parsed().hostname) == (error, "a-node")
+    assert ("may have been on one of those" in death.line) == (error == "disk_full")
     assert "disk on a-node" not in death.text and "ran out on a-node" not in death.text
 
 

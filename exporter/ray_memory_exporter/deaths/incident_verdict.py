@@ -53,6 +53,9 @@ def verdict_on(incident: Incident) -> Verdict:
         _tell_disk(verdict, incident)
     else:
         _tell_death(verdict, incident)
+    if incident.is_hearsay and event != "job_failed" and not verdict.death.allocation:
+        verdict.gist.append("If the job has other nodes, it may have been on one of those.")
+        verdict.facts.append(("Note", verdict.gist[-1]))
     if incident.vanished_raylets and event != "raylet_gone":
         verdict.gist.append("The raylet was lost too, and with it the node's other workers.")
         verdict.facts.append(("Raylet", verdict.gist[-1]))
@@ -200,7 +203,6 @@ def _tell_disk(verdict: Verdict, incident: Incident) -> None:
         least = min(disks, key=lambda d: d.available_bytes)
         text = f"None in sight was still full. {least.device} ({least.path}) had the least room,"
         text += f" {size(least.available_bytes)}."
-        text += " It may have been another node's." * incident.is_hearsay
         verdict.advice = [
             "If the job saves there, it may have deleted what did not fit: keep fewer checkpoints."
             " Else run `df -h` and `df -i` on the node and the path that its error names."

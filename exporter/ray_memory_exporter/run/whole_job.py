@@ -203,23 +203,23 @@ class WholeJob:
     ) -> tuple[str, IncidentNote] | None:
         """Returns the incident that tells best of the job's end, with its watcher's key.
 
-        A node that saw no fatal failure has recorded what the job's output says, as `job_failed`.
+        Where no node saw the failure itself, several may have recorded what the job's output says.
         """
-        keys = [key for key, note in incidents if note is fatal]
+        own = [(key, note) for key, note in incidents if note is fatal]
         records = [(key, note) for key, note in incidents if note.event == "job_failed"]
         if fatal and fatal.event == "guard_restart":
-            records = [each for each in records if each[0] in keys]
+            records = [(key, note) for key, note in records if key == own[0][0]]
+        elif fatal and not fatal.is_hearsay:
+            return own[0]
         elif fatal:
-            records = [
-                (keys[0], fatal),
-                *(each for each in records if each[1].cause == fatal.cause),
-            ]
+            records += (e for e in incidents if e[1].is_hearsay and e[1].could_lead_to(fatal.time))
+            records = [(key, note) for key, note in records if note.cause == fatal.cause]
 
         def merit(record: tuple[str, IncidentNote]) -> tuple[bool, bool, bool, bool]:
             key, note = record
             groups = self._watchers[key].update.report.groups if key in self._watchers else []
             had_driver = any(group.role == "driver" for group in groups)
-            return not note.is_hearsay, note is fatal, had_driver, key != HERE
+            return not note.is_hearsay, had_driver, note.event != "job_failed", key != HERE
 
         return max(records, key=merit, default=None)
 
