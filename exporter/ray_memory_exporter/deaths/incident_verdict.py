@@ -3,6 +3,7 @@
 import contextlib
 import signal
 import time
+from pathlib import PureWindowsPath  # It splits at either kind of slash.
 
 from ray_memory_exporter.deaths import gpu, memory_verdict, node_loss
 from ray_memory_exporter.deaths.death import MemoryUse, Party
@@ -113,7 +114,8 @@ def _tell_memory(verdict: Verdict, incident: Incident, memory: MemoryUse) -> Non
     verdict.gist = [text for _, text in memory_verdict.holders(memory)]
     verdict.advice = memory_verdict.advice(memory)
     if memory.shape == "grew" and (line := dict(verdict.facts).get("Line")):
-        verdict.advice[0] = f"Look at what is kept from {line}."
+        # Advice goes onto the page that people share, so it leaves the file's folder out.
+        verdict.advice[0] = f"Look at what is kept from {PureWindowsPath(line).name}."
     if event == "commit_limit":
         verdict.headline = f"Windows reached its commit limit{_raised_where(incident)}."
         verdict.advice.append("A larger paging file raises the commit limit.")
