@@ -496,3 +496,4 @@
   "ResourceExhaustedError: {{function_node __wrapped__Add_device_/job:localhost/replica:0/task:0/device:GPU:0}} failed to allocate memory [Op:Add]",
 ]}
 - {cause: disk, lines: ["pull_manager.cc:40: Pull of object failed due to out of disk: 5c01"]}
+- {cause: host_memory, lines: ["ray.memory_monitor.RayOutOfMemoryError: More than"]}

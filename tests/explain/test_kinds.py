@@ -529,3 +529,22 @@ def test_an_error_logged_as_a_warning_just_before_a_death_is_not_called_harmless
     warned = f"WARNING executor.py:3] {NO_FIGURES}"
     check(warned + died(4), "worker_died", ["Also"], ["Not fatal"], also=["gpu_memory"])
     check(warned + STEPS + died(4), "worker_died", ["Not fatal"])
+
+
+def test_a_driver_that_says_a_process_holds_nothing_is_not_believed():
+    log = FULL_OF_TENSORS.replace("has 78.00 GiB", "has 0 bytes")
+    check(log, "gpu_memory", ["tensors held 76.5 GiB"], gpu_reason="tensors")
+    log = log.replace("Including non-PyTorch memory, this process", "Process 7")
+    check(log, "gpu_memory", ["tensors held 76.5 GiB"], gpu_reason="tensors")
+
+
+def test_a_kernel_kill_of_a_process_that_mostly_maps_shared_memory():
+    log = "Out of memory: Killed process 50 (raylet) total-vm:9kB, anon-rss:{}kB, shmem-rss:{}kB"
+    check(log.format(1 << 20, 50 << 20), "host_memory", ["50.0 GiB of the killed", "object_store"])
+    check(log.format(50 << 20, 1 << 20), "host_memory", lacks=["shared memory"])
+
+
+def test_only_an_environment_is_advised_to_run_in_a_subprocess():
+    for name in ("ray::CodeEnv.step", "ray::run_env"):
+        check(kill(60, 63, [(50, name)]), "host_memory", ["subprocess"])
+    check(kill(60, 63, [(50, "ray::QwenVision.encode")]), "host_memory", lacks=["subprocess"])

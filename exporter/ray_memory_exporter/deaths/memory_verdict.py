@@ -49,7 +49,7 @@ _BY_POOL = {
 # Advice by what the culprit is called.
 _BY_NAME = {
     "replay|buffer": "If it is a replay buffer, lower its capacity.",
-    "env|sandbox|reward|verif|judge|grade|tool": (
+    "(?-i:Env|(?<![A-Za-z])env)|sandbox|reward|verif|judge|grade|tool": (
         "If it runs or parses model output, move that into a subprocess with a memory cap and a"
         " hard kill. A timeout inside the process is not enough."
     ),

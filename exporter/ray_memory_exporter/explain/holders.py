@@ -126,10 +126,11 @@ def allocation_in(error: Finding, raiser: Party | None, findings: Sequence[Findi
     name, method = (raiser.name, method_in(raiser.name) or "") if raiser else ("", "")
     group = name.removesuffix(method).removesuffix(".")
     pid, role = raiser.pid if raiser else None, "actor" if group else "task" if method else ""
-    own = CardShare(pid, n.get("own_bytes"), group, role)
+    # A driver that cannot tell what a process holds says 0.
+    own = CardShare(pid, n.get("own_bytes") or None, group, role)
     used = (capacity or 0) - (free or 0)
     table = error.sighting.table
-    rows = [each for each in (table.rows if table else ()) if each.held <= _ROUNDING * used]
+    rows = [each for each in (table.rows if table else ()) if 0 < each.held <= _ROUNDING * used]
     if own.bytes is None and (row := _own_row(rows, own.pid, (tensors or 0) + cache)):
         own.bytes, rows = int(row.held), [each for each in rows if each is not row]
     if own.bytes is not None and own.bytes > _ROUNDING * used:  # as under WSL

@@ -48,6 +48,11 @@ def tell(death: LoggedDeath, evidence: Evidence) -> Verdict:
     if not re.search(SAVING, death.method or "") and (saving := during_a_save(death, evidence)):
         verdict.facts += saving
         verdict.advice.insert(0, memory_verdict.advice_on_call("save"))
+    kill = first(shown, "kernel_kill")
+    if kill and (n := kill.sighting.numbers).get("shared_bytes", 0) > n["bytes"]:
+        shared = f"{size(n['shared_bytes'])} of the killed process's size was shared memory"
+        verdict.facts.append(("Note", f"{shared}: Ray's object store, /dev/shm or pinned buffers."))
+        verdict.advice.insert(0, "Lower object_store_memory, or offload less from the GPUs.")
     if death.other_nodes:
         verdict.facts.append(("Also", f"Ray later killed on {', '.join(death.other_nodes[:5])}."))
     if memory.shape != "store" and not first(shown, "store_larger_than_ram"):

@@ -142,6 +142,7 @@ host_memory:
       - "failed due to oom. There are"
       - "Worker exit type: NODE_OUT_OF_MEMORY"
       - "RayTaskError(RayOutOfMemoryError)"
+      - "memory_monitor.RayOutOfMemoryError: "
   - name: ray_kill_summary
     level: kill
     messages:
@@ -319,7 +320,7 @@ gpu_memory:
     level: error
     event: gpu_oom
     messages:
-      - "CUDA Error: out of memory at {...}cumem_allocator.cpp"
+      - "{CUDA Error|cuda error}: out of memory at {...}cumem_allocator.cpp"
       - "{CUresult|cudaError|hipError_t} error: 2 (out of memory)"
       - "CUresult error{  | }result=2{:end}"
   - name: engine_wake_elsewhere
