@@ -30,24 +30,12 @@ _TELLERS: dict[Cause, Callable[[LoggedDeath, Evidence], Verdict]] = {
     "node_died": unexplained_verdicts.node,
     "none": unexplained_verdicts.nothing,
 }
-_FAILURES = {
-    "host_memory": "Host memory ran out",
-    "gpu_memory": "A GPU allocation failed",
-    "object_store": "The object store was full",
-    "disk": "A write failed on a full disk",
-    "shared_memory": "/dev/shm was full",
-    "commit_limit": "Windows reached its commit limit",
-    "thread_limit": "A thread or a process could not be started",
-    "file_limit": "The limit on open files was reached",
-    "time_limit": "A job reached its time limit",
-}
 _WARNINGS = {
     "ray_over_threshold": "Host memory went over Ray's threshold, with no kill logged",
     "allocator_retry": "A GPU allocation failed, and the allocator tried again",
     "kv_cache_pressure": "The engine's KV cache filled up, which slows generation",
     "store_not_in_shm": "/dev/shm is too small, so the object store is on disk, which is slow",
     "store_fallback": "The object store was full and overflowed to disk",
-    "store_full_on_full_disk": "The object store was full",
 }
 _NO_ROOM = 5 << 30  # With less free, an install or a checkpoint may well have failed.
 _LAST_WORDS_LINES = 200  # A job that prints more after an exception has gone on from it.
@@ -133,7 +121,8 @@ def _also(findings: list[Finding], death: LoggedDeath, evidence: Evidence) -> Fa
         spilled = max(f.sighting.numbers["spilled_bytes"] for f in spills)
         text = f"The object store filled up and spilled at least {size(spilled)} to disk"
     else:
-        text = _WARNINGS.get(finding.name) or _FAILURES[finding.cause]
+        meaning = meanings.tell(LoggedDeath(finding.cause, findings=(finding,))).headline
+        text = _WARNINGS.get(finding.name, meaning.removesuffix("."))
     since = "first at " if len(findings) > 1 else ""
     # A second failure that training did not outlive may have had its part in the end.
     # So may an error that was logged as a warning, if nothing else explains the death.

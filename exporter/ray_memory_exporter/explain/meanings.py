@@ -78,7 +78,7 @@ MEANINGS: dict[str, tuple[str, ...]] = {
     ),
     "ray_kill_summary ray_kill_raised ray_kill_error host_memory": (
         "Host memory ran out[ on {node}], and Ray's memory monitor stepped in[, killing {victims}"
-        " of its workers]. The node's figures are not in this log.",
+        " of its workers].",
         *WITHOUT_RAYS_TABLE,
     ),
     "engine_start": (
