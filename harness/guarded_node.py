@@ -161,6 +161,10 @@ class GuardedNode:
         self.rest = lambda _: used - sum(sizes.values())
         self._sweep()
 
+    @property
+    def outlook(self):
+        return self._latest[1]
+
     def said(self, kind):
         return [notice for notice in self.notices if notice.kind == kind]
 

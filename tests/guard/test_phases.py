@@ -48,6 +48,17 @@ def test_a_save_that_cannot_fit_runs_the_hook_and_restarts_nobody(rises, leaks, 
     assert (node.is_dead, node.restarts, "hook" in node.acts) == (True, [], True)
 
 
+def test_a_save_that_is_retried_after_a_kill_is_called_neither_a_leak_nor_someone_else():
+    node = save(node_of(leaks=0), (400, 600, 800), 18, seconds=15)
+    node.call("Trainer", "save", 1250 * MIB, 15).run(15)
+    node.restart(next(iter(node.lives)), "Ray killed it")
+    node.is_dead, node.restarts = False, []
+    node.run(2).start("worker", ramp(20 * MIB, 15), role="idle")
+    node.call("Trainer", "save", 1250 * MIB, 15).run(15)
+    assert (node.is_dead, node.restarts, node.notices) == (True, [], [])
+    assert [each.phase.method for each in node.outlook.warnings] == ["save"]
+
+
 def test_a_save_that_only_just_fits_is_left_alone():
     node = save(node_of(leaks=0), (500, 500, 1155, 500), 40, seconds=20)
     assert (node.is_dead, node.restarts) == (False, [])

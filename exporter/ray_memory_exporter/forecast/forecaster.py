@@ -143,7 +143,7 @@ class Forecaster:
             known = self._known[resource] = ResourceForecast(watch, headroom)
         known.read_at, known.used = scene.now, scene.level.used
         if scene.level.threshold:
-            known.watch.update(scene)
+            known.watch.update(scene, known.headroom.phases)
             is_floors = any(not each.of_peaks for each in known.watch.warnings)
             known.headroom.update(scene, known.watch.exhaustion if is_floors else None)
         return known

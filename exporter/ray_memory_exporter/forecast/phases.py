@@ -22,7 +22,7 @@ from ray_memory_exporter.forecast.trend import LEAST_GAIN, SURE_WINDOWS, steady_
 from ray_memory_exporter.history.calls import LARGE, MeasuredCall, held_by
 from ray_memory_exporter.history.levels import Resource
 from ray_memory_exporter.history.series import Series
-from ray_memory_exporter.model.snapshot import GroupLabels
+from ray_memory_exporter.model.snapshot import GroupLabels, Identity
 
 MOST_PHASES = 8  # for each resource, the largest
 # A rank or a round with less than this share of the largest rise takes no part in the phase.
@@ -44,6 +44,15 @@ _RECURS = re.compile(r"(?<![a-z])(save|checkpoint|dump|valid|eval|sync|update|st
 _PAUSES, _PAUSE_SECONDS = 4, 30.0
 # A higher level is the floor once it has lasted this share of a phase's period, within these times.
 _SETTLED, _SETTLED_SECONDS = 0.1, (2.0, 60.0)
+_UNLIKE_PHASE = 3.0  # A call that holds this many times its method's rise may be a leak.
+
+
+class PhaseCall(NamedTuple):
+    """A running call of a known phase. What it holds is expected back."""
+
+    began: float
+    held: int
+    usual: float  # the rise that is expected of it
 
 
 class Round(NamedTuple):
@@ -136,6 +145,17 @@ def is_expected(phase: Phase, now: float) -> bool:
     if phase.period is None:
         return _is_named(phase.method, _RECURS)
     return now - phase.last_began < max(_PAUSES * phase.period, _PAUSE_SECONDS)
+
+
+def running_calls(scene: Scene, phases: Sequence[Phase]) -> dict[Identity, PhaseCall]:
+    """Returns the processes that are in one of the phases, each with its largest such call."""
+    rises = {(p.process.group, p.method): (p.rise + p.growth) / p.ranks for p in phases}
+    found = {}
+    for call in sorted((c for c in scene.level.calls if not c.ended), key=lambda c: c.kept):
+        usual = rises.get((call.process.group, call.method), 0.0)
+        if LEAST_GAIN < call.kept < _UNLIKE_PHASE * usual:
+            found[call.process] = PhaseCall(call.began, call.kept, usual)
+    return found
 
 
 def _is_named(method: str, words: re.Pattern[str]) -> bool:

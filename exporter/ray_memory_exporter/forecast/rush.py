@@ -2,15 +2,14 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import accumulate, groupby, pairwise
-from typing import NamedTuple
 
 from ray_memory_exporter.attribution.group_sums import UNATTRIBUTED
 from ray_memory_exporter.forecast.blame import Culprit
 from ray_memory_exporter.forecast.climb import WINDOWS, Climb, has_stalled, new_ground
 from ray_memory_exporter.forecast.outlook import Phase, Rush
-from ray_memory_exporter.forecast.phases import is_expected
+from ray_memory_exporter.forecast.phases import PhaseCall, is_expected, running_calls
 from ray_memory_exporter.forecast.scene import Scene
 from ray_memory_exporter.forecast.trace import Trace
 from ray_memory_exporter.forecast.trend import LEAST_GAIN, climbs
@@ -27,15 +26,6 @@ _PAUSED, _SHORTEST_PAUSE_SECONDS = 1 / 8, 2.0  # Below this share of its rate, a
 _SAME_PACE = 3.0  # A rise within this factor of the climb before a pause continues that climb.
 _STEP_READINGS = 30  # The largest step is taken from this many.
 _CYCLES = 3  # The next peak is taken to be as high as the highest of this many.
-_UNLIKE_PHASE = 3.0  # A call that holds this many times its method's rise may be a leak.
-
-
-class _InPhase(NamedTuple):
-    """A process that is in a call of a known phase."""
-
-    began: float
-    held: int  # by the call
-    usual: float  # the rise that is expected of it
 
 
 def near_enough(threshold: int) -> float:
@@ -69,7 +59,7 @@ def find_rush(
         is_warned or _highest_soon(total, known_rate, used + ahead) > line
     ):
         return None
-    in_phase = dict(_in_phase(scene, phases))
+    in_phase = running_calls(scene, phases)
     rising, others, growers = _sort_out([scene, *scene.nested.values()], in_phase)
     if not rising:
         return None
@@ -107,14 +97,6 @@ def find_rush(
     )
 
 
-def _in_phase(scene: Scene, phases: Sequence[Phase]) -> Iterator[tuple[Identity, _InPhase]]:
-    rises = {(p.process.group, p.method): (p.rise + p.growth) / p.ranks for p in phases}
-    for call in sorted((c for c in scene.level.calls if not c.ended), key=lambda c: c.kept):
-        usual = rises.get((call.process.group, call.method), 0.0)
-        if LEAST_GAIN < call.kept < _UNLIKE_PHASE * usual:
-            yield call.process, _InPhase(call.began, call.kept, usual)
-
-
 def _phase_peak(
     phase: Phase, scene: Scene, floor: float, growers: Mapping[Culprit, Climb]
 ) -> float:
@@ -139,7 +121,7 @@ def _highest_soon(total: Trace, known_rate: float, phase_peak: float) -> float:
 
 
 def _sort_out(
-    scenes: Sequence[Scene], in_phase: Mapping[Identity, _InPhase]
+    scenes: Sequence[Scene], in_phase: Mapping[Identity, PhaseCall]
 ) -> tuple[dict[Culprit, tuple[Trace, Climb]], dict[Culprit, Trace], dict[Culprit, Climb]]:
     """Returns those that climb, the others, and the climbs that are not a running phase's.
 

@@ -1,7 +1,7 @@
 """The warnings of one resource and its time left: when they begin, change and end."""
 
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from statistics import median
 
 from ray_memory_exporter.forecast.blame import Blame, blame_for, suspect
@@ -11,7 +11,8 @@ from ray_memory_exporter.forecast.climb import (
     has_stalled,
     levels_off,
 )
-from ray_memory_exporter.forecast.outlook import Alert, EarlyWarning, Exhaustion, Growth
+from ray_memory_exporter.forecast.outlook import Alert, EarlyWarning, Exhaustion, Growth, Phase
+from ray_memory_exporter.forecast.phases import running_calls
 from ray_memory_exporter.forecast.risk import ClimbSearch, weigh
 from ray_memory_exporter.forecast.rule import Rule
 from ray_memory_exporter.forecast.rush import close_call
@@ -47,7 +48,7 @@ class LeakWatch:
     def warnings(self) -> Iterable[EarlyWarning]:
         return self._standing.values()
 
-    def update(self, scene: Scene) -> None:
+    def update(self, scene: Scene, phases: Sequence[Phase]) -> None:
         if any(who and not scene.of(who).level.groups for who in self._standing):
             return  # The processes could not be read, which says nothing of any of them.
         before = list(self._standing)
@@ -55,7 +56,7 @@ class LeakWatch:
             if _is_over(scene.of(holder), warning) and not _rate_after_a_loss(scene, warning):
                 self._end(holder)
         for holder, climb in self._search.climbs(scene):
-            if self._is_news(scene, holder, climb):
+            if self._is_news(scene, holder, climb) and not _is_a_phase(scene, climb, phases):
                 self._judge(scene, holder, climb)
         is_due = not 0 <= scene.now - self._reviewed_at < self._review_after
         if self._standing and (is_due or list(self._standing) != before):
@@ -188,6 +189,12 @@ def _within_scopes(scene: Scene, blamed: Blame, climb: Climb) -> Iterator[tuple[
             yield from _within_scopes(inner, inside, climb)
         else:
             yield who, gain
+
+
+def _is_a_phase(scene: Scene, climb: Climb, phases: Sequence[Phase]) -> bool:
+    """Whether a climb began with running calls of known phases, which hold most of its gain."""
+    calls = running_calls(scene, phases).values()
+    return 2 * sum(c.held for c in calls if c.began < climb.since + 2 * climb.window) > climb.gained
 
 
 def _is_over(scene: Scene, warning: EarlyWarning) -> bool:

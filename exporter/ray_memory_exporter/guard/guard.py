@@ -216,6 +216,8 @@ class Guard:
             self._restarter.restart(target, threat.scope, threat.rush.bytes_per_second)
 
     def _say_it_is_someone_else(self, threat: Threat, urgency: _Urgency) -> None:
+        if sum(threat.rush.in_phases.values()) > threat.gained:
+            return  # The cause is a phase, which has a warning of its own.
         is_known = urgency.unexplained <= max(threat.gained, sum(threat.rush.risers.values()))
         culprit, sizes = threat.culprit, self._snapshot.memory_by_process
         # One that it may restart is no target while its new life loads, or just after a relief.

@@ -46,7 +46,7 @@ class Methods:
                 elif key in self._methods and resource in rooms:
                     oldest = snapshot.time - _ENDING_SECONDS
                     recent = (each for each in self._sightings.get(key, ()) if each.time > oldest)
-                    next_peak = job.used + rooms[resource] - phase.spare
+                    next_peak = job.used + rooms[resource] - phase.headroom
                     self._sightings[key] = [*recent, _Sighting(snapshot.time, phase, next_peak)]
         return own
 
