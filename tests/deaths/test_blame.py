@@ -152,3 +152,11 @@ def test_a_restarted_victim_that_loads_again_does_not_take_the_blame_from_the_le
         scene.step([leaker, process(6, "Model", model_gib * GIB * second / 14)])
     scene.step([leaker], event("ray_oom_kill", 6))
     assert (scene.only["culprit"]["pid"], len(scene.only["victims"])) == (7, 2)
+
+
+def test_the_files_that_ray_counts_in_a_victims_size_are_no_jump():
+    scene = Scene()
+    for second in range(120):
+        scene.step([process(7, "Leaker", (350 + 2 * second) * MIB)])
+    scene.step([], event("ray_oom_kill", 7, killed=[(7, "Leaker.step", 676 * MIB)]))
+    assert "Leaker (pid 7, 588 MiB) had been growing" in scene.only["verdict"]

@@ -43,6 +43,7 @@ _GROUPS = 5  # the largest, and as many of those that grew most
 _CANDIDATES = 30  # A trend is costly, so only those furthest above their lowest size get one.
 _MAX_ITEMS = 32  # of each other list
 _JUST_ENDED_SECONDS = 10.0  # A log can report a death some sweeps after it happened.
+_FILE_PAGES = 128 << 20  # of libraries and models, which one worker alone may have mapped
 _LARGE_SHARE = 0.1  # of the largest process
 
 
@@ -143,7 +144,7 @@ class LastReadings:
 
         Ray measures a worker as it kills it, so its figure is newer than the last sweep's.
         """
-        size, before = self._without_the_store(victim, killed.memory), victim.memory_bytes or 0
+        size, before = self._own_memory(victim, killed.memory), victim.memory_bytes or 0
         victim = replace(victim, task_name=killed.task)
         if size <= 1.1 * before:  # Ray rounds, and counts a little differently.
             return victim
@@ -156,11 +157,11 @@ class LastReadings:
             victim.methods = [MethodState(method, [call], growth_before=growth)]
         return replace(victim, memory_bytes=size, jump_bytes=victim.jump_bytes + max(0, jump))
 
-    def _without_the_store(self, victim: incident.Victim, size: int) -> int:
-        """Returns Ray's figure for a victim, less the object store's pages in it.
+    def _own_memory(self, victim: incident.Victim, size: int) -> int:
+        """Returns Ray's figure for a victim, less the pages of the object store and of files.
 
-        Ray counts those that only this worker has touched. So a jump is believed only as far as the
-        scope, apart from the store, rose after the last sweep.
+        Ray counts those that only this worker has touched. So a jump that they could explain is
+        believed only as far as the scope, apart from the store, rose after the last sweep.
         """
         lately = (each for each, end in self._ends.items() if end >= self._now - EARLIER_SECONDS)
         groups = (each for each in lately if isinstance(each, GroupLabels))
@@ -170,7 +171,9 @@ class LastReadings:
         rest = self._floor_at(None, seen) - sum(self._floor_at(each, seen) for each in stores)
         peak = max((scope.peak for scope in self._scope_readings()), default=0)
         risen = max(0, peak - store - rest)
-        return int(max(size - store, min(size, (victim.memory_bytes or 0) + risen)))
+        before = victim.memory_bytes or 0
+        unexplained = size - store if size - store > before + _FILE_PAGES else 0
+        return int(max(unexplained, min(size, before + risen)))
 
     def _floor_at(self, holder: Holder, time: float) -> float:
         points = self._past.points(self._subject(holder))
