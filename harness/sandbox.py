@@ -78,6 +78,8 @@ class Sandbox:
             "LANG": "C.UTF-8",
             "PYTHONUNBUFFERED": "1",
             "RAY_USAGE_STATS_ENABLED": "0",
+            # In /tmp/ray, `ray.init()` would find the address of the developer's own cluster.
+            "RAY_TMPDIR": str(self.dir),
         }
         self._lock = threading.Lock()
         self._started = 0
