@@ -328,6 +328,7 @@ def test_a_task_that_no_sweep_saw_grow_is_blamed_by_rays_figures(was_seen):
     assert "load_all (pid 7) had added 1." in verdict.line
     assert verdict.death.method == "load_all"
     assert "outside" not in verdict.text()
+    assert "load_all (pid 7, 1.20 GiB)" in dict(verdict.facts)["Largest"]
 
 
 @pytest.mark.parametrize("seconds", [1, 60])

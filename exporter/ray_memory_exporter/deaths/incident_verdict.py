@@ -62,7 +62,7 @@ def verdict_on(incident: Incident) -> Verdict:
         verdict.facts.append(("Raylet", verdict.gist[-1]))
     verdict.facts += _victims(incident, memory)
     if not event.startswith("disk") and not verdict.death.allocation:
-        verdict.facts += _memory(incident)
+        verdict.facts += _memory(incident, memory)
     if trouble := other_trouble(incident):
         kinds = ", ".join(f"{TITLES[each]} ({count:,})" for each, count in trouble.items())
         verdict.facts.append(("Also", f"Shortly before: {kinds}."))
@@ -310,7 +310,7 @@ def _fate(victim: Victim, memory: MemoryUse | None, is_first: bool) -> Fact:
     return _ENDED[victim.event], text
 
 
-def _memory(incident: Incident) -> list[Fact]:
+def _memory(incident: Incident, memory: MemoryUse | None) -> list[Fact]:
     scope, facts = incident.scope, []
     if incident.event not in ("gpu_oom", "commit_limit", "guard_restart"):
         facts.append(("Kernel", _KERNEL_COUNTER[incident.kernel_kill_counter]))
@@ -320,7 +320,9 @@ def _memory(incident: Incident) -> list[Fact]:
     elif scope.kill_threshold_bytes:
         text += f"; the kill threshold was {size(scope.kill_threshold_bytes)}"
     facts.append(("Memory", f"{text}."))
-    largest = sorted(map(party, incident.processes), key=lambda each: -each.held)[:3]
+    # `memory` has a victim's size at its kill, which the other lines give too.
+    processes = memory.users if memory else map(party, incident.processes)
+    largest = sorted(processes, key=lambda each: -each.held)[:3]
     if largest and incident.event != "gpu_oom":
         facts.append(("Largest", f"{several(largest)}."))
     return facts
