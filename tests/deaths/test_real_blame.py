@@ -104,7 +104,7 @@ def test_a_task_that_takes_its_memory_at_once_is_blamed(sandbox):
 @pytest.mark.slow
 def test_memory_outside_ray_leaves_no_culprit_in_it(sandbox):
     node = Node(sandbox, 1900)
-    node.hold("Actor", 160)
+    node.hold("Actor", 100)  # A log cannot clear a largest process that holds over a tenth.
     node.cluster.run("busy = actor.step.remote(600)")
     (sandbox.dir / "outside").touch()
     answer, told, of_the_log = node.verdicts()

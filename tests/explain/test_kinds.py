@@ -548,3 +548,12 @@ def test_only_an_environment_is_advised_to_run_in_a_subprocess():
     for name in ("ray::CodeEnv.step", "ray::run_env"):
         check(kill(60, 63, [(50, name)]), "host_memory", ["subprocess"])
     check(kill(60, 63, [(50, "ray::QwenVision.encode")]), "host_memory", lacks=["subprocess"])
+
+
+@pytest.mark.parametrize("sizes", ["1.76GB used / 1.86GB limit", "1.76GB / 1.86GB"])
+def test_rounded_sizes_do_not_put_the_usage_below_the_threshold(sizes):
+    log = (
+        f"Memory on the node (IP: 192.0.2.1, ID: 71a5) was {sizes} (0.951019), which exceeds the"
+        " memory usage threshold of 0.95.\n"
+    )
+    check(log, "host_memory", ["(95.1%), over Ray's threshold of 95%"])

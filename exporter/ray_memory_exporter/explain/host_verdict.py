@@ -67,7 +67,7 @@ def tell(death: LoggedDeath, evidence: Evidence) -> Verdict:
 
 def _usage_headline(numbers: dict[str, float], node: str | None) -> str:
     used, total = numbers["used_bytes"], numbers["total_bytes"]
-    share = f" ({used / total:.1%})" if total else ""
+    share = f" ({numbers.get('used_ratio', used / total):.1%})" if total else ""
     threshold = numbers.get("threshold_ratio")
     return (
         f"Host memory ran out{f' on {node}' if node else ''}: {size(used)} of {size(total)} in use"

@@ -116,6 +116,7 @@ host_memory:
       - "Memory on the node {....}was {used_bytes:gib}GB {used |}/ {total_bytes:gib}GB"
     details:
       - "(IP: {node:word}, ID:"
+      - "GB {limit |}({used_ratio})"  # more exact than the two rounded sizes
       - "memory usage threshold of {threshold_ratio}"
       - "- bytes in use: {store_bytes}"
   - name: ray_over_threshold  # also logged when there is nothing to kill
