@@ -7,6 +7,7 @@ import pytest
 
 from harness.cluster import Cluster
 from harness.exporter import COMMAND, MIB, Exporter
+from harness.sandbox import wait_for
 
 pytestmark = [pytest.mark.ray, pytest.mark.slow]
 
@@ -89,12 +90,16 @@ def test_under_run_a_job_that_dies_of_its_first_save_is_told_which_disk(sandbox)
 def test_under_run_a_save_whose_error_does_not_say_why_is_told_as_a_full_disk(sandbox):
     init = f"ray.init(num_cpus=0, include_dashboard=False, _temp_dir='{sandbox.dir}/ray')"
     saves = "for step in range(4):\n    time.sleep(6)\n"
+    saves += "    while step == 3 and not os.path.exists('go'):\n        time.sleep(0.1)\n"
     saves += "    ray.get(trainer.save_checkpoint.remote(step, in_child=True))"
     quiet = TRAINER.replace(">runs/new", ">runs/new 2>/dev/null")
     (sandbox.dir / "job.py").write_text(f"import ray, time\n{init}\n{quiet}\n{saves}")
     sandbox.run("sh", "-c", MOUNT)
     run = sandbox.start(*COMMAND, "run", "--report", "report.json", "--", sys.executable, "job.py")
+    # A warning takes two sweeps, which can be six seconds apart.
+    wait_for(lambda: "The next call will not fit" in run.output, "the warning", 120)
+    (sandbox.dir / "go").touch()
     assert run.wait(120) == 1
     verdict = json.loads((sandbox.dir / "report.json").read_text())["verdict"] or ""
     assert f"({sandbox.dir}/runs) was 100.0% full" in verdict and "Trainer" in verdict, run.output
-    assert "wrote 40.0 MiB" in verdict and "The next call will not fit" in run.output, run.output
+    assert "wrote 40.0 MiB" in verdict, run.output
