@@ -51,7 +51,7 @@ def jobs():
 
 def test_a_five_minute_leak_is_named_to_slack_with_a_third_of_the_time_left(jobs):
     pid = jobs.leak.wait_for(r"Leaker has pid (\d+)")[1]
-    (message,) = jobs.leaks_slack.containing("grows")
+    (message,) = jobs.leaks_slack.containing("reaches the kill threshold in")
     assert f"Leaker (pid {pid}" in message.text
     assert jobs.leaks_slack.messages[0] == message
     after = jobs.leaks_slack.request_times[0] - jobs.began
