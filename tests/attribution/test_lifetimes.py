@@ -139,6 +139,26 @@ def test_groups_beyond_the_cap_share_one_and_a_large_one_always_gets_its_own():
     assert node.scrape().value("group_memory_bytes", group="Newcomer") == MIB
 
 
+def test_a_full_table_gives_back_the_places_that_were_granted_beyond_its_cap():
+    node = Node()
+
+    def replace_small_groups(first):
+        for pid in range(first, first + 300):
+            node.worker(pid, MIB, f"Class{pid}")
+        count = len(node.snapshot().groups)
+        for pid in range(first, first + 300):
+            node.end(pid)
+        return count
+
+    full = replace_small_groups(1000)
+    for pid in range(20, 25):
+        node.worker(pid, 2 * GIB, f"Large{pid}")
+    assert replace_small_groups(1000) == full + 5
+    for pid in range(20, 25):
+        node.end(pid)
+    assert replace_small_groups(2000) <= full
+
+
 def test_info_waits_for_the_actors_name_and_never_changes():
     node = Node()
     actor_id = node.worker(20, GIB).actor_id

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from heapq import nsmallest
 
 from ray_memory_exporter.attribution.group_sums import OBJECT_STORE, UNATTRIBUTED, Sum
 from ray_memory_exporter.attribution.owners import ADOPTING_ROLES
@@ -77,9 +78,11 @@ class Groups:
             and state.occupied_at < self._now
             if each.group not in (SMALL, OVERFLOW)
         )
-        if oldest := min(empty, default=None):
-            self._close(oldest[2])
-        elif not is_large:  # At most a hundred can be large.
+        # Large groups and each Ray session's store get in beyond the cap, so more than one may go.
+        oldest = nsmallest(self._sizes[labels.scope] - MAX_GROUPS + 1, empty)
+        for *_, each in oldest:
+            self._close(each)
+        if not oldest and not is_large:  # At most a hundred can be large.
             return self._open(GroupLabels(labels.scope, "", "other", OVERFLOW))
         return self._open(labels)
 
