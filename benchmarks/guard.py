@@ -35,7 +35,7 @@ def restarts_in(scenario: Scenario) -> int:
     """Every process is taken for a restartable actor."""
     node = GuardedNode(int(scenario.limit), restart=("*",))
     processes = {}
-    for time, _, _, used, rows in readings(scenario):
+    for time, _, _, used, rows, _ in readings(scenario):
         for pid, group, _ in rows:
             if pid not in processes:
                 processes[pid] = identity(pid, group, started=time)
