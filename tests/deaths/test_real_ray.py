@@ -13,6 +13,7 @@ SECRET = "hunter2-is-no-label"
 
 
 @pytest.mark.ray
+@pytest.mark.extended
 def test_a_sigkill_is_recorded_and_a_normal_end_is_not(sandbox):
     folder = sandbox.dir / ".local/state/ray-memory-exporter/incidents"
     exporter = Exporter(sandbox)

@@ -82,6 +82,7 @@ def test_the_leak_reaches_the_terminal_and_the_webhook_and_ctrl_c_ends_it_all(sa
     assert not re.search(f"{slack.url}|Traceback", demo.process.output)
 
 
+@pytest.mark.extended
 def test_it_keeps_apart_from_the_users_cluster_and_ends_by_itself_with_a_report(sandbox):
     with sandbox.socket() as users_cluster:
         users_cluster.bind(("127.0.0.1", 6379))

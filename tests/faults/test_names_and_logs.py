@@ -117,6 +117,7 @@ def test_something_else_where_a_log_should_be_is_refused_and_reported(sandbox, r
     exporter.until(lambda s: s.value("collector_success", collector="logs"), "recovery")
 
 
+@pytest.mark.extended
 def test_a_flood_shows_as_lag_starves_no_other_log_and_loses_nothing(sandbox, raylet):
     noisy, quiet = raylet.add(2)
     exporter = Exporter(sandbox)

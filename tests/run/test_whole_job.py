@@ -54,6 +54,7 @@ def text(report):
     return "\n".join(closing_lines(report))
 
 
+@pytest.mark.extended
 def test_a_leak_on_every_node_is_one_message_and_ends_once():
     cluster = ranks(65, 65, 65, growth=[40 * MIB] * 3)
     cluster.run(400)

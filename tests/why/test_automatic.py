@@ -86,6 +86,7 @@ def test_a_groups_warning_gets_one_follow_up_and_no_collection(watched):
 
 
 @pytest.mark.parametrize("watched", [600], indirect=True)
+@pytest.mark.extended
 def test_it_gives_way_to_a_person_and_ends_near_the_kill_threshold(watched, caplog):
     has_begun = "sys.modules['_ray_memory_agent.conversation']._turn.look is not None"
     watched.warn()
