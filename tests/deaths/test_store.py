@@ -1,3 +1,4 @@
+import errno
 import json
 import os
 import subprocess
@@ -98,6 +99,45 @@ def test_incidents_wait_out_a_long_fault_and_a_stop_tries_once_more(tmp_path):
     assert kept.flush(30) and not kept.blind_spots()
     events = [json.loads(path.read_text())["event"] for path in sorted(folder.iterdir())]
     assert events == ["ray_oom_kill", *["worker_crash"] * (MAX_FILES - 1)]
+
+
+def test_a_flush_does_not_settle_for_a_try_that_began_before_it(tmp_path, monkeypatch):
+    kept, scene = started(tmp_path)
+    writing, flushing, sync = threading.Event(), threading.Event(), os.fsync
+
+    def failing_once_a_flush_waits(descriptor):
+        if writing.is_set():
+            return sync(descriptor)
+        writing.set()
+        flushing.wait(30)
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(os, "fsync", failing_once_a_flush_waits)
+    scene.step([], event("worker_crash", 7))
+    assert writing.wait(30)
+    threading.Timer(0.1, flushing.set).start()
+    assert kept.flush(30)
+    assert len(list(tmp_path.glob("incident*"))) == 1
+
+
+def test_an_unsaved_incident_is_reported_though_a_later_one_was_saved(tmp_path, monkeypatch):
+    kept, replace = Store(str(tmp_path)), os.replace
+    scene = Scene(save=kept.save)
+    for _ in range(2):
+        scene.step([], event("worker_crash", 7), seconds=1000)
+    first = []
+
+    def refusing_the_first(partial, path):
+        first.append(path)
+        if path == first[0]:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        replace(partial, path)
+
+    monkeypatch.setattr(os, "replace", refusing_the_first)
+    kept.start()
+    assert not kept.flush(30)
+    assert len(list(tmp_path.glob("incident*"))) == 1
+    assert [spot.reason for spot in kept.blind_spots()] == ["incidents_not_saved"]
 
 
 def test_files_that_cannot_be_read_just_now_are_not_pruned_and_are_listed_later(

@@ -50,7 +50,8 @@ class Store:
         self._directory, self._is_for_one_job = os.path.abspath(directory), is_for_one_job
         self._lock = threading.Lock()
         self._wake, self._loaded = threading.Event(), threading.Event()
-        self._tried = threading.Event()
+        self._round_ended = threading.Condition(self._lock)
+        self._rounds_begun = self._rounds_ended = 0  # A round tries each waiting file once.
         self._waiting: dict[str, _Waiting] = {}
         self._listed: dict[str, Summary] = {}
         self._on_disk: set[str] = set()  # of those listed
@@ -108,17 +109,19 @@ class Store:
             if name not in self._listed:  # It is listed with its file, unless that takes long.
                 self._hidden_until[name] = time.monotonic() + _WRITE_SECONDS
             self._list(name, summary_of(incident))
-            self._tried.clear()
         self._wake.set()
         return os.path.join(self._directory, name)
 
     def flush(self, seconds: float | None = None) -> bool:
-        """Waits until each file has been tried, and returns whether all are on disk."""
-        self._tried.clear()  # The disk may have recovered since the last try.
-        self._wake.set()
-        if self._waiting:
-            self._tried.wait(seconds)
-        return not self._waiting
+        """Waits until each file has been tried anew, and returns whether all are on disk."""
+        with self._lock:
+            # A round that is under way does not count: the disk may have recovered since it began.
+            begun = self._rounds_begun
+            self._wake.set()
+            self._round_ended.wait_for(
+                lambda: not self._waiting or self._rounds_ended > begun, seconds
+            )
+            return not self._waiting
 
     def _list(self, name: str, summary: Summary) -> None:
         self._listed[name] = summary
@@ -136,12 +139,13 @@ class Store:
             is_loaded = is_loaded or self._load()
             with self._lock:
                 waiting = dict(self._waiting)
+                self._rounds_begun += 1
             self._failed &= waiting.keys()
             for name, each in waiting.items():
                 self._try_to_write(name, each)
             with self._lock:
-                if self._waiting.items() <= waiting.items():
-                    self._tried.set()
+                self._rounds_ended += 1
+                self._round_ended.notify_all()
 
     def _load(self) -> bool:
         """Lists what the folder holds, and returns whether it has files and gave them all."""
@@ -178,7 +182,9 @@ class Store:
                 log.warning("Cannot write %s: %s", printable(path), error.strerror)
             self._failed.add(name)
             return
-        self._problem = None
+        self._failed.discard(name)
+        if not self._failed:
+            self._problem = None
         self._prune(name)
         with self._lock:
             if self._waiting.get(name) is waiting:
