@@ -160,3 +160,33 @@ def test_the_files_that_ray_counts_in_a_victims_size_are_no_jump():
         scene.step([process(7, "Leaker", (350 + 2 * second) * MIB)])
     scene.step([], event("ray_oom_kill", 7, killed=[(7, "Leaker.step", 676 * MIB)]))
     assert "Leaker (pid 7, 588 MiB) had been growing" in scene.only["verdict"]
+
+
+def killed_at_the_top_of_a_swing(victim_swing, neighbour_swing, rays_mib, store=0):
+    """Returns the victim's MiB. The last sweep is at the bottom of the swing, in MiB too."""
+    scene = Scene()
+    for is_up in [1, 0] * 30:
+        victim = process(7, "Server", (580 + is_up * victim_swing) * MIB)
+        neighbour = process(8, "Trainer", (700 + is_up * neighbour_swing) * MIB)
+        scene.step([victim, neighbour], store=store)
+    kill = event("ray_oom_kill", 7, killed=[(7, "Server.step", rays_mib * MIB)])
+    at_the_top = GIB + (580 + victim_swing + neighbour_swing) * MIB
+    scene.step([neighbour], kill, store=store, unattributed=at_the_top)
+    return scene.only["victims"][0]["memory_bytes"] / MIB
+
+
+def test_a_neighbours_usual_swing_is_not_added_to_a_victims_size():
+    assert killed_at_the_top_of_a_swing(0, 80, rays_mib=660) == 580
+
+
+def test_a_victims_own_swing_is_added_to_its_size():
+    assert killed_at_the_top_of_a_swing(100, 0, rays_mib=760) == 680
+
+
+def test_a_victims_spike_is_believed_though_a_neighbour_had_one_just_before():
+    scene, store = Scene(), 30 * GIB
+    for spike in 0, 0, 5 * GIB, 0, 0, 0:
+        scene.step([process(7, "Map", GIB), process(8, "Map", GIB + spike)], store=store)
+    kill = event("ray_oom_kill", 7, killed=[(7, "Map.run", 6 * GIB)])
+    scene.step([process(8, "Map", GIB)], kill, store=store, unattributed=7 * GIB)
+    assert scene.only["victims"][0]["memory_bytes"] == pytest.approx(6 * GIB, rel=0.03)

@@ -161,19 +161,24 @@ class LastReadings:
         """Returns Ray's figure for a victim, less the pages of the object store and of files.
 
         Ray counts those that only this worker has touched. So a jump that they could explain is
-        believed only as far as the scope, apart from the store, rose after the last sweep.
+        believed only as far as the scope's peak, less the store and the others, leaves room for it.
         """
         lately = (each for each, end in self._ends.items() if end >= self._now - EARLIER_SECONDS)
         groups = (each for each in lately if isinstance(each, GroupLabels))
         stores = [each for each in groups if each.role == OBJECT_STORE]
-        seen = victim.history[-1][0] if victim.history else self._before
         store = sum(self._size(each) for each in stores)
-        rest = self._floor_at(None, seen) - sum(self._floor_at(each, seen) for each in stores)
+        history = victim.history or [(self._before, 0)]
+        others = [
+            self._floor_at(None, time) - sum(self._floor_at(each, time) for each in stores) - own
+            for time, own in history
+            if time >= history[-1][0] - JUMP_SECONDS
+        ]
+        # Ray kills at the top of the others' small swings, which the last sweep may have missed.
+        rest = min(max(others), others[-1] + _FILE_PAGES)
         peak = max((scope.peak for scope in self._scope_readings()), default=0)
-        risen = max(0, peak - store - rest)
         before = victim.memory_bytes or 0
         unexplained = size - store if size - store > before + _FILE_PAGES else 0
-        return int(max(unexplained, min(size, before + risen)))
+        return int(max(unexplained, min(size, max(before, peak - store - rest))))
 
     def _floor_at(self, holder: Holder, time: float) -> float:
         points = self._past.points(self._subject(holder))
