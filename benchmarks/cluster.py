@@ -52,11 +52,14 @@ def main(count=100, seconds=200, rounds=5):
         machines = {"submitter": nodes.laptop, "driver's node": nodes.head, "far node": nodes.far}
         began, before = time.time(), {name: usage(each) for name, each in machines.items()}
         print(run.wait_for(r"LAST UPDATES.*", 2 * seconds)[0])
-        ended, largest = time.time(), 0
+        ended = time.time()
         for name, machine in machines.items():
             cpu, size = usage(machine)
+            assert size, f"no watcher runs on the {name}"
             share = (cpu - before[name][0]) / (ended - began)
             print(f"On the {name}: {share:.1%} of a core, {size / 1e6:.0f} MB")
+        run.wait_for("THE JOB ENDS")
+        ended, largest = time.time(), 0
         while run.process.poll() is None:
             largest = max(largest, usage(nodes.laptop)[1])
             time.sleep(0.1)

@@ -49,7 +49,9 @@ for second in range(seconds):
         publish(number, number % pace == second % pace and update, "watched")
     if second == pace + 5:
         print("ALL NODES REPORT", flush=True)
+    if second == seconds - 10:  # The watchers are measured now, since they end with the job.
+        print(f"LAST UPDATES of {len(json.dumps(update))} bytes", flush=True)
     time.sleep(1)
-print(f"LAST UPDATES of {len(json.dumps(update))} bytes", flush=True)
+print("THE JOB ENDS", flush=True)
 for number in range(nodes):
     publish(number, update, "finished")
