@@ -11,14 +11,18 @@ exporter = guest.start_service()
 sh("systemctl start docker")
 
 
-def leak_until_killed(job):
+def leak_until_killed(job, is_isolated=True):
     pid = job.ask("start_leaker")
     status = exporter.with_actors()
     guest.check_sight(status, "owned_objects")
     scope = one(status["processes"], group="Leaker")["scope"]
     used = one(status["scopes"], scope=scope)["used_bytes"]
     parts = sum(group["memory_bytes"] for group in guest.matching(status["groups"], scope=scope))
-    check(abs(parts - used) < 5 * MIB, f"the groups of {scope} add up", (parts, used))
+    # Isolation moves the running driver here, but its pages stay charged to its old cgroup.
+    moved = guest.matching(status["groups"], scope=scope, role="driver") if is_isolated else []
+    uncharged = sum(group["memory_bytes"] for group in moved)
+    adds_up = -5 * MIB < parts - used < uncharged + 5 * MIB
+    check(adds_up, f"the groups of {scope} add up", (parts, used, uncharged))
     try:
         guest.check_rays_threshold(job, exporter, scope)
         guest.check_blames_leak(exporter.incident("ray_oom_kill", scope=scope), pid)
@@ -47,7 +51,7 @@ def isolation_in_a_container():
 def counted_swap():
     sh("fallocate -l 1G /swap && chmod 600 /swap && mkswap /swap && swapon /swap")
     flags = "--memory=800m", "--memory-swap=1100m", "--env=RAY_count_swap_in_memory_monitor=1"
-    leak_until_killed(guest.Job("swapping").start_in_docker(*flags))
+    leak_until_killed(guest.Job("swapping").start_in_docker(*flags), is_isolated=False)
 
 
 guest.run_parts(isolation_on_the_host, isolation_in_a_container, counted_swap)
