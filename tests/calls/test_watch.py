@@ -9,10 +9,11 @@ import pytest
 from harness.clock import FakeClock
 from harness.exporter import MIB
 from ray_memory_exporter.attribution.calls import Calls
-from ray_memory_exporter.collect.calls.followed_worker import FollowedWorker
+from ray_memory_exporter.collect.calls.followed_worker import ChildSize, FollowedWorker
 from ray_memory_exporter.collect.calls.watch import CallWatch
 from ray_memory_exporter.model.readings import CallReading, Process, Worker
 from ray_memory_exporter.model.snapshot import Event, Identity, ProcessLabels
+from ray_memory_exporter.sources.process_table import FORKED_WITHOUT_EXEC
 
 RAYLET = 10
 
@@ -258,3 +259,41 @@ def test_a_spike_is_seen_that_takes_just_what_another_workers_gave_back(tmp_path
         (100, 70 * MIB),
         (101, 70 * MIB),
     ]
+
+
+def fork(node, parent, pid, mebibytes, has_run_a_program=False):
+    """Makes or resizes a child that no sweep has seen."""
+    (node.folder / str(pid)).mkdir(exist_ok=True)
+    flags = 0 if has_run_a_program else FORKED_WITHOUT_EXEC
+    stat = ["S", parent, 0, 0, 0, 0, flags, *[0] * 12, 100, 0]
+    (node.folder / f"{pid}/stat").write_text(f"{pid} (child) {' '.join(map(str, stat))}\n")
+    (node.folder / f"{pid}/statm").write_text(f"999999 {mebibytes * 256} 0 0 0 0 0\n")
+    (node.folder / f"{parent}/task/{parent}/children").write_text(f"{pid} ")
+
+
+@pytest.mark.parametrize(("runs_a_program", "size"), [(False, 180), (True, 80)])
+def test_a_brief_child_is_seen_after_other_programs_have_used_up_the_search(
+    tmp_path, runs_a_program, size
+):
+    node = Node(tmp_path, 4)
+    node.watch._movers._searching.spend(1)
+    for child, has_run_a_program in (100, False), (100, False), (size, runs_a_program):
+        fork(node, 102, 900, child, has_run_a_program)
+        node.others += 80
+        node.set(102, 100, "save")
+        node.wait(0.2)
+    assert [(call.method, call.rise) for call in node.sweep()] == [("save", 80 * MIB)]
+
+
+@pytest.mark.parametrize(("seconds_before", "rise"), [(0.17, 140), (1, 20)])
+def test_a_fork_may_be_a_sample_older_than_the_title_of_its_call(tmp_path, seconds_before, rise):
+    node = Node(tmp_path, 1)
+    node.set(100, 120, "save")
+    node.wait(0.2)
+    worker, (call,) = node.watch._movers.sampled[100], node.sweep()
+    fork(node, 100, 900, 120)
+    worker.adopt(900, ChildSize(120 * MIB, 120 * MIB))
+    (span,) = worker.log.running.values()
+    worker.see_overlap(node.clock.monotonic(), 900, span.began - seconds_before, overlap=0)
+    node.wait(1.2)
+    assert (call.rise, node.sweep()[0].rise) == (20 * MIB, rise * MIB)

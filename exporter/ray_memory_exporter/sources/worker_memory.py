@@ -67,6 +67,11 @@ def shared_of(procfs: str, pid: int) -> int | None:
     return int(found[1]) << 10 if found else None
 
 
+def children_of(procfs: str, pid: int) -> set[int]:
+    """Returns the children that a process's main thread has started."""
+    return set(map(int, read_or_nothing(f"{procfs}/{pid}/task/{pid}/children").split()))
+
+
 def read_or_nothing(path: str) -> bytes:
     try:
         return read_small(path)

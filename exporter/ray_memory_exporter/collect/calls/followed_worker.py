@@ -23,6 +23,7 @@ _MOST_CHILDREN = 64
 _SHARED_STEP = 4 << 20
 _TITLE_SECONDS = 1.0
 _START_SLACK_SECONDS = 0.05  # The kernel gives a process's start, and the uptime, in hundredths.
+_TITLE_SLACK_SECONDS = 0.25  # A title is first read up to a sample after its call began.
 
 
 class ChildSize(NamedTuple):
@@ -112,7 +113,8 @@ class FollowedWorker:
         No size shows such a copy. When an older fork made its copies is not known closely enough.
         """
         began = min((span.began for span in self.log.running.values()), default=math.inf)
-        if (child := self.children.get(pid)) and began <= forked_at + _START_SLACK_SECONDS:
+        slack = _TITLE_SLACK_SECONDS if self.log is self._titled else _START_SLACK_SECONDS
+        if (child := self.children.get(pid)) and began <= forked_at + slack:
             self.children[pid] = child._replace(inherited=min(child.inherited, overlap))
             self.sample(now)
 

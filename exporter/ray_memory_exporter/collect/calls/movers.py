@@ -85,6 +85,8 @@ class Movers:
         if self._noise > 1:  # Other programs are moving memory, and their fall can hide a rise.
             for family in islice(self._unsampled(), _ALWAYS_SEARCHED):
                 self._start_if_moved(family, now)
+            for pid in islice(self._find_families(), _ALWAYS_SEARCHED):
+                self._meet_newcomers(worker_memory.children_of(self._procfs, pid), now)
         # A worker that is moving is not read at quite the same moment as the machine.
         if abs(self._unexplained) >= self._noise * UNEXPLAINED + moved // 2:
             self._search(now)
@@ -104,7 +106,8 @@ class Movers:
                 break
         else:
             if is_thorough:
-                self._meet_newcomers(now)
+                names = os.listdir(self._procfs)
+                self._meet_newcomers({int(name) for name in names if name.isdigit()}, now)
                 self._unexplained = 0  # The rest is no worker's.
         self._unexplained_at_search = self._unexplained
         if abs(self._unexplained) >= UNEXPLAINED:
@@ -174,20 +177,21 @@ class Movers:
         parent = self._processes.get(process.parent)
         return ChildSize(size, min(size, parent.anonymous) if process.forked and parent else 0)
 
-    def _meet_newcomers(self, now: float) -> None:
-        """Starts to sample the workers and children that have started since the last sweep."""
-        pids = {int(name) for name in os.listdir(self._procfs) if name.isdigit()}
-        for pid in sorted(pids - self._processes.keys() - self._newcomers - self.sampled.keys()):
+    def _meet_newcomers(self, pids: set[int], now: float) -> None:
+        """Starts to sample those workers and children that have started since the last sweep."""
+        for pid in sorted(pid for pid in pids - self._newcomers if pid not in self._processes):
+            size = anonymous_of(self._procfs, pid) or 0
+            found = None if pid in self.sampled else worker_memory.newcomer(self._procfs, pid)
+            if found and found.forked and size == anonymous_of(self._procfs, found.parent):
+                continue  # It may be about to run a program, and then inherits nothing.
             self._newcomers.add(pid)
-            found = worker_memory.newcomer(self._procfs, pid)
             if found and found.parent in self.raylets:
-                size = anonymous_of(self._procfs, pid) or 0
                 self._start_sampling(self._follow(found.key, found.parent), size, {}, now)
             elif found and (worker := self._worker_above(found.parent, now)):
                 parent = worker.children.get(found.parent)
                 size = (parent.anonymous if parent else worker.size) if found.forked else 0
                 worker.adopt(pid, ChildSize(size, size))
-                worker.sample(now)
+                self._unexplained -= worker.sample(now)
                 self.moved_at = now
 
     def _worker_above(self, parent: int, now: float) -> FollowedWorker | None:
