@@ -25,6 +25,9 @@ from ray_memory_exporter.support.text import MAX_LABEL_LENGTH, label
         ("prometheus-aler", "/bin/prometheus-alertmanager SECRET", "prometheus-alertmanager"),
         ("curl", "curl https://user:SECRET@host/", "curl"),
         ("ray::Env.step", "ray::Env.step", "worker"),
+        ("python", "python -m ray_memory_exporter.sources.nvml_helper", "memory-exporter"),
+        ("python", "python -Sm ray_memory_exporter.run.cluster.node_watcher", "memory-exporter"),
+        ("sh", "sh -c X sh python -c X ray_memory_exporter.run.cluster.keeper", "memory-exporter"),
     ],
 )
 def test_a_program_is_named_without_its_arguments(name, command, program):

@@ -68,3 +68,18 @@ def test_a_signal_that_finds_run_by_a_pattern_is_not_passed_on(sandbox, wrapper,
     assert run.wait() == 7
     assert "got TERM" not in run.process.output
     assert run.report["exit_status"] == 7
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize(
+    ("module", "is_the_jobs"), [("ray_memory_exporter.run.cluster.courier", False), ("mine", True)]
+)
+def test_a_courier_is_no_part_of_the_job_even_before_it_renames_itself(
+    sandbox, module, is_the_jobs
+):
+    (sandbox.dir / "wait.py").write_text("import time; time.sleep(3)")
+    script = '("$0" -c "import time; time.sleep(3)" "$1" &); exec "$0" wait.py'
+    run = Run(sandbox, ("sh", "-c", script, sys.executable, module))
+    assert run.wait() == 0
+    groups = {each["group"] for each in run.report["groups"]}
+    assert groups - {"sh"} == {"wait.py", *["python"] * is_the_jobs}

@@ -54,7 +54,11 @@ class JobWatch:
         ]
         members = self._descendants | _families(hired, processes) if processes else set()
         # Couriers and watchers are left behind by the job's processes, but are not the job.
-        members = {key for key in members if processes[key[0]].name != NAME}
+        members = {
+            key
+            for key in members
+            if NAME not in (processes[key[0]].name, details.get(key, _UNKNOWN).program)
+        }
         spikes = self._spikes(members, processes)
         return JobReading(
             self._job.program,

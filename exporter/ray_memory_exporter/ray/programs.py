@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from ray_memory_exporter.model.readings import Details
+from ray_memory_exporter.support.process_title import NAME
 from ray_memory_exporter.support.text import label
 
 ENVIRONMENT = ("RAY_RAYLET_PID=", "RAY_JOB_ID=", "RANK=")
@@ -31,6 +32,8 @@ _IO_WORKER = re.compile(r"ray::[A-Z]+_(Spill|Restore)Worker")
 # `ray::name` is a function or a class; only a method or a capital letter suggests a class.
 _ACTOR_TITLE = re.compile(r"ray::(?!IDLE)(?:([^\W\d]\w*)\.\w+|([A-Z]\w*))(?:\(\))?$")
 _PYTHON = re.compile(r"(python|pypy)[\d.]*[tw]?(\.exe)?$", re.IGNORECASE)
+# Our own helpers are Pythons like any other until they have started and can rename themselves.
+_OWN_MODULE = re.compile(r"ray_memory_exporter\.(run\.cluster\.\w+|\w+\.\w+_helper)")
 _SESSION = re.compile(r"session_\d{4}-\d\d-\d\d_[\d_-]+")
 
 
@@ -41,8 +44,9 @@ def describe(name: str, command: Sequence[str], environment: Mapping[str, str]) 
     ray_program = _ray_program(title, script)
     session = _SESSION.search(" ".join(command)) if ray_program else None
     actor = _ACTOR_TITLE.match(title)
+    is_ours = any(map(_OWN_MODULE.fullmatch, command))
     return Details(
-        program=label(_base_name(script) or _program(name, title)),
+        program=NAME if is_ours else label(_base_name(script) or _program(name, title)),
         ray_program=ray_program,
         ray_session=label(session[0]) if session else "",
         title_class=label(actor[1] or actor[2]) if actor else "",
