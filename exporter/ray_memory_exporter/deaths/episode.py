@@ -21,6 +21,7 @@ from ray_memory_exporter.deaths.incident import (
 )
 from ray_memory_exporter.deaths.judge import memory_use
 from ray_memory_exporter.deaths.last_readings import LastReadings, scopes_around
+from ray_memory_exporter.deaths.rays_figures import with_rays_figures
 from ray_memory_exporter.history.series import Past
 from ray_memory_exporter.model.events import (
     CAUSES,
@@ -158,7 +159,7 @@ class Episode:
             self._add_victim(event, pid, readings)
         for killed in event.killed:
             if victim := self._victims.get(key := (event.ray_session, killed.pid)):
-                self._victims[key] = readings.with_rays_figures(victim, killed)
+                self._victims[key] = with_rays_figures(victim, killed, readings)
         after = self.event, len(self._victims), facts.allocation
         self.has_news |= event.event in DEATHS or before != after
         self.has_changed = True

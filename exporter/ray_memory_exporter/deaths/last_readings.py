@@ -7,7 +7,6 @@ from typing import Any, TypeVar
 
 from ray_memory_exporter.attribution.group_sums import OBJECT_STORE, UNATTRIBUTED
 from ray_memory_exporter.deaths import incident
-from ray_memory_exporter.deaths.death import method_in
 from ray_memory_exporter.deaths.incident import (
     EARLIER_SECONDS,
     JUMP_SECONDS,
@@ -24,7 +23,6 @@ from ray_memory_exporter.forecast.trend import last_trend, trend_at
 from ray_memory_exporter.history.calls import LARGE, MeasuredCall
 from ray_memory_exporter.history.levels import Holder, Resource, Subject, memory_of
 from ray_memory_exporter.history.series import Past, Point
-from ray_memory_exporter.model.readings import KilledWorker
 from ray_memory_exporter.model.snapshot import (
     Call,
     GpuLabels,
@@ -43,7 +41,6 @@ _GROUPS = 5  # the largest, and as many of those that grew most
 _CANDIDATES = 30  # A trend is costly, so only those furthest above their lowest size get one.
 _MAX_ITEMS = 32  # of each other list
 _JUST_ENDED_SECONDS = 10.0  # A log can report a death some sweeps after it happened.
-_FILE_PAGES = 128 << 20  # of libraries and models, which one worker alone may have mapped
 _LARGE_SHARE = 0.1  # of the largest process
 
 
@@ -61,8 +58,8 @@ class LastReadings:
     def __init__(self, scope: str, snapshots: Sequence[Snapshot], past: Past) -> None:
         self._scope, self._snapshots, self._past = scope, snapshots, past
         self._now = snapshots[-1].time
-        self._before = snapshots[-2].time if len(snapshots) > 1 else self._now
-        self._since = min(self._before, self._now - _JUST_ENDED_SECONDS)
+        self.last_sweep_time = snapshots[-2].time if len(snapshots) > 1 else self._now
+        self._since = min(self.last_sweep_time, self._now - _JUST_ENDED_SECONDS)
         nested = [name for name, around in scopes_around(snapshots).items() if around == scope]
         self._scopes = {scope, *nested}
         resources = set(map(memory_of, self._scopes))
@@ -83,7 +80,7 @@ class LastReadings:
             for identity, sizes in snapshot.gpu_memory_by_process.items()
             if identity.labels.scope in self._scopes
         }
-        chosen = self._leading(self._processes(self._before), _LARGEST, _FASTEST)
+        chosen = self._leading(self._processes(self.last_sweep_time), _LARGEST, _FASTEST)
         chosen += sorted(on_gpus, key=lambda identity: -on_gpus[identity])[:_ON_GPUS]
         chosen += self._in_large_calls() + self._owners()
         processes = [self._process(identity, of_gpus) for identity in dict.fromkeys(chosen)]
@@ -139,46 +136,24 @@ class LastReadings:
         cards = process.gpu_memory if process else []
         return replace(logged, gpu=cards[0].gpu) if len(cards) == 1 else logged
 
-    def with_rays_figures(self, victim: incident.Victim, killed: KilledWorker) -> incident.Victim:
-        """Returns the victim with the task and size in Ray's kill message.
+    def peak(self) -> int | None:
+        return max((scope.peak for scope in self._scope_readings()), default=None)
 
-        Ray measures a worker as it kills it, so its figure is newer than the last sweep's.
-        """
-        size, before = self._own_memory(victim, killed.memory), victim.memory_bytes or 0
-        victim = replace(victim, task_name=killed.task)
-        if size <= 1.1 * before:  # Ray rounds, and counts a little differently.
-            return victim
-        jump = size - (highest_before(victim.history, victim.time) or before)
-        is_known = any(each.calls[-1].ended is None for each in victim.methods)
-        if (method := method_in(killed.task)) and not is_known:  # a task too quick for any sweep
-            added = size - before
-            call = CallState(victim.time, None, before, added, added, added)
-            growth = victim.growth if victim.growth and victim.growth.climbing else None
-            victim.methods = [MethodState(method, [call], growth_before=growth)]
-        return replace(victim, memory_bytes=size, jump_bytes=victim.jump_bytes + max(0, jump))
+    def store_size(self) -> float:
+        return sum(map(self._size, self._stores()))
 
-    def _own_memory(self, victim: incident.Victim, size: int) -> int:
-        """Returns Ray's figure for a victim, less the pages of the object store and of files.
+    def outside_the_store_at(self, times: Iterable[float]) -> list[float]:
+        """Returns what the scope held apart from the object store, at each of these times."""
+        stores = self._stores()
+        return [
+            self._floor_at(None, time) - sum(self._floor_at(each, time) for each in stores)
+            for time in times
+        ]
 
-        Ray counts those that only this worker has touched. So a jump that they could explain is
-        believed only as far as the scope's peak, less the store and the others, leaves room for it.
-        """
+    def _stores(self) -> list[GroupLabels]:
         lately = (each for each, end in self._ends.items() if end >= self._now - EARLIER_SECONDS)
         groups = (each for each in lately if isinstance(each, GroupLabels))
-        stores = [each for each in groups if each.role == OBJECT_STORE]
-        store = sum(self._size(each) for each in stores)
-        history = victim.history or [(self._before, 0)]
-        others = [
-            self._floor_at(None, time) - sum(self._floor_at(each, time) for each in stores) - own
-            for time, own in history
-            if time >= history[-1][0] - JUMP_SECONDS
-        ]
-        # Ray kills at the top of the others' small swings, which the last sweep may have missed.
-        rest = min(max(others), others[-1] + _FILE_PAGES)
-        peak = max((scope.peak for scope in self._scope_readings()), default=0)
-        before = victim.memory_bytes or 0
-        unexplained = size - store if size - store > before + _FILE_PAGES else 0
-        return int(max(unexplained, min(size, max(before, peak - store - rest))))
+        return [each for each in groups if each.role == OBJECT_STORE]
 
     def _floor_at(self, holder: Holder, time: float) -> float:
         points = self._past.points(self._subject(holder))
@@ -287,7 +262,7 @@ class LastReadings:
             scope=self._scope,
             ray_pod=seen[-1].ray_pod if seen else "",
             ray_namespace=seen[-1].ray_namespace if seen else "",
-            peak_bytes=max((scope.peak for scope in seen), default=None),
+            peak_bytes=self.peak(),
             limit_bytes=seen[-1].limit if seen else None,
             # A raylet's own threshold goes with it.
             kill_threshold_bytes=min((scope.kill_threshold for scope in seen), default=None),
@@ -304,8 +279,8 @@ class LastReadings:
         shares = {gpu: incident.GpuMemoryState(gpu.gpu, size) for gpu, size in on_gpus.items()}
         for gpu in sorted(on_gpus, key=lambda gpu: on_gpus[gpu])[-1:] if of_gpus else ():
             subject = Subject(Resource("gpu", tuple(gpu)), identity)
-            growth = trend_at(self._past, subject, self._before).growth
-            shares[gpu].growth = _climb(growth, self._before) if growth else None
+            growth = trend_at(self._past, subject, self.last_sweep_time).growth
+            shares[gpu].growth = _climb(growth, self.last_sweep_time) if growth else None
             shares[gpu].history = _history(self._past.points(subject))
             methods = self._ended_calls(subject.resource, identity).values()
             shares[gpu].methods = sorted(methods, key=lambda m: -abs(m.kept_bytes))[:_METHODS]
