@@ -162,16 +162,16 @@ def test_the_files_that_ray_counts_in_a_victims_size_are_no_jump():
     assert "Leaker (pid 7, 588 MiB) had been growing" in scene.only["verdict"]
 
 
-def killed_at_the_top_of_a_swing(victim_swing, neighbour_swing, rays_mib, store=0):
+def killed_at_the_top_of_a_swing(victim_swing, neighbour_swing, rays_mib):
     """Returns the victim's MiB. The last sweep is at the bottom of the swing, in MiB too."""
     scene = Scene()
     for is_up in [1, 0] * 30:
         victim = process(7, "Server", (580 + is_up * victim_swing) * MIB)
         neighbour = process(8, "Trainer", (700 + is_up * neighbour_swing) * MIB)
-        scene.step([victim, neighbour], store=store)
+        scene.step([victim, neighbour])
     kill = event("ray_oom_kill", 7, killed=[(7, "Server.step", rays_mib * MIB)])
     at_the_top = GIB + (580 + victim_swing + neighbour_swing) * MIB
-    scene.step([neighbour], kill, store=store, unattributed=at_the_top)
+    scene.step([neighbour], kill, unattributed=at_the_top)
     return scene.only["victims"][0]["memory_bytes"] / MIB
 
 

@@ -179,9 +179,10 @@ class Movers:
 
     def _meet_newcomers(self, pids: set[int], now: float) -> None:
         """Starts to sample those workers and children that have started since the last sweep."""
-        for pid in sorted(pid for pid in pids - self._newcomers if pid not in self._processes):
+        unmet = pids - self._newcomers - self.sampled.keys()
+        for pid in sorted(pid for pid in unmet if pid not in self._processes):
             size = anonymous_of(self._procfs, pid) or 0
-            found = None if pid in self.sampled else worker_memory.newcomer(self._procfs, pid)
+            found = worker_memory.newcomer(self._procfs, pid)
             if found and found.forked and size == anonymous_of(self._procfs, found.parent):
                 continue  # It may be about to run a program, and then inherits nothing.
             self._newcomers.add(pid)
