@@ -4,6 +4,7 @@ import pytest
 
 from harness.clock import FakeClock
 from harness.exporter import Scrape
+from ray_memory_exporter.collect.node import Node
 from ray_memory_exporter.forecast.forecaster import Forecaster
 from ray_memory_exporter.forecast.outlook import EarlyWarning, Exhaustion, Growth, Outlook
 from ray_memory_exporter.history.levels import Subject, memory_of
@@ -80,6 +81,17 @@ def test_requests_share_a_sweep_for_half_a_second_but_the_last_one_is_fresh(moni
     assert monitor.sweep_now(30).snapshot.time == clock.now()
     clock.advance(0.6)
     assert monitor.request().result(30).snapshot.time == clock.now()
+
+
+def test_frequent_requests_do_not_put_off_each_seconds_work(monitor, clock, monkeypatch):
+    ticks = []
+    monitor.sweep_now(30)
+    monkeypatch.setattr(Node, "tick", lambda _: ticks.append(clock.monotonic()))
+    for _ in range(10):
+        clock.advance(0.6)
+        monitor.sweep_now(30)
+        monitor.sweep_now(30)  # What follows the first of these has then been done.
+    assert len(ticks) >= 5
 
 
 def test_it_is_unhealthy_a_minute_after_its_last_tick(monitor, clock):

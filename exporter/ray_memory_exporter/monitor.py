@@ -159,30 +159,39 @@ class Monitor:
             return self._wanted
 
     def _run(self) -> None:
-        self._step(first=True)
+        self._tick(first=True)
         while not self._is_stopped:
-            wake_at = self._ticked_at + _TICK_SECONDS
-            if self._quiet_sweep_at > self._ticked_at:
-                wake_at = min(wake_at, self._quiet_sweep_at)
-            self._wake.wait(max(0.0, wake_at - self._clock.monotonic()))
+            self._wake.wait(max(0.0, self._until_tick()))
             self._wake.clear()
-            if not self._is_stopped:
-                self._step()
+            if (wanted := self._wanted) and not self._is_stopped:
+                self._answer(wanted)
+            # However often sweeps are asked for, each second's work must still be done.
+            if self._until_tick() <= 0 and not self._is_stopped:
+                self._tick()
 
-    def _step(self, first: bool = False) -> None:
-        wanted, self._ticked_at = self._wanted, self._clock.monotonic()
+    def _until_tick(self) -> float:
+        due_at = self._ticked_at + _TICK_SECONDS
+        if self._quiet_sweep_at > self._ticked_at:
+            due_at = min(due_at, self._quiet_sweep_at)
+        return due_at - self._clock.monotonic()
+
+    def _tick(self, first: bool = False) -> None:
+        self._ticked_at = self._clock.monotonic()
         try:
-            if wanted:
-                moment = self._sweep(SCRAPE)
-                self._share(wanted).set_result(moment)
-                return
             self._node.tick()
             if pace := SCRAPE if first else self._due_pace():
                 self._sweep(pace)
+        except Exception:
+            log.exception("A sweep failed")
+
+    def _answer(self, wanted: Future[Moment]) -> None:
+        try:
+            moment = self._sweep(SCRAPE)
         except Exception as error:
             log.exception("A sweep failed")
-            if wanted:
-                self._share(wanted).set_exception(error)
+            self._share(wanted).set_exception(error)
+        else:
+            self._share(wanted).set_result(moment)
 
     def _share(self, wanted: Future[Moment]) -> Future[Moment]:
         with self._lock:
