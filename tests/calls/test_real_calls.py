@@ -107,8 +107,9 @@ def test_tasks_generators_and_threads_are_measured_and_no_title_is_guessed_from(
         "for a in actors[:2]: [ray.get(each) for each in a.stream.remote()]",
         "for a in actors[2:4]: ray.get([a.save.remote(), a.save.remote()])",
         "save_beside_pings(actors[4])",
-        # Without the agent, a call is measured only roughly in a worker that no sweep has seen yet.
-        "ray.get(ray.remote(lambda: None).remote())",
+        # Without the agent, a call is measured exactly only in a worker that was seen at rest.
+        # test_titles.py has the calls that follow each other within one sample.
+        "ray.get(ray.remote(lambda: None).remote()); time.sleep(0.5)",
         "ray.get(ray.remote(spike).remote(90))",
     )
     assert found["Agent", "stream"] == pytest.approx(70, rel=0.15)

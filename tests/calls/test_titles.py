@@ -22,6 +22,26 @@ from ray_memory_exporter.ray.titles import MainThread, call_in_title
             id="so does the last of a climb",
         ),
         pytest.param(
+            [("step", 110), ("save", 180), ("save", 200), (None, 110)],
+            [("step", 10, 10), ("save", 90, 0)],
+            id="unless the next call goes on climbing",
+        ),
+        pytest.param(
+            [("step", 110), ("load", 180), ("load", 200), (None, 200)],
+            [("step", 10, 10), ("load", 90, 90)],
+            id="and keeps it",
+        ),
+        pytest.param(
+            [("step", 110), ("save", 200), ("save", 200), (None, 110)],
+            [("step", 10, 10), ("save", 90, 0)],
+            id="or gives it back",
+        ),
+        pytest.param(
+            [("step", 110), ("save", 200), (None, 110)],
+            [("step", 10, 10), ("save", 90, 0)],
+            id="even after one sample",
+        ),
+        pytest.param(
             [("sync", 500), ("sync", 500), ("save", 160), ("save", 200), (None, 100)],
             [("sync", 400, 0), ("save", 100, 0)],
             id="a climb that began as the call before gave back",
@@ -58,6 +78,15 @@ def test_rise_and_kept(samples, calls):
     for time, (method, size) in enumerate(samples):
         log.see(time, method and ("Actor", method), size * MIB)
     assert [(s.name[1], s.rise / MIB, s.kept / MIB) for s in log.take_ended()] == calls
+
+
+def test_a_loop_of_many_calls_between_sweeps_charges_none_with_the_next_ones_spike():
+    log, level = TitledCalls(100 * MIB), 100
+    for time in range(0, 80, 4):
+        level += 10
+        for step, (method, size) in enumerate([("step", 0), ("save", 90), ("save", 90), (None, 0)]):
+            log.see(time + step, method and ("Actor", method), (level + size) * MIB)
+    assert {(s.name[1], s.rise / MIB) for s in log.take_ended()} == {("step", 10), ("save", 90)}
 
 
 @pytest.mark.parametrize(

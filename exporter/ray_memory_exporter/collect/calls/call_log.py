@@ -41,10 +41,12 @@ class Span:
     overlaps: tuple[str, ...] = ()
     above: int = 0  # how far above `level` the latest sample was
     children: int = 0  # the part of `level` that its children held, or that is shared memory
+    sure_rise: int = 0  # without an agent: the part of `rise` that cannot be the next call's
 
     def absorb(self, later: "Span") -> None:
         self.ended, self.overlaps = later.ended, tuple(sorted({*self.overlaps, *later.overlaps}))
         self.rise = max(self.rise, later.rise)
+        self.sure_rise = max(self.sure_rise, later.sure_rise)
         self.joint_rise = max(self.joint_rise, later.joint_rise)
         self.kept += later.kept
         self.calls += later.calls
@@ -103,6 +105,7 @@ class TitledCalls(WorkerCalls):
         self._before: Name = "", ""
         self._kept_from = size
         self._is_new = False
+        self._doubtful = 0  # what the call before was charged with, but only the running one showed
 
     def shift(self, change: int) -> None:
         super().shift(change)
@@ -120,7 +123,10 @@ class TitledCalls(WorkerCalls):
         self._size, self._is_rising = size, size - before >= MOVE
         span = next(iter(self.running.values()), None)
         if span and self._is_new and size < before - MOVE:
-            self._lowest_level = span.level  # It frees what was there, rather than its own.
+            # It frees what was there, rather than its own.
+            self._lowest_level = span.level - self._doubtful
+        elif span and self._is_new and self._is_rising and span.name == name:
+            self._lower(span, self._doubtful)  # The climb goes on, so it was this call's.
         self._is_new = False
         if span is None:
             boundary = min(before, max(size, self._lowest_level))
@@ -133,7 +139,10 @@ class TitledCalls(WorkerCalls):
         else:
             self._sample(span, size)
             return
+        self._doubtful = max(0, boundary - before) if name else 0
         if span:
+            self._sample(span, boundary - self._doubtful)
+            span.sure_rise = span.rise
             self._sample(span, boundary)
             span.ended, self._before = now, span.name
             self._lowest_level = min(span.level, boundary)
@@ -147,11 +156,19 @@ class TitledCalls(WorkerCalls):
 
     def _sample(self, span: Span, size: int) -> None:
         if (lower := span.level - max(size, self._lowest_level)) > 0:
-            span.level -= lower
-            span.rise += lower
-            self._kept_from -= self._refund(self._before, lower)
+            self._lower(span, lower)
         span.kept, span.above = size - self._kept_from, size - span.level
         span.rise = max(span.rise, span.above)
+
+    def _lower(self, span: Span, amount: int) -> None:
+        """Lowers the level at which a call began, and takes that much off the call before."""
+        span.level -= amount
+        span.rise += amount
+        span.above += amount
+        if refund := self._refund(self._before, amount):
+            self._kept_from -= refund
+            last = self._ended[self._before][-1]
+            last.rise = max(last.sure_rise, last.rise - refund)
 
 
 def _is_given_back(span: Span) -> bool:
