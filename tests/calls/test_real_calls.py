@@ -1,4 +1,8 @@
-"""Calls of every kind on real Ray. The truth is the size that each one allocates."""
+"""Calls of every kind on real Ray. The truth is the size that each one allocates.
+
+Each holds its memory for several samples, even on a busy machine. test_watch.py and test_titles.py
+have the briefest calls, on a clock that load cannot delay.
+"""
 
 import pytest
 
@@ -13,9 +17,11 @@ ACTORS = f"""
 import asyncio, ctypes, mmap, subprocess
 __name__ = "__main__"
 
-def spike(mebibytes, seconds=0.3):
+HOLD = 0.8
+
+def spike(mebibytes):
     held = b"x" * (mebibytes * MIB)
-    ctypes.PyDLL(None).usleep(int(seconds * 1e6))  # It keeps the GIL.
+    ctypes.PyDLL(None).usleep(int(HOLD * 1e6))  # It keeps the GIL.
 
 class Sync:
     def record(self): spike(200)
@@ -23,9 +29,9 @@ class Sync:
     def pin(self):
         with mmap.mmap(-1, 150 * MIB) as shared:
             for at in range(0, len(shared), 4096): shared[at] = 1
-            time.sleep(0.4)
+            time.sleep(HOLD)
     def convert(self):
-        code = "import time; x = b'x' * (110 << 20); time.sleep(0.4)"
+        code = "import time; x = b'x' * (110 << 20); time.sleep(%f)" % HOLD
         subprocess.run([sys.executable, "-Sc", code])
     def fork(self):
         os.waitpid(os.fork() or os._exit(spike(80) or 0), 0)
@@ -38,7 +44,7 @@ class Sync:
         os.waitpid(writer, 0)
     def share(self):
         ray.put(bytes(60 * MIB))
-        time.sleep(0.3)
+        time.sleep(HOLD)
     def stream(self):
         yield 1
         spike(70)
@@ -47,7 +53,7 @@ class Sync:
 class Async:
     async def save(self):
         held = b"x" * (120 * MIB)
-        await asyncio.sleep(0.5)
+        await asyncio.sleep(HOLD)
     async def ping(self): pass
 
 def start(name, base, has_agent=False, **options):
@@ -108,7 +114,6 @@ def test_tasks_generators_and_threads_are_measured_and_no_title_is_guessed_from(
         "for a in actors[2:4]: ray.get([a.save.remote(), a.save.remote()])",
         "save_beside_pings(actors[4])",
         # Without the agent, a call is measured exactly only in a worker that was seen at rest.
-        # test_titles.py has the calls that follow each other within one sample.
         "ray.get(ray.remote(lambda: None).remote()); time.sleep(0.5)",
         "ray.get(ray.remote(spike).remote(90))",
     )
