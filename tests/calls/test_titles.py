@@ -42,6 +42,21 @@ from ray_memory_exporter.ray.titles import MainThread, call_in_title
             id="even after one sample",
         ),
         pytest.param(
+            [("load", 200), ("wait", 1100), ("wait", 1102), (None, 1102)],
+            [("load", 992, 992), ("wait", 10, 10)],
+            id="a small step takes over only a little of a climb",
+        ),
+        pytest.param(
+            [("load", 300), ("offload", 500), ("offload", 400), ("offload", 200), (None, 100)],
+            [("load", 400, 400), ("offload", 0, -400)],
+            id="a call that frees takes over none",
+        ),
+        pytest.param(
+            [("load", 300), ("offload", 500), (None, 100)],
+            [("load", 400, 400), ("offload", 0, -400)],
+            id="however brief it is",
+        ),
+        pytest.param(
             [("sync", 500), ("sync", 500), ("save", 160), ("save", 200), (None, 100)],
             [("sync", 400, 0), ("save", 100, 0)],
             id="a climb that began as the call before gave back",
@@ -87,6 +102,15 @@ def test_a_loop_of_many_calls_between_sweeps_charges_none_with_the_next_ones_spi
         for step, (method, size) in enumerate([("step", 0), ("save", 90), ("save", 90), (None, 0)]):
             log.see(time + step, method and ("Actor", method), (level + size) * MIB)
     assert {(s.name[1], s.rise / MIB) for s in log.take_ended()} == {("step", 10), ("save", 90)}
+
+
+def test_merged_calls_keep_the_peak_of_one_whose_climb_was_not_taken_over():
+    log = TitledCalls(100 * MIB)
+    samples = [("load", 110), (None, 100)] * 7 + [("load", 110), ("wait", 400), (None, 400)]
+    samples += [("load", 410), ("save", 600), ("save", 700), (None, 410)]
+    for time, (method, size) in enumerate(samples):
+        log.see(time, method and ("Actor", method), size * MIB)
+    assert max(s.rise for s in log.take_ended() if s.name[1] == "load") == 300 * MIB
 
 
 @pytest.mark.parametrize(

@@ -20,6 +20,7 @@ _MOST_OF_A_METHOD, _MOST_METHODS = 8, layout.METHODS  # between two sweeps
 _LARGEST = 1 << 50
 _GIVEN_BACK = 0.9
 _MOST_UNSEEN = 512 << 20  # the most that a call can take between two samples
+_MOST_SLOWING = 4  # One step of a climb is taken to be at most this many times the next.
 
 Name = tuple[str, str]
 """A method's class or module, which only tells it from others, and its own name."""
@@ -45,8 +46,7 @@ class Span:
 
     def absorb(self, later: "Span") -> None:
         self.ended, self.overlaps = later.ended, tuple(sorted({*self.overlaps, *later.overlaps}))
-        self.rise = max(self.rise, later.rise)
-        self.sure_rise = max(self.sure_rise, later.sure_rise)
+        self.rise, self.sure_rise = max(self.rise, later.rise), max(self.rise, later.sure_rise)
         self.joint_rise = max(self.joint_rise, later.joint_rise)
         self.kept += later.kept
         self.calls += later.calls
@@ -105,7 +105,9 @@ class TitledCalls(WorkerCalls):
         self._before: Name = "", ""
         self._kept_from = size
         self._is_new = False
-        self._doubtful = 0  # what the call before was charged with, but only the running one showed
+        # The growth between the last sample of the call before and the first of this one. Either
+        # may have caused it, and it is charged to the one before until a sample says otherwise.
+        self._doubtful = 0
 
     def shift(self, change: int) -> None:
         super().shift(change)
@@ -122,11 +124,8 @@ class TitledCalls(WorkerCalls):
         before, was_rising = self._size, self._is_rising
         self._size, self._is_rising = size, size - before >= MOVE
         span = next(iter(self.running.values()), None)
-        if span and self._is_new and size < before - MOVE:
-            # It frees what was there, rather than its own.
-            self._lowest_level = span.level - self._doubtful
-        elif span and self._is_new and self._is_rising and span.name == name:
-            self._lower(span, self._doubtful)  # The climb goes on, so it was this call's.
+        if span and self._is_new:
+            self._settle_start(span, size - before, has_ended=span.name != name)
         self._is_new = False
         if span is None:
             boundary = min(before, max(size, self._lowest_level))
@@ -153,6 +152,14 @@ class TitledCalls(WorkerCalls):
             self._kept_from, self._is_new = boundary, True
             new = self.running[name] = Span(name, now, boundary, is_first=name[1] == "__init__")
             self._sample(new, size)
+
+    def _settle_start(self, span: Span, step: int, has_ended: bool) -> None:
+        """Corrects the level at which a call began, by the step to the sample after its first."""
+        was_a_spike = has_ended and self._size > span.level - self._doubtful - MOVE
+        if step < -MOVE and not was_a_spike:
+            self._lowest_level = span.level  # It frees what was there, rather than its own.
+        elif step >= MOVE and not has_ended:  # The climb goes on, so it was this call's.
+            self._lower(span, min(self._doubtful, _MOST_SLOWING * step))
 
     def _sample(self, span: Span, size: int) -> None:
         if (lower := span.level - max(size, self._lowest_level)) > 0:
