@@ -176,6 +176,24 @@ def test_a_leak_is_blamed_although_a_save_that_always_fitted_took_the_last_room(
     assert "Worker.save (rank 0, pid 10) then took the last 3.00 GiB" in verdict.line
 
 
+@pytest.mark.parametrize("clear_updates", [0, 2])
+def test_what_is_left_where_two_calls_meet_between_samples_names_no_method(clear_updates):
+    job = Job(1, has_agent=False)
+    job.wait(30)
+    for _ in range(6):
+        for _ in range(clear_updates):
+            job.call("update", {10: 1.3}, kept=0.5)
+        # The first sample after `save` already has all that the next `update` takes.
+        job.call("save", {10: 3}, kept=1.3, then=0)
+        job.call("update", {10: 0}, kept=-0.8)
+    job.begin("update", {10: 1.3})
+    verdict = job.kill(10)
+    assert (verdict.death.memory.shape, verdict.death.culprit.pid) == ("grew", 10)
+    named = re.findall(r"each call of (\w+) kept (\d+ MiB)", verdict.line)
+    assert named == ([("update", "512 MiB")] if clear_updates else [])
+    assert "within one call" not in verdict.line
+
+
 def test_a_loop_that_leaks_within_one_long_call_is_no_peak():
     job = Job(1)
     job.begin("run", {10: 20}, seconds=300)

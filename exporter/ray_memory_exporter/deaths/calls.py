@@ -8,6 +8,8 @@ first call kept is a load.
 import math
 import re
 from collections.abc import Iterator, Sequence
+from itertools import permutations, product
+from statistics import mean
 from typing import NamedTuple
 
 from ray_memory_exporter.deaths.death import SAVING, SETTING_UP
@@ -131,17 +133,54 @@ def keeper(
 
     After what other methods gave back, as much must remain as `least_calls` of its calls keep.
     """
-    repeats = {
-        method.method: [c for c in method.calls if c.ended is not None and not c.is_first]
-        for method in methods
-    }
-    kept = {name: sum(call.kept_bytes for call in calls) for name, calls in repeats.items()}
-    name = max(kept, key=lambda name: kept[name], default=None)
+    kept = [(_surely_kept(method, methods), method) for method in methods]
+    most, method = max(kept, key=lambda each: each[0], default=(0, None))
     # What one method keeps, another may give back.
-    if name is None or (net := min(kept[name], sum(kept.values()))) < max(LARGE, _MUCH * gained):
+    if method is None or not _is_much(net := min(most, _kept_in_all(methods)), gained):
         return None
-    count = sum(call.calls for call in repeats[name])
-    return (name, net / count) if net * count >= least_calls * kept[name] else None
+    count = sum(call.calls for call in _repeats(method))
+    return (method.method, net / count) if net * count >= least_calls * most else None
+
+
+def have_kept(methods: Sequence[MethodState], gained: float) -> bool:
+    """Whether repeated calls kept much of a gain, even if it is not known which."""
+    return _is_much(_kept_in_all(methods), gained)
+
+
+def _is_much(kept: float, gained: float) -> bool:
+    return kept >= max(LARGE, _MUCH * gained)
+
+
+def _repeats(method: MethodState) -> list[CallState]:
+    return [call for call in method.calls if call.ended is not None and not call.is_first]
+
+
+def _kept_in_all(methods: Sequence[MethodState]) -> int:
+    return sum(call.kept_bytes for method in methods for call in _repeats(method))
+
+
+def _surely_kept(method: MethodState, methods: Sequence[MethodState]) -> float:
+    """Returns what a method's repeated calls kept, as far as that can be told from other calls.
+
+    Without the agent, one sample can be the first after both a call's end and the next one's start,
+    which then have the same time. What the first kept cannot be told from what the second has taken
+    so far. In such a process, the calls that touch no other method's stand for all.
+    """
+    repeats = _repeats(method)
+    pairs = (pair for a, b in permutations(methods, 2) for pair in product(a.calls, b.calls))
+    if not any(first.ended == second.began for first, second in pairs):
+        return sum(call.kept_bytes for call in repeats)
+    others = [call for each in methods if each is not method for call in each.calls]
+    alone = [
+        call.kept_bytes
+        for call in repeats
+        if call.calls == 1 and not any(_touch(call, other) for other in others)
+    ]
+    return mean(alone or [0]) * sum(call.calls for call in repeats)
+
+
+def _touch(one: CallState, other: CallState) -> bool:
+    return max(one.began, other.began) <= min(one.ended or math.inf, other.ended or math.inf)
 
 
 def running(process: ProcessState, since: float = math.inf) -> str | None:

@@ -228,7 +228,8 @@ def memory_use(incident: Incident) -> MemoryUse:
             if parties[who] == memory.culprit and isinstance(state, ProcessState):
                 keeper, growth = calls.keeper(state.methods, gains[who].bytes), state.growth
                 seconds = _MOSTLY * growth.seconds if growth and growth.climbing else 0
-                within = None if keeper else calls.running(state, incident.time - seconds)
+                is_in_repeats = calls.have_kept(state.methods, gains[who].bytes)
+                within = None if is_in_repeats else calls.running(state, incident.time - seconds)
                 return replace(memory, keeper=keeper, within=within)
         return memory
     ranked = sorted(gains, key=lambda who: -gains[who].bytes)
