@@ -32,6 +32,11 @@ def job_of(run):
     return int(wait_for(lambda: re.search(r"job (\d+)\n", run.output), "the job")[1])
 
 
+def wait_for_figures(file):
+    """Waits until the watcher knows of the job, which can print before the watcher is told."""
+    wait_for(lambda: json.loads(file.read_text())["peak_bytes"], "figures", 30)
+
+
 def ending(file):
     report = report_files.read(str(file))
     return report.program, report.exit_status
@@ -47,7 +52,7 @@ def test_killed_before_the_job_starts(sandbox, file):
 def test_killed_with_all_its_processes_it_leaves_the_figures_so_far(sandbox, file):
     job = job_of(start(sandbox))
     assert ending(file) == ("sh", None)
-    wait_for(lambda: json.loads(file.read_text())["peak_bytes"], "figures", 30)
+    wait_for_figures(file)
     for pid in (*matching(sandbox, "-f", "exporter (run|watcher)"), job):
         sandbox.kill(pid)
     assert ending(file) == ("sh", None)
@@ -66,6 +71,7 @@ def test_with_the_watcher_killed_it_still_gets_the_jobs_status(sandbox, file):
 def test_the_watcher_of_a_killed_run_leaves_the_next_runs_report_alone(sandbox, file):
     first = start(sandbox)
     job = job_of(first)
+    wait_for_figures(file)
     first.kill()
     assert start(sandbox, job=["false"]).wait() == 1
     sandbox.kill(job)

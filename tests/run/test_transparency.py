@@ -159,6 +159,8 @@ def test_a_dead_or_frozen_watcher_neither_ends_nor_stalls_the_job(sandbox, fault
 
 def test_if_run_is_killed_the_job_goes_on_and_is_still_reported(sandbox):
     run = counting(sandbox)
+    # The job can print before the watcher is told of it. Figures show that it has been.
+    wait_for(lambda: run.report["peak_bytes"], "figures", 30)
     run.process.kill(signal.SIGKILL)
     run.wait()
     sandbox.kill(run.job, signal.SIGHUP)
